@@ -1,0 +1,1 @@
+"""Embed and search long documents without cutting them short."""
