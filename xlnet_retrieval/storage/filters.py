@@ -1,0 +1,155 @@
+"""Turn a filter into SQL over the table `documents`. docs/filters.md gives the rules.
+
+A comparison asks whether any element of a field, seen as a row (type, value), passes a test. So
+it is never NULL, and `not` is a plain opposite.
+"""
+
+import json
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from xlnet_retrieval.storage.filter_syntax import (
+    NUMBER,
+    Comparison,
+    Node,
+    Not,
+    Value,
+    parse_filter,
+    to_number,
+)
+
+Sql = tuple[str, list[Any]]
+
+_ISO_DATE = re.compile(
+    r"\d{4}(-\d\d(-\d\d(?P<time>[T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?)?)?(?(time)(Z|[+-]\d\d:\d\d)?)",
+    re.ASCII,
+)
+_YEAR = "[0-9][0-9][0-9][0-9]"
+_DAY = f"{_YEAR}-[01][0-9]-[0-3][0-9]"
+_IS_DATE = f"(value GLOB '{_DAY}' OR value GLOB '{_DAY}[T ][0-2][0-9]:*')"
+
+# Views of an element, each NULL where it does not apply, so that types are never ordered.
+_TEXT = "CASE WHEN type = 'text' THEN value END"
+_UNDATED_TEXT = f"CASE WHEN type = 'text' AND NOT {_IS_DATE} THEN value END"
+# Such as "2023-05", which still sorts among dates. "unknown" is not later than every date.
+_PARTIAL_DATE = f"CASE WHEN value GLOB '{_YEAR}*' THEN {_UNDATED_TEXT} END"
+_BOOLEAN = "CASE WHEN type IN ('true', 'false') THEN value END"
+_NUMBER = "CASE WHEN type IN ('integer', 'real') THEN value END"
+# The comparison converts its bare side only if all of that text is a number.
+_NUMERIC_TEXT = (
+    "CASE WHEN type = 'text' AND CAST(value AS NUMERIC) = value THEN CAST(value AS NUMERIC) END"
+)
+_AS_WRITTEN = f"CASE WHEN {_IS_DATE} THEN value END"
+_IN_UTC = f"CASE WHEN {_IS_DATE} THEN strftime('%Y-%m-%dT%H:%M:%f', value) END"
+
+# Values travel as JSON: a list of any length is one parameter, and a float is rounded by the
+# same reader as the metadata.
+_VALUES = "(SELECT value FROM json_each(?))"
+
+
+def compile_filter(expression: str) -> Sql:
+    """Return (sql, parameters) for `SELECT ... FROM documents WHERE <sql>`.
+
+    The SQL names the table `documents`, so give that no alias. Raises InputError on a bad filter.
+    """
+    sql, parameters = _compile(parse_filter(expression))
+    return f"({sql})", parameters
+
+
+def _compile(node: Node) -> Sql:
+    if isinstance(node, Comparison):
+        return _comparison(node)
+    if isinstance(node, Not):
+        sql, parameters = _compile(node.operand)
+        return f"NOT {sql}", parameters
+    # Largest first: before 3.46 SQLite's parser stack holds 100 entries, and whatever stands to
+    # the left of a nested part stays on it.
+    parts = sorted(map(_compile, node.operands), key=lambda part: -len(part[0]))
+    sql = f" {node.operator.upper()} ".join(sql for sql, _ in parts)
+    return f"({sql})", [parameter for _, parameters in parts for parameter in parameters]
+
+
+def _comparison(node: Comparison) -> Sql:
+    if node.field != ("id",):
+        elements, names = _elements(len(node.field)), list(node.field)
+    elif node.operator in ("=", "in") and all(isinstance(value, str) for value in node.values):
+        return f"(documents.id IN {_VALUES})", [json.dumps(node.values)]  # can use an SQL index
+    else:
+        elements, names = "SELECT 'text' AS type, documents.id AS value", []
+    test, parameters = _test(node)
+    return f"EXISTS (SELECT 1 FROM ({elements}) WHERE {test})", names + parameters
+
+
+def _elements(parts: int) -> str:
+    """Select a field's elements, opening a list at each step. Takes one parameter a part.
+
+    Keys are compared as values, because a JSON path cannot spell every key.
+    """
+    tables, source = [], "documents.metadata"
+    for n in range(parts):
+        is_list = f"f{n}.type = 'array'"
+        tables.append(f"json_each({source}) f{n}")
+        tables.append(f"json_each(iif({is_list}, f{n}.value, '[0]')) e{n}")
+        kind = f"iif({is_list}, e{n}.type, f{n}.type)"
+        value = f"iif({is_list}, e{n}.value, f{n}.value)"
+        source = f"iif({kind} = 'object', {value}, NULL)"
+    keys = " AND ".join(f"f{n}.key = ?" for n in range(parts))
+    return (
+        f"SELECT {kind} AS type, {value} AS value FROM {' CROSS JOIN '.join(tables)} WHERE {keys}"
+    )
+
+
+def _test(node: Comparison) -> Sql:
+    if node.operator == "present":
+        return "type != 'null'", []
+    if node.operator == "like":
+        return "type IN ('text', 'integer', 'real') AND value LIKE ?", list(node.values)
+    groups = defaultdict(list)
+    for value in node.values:
+        for view, operand in _readings(value, dates=node.field != ("id",)):
+            groups[view].append(operand)
+    operator = "IN" if node.operator in ("=", "!=", "in") else node.operator
+    test = " OR ".join(f"{view} {operator} {_VALUES}" for view in groups) or "0"
+    if node.operator == "!=":
+        test = f"({test}) IS NOT 1 AND type != 'null'"
+    return test, [json.dumps(operands) for operands in groups.values()]
+
+
+def _readings(value: Value, dates: bool) -> Iterator[tuple[str, Value]]:
+    """Yield each view of an element that `value` can be compared with, and its form there."""
+    if isinstance(value, bool):
+        yield _BOOLEAN, value
+        return
+    date = _date(str(value)) if dates else None
+    if date:
+        yield date
+    if isinstance(value, str):
+        if date:
+            yield _UNDATED_TEXT if value.isdigit() else _PARTIAL_DATE, value
+        else:
+            yield _TEXT, value
+        if NUMBER.fullmatch(value) and math.isfinite(number := to_number(value)):
+            yield _NUMBER, number
+    else:
+        yield _NUMBER, value
+        yield _NUMERIC_TEXT, value
+
+
+def _date(text: str) -> tuple[str, str] | None:
+    """Cut stored dates to the precision of `text`, so that a day covers all of its times."""
+    match = _ISO_DATE.fullmatch(text)
+    if match is None:
+        return None
+    if match["time"] is None:
+        return f"substr({_AS_WRITTEN}, 1, {len(text)})", text
+    try:
+        moment = datetime.fromisoformat(text)
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment
+    except (ValueError, OverflowError):
+        return None
+    length = min(match.end("time"), len("2024-01-31T12:00:00.000"))
+    return f"substr({_IN_UTC}, 1, {length})", moment.isoformat(timespec="milliseconds")[:length]
