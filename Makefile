@@ -1,0 +1,39 @@
+# GPU=1 takes faiss-gpu and GPU=0 faiss-cpu. DEV=1 adds the test tools to `make setup`.
+VENV ?= .venv
+PYTHON ?= python3
+GPU ?= auto
+
+BIN = $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+# The script keeps a stamp in the environment, and returns at once when nothing has changed.
+INSTALL = "$(PYTHON)" scripts/install.py --venv "$(VENV)" --gpu "$(GPU)"
+RETRIEVE = "$(BIN)/xlnet-retrieve"
+
+.PHONY: setup setup-dev demo test lint clean
+.NOTPARALLEL:
+
+setup:
+	@$(INSTALL) $(if $(filter 1,$(DEV)),--dev)
+
+setup-dev:
+	@$(INSTALL) --dev
+
+demo: setup
+	@mkdir -p build
+	$(RETRIEVE) index demo/corpus --index build/demo-index
+	$(RETRIEVE) search "why did the ferry lose power" -k 3 --index build/demo-index
+	$(RETRIEVE) run demo/queries.tsv --output build/demo.run --index build/demo-index
+	$(RETRIEVE) evaluate build/demo.run --qrels demo/qrels.txt
+
+test: setup-dev
+	"$(BIN)/pytest"
+
+lint: setup-dev
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+# Keeps the environment, which is slow to make again.
+clean:
+	rm -rf build/demo-index build/demo.run build/lib build/bdist.* dist
+	rm -rf .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

@@ -1,0 +1,164 @@
+"""Make a virtual environment and install the project in it, with the right torch and FAISS.
+
+Example: python scripts/install.py --dev
+"""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import platform
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+OLDEST_PYTHON = (3, 11)
+CPU_TORCH = "torch==2.13.0+cpu"
+CPU_TORCH_INDEX = "https://download.pytorch.org/whl/cpu"
+
+
+class SetupError(Exception):
+    """A fault that the user can mend."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    gpu_faiss: bool
+    torch: str  # "cpu", "cuda", or "plain" where the platform has one usual build
+
+
+class Environment:
+    """A virtual environment, driven through its own interpreter."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+
+    def create(self) -> None:
+        ours = (self.folder / "pyvenv.cfg").exists()
+        if not ours and self.folder.exists() and any(self.folder.iterdir()):
+            raise SetupError(f"{self.folder} is not a virtual environment; name another folder")
+        if self.python.exists() and self.version("pip"):
+            return
+        if subprocess.run([sys.executable, "-m", "venv", self.folder]).returncode:
+            raise SetupError(
+                f"cannot make {self.folder}; on Debian or Ubuntu, install python3-venv first"
+            )
+
+    def version(self, package: str) -> str:
+        """The installed version, or "" if there is none."""
+        code = "import sys, importlib.metadata as m; print(m.version(sys.argv[1]))"
+        command = [str(self.python), "-I", "-c", code, package]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+
+    def pip(self, *arguments: str, optional: bool = False) -> bool:
+        """Run pip. An optional step fails quietly, since another source will be tried."""
+        print("pip", *arguments, flush=True)
+        command = [str(self.python), "-m", "pip", *arguments]
+        failed = subprocess.run(command, capture_output=optional).returncode
+        if failed and not optional:
+            raise SetupError(f"pip {' '.join(arguments)} failed; its own message is above")
+        return not failed
+
+
+def has_nvidia_card() -> bool:
+    # The program can be present with no card or no working driver.
+    program = shutil.which("nvidia-smi")
+    if program is None:
+        return False
+    try:
+        listing = subprocess.run([program, "-L"], capture_output=True, timeout=30)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return listing.returncode == 0 and b"GPU " in listing.stdout
+
+
+def choose(gpu: str, card: bool, system: str, machine: str) -> Plan:
+    supported = (system, machine) == ("Linux", "x86_64")
+    if gpu == "1" and not supported:
+        raise SetupError(
+            f"faiss-gpu is built only for Linux on x86-64, not {system} on {machine}; drop GPU=1"
+        )
+    use_card = card and gpu != "0"
+    torch = "plain" if system != "Linux" else "cuda" if use_card else "cpu"
+    return Plan(gpu_faiss=gpu == "1" or (use_card and supported), torch=torch)
+
+
+def dependency_group(name: str) -> list[str]:
+    # Read here because `pip install --group` needs a newer pip than many Pythons bring.
+    import tomllib  # after the version check: older Pythons lack it
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    return project["dependency-groups"][name]
+
+
+def prepare_torch(environment: Environment, build: str) -> None:
+    """Whatever is left uninstalled here, the project's own requirement fills with plain torch."""
+    installed = environment.version("torch")
+    if build == "cuda" and installed.endswith("+cpu"):
+        environment.pip("uninstall", "-y", "torch")
+    if build != "cpu" or installed:
+        return
+    # Plain torch on Linux brings several GB of CUDA libraries.
+    own_index = ("torch", "--index-url", CPU_TORCH_INDEX, "--retries", "0", "--timeout", "10")
+    for source in ((CPU_TORCH,), own_index):
+        if environment.pip("install", "--no-deps", *source, optional=True):
+            return
+    print("No CPU build of torch is in reach; taking the larger default build.", flush=True)
+
+
+def install(environment: Environment, plan: Plan, dev: bool) -> None:
+    prepare_torch(environment, plan.torch)
+    # Both FAISS packages own the faiss/ folder: removing only one breaks the other.
+    remove_faiss = ("uninstall", "-y", "faiss-cpu", "faiss-gpu")
+    if environment.version("faiss-gpu"):
+        environment.pip(*remove_faiss)
+    environment.pip("install", "-e", str(ROOT), *(dependency_group("dev") if dev else []))
+    if plan.gpu_faiss:
+        environment.pip(*remove_faiss)
+        environment.pip("install", *dependency_group("gpu"))
+
+
+def set_up(environment: Environment, plan: Plan, dev: bool) -> None:
+    """Install, unless the stamp says that the same thing is already installed."""
+    inputs = (ROOT / "pyproject.toml").read_bytes() + Path(__file__).read_bytes()
+    digest = hashlib.sha256(inputs + ascii((ROOT, plan)).encode()).hexdigest()
+    stamp = environment.folder / "setup.stamp"
+    done = stamp.read_text().split() if stamp.exists() else []
+    if digest in done and ("dev" in done or not dev):
+        return
+    environment.create()
+    stamp.unlink(missing_ok=True)  # an interrupted swap must not look finished
+    install(environment, plan, dev)
+    stamp.write_text(f"{digest} dev\n" if dev else f"{digest}\n")
+    print(f"Installed. The command is {environment.python.with_name('xlnet-retrieve')}")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    if sys.version_info < OLDEST_PYTHON:
+        sys.exit(
+            f"This is Python {platform.python_version()}; xlnet-retrieval needs 3.11 or newer. "
+            "Name a newer one, such as: make setup PYTHON=python3.12"
+        )
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--venv", type=Path, default=ROOT / ".venv", help="the folder to make")
+    parser.add_argument("--dev", action="store_true", help="add what the tests and linters need")
+    parser.add_argument(
+        "--gpu",
+        choices=("auto", "0", "1"),
+        default="auto",
+        help="1 takes faiss-gpu, 0 takes faiss-cpu, auto looks for an NVIDIA card",
+    )
+    options = parser.parse_args(arguments)
+    try:
+        plan = choose(options.gpu, has_nvidia_card(), platform.system(), platform.machine())
+        set_up(Environment(options.venv.absolute()), plan, options.dev)
+    except (SetupError, OSError) as error:
+        sys.exit(f"Set-up failed: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,163 @@
+"""The set-up script's decisions. pip is replaced, so nothing is downloaded."""
+
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def load(root):
+    return SimpleNamespace(**runpy.run_path(str(root / "scripts" / "install.py")))
+
+
+script = load(ROOT)
+CPU, GPU = script.Plan(gpu_faiss=False, torch="cpu"), script.Plan(gpu_faiss=True, torch="cuda")
+
+
+class FakeEnvironment(script.Environment):
+    """Keeps a table of packages, and fails if both FAISS packages are ever in it."""
+
+    def __init__(self, folder, unreachable=()):
+        super().__init__(folder)
+        self.unreachable, self.packages, self.calls = set(unreachable), {}, []
+
+    def create(self):
+        pass
+
+    def version(self, package):
+        return self.packages.get(package, "")
+
+    def pip(self, verb, *arguments, optional=False):
+        self.calls.append(" ".join((verb, *arguments)))
+        if self.unreachable & set(arguments):
+            if optional:
+                return False
+            raise script.SetupError("pip failed")
+        if verb == "uninstall":
+            self.packages = {n: v for n, v in self.packages.items() if n not in arguments}
+        elif "-e" in arguments:
+            self.packages = {"torch": "2", "faiss-cpu": "1"} | self.packages
+            self.packages |= {"pytest": "1"} if "pytest" in arguments else {}
+        elif arguments[0].startswith("faiss-gpu"):
+            self.packages["faiss-gpu"] = "1"
+        else:
+            self.packages["torch"] = "2+cpu"
+        assert not {"faiss-cpu", "faiss-gpu"} <= self.packages.keys()
+        return True
+
+
+@pytest.mark.parametrize(
+    ("gpu", "card", "system", "machine", "gpu_faiss", "torch"),
+    [
+        ("auto", False, "Linux", "x86_64", False, "cpu"),
+        ("auto", True, "Linux", "x86_64", True, "cuda"),
+        ("1", False, "Linux", "x86_64", True, "cpu"),
+        ("0", True, "Linux", "x86_64", False, "cpu"),
+        ("auto", True, "Linux", "aarch64", False, "cuda"),
+        ("auto", True, "Windows", "AMD64", False, "plain"),
+        ("auto", False, "Darwin", "arm64", False, "plain"),
+    ],
+)
+def test_the_builds_suit_the_machine(gpu, card, system, machine, gpu_faiss, torch):
+    assert script.choose(gpu, card, system, machine) == script.Plan(gpu_faiss, torch)
+
+
+def test_faiss_gpu_is_refused_where_it_is_not_built():
+    with pytest.raises(script.SetupError, match="only for Linux"):
+        script.choose("1", False, "Darwin", "arm64")
+
+
+@pytest.mark.parametrize(
+    ("status", "listing", "found"),
+    [(0, b"GPU 0: NVIDIA L4", True), (0, b"No devices found.", False), (9, b"no driver", False)],
+)
+def test_a_card_counts_only_if_the_driver_lists_it(monkeypatch, status, listing, found):
+    answer = SimpleNamespace(returncode=status, stdout=listing)
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: answer)
+
+    assert script.has_nvidia_card() is found
+
+
+@pytest.mark.parametrize(
+    ("unreachable", "torch", "index_calls"),
+    [
+        ([], "2+cpu", 0),
+        ([script.CPU_TORCH], "2+cpu", 1),
+        ([script.CPU_TORCH, script.CPU_TORCH_INDEX], "2", 1),
+    ],
+)
+def test_torch_sources_are_tried_in_order(tmp_path, unreachable, torch, index_calls):
+    environment = FakeEnvironment(tmp_path, unreachable)
+
+    script.set_up(environment, CPU, dev=False)
+
+    asked = [call for call in environment.calls if script.CPU_TORCH_INDEX in call]
+    assert environment.packages == {"torch": torch, "faiss-cpu": "1"}
+    assert len(asked) == index_calls
+    assert all("--retries 0 --timeout" in call for call in asked)
+
+
+def test_faiss_swaps_both_ways_and_a_new_card_gets_cuda_torch(tmp_path):
+    environment = FakeEnvironment(tmp_path)
+    for plan, packages in [
+        (CPU, {"torch": "2+cpu", "faiss-cpu": "1"}),
+        (GPU, {"torch": "2", "faiss-gpu": "1"}),
+        (CPU, {"torch": "2", "faiss-cpu": "1"}),
+        (GPU, {"torch": "2", "faiss-gpu": "1"}),
+    ]:
+        script.set_up(environment, plan, dev=False)
+
+        assert environment.packages == packages
+
+
+def test_set_up_reruns_only_when_something_has_changed(tmp_path):
+    (tmp_path / "scripts").mkdir()
+    inputs = ["pyproject.toml", "scripts/install.py"]
+    for name in inputs:
+        shutil.copy(ROOT / name, tmp_path / name)
+    copy, environment = load(tmp_path), FakeEnvironment(tmp_path)
+
+    def installs(dev):
+        environment.calls.clear()
+        copy.set_up(environment, CPU, dev)
+        return bool(environment.calls)
+
+    runs = [installs(dev) for dev in (False, False, True, True, False)]
+    assert runs == [True, False, True, False, False]
+    assert "pytest" in environment.packages
+    for name in inputs:
+        (tmp_path / name).write_bytes((tmp_path / name).read_bytes() + b"\n")
+        assert installs(dev=True)
+
+
+def test_an_interrupted_swap_is_mended_by_the_next_run(tmp_path):
+    environment = FakeEnvironment(tmp_path, script.dependency_group("gpu"))
+    script.set_up(environment, CPU, dev=False)
+    with pytest.raises(script.SetupError):
+        script.set_up(environment, GPU, dev=False)
+
+    script.set_up(environment, CPU, dev=False)
+
+    assert "faiss-cpu" in environment.packages
+
+
+def test_a_folder_of_other_files_is_left_alone(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+
+    with pytest.raises(script.SetupError, match="not a virtual environment"):
+        script.Environment(tmp_path).create()
+
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_an_old_python_gets_one_clear_message(monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match=r"needs 3\.11 or newer"):
+        patch.setattr(sys, "version_info", (3, 10, 12))
+        script.main(["--help"])
