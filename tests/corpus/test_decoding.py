@@ -1,0 +1,89 @@
+import gzip
+import json
+import random
+
+import pytest
+
+from xlnet_retrieval.corpus import read_corpus, read_queries
+from xlnet_retrieval.errors import InputError
+
+TEXT = "Zoë’s café costs €5 – „groß“.\n\nThe lighthouse is open.\n"
+SAVED = {
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "utf-16-le unmarked": lambda text: text.encode("utf-16-le"),
+    "utf-16-be unmarked": lambda text: text.encode("utf-16-be"),
+    "utf-32": lambda text: text.encode("utf-32"),
+    "utf-32-le unmarked": lambda text: text.encode("utf-32-le"),
+    "utf-32-be unmarked": lambda text: text.encode("utf-32-be"),
+    "cp1252": lambda text: text.encode("cp1252"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "gzip of utf-16": lambda text: gzip.compress(text.encode("utf-16")),
+}
+
+
+def text_of(folder, data):
+    (folder / "a.txt").write_bytes(data)
+    (document,) = read_corpus(folder / "a.txt")
+    return document.text
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, form):
+    record = json.dumps({"id": "é", "text": TEXT}, ensure_ascii=False)
+    (tmp_path / "a.jsonl").write_bytes(SAVED[form](f"{record}\n\n \n"))
+    (tmp_path / "q.tsv").write_bytes(SAVED[form]("id\ttext\n\n1\tcafé\n"))
+
+    assert text_of(tmp_path, SAVED[form](TEXT)) == TEXT
+    assert [(d.id, d.text) for d in read_corpus(tmp_path / "a.jsonl")] == [("é", TEXT)]
+    assert read_queries(tmp_path / "q.tsv") == {"1": "café"}
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Смотритель маяка каждый вечер поднимался по лестнице и зажигал лампу.\n" * 5, "cp1251"),
+        ("Смотритель маяка каждый вечер зажигал лампу.\n", "utf-16-le"),
+        ("été", "cp1252"),
+        ("a page\x0cwith one \x00 and \x1b[1mcolour\x1b[0m", "utf-8"),
+        ("a \ufffd of its own", "utf-8"),
+    ],
+)
+def test_unusual_text_is_not_garbled(tmp_path, text, encoding):
+    assert text_of(tmp_path, text.encode(encoding)) == text
+
+
+def test_a_doubtful_encoding_is_refused_rather_than_garbled(tmp_path):
+    text = "灯台守は毎晩階段を上って、ランプに火をともしました。\n"  # a detector may say Korean
+    try:
+        assert text_of(tmp_path, text.encode("shift_jis")) == text
+    except InputError as error:
+        assert "Save it as UTF-8" in str(error)
+
+
+def test_a_stray_windows_byte_does_not_garble_utf8(tmp_path):
+    assert text_of(tmp_path, "東京 café ".encode() + b"it\x92s") == "東京 café it’s"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+@pytest.mark.parametrize("length", [2**20 - 1, 2**20 + 9])
+def test_the_first_accent_may_come_at_or_after_the_end_of_the_sample(tmp_path, encoding, length):
+    assert text_of(tmp_path, b"a" * length + "é.".encode(encoding))[length:] == "é."
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        random.Random(0).randbytes(3000),
+        b"\xff\xfe" + random.Random(0).randbytes(3000),
+        bytes(64),
+        b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x10",
+        gzip.compress(b"lighthouse " * 99)[:-12],
+    ],
+    ids=["random", "random with a mark", "zeros", "png", "cut gzip"],
+)
+def test_junk_is_refused(tmp_path, data):
+    with pytest.raises(InputError, match=r"a\.txt: .*(binary|decoded|cut short)"):
+        text_of(tmp_path, data)

@@ -1,0 +1,127 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from xlnet_retrieval.corpus import read_corpus
+from xlnet_retrieval.errors import InputError
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs links and pipes")
+
+
+def make(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(f'{{"id": "from {name}", "text": "words"}}')
+
+
+def ids(*arguments, **options):
+    return [document.id for document in read_corpus(*arguments, **options)]
+
+
+def test_files_come_sorted_and_once(tmp_path):
+    make(tmp_path, "z.txt", "b/c.md", "b/a.txt", "a.txt")
+    again = [tmp_path / "b", tmp_path / "b" / ".." / "z.txt", str(tmp_path)]
+    assert ids([tmp_path, *again]) == ["a.txt", "b/a.txt", "b/c.md", "z.txt"]
+
+
+def test_files_of_one_name_in_two_roots_differ_by_source(tmp_path):
+    make(tmp_path, "a/notes.txt", "b/notes.txt")
+    first, second = read_corpus([tmp_path / "a", tmp_path / "b"])
+    assert first.id == second.id == "notes.txt"
+    assert first.source != second.source
+
+
+def test_empty_files_are_yielded_between_good_ones(tmp_path):
+    texts = {"a.txt": "first", "b.txt": "", "c.txt": "  \n", "d.txt": "last"}
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text)
+    assert {d.id: d.text for d in read_corpus(tmp_path)} == texts
+
+
+@pytest.mark.parametrize("missing", ["nowhere", ""])
+def test_a_missing_path_fails_before_anything_is_read(tmp_path, missing):
+    with pytest.raises(InputError, match=f"{missing}'*: no such file"):
+        read_corpus([tmp_path, missing], on_skip=print)
+
+
+def test_hidden_paths_and_indexes_are_passed_over(tmp_path):
+    root = tmp_path / ".root"
+    make(root, "a.txt", ".b.txt", ".git/c.txt", "mine/d.txt", "lexical/kept.txt")
+    make(root, "old/index.sqlite", "old/lexical/e.txt", "old/model/vocab.txt")
+
+    found = ids(root, exclude=[root / "mine", root / "not yet"], on_skip=pytest.fail)
+
+    assert found == ["a.txt", "lexical/kept.txt"]
+    assert ids(root / ".b.txt") == [".b.txt"]
+
+
+def test_a_beir_folder_means_only_its_corpus(tmp_path):
+    make(tmp_path, "a/corpus.jsonl", "a/corpus.jsonl.gz", "a/queries.jsonl", "a/README.md")
+    make(tmp_path, "b/corpus.jsonl.gz", "b/qrels/test.txt", "c/corpus.jsonl", "c/notes.txt")
+
+    assert ids(tmp_path / "a", on_skip=pytest.fail) == ["from a/corpus.jsonl"]
+    assert ids(tmp_path) == [
+        "from a/corpus.jsonl",
+        "from b/corpus.jsonl.gz",
+        "from c/corpus.jsonl",
+        "c/notes.txt",
+    ]
+
+
+def test_other_types_are_reported_and_fail_only_when_named(tmp_path):
+    make(tmp_path, "a.png", "b.txt")
+    skipped = []
+
+    assert ids(tmp_path) == ids(tmp_path, on_skip=skipped.append) == ["b.txt"]
+    assert ["a.png: .png files are not read" in str(error) for error in skipped] == [True]
+    with pytest.raises(InputError, match=r"a\.png"):
+        ids([tmp_path, tmp_path / "a.png"])
+
+
+def test_a_file_that_vanishes_is_skipped(tmp_path):
+    make(tmp_path, "a.txt", "b.txt")
+    skipped = []
+    corpus = read_corpus(tmp_path, on_skip=skipped.append)
+    (tmp_path / "a.txt").unlink()
+
+    assert [d.id for d in corpus] == ["b.txt"]
+    assert "a.txt: no such file" in str(skipped[0])
+
+
+@posix
+def test_links_are_followed_without_loops_or_stolen_names(tmp_path):
+    make(tmp_path, "root/real/z.txt", "outside/far.txt", "neighbour.txt")
+    links = {"a": "real", "b.txt": "real/z.txt", "out": "../outside", "up": "..", "me": "me"}
+    for name, target in (links | {"real/back": ".."}).items():
+        (tmp_path / "root" / name).symlink_to(target)
+
+    assert ids(tmp_path / "root", on_skip=pytest.fail) == ["out/far.txt", "real/z.txt"]
+
+
+@posix
+def test_pipes_and_broken_links_are_reported_not_opened(tmp_path):
+    make(tmp_path, "c.txt")
+    os.mkfifo(tmp_path / "a.txt")
+    (tmp_path / "b.txt").symlink_to("gone")
+    skipped = []
+
+    assert ids(tmp_path, on_skip=skipped.append) == ["c.txt"]
+    assert "a.txt: this is a pipe" in str(skipped[0])
+    assert "b.txt: no such file" in str(skipped[1])
+    with pytest.raises(InputError, match="pipe"):
+        ids(tmp_path / "a.txt")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_that_is_not_utf8_gives_storable_text(tmp_path):
+    (tmp_path / os.fsdecode(b"caf\xe9.txt")).write_text("words")
+    (document,) = read_corpus(tmp_path)
+    assert document.id == document.metadata["path"] == "caf\ufffd.txt"
+
+
+def test_readers_and_metrics_import_nothing_heavy():
+    code = "import sys, xlnet_retrieval.corpus, xlnet_retrieval.evaluation; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"torch", "numpy", "charset_normalizer"} & set(modules)
