@@ -1,0 +1,19 @@
+"""Judgments, runs and the metrics that compare them."""
+
+from xlnet_retrieval.evaluation.metrics import DEFAULT_METRICS, GAINS, Metric, parse_metric
+from xlnet_retrieval.evaluation.qrels import judged_queries, read_qrels
+from xlnet_retrieval.evaluation.runs import read_run, write_run
+from xlnet_retrieval.evaluation.scoring import evaluate, evaluate_per_query
+
+__all__ = [
+    "DEFAULT_METRICS",
+    "GAINS",
+    "Metric",
+    "evaluate",
+    "evaluate_per_query",
+    "judged_queries",
+    "parse_metric",
+    "read_qrels",
+    "read_run",
+    "write_run",
+]

@@ -1,0 +1,100 @@
+"""Relevance judgments, in TREC's four columns or BEIR's three."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from xlnet_retrieval.corpus.cells import QUERY_ID_NAMES, find_columns, split_tabs
+from xlnet_retrieval.corpus.decoding import StrPath
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.evaluation.ids import decode_ids, encode_query_id, match_ids
+from xlnet_retrieval.evaluation.tables import TableSource, as_number, checked_table, data_lines
+
+Qrels = dict[str, dict[str, int]]
+
+_HEADER = (
+    (*QUERY_ID_NAMES, "query"),
+    ("corpusid", "docid", "docno", "documentid", "document", "doc", "pid"),
+    ("score", "relevance", "rel", "grade", "label", "judgment"),
+)
+_FORMS = (
+    "Write each line as QUERY 0 DOCUMENT GRADE, such as: 51 0 memo-7 2, "
+    "or as QUERY<TAB>DOCUMENT<TAB>GRADE"
+)
+
+
+def read_qrels(path: StrPath) -> Qrels:
+    """Read {query: {document: grade}}. The ids of a TREC file are percent-decoded."""
+    qrels: Qrels = {}
+    trec = False
+    for number, (query, document, field), width in _rows(path):
+        trec = width == 4
+        grade = _as_grade(field)
+        if grade is None:
+            raise InputError(f"{path}:{number}: the grade {field!r} is not an integer. {_FORMS}")
+        earlier = qrels.setdefault(query, {}).setdefault(document, grade)
+        if earlier != grade:
+            raise InputError(
+                f"{path}:{number}: query {query!r} grades the document {document!r} both "
+                f"{earlier} and {grade}. Keep one of the lines"
+            )
+    if not qrels:
+        raise InputError(f"{path}: there are no judgments. {_FORMS}")
+    return decode_ids(qrels) if trec else qrels
+
+
+def load_qrels(qrels: TableSource) -> Qrels:
+    if isinstance(qrels, str | os.PathLike):
+        return read_qrels(qrels)
+    table = checked_table(qrels, "qrels", _as_grade, "an integer")
+    if not table:
+        raise InputError("qrels: there are no judgments; give {query: {document: grade}}")
+    return table
+
+
+def judged_queries(queries: Mapping[str, str], qrels: TableSource) -> dict[str, str]:
+    """Keep the queries that are judged under either spelling of their id, in their order."""
+    judged = load_qrels(qrels)
+    respelled = match_ids(queries, judged, encode_query_id)
+    return {name: text for name, text in queries.items() if name in judged or name in respelled}
+
+
+def _rows(path: StrPath) -> Iterator[tuple[int, list[str], int]]:
+    """Yield each line's number, its query, document and grade, and the file's column count."""
+    header: list[str] = []
+    columns: list[int] = []
+    width = 0
+    for number, line in data_lines(path):
+        cells = _split(line, width)
+        if not any(cells) or cells == header:
+            continue
+        if not width:  # the first line fixes the layout, so that a lost column is noticed
+            if named := find_columns(cells, *_HEADER):
+                header, columns, width = cells, named, len(cells)
+                continue
+            columns, width = ([0, 1, 2], 3) if len(cells) == 3 else ([0, 2, 3], 4)
+        if len(cells) != width:
+            raise InputError(
+                f"{path}:{number}: expected {width} columns but found {len(cells)}. {_FORMS}"
+            )
+        if not all(cells[column] for column in columns):
+            raise InputError(f"{path}:{number}: a column is empty. {_FORMS}")
+        yield number, [cells[column] for column in columns], width
+
+
+def _split(line: str, width: int) -> list[str]:
+    words = line.split()
+    if "\t" not in line:
+        return words
+    cells = split_tabs(line.strip())
+    # Between tabs an id may hold spaces, but TREC files also mix tabs and spaces freely.
+    if width:
+        mixed = len(cells) != width or (width == len(words) == 4 and "" in cells)
+        return words if mixed else cells
+    trec = len(words) == 4 and words[1] in ("0", "Q0")
+    return words if trec or len(cells) < 3 or "" in cells else cells
+
+
+def _as_grade(value: Any) -> int | None:
+    number = as_number(value)
+    return int(number) if number is not None and number.is_integer() else None
