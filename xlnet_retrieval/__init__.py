@@ -1,1 +1,55 @@
-"""Embed and search long documents without cutting them short."""
+"""Embed and search long documents without cutting them short.
+
+The names in `__all__` are the public interface. The modules behind them may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from xlnet_retrieval.errors import ConfigError, InputError, ModelError, RetrievalError, StorageError
+from xlnet_retrieval.records import Document, Hit, Passage
+
+if TYPE_CHECKING:
+    from xlnet_retrieval.corpus import read_corpus, read_queries
+    from xlnet_retrieval.encoder.encoder import Encoder
+    from xlnet_retrieval.evaluation import evaluate, evaluate_per_query, write_run
+    from xlnet_retrieval.index.index import Index
+
+__all__ = [
+    "ConfigError",
+    "Document",
+    "Encoder",
+    "Hit",
+    "Index",
+    "InputError",
+    "ModelError",
+    "Passage",
+    "RetrievalError",
+    "StorageError",
+    "evaluate",
+    "evaluate_per_query",
+    "read_corpus",
+    "read_queries",
+    "write_run",
+]
+
+# Imported on first use, so that a program that needs no model does not wait for torch.
+_HOMES = {
+    "Encoder": "encoder.encoder",
+    "Index": "index.index",
+    "evaluate": "evaluation",
+    "evaluate_per_query": "evaluation",
+    "read_corpus": "corpus",
+    "read_queries": "corpus",
+    "write_run": "evaluation",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

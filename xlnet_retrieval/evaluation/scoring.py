@@ -28,7 +28,11 @@ def evaluate(
     >>> evaluate({"q": {"a": 2.0, "b": 1.0}}, {"q": {"b": 1}}, metrics=["MRR", "p@4"])
     {'mrr': 0.5, 'p@4': 0.25}
     """
-    rows = list(evaluate_per_query(run, qrels, metrics=metrics, gain=gain).values())
+    return mean_scores(evaluate_per_query(run, qrels, metrics=metrics, gain=gain))
+
+
+def mean_scores(per_query: dict[str, dict[str, float]]) -> dict[str, float]:
+    rows = list(per_query.values())
     return {name: math.fsum(row[name] for row in rows) / len(rows) for name in rows[0]}
 
 

@@ -1,0 +1,64 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from xlnet_retrieval.devices import PRECISIONS, check_device_name, limit_threads
+from xlnet_retrieval.errors import ConfigError
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+# The library checks paths itself: a missing one is a fault, not wrong usage.
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def _cap_threads(_context: click.Context, _option: click.Parameter, count: int | None) -> None:
+    if count is not None:
+        limit_threads(count)
+
+
+def _device(_context: click.Context, _option: click.Parameter, name: str) -> str:
+    try:
+        check_device_name(name)
+    except ConfigError as error:
+        raise click.BadParameter(str(error)) from None
+    return name
+
+
+index_option = click.option(
+    "--index",
+    "folder",
+    type=PATH,
+    default="xlnet-index",
+    show_default=True,
+    metavar="DIR",
+    help="The index's folder.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+device_option = click.option(
+    "--device",
+    default="auto",
+    show_default=True,
+    callback=_device,
+    help="auto, cpu, mps, cuda or cuda:N.",
+)
+precision_option = click.option(
+    "--precision",
+    type=click.Choice(PRECISIONS),
+    default="auto",
+    show_default=True,
+    help="The encoder's arithmetic.",
+)
+threads_option = click.option(
+    "--threads",
+    type=click.IntRange(min=1),
+    callback=_cap_threads,
+    expose_value=False,
+    help="Use at most this many threads in each pool.",
+)
+
+
+def machine_options(command: Command) -> Command:
+    return device_option(precision_option(threads_option(command)))

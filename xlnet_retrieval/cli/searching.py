@@ -1,0 +1,158 @@
+"""`search` and `run`."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from xlnet_retrieval.cli.console import counted, note, printable, progress, warn
+from xlnet_retrieval.cli.options import PATH, Command, index_option, json_option, machine_options
+from xlnet_retrieval.corpus import read_queries
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.evaluation import judged_queries, write_run
+from xlnet_retrieval.index.modes import MODES, RERANK_DEPTH
+from xlnet_retrieval.records import Hit
+
+if TYPE_CHECKING:
+    from xlnet_retrieval import Index
+
+
+def _ranking_options(command: Command) -> Command:
+    for option in (
+        click.option(
+            "--rerank-depth",
+            type=click.IntRange(min=1),
+            default=RERANK_DEPTH,
+            show_default=True,
+            help="Documents that the KNRM ranker scores.",
+        ),
+        click.option("--where", metavar="EXPR", help="A filter, such as: year >= 2020"),
+        click.option(
+            "--mode",
+            type=click.Choice(MODES),
+            default="knrm",
+            show_default=True,
+            help="Words, vectors, both, or both and then the ranker.",
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+@click.command()
+@click.argument("query")
+@index_option
+@click.option("-k", type=click.IntRange(min=1), default=10, show_default=True, help="Hits to show.")
+@_ranking_options
+@click.option(
+    "--passages",
+    type=click.IntRange(min=0),
+    default=3,
+    show_default=True,
+    help="The most passages for each hit.",
+)
+@click.option(
+    "--context",
+    type=click.IntRange(min=0),
+    default=0,
+    metavar="CHARS",
+    help="Widen each passage by this much each way.",
+)
+@json_option
+@machine_options
+def search(
+    query: str, folder: Path, as_json: bool, device: str, precision: str, **options: Any
+) -> None:
+    """Find the documents that best match QUERY.
+
+    Example: xlnet-retrieve search "who approved the budget" -k 3
+    """
+    from xlnet_retrieval import Index
+
+    with Index.open(folder, device=device, precision=precision) as index:
+        hits = index.search(query, **options)
+        if as_json:
+            click.echo(json.dumps([asdict(hit) for hit in hits], ensure_ascii=False))
+        elif hits:
+            _print_hits(index, query, hits)
+        else:
+            note("Nothing found.")
+
+
+def _print_hits(index: "Index", query: str, hits: list[Hit]) -> None:
+    from rich.console import Console
+    from rich.padding import Padding
+    from rich.text import Text
+
+    console = Console()
+
+    def marked(text: str) -> Text:
+        line = Text(printable(" ".join(text.split())))
+        for start, end in index.highlight(query, line.plain):
+            line.stylize("bold yellow", start, end)
+        return line
+
+    for rank, hit in enumerate(hits, 1):
+        name = printable(hit.id).replace("\n", "\ufffd")
+        title = Text("  ") + marked(hit.title) if hit.title else ""
+        score = (f"  ({hit.score:.2f})", "dim")
+        console.print(Text.assemble(f"{rank}. ", (name, "bold cyan"), title, score), soft_wrap=True)
+        for passage in hit.passages:
+            line = Text.assemble((f"[{passage.start}:{passage.end}] ", "dim"), marked(passage.text))
+            if console.is_terminal:
+                console.print(Padding(line, (0, 0, 0, 3), expand=False))
+            else:  # one line a passage, for grep
+                console.print(Text("   ") + line, soft_wrap=True)
+        if hit.passages and rank < len(hits):
+            console.print()
+
+
+@click.command()
+@click.argument("queries", type=PATH)
+@click.option("--output", type=PATH, required=True, metavar="RUN", help="The TREC run to write.")
+@index_option
+@click.option(
+    "-k", type=click.IntRange(min=1), default=100, show_default=True, help="Hits for each query."
+)
+@_ranking_options
+@click.option("--qrels", type=PATH, help="Run only the queries that are judged here.")
+@machine_options
+def run(
+    queries: Path,
+    output: Path,
+    folder: Path,
+    qrels: Path | None,
+    device: str,
+    precision: str,
+    **options: Any,
+) -> None:
+    """Search for each query in the file QUERIES, and write a TREC run.
+
+    Example: xlnet-retrieve run queries.jsonl --qrels qrels/test.tsv --output knrm.run
+    """
+    from xlnet_retrieval import Index
+
+    texts = read_queries(queries)
+    if qrels is not None and not (texts := judged_queries(texts, qrels)):
+        raise InputError(f"{qrels} judges none of the queries in {queries}; their ids must match")
+    target = output.resolve()
+    if target in [path.resolve() for path in (queries, qrels) if path is not None]:
+        raise InputError(f"{output} is an input of this command; choose another --output")
+    if target.is_relative_to(folder.resolve()):
+        raise InputError(f"{output} is inside the index; choose another --output")
+
+    def results(index: "Index") -> Iterator[tuple[str, list[Hit]]]:
+        with progress("Searching", "queries") as report:
+            for done, (name, text) in enumerate(texts.items(), 1):
+                if text.strip():
+                    yield name, index.search(text, passages=0, **options)
+                else:
+                    warn(f"{queries}: query {name!r} is empty, so it finds nothing")
+                report(done / len(texts), done)
+
+    with Index.open(folder, device=device, precision=precision) as index:
+        write_run(output, results(index), tag=f"xlnet-{options['mode']}")
+    note(f"Wrote {output}: {counted(len(texts), 'query', 'queries')}.")

@@ -1,0 +1,58 @@
+"""Choosing a device and capping threads. torch is imported only when a device is asked for."""
+
+import os
+import re
+import sys
+from typing import TYPE_CHECKING
+
+from xlnet_retrieval.errors import ConfigError, require_integer
+
+if TYPE_CHECKING:
+    import torch
+
+PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+)
+
+if sys.platform == "darwin":
+    # torch and FAISS each bundle libomp, and the second to load would abort the process.
+    os.environ.setdefault("KMP_DUPLICATE_LIB_OK", "TRUE")
+
+
+def check_device_name(name: str) -> None:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,3})?", name):
+        raise ConfigError(f"device is {name!r}; use auto, cpu, mps, cuda or cuda:N")
+
+
+def choose_device(name: str = "auto") -> "torch.device":
+    """`auto` takes CUDA, then MPS, then the CPU. A device named outright must be there."""
+    import torch
+
+    check_device_name(name)
+    cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    has_mps = torch.backends.mps.is_available()
+    if name == "auto":
+        name = "cuda" if cards else "mps" if has_mps else "cpu"
+    kind, _, number = name.partition(":")
+    if kind == "cuda" and int(number or 0) >= cards:
+        raise ConfigError(
+            f"device is {name!r}, but torch {torch.__version__} finds {cards} CUDA devices; "
+            "use auto or cpu"
+        )
+    if kind == "mps" and not has_mps:
+        raise ConfigError("device is 'mps', but torch finds no Apple GPU; use auto or cpu")
+    return torch.device("cuda", int(number or 0)) if kind == "cuda" else torch.device(kind)
+
+
+def limit_threads(count: int) -> None:
+    """Cap every pool. Libraries that are not loaded yet read the variables when they are."""
+    require_integer("threads", count, 1)
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(count)))
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(count)
+    if "faiss" in sys.modules:
+        sys.modules["faiss"].omp_set_num_threads(count)

@@ -1,0 +1,1 @@
+"""Text in, vectors out: the walk, batching, pooling, token codes and precision."""

@@ -1,0 +1,131 @@
+"""The public `Encoder`."""
+
+import logging
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from xlnet_retrieval.devices import choose_device
+from xlnet_retrieval.encoder.bundle import load_bundle, save_bundle
+from xlnet_retrieval.encoder.engine import Engine, unit
+from xlnet_retrieval.encoder.linear import choose_precision
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.model.builtin import DEFAULT_MODEL
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PassageEmbeddings:
+    vectors: np.ndarray  # (passages, dimension) float32, unit length
+    offsets: np.ndarray  # (passages, 2) start and end, in code points
+
+
+@dataclass(frozen=True)
+class TokenEmbeddings:
+    vectors: np.ndarray  # (tokens, dimension) float32, unit length
+    offsets: np.ndarray  # (tokens, 2) start and end, in code points
+    ids: np.ndarray  # (tokens,)
+
+
+class Encoder:
+    """Embeds texts of any length. Make one with `Encoder.load`; threads may share it."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    @classmethod
+    def load(
+        cls,
+        name_or_dir: str | os.PathLike[str] | None = None,
+        *,
+        device: str = "auto",
+        precision: str = "auto",
+        segment_length: int | None = None,
+        memory_length: int | None = None,
+        layer: int | None = None,
+    ) -> Self:
+        """Load the default model, or another by its name or its Hugging Face XLNet folder.
+
+        Lengths count tokens of text, and `memory_length=0` turns memory off. What is left as
+        None takes the model's own setting.
+        """
+        place = choose_device(str(device))
+        precision = choose_precision(precision, place)
+        bundle = load_bundle(DEFAULT_MODEL if name_or_dir is None else name_or_dir).rewalked(
+            segment_length=segment_length, memory_length=memory_length, layer=layer
+        )
+        engine = Engine(bundle, place, precision)
+        logger.info("Model %s on %s, in %s", bundle.name, place, precision)
+        return cls(engine)
+
+    @property
+    def name(self) -> str:
+        return self._engine.bundle.name
+
+    @property
+    def dimension(self) -> int:
+        return self._engine.width
+
+    @property
+    def device(self) -> str:
+        return str(self._engine.device)
+
+    @property
+    def precision(self) -> str:
+        return self._engine.precision
+
+    @property
+    def segment_length(self) -> int:
+        return self._engine.bundle.walk.segment_length
+
+    @property
+    def memory_length(self) -> int:
+        return self._engine.bundle.walk.memory_length
+
+    @property
+    def fingerprint(self) -> str:
+        """Vectors can be compared if and only if their encoders' fingerprints are equal."""
+        return self._engine.bundle.fingerprint
+
+    def embed(self, texts: str | Iterable[str]) -> np.ndarray:
+        """One float32 vector of unit length for all of a text: (d,), or (n, d) for n texts."""
+        if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
+            return self._engine.text_vectors([_text(texts, "the text")])[0]
+        return self._engine.text_vectors([_text(t, f"text {n}") for n, t in enumerate(texts)])
+
+    def embed_queries(self, queries: str | Iterable[str]) -> np.ndarray:
+        """As `embed`, for queries."""
+        return self.embed(queries)
+
+    def embed_passages(self, text: str) -> PassageEmbeddings:
+        """A vector for each few sentences, read in the context of what came before."""
+        (reading,) = self._engine.read([("", _text(text, "the text"))])
+        return PassageEmbeddings(reading.vectors, reading.offsets)
+
+    def embed_tokens(self, text: str) -> TokenEmbeddings:
+        tokens = self._engine.tokenizer.encode(_text(text, "the text"))
+        vectors = unit(self._engine.token_states(tokens.ids))
+        return TokenEmbeddings(vectors, tokens.offsets, tokens.ids)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a Hugging Face XLNet folder, from which `load` gives this encoder again."""
+        save_bundle(self._engine.bundle, Path(folder).expanduser())
+
+    def __repr__(self) -> str:
+        return f"Encoder({self.name!r}, device={self.device!r}, precision={self.precision!r})"
+
+
+def engine_of(encoder: Encoder) -> Engine:
+    """For the package's other parts; not public."""
+    return encoder._engine
+
+
+def _text(value: object, place: str) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"{place} is {type(value).__name__}; give it as a string")
+    return value

@@ -1,0 +1,140 @@
+"""One pass over a text yields its token codes, passage vectors and document vector.
+
+T tokens, P passages, D model width, C code bits.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from xlnet_retrieval.encoder.bundle import Bundle
+from xlnet_retrieval.encoder.head import Head, calibration_texts
+from xlnet_retrieval.encoder.passages import passage_bounds, passage_offsets
+from xlnet_retrieval.encoder.walk import Stretch, Walker
+from xlnet_retrieval.model.files import digest
+from xlnet_retrieval.model.tokenizer import Tokens
+from xlnet_retrieval.records import Document
+from xlnet_retrieval.storage.encoded import CODE_BYTES, Encoded, quantise
+
+
+@dataclass(frozen=True)
+class Reading:
+    vector: np.ndarray  # (D,) unit length
+    offsets: np.ndarray  # (P, 2) characters of the text
+    vectors: np.ndarray  # (P, D) unit length
+    codes: list[bytes]  # for each passage
+
+
+@dataclass(frozen=True)
+class EncodedQuery:
+    vector: np.ndarray  # (D,) unit length
+    offsets: np.ndarray  # (T, 2)
+    tokens: np.ndarray  # (T, C) projected, but not reduced to signs
+
+
+def unit(vectors: Tensor) -> np.ndarray:
+    return functional.normalize(vectors, dim=-1).float().numpy()
+
+
+def with_fitted_head(bundle: Bundle, texts: Sequence[str]) -> Bundle:
+    """Always float32 on the CPU, so that a model's head does not depend on where it runs."""
+    walker = Walker(bundle.model, bundle.tokenizer, bundle.walk, torch.device("cpu"), "fp32")
+    ids = [bundle.tokenizer.encode(text).ids for text in texts]
+    states = torch.cat([stretch.states for stretch in walker.walk(ids)])
+    head = Head.fit(states, standardise=not bundle.tuned)
+    # Named by how it was made: its last bits differ between machines.
+    made = digest(texts, bundle.tuned, bundle.walk.segment_length, bundle.walk.memory_length)
+    return replace(bundle, head=head, head_digest=made)
+
+
+class Engine:
+    """The working parts of an `Encoder`, which the index shares. Not public."""
+
+    def __init__(self, bundle: Bundle, device: torch.device, precision: str) -> None:
+        self.walker = Walker(bundle.model, bundle.tokenizer, bundle.walk, device, precision)
+        if bundle.head is None:
+            bundle = with_fitted_head(bundle, calibration_texts())
+        assert bundle.head is not None
+        self.bundle, self.head, self.tokenizer = bundle, bundle.head, bundle.tokenizer
+        self.device, self.precision, self.width = device, precision, bundle.model.config.d_model
+
+    def stretches(self, texts: Iterable[np.ndarray]) -> Iterator[Stretch]:
+        for stretch in self.walker.walk(texts):
+            yield replace(stretch, states=self.head.standardise(stretch.states))
+
+    def token_states(self, ids: np.ndarray) -> Tensor:
+        """(T, D), standardised."""
+        parts = [stretch.states for stretch in self.stretches([ids])]
+        return torch.cat([torch.empty(0, self.width), *parts])
+
+    def text_vectors(self, texts: Sequence[str]) -> np.ndarray:
+        """(n, D), of unit length."""
+        sums = torch.zeros(len(texts), self.width)
+        for stretch in self.stretches(self._never_empty(text).ids for text in texts):
+            sums[stretch.text] += stretch.states.sum(dim=0)
+        return unit(sums)
+
+    def encode_query(self, query: str) -> EncodedQuery:
+        tokens = self._never_empty(query)
+        states = self.token_states(tokens.ids)
+        projected = self.head.project(states).numpy()
+        return EncodedQuery(unit(states.sum(dim=0)), tokens.offsets, projected)
+
+    def read(
+        self,
+        titled_texts: Sequence[tuple[str, str]],
+        progress: Callable[[int, float], None] | None = None,
+    ) -> list[Reading]:
+        """Pool and code each block as it comes, so that token states never pile up.
+
+        `progress` gets each stretch's count of tokens and of characters.
+        """
+        plans = [self._plan(title, text) for title, text in titled_texts]
+        sums = [torch.zeros(len(offsets), self.width) for _, _, offsets in plans]
+        codes = [bytearray() for _ in plans]
+        for stretch in self.stretches(ids for ids, _, _ in plans):
+            ids, bounds, _ = plans[stretch.text]
+            tokens = stretch.start + np.arange(len(stretch.states))
+            passages = torch.from_numpy(np.searchsorted(bounds, tokens, side="right") - 1)
+            sums[stretch.text].index_add_(0, passages, stretch.states)
+            codes[stretch.text] += self.head.codes(stretch.states).tobytes()
+            if progress:
+                characters = sum(map(len, titled_texts[stretch.text]))
+                progress(len(tokens), characters * len(tokens) / len(ids))
+        return [
+            Reading(
+                vector=unit(total.sum(dim=0)),
+                offsets=offsets,
+                vectors=unit(total),
+                codes=[bytes(code[a:b]) for a, b in pairwise(bounds * CODE_BYTES)],
+            )
+            for (_, bounds, offsets), total, code in zip(plans, sums, codes, strict=True)
+        ]
+
+    def encode_documents(
+        self, documents: Sequence[Document], progress: Callable[[int, float], None] | None = None
+    ) -> list[Encoded]:
+        readings = self.read([(document.title, document.text) for document in documents], progress)
+        return [
+            Encoded(quantise(r.vector), r.offsets, quantise(r.vectors), r.codes) for r in readings
+        ]
+
+    def _never_empty(self, text: str) -> Tokens:
+        """A text with no tokens is read as a lone separator, so that it has a direction."""
+        lone = Tokens(np.array([self.tokenizer.sep_id]), np.zeros((1, 2), np.int64))
+        return self.tokenizer.encode(text) or lone
+
+    def _plan(self, title: str, text: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Token ids, passage bounds and offsets. The title is read as part of the first passage."""
+        heading, body = self.tokenizer.encode(title), self.tokenizer.encode(text)
+        if len(heading) and not len(body):
+            return heading.ids, np.array([0, len(heading)]), np.zeros((1, 2), np.int64)
+        bounds = passage_bounds(text, body.offsets, self.bundle.walk.passage_length)
+        offsets = passage_offsets(body.offsets, bounds)
+        bounds[1:] += len(heading)
+        return np.concatenate([heading.ids, body.ids]), bounds, offsets

@@ -1,0 +1,1 @@
+"""The index: writing and searching."""

@@ -1,0 +1,71 @@
+"""An index's folder: making it, recognising it, and the lock that admits one writer."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock, Timeout
+
+from xlnet_retrieval.errors import StorageError
+from xlnet_retrieval.folders import is_vacant, staged_folder, writing
+from xlnet_retrieval.index.model_record import MODEL_FOLDER, ModelRecord
+from xlnet_retrieval.index.view import LEXICAL_FOLDER
+from xlnet_retrieval.storage.store import STORE_FILE, create_store
+
+if TYPE_CHECKING:
+    from xlnet_retrieval.encoder.encoder import Encoder
+
+WRITE_LOCK = "write.lock"
+
+
+def holds_index(folder: Path) -> bool:
+    return (folder / STORE_FILE).is_file()
+
+
+def require_vacant(folder: Path) -> None:
+    if not is_vacant(folder, ours=[WRITE_LOCK]):
+        what = "is not empty and holds no index" if folder.is_dir() else "is a file"
+        raise StorageError(f"{folder} {what}. Choose a new or empty folder for the index.")
+
+
+@contextmanager
+def write_lock(folder: Path) -> Iterator[None]:
+    lock = FileLock(folder / WRITE_LOCK)
+    with writing(folder):
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise StorageError(
+                f"{folder} is being written by another program. Try again when it has finished; "
+                "searching works meanwhile."
+            ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def lay_out(folder: Path, encoder: "Encoder") -> None:
+    """Make an empty index, unless another program just has."""
+    from xlnet_retrieval.encoder.encoder import engine_of
+
+    record, ranker = ModelRecord.of(encoder), engine_of(encoder).bundle.ranker
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    with write_lock(folder):
+        if holds_index(folder):
+            return
+        with staged_folder(folder) as scratch:
+            if record.copied:
+                encoder.save(scratch / MODEL_FOLDER)
+            (scratch / LEXICAL_FOLDER).mkdir()
+            settings = {
+                "index_id": uuid.uuid4().hex,
+                "model": asdict(record),
+                "ranker": ranker and ranker.to_json(),
+                "language": "english",
+            }
+            create_store(scratch, settings)

@@ -1,0 +1,241 @@
+"""The public `Index`."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from xlnet_retrieval.devices import PRECISIONS, check_device_name
+from xlnet_retrieval.errors import InputError, StorageError, require_choice, require_integer
+from xlnet_retrieval.index.folder import holds_index, lay_out, require_vacant, write_lock
+from xlnet_retrieval.index.hits import make_hit
+from xlnet_retrieval.index.model_record import ModelRecord
+from xlnet_retrieval.index.modes import MODES, RERANK_DEPTH
+from xlnet_retrieval.index.search import LIST_DEPTH, Search
+from xlnet_retrieval.index.view import Views
+from xlnet_retrieval.index.writer import AddSummary, Progress, Writer
+from xlnet_retrieval.ranking.weights import RankerWeights
+from xlnet_retrieval.records import Document, Hit, well_formed
+from xlnet_retrieval.storage.analysis import matching_spans
+from xlnet_retrieval.storage.schema import FORMAT_VERSION
+from xlnet_retrieval.storage.store import Store
+
+if TYPE_CHECKING:
+    from xlnet_retrieval.encoder.encoder import Encoder
+    from xlnet_retrieval.encoder.engine import Engine
+
+logger = logging.getLogger(__name__)
+
+
+class Index:
+    """Documents in a folder, searchable by words and by meaning. Threads may share one."""
+
+    def __init__(self, folder: Path, device: str, precision: str) -> None:
+        """Use `Index.create` or `Index.open`."""
+        check_device_name(device)
+        require_choice("precision", precision, PRECISIONS)
+        self._folder, self._device, self._precision = folder, device, precision
+        self._store = Store(folder)
+        with self._store.snapshot() as snapshot:
+            settings = snapshot.settings()
+        self._model = ModelRecord(**settings["model"])
+        self._ranker = settings["ranker"] and RankerWeights.from_json(settings["ranker"])
+        self._views = Views(folder, self._store, settings["index_id"])
+        self._encoder: Encoder | None = None
+        self._loading, self._writing = threading.Lock(), threading.RLock()
+        self._said_no_ranker = False
+
+    @classmethod
+    def create(cls, folder: str | os.PathLike[str], encoder: "Encoder | None" = None) -> Self:
+        """Start an index in a new or empty folder, with the default model unless given another.
+
+        An index that is there already is opened, and keeps its documents.
+        """
+        path = Path(folder).expanduser().resolve()
+        if not holds_index(path):
+            from xlnet_retrieval.encoder.encoder import Encoder
+
+            require_vacant(path)
+            encoder = encoder or Encoder.load()
+            lay_out(path, encoder)
+        return cls.open(path, encoder)
+
+    @classmethod
+    def open(
+        cls,
+        folder: str | os.PathLike[str],
+        encoder: "Encoder | None" = None,
+        *,
+        device: str = "auto",
+        precision: str = "auto",
+    ) -> Self:
+        """Open an index. Its own model is loaded when first needed, unless given as `encoder`."""
+        path = Path(folder).expanduser().resolve()
+        if not holds_index(path):
+            raise StorageError(
+                f"{folder} holds no index. Build one with: xlnet-retrieve index CORPUS --index DIR"
+            )
+        index = cls(path, str(device), precision)
+        if encoder is not None:
+            try:
+                index._model.require_encoder(path, encoder)
+            except BaseException:
+                index.close()
+                raise
+            index._encoder = encoder
+        return index
+
+    @property
+    def encoder(self) -> "Encoder":
+        with self._loading:
+            if self._encoder is None:
+                self._encoder = self._model.load(self._folder, self._device, self._precision)
+            return self._encoder
+
+    def add(self, documents: Iterable[Document], *, progress: Progress | None = None) -> AddSummary:
+        """Add documents. One whose id is here already replaces that one.
+
+        Work is committed every few seconds, and text that the index has seen is not encoded
+        again. `progress` is called with the tokens encoded and the characters passed since its
+        last call.
+        """
+        if isinstance(documents, Document):
+            documents = [documents]
+        with self._locked():
+            writer = Writer(self._store, self._engine, self._views.catch_up, progress)
+            return writer.add(documents)
+
+    def delete(self, ids: str | Iterable[str]) -> int:
+        """Delete those of `ids` that are here, and return how many there were."""
+        deleted = 0
+        wanted = [_id(document_id) for document_id in ([ids] if isinstance(ids, str) else ids)]
+        with self._locked():
+            with self._store.transaction() as transaction:
+                for document_id in wanted:
+                    if entry := transaction.entry(document_id):
+                        transaction.delete(entry)
+                        deleted += 1
+            self._views.catch_up()
+        return deleted
+
+    def get(self, id: str) -> Document | None:
+        with self._store.snapshot() as snapshot:
+            entry = snapshot.entry(_id(id))
+            return entry and snapshot.document(entry)
+
+    def search(
+        self,
+        query: str,
+        k: int = 10,
+        *,
+        where: str | None = None,
+        mode: str = "knrm",
+        passages: int = 3,
+        context: int = 0,
+        rerank_depth: int = RERANK_DEPTH,
+    ) -> list[Hit]:
+        """The `k` best documents among those that pass the filter `where`, best first.
+
+        Each hit has up to `passages` passages, widened by `context` characters each way and then
+        to sentence ends. `rerank_depth` is how many documents the KNRM ranker scores.
+        """
+        require_choice("mode", mode, MODES)
+        require_integer("k", k, 1)
+        require_integer("passages", passages, 0)
+        require_integer("context", context, 0)
+        require_integer("rerank_depth", rerank_depth, 1)
+        if mode == "knrm" and not self._ranker:
+            mode = "hybrid"
+            if not self._said_no_ranker:
+                self._said_no_ranker = True
+                logger.warning("This index's model has no KNRM ranker, so the mode is hybrid")
+
+        with self._searching(query, where, dense=mode != "bm25") as search:
+            depth = max(int(k), LIST_DEPTH)
+            if mode == "bm25":
+                ranked = search.bm25(depth)
+            elif mode == "dense":
+                ranked = search.dense(depth)
+            else:
+                ranked = search.hybrid(depth)
+            if mode == "knrm":
+                ranked = search.rerank(ranked, self._ranker, rerank_depth, self._engine().device)
+            hits = []
+            for found in ranked[:k]:
+                best = search.best_passages(found, passages, mode != "dense") if passages else {}
+                hits.append(make_hit(search.snapshot, found.entry, found.score, best, context))
+            return hits
+
+    def highlight(self, query: str, text: str) -> list[tuple[int, int]]:
+        """The (start, end) of each word of `text` that matches a word of `query`."""
+        return matching_spans(query, text)
+
+    def info(self) -> dict[str, Any]:
+        with self._store.snapshot() as snapshot:
+            totals = snapshot.totals()
+        size = 0
+        for path in self._folder.rglob("*"):
+            with suppress(FileNotFoundError):  # a writer may be merging files
+                size += path.stat().st_size if path.is_file() else 0
+        return {
+            **totals,
+            "model": self._model.name,
+            "fingerprint": self._model.fingerprint,
+            "dimension": self._model.dimension,
+            **{n: self._model.walk[n] for n in ("segment_length", "memory_length", "layer")},
+            "default_mode": "knrm" if self._ranker else "hybrid",
+            "bytes": size,
+            "format_version": FORMAT_VERSION,
+        }
+
+    def close(self) -> None:
+        self._views.close()
+        self._store.close()
+
+    def __len__(self) -> int:
+        with self._store.snapshot() as snapshot:
+            return len(snapshot)
+
+    def __contains__(self, id: object) -> bool:
+        with self._store.snapshot() as snapshot:
+            return isinstance(id, str) and snapshot.entry(_id(id)) is not None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _engine(self) -> "Engine":
+        from xlnet_retrieval.encoder.encoder import engine_of
+
+        return engine_of(self.encoder)
+
+    @contextmanager
+    def _searching(self, query: str, where: str | None, *, dense: bool) -> Iterator[Search]:
+        if not isinstance(query, str):
+            raise InputError(f"the query is {type(query).__name__}; give it as a string")
+        if not query.strip():
+            raise InputError("the query is empty; give some words to search for")
+        query = well_formed(query)
+        engine = self._engine() if dense else None
+        encoded = engine.encode_query(query) if engine else None
+        with self._views.current(engine) as view:
+            yield Search(view, query, encoded, where)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Our own threads wait their turn. Another program is refused."""
+        if self._store.read_only:
+            raise StorageError(f"{self._folder} is read-only, so it can only be searched")
+        with self._writing, write_lock(self._folder):
+            yield
+
+
+def _id(value: object) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"the id {value!r} is {type(value).__name__}; ids are strings")
+    return well_formed(value)

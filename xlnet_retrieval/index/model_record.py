@@ -1,0 +1,78 @@
+"""Which model an index was built with, and getting exactly that model back."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from xlnet_retrieval.errors import ModelError
+from xlnet_retrieval.model import builtin
+
+if TYPE_CHECKING:
+    from xlnet_retrieval.encoder.encoder import Encoder
+
+MODEL_FOLDER = "model"
+_OPTIONS = ("segment_length", "memory_length", "layer")
+
+
+@dataclass(frozen=True)
+class ModelRecord:
+    name: str
+    identity: str  # of the model, however it is walked
+    fingerprint: str
+    dimension: int
+    walk: dict[str, int]
+    copied: bool  # into the index, as any model is whose name could come to mean other weights
+
+    @classmethod
+    def of(cls, encoder: "Encoder") -> Self:
+        from xlnet_retrieval.encoder.encoder import engine_of
+
+        bundle = engine_of(encoder).bundle
+        return cls(
+            name=bundle.name,
+            identity=bundle.identity,
+            fingerprint=bundle.fingerprint,
+            dimension=encoder.dimension,
+            walk=asdict(bundle.walk),
+            copied=bundle.name not in builtin.NAMES or not bundle.tuned,
+        )
+
+    def load(self, folder: Path, device: str, precision: str) -> "Encoder":
+        from xlnet_retrieval.encoder.encoder import Encoder
+
+        source = folder / MODEL_FOLDER if self.copied else self.name
+        options = {name: self.walk[name] for name in _OPTIONS}
+        encoder = Encoder.load(source, device=device, precision=precision, **options)
+        self.require_encoder(folder, encoder)
+        return encoder
+
+    def require_encoder(self, folder: Path, encoder: "Encoder") -> None:
+        given = self.of(encoder)
+        self._require_identity(folder, given.name, given.identity)
+        self.require_walk(folder, **given.walk)
+        if given.fingerprint != self.fingerprint:
+            raise self._mismatch(folder, self.name, "a copy that pools its vectors differently")
+
+    def require_model(self, folder: Path, name_or_dir: str) -> None:
+        from xlnet_retrieval.encoder.bundle import load_bundle
+
+        if self.copied or name_or_dir != self.name:
+            bundle = load_bundle(name_or_dir)
+            self._require_identity(folder, bundle.name, bundle.identity)
+
+    def require_walk(self, folder: Path, **settings: Any) -> None:
+        for name, value in settings.items():
+            if value is not None and value != self.walk[name]:
+                raise self._mismatch(folder, f"{name} {self.walk[name]}", str(value))
+
+    def _require_identity(self, folder: Path, name: str, identity: str) -> None:
+        if identity != self.identity:
+            built = f"the model {self.name} ({self.identity[:12]})"
+            raise self._mismatch(folder, built, f"{name} ({identity[:12]})")
+
+    @staticmethod
+    def _mismatch(folder: Path, built: str, given: str) -> ModelError:
+        return ModelError(
+            f"{folder} was built with {built}, not {given}, and their vectors cannot be mixed. "
+            "Leave the setting out to use the index's own, or build a new index."
+        )

@@ -1,0 +1,4 @@
+"""Search's choices, apart from its code so that `--help` loads nothing heavy."""
+
+MODES = ("bm25", "dense", "hybrid", "knrm")
+RERANK_DEPTH = 20

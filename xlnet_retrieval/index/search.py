@@ -1,0 +1,165 @@
+"""One query against one view: candidates, fusion, then KNRM. B candidates, Q query tokens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xlnet_retrieval.index.view import View
+from xlnet_retrieval.ranking import fusion
+from xlnet_retrieval.ranking.weights import RankerWeights
+from xlnet_retrieval.storage.analysis import query_words
+from xlnet_retrieval.storage.bm25 import any_of
+from xlnet_retrieval.storage.encoded import unit_vectors
+from xlnet_retrieval.storage.snapshot import Entry
+
+if TYPE_CHECKING:
+    import torch
+
+    from xlnet_retrieval.encoder.engine import EncodedQuery
+
+# Documents taken from each list, unless k is larger. Fixed, so that k does not move the top hits.
+LIST_DEPTH = 100
+FEWEST_RANKED_PASSAGES, MOST_RANKED_PASSAGES = 4, 12  # for short and for long queries
+# How much a document's best-worded passage gains on its cosine, when passages are chosen.
+_WORDING_BONUS = 0.25
+_LEAST_LEXICAL_PASSAGES = 32
+
+
+@dataclass
+class Candidate:
+    entry: Entry
+    score: float
+    cosines: np.ndarray | None = None  # of each of its passages
+    signals: np.ndarray = field(default_factory=lambda: np.empty(0))  # standardised
+    wording: np.ndarray | None = None  # BM25 of each of its passages, once asked for
+
+
+def _ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Ties go to the greater id, as in trec_eval."""
+    return sorted(candidates, key=lambda c: (c.score, c.entry.id), reverse=True)
+
+
+class Search:
+    def __init__(
+        self, view: View, query: str, encoded: "EncodedQuery | None", where: str | None
+    ) -> None:
+        self._view, self._encoded, self.snapshot = view, encoded, view.snapshot
+        self._words = query_words(query)
+        self._terms = any_of(word.term for word in self._words)
+        self._among = None if where is None else view.snapshot.matching(where)
+        self.length = fusion.query_length(len(encoded.tokens)) if encoded else 0.0
+
+    def bm25(self, count: int) -> list[Candidate]:
+        scores = self._view.lexicon.documents.best_by_document(self._terms, count, self._among)
+        entries = self.snapshot.entries(scores)
+        return _ranked([Candidate(entry, scores[entry.number]) for entry in entries])
+
+    def dense(self, count: int) -> list[Candidate]:
+        return _ranked(self._densely_scored(self._nearest(count)))
+
+    def hybrid(self, count: int) -> list[Candidate]:
+        levels = (self._view.lexicon.documents, self._view.lexicon.windows)
+        lists = [level.best_by_document(self._terms, count, self._among) for level in levels]
+        numbers = set(self._nearest(count)).union(*lists)
+        if not (candidates := self._densely_scored(numbers)):
+            return []
+        lexical = []
+        for level, scores in zip(levels, lists, strict=True):
+            if len(scores) == count:  # a shorter list holds every match already
+                unscored = numbers - scores.keys()
+                scores |= level.best_by_document(self._terms, len(unscored), unscored)
+            lexical.append(np.array([scores.get(c.entry.number, 0.0) for c in candidates]))
+        dense = np.array([candidate.score for candidate in candidates])
+        signals = fusion.standardise(fusion.Signals(lexical[0], lexical[1], dense))
+        fused = fusion.fuse(signals, self.length)
+        for candidate, row, score in zip(candidates, signals, fused, strict=True):
+            candidate.signals, candidate.score = row, float(score)
+        return _ranked(candidates)
+
+    def rerank(
+        self, ranked: list[Candidate], weights: RankerWeights, depth: int, device: "torch.device"
+    ) -> list[Candidate]:
+        """Rescore the first `depth` of `hybrid`'s candidates. The rest keep their order below."""
+        from xlnet_retrieval.ranking import knrm
+
+        top, rest = ranked[:depth], ranked[depth:]
+        if not top:
+            return ranked
+        last_fused = top[-1].score
+        scores = knrm.score(weights, self.features(top, device), self.length)
+        for candidate, score in zip(top, scores, strict=True):
+            candidate.score = float(score)
+        for candidate in rest:
+            candidate.score += float(scores.min()) - last_fused - 1e-3
+        return _ranked(top) + rest
+
+    def features(self, candidates: Sequence[Candidate], device: "torch.device") -> np.ndarray:
+        """The ranker's (B, F) inputs, for candidates from `hybrid`."""
+        from xlnet_retrieval.ranking import knrm
+
+        assert self._encoded is not None
+        rarities = [self._view.lexicon.passages.rarity(word.term) for word in self._words]
+        starts, ends = self._encoded.offsets.T
+        importance = np.zeros(len(starts))  # (Q,) a word's rarity, shared among its tokens
+        for word, rarity in zip(self._words, rarities, strict=True):
+            first, last = (
+                np.searchsorted(ends, word.start, "right"),
+                np.searchsorted(starts, word.end),
+            )
+            importance[first:last] += rarity / max(int(last - first), 1)
+        if not importance.any():
+            importance += 1
+        extra = (MOST_RANKED_PASSAGES - FEWEST_RANKED_PASSAGES) * self.length
+        evidence = []
+        for candidate in candidates:
+            assert candidate.cosines is not None
+            chosen = self.best_passages(candidate, FEWEST_RANKED_PASSAGES + round(extra), True)
+            evidence.append(
+                knrm.Evidence(
+                    signals=candidate.signals,
+                    passage_bm25=float(self._wording(candidate).max()) / (sum(rarities) or 1.0),
+                    passage_cosine=float(candidate.cosines.max()),
+                    codes=self.snapshot.codes(chosen),
+                )
+            )
+        return knrm.features(self._encoded.tokens, importance / importance.sum(), evidence, device)
+
+    def best_passages(self, candidate: Candidate, count: int, by_words: bool) -> dict[int, float]:
+        """Passage numbers with their scores, best first."""
+        if candidate.cosines is None:
+            scores = self._wording(candidate, count)
+            count = min(count, max(1, int(np.count_nonzero(scores))))
+        elif by_words:
+            wording = self._wording(candidate, count)
+            scores = candidate.cosines + _WORDING_BONUS * wording / (wording.max() or 1.0)
+        else:
+            scores = candidate.cosines
+        order = np.argsort(-scores, kind="stable")[:count]
+        return {candidate.entry.first_passage + int(at): float(scores[at]) for at in order}
+
+    def _wording(self, candidate: Candidate, count: int = 0) -> np.ndarray:
+        """BM25 of a document's best-worded passages, and 0 for the others."""
+        if candidate.wording is None or count > _LEAST_LEXICAL_PASSAGES:
+            entry, count = candidate.entry, max(count, _LEAST_LEXICAL_PASSAGES)
+            found = self._view.lexicon.passages.best_passages(self._terms, entry.number, count)
+            candidate.wording = np.zeros(entry.passages)
+            for passage, score in found.items():
+                candidate.wording[passage - entry.first_passage] = score
+        return candidate.wording
+
+    def _nearest(self, count: int) -> list[int]:
+        assert self._view.vectors is not None and self._encoded is not None
+        return self._view.vectors.nearest_documents(self._encoded.vector, count, self._among)
+
+    def _densely_scored(self, numbers: Sequence[int] | set[int]) -> list[Candidate]:
+        assert self._view.vectors is not None and self._encoded is not None
+        snapshot, query = self.snapshot, self._encoded.vector
+        if not (entries := snapshot.entries(numbers)):
+            return []
+        cosines = self._view.vectors.similarities(query, entries)
+        wholes = unit_vectors(snapshot.document_vectors(numbers), len(query))
+        best = np.array([passages.max() for passages in cosines])
+        scores = fusion.dense_score(best, np.einsum("bd,d->b", wholes, query)).tolist()
+        return list(map(Candidate, entries, scores, cosines))

@@ -1,0 +1,96 @@
+"""Giving each search one consistent state of the store and of the files derived from it."""
+
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+
+from xlnet_retrieval.folders import writing
+from xlnet_retrieval.storage import postings
+from xlnet_retrieval.storage.bm25 import Lexicon
+from xlnet_retrieval.storage.snapshot import Mark, Snapshot
+from xlnet_retrieval.storage.store import Store
+
+if TYPE_CHECKING:
+    from xlnet_retrieval.encoder.engine import Engine
+    from xlnet_retrieval.storage.vectors import Vectors
+
+LEXICAL_FOLDER = "lexical"
+LEXICAL_LOCK = "lexical.lock"
+
+
+@dataclass(frozen=True)
+class View:
+    snapshot: Snapshot
+    lexicon: Lexicon
+    vectors: "Vectors | None"
+
+
+class Views:
+    """Whoever first finds the derived files behind the store brings them level, reader or not."""
+
+    def __init__(self, folder: Path, store: Store, index_id: str) -> None:
+        self._folder, self._store, self._index_id = folder, store, index_id
+        self._lock = threading.Lock()
+        self._lexicon: tuple[Mark, Lexicon] | None = None
+        self._vectors: Vectors | None = None
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+
+    @contextmanager
+    def current(self, engine: "Engine | None" = None) -> Iterator[View]:
+        """With an engine, the view has vectors too, on that engine's device."""
+        with self._store.snapshot() as snapshot:
+            # A snapshot is fixed by its first read. That happens under the lock, so each view is
+            # at least as new as the one before.
+            with self._lock:
+                lexicon = self._level_lexicon(snapshot)
+                vectors = self._level_vectors(snapshot, engine) if engine else None
+            yield View(snapshot, lexicon, vectors)
+
+    def catch_up(self) -> None:
+        with self.current():
+            pass
+
+    def _level_lexicon(self, snapshot: Snapshot) -> Lexicon:
+        if self._lexicon is None or self._lexicon[0] != snapshot.mark():
+            folder = self._writable_folder()
+            with writing(folder), FileLock(folder / LEXICAL_LOCK):
+                snapshot.renew()  # the files may have moved on while we waited
+                lexicon = postings.catch_up(folder / LEXICAL_FOLDER, snapshot, self._index_id)
+                self._lexicon = (snapshot.mark(), lexicon)
+        return self._lexicon[1]
+
+    def _level_vectors(self, snapshot: Snapshot, engine: "Engine") -> "Vectors":
+        from xlnet_retrieval.storage.vectors import FlatIndex, Vectors
+
+        if self._vectors is None:
+            gpu = engine.device.index if engine.device.type == "cuda" else None
+            self._vectors = Vectors(FlatIndex(engine.width, gpu))
+        self._vectors = self._vectors.caught_up(snapshot)
+        return self._vectors
+
+    def _writable_folder(self) -> Path:
+        """tantivy writes a lock file even to read, so a read-only index is searched in a copy."""
+        if not self._store.read_only:
+            return self._folder
+        if self._scratch is None:
+            self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+            source, copy = self._folder / LEXICAL_FOLDER, Path(self._scratch.name, LEXICAL_FOLDER)
+            with suppress(OSError):  # what is missing is rebuilt
+                for file in filter(Path.is_file, source.rglob("*")):
+                    target = copy / file.relative_to(source)
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(file, target)
+        return Path(self._scratch.name)
+
+    def close(self) -> None:
+        with self._lock:
+            self._lexicon = self._vectors = None
+            if self._scratch is not None:
+                self._scratch.cleanup()

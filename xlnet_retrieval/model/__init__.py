@@ -1,0 +1,1 @@
+"""XLNet, its tokenizers and its files."""

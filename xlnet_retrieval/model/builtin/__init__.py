@@ -1,0 +1,45 @@
+"""The models that ship with the package, each as a donor's name and our fitted changes to it.
+
+A released name always means the same weights. Better weights get the next name.
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xlnet_retrieval.errors import ModelError
+from xlnet_retrieval.model.files import digest, file_digest, read_json, reading
+
+if TYPE_CHECKING:
+    from xlnet_retrieval.model.tokenizer import Tokenizer
+    from xlnet_retrieval.model.xlnet import XLNet
+
+DEFAULT_MODEL = "xlnet-mini-v1"
+NAMES = (DEFAULT_MODEL,)
+DONOR = "donor.json"
+CHANGES = "changes.safetensors"
+
+
+def folder_of(name: str) -> Path:
+    return Path(__file__).parent / name
+
+
+def merge(folder: Path) -> tuple["XLNet", "Tokenizer", str]:
+    """The model and tokenizer that a folder of changes describes, and its sources' digest."""
+    from xlnet_retrieval.model import checkpoint, donor, hub
+
+    record = read_json(folder / DONOR)
+    with reading(folder / DONOR):
+        repository, revision, files = record["repository"], record["revision"], record["sha256"]
+    source = hub.fetch(repository, revision, list(files))
+    for name, expected in files.items():
+        if file_digest(source / name) != expected:
+            raise ModelError(
+                f"{source / name} is damaged: its checksum is wrong. "
+                f"Delete {source.parents[1]} and it will be downloaded again."
+            )
+    converted = donor.convert(source)
+    changes = checkpoint.read_tensors(folder / CHANGES)
+    with reading(folder / CHANGES):
+        weights = donor.with_changes(converted.model.state_dict(), changes)
+    model = checkpoint.assemble(converted.model.config, weights, folder)
+    return model, converted.tokenizer, digest(files, file_digest(folder / CHANGES))

@@ -1,0 +1,81 @@
+"""Reading and writing the weights of a Hugging Face XLNet folder."""
+
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from xlnet_retrieval.errors import ModelError
+from xlnet_retrieval.model.config import XLNetConfig
+from xlnet_retrieval.model.files import read_json, reading, write_json
+from xlnet_retrieval.model.xlnet import XLNet
+
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+PICKLED_WEIGHTS = "pytorch_model.bin"
+# A folder saved without the language-model head has no output bias.
+_OUTPUT_BIAS = "lm_loss.bias"
+
+
+def weight_files(folder: Path) -> list[Path]:
+    for name in (WEIGHTS, PICKLED_WEIGHTS):
+        if (folder / name).is_file():
+            return [folder / name]
+        if (listing := folder / f"{name}.index.json").is_file():
+            with reading(listing):
+                shards = set(read_json(listing)["weight_map"].values())
+                return [folder / Path(shard).name for shard in sorted(shards)]
+    raise ModelError(f"{folder} has no weights: neither {WEIGHTS} nor {PICKLED_WEIGHTS} is there")
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    with reading(path):
+        if path.suffix == ".safetensors":
+            # Not mapped: a model in use must not change when its file is overwritten.
+            return safetensors.torch.load(path.read_bytes())
+        return dict(torch.load(path, map_location="cpu", weights_only=True))
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor], **metadata: str) -> None:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    path.write_bytes(safetensors.torch.save(plain, metadata=metadata or {"format": "pt"}))
+
+
+def read_weights(folder: Path) -> dict[str, Tensor]:
+    return {name: t for path in weight_files(folder) for name, t in read_tensors(path).items()}
+
+
+def assemble(config: XLNetConfig, weights: dict[str, Tensor], origin: Path) -> XLNet:
+    """A float32 model around `weights`, which bear our names. Task heads are passed over."""
+    with torch.device("meta"):
+        model = XLNet(config)
+    checked = {}
+    for name, slot in model.state_dict().items():
+        if name not in weights:
+            raise ModelError(f"{origin}: the weight {name} is missing")
+        tensor = checked[name] = weights[name].float()
+        if tensor.shape != slot.shape:
+            raise ModelError(
+                f"{origin}: the weight {name} has shape {tuple(tensor.shape)}, "
+                f"but {CONFIG} calls for {tuple(slot.shape)}"
+            )
+        if not tensor.sum().isfinite():
+            raise ModelError(f"{origin}: the weight {name} holds NaN or infinity")
+    model.load_state_dict(checked, assign=True)
+    return model.eval()
+
+
+def load_model(folder: Path) -> XLNet:
+    with reading(folder / CONFIG):
+        config = XLNetConfig.from_json(read_json(folder / CONFIG))
+    weights = {name.removeprefix("transformer."): t for name, t in read_weights(folder).items()}
+    weights["lm_bias"] = weights.get(_OUTPUT_BIAS, torch.zeros(config.vocab_size))
+    return assemble(config, weights, folder)
+
+
+def save_model(model: XLNet, folder: Path) -> None:
+    weights = {f"transformer.{name}": tensor for name, tensor in model.state_dict().items()}
+    weights[_OUTPUT_BIAS] = weights.pop("transformer.lm_bias")
+    write_json(folder / CONFIG, model.config.to_json())
+    write_tensors(folder / WEIGHTS, weights)

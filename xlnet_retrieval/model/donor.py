@@ -1,0 +1,118 @@
+"""Converting a BERT-shaped donor into an XLNet, and adding the fitted changes to it.
+
+docs/model.md gives the reason for each step. D model width, N heads, H head width.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from xlnet_retrieval.errors import require_choice
+from xlnet_retrieval.model.checkpoint import CONFIG, assemble, read_weights
+from xlnet_retrieval.model.config import XLNetConfig
+from xlnet_retrieval.model.files import read_json, reading
+from xlnet_retrieval.model.tokenizer import Tokenizer, load_tokenizer
+from xlnet_retrieval.model.xlnet import XLNet
+
+CLAMP_LENGTH = 64
+_AVERAGED_POSITIONS = slice(1, 128)
+_COPIED = {
+    "rel_attn.layer_norm": "attention.output.LayerNorm",
+    "ff.layer_1": "intermediate.dense",
+    "ff.layer_2": "output.dense",
+    "ff.layer_norm": "output.LayerNorm",
+}
+
+
+@dataclass(frozen=True)
+class Converted:
+    """A donor's weights in an XLNet that knows nothing of word order yet."""
+
+    model: XLNet
+    tokenizer: Tokenizer
+    lost_biases: list[Tensor]  # (D,) a layer: what the donor's value and output biases added
+
+
+def convert(folder: Path) -> Converted:
+    settings, tokenizer = read_json(folder / CONFIG), load_tokenizer(folder)
+    with reading(folder / CONFIG):
+        require_choice("model_type", settings.get("model_type"), ("bert",))
+        config = XLNetConfig(
+            vocab_size=settings["vocab_size"],
+            d_model=settings["hidden_size"],
+            n_layer=settings["num_hidden_layers"],
+            n_head=settings["num_attention_heads"],
+            d_inner=settings["intermediate_size"],
+            ff_activation=settings["hidden_act"],
+            layer_norm_eps=settings["layer_norm_eps"],
+            clamp_len=CLAMP_LENGTH,
+            mem_len=CLAMP_LENGTH,
+            pad_token_id=settings.get("pad_token_id", 0),
+            bos_token_id=None,
+            eos_token_id=None,
+        )
+    donor = {name.removeprefix("bert."): t.float() for name, t in read_weights(folder).items()}
+    lost_biases = []
+    with reading(folder):
+        weights = {
+            "word_embedding.weight": _word_table(donor, tokenizer.cls_id, config),
+            "mask_emb": torch.zeros(1, 1, config.d_model),
+            "lm_bias": torch.zeros(config.vocab_size),
+        }
+        for depth in range(config.n_layer):
+            prefix = f"encoder.layer.{depth}."
+            layer = {n.removeprefix(prefix): t for n, t in donor.items() if n.startswith(prefix)}
+            weights |= {f"layer.{depth}.{n}": t for n, t in _layer(layer, config).items()}
+            lost_biases.append(
+                layer["attention.output.dense.weight"] @ layer["attention.self.value.bias"]
+                + layer["attention.output.dense.bias"]
+            )
+    return Converted(assemble(config, weights, folder), tokenizer, lost_biases)
+
+
+def _word_table(donor: dict[str, Tensor], cls_id: int, config: XLNetConfig) -> Tensor:
+    positions = donor["embeddings.position_embeddings.weight"]
+    words = donor["embeddings.word_embeddings.weight"]
+    words = words + donor["embeddings.token_type_embeddings.weight"][0]
+    placed = words + positions[_AVERAGED_POSITIONS].mean(dim=0)
+    placed[cls_id] = words[cls_id] + positions[0]
+    gain, bias = donor["embeddings.LayerNorm.weight"], donor["embeddings.LayerNorm.bias"]
+    return functional.layer_norm(placed, (config.d_model,), gain, bias, config.layer_norm_eps)
+
+
+def _layer(donor: dict[str, Tensor], config: XLNetConfig) -> dict[str, Tensor]:
+    heads = (config.n_head, config.d_head)
+    query_bias = donor["attention.self.query.bias"].view(heads)
+    attention = {
+        "q": donor["attention.self.query.weight"].T.reshape(-1, *heads),
+        "k": donor["attention.self.key.weight"].T.reshape(-1, *heads),
+        "v": donor["attention.self.value.weight"].T.reshape(-1, *heads),
+        "o": donor["attention.output.dense.weight"].reshape(-1, *heads),
+        "r": torch.zeros(config.d_model, *heads),
+        "r_w_bias": query_bias,
+        "r_r_bias": query_bias,
+        "r_s_bias": query_bias,
+        "seg_embed": torch.zeros(2, *heads),
+    }
+    weights = {f"rel_attn.{name}": tensor.clone() for name, tensor in attention.items()}
+    for ours, theirs in _COPIED.items():
+        for kind in ("weight", "bias"):
+            weights[f"{ours}.{kind}"] = donor[f"{theirs}.{kind}"]
+    return {name: tensor.contiguous() for name, tensor in weights.items()}
+
+
+def with_changes(weights: dict[str, Tensor], changes: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Add to each weight its `NAME:shift`, or the product of `NAME:left` and `NAME:right`."""
+    changed = dict(weights)
+    for key, change in changes.items():
+        name, kind = key.split(":")
+        if kind == "left":
+            changed[name] = weights[name] + (change @ changes[f"{name}:right"]).view_as(
+                weights[name]
+            )
+        elif kind == "shift":
+            changed[name] = weights[name] + change
+    return changed

@@ -1,0 +1,224 @@
+"""SentencePiece and WordPiece behind one interface that gives character offsets."""
+
+import hashlib
+import json
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xlnet_retrieval.errors import ModelError
+from xlnet_retrieval.model.files import digest, read_json, reading, write_json
+from xlnet_retrieval.records import well_formed
+
+SETTINGS = "tokenizer_config.json"
+# The libraries spend hundreds of bytes a token, so a long text goes through them in parts.
+_PART_CHARACTERS = 50_000
+_PART_END = re.compile(r"[ \n]")
+
+
+@dataclass(frozen=True)
+class Tokens:
+    ids: np.ndarray  # (T,) int64
+    offsets: np.ndarray  # (T, 2) start and end, in code points
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+class Tokenizer(ABC):
+    """Text is always text: a literal `<sep>` or `[SEP]` never becomes a control id."""
+
+    sep_id: int
+    cls_id: int
+    vocab_size: int
+    fingerprint: str
+
+    def encode(self, text: str) -> Tokens:
+        ids, offsets = [np.empty(0, np.int64)], [np.empty((0, 2), np.int64)]
+        for start, part in _parts(well_formed(text)):
+            part_ids, spans = self._encode(part)
+            ids.append(np.array(part_ids, np.int64))
+            offsets.append(np.array(spans, np.int64).reshape(-1, 2) + start)
+        return Tokens(np.concatenate(ids), np.concatenate(offsets))
+
+    @abstractmethod
+    def _encode(self, text: str) -> tuple[list[int], list[tuple[int, int]]]: ...
+
+    @abstractmethod
+    def save(self, folder: Path) -> None: ...
+
+
+def _parts(text: str) -> Iterator[tuple[int, str]]:
+    """Cut at white space, which no token crosses."""
+    start = 0
+    while start < len(text):
+        cut = _PART_END.search(text, start + _PART_CHARACTERS)
+        end = cut.start() if cut else len(text)
+        yield start, text[start:end]
+        start = end
+
+
+class JsonTokenizer(Tokenizer):
+    """A `tokenizer.json`: a donor's WordPiece, or a unigram model as transformers saves it."""
+
+    FILE = "tokenizer.json"
+    _SPECIAL = (
+        {"sep": "[SEP]", "cls": "[CLS]", "pad": "[PAD]", "unk": "[UNK]", "mask": "[MASK]"},
+        {"sep": "<sep>", "cls": "<cls>", "pad": "<pad>", "unk": "<unk>", "mask": "<mask>"},
+        {"sep": "</s>", "cls": "<s>", "pad": "<pad>", "unk": "<unk>", "mask": "<mask>"},
+    )
+
+    def __init__(self, description: dict[str, Any]) -> None:
+        import tokenizers
+
+        self._description: dict[str, Any] = {**description, "truncation": None, "padding": None}
+        self._backend: Any = tokenizers.Tokenizer.from_str(json.dumps(self._for_plain_text()))
+        find = self._backend.token_to_id
+        known = [s for s in self._SPECIAL if None not in (find(s["sep"]), find(s["cls"]))]
+        if not known:
+            raise ValueError("its vocabulary has no separator and class tokens")
+        self._special = known[0]
+        self.sep_id, self.cls_id = find(known[0]["sep"]), find(known[0]["cls"])
+        self.vocab_size = self._backend.get_vocab_size()
+        self._backend.encode_special_tokens = True
+        rules = ("normalizer", "pre_tokenizer", "model", "added_tokens")
+        self.fingerprint = digest(*(description.get(name) for name in rules))
+
+    def _for_plain_text(self) -> dict[str, Any]:
+        """A unigram model would match its own control pieces in text; make them never win."""
+        model = self._description["model"]
+        if not isinstance(model["vocab"], list):
+            return self._description
+        control = {t["content"] for t in self._description["added_tokens"] if t["special"]}
+        worst = min(score for _, score in model["vocab"]) * 100 - 1000
+        vocab = [[piece, worst if piece in control else score] for piece, score in model["vocab"]]
+        return {**self._description, "model": {**model, "vocab": vocab}}
+
+    def _encode(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        encoding = self._backend.encode(text, add_special_tokens=False)
+        return encoding.ids, encoding.offsets
+
+    def save(self, folder: Path) -> None:
+        text = json.dumps({**self._description, "post_processor": self._layout()})
+        (folder / self.FILE).write_text(text, encoding="utf-8")
+        names = {f"{role}_token": token for role, token in self._special.items()}
+        write_json(
+            folder / SETTINGS,
+            {
+                "tokenizer_class": "PreTrainedTokenizerFast",
+                "padding_side": "left",
+                "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
+                **names,
+            },
+        )
+
+    def _layout(self) -> dict[str, Any]:
+        """XLNet's `A <sep> B <sep> <cls>`, for those who open the folder with transformers."""
+        sep, cls = self._special["sep"], self._special["cls"]
+
+        def text(name: str, segment: int) -> list[dict[str, Any]]:
+            return [
+                {"Sequence": {"id": name, "type_id": segment}},
+                {"SpecialToken": {"id": sep, "type_id": segment}},
+            ]
+
+        end = [{"SpecialToken": {"id": cls, "type_id": 2}}]
+        return {
+            "type": "TemplateProcessing",
+            "single": text("A", 0) + end,
+            "pair": text("A", 0) + text("B", 1) + end,
+            "special_tokens": {
+                token: {"id": token, "ids": [number], "tokens": [token]}
+                for token, number in ((sep, self.sep_id), (cls, self.cls_id))
+            },
+        }
+
+
+class SentencePieceTokenizer(Tokenizer):
+    """XLNet's `spiece.model`, with the preprocessing that transformers gives it."""
+
+    FILE = "spiece.model"
+
+    def __init__(self, proto: bytes, *, lower_case: bool = False) -> None:
+        import sentencepiece
+
+        self._proto, self._lower_case = proto, lower_case
+        self._backend = sentencepiece.SentencePieceProcessor(model_proto=proto)
+        self.sep_id, self.cls_id = self.piece_id("<sep>"), self.piece_id("<cls>")
+        self.vocab_size = self._backend.vocab_size()
+        self.fingerprint = digest(hashlib.sha256(proto).hexdigest(), lower_case)
+        self._paragraph_end = self._backend.piece_to_id("<eop>")
+
+    def piece_id(self, piece: str) -> int:
+        number: int = self._backend.piece_to_id(piece)
+        if self._backend.id_to_piece(number) != piece:
+            raise ValueError(f"its vocabulary has no {piece}")
+        return number
+
+    def _encode(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        clean, sources = preprocess(text, self._lower_case)
+        encoded = self._backend.encode(clean, out_type="offset_mapping")
+        ids, spans = [], []
+        for number, (start, end) in zip(encoded["ids"], encoded["offsets"], strict=True):
+            while start < end and clean[start] == " ":
+                start += 1
+            pieces = [(number, start, end)]
+            if number == self._paragraph_end and clean[start:end] == "<eop>":
+                # A user-defined symbol, so SentencePiece finds it in text. Spell it out.
+                letters = enumerate(clean[start:end], start)
+                pieces = [(self._backend.piece_to_id(c), at, at + 1) for at, c in letters]
+            for piece, first, last in pieces:
+                ids.append(piece)
+                begin = sources[min(first, len(sources) - 1)][0]
+                spans.append((begin, sources[last - 1][1] if last > first else begin))
+        return ids, spans
+
+    def save(self, folder: Path) -> None:
+        (folder / self.FILE).write_bytes(self._proto)
+        settings = {"tokenizer_class": "XLNetTokenizer", "do_lower_case": self._lower_case}
+        write_json(folder / SETTINGS, settings)
+
+
+def preprocess(text: str, lower_case: bool = False) -> tuple[str, list[tuple[int, int]]]:
+    """XLNet's clean-up of text, and for each character left the span that it came from."""
+    characters: list[str] = []
+    sources: list[tuple[int, int]] = []
+    for match in re.finditer(r"\s+|``|''|.", text):
+        found = match.group()
+        folded = '"' if found in ("``", "''") else _fold(found[0], lower_case)
+        if not folded and sources:  # a combining mark belongs to the letter before it
+            sources[-1] = (sources[-1][0], match.end())
+        characters.append(folded)
+        sources.extend([match.span()] * len(folded))
+    return "".join(characters), sources
+
+
+@cache
+def _fold(character: str, lower_case: bool) -> str:
+    if character.isspace():
+        return " "
+    parts = unicodedata.normalize("NFKD", character)
+    folded = "".join(part for part in parts if not unicodedata.category(part).startswith("M"))
+    return folded.lower() if lower_case else folded
+
+
+def load_tokenizer(folder: Path) -> Tokenizer:
+    if (path := folder / SentencePieceTokenizer.FILE).is_file():
+        settings = read_json(folder / SETTINGS) if (folder / SETTINGS).is_file() else {}
+        with reading(path):
+            lower_case = bool(settings.get("do_lower_case"))
+            return SentencePieceTokenizer(path.read_bytes(), lower_case=lower_case)
+    if (path := folder / JsonTokenizer.FILE).is_file():
+        with reading(path):
+            return JsonTokenizer(read_json(path))
+    raise ModelError(
+        f"{folder} has no tokenizer: neither {SentencePieceTokenizer.FILE} "
+        f"nor {JsonTokenizer.FILE} is there"
+    )

@@ -1,0 +1,1 @@
+"""Arrays in, scores out: fusion, kernel pooling and KNRM."""

@@ -1,0 +1,45 @@
+"""Score fusion. Rank fusion loses to BM25 alone on long documents, so scores are added.
+
+Each array has one score for each of a query's candidates.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+SHORT_QUERY, LONG_QUERY = 8, 64  # tokens
+DOCUMENT_VECTOR_SHARE = 0.3
+
+
+class Signals(NamedTuple):
+    document_bm25: np.ndarray
+    window_bm25: np.ndarray
+    dense: np.ndarray
+
+
+# A spread much smaller than this is noise, and among few candidates it must not be blown up.
+_LEAST_SPREAD = np.array([0.2, 0.2, 0.01])
+_SHORT_WEIGHTS = np.array([0.25, 0.25, 0.5])
+_LONG_WEIGHTS = np.array([0.4, 0.4, 0.2])
+
+
+def query_length(tokens: int) -> float:
+    """0 for a short query, rising to 1 for a long one."""
+    share = math.log(max(tokens, 1) / SHORT_QUERY) / math.log(LONG_QUERY / SHORT_QUERY)
+    return min(max(share, 0.0), 1.0)
+
+
+def dense_score(best_passage: np.ndarray, whole_document: np.ndarray) -> np.ndarray:
+    return (1 - DOCUMENT_VECTOR_SHARE) * best_passage + DOCUMENT_VECTOR_SHARE * whole_document
+
+
+def standardise(signals: Signals) -> np.ndarray:
+    """(candidates, signals), each column with mean 0 and a spread of about 1."""
+    scores = np.stack(signals, axis=1).astype(np.float64)
+    return np.asarray((scores - scores.mean(axis=0)) / np.hypot(scores.std(axis=0), _LEAST_SPREAD))
+
+
+def fuse(standardised: np.ndarray, length: float) -> np.ndarray:
+    """Long queries have words enough for BM25; short ones lean on the vectors."""
+    return np.asarray(standardised @ ((1 - length) * _SHORT_WEIGHTS + length * _LONG_WEIGHTS))

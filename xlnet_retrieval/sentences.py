@@ -1,0 +1,38 @@
+"""Where sentences end. Passages are cut there, and widened to there."""
+
+import re
+
+# The gap between two sentences.
+SENTENCE_GAP = re.compile(
+    r"""
+      (?: (?<=[.!?…]) | (?<=[.!?…]["'”’)\]]) )           # after closing punctuation,
+      (?<!\n\d\.) (?<!\b[DM]r\.) (?<!\bMrs\.)            # but not a list's number or a title,
+      (?<!\b[ei]\.[ge]\.) \s+                            # or e.g. and i.e.
+    | (?<=[。！？]) \s*
+    | (?<=\S) [^\S\n]* \n [^\S\n]* \n \s*                # a blank line
+    """,
+    re.VERBOSE,
+)
+# How far to look for a sentence end before settling for a word's.
+_REACH = 400
+
+
+def widen(text: str, start: int, end: int, context: int) -> tuple[int, int]:
+    """Grow a span by `context` characters each way, then on to the nearest sentence ends."""
+    start, end = max(0, start - context), min(len(text), end + context)
+
+    floor = max(0, start - _REACH)
+    gaps = [gap.end() for gap in SENTENCE_GAP.finditer(text, floor, start + 1)]
+    if gaps := [at for at in gaps if at <= start]:
+        start = gaps[-1]
+    else:
+        start = 0 if floor == 0 else text.rfind(" ", floor, start) + 1 or start
+
+    ceiling = min(len(text), end + _REACH)
+    if gap := SENTENCE_GAP.search(text, end, ceiling):
+        end = gap.start()
+    else:
+        end = ceiling if ceiling == len(text) else max(end, text.find(" ", end, ceiling))
+
+    span = text[start:end]
+    return start + len(span) - len(span.lstrip()), start + len(span.rstrip())

@@ -1,0 +1,84 @@
+"""BM25 search over one state of the tantivy indexes."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+import tantivy
+from tantivy import Occur, Query
+
+TOKENIZER = "words"
+SCHEMA = (
+    tantivy.SchemaBuilder()
+    .add_integer_field("document", indexed=True, fast=True)
+    .add_integer_field("passage", fast=True)
+    .add_text_field("text", tokenizer_name=TOKENIZER, index_option="freq")
+    .build()
+)
+_UNITS_A_DOCUMENT = 4  # how many units to ask for, for each document still wanted
+
+
+def any_of(terms: Iterable[str]) -> Query:
+    """A repeated term counts as often as it comes."""
+    return Query.boolean_query(
+        [
+            (Occur.Should, Query.boost_query(Query.term_query(SCHEMA, "text", term, "freq"), count))
+            for term, count in Counter(terms).items()
+        ]
+    )
+
+
+def _within(documents: Iterable[int]) -> Query:
+    return Query.const_score_query(Query.term_set_query(SCHEMA, "document", list(documents)), 0.0)
+
+
+class Bm25:
+    def __init__(self, searcher: tantivy.Searcher) -> None:
+        self._searcher = searcher
+
+    def best_by_document(
+        self, query: Query, count: int, among: Collection[int] | None = None
+    ) -> dict[int, float]:
+        """The `count` best documents, each with the score of its best unit.
+
+        One long document can fill a list, so each round passes over those already found.
+        """
+        best: dict[int, float] = {}
+        while len(best) < count:
+            clauses = [(Occur.Must, query)]
+            if among is not None:
+                clauses.append((Occur.Must, _within(n for n in among if n not in best)))
+            elif best:
+                clauses.append((Occur.MustNot, _within(best)))
+            limit = _UNITS_A_DOCUMENT * (count - len(best)) + 32
+            found = self._search(Query.boolean_query(clauses), limit, "document")
+            for document, score in found:
+                if len(best) < count:
+                    best.setdefault(document, score)
+            if len(found) < limit:
+                break
+        return best
+
+    def best_passages(self, query: Query, document: int, count: int) -> dict[int, float]:
+        within = Query.boolean_query([(Occur.Must, query), (Occur.Must, _within([document]))])
+        return dict(self._search(within, count, "passage"))
+
+    def rarity(self, term: str) -> float:
+        """BM25's inverse document frequency. Deleted units count until their files are merged."""
+        total = self._searcher.num_docs
+        holders = min(self._searcher.doc_freq("text", term), total)
+        return math.log(1 + (total - holders + 0.5) / (holders + 0.5))
+
+    def _search(self, query: Query, limit: int, field: str) -> list[tuple[int, float]]:
+        if not (limit := min(limit, self._searcher.num_docs)):
+            return []
+        hits = self._searcher.search(query, limit, count=False).hits
+        numbers = self._searcher.fast_field_values(field, [address for _, address in hits])
+        return [(int(n or 0), score) for n, (score, _) in zip(numbers, hits, strict=True)]
+
+
+class Lexicon(NamedTuple):
+    documents: Bm25
+    windows: Bm25
+    passages: Bm25

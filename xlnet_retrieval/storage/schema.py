@@ -1,0 +1,53 @@
+"""The tables of an index. A change here needs a new FORMAT_VERSION and a migration."""
+
+FORMAT_VERSION = 1
+APPLICATION_ID = 0x584C4E52  # "XLNR"
+
+# Large values have tables of their own, so that filters and vector loads never page through them.
+# Numbers are never reused: derived files tell from two counters what they have yet to see.
+SCHEMA = f"""
+PRAGMA page_size = 16384;
+PRAGMA auto_vacuum = INCREMENTAL;
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+
+CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);  -- values are JSON
+
+CREATE TABLE documents (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,  -- a replaced document gets a new one
+    id TEXT NOT NULL UNIQUE,
+    title TEXT NOT NULL,
+    metadata TEXT NOT NULL,                    -- a JSON object
+    source TEXT NOT NULL,                      -- the file that it came from, or ''
+    content_hash BLOB NOT NULL,                -- SHA-256 of title and text
+    first_passage INTEGER NOT NULL,            -- its passages are numbered consecutively
+    passages INTEGER NOT NULL,
+    tokens INTEGER NOT NULL
+);
+CREATE INDEX documents_by_content ON documents (content_hash);
+
+CREATE TABLE texts (
+    document INTEGER PRIMARY KEY,
+    page_starts TEXT,                          -- a JSON array of offsets, where there are pages
+    text TEXT NOT NULL
+);
+CREATE TABLE document_vectors (document INTEGER PRIMARY KEY, vector BLOB NOT NULL);  -- int8
+
+CREATE TABLE passages (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    document INTEGER NOT NULL,
+    start INTEGER NOT NULL,                    -- code points of the text
+    stop INTEGER NOT NULL
+);
+CREATE TABLE passage_vectors (passage INTEGER PRIMARY KEY, vector BLOB NOT NULL);  -- int8
+CREATE TABLE token_codes (passage INTEGER PRIMARY KEY, codes BLOB NOT NULL);  -- 16 bytes a token
+
+CREATE TABLE deletions (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    document INTEGER NOT NULL,
+    first_passage INTEGER NOT NULL,
+    passages INTEGER NOT NULL
+);
+
+PRAGMA journal_mode = WAL;
+"""

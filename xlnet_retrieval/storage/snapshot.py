@@ -1,0 +1,145 @@
+"""Reading the store as it stood at one moment."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xlnet_retrieval.records import Document
+from xlnet_retrieval.storage.encoded import Encoded
+from xlnet_retrieval.storage.filters import compile_filter
+
+_ENTRY = "SELECT number, id, title, metadata, source, content_hash, first_passage, passages"
+_LISTED = "IN (SELECT value FROM json_each(?))"
+
+
+class Mark(NamedTuple):
+    """How far the store's history has come: the last numbers given out."""
+
+    document: int = 0
+    deletion: int = 0
+
+
+class Entry(NamedTuple):
+    """A document without its text."""
+
+    number: int
+    id: str
+    title: str
+    metadata: str  # JSON
+    source: str
+    content_hash: bytes
+    first_passage: int
+    passages: int
+
+    @property
+    def passage_numbers(self) -> range:
+        return range(self.first_passage, self.first_passage + self.passages)
+
+
+def _listed(numbers: Iterable[int]) -> tuple[str]:
+    return (json.dumps([int(number) for number in numbers]),)
+
+
+class Snapshot:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._db = connection
+
+    def renew(self) -> None:
+        """Move on to the store's newest state."""
+        self._db.execute("ROLLBACK")
+        self._db.execute("BEGIN")
+
+    def settings(self) -> dict[str, Any]:
+        rows = self._db.execute("SELECT name, value FROM settings")
+        return {name: json.loads(value) for name, value in rows}
+
+    def mark(self) -> Mark:
+        return Mark(self._last_number("documents"), self._last_number("deletions"))
+
+    def _last_number(self, table: str) -> int:
+        row = self._db.execute(
+            "SELECT seq FROM sqlite_sequence WHERE name = ?", (table,)
+        ).fetchone()
+        return row[0] if row else 0
+
+    def __len__(self) -> int:
+        return int(self._db.execute("SELECT count(*) FROM documents").fetchone()[0])
+
+    def totals(self) -> dict[str, int]:
+        row = self._db.execute("SELECT count(*), total(passages), total(tokens) FROM documents")
+        return dict(zip(("documents", "passages", "tokens"), map(int, row.fetchone()), strict=True))
+
+    def _entries(self, condition: str, values: tuple[Any, ...]) -> Iterator[Entry]:
+        return map(
+            Entry._make, self._db.execute(f"{_ENTRY} FROM documents WHERE {condition}", values)
+        )
+
+    def entry(self, document_id: str) -> Entry | None:
+        return next(self._entries("id = ?", (document_id,)), None)
+
+    def entry_with_content(self, content_hash: bytes) -> Entry | None:
+        return next(self._entries("content_hash = ? LIMIT 1", (content_hash,)), None)
+
+    def entries(self, numbers: Iterable[int]) -> list[Entry]:
+        """Those of `numbers` that exist, in ascending order."""
+        return list(self._entries(f"number {_LISTED} ORDER BY number", _listed(numbers)))
+
+    def entries_after(self, mark: Mark) -> Iterator[Entry]:
+        return self._entries("number > ? ORDER BY number", (mark.document,))
+
+    def deletions_after(self, mark: Mark) -> list[int]:
+        rows = self._db.execute("SELECT document FROM deletions WHERE number > ?", (mark.deletion,))
+        return [number for (number,) in rows]
+
+    def matching(self, where: str) -> list[int]:
+        condition, values = compile_filter(where)
+        rows = self._db.execute(f"SELECT number FROM documents WHERE {condition}", values)
+        return [number for (number,) in rows]
+
+    def text(self, entry: Entry) -> str:
+        row = self._db.execute("SELECT text FROM texts WHERE document = ?", (entry.number,))
+        return str(row.fetchone()[0])
+
+    def document(self, entry: Entry) -> Document:
+        metadata = json.loads(entry.metadata)
+        return Document(entry.id, self.text(entry), entry.title, metadata, source=entry.source)
+
+    def offsets(self, passages: Iterable[int]) -> list[tuple[int, int]]:
+        """In ascending order of passage."""
+        query = f"SELECT start, stop FROM passages WHERE number {_LISTED} ORDER BY number"
+        return self._db.execute(query, _listed(passages)).fetchall()
+
+    def _blobs(self, column: str, table: str, key: str, numbers: Iterable[int]) -> list[bytes]:
+        query = f"SELECT {column} FROM {table} WHERE {key} {_LISTED} ORDER BY {key}"
+        return [blob for (blob,) in self._db.execute(query, _listed(numbers))]
+
+    def codes(self, passages: Iterable[int]) -> list[bytes]:
+        """In ascending order of passage."""
+        return self._blobs("codes", "token_codes", "passage", passages)
+
+    def document_vectors(self, numbers: Iterable[int]) -> list[bytes]:
+        """In ascending order of document."""
+        return self._blobs("vector", "document_vectors", "document", numbers)
+
+    def passage_vectors_after(self, passage: int) -> Iterator[list[tuple[int, int, bytes]]]:
+        """Batches of (passage, document, vector), in ascending order."""
+        rows = self._db.execute(
+            "SELECT passage, document, vector FROM passage_vectors "
+            "JOIN passages ON number = passage WHERE passage > ? ORDER BY passage",
+            (passage,),
+        )
+        while batch := rows.fetchmany(16384):
+            yield batch
+
+    def encoded(self, entry: Entry) -> Encoded:
+        numbers = entry.passage_numbers
+        vectors = b"".join(self._blobs("vector", "passage_vectors", "passage", numbers))
+        return Encoded(
+            vector=np.frombuffer(self.document_vectors([entry.number])[0], np.int8),
+            offsets=np.array(self.offsets(numbers)),
+            vectors=np.frombuffer(vectors, np.int8).reshape(len(numbers), -1),
+            codes=self.codes(numbers),
+        )

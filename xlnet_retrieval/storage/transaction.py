@@ -1,0 +1,95 @@
+"""Changing the store. All of a transaction lands, or none of it."""
+
+import datetime
+import hashlib
+import json
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.records import Document, well_formed
+from xlnet_retrieval.storage.encoded import Encoded
+from xlnet_retrieval.storage.snapshot import Entry, Snapshot
+
+
+def content_hash(document: Document) -> bytes:
+    """Of all that the encoder reads, so that equal hashes can share an encoding."""
+    return hashlib.sha256(
+        f"{len(document.title)}:{document.title}{document.text}".encode()
+    ).digest()
+
+
+def metadata_json(document: Document) -> str:
+    try:
+        return well_formed(json.dumps(_plain(document.metadata), ensure_ascii=False))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"document {document.id!r}: its metadata cannot be stored as JSON: {error}"
+        ) from None
+
+
+def _plain(value: Any) -> Any:
+    """What data frames hand out, as JSON holds it."""
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]")
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+class Transaction(Snapshot):
+    def set(self, name: str, value: object) -> None:
+        self._db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, json.dumps(value)))
+
+    def insert(self, document: Document, metadata: str, encoded: Encoded) -> None:
+        first = self._last_number("passages") + 1
+        passages = range(first, first + len(encoded.codes))
+        number = self._db.execute(
+            "INSERT INTO documents VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                *(document.id, document.title, metadata, document.source, content_hash(document)),
+                *(first, len(passages), encoded.tokens),
+            ),
+        ).lastrowid
+        self._db.execute("INSERT INTO texts VALUES (?, NULL, ?)", (number, document.text))
+        vector = encoded.vector.tobytes()
+        self._db.execute("INSERT INTO document_vectors VALUES (?, ?)", (number, vector))
+        spans = zip(passages, encoded.offsets.tolist(), strict=True)
+        self._db.executemany(
+            "INSERT INTO passages VALUES (?, ?, ?, ?)", ((n, number, *span) for n, span in spans)
+        )
+        vectors = zip(passages, (vector.tobytes() for vector in encoded.vectors), strict=True)
+        self._db.executemany("INSERT INTO passage_vectors VALUES (?, ?)", vectors)
+        codes = zip(passages, encoded.codes, strict=True)
+        self._db.executemany("INSERT INTO token_codes VALUES (?, ?)", codes)
+
+    def relabel(self, entry: Entry, metadata: str, source: str) -> None:
+        """Change what no derived file depends on."""
+        self._db.execute(
+            "UPDATE documents SET metadata = ?, source = ? WHERE number = ?",
+            (metadata, source, entry.number),
+        )
+
+    def delete(self, entry: Entry) -> None:
+        span = (entry.first_passage, entry.first_passage + entry.passages - 1)
+        self._db.execute("DELETE FROM passages WHERE number BETWEEN ? AND ?", span)
+        self._db.execute("DELETE FROM passage_vectors WHERE passage BETWEEN ? AND ?", span)
+        self._db.execute("DELETE FROM token_codes WHERE passage BETWEEN ? AND ?", span)
+        self._db.execute("DELETE FROM texts WHERE document = ?", (entry.number,))
+        self._db.execute("DELETE FROM document_vectors WHERE document = ?", (entry.number,))
+        self._db.execute("DELETE FROM documents WHERE number = ?", (entry.number,))
+        self._db.execute(
+            "INSERT INTO deletions VALUES (NULL, ?, ?, ?)",
+            (entry.number, entry.first_passage, entry.passages),
+        )
