@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from xlnet_retrieval.cli import evaluating, indexing, searching
+from xlnet_retrieval.cli import evaluating, indexing, searching, training
 from xlnet_retrieval.cli.console import printable, show_log
 from xlnet_retrieval.errors import RetrievalError
 
@@ -47,5 +47,6 @@ for _command in (
     searching.search,
     searching.run,
     evaluating.evaluate,
+    training.pretrain,
 ):
     main.add_command(_command)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from xlnet_retrieval.encoder.head import Head
-from xlnet_retrieval.encoder.settings import WalkSettings
+from xlnet_retrieval.encoder.settings import WalkSettings, untuned_layer
 from xlnet_retrieval.errors import ModelError, StorageError
 from xlnet_retrieval.folders import is_vacant, staged_folder
 from xlnet_retrieval.model import builtin, checkpoint, hub
@@ -98,8 +98,7 @@ def _with_profile(
             f"{folder}: the tokenizer has {tokenizer.vocab_size} tokens but the model has "
             f"{config.vocab_size}. They do not belong together."
         )
-    # A pretrained model's last layers serve prediction; about 5 of 12 serves similarity best.
-    walk = WalkSettings(layer=max(1, round(config.n_layer * 5 / 12)))
+    walk = WalkSettings(layer=untuned_layer(config.n_layer))
     bundle = Bundle(name=name, model=model, tokenizer=tokenizer, weights_digest=weights, walk=walk)
     if not (folder / PROFILE).exists():
         return bundle

@@ -5,6 +5,11 @@ from dataclasses import dataclass
 from xlnet_retrieval.errors import require_integer
 
 
+def untuned_layer(layers: int) -> int:
+    """A pretrained model's last layers serve prediction; about 5 of 12 serves similarity best."""
+    return max(1, round(layers * 5 / 12))
+
+
 @dataclass(frozen=True, kw_only=True)
 class WalkSettings:
     layer: int  # whose output is pooled; 0 is the embeddings

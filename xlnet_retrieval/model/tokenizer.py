@@ -21,6 +21,8 @@ SETTINGS = "tokenizer_config.json"
 # The libraries spend hundreds of bytes a token, so a long text goes through them in parts.
 _PART_CHARACTERS = 50_000
 _PART_END = re.compile(r"[ \n]")
+# Python counts four control characters as white space that Unicode and transformers do not.
+_SPACE = r"[^\S\x1c-\x1f]"
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Tokenizer(ABC):
 
     sep_id: int
     cls_id: int
+    mask_id: int | None
+    document_end_id: int  # <eod>, or the separator in a vocabulary that has none
     vocab_size: int
     fingerprint: str
 
@@ -48,8 +52,19 @@ class Tokenizer(ABC):
             offsets.append(np.array(spans, np.int64).reshape(-1, 2) + start)
         return Tokens(np.concatenate(ids), np.concatenate(offsets))
 
+    def ids_in_parts(self, text: str) -> Iterator[list[int]]:
+        """The ids of `encode`, some thousands at a time, without the cost of offsets."""
+        return (self._ids(part) for _, part in _parts(well_formed(text)))
+
+    def _ids(self, text: str) -> list[int]:
+        return self._encode(text)[0]
+
     @abstractmethod
     def _encode(self, text: str) -> tuple[list[int], list[tuple[int, int]]]: ...
+
+    @abstractmethod
+    def pieces(self) -> list[str]:
+        """The text of each id, with a space in front if it begins a word."""
 
     @abstractmethod
     def save(self, folder: Path) -> None: ...
@@ -86,6 +101,8 @@ class JsonTokenizer(Tokenizer):
             raise ValueError("its vocabulary has no separator and class tokens")
         self._special = known[0]
         self.sep_id, self.cls_id = find(known[0]["sep"]), find(known[0]["cls"])
+        self.mask_id = find(known[0]["mask"])
+        self.document_end_id = find("<eod>") or self.sep_id
         self.vocab_size = self._backend.get_vocab_size()
         self._backend.encode_special_tokens = True
         rules = ("normalizer", "pre_tokenizer", "model", "added_tokens")
@@ -104,6 +121,12 @@ class JsonTokenizer(Tokenizer):
     def _encode(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         encoding = self._backend.encode(text, add_special_tokens=False)
         return encoding.ids, encoding.offsets
+
+    def pieces(self) -> list[str]:
+        pieces = [self._backend.id_to_token(number) or "" for number in range(self.vocab_size)]
+        if inside := self._description["model"].get("continuing_subword_prefix"):
+            return [p.removeprefix(inside) if p.startswith(inside) else f" {p}" for p in pieces]
+        return [piece.replace("▁", " ") for piece in pieces]
 
     def save(self, folder: Path) -> None:
         text = json.dumps({**self._description, "post_processor": self._layout()})
@@ -154,6 +177,9 @@ class SentencePieceTokenizer(Tokenizer):
         self.sep_id, self.cls_id = self.piece_id("<sep>"), self.piece_id("<cls>")
         self.vocab_size = self._backend.vocab_size()
         self.fingerprint = digest(hashlib.sha256(proto).hexdigest(), lower_case)
+        # An unknown piece gives the id of <unk>, which is 0.
+        self.mask_id = self._backend.piece_to_id("<mask>") or None
+        self.document_end_id = self._backend.piece_to_id("<eod>") or self.sep_id
         self._paragraph_end = self._backend.piece_to_id("<eop>")
 
     def piece_id(self, piece: str) -> int:
@@ -180,6 +206,13 @@ class SentencePieceTokenizer(Tokenizer):
                 spans.append((begin, sources[last - 1][1] if last > first else begin))
         return ids, spans
 
+    def _ids(self, text: str) -> list[int]:
+        ids: list[int] = self._backend.encode(cleaned(text, self._lower_case))
+        return super()._ids(text) if self._paragraph_end in ids else ids
+
+    def pieces(self) -> list[str]:
+        return [self._backend.id_to_piece(n).replace("▁", " ") for n in range(self.vocab_size)]
+
     def save(self, folder: Path) -> None:
         (folder / self.FILE).write_bytes(self._proto)
         settings = {"tokenizer_class": "XLNetTokenizer", "do_lower_case": self._lower_case}
@@ -190,7 +223,7 @@ def preprocess(text: str, lower_case: bool = False) -> tuple[str, list[tuple[int
     """XLNet's clean-up of text, and for each character left the span that it came from."""
     characters: list[str] = []
     sources: list[tuple[int, int]] = []
-    for match in re.finditer(r"\s+|``|''|.", text):
+    for match in re.finditer(rf"{_SPACE}+|``|''|.", text):
         found = match.group()
         folded = '"' if found in ("``", "''") else _fold(found[0], lower_case)
         if not folded and sources:  # a combining mark belongs to the letter before it
@@ -200,9 +233,16 @@ def preprocess(text: str, lower_case: bool = False) -> tuple[str, list[tuple[int
     return "".join(characters), sources
 
 
+def cleaned(text: str, lower_case: bool = False) -> str:
+    """The text of `preprocess` alone, many times faster. Runs of spaces are left as they are."""
+    text = text.replace("``", '"').replace("''", '"')
+    changing = r"[^ -@\[-~]" if lower_case else r"[^ -~]"
+    return re.sub(changing, lambda match: _fold(match.group(), lower_case), text)
+
+
 @cache
 def _fold(character: str, lower_case: bool) -> str:
-    if character.isspace():
+    if re.match(_SPACE, character):
         return " "
     parts = unicodedata.normalize("NFKD", character)
     folded = "".join(part for part in parts if not unicodedata.category(part).startswith("M"))

@@ -11,6 +11,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from xlnet_retrieval.model.config import XLNetConfig
 
@@ -137,14 +138,15 @@ class Layer(nn.Module):
 
     def forward(
         self,
+        content: Tensor,
         streams: Sequence[Tensor],
         relations: Sequence[Relations],
         memory: Tensor | None,
         table: Tensor,
     ) -> tuple[list[Tensor], Tensor]:
-        """Advance the content stream, which comes first, and the query stream if there is one."""
+        """Advance each of `streams`, with keys and values from the memory and `content`."""
         attention = self.rel_attn
-        context = streams[0] if memory is None else torch.cat([memory, streams[0]], dim=1)
+        context = content if memory is None else torch.cat([memory, content], dim=1)
         keys, values = attention.heads(context, attention.k), attention.heads(context, attention.v)
         positions = attention.position_keys(table)
         scores = [
@@ -189,6 +191,8 @@ class XLNet(nn.Module):
         targets: Tensor | None = None,
         backward_rows: Tensor | None = None,
         keep_scores: bool = False,
+        query_only: bool = False,
+        recompute: bool = False,
     ) -> XLNetOutput:
         """Encode (B, Q) token ids.
 
@@ -199,6 +203,9 @@ class XLNet(nn.Module):
                        always sees its own token.
         targets        (B, P) positions for the query stream.
         backward_rows  (B,) true for rows whose text is reversed, so distances change sign.
+        query_only     skip the last layer's content stream, which no target sees. `content` is
+                       then that layer's input.
+        recompute      keep only each layer's inputs for the backward pass, and redo the rest.
         """
         rows, length = ids.shape
         remembered = memory[0].shape[1] if memory else 0
@@ -225,7 +232,13 @@ class XLNet(nn.Module):
         table = self.dropout(table)
         states, kept = [streams[0]], []
         for depth, layer in enumerate(self.layer):
-            streams, scores = layer(streams, relations, memory[depth] if memory else None, table)
+            idle = int(query_only and depth == len(self.layer) - 1)
+            run = partial(checkpoint, layer, use_reentrant=False) if recompute else layer
+            remembered_rows = memory[depth] if memory else None
+            moved, scores = run(
+                streams[0], streams[idle:], relations[idle:], remembered_rows, table
+            )
+            streams = streams[:idle] + moved
             states.append(streams[0])
             if keep_scores:
                 kept.append(scores)

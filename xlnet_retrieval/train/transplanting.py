@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import ExitStack
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,44 +14,82 @@ from xlnet_retrieval.encoder.bundle import load_transplant, write_profile
 from xlnet_retrieval.encoder.engine import with_fitted_head
 from xlnet_retrieval.encoder.settings import WalkSettings
 from xlnet_retrieval.model import builtin
-from xlnet_retrieval.model.checkpoint import write_tensors
-from xlnet_retrieval.model.files import file_digest, write_json
+from xlnet_retrieval.model.checkpoint import weight_files, write_tensors
+from xlnet_retrieval.model.files import digest, file_digest, write_json
+from xlnet_retrieval.train.loop.checkpoints import Checkpoints
+from xlnet_retrieval.train.loop.machine import Machine, open_machine
+from xlnet_retrieval.train.loop.run_folder import claim
+from xlnet_retrieval.train.loop.settings import LoopSettings
+from xlnet_retrieval.train.loop.task import Portion, Task
+from xlnet_retrieval.train.loop.trainer import Progress, train
 from xlnet_retrieval.train.transplant import TEXT_SEGMENT, Transplant, TransplantConfig, Windows
 
 logger = logging.getLogger(__name__)
 
 DONOR_FILES = ("config.json", "model.safetensors", "tokenizer.json")
 _HEAD_TEXTS_A_SOURCE, _HEAD_TEXT_CHARACTERS = 25, 2000
+_CHECKPOINT_EVERY = 100
+
+
+class _Fitting(Task):
+    module: Transplant
+
+    def __init__(
+        self, transplant: Transplant, windows: Windows, config: TransplantConfig, machine: Machine
+    ) -> None:
+        self.module, self._windows = transplant, windows
+        self._config, self._machine = config, machine
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return self.module.parameter_groups(self._config)
+
+    def portions(self, step: int) -> list[Portion]:
+        config, machine = self._config, self._machine
+        whole = self._windows.batch(np.random.default_rng([config.seed, step]), config.batch_tokens)
+        ids = whole.ids[machine.rank :: machine.processes]
+        if not len(ids):  # more processes than windows; each must still join the backward pass
+            return [Portion(whole, 0, share=0.0)]
+        return [Portion(replace(whole, ids=ids), ids.numel(), len(ids) / len(whole.ids))]
 
 
 def fit_changes(
-    donor: Path, sources: Sequence[Sequence[str]], config: TransplantConfig
+    donor: Path,
+    sources: Sequence[Sequence[str]],
+    config: TransplantConfig,
+    output: Path | None = None,
+    *,
+    device: str = "cpu",
+    precision: str = "bf16",
+    progress: Progress | None = None,
 ) -> dict[str, torch.Tensor]:
-    torch.manual_seed(config.seed)
-    transplant = Transplant(donor, config.rank)
-    windows = Windows(sources, transplant.tokenizer)
-    optimiser = torch.optim.AdamW(
-        transplant.parameter_groups(config), betas=(0.9, 0.98), weight_decay=0, fused=True
+    """With an `output` folder it keeps its log and checkpoints there, and resumes from them."""
+    settings = LoopSettings(
+        steps=config.steps,
+        seed=config.seed,
+        warmup_share=1 / 40,
+        weight_decay=0.0,
+        adam_beta2=0.98,
+        adam_epsilon=1e-8,
+        checkpoint_every=_CHECKPOINT_EVERY,
     )
-    warm_up = config.steps // 40 + 1
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimiser,
-        lambda step: min(
-            (step + 1) / warm_up, (config.steps - step) / max(config.steps - warm_up, 1)
-        ),
-    )
-    for step in range(config.steps):
-        batch = windows.batch(np.random.default_rng([config.seed, step]), config.batch_tokens)
-        with torch.autocast("cpu", torch.bfloat16):
-            loss = torch.stack(list(transplant(batch).values())).sum()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(transplant.changes.parameters(), 1.0)
-        optimiser.step()
-        schedule.step()
-        optimiser.zero_grad()
-        if (step + 1) % 50 == 0:
-            logger.info("Step %d of %d: loss %.3f", step + 1, config.steps, loss.item())
-    return {name: tensor.detach().clone() for name, tensor in transplant.changes.tensors().items()}
+    with ExitStack() as stack:
+        machine, checkpoints = stack.enter_context(open_machine(device, precision)), None
+        torch.manual_seed(config.seed)
+        transplant = Transplant(donor, config.rank)
+        task = _Fitting(transplant, Windows(sources, transplant.tokenizer), config, machine)
+        if output is not None:
+            work = stack.enter_context(claim(output, "transplant", machine))
+            weights = digest(*map(file_digest, weight_files(donor)))
+            identity = {"donor": weights[:16], "text": digest(sources)[:16], **asdict(config)}
+            checkpoints = Checkpoints(work, identity, machine)
+        train(task, settings, machine, checkpoints, progress or _log_now_and_then)
+    changes = transplant.changes.tensors()
+    return {name: tensor.detach().to("cpu", copy=True) for name, tensor in changes.items()}
+
+
+def _log_now_and_then(figures: dict[str, float]) -> None:
+    if figures["step"] % 50 == 0:
+        logger.info("Step %d: loss %.3f", figures["step"], figures["loss"])
 
 
 def write_changes(

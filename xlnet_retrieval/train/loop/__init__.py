@@ -1,0 +1,1 @@
+"""The one training loop. `task.Task` is what it trains, and `trainer.train` runs it."""

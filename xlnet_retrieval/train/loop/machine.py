@@ -1,0 +1,91 @@
+"""Where training runs: one device, or the processes that a launcher started."""
+
+import atexit
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
+from accelerate.state import AcceleratorState
+
+from xlnet_retrieval.devices import choose_device
+from xlnet_retrieval.errors import ConfigError, require_choice
+from xlnet_retrieval.train.loop.settings import PRECISIONS
+
+# The other processes wait while the first one tokenises the corpus.
+_LONGEST_WAIT = timedelta(hours=24)
+_SUPPORTED = ("NO", "MULTI_CPU", "MULTI_GPU")
+
+
+@dataclass(frozen=True)
+class Machine:
+    accelerator: Accelerator
+    device: torch.device
+    precision: str
+    rank: int
+    processes: int
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def wait(self) -> None:
+        self.accelerator.wait_for_everyone()
+
+    def total(self, values: torch.Tensor) -> list[float]:
+        """Sums over all processes."""
+        return list(self.accelerator.reduce(values.to(self.device), "sum").tolist())
+
+
+def _fastest_precision(device: torch.device) -> str:
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    # Emulated bf16 is several times slower than float32.
+    abilities = getattr(torch.cpu, "get_capabilities", dict)()
+    return "bf16" if device.type == "cpu" and abilities.get("avx512_bf16") else "fp32"
+
+
+@atexit.register
+def _leave_process_group() -> None:
+    """Only at exit, since a program may train again and cannot join a second time."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
+
+
+@contextmanager
+def open_machine(device: str = "auto", precision: str = "auto") -> Iterator[Machine]:
+    require_choice("precision", precision, PRECISIONS)
+    place = choose_device(str(device))
+    if precision == "auto":
+        launched = os.environ.get("ACCELERATE_MIXED_PRECISION")
+        precision = launched if launched in ("bf16", "fp16") else _fastest_precision(place)
+    if precision == "fp16" and place.type == "cpu":
+        raise ConfigError("precision fp16 trains on a GPU only; on the CPU use bf16 or fp32")
+    # Accelerate keeps one state for a whole program, and refuses other settings while it stands.
+    AcceleratorState._reset_state(reset_partial_state=True)
+    try:
+        accelerator = Accelerator(
+            cpu=place.type == "cpu",
+            mixed_precision="no" if precision == "fp32" else precision,
+            device_placement=False,
+            kwargs_handlers=[
+                InitProcessGroupKwargs(backend=None, timeout=_LONGEST_WAIT),
+                # Each process's buffers are its own.
+                DistributedDataParallelKwargs(broadcast_buffers=False),
+            ],
+        )
+    except ValueError as error:
+        raise ConfigError(f"Accelerate cannot start on {place}: {error}") from error
+    try:
+        if (kind := accelerator.distributed_type.value) not in _SUPPORTED:
+            raise ConfigError(f"Accelerate is set up for {kind}; use plain data parallelism")
+        if accelerator.num_processes > 1 and place.type != "cpu":
+            place = accelerator.device
+        yield Machine(
+            accelerator, place, precision, accelerator.process_index, accelerator.num_processes
+        )
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)

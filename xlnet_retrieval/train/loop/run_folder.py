@@ -1,0 +1,47 @@
+"""An output folder: the model at the top, and all that resuming needs under `training/`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from xlnet_retrieval.errors import StorageError
+from xlnet_retrieval.folders import is_vacant, staged_folder, writing
+from xlnet_retrieval.train.loop.machine import Machine
+from xlnet_retrieval.train.loop.records import read_record, write_record
+
+WORK = "training"
+_MARK = "run.json"
+
+
+def require_usable(output: Path, kind: str) -> None:
+    mark = read_record(output / WORK / _MARK)
+    if (mark or {}).get("kind") != kind and not is_vacant(output):
+        what = f"is not empty and holds no {kind} run" if output.is_dir() else "is a file"
+        raise StorageError(f"{output} {what}. Choose a new or empty folder.")
+
+
+@contextmanager
+def claim(output: Path, kind: str, machine: Machine) -> Iterator[Path]:
+    """Yield the run's working folder, and keep other runs out of it meanwhile."""
+    work = output / WORK
+    if not machine.is_first:
+        yield work
+        return
+    require_usable(output, kind)
+    if not work.exists():
+        with staged_folder(work) as scratch:
+            write_record(scratch / _MARK, {"kind": kind})
+    lock = FileLock(work / "run.lock")
+    with writing(output):
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise StorageError(
+                f"another program is training in {output}. Stop it, or choose another folder."
+            ) from None
+    try:
+        yield work
+    finally:
+        lock.release()

@@ -1,0 +1,74 @@
+"""The loss. B rows, P targets, L layers, M memory rows, D model width, V vocabulary."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from xlnet_retrieval.model.xlnet import XLNet, next_memory
+from xlnet_retrieval.train.pretraining.examples import Batch
+from xlnet_retrieval.train.pretraining.settings import PretrainSettings
+
+
+class Memory:
+    """A view of some rows' (L, B, M, D) store, of which the last `filled` of M are real."""
+
+    def __init__(self, store: Tensor, filled: int) -> None:
+        self._store, self._filled = store, min(filled, store.shape[2])
+
+    def read(self) -> list[Tensor] | None:
+        # A copy, since `write` comes before the backward pass.
+        return list(self._store[:, :, -self._filled :].clone()) if self._filled else None
+
+    def write(self, layers: list[Tensor] | None) -> None:
+        for slot, rows in zip(self._store, layers or (), strict=False):
+            slot[:, -rows.shape[1] :] = rows
+
+
+class Objective(nn.Module):
+    def __init__(self, model: XLNet, settings: PretrainSettings) -> None:
+        super().__init__()
+        self.model, self._settings = model, settings
+        self._two_streams = settings.objective == "permutation"
+        model.mask_emb.requires_grad_(self._two_streams)
+        self.next_sentence = None
+        if settings.next_sentence:
+            width = model.config.d_model
+            self.next_sentence = nn.Sequential(
+                nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 1)
+            )
+
+    def new_store(self, rows: int) -> Tensor:
+        config = self.model.config
+        shape = (config.n_layer, rows, self._settings.memory_length, config.d_model)
+        return torch.zeros(shape, device=self.model.lm_bias.device)
+
+    def forward(self, inputs: tuple[Batch, Memory]) -> dict[str, Tensor]:
+        """The terms of the loss. The memory moves on by this batch."""
+        settings, (batch, memory) = self._settings, inputs
+        remembered = memory.read()
+        output = self.model(
+            batch.ids,
+            segments=batch.segments,
+            memory=remembered,
+            blocked=batch.blocked(),
+            targets=batch.targets if self._two_streams else None,
+            backward_rows=batch.backward if settings.bidirectional else None,
+            query_only=self._two_streams and self.next_sentence is None,
+            recompute=settings.recompute and self.training,
+        )
+        memory.write(
+            next_memory(
+                output, remembered, reuse=settings.reuse_length, length=settings.memory_length
+            )
+        )
+        states = output.query  # (B, P, D)
+        if states is None:
+            states = output.content.take_along_dim(batch.targets[..., None], dim=1)
+        logits = self.model.logits(states).flatten(0, 1)  # (B P, V)
+        terms = {"token_loss": functional.cross_entropy(logits, batch.labels.flatten())}
+        if self.next_sentence is not None:
+            odds = self.next_sentence(output.content[:, -1])[:, 0].float()
+            terms["next_sentence_loss"] = functional.binary_cross_entropy_with_logits(
+                odds, batch.follows.float()
+            )
+        return terms

@@ -1,0 +1,171 @@
+"""The public `pretrain`."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from xlnet_retrieval.corpus import Corpus, read_corpus
+from xlnet_retrieval.corpus.decoding import StrPath
+from xlnet_retrieval.encoder.bundle import Bundle, load_bundle
+from xlnet_retrieval.errors import ConfigError, InputError, StorageError
+from xlnet_retrieval.folders import replace_text, writing
+from xlnet_retrieval.model.checkpoint import WEIGHTS
+from xlnet_retrieval.model.tokenizer import load_tokenizer
+from xlnet_retrieval.train.loop.checkpoints import Checkpoints
+from xlnet_retrieval.train.loop.configuration import to_toml
+from xlnet_retrieval.train.loop.machine import Machine, open_machine
+from xlnet_retrieval.train.loop.run_folder import claim, require_usable
+from xlnet_retrieval.train.loop.trainer import train
+from xlnet_retrieval.train.pretraining.examples import Examples
+from xlnet_retrieval.train.pretraining.export import HEAD_CHARACTERS, export
+from xlnet_retrieval.train.pretraining.objective import Objective
+from xlnet_retrieval.train.pretraining.settings import PretrainSettings, chosen_values
+from xlnet_retrieval.train.pretraining.starting import starting_model, walk_after, with_shape_of
+from xlnet_retrieval.train.pretraining.streams import split
+from xlnet_retrieval.train.pretraining.survey import Survey, report_skipped, survey, texts_of
+from xlnet_retrieval.train.pretraining.task import Pretraining
+from xlnet_retrieval.train.pretraining.token_cache import TokenCache
+from xlnet_retrieval.train.pretraining.vocabulary import train_tokenizer
+
+logger = logging.getLogger(__name__)
+
+_KIND = "pretraining"
+
+
+def pretrain(
+    corpus: StrPath | Iterable[StrPath],
+    output: StrPath,
+    *,
+    preset: str | None = None,
+    from_model: StrPath | None = None,
+    config: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    progress: Callable[[dict[str, float]], object] | None = None,
+) -> dict[str, float]:
+    """Pretrain an XLNet on files and folders of text, and write it to the folder `output`.
+
+    It starts from `preset` (by default `tiny`) or continues `from_model`. The TOML file `config`
+    overrides their settings, and `settings` overrides that. The same call again resumes.
+    `progress` gets each step's figures, as in the log, and the last step's are returned.
+
+        pretrain("papers/", "my-model", settings={"steps": 2000})["held_out_loss"]
+    """
+    folder = Path(output).expanduser()
+    values = chosen_values(preset, from_model is not None, config, settings or {})
+    require_usable(folder, _KIND)
+    source = None if from_model is None else load_bundle(from_model)
+    if source is not None and source.name == str(folder.resolve()):
+        raise ConfigError(f"{folder} is the model to continue. Choose a new folder for the result.")
+    chosen = PretrainSettings(**(with_shape_of(source, values) if source else values))
+    skipped: list[InputError] = []
+    documents = read_corpus(corpus, on_skip=skipped.append, exclude=[folder])
+
+    with open_machine(device, precision) as machine:
+        if chosen.batch_size < machine.processes:
+            raise ConfigError(
+                f"batch_size is {chosen.batch_size}; use at least a row for each of the "
+                f"{machine.processes} processes"
+            )
+        found = _survey(documents, skipped, source, chosen, machine)
+        with claim(folder, _KIND, machine) as work:
+            start = source.identity[:16] if source else "none"
+            identity = {"corpus": found.digest, "from_model": start, **chosen.binding()}
+            checkpoints = Checkpoints(work, identity, machine)
+            cache = TokenCache(work / "tokens")
+            if machine.is_first:
+                _prepare(folder, checkpoints, cache, documents, found, source, chosen)
+            machine.wait()
+            task = _task(folder, cache, found.excerpts, source, chosen, machine)
+            return train(task, chosen, machine, checkpoints, progress)
+
+
+def _survey(
+    documents: Corpus,
+    skipped: list[InputError],
+    source: Bundle | None,
+    settings: PretrainSettings,
+    machine: Machine,
+) -> Survey:
+    characters = HEAD_CHARACTERS if source else settings.tokenizer_sample
+    found = survey(documents, characters if machine.is_first else 1)
+    if not found.excerpts:
+        cause = f" {len(skipped):,} skipped; the first: {skipped[0]}" if skipped else ""
+        raise InputError(f"the corpus has no documents with text to train on.{cause}")
+    if machine.is_first:
+        report_skipped(skipped)
+    return found
+
+
+def _prepare(
+    folder: Path,
+    checkpoints: Checkpoints,
+    cache: TokenCache,
+    documents: Corpus,
+    found: Survey,
+    source: Bundle | None,
+    settings: PretrainSettings,
+) -> None:
+    """Make the tokenizer and the tokens, unless an earlier run has."""
+    exported = (folder / WEIGHTS).exists()
+    if exported and not checkpoints.last_step:
+        raise StorageError(
+            f"{folder} holds a model but no checkpoint to resume from. "
+            "Choose a new folder; --from can continue the model there."
+        )
+    recipe = (
+        source.tokenizer.fingerprint if source else [settings.vocab_size, settings.tokenizer_sample]
+    )
+    origin = {"corpus": found.digest, "tokenizer": recipe}
+    if not cache.holds(origin):
+        if source:
+            tokenizer = source.tokenizer
+        elif exported:
+            tokenizer = load_tokenizer(folder)
+        else:
+            logger.info("Training a tokenizer of %s pieces", f"{settings.vocab_size:,}")
+            tokenizer = train_tokenizer(found.excerpts, settings.vocab_size)
+        cache.write(origin, texts_of(documents), tokenizer)
+    with writing(folder):
+        replace_text(checkpoints.work / "settings.toml", to_toml(settings))
+
+
+def _task(
+    folder: Path,
+    cache: TokenCache,
+    sample: list[str],
+    source: Bundle | None,
+    settings: PretrainSettings,
+    machine: Machine,
+) -> Pretraining:
+    training, held_out = split(cache.ids(), settings)
+    tokenizer, walk = load_tokenizer(cache.folder), walk_after(source, settings)
+    torch.manual_seed(settings.seed)
+    model = starting_model(source, tokenizer, settings, training.counts(settings.vocab_size))
+    if machine.is_first:
+        read = settings.steps * settings.streams * settings.reuse_length
+        logger.info(
+            "Pretraining %.1fM parameters on %s tokens (%.2f passes), on %s in %s%s",
+            sum(weight.numel() for weight in model.parameters()) / 1e6,
+            f"{len(training):,}",
+            read / len(training),
+            machine.device,
+            machine.precision,
+            f", with {machine.processes} processes" if machine.processes > 1 else "",
+        )
+    # Held-out targets are the same whatever the seed, so that runs can be compared.
+    fixed = replace(settings, seed=0)
+    return Pretraining(
+        Objective(model, settings),
+        Examples(training, tokenizer, settings, walk.text_segment),
+        Examples(held_out, tokenizer, fixed, walk.text_segment) if held_out else None,
+        settings,
+        machine,
+        partial(export, folder, model, tokenizer, walk, sample),
+    )

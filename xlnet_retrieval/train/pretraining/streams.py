@@ -1,0 +1,61 @@
+"""The corpus as two endless streams of tokens: one to train on, and one held out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.train.pretraining.settings import PretrainSettings
+
+_MOST_HELD_OUT_ROWS = 32
+_LARGEST_HELD_OUT_SHARE = 0.05
+# A row needs room for a segment B that lies elsewhere.
+_SHORTEST_ROW = 3
+
+
+@dataclass(frozen=True)
+class Stream:
+    """`kept` tokens from each of `bands` equal bands of the corpus, joined in a ring.
+
+    So a row that reaches its end reads on into the next row's text, and memory stays true.
+    """
+
+    ids: np.ndarray
+    bands: int
+    first: int  # where in its band the kept run begins
+    kept: int
+    rows: int  # that start at even distances
+
+    def __len__(self) -> int:
+        return self.bands * self.kept
+
+    @property
+    def row_length(self) -> int:
+        return len(self) // self.rows
+
+    def read(self, start: int, count: int, stride: int = 1) -> np.ndarray:
+        band, within = np.divmod((start + stride * np.arange(count)) % len(self), self.kept)
+        return self.ids[band * (len(self.ids) // self.bands) + self.first + within].astype(np.int64)
+
+    def counts(self, vocab_size: int) -> np.ndarray:
+        """(V,) how often each token occurs, estimated from at most a few million."""
+        stride = -(-len(self) // 8_000_000)
+        return np.bincount(self.read(0, len(self) // stride, stride), minlength=vocab_size)
+
+
+def split(ids: np.ndarray, settings: PretrainSettings) -> tuple[Stream, Stream | None]:
+    """Hold out the end of each band. The corpus's end alone would be one file's subject."""
+    least = _SHORTEST_ROW * settings.sequence_length
+    wanted = min(settings.held_out_tokens, int(len(ids) * _LARGEST_HELD_OUT_SHARE))
+    bands = max(1, min(_MOST_HELD_OUT_ROWS, wanted // least))
+    held = max(wanted // bands, least) if settings.held_out_tokens else 0
+    kept = len(ids) // bands - held
+    needed = max(settings.streams * settings.sequence_length, least)
+    if bands * kept < needed:
+        raise InputError(
+            f"the corpus is too small for the batch: it has {len(ids):,} tokens, and batch_size "
+            f"{settings.batch_size} at sequence_length {settings.sequence_length} needs "
+            f"{needed:,}, plus {bands * held:,} held out. Add text, or lower those two settings."
+        )
+    training = Stream(ids, bands, 0, kept, settings.streams)
+    return training, Stream(ids, bands, kept, held, bands) if held else None

@@ -1,0 +1,54 @@
+"""A first pass over a corpus: what it is, and an even sample of its text."""
+
+import hashlib
+import logging
+import random
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.records import Document
+
+logger = logging.getLogger(__name__)
+
+# Up to 1,000 characters, ending at a word's end if there is one.
+_EXCERPT = re.compile(r"\S.{0,999}(?!\S)|\S{1,1000}", re.DOTALL)
+_MOST_WARNINGS = 20
+
+
+@dataclass(frozen=True)
+class Survey:
+    digest: str  # of the texts in order, wherever their files lie
+    excerpts: list[str]  # in random order
+
+
+def texts_of(documents: Iterable[Document]) -> Iterator[str]:
+    for document in documents:
+        if text := f"{document.title}\n{document.text}".strip():
+            yield text
+
+
+def survey(documents: Iterable[Document], characters: int) -> Survey:
+    """The sample has about so many characters, and does not depend on the run's seed."""
+    digest, rng = hashlib.sha256(), random.Random(0)
+    sample: list[str] = []
+    seen = held = 0
+    for text in texts_of(documents):
+        digest.update(hashlib.sha256(text.encode()).digest())
+        for match in _EXCERPT.finditer(text):
+            seen += 1
+            if held < characters:
+                sample.append(match.group())
+                held += len(sample[-1])
+            elif (slot := rng.randrange(seen)) < len(sample):
+                sample[slot] = match.group()
+    rng.shuffle(sample)
+    return Survey(digest.hexdigest()[:16], sample)
+
+
+def report_skipped(skipped: list[InputError]) -> None:
+    for error in skipped[:_MOST_WARNINGS]:
+        logger.warning("skipped %s", error)
+    if len(skipped) > _MOST_WARNINGS:
+        logger.warning("and %d more like these", len(skipped) - _MOST_WARNINGS)

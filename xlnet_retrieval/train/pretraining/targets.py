@@ -1,0 +1,50 @@
+"""Choosing which tokens to predict."""
+
+import numpy as np
+
+# A span has n words with a chance in proportion to 1 / n.
+_SPAN_CHANCES = np.cumsum(1 / np.arange(1, 6)) / np.sum(1 / np.arange(1, 6))
+
+
+def span_targets(
+    rng: np.random.Generator, gaps: np.ndarray, allowed: np.ndarray, count: int, one_in: int
+) -> np.ndarray:
+    """`count` of T positions, in runs of whole words.
+
+    gaps     (T + 1,) nonzero where a word begins, or the last one ends
+    allowed  (T,) false at tokens that are never predicted, each of which is a word of its own
+    """
+    edges = np.flatnonzero(gaps)
+    usable = allowed[edges[:-1]]
+    starts, ends = edges[:-1][usable].tolist(), edges[1:][usable].tolist()
+
+    chosen: list[int] = []
+    # Spans first. Other words make up for a shortfall, and single tokens only as a last resort.
+    for word in dict.fromkeys(_spans(rng, len(starts), one_in) + _shuffled(rng, len(starts))):
+        if len(chosen) + ends[word] - starts[word] <= count:
+            chosen += range(starts[word], ends[word])
+        if len(chosen) == count:
+            return np.sort(np.array(chosen, np.int64))
+    left = allowed.copy()
+    left[chosen] = False
+    return np.sort(np.array([*chosen, *token_targets(rng, left, count - len(chosen))], np.int64))
+
+
+def token_targets(rng: np.random.Generator, allowed: np.ndarray, count: int) -> np.ndarray:
+    return np.sort(rng.permutation(np.flatnonzero(allowed))[:count])
+
+
+def _spans(rng: np.random.Generator, words: int, one_in: int) -> list[int]:
+    """Words, span by span. Each span of n lies at random in a context of n x `one_in` words."""
+    lengths = 1 + np.searchsorted(_SPAN_CHANCES[:-1], rng.random(words // one_in + 5))
+    contexts = lengths * one_in
+    # Starting before the first word makes it as likely a target as any other.
+    firsts = contexts.cumsum() - lengths - rng.integers(contexts - lengths + 1)
+    firsts -= rng.integers(one_in, 5 * one_in + 1)
+    # In random order, so that a surplus is not always cut from the right.
+    spans = rng.permutation(np.stack([firsts, firsts + lengths], axis=1)).tolist()
+    return [word for first, end in spans for word in range(max(first, 0), min(end, words))]
+
+
+def _shuffled(rng: np.random.Generator, count: int) -> list[int]:
+    return list(rng.permutation(count).tolist())
