@@ -97,6 +97,7 @@ class JsonTokenizer(Tokenizer):
         if not isinstance(model["vocab"], list):
             return self._description
         control = {t["content"] for t in self._description["added_tokens"] if t["special"]}
+        control |= {"<eop>", "<eod>"}  # XLNet's own, which transformers does not mark
         worst = min(score for _, score in model["vocab"]) * 100 - 1000
         vocab = [[piece, worst if piece in control else score] for piece, score in model["vocab"]]
         return {**self._description, "model": {**model, "vocab": vocab}}

@@ -1,0 +1,137 @@
+"""NDCG@20 of our four modes beside bm25s and sentence-transformers.
+
+    python benchmarks/quality.py DATA_DIR
+
+DATA_DIR is a BEIR collection or a folder of them. Indexes and the peers' runs are kept, so a
+rerun only repeats our searches.
+"""
+
+import hashlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import click
+import numpy as np
+
+from xlnet_retrieval import Document, evaluate, read_corpus, read_queries, write_run
+from xlnet_retrieval.cli.console import note, progress
+from xlnet_retrieval.evaluation import judged_queries
+from xlnet_retrieval.index.modes import MODES
+from xlnet_retrieval.index.opening import open_or_create
+
+DEPTH = 100
+PEER_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+CHUNK_TOKENS = 126  # 128 with [CLS] and [SEP], the length that the peer was trained at
+
+# Each peer gives (queries, documents) scores.
+Peer = Callable[[list[str], list[str]], np.ndarray]
+
+
+def bm25s_scores(texts: list[str], queries: list[str]) -> np.ndarray:
+    import bm25s
+    import Stemmer
+
+    tokenize = partial(
+        bm25s.tokenize, stopwords="en", stemmer=Stemmer.Stemmer("english"), show_progress=False
+    )
+    retriever = bm25s.BM25()
+    retriever.index(tokenize(texts), show_progress=False)
+    terms = tokenize(queries, return_ids=False)
+    return np.stack([retriever.get_scores(t) if t else np.zeros(len(texts)) for t in terms])
+
+
+def sentence_transformers_scores(
+    texts: list[str], queries: list[str], *, chunked: bool, dtype: str
+) -> np.ndarray:
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(PEER_MODEL, model_kwargs={"dtype": dtype})
+
+    def chunks(text: str) -> list[str]:
+        options = {"add_special_tokens": False, "return_offsets_mapping": True, "verbose": False}
+        starts = [start for start, _ in model.tokenizer(text, **options)["offset_mapping"]]
+        cuts = [0, *starts[CHUNK_TOKENS::CHUNK_TOKENS]]
+        return [text[a:b] for a, b in zip(cuts, [*cuts[1:], None], strict=True)]
+
+    def embed(inputs: list[str]) -> np.ndarray:
+        vectors = model.encode(inputs, batch_size=16).astype(np.float32)
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+    parts = [chunks(text) if chunked else [text] for text in texts]
+    scores = embed(queries) @ embed([part for each in parts for part in each]).T
+    return np.maximum.reduceat(scores, np.cumsum([0, *map(len, parts[:-1])]), axis=1)
+
+
+def write_peer_run(
+    path: Path, peer: Peer, documents: list[Document], queries: dict[str, str]
+) -> None:
+    scores = peer([f"{d.title} {d.text}".strip() for d in documents], list(queries.values()))
+    ranked = (
+        [(documents[n].id, float(row[n])) for n in np.argsort(-row)[:DEPTH]] for row in scores
+    )
+    write_run(path, zip(queries, ranked, strict=True))
+
+
+def measure(
+    collection: Path, split: str, work: Path, model: str | None, peers: dict[str, Peer]
+) -> dict[str, float]:
+    qrels = collection / "qrels" / f"{split}.tsv"
+    queries = judged_queries(read_queries(collection), qrels)
+    documents = list(read_corpus(collection))
+    work.mkdir(parents=True, exist_ok=True)
+    inputs = repr(([(d.id, d.title, d.text) for d in documents], queries))
+    version = hashlib.sha256(inputs.encode()).hexdigest()[:8]
+
+    runs = {}
+    for name, peer in peers.items():
+        runs[name] = work / f"{split}-{version}-{name.replace(' ', '')}.run"
+        if not runs[name].exists():
+            note(f"{collection.name}: {name}")
+            write_peer_run(runs[name], peer, documents, queries)
+    with open_or_create(work / "index", model, device="auto", precision="auto") as index:
+        note(f"{collection.name}: indexing")
+        index.add(documents)
+        for mode in MODES:
+            results = {}
+            with progress(f"{collection.name}: {mode}", "queries") as report:
+                for name, text in queries.items():
+                    results[name] = index.search(text, DEPTH, mode=mode, passages=0)
+                    report(len(results) / len(queries), len(results))
+            runs[f"`{mode}`"] = work / f"{split}-{mode}.run"
+            write_run(runs[f"`{mode}`"], results)
+    return {name: evaluate(run, qrels)["ndcg@20"] for name, run in runs.items()}
+
+
+@click.command(help=__doc__)
+@click.argument("data_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--split", default="test", show_default=True)
+@click.option("--work", type=click.Path(path_type=Path), default="build/quality", show_default=True)
+@click.option("--model", help="Another model than the default. Give it a --work of its own.")
+@click.option("--peer-dtype", type=click.Choice(["float32", "bfloat16"]), default="float32")
+@click.option("--no-peers", is_flag=True)
+def main(
+    data_dir: Path, split: str, work: Path, model: str | None, peer_dtype: str, no_peers: bool
+) -> None:
+    folders = [data_dir.resolve(), *sorted(data_dir.iterdir())]
+    collections = [folder for folder in folders if (folder / "qrels" / f"{split}.tsv").is_file()]
+    if not collections:
+        raise click.ClickException(f"{data_dir} has no collection with qrels/{split}.tsv")
+    dense = partial(sentence_transformers_scores, dtype=peer_dtype)
+    peers: dict[str, Peer] = {
+        "bm25s": bm25s_scores,
+        f"sentence-transformers truncated ({peer_dtype})": partial(dense, chunked=False),
+        f"sentence-transformers best chunk ({peer_dtype})": partial(dense, chunked=True),
+    }
+    columns = [
+        measure(folder, split, work / folder.name, model, {} if no_peers else peers)
+        for folder in collections
+    ]
+    print("| NDCG@20 | " + " | ".join(folder.name for folder in collections) + " |")
+    print("|---|" + "--:|" * len(columns))
+    for name in columns[0]:
+        print(f"| {name} | " + " | ".join(f"{column[name]:.3f}" for column in columns) + " |")
+
+
+if __name__ == "__main__":
+    main()

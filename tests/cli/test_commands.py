@@ -1,0 +1,203 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+from tiny_models import DEMO, ROOT, write_xlnet
+
+from xlnet_retrieval import Index
+from xlnet_retrieval.cli import main
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments, status=0):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return invoke
+
+
+@pytest.fixture
+def indexed(cli, tiny_folder):
+    return cli("index", DEMO / "corpus", "--model", tiny_folder)
+
+
+def in_a_process(*arguments, **environment):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, env=os.environ | environment, check=False)
+
+
+def write_records(path, *records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+
+
+def test_index_search_run_and_evaluate(cli, encoder):
+    assert "8 added" in cli("index", DEMO / "corpus").stderr
+
+    hits = json.loads(cli("search", "restarting after a blackout", "-k", 2, "--json").stdout)
+    cli("run", DEMO / "queries.tsv", "--output", "demo.run", "--qrels", DEMO / "qrels.txt")
+    scores = cli("evaluate", "./demo.run", "--qrels", DEMO / "qrels.txt", "--json").stdout
+    facts = json.loads(cli("info", "--json").stdout)
+
+    assert [list(hit) for hit in hits] == [["id", "score", "title", "metadata", "passages"]] * 2
+    assert list(hits[0]["passages"][0]) == ["start", "end", "text", "score", "page"]
+    assert hits[0]["id"] == hits[0]["metadata"]["path"] == "pump-manual.md"
+    assert json.loads(scores)["./demo.run"]["ndcg@20"] > 0.9
+    assert (facts["documents"], facts["model"], facts["format_version"]) == (8, encoder.name, 1)
+    assert facts["tokens"] > facts["passages"] > 8
+
+
+def test_a_second_run_changes_only_what_changed(cli, tiny_folder, tmp_path):
+    corpus = shutil.copytree(DEMO / "corpus", tmp_path / "corpus")
+    cli("index", corpus, "--model", tiny_folder, "--no-memory", "--index", corpus / "inside")
+    (corpus / "pump-manual.md").write_text("Rewritten.")
+    (corpus / "blank.txt").write_text("  \n")
+
+    report = cli("index", corpus, "--index", corpus / "inside").stderr
+
+    assert "0 added, 1 changed, 7 unchanged, 1 skipped" in report
+    assert "'blank.txt': it is empty" in report
+    assert (
+        json.loads(cli("info", "--json", "--index", corpus / "inside").stdout)["memory_length"] == 0
+    )
+
+
+def test_two_files_with_one_name_are_named_as_a_clash(cli, tiny_folder, tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "notes.txt").write_text(f"notes of {name}")
+
+    report = cli("index", "a", "b", "--model", tiny_folder).stderr
+
+    assert f"already belongs to {tmp_path / 'a' / 'notes.txt'}" in report
+    with Index.open("xlnet-index") as index:
+        assert index.get("notes.txt").text == "notes of a"
+
+
+def test_odd_ids_stay_distinct_through_run_and_evaluate(cli, tiny_folder, tmp_path):
+    ids = ["007", 7, "-3", "a#1", "x" * 200, "my notes.txt", "my%20notes.txt"]
+    write_records(tmp_path / "c.jsonl", *({"id": i, "text": f"w{n}"} for n, i in enumerate(ids)))
+    queries = [{"_id": f"q no.{n}", "text": f"w{n}"} for n in range(len(ids))]
+    write_records(tmp_path / "q.jsonl", *queries, {"_id": "blank", "text": ""})
+    (tmp_path / "qrels.tsv").write_text("".join(f"q no.{n}\t{i}\t1\n" for n, i in enumerate(ids)))
+    cli("index", "c.jsonl", "--model", tiny_folder)
+
+    assert "'blank' is empty" in cli("run", "q.jsonl", "--output", "r", "--mode", "bm25").stderr
+    table = cli("evaluate", "r", "--qrels", "qrels.tsv", "--metric", "MRR", "--per-query").stdout
+
+    assert {len(line.split()) for line in (tmp_path / "r").read_text().splitlines()} == {6}
+    assert [line.split()[-1] for line in table.splitlines()] == ["mrr", *["1.0000"] * 8]
+
+
+def test_a_terminal_gets_highlights_and_never_the_text_s_own_escapes(cli, tiny_folder, tmp_path):
+    record = {"id": "[red]\x1b]0;x", "title": "[/b]", "text": "Two kites \x1b[2J [bold] é."}
+    write_records(tmp_path / "c.jsonl", record)
+    cli("index", "c.jsonl", "--model", tiny_folder)
+    command = ("-m", "xlnet_retrieval", "search", "kite", "--mode", "bm25")
+
+    shown = in_a_process(*command, FORCE_COLOR="1", TERM="xterm", PYTHONIOENCODING="ascii").stdout
+
+    assert "Two \x1b[1;33mkites\x1b[0m \ufffd[2J [bold] é." in shown.decode()
+    assert "[red]\ufffd]0;x" in shown.decode()
+
+
+def test_delete_takes_all_of_its_ids_or_none(cli, indexed):
+    assert "'typo'" in cli("delete", "pump-manual.md", "typo", status=1).stderr
+    assert "Deleted 1 document; 7 left" in cli("delete", "pump-manual.md").stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["index", "nowhere"], "nowhere"),
+        (["index", "empty"], "no documents with text"),
+        (["index", "empty", "--index", "new"], "no documents with text"),
+        (["index", DEMO / "corpus", "--index", "other"], "not empty"),
+        (["index", DEMO / "corpus", "--model", "other"], "cannot be mixed"),
+        (
+            ["index", DEMO / "corpus", "--model", "empty", "--index", "new"],
+            "config.json is missing",
+        ),
+        (["index", DEMO / "corpus", "--no-memory"], "memory_length 128, not 0"),
+        (["search", " "], "query is empty"),
+        (["search", "pump", "--index", "new"], "holds no index"),
+        (["search", "pump", "--where", "year >"], "column"),
+        (["run", "nowhere", "--output", "new"], "nowhere"),
+        (["run", DEMO / "queries.tsv", "--output", "xlnet-index/index.sqlite"], "inside the index"),
+        (["evaluate", "nowhere", "--qrels", DEMO / "qrels.txt"], "nowhere"),
+    ],
+)
+def test_a_fault_is_one_message_and_loses_nothing(cli, indexed, tmp_path, arguments, cause):
+    (tmp_path / "empty").mkdir()
+    write_xlnet(tmp_path / "other", seed=1)
+    before = cli("search", "pump", "--json", "--mode", "bm25").stdout
+
+    result = cli(*arguments, status=1)
+
+    (message,) = [line for line in result.stderr.splitlines() if line.startswith("Error: ")]
+    assert cause in message
+    assert result.stdout == ""
+    assert not (tmp_path / "new").exists()
+    assert cli("search", "pump", "--json", "--mode", "bm25").stdout == before
+
+
+def test_a_damaged_store_is_named(cli, indexed, tmp_path):
+    (tmp_path / "xlnet-index" / "index.sqlite").write_bytes(b"not a database" * 99)
+
+    assert "index.sqlite: file is not a database" in cli("info", status=1).stderr
+
+
+def test_no_network_on_first_use_is_one_message(cli, tmp_path):
+    arguments = ("-m", "xlnet_retrieval", "index", DEMO / "corpus")
+
+    result = in_a_process(*arguments, HF_HUB_CACHE=str(tmp_path / "hub"), HF_HUB_OFFLINE="1")
+
+    assert result.returncode == 1
+    assert result.stderr.decode().splitlines()[-1].startswith("Error: cannot download")
+    assert b"Traceback" not in result.stderr
+    assert not (tmp_path / "xlnet-index").exists()
+
+
+def test_a_cached_model_does_not_touch_the_network(cli, encoder, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: pytest.fail("asked"))
+
+    assert "8 added" in cli("index", DEMO / "corpus").stderr
+
+
+@pytest.mark.parametrize(
+    "arguments", [["search", "x", "-k", "0"], ["search", "x", "--device", "tpu"], ["index"]]
+)
+def test_wrong_usage_exits_with_2(cli, arguments):
+    assert "Usage:" in cli(*arguments, status=2).stderr
+
+
+def test_light_commands_do_not_import_torch(cli, indexed):
+    cli("run", DEMO / "queries.tsv", "--output", "r", "--mode", "bm25")
+    for arguments in (
+        ["--help"],
+        ["info"],
+        ["search", "pump", "--mode", "bm25"],
+        ["evaluate", "r", "--qrels", DEMO / "qrels.txt"],
+    ):
+        result = in_a_process("-X", "importtime", "-m", "xlnet_retrieval", *arguments)
+
+        imported = {line.split()[-1] for line in result.stderr.decode().splitlines()}
+        assert result.returncode == 0
+        assert "click" in imported
+        assert "torch" not in imported
+
+
+def test_the_docs_name_every_command_and_option():
+    manual = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
+    for name, command in main.commands.items():
+        flags = [flag for option in command.params for flag in option.opts if flag[0] == "-"]
+
+        assert f"xlnet-retrieve {name}" in manual
+        assert [flag for flag in flags if flag not in manual] == []

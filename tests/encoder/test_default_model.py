@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+import torch
+import transformers
+from tiny_models import PROSE
+
+from benchmarks.reference import walk_in_transformers
+from xlnet_retrieval import Encoder
+from xlnet_retrieval.encoder.encoder import engine_of
+from xlnet_retrieval.model import builtin
+from xlnet_retrieval.model.files import read_json
+
+SENTENCES = [
+    "How do I restart the pump after a power cut?",
+    "The dog bit the man.",
+    "Interest rates rose for the third month running, the central bank said.",
+    PROSE[300:520],
+]
+
+
+def test_the_saved_model_gives_the_same_states_in_transformers(encoder, tmp_path):
+    encoder.save(tmp_path)
+    theirs = transformers.XLNetModel.from_pretrained(tmp_path)
+    *ids, sep, cls = transformers.AutoTokenizer.from_pretrained(tmp_path)(PROSE[:3000])["input_ids"]
+    engine = engine_of(encoder)
+
+    expected = walk_in_transformers(theirs, np.array(ids), engine.bundle.walk, sep, cls)
+
+    ours = engine.token_states(encoder.embed_tokens(PROSE[:3000]).ids)
+    torch.testing.assert_close(ours, expected, atol=1e-4, rtol=0)
+
+
+def test_short_texts_lie_where_the_donor_puts_them(encoder):
+    record = read_json(builtin.folder_of(encoder.name) / builtin.DONOR)
+    donor = transformers.BertModel.from_pretrained(
+        record["repository"], revision=record["revision"]
+    )
+    tokenizer = engine_of(encoder).tokenizer
+
+    for text in SENTENCES:
+        ids = torch.tensor([[tokenizer.cls_id, *tokenizer.encode(text).ids, tokenizer.sep_id]])
+        expected = donor(ids).last_hidden_state[0].mean(dim=0).detach()
+        assert encoder.embed(text) @ (expected / expected.norm()).numpy() > 0.96
+
+
+@pytest.mark.parametrize(
+    ("precision", "least"), [("int8", 0.99), ("bf16", 0.999), ("fp16", 0.9999)]
+)
+def test_the_weights_survive_lower_precision(encoder, precision, least):
+    text = PROSE[:1200]
+
+    rough = Encoder.load(device="cpu", precision=precision).embed_tokens(text).vectors
+
+    assert (rough * encoder.embed_tokens(text).vectors).sum(axis=1).mean() > least
+
+
+def test_the_released_name_keeps_its_meaning(encoder):
+    """Indexes and stored vectors depend on this. New weights or settings need a new name."""
+    assert encoder.name == "xlnet-mini-v1"
+    assert encoder.fingerprint == "FINGERPRINT"
+    np.testing.assert_allclose(encoder.embed(PROSE[:900])[:4], [0, 0, 0, 0], atol=1e-4)

@@ -1,0 +1,77 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from xlnet_retrieval.ranking import fusion, kernels, knrm
+from xlnet_retrieval.train.ranker import Example, fit_ranker
+
+CPU = torch.device("cpu")
+
+
+def code(vectors):
+    return np.packbits(vectors > 0, axis=1).tobytes()
+
+
+def test_soft_counts_follow_the_paper_s_formula():
+    matches = np.random.default_rng(0).uniform(-1, 1, (3, 20))
+    expected = [
+        [
+            sum(math.exp(-((m - mean) ** 2) / (2 * width**2)) for m in row)
+            for mean, width in zip(kernels.MEANS, kernels.WIDTHS, strict=True)
+        ]
+        for row in matches
+    ]
+
+    np.testing.assert_allclose(kernels.soft_counts(torch.from_numpy(matches)), expected, atol=1e-9)
+    assert len(kernels.MEANS) == 11
+
+
+@pytest.mark.parametrize("cosine", [1.0, 0.7, 0.3, 0.0, -0.5])
+def test_sign_codes_estimate_the_cosine(cosine):
+    query, noise = np.random.default_rng(0).normal(size=(2, 400, 128)).astype(np.float32)
+    text = cosine * query + math.sqrt(1 - cosine**2) * noise
+
+    signs = kernels.code_signs(code(text), 128, CPU)
+
+    estimates = kernels.match_matrix(torch.from_numpy(query), signs).diagonal()
+    assert float(estimates.mean()) == pytest.approx(cosine, abs=0.02)
+
+
+def test_features_tell_matches_together_from_matches_apart():
+    query = np.random.default_rng(0).normal(size=(2, 128)).astype(np.float32)
+    candidates = [
+        knrm.Evidence(np.zeros(3), 0, 0, codes)
+        for codes in ([code(query)], [code(query[:1]), code(query[1:])])
+    ]
+
+    table = knrm.features(query, np.array([0.5, 0.5]), candidates, CPU)
+
+    columns = dict(zip(knrm.FEATURES, table.T, strict=True))
+    np.testing.assert_allclose(columns["best_match"], [1, 1], atol=1e-6)
+    np.testing.assert_allclose(columns["best_match_in_one_passage"], [1, 0.5], atol=0.1)
+    np.testing.assert_allclose(columns["kernel_+1.0"], math.log(2), atol=1e-5)
+
+
+def test_a_hair_s_difference_in_cosine_does_not_outvote_a_word_match():
+    signals = fusion.Signals(np.array([1.0, 0]), np.array([1.0, 0]), np.array([0.300, 0.302]))
+
+    first, second = fusion.fuse(fusion.standardise(signals), 0.0)
+
+    assert first > second
+
+
+def test_the_fit_finds_which_feature_matters_at_which_query_length():
+    rng = np.random.default_rng(0)
+
+    def example(length):
+        table = rng.normal(size=(rng.integers(5, 12), len(knrm.FEATURES)))
+        telling = table[:, 5 if length else 0]
+        return Example("q", [], table, (telling == telling.max()).astype(int), length)
+
+    weights = fit_ranker([[example(n % 2) for n in range(300)]])
+
+    unseen = [example(n % 2) for n in range(200)]
+    right = [e.grades[knrm.score(weights, e.features, e.length).argmax()] for e in unseen]
+    assert np.mean(right) > 0.8
