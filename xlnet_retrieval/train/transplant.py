@@ -28,8 +28,8 @@ _SENTENCE_START = re.compile(r"(?<=[.?!]\s)\w|(?<=\n)\w")
 
 @dataclass(frozen=True, kw_only=True)
 class TransplantConfig:
-    steps: int = 1600
-    batch_tokens: int = 1536
+    steps: int = 1200
+    batch_tokens: int = 1280
     rank: int = 16
     position_rate: float = 0.06
     relative_rate: float = 0.02

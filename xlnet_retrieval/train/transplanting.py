@@ -40,8 +40,7 @@ def fit_changes(
     )
     for step in range(config.steps):
         batch = windows.batch(np.random.default_rng([config.seed, step]), config.batch_tokens)
-        with torch.autocast("cpu", torch.bfloat16):
-            loss = torch.stack(list(transplant(batch).values())).sum()
+        loss = torch.stack(list(transplant(batch).values())).sum()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(transplant.changes.parameters(), 1.0)
         optimiser.step()
