@@ -59,7 +59,7 @@ def fit_changes(
     output: Path | None = None,
     *,
     device: str = "cpu",
-    precision: str = "bf16",
+    precision: str = "fp32",
     progress: Progress | None = None,
 ) -> dict[str, torch.Tensor]:
     """With an `output` folder it keeps its log and checkpoints there, and resumes from them."""
