@@ -109,7 +109,9 @@ def pretrain(
             progress=show,
         )
     if os.environ.get("RANK", "0") == "0":  # a launcher runs this command once a process
-        note(f"Step {figures['step']:,}: {_losses(figures)}. The model is in {output}.")
+        guess = figures.get("held_out_unigram_loss")
+        baseline = f" ({guess:.3f} by token frequencies alone)" if guess else ""
+        note(f"Step {figures['step']:,}: {_losses(figures)}{baseline}. The model is in {output}.")
 
 
 def _losses(figures: dict[str, float]) -> str:
@@ -137,7 +139,7 @@ def _progress(steps: int) -> Iterator[Callable[[dict[str, float]], None]]:
             if sys.stderr.isatty():
                 stack.enter_context(bar)
         latest.update(figures)
-        status = f"Step {step:,} of {steps:,}: {_losses(latest)}"
+        status = f"{step:,}/{steps:,}: {_losses(latest)}"
         status += f", {figures['tokens_per_second']:,.0f} tokens/s"
         if step > first_step:
             seconds = (now - began) / (step - first_step) * (steps - step)
@@ -146,7 +148,7 @@ def _progress(steps: int) -> Iterator[Callable[[dict[str, float]], None]]:
             bar.update(task, completed=step, description=status)
         elif step == first_step or now - said >= _SECONDS_BETWEEN_LINES:
             said = now
-            note(status)
+            note(f"Step {status}")
 
     with ExitStack() as stack:
         yield show

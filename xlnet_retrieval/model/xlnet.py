@@ -41,7 +41,7 @@ class Relations:
 
     distance: Tensor  # (B or 1, 1, Q, K) row of the sinusoid table
     other_segment: Tensor | None  # (B, 1, Q, K) 1.0 where the segment ids differ
-    blocked: Tensor | None  # (B, 1, Q, K)
+    barrier: Tensor | None  # (B, 1, Q, K) far below 0 where the key is blocked, else 0
 
     def at(self, targets: Tensor) -> "Relations":
         """The rows of the (B, P) target positions."""
@@ -53,7 +53,7 @@ class Relations:
         return Relations(
             pick(self.distance),
             None if self.other_segment is None else pick(self.other_segment),
-            None if self.blocked is None else pick(self.blocked),
+            None if self.barrier is None else pick(self.barrier),
         )
 
 
@@ -101,13 +101,14 @@ class RelativeAttention(nn.Module):
 
         scores = biased(self.r_w_bias) @ keys.mT  # (B, N, Q, K)
         by_distance = biased(self.r_r_bias) @ positions.mT  # (B, N, Q, R)
-        scores = scores + by_distance.gather(-1, to.distance.expand_as(scores))
+        # In place, since scores are the largest tensors and no backward pass needs them.
+        scores += by_distance.gather(-1, to.distance.expand_as(scores))
         if to.other_segment is not None:
             # Softmax ignores what all keys share, so only the two embeddings' difference counts.
             gap = biased(self.r_s_bias) @ (self.seg_embed[1] - self.seg_embed[0])[..., None]
-            scores = scores.addcmul(gap, to.other_segment.to(gap.dtype))
-        if to.blocked is not None:
-            scores = scores.masked_fill(to.blocked, max(BLOCKED, torch.finfo(scores.dtype).min))
+            scores.addcmul_(gap, to.other_segment.to(gap.dtype))
+        if to.barrier is not None:
+            scores += to.barrier.clamp_min(torch.finfo(scores.dtype).min / 2).to(scores.dtype)
         return scores
 
     def forward(self, stream: Tensor, scores: Tensor, values: Tensor) -> Tensor:
@@ -219,8 +220,10 @@ class XLNet(nn.Module):
             blocked = padded if blocked is None else blocked | padded
 
         def relate(mask: Tensor | None) -> Relations:
-            mask = None if mask is None else functional.pad(mask, (remembered, 0))[:, None]
-            return Relations(distance, other_segment, mask)
+            if mask is None:
+                return Relations(distance, other_segment, None)
+            barrier = functional.pad(mask, (remembered, 0))[:, None] * BLOCKED
+            return Relations(distance, other_segment, barrier)
 
         others = ~torch.eye(length, dtype=torch.bool, device=ids.device)
         streams = [self.dropout(self.word_embedding(ids))]

@@ -72,7 +72,7 @@ class Checkpoints:
         return sorted((int(match[1]) for match in matches if match), reverse=True)
 
     def _newest_good_step(self) -> int:
-        damaged = []
+        damaged: list[Path] = []
         for step in self._steps():
             folder = self._folder(step)
             if not (folder / _STATE).exists():

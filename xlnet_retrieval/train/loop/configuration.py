@@ -4,22 +4,21 @@ import difflib
 import json
 import tomllib
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from xlnet_retrieval.corpus.decoding import unreadable
+from xlnet_retrieval.corpus.decoding import open_bytes, open_text
 from xlnet_retrieval.errors import ConfigError
-from xlnet_retrieval.train.loop.settings import LoopSettings
+from xlnet_retrieval.train.loop.settings import LoopSettings, checked
 
 
 def read_toml(path: Path, kind: type[LoopSettings]) -> dict[str, Any]:
+    with open_bytes(path) as stream, open_text(stream, path) as file:
+        text = file.read()
     try:
-        data = path.read_bytes()
-        # Windows PowerShell redirects output as UTF-16.
-        values = tomllib.loads(data.decode("utf-16" if data[:2] == b"\xff\xfe" else "utf-8-sig"))
-    except OSError as error:
-        raise unreadable(path, error) from None
+        values = tomllib.loads(text.lstrip("\ufeff").rstrip("\x1a"))
     except ValueError as error:
         raise ConfigError(f"{path} is not TOML: {error}") from None
     require_known(values, kind, f"{path}: ")
@@ -27,22 +26,27 @@ def read_toml(path: Path, kind: type[LoopSettings]) -> dict[str, Any]:
 
 
 def require_known(values: Mapping[str, Any], kind: type[LoopSettings], place: str = "") -> None:
-    known = [spec.name for spec in fields(kind)]
-    for key in values:
+    """Each key must be a setting, and each value of its type."""
+    known = {spec.name: spec for spec in fields(kind)}
+    for key, value in values.items():
         if key not in known:
             near = difflib.get_close_matches(str(key), known, n=1)
             hint = f"Did you mean {near[0]}? " if near else ""
             raise ConfigError(
                 f"{place}there is no setting {key!r}. {hint}--print-config lists all."
             )
+        checked(known[key], value, place)
 
 
 def parse_value(text: str) -> Any:
-    """A TOML value, or else the text itself, so that words need no quotes in a shell."""
-    try:
+    """A TOML value, as people type it in a shell: `.5` and `False` pass, and bare words."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    with suppress(ValueError):
         return tomllib.loads(f"value = {text}")["value"]
-    except ValueError:
-        return text
+    with suppress(ValueError):
+        return float(text)
+    return text
 
 
 def to_toml(settings: LoopSettings, leave_out: Collection[str] = ()) -> str:

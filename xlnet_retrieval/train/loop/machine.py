@@ -2,22 +2,25 @@
 
 import atexit
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import TypeVar
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from accelerate.state import AcceleratorState
 
 from xlnet_retrieval.devices import choose_device
-from xlnet_retrieval.errors import ConfigError, require_choice
+from xlnet_retrieval.errors import ConfigError, RetrievalError, require_choice
 from xlnet_retrieval.train.loop.settings import PRECISIONS
 
 # The other processes wait while the first one tokenises the corpus.
 _LONGEST_WAIT = timedelta(hours=24)
 _SUPPORTED = ("NO", "MULTI_CPU", "MULTI_GPU")
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,24 @@ class Machine:
     def wait(self) -> None:
         self.accelerator.wait_for_everyone()
 
+    def from_first(self, value: Value) -> Value:
+        """The first process's `value`, in every process."""
+        parcel = [value]
+        if self.processes > 1:
+            torch.distributed.broadcast_object_list(parcel)
+        return parcel[0]
+
+    def on_first(self, work: Callable[[], Value]) -> Value | None:
+        """Only the first process works. The others wait, and raise its fault if it has one."""
+        result = fault = None
+        try:
+            result = work() if self.is_first else None
+        except RetrievalError as error:
+            fault = error
+        if fault := self.from_first(fault):
+            raise fault
+        return result
+
     def total(self, values: torch.Tensor) -> list[float]:
         """Sums over all processes."""
         return list(self.accelerator.reduce(values.to(self.device), "sum").tolist())
@@ -44,7 +65,7 @@ def _fastest_precision(device: torch.device) -> str:
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     # Emulated bf16 is several times slower than float32.
-    abilities = getattr(torch.cpu, "get_capabilities", dict)()
+    abilities: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
     return "bf16" if device.type == "cpu" and abilities.get("avx512_bf16") else "fp32"
 
 

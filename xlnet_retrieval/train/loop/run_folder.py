@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.folders import is_vacant, staged_folder, writing
@@ -25,10 +25,16 @@ def require_usable(output: Path, kind: str) -> None:
 @contextmanager
 def claim(output: Path, kind: str, machine: Machine) -> Iterator[Path]:
     """Yield the run's working folder, and keep other runs out of it meanwhile."""
+    lock = machine.on_first(lambda: _lock(output, kind))
+    try:
+        yield output / WORK
+    finally:
+        if lock is not None:
+            lock.release()
+
+
+def _lock(output: Path, kind: str) -> BaseFileLock:
     work = output / WORK
-    if not machine.is_first:
-        yield work
-        return
     require_usable(output, kind)
     if not work.exists():
         with staged_folder(work) as scratch:
@@ -41,7 +47,4 @@ def claim(output: Path, kind: str, machine: Machine) -> Iterator[Path]:
             raise StorageError(
                 f"another program is training in {output}. Stop it, or choose another folder."
             ) from None
-    try:
-        yield work
-    finally:
-        lock.release()
+    return lock

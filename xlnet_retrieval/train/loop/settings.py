@@ -1,7 +1,8 @@
 """The settings that every kind of training has."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields
+from numbers import Integral, Real
 from typing import Any
 
 from xlnet_retrieval.errors import ConfigError
@@ -13,6 +14,20 @@ _KINDS = {bool: "true or false", int: "an integer", float: "a number", str: "tex
 def setting(default: Any, about: str, *, least: float = 0, free: bool = False) -> Any:
     """A field with its line of help. A `free` one may change when a run resumes."""
     return field(default=default, metadata={"about": about, "least": least, "free": free})
+
+
+def checked(spec: Field, value: Any, place: str = "") -> Any:
+    """`value` as the setting's own type, so numpy's numbers pass too."""
+    kind: type = type(spec.default)
+    least = spec.metadata["least"]
+    family = {int: Integral, float: Real}.get(kind)
+    if family is None:
+        if isinstance(value, kind):
+            return value
+    elif isinstance(value, family) and not isinstance(value, bool) and least <= value < math.inf:
+        return kind(value)
+    bound = f" of {least} or more" if family else ""
+    raise ConfigError(f"{place}{spec.name} is {value!r}; use {_KINDS[kind]}{bound}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,17 +44,7 @@ class LoopSettings:
 
     def __post_init__(self) -> None:
         for spec in fields(self):
-            value, kind, least = (
-                getattr(self, spec.name),
-                type(spec.default),
-                spec.metadata["least"],
-            )
-            if kind is float and type(value) is int:
-                object.__setattr__(self, spec.name, value := float(value))
-            numeric = kind in (int, float)
-            if type(value) is not kind or (numeric and not least <= value < math.inf):
-                bound = f" of {least} or more" if numeric else ""
-                raise ConfigError(f"{spec.name} is {value!r}; use {_KINDS[kind]}{bound}")
+            object.__setattr__(self, spec.name, checked(spec, getattr(self, spec.name)))
         self.require_below_one("warmup_share", "adam_beta2")
 
     def require_below_one(self, *names: str) -> None:

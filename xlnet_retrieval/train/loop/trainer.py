@@ -56,7 +56,7 @@ def train(
             if not broken and saving and not optimising.weights_are_finite():
                 broken = ["model"]
             if broken:
-                raise _diverged(broken[0].replace("_", " "), step, checkpoints)
+                raise _diverged(broken[0].replace("_", " "), step, checkpoints, machine)
 
             if journal:
                 journal.add(figures)
@@ -90,11 +90,14 @@ def _held_out(task: Task) -> Figures:
     return {f"held_out_{name}": value for name, value in task.held_out().items()}
 
 
-def _diverged(what: str, step: int, checkpoints: Checkpoints | None) -> ConfigError:
+def _diverged(
+    what: str, step: int, checkpoints: Checkpoints | None, machine: Machine
+) -> ConfigError:
     kept = "No checkpoint had been written yet."
     if checkpoints and checkpoints.last_step:
         kept = f"The checkpoint of step {checkpoints.last_step} stays in {checkpoints.work.parent}."
+    wider = "" if machine.precision == "fp32" else ", or resume in precision fp32"
     return ConfigError(
         f"the {what} is not finite at step {step}, so training stopped. {kept} "
-        "Resume in precision fp32, or train into a new folder with a lower learning rate."
+        f"Train into a new folder with a lower learning rate{wider}."
     )

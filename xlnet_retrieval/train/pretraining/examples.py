@@ -51,7 +51,7 @@ class Examples:
     ) -> None:
         if settings.objective == "denoising" and tokenizer.mask_id is None:
             raise ConfigError("objective is 'denoising', but the model's tokenizer has no <mask>")
-        self.stream, self._tokenizer, self._settings = stream, tokenizer, settings
+        self.stream, self.settings, self._tokenizer = stream, settings, tokenizer
         self._boundaries = Boundaries(tokenizer)
         # Only equality counts. A model that tells text from memory (id 0) must go on doing so.
         self._segment_ids = [text_segment, _CLS_SEGMENT + 1 if text_segment else 1, _CLS_SEGMENT]
@@ -61,7 +61,7 @@ class Examples:
         return Batch(*(torch.from_numpy(np.array(column)) for column in columns))
 
     def _example(self, step: int, row: int) -> tuple[np.ndarray | bool, ...]:
-        settings, sep, cls = self._settings, self._tokenizer.sep_id, self._tokenizer.cls_id
+        settings, sep, cls = self.settings, self._tokenizer.sep_id, self._tokenizer.cls_id
         rng = np.random.default_rng([settings.seed, step, row])
         length, reuse = settings.sequence_length, settings.reuse_length
         text, gaps = self._read(row, step * reuse, length - 3)
@@ -100,11 +100,11 @@ class Examples:
         self, rng: np.random.Generator, row: int, offset: int, count: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Text from further along the row. It starts as a true B does, or that would tell."""
-        length = self._settings.sequence_length
+        length = self.settings.sequence_length
         # On the ring, too far ahead is the row's own memory.
-        room = len(self.stream) - 3 * length - self._settings.memory_length
+        room = len(self.stream) - 3 * length - self.settings.memory_length
         offset += length + int(rng.integers(max(1, min(room, self.stream.row_length))))
-        slack = length - self._settings.reuse_length
+        slack = length - self.settings.reuse_length
         ids, gaps = self._read(row, offset, slack + count)
         start = _best_gap(rng, gaps[:slack])
         return ids[start : start + count], gaps[start : start + count + 1]
@@ -112,7 +112,7 @@ class Examples:
     def _targets(
         self, rng: np.random.Generator, gaps: np.ndarray, is_text: np.ndarray
     ) -> np.ndarray:
-        settings = self._settings
+        settings = self.settings
         length, reuse = settings.sequence_length, settings.reuse_length
         total = length // settings.predict_one_in
         later = total * (length - reuse) // length
@@ -129,10 +129,10 @@ class Examples:
 
     def _permuted(self, rng: np.random.Generator, ranked: np.ndarray) -> np.ndarray:
         """In each part plain tokens come first and together, then `ranked` ones one by one."""
-        length, reuse = self._settings.sequence_length, self._settings.reuse_length
+        length, reuse = self.settings.sequence_length, self.settings.reuse_length
         ranks = []
         for part in (reuse, length - reuse):
-            size = self._settings.permutation_size or part
+            size = self.settings.permutation_size or part
             ranks.append((np.arange(0, part, size)[:, None] + rng.permutation(size)).ravel())
         order = np.where(np.arange(length) < reuse, 0, reuse + 1).astype(np.int64)
         order[ranked] += 1 + np.concatenate(ranks)[ranked]

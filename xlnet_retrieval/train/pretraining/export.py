@@ -1,6 +1,7 @@
 """Writing a pretrained model as a Hugging Face folder that the encoder also takes."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from pathlib import Path
 
 from xlnet_retrieval.encoder.bundle import Bundle, write_profile
@@ -14,6 +15,12 @@ from xlnet_retrieval.model.xlnet import XLNet
 HEAD_CHARACTERS = 50_000
 
 
+def head_sample(excerpts: Sequence[str]) -> list[str]:
+    """As many of the first excerpts as fitting a head takes."""
+    starts = accumulate(map(len, excerpts), initial=0)
+    return [text for text, start in zip(excerpts, starts, strict=False) if start < HEAD_CHARACTERS]
+
+
 def export(
     output: Path, model: XLNet, tokenizer: Tokenizer, walk: WalkSettings, sample: Sequence[str]
 ) -> None:
@@ -24,12 +31,7 @@ def export(
     weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
     on_cpu = assemble(model.config, weights, output)
     bundle = Bundle(name="", model=on_cpu, tokenizer=tokenizer, weights_digest="", walk=walk)
-    texts, characters = [], 0
-    for text in sample:
-        texts.append(text)
-        if (characters := characters + len(text)) >= HEAD_CHARACTERS:
-            break
     with staged_folder(output) as scratch:
         save_model(on_cpu, scratch)
         tokenizer.save(scratch)
-        write_profile(with_fitted_head(bundle, texts), scratch)
+        write_profile(with_fitted_head(bundle, sample), scratch)

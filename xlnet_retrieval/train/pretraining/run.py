@@ -22,11 +22,12 @@ from xlnet_retrieval.train.loop.machine import Machine, open_machine
 from xlnet_retrieval.train.loop.run_folder import claim, require_usable
 from xlnet_retrieval.train.loop.trainer import train
 from xlnet_retrieval.train.pretraining.examples import Examples
-from xlnet_retrieval.train.pretraining.export import HEAD_CHARACTERS, export
+from xlnet_retrieval.train.pretraining.export import HEAD_CHARACTERS, export, head_sample
+from xlnet_retrieval.train.pretraining.held_out import HeldOut
 from xlnet_retrieval.train.pretraining.objective import Objective
 from xlnet_retrieval.train.pretraining.settings import PretrainSettings, chosen_values
 from xlnet_retrieval.train.pretraining.starting import starting_model, walk_after, with_shape_of
-from xlnet_retrieval.train.pretraining.streams import split
+from xlnet_retrieval.train.pretraining.streams import split, surprises
 from xlnet_retrieval.train.pretraining.survey import Survey, report_skipped, survey, texts_of
 from xlnet_retrieval.train.pretraining.task import Pretraining
 from xlnet_retrieval.train.pretraining.token_cache import TokenCache
@@ -73,16 +74,19 @@ def pretrain(
                 f"batch_size is {chosen.batch_size}; use at least a row for each of the "
                 f"{machine.processes} processes"
             )
-        found = _survey(documents, skipped, source, chosen, machine)
+        surveying = partial(_survey, documents, skipped, source, chosen)
+        found = machine.on_first(surveying) or Survey("", [])
+        found = replace(found, digest=machine.from_first(found.digest))
         with claim(folder, _KIND, machine) as work:
             start = source.identity[:16] if source else "none"
             identity = {"corpus": found.digest, "from_model": start, **chosen.binding()}
             checkpoints = Checkpoints(work, identity, machine)
             cache = TokenCache(work / "tokens")
-            if machine.is_first:
-                _prepare(folder, checkpoints, cache, documents, found, source, chosen)
-            machine.wait()
-            task = _task(folder, cache, found.excerpts, source, chosen, machine)
+            machine.on_first(
+                partial(_prepare, folder, checkpoints, cache, documents, found, source, chosen)
+            )
+            task = _task(folder, cache, head_sample(found.excerpts), source, chosen, machine)
+            del found  # the tokenizer's sample can take a gigabyte
             return train(task, chosen, machine, checkpoints, progress)
 
 
@@ -91,15 +95,12 @@ def _survey(
     skipped: list[InputError],
     source: Bundle | None,
     settings: PretrainSettings,
-    machine: Machine,
 ) -> Survey:
-    characters = HEAD_CHARACTERS if source else settings.tokenizer_sample
-    found = survey(documents, characters if machine.is_first else 1)
+    found = survey(documents, HEAD_CHARACTERS if source else settings.tokenizer_sample)
     if not found.excerpts:
         cause = f" {len(skipped):,} skipped; the first: {skipped[0]}" if skipped else ""
         raise InputError(f"the corpus has no documents with text to train on.{cause}")
-    if machine.is_first:
-        report_skipped(skipped)
+    report_skipped(skipped)
     return found
 
 
@@ -147,25 +148,25 @@ def _task(
     training, held_out = split(cache.ids(), settings)
     tokenizer, walk = load_tokenizer(cache.folder), walk_after(source, settings)
     torch.manual_seed(settings.seed)
-    model = starting_model(source, tokenizer, settings, training.counts(settings.vocab_size))
+    counts = training.counts(settings.vocab_size)
+    model = starting_model(source, tokenizer, settings, counts)
     if machine.is_first:
         read = settings.steps * settings.streams * settings.reuse_length
         logger.info(
-            "Pretraining %.1fM parameters on %s tokens (%.2f passes), on %s in %s%s",
+            "Pretraining %.1fM parameters on %s tokens (%.2f passes, unigram entropy %.3f), "
+            "on %s in %s%s",
             sum(weight.numel() for weight in model.parameters()) / 1e6,
             f"{len(training):,}",
             read / len(training),
+            counts @ surprises(counts) / counts.sum(),
             machine.device,
             machine.precision,
             f", with {machine.processes} processes" if machine.processes > 1 else "",
         )
-    # Held-out targets are the same whatever the seed, so that runs can be compared.
-    fixed = replace(settings, seed=0)
     return Pretraining(
         Objective(model, settings),
         Examples(training, tokenizer, settings, walk.text_segment),
-        Examples(held_out, tokenizer, fixed, walk.text_segment) if held_out else None,
-        settings,
+        HeldOut(held_out, tokenizer, settings, counts, walk.text_segment) if held_out else None,
         machine,
         partial(export, folder, model, tokenizer, walk, sample),
     )

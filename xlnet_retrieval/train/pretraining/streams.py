@@ -43,6 +43,11 @@ class Stream:
         return np.bincount(self.read(0, len(self) // stride, stride), minlength=vocab_size)
 
 
+def surprises(counts: np.ndarray) -> np.ndarray:
+    """(V,) each token's loss if it is guessed from `counts` alone, in nats."""
+    return -np.log((counts + 1) / (counts + 1).sum())
+
+
 def split(ids: np.ndarray, settings: PretrainSettings) -> tuple[Stream, Stream | None]:
     """Hold out the end of each band. The corpus's end alone would be one file's subject."""
     least = _SHORTEST_ROW * settings.sequence_length
