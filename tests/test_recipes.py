@@ -3,10 +3,12 @@
 import json
 import runpy
 import shutil
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 from tiny_models import DEMO, ROOT
+from tiny_runs import SMALL
 
 from xlnet_retrieval import Encoder, Index, read_corpus, read_queries
 
@@ -61,6 +63,27 @@ def test_the_speed_benchmark_reports_a_ratio(script):
     report = script("benchmarks/speed.py", DEMO / "corpus", "--rounds", 1, "--characters", 1200)
 
     assert "x transformers' speed" in report
+
+
+def test_the_pretraining_benchmark_reports_a_ratio(script):
+    report = script("benchmarks/pretraining_speed.py", "--rows", 2, "--rounds", 1)
+
+    assert "x transformers' speed" in report
+
+
+def test_the_ablation_has_a_row_for_each_switch_and_each_changes_the_loss(script, collection):
+    config = collection / "small.toml"
+    config.write_text("".join(f"{key} = {value}\n" for key, value in SMALL.items()))
+    options = ["--collection", collection, "--split", "train", "--config", config]
+
+    table = script("training/ablation.py", collection, *options, "--steps", 2, "--output", "runs")
+
+    rows = {name: cells for _, name, *cells, _ in (r.split("|") for r in table.splitlines()[2:])}
+    own, common, _ = map(float, rows[" xlnet "])
+    assert own == pytest.approx(common, abs=0.02)  # training may have been in bf16
+    assert all(0 < float(ndcg) <= 1 for _, _, ndcg in rows.values())
+    weights = {path.read_bytes() for path in Path("runs").glob("*/model.safetensors")}
+    assert len(weights) == len(rows) == 8
 
 
 def test_the_default_model_s_recipes_give_a_model_with_a_ranker(script, collection):

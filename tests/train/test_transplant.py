@@ -1,12 +1,15 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 import transformers
 from tiny_models import PROSE, write_bert
+from tiny_runs import Stopped, stop_after
 
 from xlnet_retrieval import InputError
 from xlnet_retrieval.model.checkpoint import assemble
-from xlnet_retrieval.train import changes
+from xlnet_retrieval.train import changes, transplanting
 from xlnet_retrieval.train.transplant import Batch, Transplant, TransplantConfig, Windows
 from xlnet_retrieval.train.transplanting import fit_changes
 
@@ -58,3 +61,16 @@ def test_the_fit_lowers_the_loss_on_text_it_has_not_seen(donor):
 def test_too_little_text_is_explained(donor):
     with pytest.raises(InputError, match="needs at least"):
         fit_changes(donor, [["Too short."]], TransplantConfig(steps=1))
+
+
+def test_a_fit_that_is_stopped_resumes_to_the_same_changes(donor, tmp_path_factory, monkeypatch):
+    monkeypatch.setattr(transplanting, "_CHECKPOINT_EVERY", 2)
+    fit = partial(fit_changes, donor, [[PROSE[:4000]]], TransplantConfig(steps=5, batch_tokens=64))
+    output, steps = tmp_path_factory.mktemp("fit"), []
+    with pytest.raises(Stopped):
+        fit(output, progress=stop_after(3))
+
+    resumed = fit(output, progress=lambda figures: steps.append(figures["step"]))
+
+    assert steps == [3, 4, 5]
+    torch.testing.assert_close(resumed, fit())

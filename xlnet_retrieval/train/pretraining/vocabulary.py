@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import sentencepiece
 from sentencepiece import sentencepiece_model_pb2
@@ -17,7 +17,7 @@ _WHOLE = ["<eop>", ".", "(", ")", '"', "-", "–", "£", "€"]
 _SCORE_GRID = 32
 
 
-def train_tokenizer(texts: Iterable[str], size: int) -> SentencePieceTokenizer:
+def train_tokenizer(texts: Sequence[str], size: int) -> SentencePieceTokenizer:
     written = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
@@ -44,8 +44,9 @@ def train_tokenizer(texts: Iterable[str], size: int) -> SentencePieceTokenizer:
     model = sentencepiece_model_pb2.ModelProto.FromString(written.getvalue())
     if (found := len(model.pieces)) < size:
         raise InputError(
-            f"the corpus is too small for a vocabulary of {size:,} pieces: it yields {found:,}. "
-            f"Add text, or set vocab_size={found} or less."
+            f"the corpus is too small for a vocabulary of {size:,} pieces: the "
+            f"{sum(map(len, texts)):,} characters taken from it yield {found:,}. "
+            f"Set vocab_size={found} or less, or add text (tokenizer_sample caps what is taken)."
         )
     # "0" + "00" and "00" + "0" tie. SentencePiece adds scores in float32 and transformers in
     # float64, so rounding would settle ties differently. On this grid both add exactly.
