@@ -1,6 +1,7 @@
 """A frozen linear map at each precision. T tokens, I inputs, O outputs."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 
 import torch
@@ -58,25 +59,48 @@ def _has_onednn() -> bool:
 
 def _int8_linear(weight: Tensor, bias: Tensor | None) -> Linear:
     """Each row has a scale of its own, so that no token's result depends on its neighbours."""
-    whole, weight_scales = _to_int8(weight, _exact_weight_limit())
-    columns, column_scales = whole.T.contiguous(), weight_scales.T  # (I, O), (1, O)
+    limit = _exact_weight_limit()
+    weight_scales = _row_scales(weight, limit or 127)  # (O, 1)
+    whole = (weight / weight_scales).round_()
     shift = torch.zeros(len(weight)) if bias is None else bias
+    if limit:
+        multiply = _integer_product(whole, weight_scales[:, 0])
+    else:  # the same numbers, at float32's speed
+        rounded = whole * weight_scales
+
+        def multiply(rows: Tensor) -> Tensor:
+            return functional.linear(rows.round_(), rounded)
 
     def apply(rows: Tensor) -> Tensor:
-        whole_rows, row_scales = _to_int8(rows, 127)
-        product = torch._int_mm(whole_rows, columns).float().mul_(row_scales)
-        return torch.addcmul(shift, product, column_scales, out=product)
+        scales = _row_scales(rows, 127)
+        product = multiply(rows / scales)
+        return torch.addcmul(shift, product, scales, out=product)
 
     return apply
 
 
-def _to_int8(rows: Tensor, limit: int) -> tuple[Tensor, Tensor]:
-    scales = rows.abs().amax(dim=1, keepdim=True).clamp_min_(1e-30) / limit
-    return (rows / scales).round_().to(torch.int8), scales
+def _row_scales(rows: Tensor, limit: int) -> Tensor:
+    largest = torch.maximum(rows.amax(dim=1, keepdim=True), -rows.amin(dim=1, keepdim=True))
+    return largest.clamp_min_(1e-30) / limit
+
+
+def _integer_product(whole: Tensor, scales: Tensor) -> Linear:
+    """By oneDNN, for rows within 127 of zero. `torch._int_mm` is 60 times slower without VNNI."""
+    packed = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8).contiguous(), None)
+    weights = (packed, scales.contiguous(), torch.zeros(len(whole), dtype=torch.int64), None)
+    return lambda rows: torch.ops.onednn.qlinear_pointwise(
+        rows.add_(128.5).to(torch.uint8), 1.0, 128, *weights, 1.0, 0, torch.float32, "none", [], ""
+    )
 
 
 @cache
-def _exact_weight_limit() -> int:
+def _exact_weight_limit() -> int | None:
     """Without VNNI, pairs of products saturate at 16 bits unless weights stay within 63."""
-    extreme = torch.full((64, 64), 127, dtype=torch.int8)
-    return 127 if bool((torch._int_mm(extreme, extreme) == 64 * 127 * 127).all()) else 63
+    if not _has_onednn():
+        return None
+    for limit in (127, 63):
+        with suppress(AttributeError, RuntimeError):
+            multiply = _integer_product(torch.full((64, 64), limit), torch.ones(64))
+            if (multiply(torch.full((64, 64), 127.0)) == 64 * 127 * limit).all():
+                return limit
+    return None
