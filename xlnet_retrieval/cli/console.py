@@ -1,4 +1,4 @@
-"""Warnings and progress, which go to stderr."""
+"""Tables, and the warnings and progress that go to stderr."""
 
 import logging
 import os
@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from itertools import zip_longest
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SECONDS_BETWEEN_LINES = 15
@@ -30,6 +31,13 @@ def note(message: str) -> None:
 
 def warn(message: str) -> None:
     note(f"Warning: {message}")
+
+
+def print_table(rows: list[list[str]]) -> None:
+    """To stdout, in aligned columns. A row may stop short."""
+    widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
+    for row in rows:
+        print("  ".join(map(str.ljust, map(printable, row), widths)).rstrip())
 
 
 class _ToStderr(logging.Handler):

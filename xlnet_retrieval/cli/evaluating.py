@@ -1,21 +1,35 @@
 """`evaluate`."""
 
 import json
+from dataclasses import asdict
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import click
 
 from xlnet_retrieval import evaluation
-from xlnet_retrieval.cli.console import printable
+from xlnet_retrieval.cli.console import print_table
 from xlnet_retrieval.cli.options import PATH, json_option
 from xlnet_retrieval.errors import ConfigError
+from xlnet_retrieval.evaluation import plotting
+from xlnet_retrieval.evaluation.comparison import Comparison, compare_scores
 
 
 def _metrics(_context: click.Context, _option: click.Parameter, names: list[str]) -> list[str]:
     try:
-        return [evaluation.parse_metric(name).name for name in names]
+        return list(dict.fromkeys(evaluation.parse_metric(name).name for name in names))
     except ConfigError as error:
         raise click.BadParameter(str(error)) from None
+
+
+def _picture(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
+    try:
+        if path is not None:
+            plotting.plot_format(path)
+    except ConfigError as error:
+        raise click.BadParameter(str(error)) from None
+    return path
 
 
 @click.command()
@@ -37,6 +51,18 @@ def _metrics(_context: click.Context, _option: click.Parameter, names: list[str]
     help="NDCG's gain: 2^grade - 1, or the grade itself.",
 )
 @click.option("--per-query", is_flag=True, help="Show each query's scores too.")
+@click.option(
+    "--compare",
+    is_flag=True,
+    help="Add intervals and tests against the first run. A table of several runs always has them.",
+)
+@click.option(
+    "--plot",
+    type=PATH,
+    metavar="FILE",
+    callback=_picture,
+    help="Draw the comparison, as .png, .svg or .pdf.",
+)
 @json_option
 def evaluate(
     runs: tuple[str, ...],
@@ -44,9 +70,11 @@ def evaluate(
     metrics: list[str],
     gain: str,
     per_query: bool,
+    compare: bool,
+    plot: Path | None,
     as_json: bool,
 ) -> None:
-    """Score TREC runs against judgments.
+    """Score TREC runs against judgments, and compare each with the first.
 
     Example: xlnet-retrieve evaluate bm25.run knrm.run --qrels qrels/test.tsv
     """
@@ -54,17 +82,37 @@ def evaluate(
         run: evaluation.evaluate_per_query(run, qrels, metrics=metrics, gain=gain) for run in runs
     }
     means = {run: evaluation.mean_scores(queries) for run, queries in scores.items()}
+    compare = compare or (len(scores) > 1 and not as_json)
+    compared = []
+    if compare or plot:
+        compared = compare_scores(scores, metrics or evaluation.DEFAULT_METRICS[:1])
+    if plot:
+        plotting.plot(plot, compared, scores)
+
     if as_json:
-        extra = {run: {"per_query": scores[run]} if per_query else {} for run in runs}
-        click.echo(json.dumps({run: {**means[run], **extra[run]} for run in runs}))
+        report: dict[str, dict[str, Any]] = {run: dict(means[run]) for run in scores}
+        for run in scores if per_query else ():
+            report[run]["per_query"] = scores[run]
+        for row in map(asdict, compared if compare else ()):
+            report[row.pop("run")].setdefault("comparison", {})[row.pop("metric")] = row
+        click.echo(json.dumps(report))
         return
 
     labels = ["run", "query"] if per_query else ["run"]
     rows = [[*labels, *means[runs[0]]]]
     for run, queries in scores.items():
         for query, values in [*(queries.items() if per_query else ()), ("all", means[run])]:
-            names = [printable(name) for name in (run, query)[: len(labels)]]
-            rows.append([*names, *(f"{value:.4f}" for value in values.values())])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+            rows.append([*(run, query)[: len(labels)], *(f"{v:.4f}" for v in values.values())])
+    print_table(rows)
+    for metric, group in groupby(compared if compare else (), key=lambda row: row.metric):
+        click.echo()
+        against = ["difference", "95% interval", "p", "wins", "losses"] if len(scores) > 1 else []
+        print_table([["run", metric, "95% interval", *against], *map(_cells, group)])
+
+
+def _cells(row: Comparison) -> list[str]:
+    cells = [row.run, f"{row.mean:.4f}", "{:.4f} to {:.4f}".format(*row.interval)]
+    if row.difference_interval is not None:
+        cells += [f"{row.difference:+.4f}", "{:+.4f} to {:+.4f}".format(*row.difference_interval)]
+        cells += [f"{row.p:.4f}", str(row.wins), str(row.losses)]
+    return cells
