@@ -1,0 +1,106 @@
+"""Batches of windows of text, and the queries about them. n queries, P passages."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from xlnet_retrieval.train.finetuning.questions import Question, Span, Text, made_question
+from xlnet_retrieval.train.finetuning.settings import FinetuneSettings
+
+
+@dataclass(frozen=True)
+class Batch:
+    windows: list[np.ndarray]  # token ids; each is walked from its start
+    passage_lengths: list[int]  # the windows, end to end, cut into P passages
+    queries: list[np.ndarray]
+    positive: np.ndarray  # (n, P)
+    ignored: np.ndarray  # (n, P) elsewhere in a relevant document: neither right nor wrong
+
+    @property
+    def tokens(self) -> int:
+        return sum(map(len, [*self.windows, *self.queries]))
+
+
+class Batches:
+    """`documents` are the numbers of the texts that may be drawn for made queries."""
+
+    def __init__(
+        self,
+        texts: Sequence[Text],
+        documents: Sequence[int],
+        judged: Sequence[Question],
+        settings: FinetuneSettings,
+        passage_length: int,
+    ) -> None:
+        self._texts, self._documents, self._judged = texts, documents, judged
+        self._settings, self._passage = settings, passage_length
+        self._window = passage_length * settings.window_passages
+        # By the root of their length: long ones must not fill a batch with their own windows.
+        weights = np.sqrt([len(texts[number].ids) for number in documents])
+        self._thresholds = np.cumsum(weights / weights.sum())
+        self._about: dict[int, list[Question]] = defaultdict(list)
+        for question in judged:
+            self._about[question.answer.document].append(question)
+
+    def draw(self, rng: np.random.Generator) -> Batch:
+        settings = self._settings
+        windows: list[Span] = []
+        questions: list[Question] = []
+        while len(windows) < settings.batch_size:
+            if self._judged and (not self._documents or rng.random() >= settings.own_share):
+                first = self._judged[rng.integers(len(self._judged))]
+                windows.append(window := self._around(first.answer, rng))
+                questions += self._asked_of(window, first, rng)
+                chosen = rng.permutation(len(first.negatives))[: settings.hard_negatives]
+                windows += [self._around(first.negatives[at], rng) for at in chosen]
+            else:
+                windows.append(window := self._anywhere(rng))
+                questions += [
+                    made_question(self._texts[window.document], window, self._passage, rng)
+                    for _ in range(settings.window_queries)
+                ]
+        return self._assemble(windows, sorted(questions, key=lambda question: len(question.ids)))
+
+    def _anywhere(self, rng: np.random.Generator) -> Span:
+        number = self._documents[np.searchsorted(self._thresholds[:-1], rng.random())]
+        length = len(self._texts[number].ids)
+        start = int(rng.integers(max(1, length - self._window + 1)))
+        return Span(number, start, min(length, start + self._window))
+
+    def _around(self, span: Span, rng: np.random.Generator) -> Span:
+        """The span's middle falls after the first passage if it can, so that it has memory."""
+        length = len(self._texts[span.document].ids)
+        lead = rng.integers(min(self._passage, self._window // 2), self._window)
+        start = int(np.clip((span.start + span.end) // 2 - lead, 0, max(0, length - self._window)))
+        return Span(span.document, start, min(length, start + self._window))
+
+    def _asked_of(self, window: Span, first: Question, rng: np.random.Generator) -> list[Question]:
+        """A window costs far more than a query, so take others that it answers too."""
+        others = [
+            question
+            for question in self._about[window.document]
+            if question is not first and question.answer.meets(window)
+        ]
+        chosen = rng.permutation(len(others))[: self._settings.window_queries - 1]
+        return [first, *(others[at] for at in chosen)]
+
+    def _assemble(self, windows: list[Span], questions: list[Question]) -> Batch:
+        passages = [
+            Span(window.document, start, min(start + self._passage, window.end))
+            for window in windows
+            for start in range(window.start, window.end, self._passage)
+        ]
+        shared = np.array([[q.answer.shared(passage) for passage in passages] for q in questions])
+        positive = 2 * shared >= shared.max(axis=1, keepdims=True)
+        relevant = np.array([[p.document in q.relevant for p in passages] for q in questions])
+        if len({window.document for window in windows}) == 1:
+            relevant = shared > 0  # one long document can only be told apart from itself
+        return Batch(
+            windows=[self._texts[w.document].ids[w.start : w.end] for w in windows],
+            passage_lengths=[passage.end - passage.start for passage in passages],
+            queries=[question.ids for question in questions],
+            positive=positive,
+            ignored=relevant & ~positive,
+        )

@@ -1,0 +1,77 @@
+"""From judgments to questions: where the answer lies, and which passages look like it but are not.
+
+An index built with the starting model finds both.
+"""
+
+import logging
+import shutil
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xlnet_retrieval.encoder.encoder import Encoder
+from xlnet_retrieval.index.index import Index
+from xlnet_retrieval.model.tokenizer import Tokenizer
+from xlnet_retrieval.records import Document, Hit
+from xlnet_retrieval.train.finetuning.questions import Question, Span
+from xlnet_retrieval.train.judgments import Judged
+
+logger = logging.getLogger(__name__)
+
+Place = tuple[str, int, int]  # a document's id, and characters of its text
+Mined = dict[str, dict[str, list[Any]]]  # for each query, its "answers" and "negatives" as places
+
+_NEGATIVES = 8
+
+
+def mine(
+    scratch: Path, encoder: Encoder, documents: Sequence[Document], judged: Judged
+) -> Mined:
+    """The index in `scratch` outlives an interruption, but not this function's return."""
+    logger.info("Indexing the corpus to mine negatives for %s queries", f"{len(judged.queries):,}")
+    mined: Mined = {}
+    with Index.create(scratch, encoder) as index:
+        index.add(documents)
+        for name, text in judged.queries.items():
+            relevant = [document for document, grade in judged.qrels[name].items() if grade > 0]
+            right = index.search(text, len(relevant), mode="hybrid", passages=1, among=relevant)
+            found = index.search(text, _NEGATIVES + len(right), mode="hybrid", passages=1)
+            wrong = [hit for hit in found if hit.id not in relevant][:_NEGATIVES]
+            mined[name] = {"answers": _places(right), "negatives": _places(wrong)}
+    shutil.rmtree(scratch)
+    return mined
+
+
+def _places(hits: Sequence[Hit]) -> list[Place]:
+    return [(hit.id, passage.start, passage.end) for hit in hits for passage in hit.passages]
+
+
+def judged_questions(
+    mined: Mined, judged: Judged, documents: Sequence[Document], tokenizer: Tokenizer
+) -> Mapping[str, list[Question]]:
+    """For each query, a question for each of its relevant documents."""
+    numbers = {document.id: number for number, document in enumerate(documents)}
+
+    @lru_cache(maxsize=4096)
+    def token_ends(number: int) -> tuple[int, np.ndarray]:
+        document = documents[number]
+        return len(tokenizer.encode(document.title)), tokenizer.encode(document.text).offsets[:, 1]
+
+    def span(place: Place) -> Span:
+        name, start, end = place
+        title, ends = token_ends(numbers[name])
+        first, last = (int(np.searchsorted(ends, at, "right")) for at in (start, end))
+        first = min(first, len(ends) - 1)
+        return Span(numbers[name], title + first, title + max(last, first + 1))
+
+    questions = {}
+    for name, places in mined.items():
+        ids = tokenizer.encode(judged.queries[name]).ids
+        answers, negatives = (tuple(map(span, places[kind])) for kind in ("answers", "negatives"))
+        if len(ids) and answers:
+            relevant = frozenset(answer.document for answer in answers)
+            questions[name] = [Question(ids, answer, relevant, negatives) for answer in answers]
+    return questions

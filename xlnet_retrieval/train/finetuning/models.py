@@ -1,0 +1,50 @@
+"""The model that fine-tuning starts from, and the one that it writes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from xlnet_retrieval.encoder.bundle import Bundle, write_profile
+from xlnet_retrieval.encoder.engine import with_fitted_head
+from xlnet_retrieval.encoder.head import calibration_texts
+from xlnet_retrieval.errors import ConfigError
+from xlnet_retrieval.folders import staged_folder
+from xlnet_retrieval.model.checkpoint import assemble, save_model
+from xlnet_retrieval.model.xlnet import XLNet
+from xlnet_retrieval.train.finetuning.settings import FinetuneSettings
+
+
+def walked_for(source: Bundle, settings: FinetuneSettings) -> Bundle:
+    layer, layers = settings.layer or source.walk.layer, source.model.config.n_layer
+    if not 1 <= layer <= layers:
+        raise ConfigError(f"layer is {layer}; {source.name} can be tuned at layers 1 to {layers}")
+    source = source.rewalked(layer=layer, memory_length=None if settings.memory else 0)
+    return source if source.head else with_fitted_head(source, calibration_texts())
+
+
+def starting_model(source: Bundle) -> XLNet:
+    """Up to the pooled layer, whose norm takes over the head's standardising.
+
+    So training starts from the very vectors that the encoder gave.
+    """
+    assert source.head is not None
+    head, weights = source.head, dict(source.model.state_dict())
+    norm = f"layer.{source.walk.layer - 1}.ff.layer_norm"
+    weights[f"{norm}.weight"] = weights[f"{norm}.weight"] / head.deviation
+    weights[f"{norm}.bias"] = head.standardise(weights[f"{norm}.bias"])
+    config = replace(source.model.config, n_layer=source.walk.layer)
+    return assemble(config, weights, Path(source.name))
+
+
+@torch.no_grad()
+def export(output: Path, source: Bundle, weights: dict[str, Tensor], sample: Sequence[str]) -> None:
+    """A retriever's ranker carries over, since its features keep their meaning."""
+    config = replace(source.model.config, n_layer=source.walk.layer)
+    model = assemble(config, {name: weight.cpu() for name, weight in weights.items()}, output)
+    with staged_folder(output) as scratch:
+        save_model(model, scratch)
+        source.tokenizer.save(scratch)
+        write_profile(with_fitted_head(replace(source, model=model, tuned=True), sample), scratch)

@@ -1,0 +1,70 @@
+"""What fine-tuning learns from, and how to make it from text that has no labels."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+_SHORTEST_CROP, _LONGEST_CROP = 4, 24
+_KEPT_TOKENS = 0.8
+# A crop of the passage; that with words from before it; a crop from nearby; the title.
+_KIND_SHARES = (0.3, 0.25, 0.35, 0.1)
+
+
+class Text(NamedTuple):
+    ids: np.ndarray  # the title's tokens, then the text's, as the index reads them
+    title_length: int
+
+
+class Span(NamedTuple):
+    """Tokens of one document."""
+
+    document: int
+    start: int
+    end: int
+
+    def shared(self, other: "Span") -> int:
+        overlap = min(self.end, other.end) - max(self.start, other.start)
+        return max(overlap, 0) if self.document == other.document else 0
+
+    def meets(self, other: "Span") -> bool:
+        """Whether half of the shorter one lies in the other."""
+        return 2 * self.shared(other) >= max(1, min(self.end - self.start, other.end - other.start))
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    ids: np.ndarray
+    answer: Span
+    relevant: frozenset[int]  # documents that are no negatives for it
+    negatives: tuple[Span, ...] = ()
+
+
+def made_question(text: Text, window: Span, passage: int, rng: np.random.Generator) -> Question:
+    """A query about one of the window's passages, cut from the document itself.
+
+    Its own words teach matching, and words from nearby teach topic. Words from just before it
+    stand for a query that names what the passage only calls "she", and so teach memory.
+    """
+    start = int(rng.choice(np.arange(window.start, window.end, passage)))
+    end = min(start + passage, window.end)
+    kind = rng.choice(len(_KIND_SHARES), p=_KIND_SHARES)
+    if kind == 3 and text.title_length:
+        ids = text.ids[: min(text.title_length, passage)]
+    elif kind >= 2:
+        ids = _crop(text.ids[max(0, start - 2 * passage) : end + 2 * passage], _LONGEST_CROP, rng)
+    elif kind == 1 and start > window.start:
+        parts = (text.ids[start - passage : start], text.ids[start:end])
+        ids = np.concatenate([_crop(part, _LONGEST_CROP // 2, rng) for part in parts])
+    else:
+        ids = _crop(text.ids[start:end], _LONGEST_CROP, rng)
+    return Question(ids, Span(window.document, start, end), frozenset([window.document]))
+
+
+def _crop(ids: np.ndarray, longest: int, rng: np.random.Generator) -> np.ndarray:
+    """A random run of tokens with some left out, so that it is no exact quotation."""
+    length = min(len(ids), int(rng.integers(_SHORTEST_CROP, longest + 1)))
+    start = rng.integers(len(ids) - length + 1)
+    kept = rng.random(length) < _KEPT_TOKENS
+    kept[rng.integers(length)] = True
+    return ids[start : start + length][kept]

@@ -1,0 +1,194 @@
+"""The public `finetune`."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from xlnet_retrieval.corpus import read_corpus
+from xlnet_retrieval.corpus.decoding import StrPath
+from xlnet_retrieval.encoder.bundle import Bundle, load_bundle
+from xlnet_retrieval.encoder.encoder import Encoder
+from xlnet_retrieval.encoder.engine import Engine
+from xlnet_retrieval.errors import ConfigError, InputError, StorageError
+from xlnet_retrieval.evaluation.tables import TableSource
+from xlnet_retrieval.folders import replace_text, writing
+from xlnet_retrieval.model.builtin import DEFAULT_MODEL
+from xlnet_retrieval.model.checkpoint import WEIGHTS
+from xlnet_retrieval.model.files import digest
+from xlnet_retrieval.records import Document
+from xlnet_retrieval.train.finetuning.batches import Batch, Batches
+from xlnet_retrieval.train.finetuning.mining import Mined, judged_questions, mine
+from xlnet_retrieval.train.finetuning.models import export, starting_model, walked_for
+from xlnet_retrieval.train.finetuning.objective import Contrast
+from xlnet_retrieval.train.finetuning.questions import Question, Text
+from xlnet_retrieval.train.finetuning.settings import FinetuneSettings, chosen_settings
+from xlnet_retrieval.train.finetuning.task import Finetuning
+from xlnet_retrieval.train.finetuning.walking import TrainableWalk
+from xlnet_retrieval.train.judgments import Judged, QuerySource, line_up
+from xlnet_retrieval.train.loop.checkpoints import Checkpoints
+from xlnet_retrieval.train.loop.configuration import to_toml
+from xlnet_retrieval.train.loop.machine import Machine, open_machine
+from xlnet_retrieval.train.loop.records import read_record, write_record
+from xlnet_retrieval.train.loop.run_folder import claim, require_usable
+from xlnet_retrieval.train.loop.trainer import train
+from xlnet_retrieval.train.pretraining.export import HEAD_CHARACTERS
+from xlnet_retrieval.train.pretraining.survey import report_skipped, survey
+
+logger = logging.getLogger(__name__)
+
+_KIND = "fine-tuning"
+_MINED = "mined.json"
+_HELD_OUT_ONE_IN, _HELD_OUT_BATCHES = 25, 4
+
+
+def finetune(
+    corpus: StrPath | Iterable[StrPath],
+    output: StrPath,
+    *,
+    model: StrPath | None = None,
+    queries: QuerySource | None = None,
+    qrels: TableSource | None = None,
+    config: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    progress: Callable[[dict[str, float]], object] | None = None,
+) -> dict[str, float]:
+    """Train `model` (or the default) to retrieve from a corpus, and write it to `output`.
+
+    With `queries` and `qrels` it learns from those judgments, and without them from pairs that it
+    cuts from the corpus. The TOML file `config` overrides the default settings, and `settings`
+    overrides that. The same call again resumes. The last step's figures are returned.
+
+        finetune("papers/", "my-retriever", model="my-model")["held_out_loss"]
+    """
+    if (queries is None) != (qrels is None):
+        raise ConfigError("give both queries and qrels, or neither")
+    folder, chosen = Path(output).expanduser(), chosen_settings(config, settings or {})
+    require_usable(folder, _KIND)
+    documents = _documents(corpus, folder)
+    judged = None
+    if queries is not None and qrels is not None:
+        judged = line_up(queries, qrels, {document.id for document in documents})
+    source = walked_for(load_bundle(DEFAULT_MODEL if model is None else model), chosen)
+    if source.name == str(folder.resolve()):
+        raise ConfigError(f"{folder} is the model to tune. Choose a new folder for the result.")
+    chosen = chosen.for_model(tuned=source.tuned, width=source.model.config.d_model)
+    texts = _tokenised(documents, source)
+
+    found = survey(documents, HEAD_CHARACTERS)
+    labels = judged and (judged.queries, judged.qrels, [document.id for document in documents])
+    inputs = {
+        "corpus": found.digest,
+        "model": source.fingerprint[:16],
+        "judgments": digest(labels)[:16] if labels else "none",
+    }
+    with open_machine(device, precision) as machine, claim(folder, _KIND, machine) as work:
+        checkpoints = Checkpoints(work, inputs | chosen.binding(), machine)
+        machine.on_first(partial(_begin, folder, checkpoints, chosen))
+        questions: Mapping[str, list[Question]] = {}
+        if judged:
+            mining = partial(_mined, work, inputs, source, documents, judged, machine)
+            mined = machine.from_first(machine.on_first(mining)) or {}
+            questions = judged_questions(mined, judged, documents, source.tokenizer)
+        batches, held_out = _split(texts, questions, chosen, source.walk.passage_length)
+
+        torch.manual_seed(chosen.seed)
+        ending = (source.tokenizer.sep_id, source.tokenizer.cls_id)
+        contrast = Contrast(TrainableWalk(starting_model(source), source.walk, ending), chosen)
+        if machine.is_first:
+            logger.info(
+                "Fine-tuning %.1fM parameters of %s on %s, on %s in %s",
+                sum(value.numel() for value in contrast.values) / 1e6,
+                source.name,
+                f"{len(questions):,} judged queries" if judged else "pairs cut from the corpus",
+                machine.device,
+                machine.precision,
+            )
+
+        def publish() -> None:
+            export(folder, source, contrast.weights(), found.excerpts)
+
+        task = Finetuning(contrast, batches, held_out, chosen.seed, machine, publish)
+        return train(task, chosen, machine, checkpoints, progress)
+
+
+def _documents(corpus: StrPath | Iterable[StrPath], folder: Path) -> list[Document]:
+    skipped: list[InputError] = []
+    documents = [
+        document
+        for document in read_corpus(corpus, on_skip=skipped.append, exclude=[folder])
+        if document.text.strip()
+    ]
+    if not documents:
+        cause = f" {len(skipped):,} skipped; the first: {skipped[0]}" if skipped else ""
+        raise InputError(f"the corpus has no documents with text to train on.{cause}")
+    report_skipped(skipped)
+    return documents
+
+
+def _tokenised(documents: Sequence[Document], source: Bundle) -> list[Text]:
+    texts = []
+    for document in documents:
+        title, body = (source.tokenizer.encode(part).ids for part in (document.title, document.text))
+        texts.append(Text(np.concatenate([title, body]), len(title)))
+    total, least = sum(len(text.ids) for text in texts), 4 * source.walk.passage_length
+    if total < least:
+        raise InputError(f"the corpus has {total:,} tokens; fine-tuning needs at least {least:,}")
+    return texts
+
+
+def _begin(folder: Path, checkpoints: Checkpoints, settings: FinetuneSettings) -> None:
+    if (folder / WEIGHTS).exists() and not checkpoints.last_step:
+        raise StorageError(
+            f"{folder} holds a model but no checkpoint to resume from. "
+            "Choose a new folder; --model can tune the model there further."
+        )
+    with writing(folder):
+        replace_text(checkpoints.work / "settings.toml", to_toml(settings))
+
+
+def _mined(
+    work: Path,
+    inputs: dict[str, str],
+    source: Bundle,
+    documents: Sequence[Document],
+    judged: Judged,
+    machine: Machine,
+) -> Mined:
+    record = read_record(work / _MINED)
+    if not record or record.get("inputs") != inputs:
+        encoder = Encoder(Engine(source, machine.device, "fp32"))
+        mined = mine(work / f"index-{digest(inputs)[:8]}", encoder, documents, judged)
+        with writing(work):
+            write_record(work / _MINED, record := {"inputs": inputs, "queries": mined})
+    return dict(record["queries"])
+
+
+def _split(
+    texts: Sequence[Text],
+    questions: Mapping[str, list[Question]],
+    settings: FinetuneSettings,
+    passage_length: int,
+) -> tuple[Batches, list[Batch]]:
+    """Hold out one query in 25, or without judgments one document in 25."""
+
+    def parts(items: list[Any]) -> tuple[list[Any], list[Any]]:
+        order, held = np.random.default_rng(0).permutation(len(items)), len(items) // _HELD_OUT_ONE_IN
+        return [items[at] for at in order[held:]], [items[at] for at in order[:held]]
+
+    batches = partial(Batches, texts, settings=settings, passage_length=passage_length)
+    numbers = [number for number, text in enumerate(texts) if len(text.ids)]
+    if questions:
+        kept, held = ([q for group in part for q in group] for part in parts([*questions.values()]))
+        training, testing = batches(numbers, kept), batches([], held)
+    else:
+        kept, held = parts(numbers)
+        training, testing = batches(kept, []), batches(held, [])
+    count = _HELD_OUT_BATCHES if held else 0
+    return training, [testing.draw(np.random.default_rng(seed)) for seed in range(count)]

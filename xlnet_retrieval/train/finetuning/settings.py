@@ -1,0 +1,65 @@
+"""The settings of `finetune`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from xlnet_retrieval.errors import ConfigError, require_choice
+from xlnet_retrieval.train.loop.configuration import read_toml, require_known
+from xlnet_retrieval.train.loop.settings import LoopSettings, setting
+
+_LORA_RATE = 5e-4
+# Over the width squared: 1e-3 at width 128, and the paper's 3e-5 at 768.
+_FULL_RATE = 16.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinetuneSettings(LoopSettings):
+    steps: int = setting(500, "optimiser updates", least=1)
+    adam_beta2: float = setting(0.98, "AdamW's second moment; the first is 0.9")
+    evaluate_every: int = setting(100, "steps between held-out losses", least=1, free=True)
+    checkpoint_every: int = setting(100, "steps between checkpoints", least=1, free=True)
+
+    weights: str = setting("auto", "lora or full; auto: lora if the model is a retriever already")
+    rank: int = setting(16, "of LoRA's changes", least=1)
+    learning_rate: float = setting(0.0, "of the top layer; 0: 5e-4 for lora, 16 / width^2 for full")
+    layer_decay: float = setting(0.9, "each layer's rate over that of the one above")
+    relative_rate: float = setting(10.0, "the relative biases' rate over their layer's")
+    anchor: float = setting(2.0, "how firmly a retriever's vectors are held near its old ones")
+
+    batch_size: int = setting(16, "windows of text for each process", least=2)
+    window_passages: int = setting(3, "the length of a window", least=1)
+    window_queries: int = setting(4, "the most queries for one window", least=1)
+    hard_negatives: int = setting(1, "mined windows for each judged one")
+    own_share: float = setting(0.25, "with judgments, the share of windows that get made queries")
+    scale: float = setting(20.0, "multiplies cosines before the softmax", least=1)
+    memory: bool = setting(True, "false: train and run without memory")
+    layer: int = setting(0, "the layer to pool; those above it are dropped; 0: the model's own")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("weights", self.weights, ("auto", "lora", "full"))
+        self.require_below_one("own_share")
+        if not 0 < self.layer_decay <= 1:
+            raise ConfigError(f"layer_decay is {self.layer_decay}; use a number above 0, up to 1")
+
+    def for_model(self, *, tuned: bool, width: int) -> Self:
+        """With nothing left on automatic."""
+        weights = self.weights if self.weights != "auto" else "lora" if tuned else "full"
+        usual_rate = _LORA_RATE if weights == "lora" else _FULL_RATE / width**2
+        return replace(
+            self,
+            weights=weights,
+            learning_rate=self.learning_rate or usual_rate,
+            anchor=self.anchor if tuned else 0.0,
+        )
+
+
+def chosen_settings(
+    config: str | os.PathLike[str] | None, overrides: Mapping[str, Any]
+) -> FinetuneSettings:
+    values = {} if config is None else read_toml(Path(config).expanduser(), FinetuneSettings)
+    require_known(overrides, FinetuneSettings)
+    return FinetuneSettings(**(values | dict(overrides)))

@@ -1,0 +1,68 @@
+"""Lining up judgments with the queries and documents that are at hand."""
+
+import logging
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from xlnet_retrieval.corpus import read_queries
+from xlnet_retrieval.corpus.decoding import StrPath
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.evaluation.ids import document_ids, encode_id, encode_query_id, match_ids
+from xlnet_retrieval.evaluation.qrels import Qrels, load_qrels
+from xlnet_retrieval.evaluation.tables import TableSource
+
+logger = logging.getLogger(__name__)
+
+QuerySource = StrPath | Mapping[str, str]
+_EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Judged:
+    """Queries that have text and a relevant document at hand, under the ids that those bear."""
+
+    queries: dict[str, str]
+    qrels: Qrels
+
+
+def examples_of(names: Collection[str]) -> str:
+    return ", ".join(map(repr, sorted(names)[:_EXAMPLES]))
+
+
+def line_up(queries: QuerySource, qrels: TableSource, documents: Collection[str]) -> Judged:
+    texts = dict(queries) if isinstance(queries, Mapping) else read_queries(queries)
+    if wrong := [name for name, text in texts.items() if not isinstance(text, str)]:
+        raise InputError(f"the query {wrong[0]!r} is not text; give {{id: text}}")
+    texts = {str(name): text for name, text in texts.items() if text.strip()}
+    judged = load_qrels(qrels)
+    query_ids = match_ids(judged, texts, encode_query_id)
+    ids = match_ids(document_ids(judged), documents, encode_id)
+    judged = {
+        query_ids.get(query, query): {ids.get(name, name): grade for name, grade in row.items()}
+        for query, row in judged.items()
+    }
+    relevant = {
+        query: {name for name, grade in row.items() if grade > 0} for query, row in judged.items()
+    }
+    wanted = {name for query in judged.keys() & texts.keys() for name in relevant[query]}
+
+    faults = []
+    if unknown := judged.keys() - texts.keys():
+        faults.append(
+            f"{len(unknown):,} of {len(judged):,} judged queries are not among the queries "
+            f"(such as {examples_of(unknown)})"
+        )
+    if unknown := {name for name in wanted if name not in documents}:
+        faults.append(
+            f"{len(unknown):,} of {len(wanted):,} relevant documents are not among the documents "
+            f"(such as {examples_of(unknown)})"
+        )
+    usable = [query for query in texts if relevant.get(query, set()) - unknown]
+    place = qrels if isinstance(qrels, str | os.PathLike) else "qrels"
+    if not usable:
+        cause = "; ".join(faults) or "no grade is above 0"
+        raise InputError(f"{place}: nothing to train on: {cause}. The ids must match.")
+    if faults:
+        logger.warning("%s: %s. That leaves %s queries.", place, "; ".join(faults), len(usable))
+    return Judged({name: texts[name] for name in usable}, {name: judged[name] for name in usable})
