@@ -210,7 +210,7 @@ class XLNet(nn.Module):
         """
         rows, length = ids.shape
         remembered = memory[0].shape[1] if memory else 0
-        distance, table = self._distances(length, remembered, backward_rows, ids.device)
+        distance, table = self.distances(length, remembered, backward_rows, ids.device)
         other_segment = None
         if segments is not None:
             key_segments = functional.pad(segments, (remembered, 0))
@@ -251,7 +251,7 @@ class XLNet(nn.Module):
         """(..., D) -> (..., V), through the output layer that is tied to the embeddings."""
         return functional.linear(self.dropout(stream), self.word_embedding.weight, self.lm_bias)
 
-    def _distances(
+    def distances(
         self, length: int, remembered: int, backward_rows: Tensor | None, device: torch.device
     ) -> tuple[Tensor, Tensor]:
         """The table row of each query and key, (B or 1, 1, Q, K), and the (R, D) table."""

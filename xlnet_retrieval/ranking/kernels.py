@@ -1,5 +1,7 @@
 """Kernel pooling (Xiong et al., 2017). Q query tokens, T text tokens, K kernels, C code bits."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -20,9 +22,9 @@ def match_matrix(query: Tensor, signs: Tensor) -> Tensor:
     return (query / query.abs().sum(dim=1, keepdim=True).clamp_min(1e-12)) @ signs.T
 
 
-def soft_counts(matches: Tensor) -> Tensor:
+def soft_counts(matches: Tensor, spreads: Sequence[float] = WIDTHS) -> Tensor:
     """(Q, T) -> (Q, K): how many text tokens lie near each kernel's mean."""
-    means, widths = matches.new_tensor(MEANS)[:, None], matches.new_tensor(WIDTHS)[:, None]
+    means, widths = matches.new_tensor(MEANS)[:, None], matches.new_tensor(spreads)[:, None]
     distance = (matches[:, None] - means).div_(widths)  # (Q, K, T)
     # The floor keeps exp away from denormal numbers, which are slow.
     return distance.square_().mul_(-0.5).clamp_min_(-60).exp_().sum(dim=2)

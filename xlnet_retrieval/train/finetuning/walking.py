@@ -47,7 +47,8 @@ class TrainableWalk(nn.Module):
         for depth, layer in enumerate(model.layer[: self._walk.layer]):
             history = torch.cat([carried[depth], states]) if carried else states  # (C + T, D)
             carry.append(history[move(block.carry)])
-            (rows,), _ = layer([_take(states, queries)], [relations], _take(history, remembered), table)
+            rows = _take(states, queries)  # (B, Q, D)
+            (rows,), _ = layer(rows, [rows], [relations], _take(history, remembered), table)
             states = _take(rows.flatten(0, 1), unpad)
         return _take(states, move(block.text_tokens)), carry
 

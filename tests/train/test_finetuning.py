@@ -1,0 +1,205 @@
+import json
+import logging
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from click.testing import CliRunner
+from tiny_models import DEMO, PROSE
+
+from xlnet_retrieval import (
+    ConfigError,
+    Encoder,
+    Index,
+    InputError,
+    evaluate,
+    finetune,
+    read_corpus,
+    read_queries,
+)
+from xlnet_retrieval.cli import main
+from xlnet_retrieval.encoder.encoder import engine_of
+from xlnet_retrieval.train.finetuning import walking
+from xlnet_retrieval.train.finetuning.batches import Batches
+from xlnet_retrieval.train.finetuning.models import starting_model
+from xlnet_retrieval.train.finetuning.objective import Contrast
+from xlnet_retrieval.train.finetuning.questions import Question, Span, Text
+from xlnet_retrieval.train.finetuning.settings import FinetuneSettings
+
+CORPUS, QUERIES, QRELS = DEMO / "corpus", DEMO / "queries.tsv", DEMO / "qrels.txt"
+QUICK = {"steps": 4, "batch_size": 4, "window_passages": 2, "checkpoint_every": 2}
+
+
+def walk_of(encoder):
+    bundle = engine_of(encoder).bundle
+    ending = (bundle.tokenizer.sep_id, bundle.tokenizer.cls_id)
+    return walking.TrainableWalk(starting_model(bundle), bundle.walk, ending)
+
+
+def dense_ndcg(model, folder):
+    with Index.create(folder, Encoder.load(model)) as index:
+        index.add(read_corpus(CORPUS))
+        run = {
+            name: {hit.id: hit.score for hit in index.search(text, mode="dense")}
+            for name, text in read_queries(QUERIES).items()
+        }
+    return evaluate(run, QRELS)["ndcg@20"]
+
+
+@pytest.mark.parametrize("memory", [0, 10, 40])
+def test_training_sees_the_vectors_that_the_encoder_gives(tiny_folder, monkeypatch, memory):
+    monkeypatch.setattr(walking, "_BLOCK_TOKENS", 60)  # so that memory crosses blocks
+    encoder = Encoder.load(tiny_folder, segment_length=16, memory_length=memory, layer=2)
+    engine = engine_of(encoder)
+    texts = [engine.tokenizer.encode(text).ids for text in (PROSE[:400], "tide", PROSE[500:620])]
+
+    states = walk_of(encoder)(texts)
+
+    expected = torch.cat([engine.token_states(ids) for ids in texts])
+    torch.testing.assert_close(states, expected, atol=1e-4, rtol=0)
+
+
+def test_gradients_reach_the_segment_before_through_memory(tiny_encoder):
+    walk = walk_of(tiny_encoder)
+
+    walk([np.arange(20, 52)])[16:, 0].sum().backward()
+
+    assert walk.model.word_embedding.weight.grad[20:36].abs().sum(dim=1).min() > 0
+
+
+@pytest.mark.parametrize("weights", ["lora", "full"])
+def test_rates_fall_layer_by_layer(tiny_encoder, weights):
+    settings = FinetuneSettings(weights=weights, learning_rate=1.0, layer_decay=0.5)
+    contrast = Contrast(walk_of(tiny_encoder), settings)
+
+    rates = {id(p): group["lr"] for group in contrast.parameter_groups() for p in group["params"]}
+
+    rate = {key: rates[id(value)] for key, value in contrast.changes().items()}
+    assert [rate[f"layer.{n}.ff.layer_1.bias:shift"] for n in range(3)] == [0.25, 0.5, 1]
+    assert rate["layer.2.rel_attn.seg_embed:shift"] == 10
+    assert rate.get("word_embedding.weight:shift") == (0.125 if weights == "full" else None)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_query_s_positives_hold_its_answer_and_its_documents_are_never_negatives(seed):
+    rng = np.random.default_rng(seed)
+    # A token's id says where it stands: document * 1000 + place.
+    texts = [Text(n * 1000 + np.arange(rng.integers(1, 90)), n % 2) for n in range(6)]
+
+    def span(n):
+        start = int(rng.integers(len(texts[n].ids)))
+        return Span(n, start, min(len(texts[n].ids), start + int(rng.integers(1, 40))))
+
+    judged = [Question(np.array([-n - 1]), span(n), frozenset([n, 3]), (span(5),)) for n in range(3)]
+    settings = FinetuneSettings(batch_size=12, window_passages=int(rng.integers(1, 4)))
+
+    batch = Batches(texts, range(6), judged, settings, 8).draw(rng)
+
+    passages = np.split(np.concatenate(batch.windows), np.cumsum(batch.passage_lengths)[:-1])
+    owners = np.array([passage[0] // 1000 for passage in passages])
+    for ids, positive, ignored in zip(batch.queries, batch.positive, batch.ignored, strict=True):
+        question = judged[-ids[0] - 1] if ids[0] < 0 else None
+        relevant = question.relevant if question else {ids[0] // 1000}
+        assert positive.any()
+        assert ((positive | ignored) == np.isin(owners, list(relevant))).all()
+        if question:
+            document, start, end = question.answer
+            answer = texts[document].ids[start:end]
+            assert all(np.isin(passages[at], answer).any() for at in np.flatnonzero(positive))
+
+
+def test_without_labels_a_random_model_becomes_a_retriever(tiny_folder, tmp_path):
+    settings = {"steps": 120, "batch_size": 8, "window_passages": 1, "window_queries": 8}
+
+    finetune(CORPUS, tmp_path / "tuned", model=tiny_folder, settings=settings)
+
+    before, after = dense_ndcg(tiny_folder, tmp_path / "a"), dense_ndcg(tmp_path / "tuned", tmp_path / "b")
+    assert after > before + 0.1
+    assert transformers.XLNetModel.from_pretrained(tmp_path / "tuned").config.n_layer == 1
+
+
+def test_judgments_are_learned_against_mined_negatives(tiny_folder, tmp_path):
+    settings = {"steps": 60, "batch_size": 8, "window_passages": 1, "own_share": 0}
+    output = tmp_path / "tuned"
+
+    finetune(CORPUS, output, model=tiny_folder, queries=QUERIES, qrels=QRELS, settings=settings)
+
+    assert dense_ndcg(output, tmp_path / "b") > dense_ndcg(tiny_folder, tmp_path / "a") + 0.15
+    for places in json.loads((output / "training/mined.json").read_text())["queries"].values():
+        answers, negatives = ({name for name, _, _ in places[k]} for k in ("answers", "negatives"))
+        assert answers and negatives and answers.isdisjoint(negatives)
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(tiny_folder, tmp_path):
+    def tune(name, **more):
+        options = {"queries": QUERIES, "qrels": QRELS, "settings": QUICK} | more
+        return finetune(CORPUS, tmp_path / name, model=tiny_folder, **options)
+
+    def interrupt(figures):
+        if figures["step"] == 3:
+            raise KeyboardInterrupt
+
+    tune("whole")
+    with pytest.raises(KeyboardInterrupt):
+        tune("broken", progress=interrupt)
+    with pytest.raises(ConfigError, match=r"scale was 20\.0 and is now 5\.0"):
+        tune("broken", settings=QUICK | {"scale": 5})
+    steps = []
+    tune("broken", progress=lambda figures: steps.append(figures["step"]))
+
+    assert steps == [3, 4]
+    whole, broken = (Encoder.load(tmp_path / name).embed(PROSE[:300]) for name in ("whole", "broken"))
+    np.testing.assert_allclose(broken, whole, atol=1e-5)
+
+
+def test_the_default_model_keeps_its_walk_and_ranker_and_stays_near(encoder, tmp_path):
+    settings = {"steps": 2, "batch_size": 2, "window_passages": 1, "window_queries": 1}
+    (tmp_path / "a.txt").write_text(PROSE[:1500])
+    (tmp_path / "b.txt").write_text(PROSE[-1500:])
+
+    figures = finetune(tmp_path, tmp_path / "tuned", settings=settings | {"memory": False})
+
+    tuned = Encoder.load(tmp_path / "tuned")
+    assert figures["anchor"] > 0
+    assert (tuned.segment_length, tuned.memory_length) == (encoder.segment_length, 0)
+    assert engine_of(tuned).bundle.ranker == engine_of(encoder).bundle.ranker
+    assert 0.9 < tuned.embed("the tide is out") @ encoder.embed("the tide is out") < 0.99999
+
+
+def test_unknown_judgments_are_counted_with_examples(tiny_folder, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("xlnet_retrieval"), "handlers", [])
+    queries = {"q1": "the pump", "q2": "the ferry"}
+    qrels = {"q1": {"pump-manual.md": 1}, "q2": {"gone.txt": 1}, "q9": {"pump-manual.md": 1}}
+
+    finetune(CORPUS, tmp_path / "m", model=tiny_folder, queries=queries, qrels=qrels, settings=QUICK)
+
+    assert "1 of 3 judged queries are not among the queries (such as 'q9')" in caplog.text
+    assert "1 of 2 relevant documents are not among the documents (such as 'gone.txt')" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"queries": QUERIES}, ConfigError, "both queries and qrels"),
+        ({"queries": {"q": "x"}, "qrels": {"q": {"no": 1}}}, InputError, "nothing to train on"),
+        ({"settings": {"rnak": 4}}, ConfigError, "Did you mean rank"),
+        ({"settings": {"weights": "half"}}, ConfigError, "use one of auto, lora, full"),
+        ({"settings": {"layer": 7}}, ConfigError, "layers 1 to 3"),
+    ],
+)
+def test_bad_input_is_refused_before_a_folder_is_made(tiny_folder, tmp_path, options, error, message):
+    with pytest.raises(error, match=message):
+        finetune(CORPUS, tmp_path / "m", model=tiny_folder, **options)
+
+    assert not (tmp_path / "m").exists()
+
+
+def test_the_command_tunes_a_model_that_index_takes(tiny_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tuning = ["finetune", CORPUS, "--model", tiny_folder, "--output", "m", "--set", "batch_size=2"]
+    for arguments in ([*tuning, "--steps", 2], ["index", CORPUS, "--model", "m"]):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+
+    assert "holds 8 documents" in result.stderr

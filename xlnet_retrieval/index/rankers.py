@@ -1,0 +1,57 @@
+"""The rankers that an index holds: its model's, and one trained on the user's judgments."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from xlnet_retrieval.errors import StorageError
+from xlnet_retrieval.ranking.weights import RankerWeights
+from xlnet_retrieval.storage.snapshot import Snapshot
+from xlnet_retrieval.storage.transaction import Transaction
+
+_DEFAULT, _TRAINED, _TRAINING = "ranker", "trained_ranker", "ranker_training"
+
+
+def query_key(text: str) -> str:
+    """The same for a query under any id, and an index does not give away what was asked."""
+    words = " ".join(text.casefold().split())
+    return hashlib.sha256(words.encode(errors="replace")).hexdigest()[:16]
+
+
+def default_ranker(snapshot: Snapshot) -> RankerWeights | None:
+    return _weights(snapshot.setting(_DEFAULT))
+
+
+def current_ranker(snapshot: Snapshot) -> RankerWeights | None:
+    return _weights(snapshot.setting(_TRAINED)) or default_ranker(snapshot)
+
+
+def _weights(stored: dict | None) -> RankerWeights | None:
+    try:
+        return RankerWeights.from_json(stored) if stored else None
+    except ValueError as error:
+        raise StorageError(f"the index cannot be searched in mode knrm: {error}") from error
+
+
+@dataclass(frozen=True)
+class Training:
+    """Each fold's ranker is kept, so that a later training is compared on queries it never saw."""
+
+    folds: Sequence[RankerWeights] = ()
+    held_out_in: dict[str, int] | None = None  # each query's fold, by `query_key`
+
+    @classmethod
+    def read(cls, snapshot: Snapshot) -> Self:
+        stored = snapshot.setting(_TRAINING) or {"folds": [], "held_out_in": {}}
+        return cls([RankerWeights.from_json(w) for w in stored["folds"]], stored["held_out_in"])
+
+    def blind_to(self, query: str) -> RankerWeights | None:
+        """If the query was trained on, the fold's ranker that did not see it."""
+        fold = (self.held_out_in or {}).get(query_key(query))
+        return None if fold is None else self.folds[fold]
+
+    def store(self, transaction: Transaction, ranker: RankerWeights) -> None:
+        folds = [weights.to_json() for weights in self.folds]
+        transaction.set(_TRAINED, ranker.to_json())
+        transaction.set(_TRAINING, {"folds": folds, "held_out_in": self.held_out_in})

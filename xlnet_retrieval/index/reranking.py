@@ -1,0 +1,79 @@
+"""Taking candidates from another system's run."""
+
+import logging
+import os
+from collections.abc import Collection, Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.evaluation.ids import encode_id, encode_query_id, match_ids
+from xlnet_retrieval.evaluation.runs import load_run, ranking
+from xlnet_retrieval.evaluation.tables import TableSource
+from xlnet_retrieval.records import Document
+
+if TYPE_CHECKING:
+    from xlnet_retrieval.index.index import Index
+
+logger = logging.getLogger(__name__)
+
+RUN_DEPTH = 100
+
+
+def _place(run: TableSource) -> object:
+    return run if isinstance(run, str | os.PathLike) else "the run"
+
+
+def candidates_of(
+    run: TableSource, index: "Index", queries: Collection[str], depth: int
+) -> dict[str, list[str]]:
+    """The run's best documents for each of `queries` that it has, under the index's ids."""
+    table = load_run(run)
+    respelled = match_ids(table, queries, encode_query_id)
+    best = {respelled.get(query, query): ranking(row)[:depth] for query, row in table.items()}
+    best = {query: best[query] for query in queries if query in best}
+    if not best:
+        raise InputError(f"{_place(run)} has none of the queries; their ids must match")
+    named = {name for names in best.values() for name in names}
+    with index._store.snapshot() as snapshot:
+        held = snapshot.ids()
+    ids = match_ids(named, held, encode_id)
+    if absent := sorted(named - held - ids.keys()):
+        fault = (
+            f"{_place(run)}: {len(absent):,} of its {len(named):,} candidates are not in the index "
+            f"(such as {', '.join(map(repr, absent[:3]))})"
+        )
+        if len(absent) == len(named):
+            raise InputError(f"{fault}. Add them with: xlnet-retrieve index CORPUS --only RUN")
+        logger.warning("%s. They keep their order below the others.", fault)
+    if left_out := len(queries) - len(best):
+        logger.warning("%s lacks %d of the %d queries", _place(run), left_out, len(queries))
+    return {query: [ids.get(name, name) for name in names] for query, names in best.items()}
+
+
+def rerank(
+    index: "Index", query: str, candidates: list[str], **options: object
+) -> list[tuple[str, float]]:
+    """All of `candidates`. Those that the search does not return keep their order below."""
+    hits = index.search(query, len(candidates), among=candidates, passages=0, **options)  # type: ignore[arg-type]
+    scores = {hit.id: hit.score for hit in hits}
+    lowest = min(scores.values(), default=0.0)
+    rest = [name for name in candidates if name not in scores]
+    return [*scores.items(), *((name, lowest - place) for place, name in enumerate(rest, 1))]
+
+
+def only_in(
+    run: TableSource, documents: Iterable[Document], depth: int | None = None
+) -> Iterator[Document]:
+    """The documents that the run lists, within `depth` for some query."""
+    wanted = {name for row in load_run(run).values() for name in ranking(row)[:depth]}
+    unseen = set(wanted)
+    for document in documents:
+        if names := wanted & {document.id, encode_id(document.id)}:
+            unseen -= names
+            yield document
+    fault = f"{_place(run)}: {len(unseen):,} of its {len(wanted):,} documents are not in the corpus"
+    such_as = ", ".join(map(repr, sorted(unseen)[:3]))
+    if unseen == wanted:
+        raise InputError(f"{fault} (such as {such_as}). Their ids must match.")
+    if unseen:
+        logger.warning("%s (such as %s)", fault, such_as)

@@ -1,0 +1,1 @@
+"""Training the KNRM ranker, with the encoder frozen."""
