@@ -1,5 +1,6 @@
 """What goes into an index and what comes out."""
 
+import operator
 import re
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -19,7 +20,8 @@ class Document:
     """A text to index. Metadata is anything that JSON can hold.
 
     `source` names the file that the document came from. A document with a source never replaces
-    one from another source.
+    one from another source. `page_starts` holds the offset in `text` at which each page begins,
+    where there are pages.
     """
 
     id: str
@@ -28,6 +30,7 @@ class Document:
     metadata: dict[str, Any] = field(default_factory=dict)
     _: KW_ONLY
     source: str = field(default="", compare=False)
+    page_starts: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         for name in ("id", "text", "title", "source"):
@@ -43,6 +46,19 @@ class Document:
             raise InputError(
                 f"document {self.id!r}: metadata is {type(self.metadata).__name__}; give a dict"
             )
+        object.__setattr__(self, "page_starts", self._checked_page_starts())
+
+    def _checked_page_starts(self) -> tuple[int, ...]:
+        try:
+            starts = [operator.index(start) for start in self.page_starts]
+        except TypeError:
+            starts = [-1]
+        if starts and (starts != sorted(starts) or starts[0] != 0 or starts[-1] > len(self.text)):
+            raise InputError(
+                f"document {self.id!r}: page_starts does not fit the text; "
+                "give the offset of each page in order, beginning with 0"
+            )
+        return tuple(starts)
 
 
 @dataclass(frozen=True)

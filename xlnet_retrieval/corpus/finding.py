@@ -26,11 +26,6 @@ class Skipped:
 
 def find_files(roots: Sequence[StrPath], exclude: Sequence[StrPath]) -> list[Source | Skipped]:
     """List the roots in the order given, and each one's files sorted by path."""
-    for root in roots:
-        try:
-            os.stat(root)  # noqa: PTH116 (Path would take "" for the current folder)
-        except OSError as error:
-            raise unreadable(root, error) from None
     finder = _Finder([_resolve(path) for path in exclude])
     found: list[Source | Skipped] = []
     for path in map(Path, roots):

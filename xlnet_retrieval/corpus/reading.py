@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from xlnet_retrieval.corpus.decoding import StrPath, open_bytes
 from xlnet_retrieval.corpus.finding import Skipped, find_files
 from xlnet_retrieval.corpus.formats import READERS, format_suffix
+from xlnet_retrieval.corpus.roots import Root, is_missing, survey
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
@@ -15,11 +16,17 @@ class Corpus:
     """Documents, read afresh on each pass.
 
     `read_bytes` climbs to `total_bytes` during a pass. Both count bytes as they are on disk.
+    `whole_sources` holds the sources that the pass has read to their end without a fault.
     """
 
     def __init__(
-        self, files: list[Source | Skipped], on_skip: Callable[[InputError], object] | None
+        self,
+        roots: list[Root],
+        files: list[Source | Skipped],
+        on_skip: Callable[[InputError], object] | None,
     ) -> None:
+        self.roots = roots
+        self.whole_sources: set[str] = set()
         self._files = files
         self._on_skip = on_skip
         self.total_bytes = sum(file.size for file in files if isinstance(file, Source))
@@ -27,15 +34,28 @@ class Corpus:
 
     def __iter__(self) -> Iterator[Document]:
         self.read_bytes = 0
+        self.whole_sources.clear()
         for file in self._files:
             if isinstance(file, Skipped):
                 self._skip(file.error, file.harmless)
                 continue
+            whole = True
             for item in self._read(file):
                 if isinstance(item, InputError):
+                    whole = False
                     self._skip(item)
                 else:
                     yield item
+            if whole:
+                self.whole_sources.add(file.resolved)
+
+    def covers(self, source: str) -> bool:
+        """Whether a document's source is one of the roots, or lies below one."""
+        return any(root.covers(source) for root in self.roots)
+
+    def has_gone(self, source: str) -> bool:
+        """Whether a source below the roots no longer exists. One that cannot be seen may exist."""
+        return self.covers(source) and is_missing(source)
 
     def _read(self, source: Source) -> Iterator[Document | InputError]:
         start = self.read_bytes
@@ -60,6 +80,7 @@ def read_corpus(
     *,
     on_skip: Callable[[InputError], object] | None = None,
     exclude: StrPath | Iterable[StrPath] = (),
+    missing_ok: bool = False,
 ) -> Corpus:
     """Find the documents in files and folders, passing over the folders in `exclude`.
 
@@ -67,7 +88,9 @@ def read_corpus(
     given to `on_skip` when its turn comes. Without `on_skip` it raises, except that files of
     other types inside folders are passed over.
     """
-    return Corpus(find_files(_several(paths), _several(exclude)), on_skip)
+    roots = [survey(path, missing_ok) for path in _several(paths)]
+    present = [root.path for root in roots if root.problem != "missing"]
+    return Corpus(roots, find_files(present, _several(exclude)), on_skip)
 
 
 def _several(paths: StrPath | Iterable[StrPath]) -> list[StrPath]:
