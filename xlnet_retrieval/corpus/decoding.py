@@ -1,20 +1,23 @@
 """The one place where bytes become text, for documents, queries, judgments and runs alike."""
 
 import codecs
-import gzip
 import io
-import os
 import re
-import zlib
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TextIO, cast
+from typing import BinaryIO, TextIO
 
+from xlnet_retrieval.corpus.limits import Limits
+from xlnet_retrieval.corpus.opening import StrPath, open_bytes
+from xlnet_retrieval.corpus.unpacking import head_of
 from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.records import well_formed
 
-StrPath = str | os.PathLike[str]
+Line = tuple[int, str]  # its number and its text
 
+_CHUNK = 1 << 16
 _SAMPLE_BYTES = 1 << 20
 # UTF-32 comes first: its little-endian mark begins with UTF-16's.
 _MARKS = (
@@ -27,6 +30,17 @@ _MARKS = (
 # Leaves out what text files do hold: white space, backspace, Ctrl-Z and colour escapes.
 _CONTROL = re.compile("[\x00-\x06\x0e-\x19]")
 _STRAY_BYTES = "xlnet-retrieval-cp1252"
+# What browsers take these names to mean: pages that use them hold characters of the wider set.
+_WIDER = {
+    "ascii": "cp1252",
+    "iso8859-1": "cp1252",
+    "iso8859-9": "cp1254",
+    "gb2312": "gb18030",
+    "gbk": "gb18030",
+    "shift_jis": "cp932",
+    "euc_kr": "cp949",
+}
+_CHARSETS = re.compile(r"cp\d+|iso8859|iso2022|gb|big5|euc|koi8|mac-|tis|shift")
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
@@ -38,76 +52,84 @@ def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error(_STRAY_BYTES, _as_windows_1252)
 
 
-@contextmanager
-def open_bytes(path: Path) -> Iterator[BinaryIO]:
-    """Open a file, and turn every fault met while it is read into an InputError."""
-    try:
-        with path.open("rb") as stream:
-            # Telling the encoding needs a rewind, which a pipe lacks.
-            yield stream if stream.seekable() else io.BytesIO(stream.read())
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise InputError(
-            f"{path}: the gzip data is damaged or cut short. Copy or compress the file again"
-        ) from None
-    except UnicodeError as error:
-        raise InputError(
-            f"{path}: the text cannot be decoded ({error}). Save it as UTF-8"
-        ) from None
-    except OSError as error:
-        raise unreadable(path, error) from None
-
-
-def unreadable(path: StrPath, error: OSError) -> InputError:
-    if isinstance(error, FileNotFoundError | NotADirectoryError):
-        return InputError(f"{os.fspath(path) or repr('')}: no such file or folder. Check the path")
-    if isinstance(error, IsADirectoryError):
-        return InputError(f"{path}: this is a folder. Name a file in it")
-    return InputError(
-        f"{path}: cannot be read ({error.strerror or error}). Check the path and its permissions"
-    )
+def composed(text: str) -> str:
+    """One spelling for each accent (NFC), since macOS and others save them apart."""
+    return text if text.isascii() else unicodedata.normalize("NFC", well_formed(text))
 
 
 @contextmanager
-def open_text(stream: BinaryIO, path: Path) -> Iterator[TextIO]:
-    """Unzip and decode a stream from `open_bytes`. Every line ending becomes a line feed."""
-    # The content decides, because browsers unzip downloads and keep the name.
-    zipped = stream.read(2) == b"\x1f\x8b"
+def open_text(stream: BinaryIO, place: object, declared: str = "") -> Iterator[TextIO]:
+    """Decode a stream from its start. Every line ending becomes a line feed.
+
+    `declared` is the encoding that the content claims. A mark or sound UTF-8 overrules it.
+    """
     stream.seek(0)
-    if zipped:
-        stream = cast(BinaryIO, gzip.GzipFile(fileobj=stream, mode="rb"))
-    encoding = _encoding(stream.read(_SAMPLE_BYTES))
+    encoding = stream_encoding(stream, declared)
     if encoding is None:
         raise InputError(
-            f"{path}: this is binary data, or text in an encoding that cannot be told. "
+            f"{place}: this is binary data, or text in an encoding that cannot be told. "
             "Save it as UTF-8 text"
         )
-    stream.seek(0)
     lenient = encoding in ("utf-8", "utf-8-sig", "cp1252")
-    text = io.TextIOWrapper(stream, encoding, _STRAY_BYTES if lenient else "strict")
+    errors = _STRAY_BYTES if lenient else "replace" if declared else "strict"
+    text = io.TextIOWrapper(stream, encoding, errors)
     try:
         yield text
+    except UnicodeError as error:
+        raise InputError(
+            f"{place}: the text cannot be decoded ({error}). Save it as UTF-8"
+        ) from None
     finally:
-        text.detach()  # the stream is the caller's to close
+        if not stream.closed:
+            text.detach()  # the stream is the caller's to close
 
 
-def numbered_lines(stream: BinaryIO, path: Path) -> Iterator[tuple[int, str]]:
-    """Stream the lines that are not blank. U+2028 and its like do not end a line."""
-    with open_text(stream, path) as text:
-        for number, line in enumerate(text, 1):
+def decoded(data: bytes, place: object, declared: str = "") -> str:
+    with open_text(io.BytesIO(data), place, declared) as text:
+        return text.read()
+
+
+def read_whole(stream: BinaryIO, place: object, limits: Limits) -> bytes:
+    """The bytes of a file that is one document."""
+    data = io.BytesIO()
+    while chunk := stream.read(1 << 20):
+        data.write(chunk)
+        limits.check_document(data.tell(), place)
+    return data.getvalue()
+
+
+def all_lines(text: TextIO, path: object, limits: Limits) -> Iterator[Line | InputError]:
+    """Stream every line, with an error for one past the limit. U+2028 does not end a line."""
+    number = 0
+    size = min(limits.document_size + 1, 2**31 - 1)
+    while line := text.readline(size):
+        number += 1
+        if len(line) == size and not line.endswith("\n"):
+            yield limits.too_large(f"{path}:{number}")
+            while line and not line.endswith("\n"):
+                line = text.readline(_CHUNK)
+        else:
             # Joined files have byte order marks in the middle, and DOS ends a file with Ctrl-Z.
-            line = line.lstrip("\ufeff").rstrip("\n\x1a")
-            if line and not line.isspace():
-                yield number, line
+            yield number, line.lstrip("\ufeff").rstrip("\n\x1a")
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    with open_bytes(path) as stream:
-        yield from numbered_lines(stream, path)
+def read_lines(path: StrPath) -> Iterator[Line]:
+    """Stream the lines of a file that are not blank."""
+    with open_bytes(Path(path)) as stream, open_text(stream, path) as text:
+        for line in all_lines(text, path, Limits()):
+            if isinstance(line, InputError):
+                raise InputError(f"{path}: a line is too long to be a row. Check the file")
+            if line[1].strip():
+                yield line
 
 
-def _encoding(sample: bytes) -> str | None:
-    """Name the encoding of a file from its first bytes, or None if it is not text."""
+def stream_encoding(stream: BinaryIO, declared: str = "") -> str | None:
+    """Name the encoding of a stream from its first bytes, or None if it is not text."""
+    sample = head_of(stream, _SAMPLE_BYTES)
     marked = next((name for mark, name in _MARKS if sample.startswith(mark)), None)
+    claim = _legacy_codec(declared)
+    if claim.startswith("iso2022") and not marked and sample.isascii():
+        return claim
     encoding = marked or _wide_encoding(sample) or "utf-8"
     text = sample.decode(encoding, "replace")
     controls = len(_CONTROL.findall(text))
@@ -119,7 +141,19 @@ def _encoding(sample: bytes) -> str | None:
     if len(sample) == _SAMPLE_BYTES and text.endswith("\ufffd"):
         invalid -= 1  # the sample may end inside a character
     valid = len(text) - len(text.encode("ascii", "ignore")) - invalid
-    return "utf-8" if valid >= invalid else _legacy_encoding(sample)
+    # Double-byte encodings pass for UTF-8 here and there.
+    if claim not in ("", "cp1252") and invalid * 5 > valid:
+        return claim
+    return "utf-8" if valid >= invalid else claim or _legacy_encoding(sample)
+
+
+def _legacy_codec(declared: str) -> str:
+    try:
+        name = codecs.lookup(declared.lower().removeprefix("x-")).name if declared else ""
+    except (LookupError, ValueError):
+        return ""
+    name = _WIDER.get(name, name)
+    return name if _CHARSETS.match(name) else ""
 
 
 def _wide_encoding(sample: bytes) -> str | None:

@@ -1,17 +1,21 @@
-"""From the paths that a user names to the files to read. Nothing is opened here."""
+"""From the paths that a user names to the files to read."""
 
 import errno
 import os
 import stat
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from xlnet_retrieval.corpus.beir import beir_corpus
-from xlnet_retrieval.corpus.decoding import StrPath, unreadable
-from xlnet_retrieval.corpus.formats import READERS, format_suffix
-from xlnet_retrieval.corpus.source import Source
+from xlnet_retrieval.corpus.decoding import composed
+from xlnet_retrieval.corpus.formats import READERS, SUFFIXES, format_suffix
+from xlnet_retrieval.corpus.globs import Globs
+from xlnet_retrieval.corpus.opening import StrPath, unreadable
+from xlnet_retrieval.corpus.sniffing import guessed_format, marked_format
+from xlnet_retrieval.corpus.source import Settings, Source
 from xlnet_retrieval.errors import InputError
 
 
@@ -24,48 +28,67 @@ class Skipped:
     harmless: bool = False
 
 
-def find_files(roots: Sequence[StrPath], exclude: Sequence[StrPath]) -> list[Source | Skipped]:
-    """List the roots in the order given, and each one's files sorted by path."""
-    finder = _Finder([_resolve(path) for path in exclude])
-    found: list[Source | Skipped] = []
-    for path in map(Path, roots):
-        found += sorted(finder.walk(path), key=lambda item: item.path.parts)
-    return found
+class Finder:
+    """Lists the files below each root in turn. One that is reached twice is listed once."""
 
+    def __init__(
+        self, settings: Settings, include: Sequence[str], exclude: Sequence[StrPath]
+    ) -> None:
+        self._settings, self._include = settings, include
+        self._exclude = [pattern for pattern in exclude if isinstance(pattern, str)]
+        self._excluded = [_resolve(path) for path in exclude if os.fspath(path)]
+        self._seen: set[Path] = set()
 
-class _Finder:
-    def __init__(self, excluded: list[Path]) -> None:
-        self.excluded = excluded
-        self.seen: set[Path] = set()
+    def files(self, root: Path) -> list[Source | Skipped]:
+        return sorted(self._walk(root), key=lambda item: item.path.parts)
 
-    def walk(self, root: Path) -> Iterator[Source | Skipped]:
+    def _walk(self, root: Path) -> Iterator[Source | Skipped]:
         resolved_root = _resolve(root)
+        include, exclude = Globs(self._include, root), Globs(self._exclude, root)
         pending = deque([(root, resolved_root)])
         while pending:
             path, resolved = pending.popleft()
             named = path is root
-            if any(resolved.is_relative_to(folder) for folder in self.excluded):
+            if any(resolved.is_relative_to(folder) for folder in self._excluded):
                 continue
-            known = format_suffix(path) in READERS
+            unwanted = exclude.match(path) or bool(self._include and not include.match(path))
             try:
                 status = path.stat()
             except OSError as error:
-                if error.errno != errno.ELOOP:
-                    yield Skipped(path, unreadable(path, error), harmless=not known)
+                if error.errno != errno.ELOOP and not unwanted:
+                    harmless = format_suffix(path) not in SUFFIXES
+                    yield Skipped(path, unreadable(path, error), harmless)
                 continue
             if stat.S_ISDIR(status.st_mode):
                 # A link to a folder above the root would bring in the root's neighbours.
-                if (named or not resolved_root.is_relative_to(resolved)) and self._new(resolved):
+                above = not named and resolved_root.is_relative_to(resolved)
+                if not above and not exclude.match(path, is_folder=True) and self._new(resolved):
                     yield from self._enter(path, resolved, pending)
-            elif not known:
+            elif unwanted:
+                continue
+            elif not stat.S_ISREG(status.st_mode):
+                cause = "this is a pipe, socket or device. Pipe it to standard input, and name -"
+                harmless = not named and format_suffix(path) not in SUFFIXES
+                yield Skipped(path, InputError(f"{path}: {cause}"), harmless)
+            elif (kind := self._format(path, named)) is None:
                 # Not marked as seen: a link to this file may have a suffix that we do read.
                 yield Skipped(path, _unknown_type(path), harmless=not named)
-            elif not stat.S_ISREG(status.st_mode):
-                message = f"{path}: this is a pipe, socket or device. Save its content to a file"
-                yield Skipped(path, InputError(message))
             elif self._new(resolved):
-                name = path.name if named else path.relative_to(root).as_posix()
-                yield Source(path, str(resolved), name, status.st_size, status.st_mtime)
+                name = _as_text(path.name if named else path.relative_to(root).as_posix())
+                size, modified = status.st_size, status.st_mtime
+                yield Source(path, str(resolved), name, size, modified, kind, self._settings)
+
+    def _format(self, path: Path, named: bool) -> str | None:
+        suffix = format_suffix(path)
+        if kind := self._settings.format or SUFFIXES.get(suffix):
+            return kind
+        # TREC's disks and arXiv's downloads have names such as fr940104.0 and 2401.00001v2.
+        if suffix in ("", ".xml") or suffix[1].isdigit():
+            with suppress(OSError), path.open("rb") as stream:
+                if named and not suffix:
+                    return guessed_format(stream, self._settings)
+                return marked_format(stream)
+        return None
 
     def _enter(
         self, folder: Path, resolved: Path, pending: deque[tuple[Path, Path]]
@@ -76,7 +99,7 @@ class _Finder:
                 return
             corpus = beir_corpus(entries)
             for path in [corpus] if corpus else entries:
-                if path.name.startswith("."):
+                if path.name.startswith((".", "~$")):  # Office marks its lock files with ~$
                     continue
                 # Links wait until last, so that a file is known by its own name if it has one.
                 if path.is_symlink():
@@ -87,8 +110,8 @@ class _Finder:
             yield Skipped(folder, unreadable(folder, error))
 
     def _new(self, key: Path) -> bool:
-        new = key not in self.seen
-        self.seen.add(key)
+        new = key not in self._seen
+        self._seen.add(key)
         return new
 
 
@@ -96,7 +119,15 @@ def _resolve(path: StrPath) -> Path:
     return Path(os.path.realpath(path))  # Path.resolve raises on a link loop
 
 
+def _as_text(name: str) -> str:
+    """A name gives the same id in every locale, and on every system."""
+    return composed(os.fsencode(name).decode(errors="replace"))
+
+
 def _unknown_type(path: Path) -> InputError:
     suffix = format_suffix(path)
     kind = f"{suffix} files" if suffix else "files without a suffix"
-    return InputError(f"{path}: {kind} are not read. Convert it to one of: {', '.join(READERS)}")
+    return InputError(
+        f"{path}: {kind} are not read. Convert it to one of {', '.join(READERS)}, "
+        "or give --format if it is one already"
+    )

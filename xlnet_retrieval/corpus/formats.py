@@ -2,18 +2,35 @@
 
 from pathlib import Path
 
-from xlnet_retrieval.corpus.jsonl import read_jsonl
+from xlnet_retrieval.corpus.delimited import read_delimited
+from xlnet_retrieval.corpus.json_files import read_json
 from xlnet_retrieval.corpus.markdown import read_markdown
+from xlnet_retrieval.corpus.parquet import read_parquet
+from xlnet_retrieval.corpus.pdf import read_pdf
 from xlnet_retrieval.corpus.plain import read_plain
+from xlnet_retrieval.corpus.sgml import read_sgml
 from xlnet_retrieval.corpus.source import Reader
+from xlnet_retrieval.corpus.warc import read_warc
+from xlnet_retrieval.corpus.webpage import read_html
+from xlnet_retrieval.corpus.word import read_docx
 
-READERS: dict[str, Reader] = {
-    ".txt": read_plain,
-    ".md": read_markdown,
-    ".markdown": read_markdown,
-    ".jsonl": read_jsonl,
-    ".ndjson": read_jsonl,
-}
+# A format's name, its reader and its suffixes.
+_FORMATS: tuple[tuple[str, Reader, str], ...] = (
+    ("txt", read_plain, ".txt .text .rst"),
+    ("md", read_markdown, ".md .markdown"),
+    ("html", read_html, ".html .htm .xhtml"),
+    ("pdf", read_pdf, ".pdf"),
+    ("docx", read_docx, ".docx .docm"),
+    ("jsonl", read_json, ".jsonl .ndjson"),
+    ("json", read_json, ".json"),
+    ("csv", read_delimited, ".csv"),
+    ("tsv", read_delimited, ".tsv .tab"),
+    ("parquet", read_parquet, ".parquet .pq"),
+    ("trec", read_sgml, ".sgml .sgm .trec .trectext .trecweb"),
+    ("warc", read_warc, ".warc .wet"),
+)
+READERS = {name: reader for name, reader, _ in _FORMATS}
+SUFFIXES = {suffix: name for name, _, suffixes in _FORMATS for suffix in suffixes.split()}
 
 
 def format_suffix(path: Path) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from xlnet_retrieval.corpus.decoding import open_text
+from xlnet_retrieval.corpus.plain import whole_text
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.records import Document
 
@@ -13,9 +13,8 @@ _HEADING = re.compile(r"\s*#[^\S\n]+(.*)")
 
 
 def read_markdown(source: Source, stream: BinaryIO) -> Iterator[Document]:
-    with open_text(stream, source.path) as file:
-        text = file.read()
-    yield source.document("md", text, _title(text))
+    text = whole_text(source, stream)
+    yield source.document(text, _title(text))
 
 
 def _title(text: str) -> str:

@@ -1,36 +1,58 @@
-"""Queries: JSON Lines, TSV or plain lines."""
+"""Queries: JSON, tables, TREC topics or plain lines."""
 
+import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from xlnet_retrieval.corpus.beir import beir_file
-from xlnet_retrieval.corpus.cells import QUERY_ID_NAMES, find_columns, split_tabs
-from xlnet_retrieval.corpus.decoding import StrPath, read_lines, unreadable
-from xlnet_retrieval.corpus.formats import format_suffix
-from xlnet_retrieval.corpus.jsonl import Record
+from xlnet_retrieval.corpus.cells import split_line
+from xlnet_retrieval.corpus.decoding import Line, all_lines, composed, open_text
+from xlnet_retrieval.corpus.delimited import table_records
+from xlnet_retrieval.corpus.fields import Record, Role, Roles
+from xlnet_retrieval.corpus.formats import SUFFIXES, format_suffix
+from xlnet_retrieval.corpus.json_files import json_records
+from xlnet_retrieval.corpus.layout import Layout, find_header, first_rows, opens_with_id
+from xlnet_retrieval.corpus.limits import Limits
+from xlnet_retrieval.corpus.opening import StrPath, open_bytes, unreadable
+from xlnet_retrieval.corpus.topics import are_topics, topic_records
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.records import well_formed
 
-_ID_FIELDS = ("_id", "id", "query_id", "qid")
-_TEXT_FIELDS = ("text", "query", "question")
-_TEXT_NAMES = (*_TEXT_FIELDS, "querytext", "title")
+_IDS = ("_id", "id", "query_id", "qid", "topic_id", "question_id", "topic", "number", "num")
+_TEXTS = ("text", "query", "question", "query_text", "title", "description")
+_TOPIC_FIELDS = {"desc": "description", "narr": "narrative"}
 _FORMS = "Write each line as ID<TAB>TEXT, as a JSON object with id and text, or as the text alone"
-_MARKUP = re.compile(r"<(\?xml|!doctype|top\b|webtrack)", re.IGNORECASE)
+_LIMITS = Limits(document_size=2**31)  # a file of queries is held whole in any case
 
-Lines = list[tuple[int, str]]
-Rows = Iterator[tuple[int, str, str]]  # line number, id, text
+Records = Iterable[Record | InputError]
 
 
-def read_queries(path: StrPath) -> dict[str, str]:
-    """Map each query's id to its text, from a file or a BEIR folder. Empty texts are kept."""
+def read_queries(path: StrPath, *, field: str | None = None) -> dict[str, str]:
+    """Map each query's id to its text, from a file or a BEIR folder. Empty texts are kept.
+
+    `field` names the field or column that holds the text, such as a topic's `description`.
+    """
     file = _queries_file(Path(path))
-    lines = list(read_lines(file))
+    names = (field, _TOPIC_FIELDS.get(field.lower(), field)) if field else _TEXTS
+    text_role = Role("text", names, "--query-field", chosen=bool(field))
+    roles = Roles(Role("id", _IDS), (text_role,), Role("title", ()))
+    with open_bytes(file) as stream, open_text(stream, file) as opened:
+        content = opened.read()
+
     queries: dict[str, str] = {}
-    for number, query_id, text in _rows(lines, file) if lines else ():
-        if queries.setdefault(query_id, text) != text:
+    numbered = None
+    for number, record in enumerate(_records(content, file, roles), 1):
+        if isinstance(record, InputError):
+            raise record
+        text = record.take_text(roles.texts, set())
+        name = record.take(roles.id, set())
+        name = composed(record.key) or None if name is None else name
+        numbered = name is None if numbered is None else numbered
+        if numbered != (name is None) or not (numbered or (name or "").strip()):
+            raise InputError(f"{record.place}: some queries have an id and some no id. {_FORMS}")
+        if queries.setdefault(name or str(number), text) != text:
             raise InputError(
-                f"{file}:{number}: the id {query_id!r} already belongs to another query. "
+                f"{record.place}: the id {name!r} already belongs to another query. "
                 "Give each query its own id"
             )
     if not queries:
@@ -48,44 +70,42 @@ def _queries_file(path: Path) -> Path:
     return file
 
 
-def _rows(lines: Lines, path: Path) -> Rows:
-    suffix, first = format_suffix(path), lines[0][1].strip()
-    if suffix in (".jsonl", ".ndjson", ".json") or re.match(r'\[?\{\s*"', first):
-        return _json_rows(lines, path)
-    csv = "\t" not in first and (suffix == ".csv" or _header(re.split("[,;|]", first)))
-    # As plain lines, these would be searched with their ids and tags, under the wrong ids.
-    if csv or _MARKUP.match(first):
-        raise InputError(f"{path}: CSV and topic files are not read as queries. {_FORMS}")
-    if suffix == ".tsv" or any("\t" in line.strip() for _, line in lines):
-        return _tsv_rows(lines, path)
-    return ((number, str(n), line.strip()) for n, (number, line) in enumerate(lines, 1))
+def _records(content: str, path: Path, roles: Roles) -> Records:
+    kind = SUFFIXES.get(format_suffix(path))
+    if kind in ("json", "jsonl") or re.match(r'\s*(?:```.*\n)?(?:\[\s*)?\{\s*"', content):
+        stream = io.BytesIO(content.encode("utf-8-sig", "replace"))
+        return json_records(stream, path, _LIMITS, roles, by_line=kind == "jsonl")
+    if are_topics(content):
+        return topic_records(content, path)
+    lines = [
+        line
+        for line in all_lines(io.StringIO(content), path, _LIMITS)
+        if isinstance(line, tuple) and not re.fullmatch(r"```\w*|sep=.", line[1])
+    ]
+    if layout := _layout(lines, path, roles, is_table=kind in ("csv", "tsv")):
+        return table_records(lines, layout, roles, path, _LIMITS)
+    return _plain_lines(lines, path, quoted=kind == "csv")
 
 
-def _json_rows(lines: Lines, path: Path) -> Rows:
+def _layout(lines: list[Line], path: Path, roles: Roles, is_table: bool) -> Layout | None:
+    header = find_header(lines, roles)
+    # Outside a table, a line that says "question" or "summary, brief" is a query like any other.
+    if header and (is_table or roles.id.keys(header.names) or roles.texts[0].chosen):
+        return header
+    if any("\t" in line.strip() for _, line in lines):
+        return header or Layout("\t", ["id", "text"])
+    if not is_table:
+        return None
+    for separator in "\t;,|":
+        rows = first_rows(lines, separator)
+        # "why, and when" opens with one word too, but ids come with digits or in every row.
+        keyed = [cells for cells in rows if opens_with_id(cells)]
+        if keyed and (len(keyed) == len(rows) or any(re.search(r"\d", c[0]) for c in keyed)):
+            return Layout(separator, ["id", "text"])
+    return None
+
+
+def _plain_lines(lines: list[Line], path: Path, quoted: bool) -> Iterator[Record]:
     for number, line in lines:
-        record = Record(line, f"{path}:{number}")
-        query_id, text = record.take_id(_ID_FIELDS), record.take_text(_TEXT_FIELDS)
-        yield number, well_formed(query_id), well_formed(text)
-
-
-def _tsv_rows(lines: Lines, path: Path) -> Rows:
-    header = split_tabs(lines[0][1])
-    columns = _header(header)
-    for number, line in lines:
-        cells = split_tabs(line)
-        if not any(cells) or (columns and cells == header):
-            continue
-        if not columns and _header(cells):
-            raise InputError(f"{path}:{number}: the header is not first. Remove the lines above it")
-        id_at, text_at = columns or (0, 1)
-        if len(cells) <= max(id_at, text_at) or not cells[id_at]:
-            raise InputError(
-                f"{path}:{number}: the line lacks an id or a tab. Write each line as ID<TAB>TEXT"
-            )
-        # A tab inside the last column is part of the query.
-        last = not columns or text_at == len(header) - 1
-        yield number, cells[id_at], " ".join(cells[text_at:]).strip() if last else cells[text_at]
-
-
-def _header(cells: list[str]) -> list[int] | None:
-    return find_columns(cells, QUERY_ID_NAMES, _TEXT_NAMES)
+        if text := split_line(line, "\t")[0] if quoted else line.strip():
+            yield Record({"text": text}, f"{path}:{number}")

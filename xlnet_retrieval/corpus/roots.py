@@ -1,11 +1,12 @@
 """The paths that a user names, and what can be said of the files that they held before."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from xlnet_retrieval.corpus.decoding import StrPath, unreadable
+from xlnet_retrieval.corpus.opening import StrPath, unreadable
 
 Problem = Literal["", "missing", "unreadable", "empty"]
 
@@ -29,7 +30,33 @@ def survey(path: StrPath, missing_ok: bool) -> Root:
         if not (missing_ok and os.fspath(path) and is_missing(path)):
             raise unreadable(path, error) from None
         return Root(Path(path), os.path.realpath(path), "missing")
-    return Root(Path(path), os.path.realpath(path))
+    return Root(Path(path), os.path.realpath(path), _problem(Path(path)))
+
+
+def _problem(path: Path) -> Problem:
+    if not os.access(path, os.R_OK | (os.X_OK if path.is_dir() else 0)):
+        return "unreadable"
+    try:
+        if path.is_dir():
+            # Where a drive is not mounted, its folder may still hold a .DS_Store or bare folders.
+            return "" if any(map(_is_visible, _file_names(path))) else "empty"
+        return "" if path.stat().st_size else "empty"
+    except OSError:
+        return "unreadable"
+
+
+def _file_names(folder: Path) -> Iterator[str]:
+    for parent, folders, files in os.walk(folder):
+        if "index.sqlite" in files:
+            folders.clear()
+            continue
+        folders[:] = filter(_is_visible, folders)
+        yield from files
+        yield from (name for name in folders if Path(parent, name).is_symlink())
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith(".")
 
 
 def is_missing(path: StrPath) -> bool:

@@ -1,15 +1,32 @@
 """What a format's reader is given."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import BinaryIO
 
+from xlnet_retrieval.corpus.decoding import composed
+from xlnet_retrieval.corpus.limits import Limits
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.records import Document, well_formed
+from xlnet_retrieval.records import Document
+
+log = logging.getLogger("xlnet_retrieval.corpus")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_PAGE_BREAK = "\n\n"
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """How to read. Where a field or the format is not named, it is found."""
+
+    id_field: str | None = None
+    text_fields: tuple[str, ...] = ()
+    title_field: str | None = None
+    format: str | None = None
+    limits: Limits = field(default_factory=Limits)
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,18 +37,33 @@ class Source:
     resolved: str
     id: str
     size: int
-    modified: float
+    modified: float | None
+    format: str
+    settings: Settings
 
-    def document(self, kind: str, text: str, title: str = "") -> Document:
+    @property
+    def limits(self) -> Limits:
+        return self.settings.limits
+
+    def document(self, text: str, title: str = "", pages: tuple[int, ...] = ()) -> Document:
         """The document of a file that holds just one."""
-        # fromtimestamp refuses times before 1970 on Windows.
-        modified = _EPOCH + timedelta(seconds=self.modified)
-        metadata = {
-            "path": well_formed(self.id),
-            "type": kind,
-            "modified": modified.strftime("%Y-%m-%dT%H:%M:%SZ"),
-        }
-        return Document(self.id, text, title, metadata, source=self.resolved)
+        metadata = {"path": self.id, "type": self.format}
+        if self.modified is not None:
+            # fromtimestamp refuses times before 1970 on Windows.
+            modified = _EPOCH + timedelta(seconds=self.modified)
+            metadata["modified"] = modified.strftime("%Y-%m-%dT%H:%M:%SZ")
+        text, title = composed(text), composed(title)
+        return Document(self.id, text, title, metadata, source=self.resolved, page_starts=pages)
+
+
+def join_pages(pages: Sequence[str]) -> tuple[str, tuple[int, ...]]:
+    """The text of some pages, and where each begins in it."""
+    pages = [composed(page) for page in pages]
+    starts, offset = [], 0
+    for page in pages:
+        starts.append(offset)
+        offset += len(page) + len(_PAGE_BREAK)
+    return _PAGE_BREAK.join(pages), tuple(starts)
 
 
 # A reader yields the error of a bad record and goes on. It raises when the file is of no more use.

@@ -1,20 +1,27 @@
-"""Relevance judgments, in TREC's four columns or BEIR's three."""
+"""Relevance judgments, in TREC's four columns, BEIR's three, or under a header."""
 
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from xlnet_retrieval.corpus.cells import QUERY_ID_NAMES, find_columns, split_tabs
-from xlnet_retrieval.corpus.decoding import StrPath
+from xlnet_retrieval.corpus.cells import find_columns, split_line
+from xlnet_retrieval.corpus.opening import StrPath
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation.ids import decode_ids, encode_query_id, match_ids
-from xlnet_retrieval.evaluation.tables import TableSource, as_number, checked_table, data_lines
+from xlnet_retrieval.evaluation.tables import (
+    DOCUMENT_NAMES,
+    QUERY_NAMES,
+    TableSource,
+    as_number,
+    checked_table,
+    data_lines,
+)
 
 Qrels = dict[str, dict[str, int]]
 
 _HEADER = (
-    (*QUERY_ID_NAMES, "query"),
-    ("corpusid", "docid", "docno", "documentid", "document", "doc", "pid"),
+    QUERY_NAMES,
+    DOCUMENT_NAMES,
     ("score", "relevance", "rel", "grade", "label", "judgment"),
 )
 _FORMS = (
@@ -64,7 +71,7 @@ def _rows(path: StrPath) -> Iterator[tuple[int, list[str], int]]:
     header: list[str] = []
     columns: list[int] = []
     width = 0
-    for number, line in data_lines(path):
+    for number, line in data_lines(path, *_HEADER):
         cells = _split(line, width)
         if not any(cells) or cells == header:
             continue
@@ -73,6 +80,9 @@ def _rows(path: StrPath) -> Iterator[tuple[int, list[str], int]]:
                 header, columns, width = cells, named, len(cells)
                 continue
             columns, width = ([0, 1, 2], 3) if len(cells) == 3 else ([0, 2, 3], 4)
+        # Under a header, a column of remarks may be empty or hold spaces.
+        if header and "\t" in line and len(tabbed := split_line(line, "\t")) == width:
+            cells = tabbed
         if len(cells) != width:
             raise InputError(
                 f"{path}:{number}: expected {width} columns but found {len(cells)}. {_FORMS}"
@@ -86,7 +96,7 @@ def _split(line: str, width: int) -> list[str]:
     words = line.split()
     if "\t" not in line:
         return words
-    cells = split_tabs(line.strip())
+    cells = split_line(line.strip(), "\t")
     # Between tabs an id may hold spaces, but TREC files also mix tabs and spaces freely.
     if width:
         mixed = len(cells) != width or (width == len(words) == 4 and "" in cells)
@@ -96,5 +106,5 @@ def _split(line: str, width: int) -> list[str]:
 
 
 def _as_grade(value: Any) -> int | None:
-    number = as_number(value)
+    number = as_number(value.removesuffix(",0") if isinstance(value, str) else value)
     return int(number) if number is not None and number.is_integer() else None

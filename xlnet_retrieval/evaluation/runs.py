@@ -1,15 +1,23 @@
 """TREC runs: QUERY Q0 DOCUMENT RANK SCORE TAG."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from xlnet_retrieval.corpus.cells import find_columns, split_tabs
-from xlnet_retrieval.corpus.decoding import StrPath
+from xlnet_retrieval.corpus.cells import find_columns, split_line
+from xlnet_retrieval.corpus.opening import StrPath
 from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.evaluation.ids import decode_ids, encode_id, encode_query_id
 from xlnet_retrieval.evaluation.output import write_text
-from xlnet_retrieval.evaluation.tables import TableSource, as_number, checked_table, data_lines
+from xlnet_retrieval.evaluation.tables import (
+    DOCUMENT_NAMES,
+    QUERY_NAMES,
+    TableSource,
+    as_number,
+    checked_table,
+    data_lines,
+)
 from xlnet_retrieval.records import Hit
 
 Run = dict[str, dict[str, float]]
@@ -19,26 +27,23 @@ _FORM = (
     "Write each line as QUERY Q0 DOCUMENT RANK SCORE TAG, such as: 51 Q0 memo-7 1 12.5 bm25, "
     "with %20 for a space in an id"
 )
+_HEADER = (QUERY_NAMES, DOCUMENT_NAMES, ("score",))
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _LARGEST_SCORE = 1e38  # float32 ends a little above
 
 
 def read_run(path: StrPath) -> Run:
     """Read {query: {document: score}}, with the ids percent-decoded. A run may be empty."""
     run: Run = {}
-    for number, line in data_lines(path):
-        cells = _split(line)
-        # Words after the tag are allowed, but a number in its place means a shifted line.
-        if len(cells) < 5 or (len(cells) > 6 and as_number(cells[5]) is not None):
-            raise InputError(f"{path}:{number}: expected 6 columns but found {len(cells)}. {_FORM}")
-        query, _, document, rank, field = cells[:5]
-        score = as_number(field)
-        if score is None and find_columns(cells, ["rank"], ["score"]) == [3, 4]:
-            continue
-        if score is None or as_number(rank) is None:
-            raise InputError(
-                f"{path}:{number}: the rank {rank!r} and the score {field!r} are not both "
-                f"numbers. {_FORM}"
-            )
+    doubtful, decimal_commas = None, False
+    for number, (query, document, field) in _rows(path):
+        score = as_number(field.replace(",", "."))
+        if score is None:
+            raise InputError(f"{path}:{number}: the score {field!r} is not a number. {_FORM}")
+        if "," in field and _THOUSANDS.fullmatch(field):
+            doubtful = doubtful or f"{path}:{number}: the comma in the score {field!r}"
+        elif "," in field:
+            decimal_commas = True
         scores = run.setdefault(query, {})
         if document in scores:
             raise InputError(
@@ -46,7 +51,37 @@ def read_run(path: StrPath) -> Run:
                 "Keep one of the lines"
             )
         scores[document] = score
+    if doubtful and not decimal_commas:
+        raise InputError(f"{doubtful} may mark decimals or thousands. Use a decimal point")
     return decode_ids(run)
+
+
+def _rows(path: StrPath) -> Iterator[tuple[int, list[str]]]:
+    """Yield each line's number, and its query, document and score."""
+    header: list[str] = []
+    columns: list[int] = []
+    for position, (number, line) in enumerate(data_lines(path, *_HEADER)):
+        cells = split_line(line, "\t") if "\t" in line else line.split()
+        if not position and (named := find_columns(cells, *_HEADER)):
+            header, columns = cells, named
+        if cells == header:
+            continue
+        if header and len(cells) == len(header) and all(cells[column] for column in columns):
+            yield number, [cells[column] for column in columns]
+            continue
+        cells = _split(line)
+        # Words after the tag are allowed, but a number in its place means a shifted line.
+        shifted = len(cells) > 6 and as_number(cells[5]) is not None
+        if len(cells) < 5 or shifted or (header and columns != [0, 2, 4]):
+            expected = len(header) or 6
+            raise InputError(
+                f"{path}:{number}: expected {expected} columns but found {len(cells)}. {_FORM}"
+            )
+        query, _, document, rank, score = cells[:5]
+        if as_number(rank) is not None:
+            yield number, [query, document, score]
+        elif find_columns(cells, ["rank"], ["score"]) != [3, 4]:
+            raise InputError(f"{path}:{number}: the rank {rank!r} is not a number. {_FORM}")
 
 
 def load_run(run: TableSource) -> Run:
@@ -78,7 +113,7 @@ def write_run(
 
 
 def _split(line: str) -> list[str]:
-    cells = split_tabs(line.strip()) if line.count("\t") >= 5 else []
+    cells = split_line(line.strip(), "\t") if line.count("\t") >= 5 else []
     return cells if len(cells) == 6 and all(cells) else line.split()
 
 

@@ -1,20 +1,66 @@
 """What runs and judgments share: both are {query: {document: number}}."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
-from xlnet_retrieval.corpus.decoding import StrPath, read_lines
+from xlnet_retrieval.corpus.cells import SEPARATORS, find_columns, split_line
+from xlnet_retrieval.corpus.decoding import composed, read_lines
+from xlnet_retrieval.corpus.opening import StrPath
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation.ids import Value
 
 TableSource = StrPath | Mapping[str, Mapping[str, float]]
 
+QUERY_NAMES = ("queryid", "qid", "topicid", "topic", "id", "query")
+DOCUMENT_NAMES = ("corpusid", "docid", "docno", "documentid", "document", "doc", "pid")
 
-def data_lines(path: StrPath) -> Iterator[tuple[int, str]]:
-    """The numbered lines that are neither blank nor comments."""
-    return (row for row in read_lines(Path(path)) if not row[1].lstrip().startswith("#"))
+_TOP_LINES = 30
+_NOT_DATA = re.compile(r"\s*(?:#|```|sep=.\s*$)")
+# ID 0 ID NUMBER or ID Q0 ID NUMBER, or three cells that end in a grade.
+_ROW = re.compile(r"^\s*\S+?[\s,;]Q?0[\s,;]\S+[\s,;]-?\d|^[^\t,;]+([\t,;])[^\t,;]+\1-?\d\s*$")
+
+
+def data_lines(path: StrPath, *header: Sequence[str]) -> Iterator[tuple[int, str]]:
+    """The numbered lines of the table, with tabs where a spreadsheet put commas or semicolons.
+
+    Leaves out blank lines, comments, and a title above the line that has the `header` names.
+    """
+    lines = (
+        (number, composed(line)) for number, line in read_lines(path) if not _NOT_DATA.match(line)
+    )
+    top = list(islice(lines, _TOP_LINES))
+    start, separator = _find_header(top, header) or (0, _separator([line for _, line in top]))
+    for number, line in chain(top[start:], lines):
+        cells = split_line(line, separator) if separator != "\t" else [line]
+        if any(cells):
+            yield number, "\t".join(cells)
+
+
+def _find_header(
+    top: list[tuple[int, str]], header: Sequence[Sequence[str]]
+) -> tuple[int, str] | None:
+    for at, (_, line) in enumerate(top):
+        for separator in SEPARATORS:
+            if find_columns(split_line(line, separator), *header):
+                return at, separator
+        if find_columns(line.split(), *header):
+            return at, "\t"
+        if _ROW.search(line):  # joined files: the header of the second is not the top
+            return None
+    return None
+
+
+def _separator(lines: list[str]) -> str:
+    """Ids may hold commas, so white space has the first claim."""
+    if all(len(line.split()) >= 3 and not re.search("[,;|] ", line) for line in lines):
+        return "\t"
+    for separator in ";,|":
+        if sum(line.count(separator) >= 2 for line in lines) * 2 > len(lines):
+            return separator
+    return "\t"
 
 
 def as_number(value: Any) -> float | None:
@@ -39,5 +85,5 @@ def checked_table(
                 raise InputError(
                     f"{what}: query {query!r}, document {document!r} has {value!r}; use {expected}"
                 )
-            copy.setdefault(str(query), {})[str(document)] = number
+            copy.setdefault(composed(str(query)), {})[composed(str(document))] = number
     return copy

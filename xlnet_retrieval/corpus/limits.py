@@ -1,0 +1,56 @@
+"""How much a file may hold. The defaults are far above real use, and keep memory bounded."""
+
+from dataclasses import dataclass
+
+from xlnet_retrieval.errors import ConfigError, InputError, require_integer
+
+DOCUMENT_SIZE = 100_000_000
+UNPACKED_SIZE = 500_000_000
+UNPACKED_RATIO = 100  # text packs about 4 to 1, and no gzip file better than 1,032 to 1
+JSON_DEPTH = 100
+MOST_JSON_DEPTH = 500  # Python's own parser gives up a little below 1,000
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    document_size: int = DOCUMENT_SIZE
+    unpacked_size: int | None = None  # None lets a large archive unpack in proportion
+    json_depth: int = JSON_DEPTH
+
+    def __post_init__(self) -> None:
+        require_integer("max_document_size", self.document_size, 1)
+        if self.unpacked_size is not None:
+            require_integer("max_unpacked_size", self.unpacked_size, 1)
+        require_integer("max_json_depth", self.json_depth, 1)
+        if self.json_depth > MOST_JSON_DEPTH:
+            raise ConfigError(f"max_json_depth is {self.json_depth}; use {MOST_JSON_DEPTH} or less")
+
+    def check_document(self, size: int, place: object) -> None:
+        if size > self.document_size:
+            raise self.too_large(place)
+
+    def too_large(self, place: object) -> InputError:
+        return InputError(
+            f"{place}: this is larger than {_spelled(self.document_size)}, the limit for one "
+            "document. Split it, or raise --max-document-size"
+        )
+
+    def unpacked_limit(self, packed: int) -> int:
+        return self.unpacked_size or max(UNPACKED_SIZE, UNPACKED_RATIO * packed)
+
+    def check_unpacked(self, size: int, packed: int, place: object) -> None:
+        if size > (limit := self.unpacked_limit(packed)):
+            raise InputError(
+                f"{place}: this unpacks to more than {_spelled(limit)}, the limit. "
+                "If you trust it, raise --max-unpacked-size"
+            )
+
+    def too_deep(self, place: object) -> InputError:
+        return InputError(
+            f"{place}: the JSON is nested more than {self.json_depth} deep, the limit. "
+            "Flatten it, or raise --max-json-depth"
+        )
+
+
+def _spelled(size: int) -> str:
+    return f"{size / 1e6:,.4g} MB" if 1e6 <= size < 1e9 else f"{size:,} bytes"

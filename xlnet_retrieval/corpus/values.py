@@ -1,0 +1,114 @@
+"""Numbers and dates as spreadsheets spell them, turned into the forms that filters compare."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+_PLAIN = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?")
+_EXPONENT = re.compile(r"-?[0-9](?:[.,][0-9]+)?[eE][+-][0-9]{1,2}")  # with a sign: 2E5 is a code
+_AMOUNT = re.compile(r"[$€£¥] ?-?[0-9][0-9.,]*|-?[0-9][0-9.,]* ?[$€£¥%]")
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９．－", "0123456789.-")
+_GAPS = " \u00a0\u202f'’"
+# By decimal mark. Groups of thousands take the other mark, or a space.
+_NUMBERS = {
+    point: re.compile(
+        rf"(-?(?:0|[1-9][0-9]{{0,14}}|[1-9][0-9]{{0,2}}(?:[{other}{_GAPS}][0-9]{{3}}){{1,4}}))"
+        rf"(?:[{point}]([0-9]{{1,17}}))?"
+    )
+    for point, other in (".,", ",.")
+}
+_MONTHS = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+]
+_TIME = r"(?:,? (?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d))?(?: ?(?P<half>[AP]M))?)?"
+_DAY, _MONTH, _YEAR = r"(?P<day>\d\d?)", r"(?P<month>\d\d?)", r"(?P<year>[12]\d{3})"
+_NAME = r"(?P<month>[a-z]{3,9})\.?"
+
+
+def _dates(*forms: str) -> list[re.Pattern[str]]:
+    return [re.compile(form + _TIME, re.IGNORECASE | re.ASCII) for form in forms]
+
+
+_CLEAR_DATES = _dates(
+    f"{_YEAR}/{_MONTH}/{_DAY}",
+    rf"{_DAY}\.{_MONTH}\.{_YEAR}",
+    f"{_DAY}[ -]{_NAME}[ -]{_YEAR}",
+    f"{_NAME} {_DAY},? {_YEAR}",
+)
+_DATE_ORDERS = _dates(f"{_DAY}[/-]{_MONTH}[/-]{_YEAR}", f"{_MONTH}[/-]{_DAY}[/-]{_YEAR}")
+
+
+class Column:
+    """Reads a column's cells. Its first cells settle what 1,234 and 01/02/2024 mean, if they can.
+
+    A cell stays text wherever a number would lose something, as with 007 and 1.10.
+    """
+
+    def __init__(self, sample: Sequence[str], separator: str) -> None:
+        cells = [cell for cell in sample if len(cell) <= 40]
+        marks = {tuple(p for p in _NUMBERS if _NUMBERS[p].fullmatch(cell)) for cell in cells}
+        settled = {found[0] for found in marks if len(found) == 1}
+        # Where commas part the columns, "1,2" is as likely a list as a number.
+        if separator == "," and not any("." in cell for cell in cells):
+            settled.discard(",")
+        self._point = settled.pop() if len(settled) == 1 else None
+        orders = {tuple(o for o in _DATE_ORDERS if _iso_date(cell, [o])) for cell in cells}
+        order = {found[0] for found in orders if len(found) == 1}
+        self._dates = _CLEAR_DATES + list(order if len(order) == 1 else ())
+
+    def value(self, cell: str) -> Any:
+        if len(cell) > 40:
+            return cell
+        if cell.lower() in ("true", "false"):
+            return cell.lower() == "true"
+        if _EXPONENT.fullmatch(cell):
+            return float(cell.replace(",", "."))
+        if self._point != "," and _PLAIN.fullmatch(digits := cell.translate(_FULL_WIDTH)):
+            number = float(digits) if "." in digits else int(digits)
+            return number if str(number) == digits else digits
+        if self._point and (match := _NUMBERS[self._point].fullmatch(cell)):
+            whole = re.sub(r"[^0-9-]", "", match[1])
+            return float(f"{whole}.{match[2]}") if match[2] else int(whole)
+        return _iso_date(cell, self._dates) or cell
+
+
+def unfilterable(name: str, text: object) -> str:
+    """For a date or number that is spelled in a way that filters cannot use, the way they can."""
+    if type(text) is int and 20_000 < text < 60_000 and name.lower().endswith("date"):
+        return "YYYY-MM-DD"  # a spreadsheet's count of days
+    if not isinstance(text, str) or len(text) > 40 or text.isalpha():
+        return ""
+    if _AMOUNT.fullmatch(text):
+        return "a bare number"
+    if _iso_date(text, _CLEAR_DATES + _DATE_ORDERS):
+        return "YYYY-MM-DD"
+    if "," in text and any(form.fullmatch(text) for form in _NUMBERS.values()):
+        return "digits with a decimal point"
+    return ""
+
+
+def _iso_date(cell: str, forms: Sequence[re.Pattern[str]]) -> str | None:
+    for match in filter(None, (form.fullmatch(cell) for form in forms)):
+        name = match["month"].lower()
+        month = next((n for n, full in enumerate(_MONTHS, 1) if full.startswith(name)), name)
+        hour, minute, second = (int(match[part] or 0) for part in ("hour", "minute", "second"))
+        if match["half"]:
+            hour = hour % 12 + 12 * (match["half"].upper() == "PM")
+        try:
+            time = datetime(int(match["year"]), int(month), int(match["day"]), hour, minute, second)
+        except ValueError:
+            continue
+        return time.isoformat() if match["hour"] else time.date().isoformat()
+    return None
