@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder
     from xlnet_retrieval.evaluation import evaluate, evaluate_per_query, write_run
     from xlnet_retrieval.index.index import Index
+    from xlnet_retrieval.index.spreadsheet import hits_to_csv
 
 __all__ = [
     "ConfigError",
@@ -28,6 +29,7 @@ __all__ = [
     "StorageError",
     "evaluate",
     "evaluate_per_query",
+    "hits_to_csv",
     "read_corpus",
     "read_queries",
     "write_run",
@@ -39,6 +41,7 @@ _HOMES = {
     "Index": "index.index",
     "evaluate": "evaluation",
     "evaluate_per_query": "evaluation",
+    "hits_to_csv": "index.spreadsheet",
     "read_corpus": "corpus",
     "read_queries": "corpus",
     "write_run": "evaluation",

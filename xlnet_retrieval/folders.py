@@ -44,6 +44,7 @@ def staged_folder(target: Path) -> Iterator[Path]:
         with writing(target):
             scratch.mkdir(parents=True)
             yield scratch
+            _flush(scratch)
             if target.is_dir():
                 for file in sorted(scratch.iterdir(), key=Path.is_file):  # folders first
                     file.replace(target / file.name)
@@ -51,6 +52,19 @@ def staged_folder(target: Path) -> Iterator[Path]:
                 scratch.rename(target)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _flush(folder: Path) -> None:
+    """Or a power cut could keep the new names and lose what is in the files."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+
+
+def remove_stale_staging(folder: Path) -> None:
+    """Remove what a killed `staged_folder` left in `folder`. The caller keeps writers out."""
+    for path in folder.glob(f"{_STAGING}*"):
+        shutil.rmtree(path, ignore_errors=True)
 
 
 def replace_text(path: Path, text: str) -> None:

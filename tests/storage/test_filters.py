@@ -4,6 +4,7 @@ import random
 import re
 import sqlite3
 from contextlib import closing
+from unicodedata import normalize
 
 import pytest
 from hypothesis import given, settings
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.storage import filter_syntax as syntax
-from xlnet_retrieval.storage.filters import compile_filter
+from xlnet_retrieval.storage.filters import passing
 
 DOCUMENTS = {
     "a": {
@@ -36,15 +37,24 @@ DOCUMENTS = {
 }
 
 
-def select(expression, documents=DOCUMENTS, ensure_ascii=True):
-    sql, parameters = compile_filter(expression)
+def select(expression, documents=DOCUMENTS, ensure_ascii=True, max_depth=syntax.MAX_NESTING):
+    tree = syntax.parse_filter(expression, max_depth)
     rows = [(id, json.dumps(fields, ensure_ascii=ensure_ascii)) for id, fields in documents.items()]
     with closing(sqlite3.connect(":memory:")) as database:
         database.execute("CREATE TABLE documents (id TEXT UNIQUE, metadata TEXT)")
         database.executemany("INSERT INTO documents VALUES (?, ?)", rows)
-        # As a subquery, since callers need room on SQLite's parser stack too.
-        query = f"SELECT id FROM documents WHERE id IN (SELECT id FROM documents WHERE {sql})"
-        return {id for (id,) in database.execute(query, parameters)}
+
+        def run(sql, parameters):
+            # As a subquery, since callers need room on SQLite's parser stack too.
+            query = f"SELECT id FROM documents WHERE id IN (SELECT id FROM documents WHERE {sql})"
+            return {id for (id,) in database.execute(query, parameters)}
+
+        return passing(tree, run)
+
+
+def compile_filter(expression):
+    (statement,) = passing(syntax.parse_filter(expression), lambda *statement: [statement])
+    return statement
 
 
 @pytest.mark.parametrize(
@@ -100,6 +110,18 @@ def test_odd_keys_match_however_the_json_spells_them(ensure_ascii):
     assert select('"é""東" = \'🙂\'', ensure_ascii=ensure_ascii) == {"007"}
 
 
+@pytest.mark.parametrize("stored", ["NFC", "NFD"])
+@pytest.mark.parametrize("typed", ["NFC", "NFD"])
+@pytest.mark.parametrize(
+    "expression",
+    ["année = 'Zoë'", "année like 'zoë%'", "année in ('Zoë', 1)", "id = 'é'", "not année != 'Zoë'"],
+)
+def test_accents_match_composed_or_not(stored, typed, expression):
+    documents = json.loads(normalize(stored, '{"é": {"année": "Zoë"}, "e": {"année": "Zoe"}}'))
+
+    assert select(normalize(typed, expression), documents) == {normalize(stored, "é")}
+
+
 def test_names_and_values_never_enter_the_sql():
     sql, _ = compile_filter("`x') --`.zebra in ('a''; --', 31337) or id like 'okapi'")
 
@@ -125,7 +147,7 @@ def test_names_and_values_never_enter_the_sql():
         ("a = '\0'", 6, "NUL"),
         (None, 1, "not NoneType"),
         pytest.param("a = " + "9" * 5000, 5, "too large", id="number"),
-        pytest.param("(" * 5000, 11, "at most 10 deep", id="nesting"),
+        pytest.param("(" * 5000, 33, "at most 32 deep", id="nesting"),
         pytest.param("a=1 or " * 201, 1401, "at most 200 comparisons", id="comparisons"),
         pytest.param("a." * 8 + "a = 1", 17, "at most 8 parts", id="field"),
         pytest.param(f"a like '{'%' * 1001}'", 8, "at most 1,000 characters", id="pattern"),
@@ -144,12 +166,16 @@ def test_sqlite_accepts_filters_at_the_limits():
     nested = deep
     for _ in range(syntax.MAX_NESTING):
         nested = f"year = 1 or year > 0 and not ({nested})"
+    deepest = deep
+    for _ in range(syntax.HIGHEST_MAX_NESTING):
+        deepest = f"year > 0 and not ({deepest})"
     bushy = deep
-    for level in range(syntax.MAX_NESTING):
+    for level in range(10):
         bushy = f"not ({bushy}) and not ({bushy})" if level < 7 else f"a=1 or a=1 and not ({bushy})"
     many_ids = ", ".join(f"'{n:03}'" for n in range(40_000))
 
     assert select(nested) == {"a", "b"}
+    assert select(deepest, max_depth=syntax.HIGHEST_MAX_NESTING) == {"a", "b"}
     assert select(bushy) == set()
     assert select(" or ".join(["year = 2019"] * syntax.MAX_COMPARISONS)) == {"a"}
     assert select("not " * 5000 + "year = 2019") == {"a"}
@@ -235,7 +261,9 @@ def random_filter(rng, depth):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_filters_agree_with_plain_python(seed):
+def test_filters_agree_with_plain_python(seed, monkeypatch):
+    if seed < 2:  # as parts of a filter too deep for SQLite are
+        monkeypatch.setattr("xlnet_retrieval.storage.filters._HIGHEST_IN_SQL", seed)
     rng = random.Random(seed)
     stored = [*SCALARS, None, [], *(rng.sample([*SCALARS, None], 3) for _ in range(6))]
     documents = {

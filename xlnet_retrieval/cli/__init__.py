@@ -44,6 +44,7 @@ for _command in (
     indexing.index,
     indexing.delete,
     indexing.info,
+    indexing.check,
     searching.search,
     searching.run,
     evaluating.evaluate,

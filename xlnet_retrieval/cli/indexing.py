@@ -1,29 +1,48 @@
-"""`index`, `delete` and `info`."""
+"""`index`, `delete`, `info` and `check`."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from xlnet_retrieval.cli.console import counted, note, printable, progress, warn
 from xlnet_retrieval.cli.options import PATH, index_option, json_option, machine_options
-from xlnet_retrieval.corpus import Corpus, read_corpus
-from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.cli.reading import Reading, reading_options
+from xlnet_retrieval.corpus import Corpus
+from xlnet_retrieval.errors import ConfigError, InputError, StorageError
 from xlnet_retrieval.records import Document
+from xlnet_retrieval.storage.languages import LANGUAGES, language_named
 
 if TYPE_CHECKING:
     from xlnet_retrieval import Index
-    from xlnet_retrieval.index.writer import AddSummary
+    from xlnet_retrieval.index.intake import AddSummary
 
 _MOST_WARNINGS = 20
+_FORMATS = "text, Markdown, HTML, PDF, DOCX, JSON Lines, JSON, CSV, TSV, Parquet, TREC and WARC"
+
+
+def _language(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
+    try:
+        return None if name is None else language_named(name)
+    except ConfigError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 @click.command()
 @click.argument("corpus", nargs=-1, required=True, type=PATH)
 @index_option
+@click.option("--prune", is_flag=True, help="Remove documents below CORPUS whose source has gone.")
+@click.option("--force", is_flag=True, help="Prune even an empty or missing CORPUS, or over half.")
+@reading_options
+@click.option(
+    "--language",
+    metavar="NAME",
+    callback=_language,
+    help=f"The stemmer and stop words: {', '.join(LANGUAGES)}.  [default: english]",
+)
 @click.option("--model", metavar="NAME|DIR", help="For a new index.  [default: xlnet-mini-v1]")
 @click.option("--segment-length", type=click.IntRange(min=1), help="Tokens read at a time.")
 @click.option("--memory-length", type=click.IntRange(min=0), help="Earlier tokens remembered.")
@@ -33,30 +52,41 @@ _MOST_WARNINGS = 20
 def index(
     corpus: tuple[Path, ...],
     folder: Path,
+    prune: bool,
+    force: bool,
+    reading: Reading,
     model: str | None,
     no_memory: bool,
-    device: str,
-    precision: str,
-    **walk: int | None,
+    **settings: Any,
 ) -> None:
     """Add the documents of CORPUS to an index, making it if need be.
 
-    CORPUS is any number of .txt, .md and JSON Lines files, folders of them, and BEIR folders.
+    CORPUS is any number of files and folders, or - for standard input. Files may be text,
+    Markdown, HTML, PDF, DOCX, JSON Lines, JSON, CSV, TSV, Parquet, TREC SGML or WARC, each also
+    gzipped. Run it again to encode only what is new or changed, or to go on after a stop.
 
-    Example: xlnet-retrieve index papers/ notes.jsonl
+    Example: xlnet-retrieve index papers/ notes.jsonl --prune
     """
+    from xlnet_retrieval.index.folder import holds_index
     from xlnet_retrieval.index.opening import open_or_create
 
+    if force and not prune:
+        raise click.UsageError("--force only applies to --prune")
     if no_memory:
-        if walk["memory_length"]:
+        if settings["memory_length"]:
             raise click.UsageError("give --no-memory or --memory-length, not both")
-        walk["memory_length"] = 0
+        settings["memory_length"] = 0
     skipped: list[InputError] = []
-    source = read_corpus(corpus, on_skip=skipped.append, exclude=[folder])
-    documents = _with_some_text(source, corpus, skipped)
-    with open_or_create(folder, model, device=device, precision=precision, **walk) as opened:
-        summary = _add_with_progress(opened, documents, source)
-        _report(summary, skipped)
+    prune = prune and holds_index(folder.expanduser())
+    source = reading.corpus(corpus, skipped.append, outputs=[folder], missing_ok=prune)
+    documents = source if prune else _with_some_text(source, corpus, skipped)
+    options = {"prune": source if prune else False, "force": force, "strict": reading.strict}
+    with open_or_create(folder, model, **settings) as opened:
+        try:
+            summary = _add_with_progress(opened, documents, source, **options)
+        finally:
+            _warn_of([f"skipped {error}" for error in skipped])
+        _report(summary, len(skipped))
         note(f"{folder} holds {counted(len(opened), 'document')}.")
 
 
@@ -64,21 +94,21 @@ def _with_some_text(
     documents: Iterable[Document], paths: Iterable[Path], skipped: list[InputError]
 ) -> Iterator[Document]:
     """Refuse an empty corpus before a model is loaded or a folder made."""
-    from xlnet_retrieval.index.writer import is_blank
+    from xlnet_retrieval.index.intake import is_blank
 
     remaining, read = iter(documents), []
     for document in remaining:
         read.append(document)
         if not is_blank(document):
             return chain(read, remaining)
-    cause = "We read .txt, .md, JSON Lines and BEIR folders."
+    cause = f"We read {_FORMATS}."
     if skipped:
         cause = f"{len(skipped):,} skipped; the first: {skipped[0]}"
     raise InputError(f"{', '.join(map(str, paths))}: no documents with text to index. {cause}")
 
 
 def _add_with_progress(
-    opened: "Index", documents: Iterable[Document], source: Corpus
+    opened: "Index", documents: Iterable[Document], source: Corpus, **options: Any
 ) -> "AddSummary":
     read = passed = tokens = 0.0
 
@@ -96,24 +126,26 @@ def _add_with_progress(
             # Reading runs a batch ahead of encoding.
             report(source.read_bytes / (source.total_bytes or 1) * passed / (read or 1), tokens)
 
-        return opened.add(measured(), progress=advance)
+        return opened.add(measured(), progress=advance, **options)
 
 
-def _report(summary: "AddSummary", skipped: list[InputError]) -> None:
-    for messages in (
-        [f"skipped {error}" for error in skipped],
-        [f"skipped {clash}" for clash in summary.clashes],
-        [f"skipped {name!r}: it is empty" for name in summary.empty],
-        [f"the id {name!r} came twice; the later text is kept" for name in summary.repeated],
-    ):
-        for message in messages[:_MOST_WARNINGS]:
-            warn(message)
-        if len(messages) > _MOST_WARNINGS:
-            warn(f"and {len(messages) - _MOST_WARNINGS:,} more like these")
-    left_out = len(skipped) + len(summary.clashes) + len(summary.empty)
+def _warn_of(messages: list[str], say: Callable[[str], None] = warn) -> None:
+    for message in messages[:_MOST_WARNINGS]:
+        say(message)
+    if len(messages) > _MOST_WARNINGS:
+        say(f"and {len(messages) - _MOST_WARNINGS:,} more like these")
+
+
+def _report(summary: "AddSummary", unread: int) -> None:
+    _warn_of([f"skipped {clash}" for clash in summary.clashes])
+    _warn_of([f"skipped {name!r}: it is empty" for name in summary.empty])
+    _warn_of([f"the id {name!r} came twice; the later text is kept" for name in summary.repeated])
+    _warn_of([f"Removed {name!r}" for name in summary.removed], note)
+    left_out = unread + len(summary.clashes) + len(summary.empty)
+    removed = f", {len(summary.removed):,} removed" if summary.removed else ""
     note(
         f"{summary.added:,} added, {summary.replaced:,} changed, "
-        f"{summary.unchanged:,} unchanged, {left_out:,} skipped."
+        f"{summary.unchanged:,} unchanged, {left_out:,} skipped{removed}."
     )
 
 
@@ -151,3 +183,21 @@ def info(folder: Path, as_json: bool) -> None:
         return
     for name, value in facts.items():
         click.echo(f"{name:<16}{f'{value:,}' if isinstance(value, int) else printable(value)}")
+
+
+@click.command()
+@index_option
+@click.option("--repair", is_flag=True, help="Rebuild the derived files. Nothing is encoded again.")
+def check(folder: Path, repair: bool) -> None:
+    """Verify that an index is whole. Exits with 1 if it is not.
+
+    Example: xlnet-retrieve check --repair
+    """
+    from xlnet_retrieval import Index
+
+    with Index.open(folder) as opened:
+        if faults := opened.check(repair=repair):
+            _warn_of(faults, lambda fault: click.echo(printable(fault)))
+            raise StorageError(f"{folder} has {counted(len(faults), 'fault')}. {faults[0]}")
+        state = "was rebuilt from its store and is sound" if repair else "is sound"
+        click.echo(printable(f"{folder} {state}: {counted(len(opened), 'document')}."))

@@ -1,20 +1,24 @@
 """`search` and `run`."""
 
 import json
+import sys
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from xlnet_retrieval.cli.console import counted, note, printable, progress, warn
 from xlnet_retrieval.cli.options import PATH, Command, index_option, json_option, machine_options
 from xlnet_retrieval.corpus import read_queries
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation import judged_queries, write_run
-from xlnet_retrieval.index.modes import MODES, RERANK_DEPTH
+from xlnet_retrieval.index.modes import MAX_QUERY_LENGTH, MODES, RERANK_DEPTH
+from xlnet_retrieval.index.spreadsheet import hits_to_csv
 from xlnet_retrieval.records import Hit
+from xlnet_retrieval.storage.filter_syntax import HIGHEST_MAX_NESTING, MAX_NESTING
 
 if TYPE_CHECKING:
     from xlnet_retrieval import Index
@@ -23,11 +27,31 @@ if TYPE_CHECKING:
 def _ranking_options(command: Command) -> Command:
     for option in (
         click.option(
+            "--max-filter-depth",
+            type=click.IntRange(1, HIGHEST_MAX_NESTING),
+            default=MAX_NESTING,
+            show_default=True,
+            help="How deep a filter's parentheses may nest.",
+        ),
+        click.option(
+            "--max-query-length",
+            type=click.IntRange(min=1),
+            default=MAX_QUERY_LENGTH,
+            show_default=True,
+            help="The most characters in a query or a phrase.",
+        ),
+        click.option(
             "--rerank-depth",
             type=click.IntRange(min=1),
             default=RERANK_DEPTH,
             show_default=True,
             help="Documents that the KNRM ranker scores.",
+        ),
+        click.option(
+            "--phrase",
+            metavar="TEXT",
+            multiple=True,
+            help="Keep only documents that hold these exact words. May be repeated.",
         ),
         click.option("--where", metavar="EXPR", help="A filter, such as: year >= 2020"),
         click.option(
@@ -43,9 +67,10 @@ def _ranking_options(command: Command) -> Command:
 
 
 @click.command()
-@click.argument("query")
+@click.argument("query", required=False)
 @index_option
 @click.option("-k", type=click.IntRange(min=1), default=10, show_default=True, help="Hits to show.")
+@click.option("--all", "every", is_flag=True, help="Show every document that passes the filters.")
 @_ranking_options
 @click.option(
     "--passages",
@@ -62,24 +87,51 @@ def _ranking_options(command: Command) -> Command:
     help="Widen each passage by this much each way.",
 )
 @json_option
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
 @machine_options
 def search(
-    query: str, folder: Path, as_json: bool, device: str, precision: str, **options: Any
+    query: str | None,
+    folder: Path,
+    every: bool,
+    as_json: bool,
+    as_csv: bool,
+    device: str,
+    precision: str,
+    **options: Any,
 ) -> None:
     """Find the documents that best match QUERY.
+
+    QUERY may be left out with --all or --phrase.
 
     Example: xlnet-retrieve search "who approved the budget" -k 3
     """
     from xlnet_retrieval import Index
 
+    if as_json and as_csv:
+        raise click.UsageError("give --json or --csv, not both")
+    if query is None and not every and not options["phrase"]:
+        raise click.UsageError("give a QUERY, --phrase or --all")
+    if every:
+        if click.get_current_context().get_parameter_source("k") is ParameterSource.COMMANDLINE:
+            raise click.UsageError("give --all or -k, not both")
+        options["k"] = None
     with Index.open(folder, device=device, precision=precision) as index:
-        hits = index.search(query, **options)
+        hits = index.search(query or "", **options)
         if as_json:
             click.echo(json.dumps([asdict(hit) for hit in hits], ensure_ascii=False))
+        elif as_csv:
+            _print_csv(hits_to_csv(hits))
         elif hits:
-            _print_hits(index, query, hits)
+            _print_hits(index, " ".join([query or "", *options["phrase"]]), hits)
         else:
             note("Nothing found.")
+
+
+def _print_csv(table: str) -> None:
+    if sys.stdout.isatty():
+        click.echo(printable(table.replace("\r\n", "\n")), nl=False)
+    else:  # without a byte order mark, Excel garbles all but ASCII
+        click.echo(table.encode("ascii" if table.isascii() else "utf-8-sig"), nl=False)
 
 
 def _print_hits(index: "Index", query: str, hits: list[Hit]) -> None:
@@ -101,7 +153,9 @@ def _print_hits(index: "Index", query: str, hits: list[Hit]) -> None:
         score = (f"  ({hit.score:.2f})", "dim")
         console.print(Text.assemble(f"{rank}. ", (name, "bold cyan"), title, score), soft_wrap=True)
         for passage in hit.passages:
-            line = Text.assemble((f"[{passage.start}:{passage.end}] ", "dim"), marked(passage.text))
+            page = f"page {passage.page}, " if passage.page else ""
+            place = f"[{page}{passage.start}:{passage.end}] "
+            line = Text.assemble((place, "dim"), marked(passage.text))
             if console.is_terminal:
                 console.print(Padding(line, (0, 0, 0, 3), expand=False))
             else:  # one line a passage, for grep
@@ -134,10 +188,13 @@ def run(
     Example: xlnet-retrieve run queries.jsonl --qrels qrels/test.tsv --output knrm.run
     """
     from xlnet_retrieval import Index
+    from xlnet_retrieval.index.selection import checked_text
 
     texts = read_queries(queries)
     if qrels is not None and not (texts := judged_queries(texts, qrels)):
         raise InputError(f"{qrels} judges none of the queries in {queries}; their ids must match")
+    for name, text in texts.items():  # now, not an hour into the run
+        checked_text(f"query {name!r} in {queries}", text, options["max_query_length"])
     target = output.resolve()
     if target in [path.resolve() for path in (queries, qrels) if path is not None]:
         raise InputError(f"{output} is an input of this command; choose another --output")

@@ -1,5 +1,6 @@
 """An index's folder: making it, recognising it, and the lock that admits one writer."""
 
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock, Timeout
 
 from xlnet_retrieval.errors import StorageError
-from xlnet_retrieval.folders import is_vacant, staged_folder, writing
+from xlnet_retrieval.folders import is_vacant, remove_stale_staging, staged_folder, writing
 from xlnet_retrieval.index.model_record import MODEL_FOLDER, ModelRecord
 from xlnet_retrieval.index.view import LEXICAL_FOLDER
 from xlnet_retrieval.storage.store import STORE_FILE, create_store
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder
 
 WRITE_LOCK = "write.lock"
+# There while an index is laid out, so that the parts which a kill leaves are known to be ours.
+_UNFINISHED = ".xlnet-index-unfinished"
+_PARTS = (MODEL_FOLDER, LEXICAL_FOLDER)
 
 
 def holds_index(folder: Path) -> bool:
@@ -26,7 +30,9 @@ def holds_index(folder: Path) -> bool:
 
 
 def require_vacant(folder: Path) -> None:
-    if not is_vacant(folder, ours=[WRITE_LOCK]):
+    leftovers = (_UNFINISHED, *_PARTS) if (folder / _UNFINISHED).exists() else ()
+    # Another program may have finished an index here since the caller looked.
+    if not is_vacant(folder, ours=[WRITE_LOCK, *leftovers]) and not holds_index(folder):
         what = "is not empty and holds no index" if folder.is_dir() else "is a file"
         raise StorageError(f"{folder} {what}. Choose a new or empty folder for the index.")
 
@@ -48,16 +54,21 @@ def write_lock(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def lay_out(folder: Path, encoder: "Encoder") -> None:
+def lay_out(folder: Path, encoder: "Encoder", language: str) -> None:
     """Make an empty index, unless another program just has."""
     from xlnet_retrieval.encoder.encoder import engine_of
 
     record, ranker = ModelRecord.of(encoder), engine_of(encoder).bundle.ranker
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    with write_lock(folder):
+    with write_lock(folder), writing(folder):
         if holds_index(folder):
             return
+        if (folder / _UNFINISHED).exists():
+            for part in _PARTS:
+                shutil.rmtree(folder / part, ignore_errors=True)
+        remove_stale_staging(folder)
+        (folder / _UNFINISHED).touch()
         with staged_folder(folder) as scratch:
             if record.copied:
                 encoder.save(scratch / MODEL_FOLDER)
@@ -66,6 +77,7 @@ def lay_out(folder: Path, encoder: "Encoder") -> None:
                 "index_id": uuid.uuid4().hex,
                 "model": asdict(record),
                 "ranker": ranker and ranker.to_json(),
-                "language": "english",
+                "language": language,
             }
             create_store(scratch, settings)
+        (folder / _UNFINISHED).unlink()

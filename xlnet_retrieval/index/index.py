@@ -8,19 +8,28 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from xlnet_retrieval.corpus import Corpus
 from xlnet_retrieval.devices import PRECISIONS, check_device_name
 from xlnet_retrieval.errors import InputError, StorageError, require_choice, require_integer
+from xlnet_retrieval.index import upkeep
 from xlnet_retrieval.index.folder import holds_index, lay_out, require_vacant, write_lock
-from xlnet_retrieval.index.hits import make_hit
+from xlnet_retrieval.index.hits import hit_at, make_hit
+from xlnet_retrieval.index.intake import AddSummary
 from xlnet_retrieval.index.model_record import ModelRecord
-from xlnet_retrieval.index.modes import MODES, RERANK_DEPTH
+from xlnet_retrieval.index.modes import MAX_QUERY_LENGTH, MODES, RERANK_DEPTH
+from xlnet_retrieval.index.pruning import Pruning, corpus_to_prune
 from xlnet_retrieval.index.search import LIST_DEPTH, Search
+from xlnet_retrieval.index.selection import Selection, checked_text
 from xlnet_retrieval.index.view import Views
-from xlnet_retrieval.index.writer import AddSummary, Progress, Writer
+from xlnet_retrieval.index.writer import Progress, Writer
 from xlnet_retrieval.ranking.weights import RankerWeights
 from xlnet_retrieval.records import Document, Hit, well_formed
 from xlnet_retrieval.storage.analysis import matching_spans
+from xlnet_retrieval.storage.filter_syntax import MAX_NESTING
+from xlnet_retrieval.storage.filters import spellings
+from xlnet_retrieval.storage.languages import DEFAULT_LANGUAGE, language_named
 from xlnet_retrieval.storage.schema import FORMAT_VERSION
+from xlnet_retrieval.storage.snapshot import Entry, Snapshot
 from xlnet_retrieval.storage.store import Store
 
 if TYPE_CHECKING:
@@ -43,25 +52,39 @@ class Index:
             settings = snapshot.settings()
         self._model = ModelRecord(**settings["model"])
         self._ranker = settings["ranker"] and RankerWeights.from_json(settings["ranker"])
-        self._views = Views(folder, self._store, settings["index_id"])
+        self._views = Views(folder, self._store)
         self._encoder: Encoder | None = None
         self._loading, self._writing = threading.Lock(), threading.RLock()
         self._said_no_ranker = False
 
     @classmethod
-    def create(cls, folder: str | os.PathLike[str], encoder: "Encoder | None" = None) -> Self:
+    def create(
+        cls,
+        folder: str | os.PathLike[str],
+        encoder: "Encoder | None" = None,
+        *,
+        language: str | None = None,
+    ) -> Self:
         """Start an index in a new or empty folder, with the default model unless given another.
 
-        An index that is there already is opened, and keeps its documents.
+        An index that is there already is opened, and keeps its documents. `language` picks the
+        stemmer and stop words. It is English for a new index, and can be changed at any time.
         """
+        language = language and language_named(language)
         path = Path(folder).expanduser().resolve()
         if not holds_index(path):
             from xlnet_retrieval.encoder.encoder import Encoder
 
             require_vacant(path)
             encoder = encoder or Encoder.load()
-            lay_out(path, encoder)
-        return cls.open(path, encoder)
+            lay_out(path, encoder, language or DEFAULT_LANGUAGE)
+        index = cls.open(path, encoder)
+        try:
+            index._take_language(language)
+        except BaseException:
+            index.close()
+            raise
+        return index
 
     @classmethod
     def open(
@@ -95,68 +118,95 @@ class Index:
                 self._encoder = self._model.load(self._folder, self._device, self._precision)
             return self._encoder
 
-    def add(self, documents: Iterable[Document], *, progress: Progress | None = None) -> AddSummary:
+    def add(
+        self,
+        documents: Iterable[Document],
+        *,
+        progress: Progress | None = None,
+        prune: bool | Corpus = False,
+        force: bool = False,
+        strict: bool = False,
+    ) -> AddSummary:
         """Add documents. One whose id is here already replaces that one.
 
         Work is committed every few seconds, and text that the index has seen is not encoded
         again. `progress` is called with the tokens encoded and the characters passed since its
-        last call.
+        last call. `strict` raises at the first document that would be left out.
+
+        `prune=True` then removes the documents below the roots of `read_corpus(...)` whose source
+        has gone. If `documents` is derived from a corpus, give that corpus as `prune`. It refuses
+        without `force` when a root is missing, unreadable or empty, or over half would go.
         """
         if isinstance(documents, Document):
             documents = [documents]
+        corpus = corpus_to_prune(documents, prune)
         with self._locked():
-            writer = Writer(self._store, self._engine, self._views.catch_up, progress)
-            return writer.add(documents)
+            pruning = None if corpus is None else Pruning(self._store, corpus, force)
+            committed = self._views.catch_up
+            writer = Writer(self._store, self._engine, committed, progress, pruning, strict)
+            summary = writer.add(documents)
+            upkeep.reclaim(self._store, self._views)
+            return summary
 
     def delete(self, ids: str | Iterable[str]) -> int:
         """Delete those of `ids` that are here, and return how many there were."""
-        deleted = 0
         wanted = [_id(document_id) for document_id in ([ids] if isinstance(ids, str) else ids)]
         with self._locked():
             with self._store.transaction() as transaction:
-                for document_id in wanted:
-                    if entry := transaction.entry(document_id):
-                        transaction.delete(entry)
-                        deleted += 1
+                entries = dict.fromkeys(filter(None, (_entry(transaction, id) for id in wanted)))
+                for entry in entries:
+                    transaction.delete(entry)
             self._views.catch_up()
-        return deleted
+            upkeep.reclaim(self._store, self._views)
+        return len(entries)
 
     def get(self, id: str) -> Document | None:
         with self._store.snapshot() as snapshot:
-            entry = snapshot.entry(_id(id))
+            entry = _entry(snapshot, _id(id))
             return entry and snapshot.document(entry)
 
     def search(
         self,
-        query: str,
-        k: int = 10,
+        query: str = "",
+        k: int | None = 10,
         *,
         where: str | None = None,
+        phrase: str | Iterable[str] | None = None,
         mode: str = "knrm",
         passages: int = 3,
         context: int = 0,
         rerank_depth: int = RERANK_DEPTH,
+        max_query_length: int = MAX_QUERY_LENGTH,
+        max_filter_depth: int = MAX_NESTING,
     ) -> list[Hit]:
         """The `k` best documents among those that pass the filter `where`, best first.
+
+        `phrase` keeps only documents that hold those exact words, or each of several phrases.
+        `k=None` gives every document that passes. With either, the query may be left out.
 
         Each hit has up to `passages` passages, widened by `context` characters each way and then
         to sentence ends. `rerank_depth` is how many documents the KNRM ranker scores.
         """
         require_choice("mode", mode, MODES)
-        require_integer("k", k, 1)
+        require_integer("k", 1 if k is None else k, 1)
         require_integer("passages", passages, 0)
         require_integer("context", context, 0)
         require_integer("rerank_depth", rerank_depth, 1)
+        query = checked_text("query", query, max_query_length)
+        selection = Selection.of(where, phrase, max_query_length, max_filter_depth)
+        if not query.strip() and (k is None or selection.phrases):
+            return self._listing(selection, k, passages, context)
         if mode == "knrm" and not self._ranker:
             mode = "hybrid"
             if not self._said_no_ranker:
                 self._said_no_ranker = True
                 logger.warning("This index's model has no KNRM ranker, so the mode is hybrid")
 
-        with self._searching(query, where, dense=mode != "bm25") as search:
-            depth = max(int(k), LIST_DEPTH)
+        with self._searching(query, selection, dense=mode != "bm25") as search:
+            depth = max(len(search.snapshot) if k is None else int(k), LIST_DEPTH)
             if mode == "bm25":
                 ranked = search.bm25(depth)
+                ranked += search.unmatched(ranked) if k is None else []
             elif mode == "dense":
                 ranked = search.dense(depth)
             else:
@@ -166,16 +216,28 @@ class Index:
             hits = []
             for found in ranked[:k]:
                 best = search.best_passages(found, passages, mode != "dense") if passages else {}
-                hits.append(make_hit(search.snapshot, found.entry, found.score, best, context))
+                shown = (best, context, query, passages)
+                hits.append(make_hit(search.snapshot, found.entry, found.score, *shown))
             return hits
+
+    def check(self, *, repair: bool = False) -> list[str]:
+        """Verify the index, and return a sentence for each fault: none if it is sound.
+
+        `repair` first rebuilds the derived files from the store, which encodes nothing.
+        """
+        if not repair:
+            return upkeep.faults(self._folder, self._store, self._views, self._model)
+        with self._locked():
+            return upkeep.faults(self._folder, self._store, self._views, self._model, repair=True)
 
     def highlight(self, query: str, text: str) -> list[tuple[int, int]]:
         """The (start, end) of each word of `text` that matches a word of `query`."""
-        return matching_spans(query, text)
+        with self._store.snapshot() as snapshot:
+            return matching_spans(query, text, snapshot.language())
 
     def info(self) -> dict[str, Any]:
         with self._store.snapshot() as snapshot:
-            totals = snapshot.totals()
+            totals, language = snapshot.totals(), snapshot.language()
         size = 0
         for path in self._folder.rglob("*"):
             with suppress(FileNotFoundError):  # a writer may be merging files
@@ -186,6 +248,7 @@ class Index:
             "fingerprint": self._model.fingerprint,
             "dimension": self._model.dimension,
             **{n: self._model.walk[n] for n in ("segment_length", "memory_length", "layer")},
+            "language": language,
             "default_mode": "knrm" if self._ranker else "hybrid",
             "bytes": size,
             "format_version": FORMAT_VERSION,
@@ -201,7 +264,7 @@ class Index:
 
     def __contains__(self, id: object) -> bool:
         with self._store.snapshot() as snapshot:
-            return isinstance(id, str) and snapshot.entry(_id(id)) is not None
+            return isinstance(id, str) and _entry(snapshot, _id(id)) is not None
 
     def __enter__(self) -> Self:
         return self
@@ -214,8 +277,39 @@ class Index:
 
         return engine_of(self.encoder)
 
+    def _take_language(self, language: str | None) -> None:
+        with self._store.snapshot() as snapshot:
+            if not language or (language := language_named(language)) == snapshot.language():
+                return
+        with self._locked():
+            with self._store.transaction() as transaction:
+                transaction.set("language", language)
+            logger.info("The language of %s is now %s", self._folder, language)
+            self._views.catch_up()
+
+    def _listing(
+        self, selection: Selection, k: int | None, passages: int, context: int
+    ) -> list[Hit]:
+        """Hits without a query. They show the phrases, or else how each document begins."""
+        with self._views.current() as view:
+            snapshot, among = view.snapshot, selection.among(view)
+            among = snapshot.matching(None) if among is None else among
+            search = Search(view, " ".join(selection.phrases), None, among)
+            ranked = search.bm25(len(among))
+            hits = []
+            for found in (ranked + search.unmatched(ranked))[:k]:
+                spans = selection.spans(snapshot, found.entry, passages)
+                scored = [(*span, found.score) for span in spans]
+                words = " ".join(selection.phrases)
+                hits.append(
+                    hit_at(snapshot, found.entry, found.score, scored, context, words, passages)
+                )
+            return hits
+
     @contextmanager
-    def _searching(self, query: str, where: str | None, *, dense: bool) -> Iterator[Search]:
+    def _searching(
+        self, query: str, selection: Selection | None, *, dense: bool
+    ) -> Iterator[Search]:
         if not isinstance(query, str):
             raise InputError(f"the query is {type(query).__name__}; give it as a string")
         if not query.strip():
@@ -224,7 +318,7 @@ class Index:
         engine = self._engine() if dense else None
         encoded = engine.encode_query(query) if engine else None
         with self._views.current(engine) as view:
-            yield Search(view, query, encoded, where)
+            yield Search(view, query, encoded, selection.among(view) if selection else None)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -233,6 +327,11 @@ class Index:
             raise StorageError(f"{self._folder} is read-only, so it can only be searched")
         with self._writing, write_lock(self._folder):
             yield
+
+
+def _entry(snapshot: Snapshot, id: str) -> Entry | None:
+    """An id is found whether its accents are composed or not. The very spelling comes first."""
+    return next(filter(None, map(snapshot.entry, spellings(id))), None)
 
 
 def _id(value: object) -> str:

@@ -2,3 +2,4 @@
 
 MODES = ("bm25", "dense", "hybrid", "knrm")
 RERANK_DEPTH = 20
+MAX_QUERY_LENGTH = 250_000  # characters

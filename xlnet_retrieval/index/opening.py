@@ -7,19 +7,30 @@ from xlnet_retrieval.index.index import Index
 
 
 def open_or_create(
-    folder: Path, model: str | None, *, device: str, precision: str, **walk: int | None
+    folder: Path,
+    model: str | None,
+    *,
+    device: str,
+    precision: str,
+    language: str | None = None,
+    **walk: int | None,
 ) -> Index:
-    """Settings that are None take the index's own, or else the model's. Others must match it."""
+    """Settings that are None take the index's own, or else the model's. Others must match it.
+
+    The language is the exception: it changes no vector, so an index can take a new one.
+    """
     if not holds_index(folder.expanduser()):
         from xlnet_retrieval.encoder.encoder import Encoder
 
         require_vacant(folder.expanduser())  # before a download, not after
-        return Index.create(folder, Encoder.load(model, device=device, precision=precision, **walk))
+        encoder = Encoder.load(model, device=device, precision=precision, **walk)
+        return Index.create(folder, encoder, language=language)
     index = Index.open(folder, device=device, precision=precision)
     try:
         if model is not None:
             index._model.require_model(folder, model)
         index._model.require_walk(folder, **walk)
+        index._take_language(language)
     except BaseException:
         index.close()
         raise

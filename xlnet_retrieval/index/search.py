@@ -43,18 +43,24 @@ def _ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 class Search:
     def __init__(
-        self, view: View, query: str, encoded: "EncodedQuery | None", where: str | None
+        self, view: View, query: str, encoded: "EncodedQuery | None", among: list[int] | None
     ) -> None:
         self._view, self._encoded, self.snapshot = view, encoded, view.snapshot
-        self._words = query_words(query)
+        self._words = query_words(query, view.snapshot.language())
         self._terms = any_of(word.term for word in self._words)
-        self._among = None if where is None else view.snapshot.matching(where)
+        self._among = among
         self.length = fusion.query_length(len(encoded.tokens)) if encoded else 0.0
 
     def bm25(self, count: int) -> list[Candidate]:
         scores = self._view.lexicon.documents.best_by_document(self._terms, count, self._among)
         entries = self.snapshot.entries(scores)
         return _ranked([Candidate(entry, scores[entry.number]) for entry in entries])
+
+    def unmatched(self, ranked: Sequence[Candidate]) -> list[Candidate]:
+        """The documents that pass the filters but are not in `ranked`, by id."""
+        numbers = set(self._among or ()) - {candidate.entry.number for candidate in ranked}
+        entries = sorted(self.snapshot.entries(numbers), key=lambda entry: entry.id)
+        return [Candidate(entry, 0.0) for entry in entries]
 
     def dense(self, count: int) -> list[Candidate]:
         return _ranked(self._densely_scored(self._nearest(count)))

@@ -1,25 +1,30 @@
 """Giving each search one consistent state of the store and of the files derived from it."""
 
+import logging
 import shutil
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
+from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.folders import writing
 from xlnet_retrieval.storage import postings
 from xlnet_retrieval.storage.bm25 import Lexicon
-from xlnet_retrieval.storage.snapshot import Mark, Snapshot
+from xlnet_retrieval.storage.snapshot import Snapshot
+from xlnet_retrieval.storage.soundness import word_file_faults
 from xlnet_retrieval.storage.store import Store
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.engine import Engine
     from xlnet_retrieval.storage.vectors import Vectors
+
+logger = logging.getLogger(__name__)
 
 LEXICAL_FOLDER = "lexical"
 LEXICAL_LOCK = "lexical.lock"
@@ -35,10 +40,10 @@ class View:
 class Views:
     """Whoever first finds the derived files behind the store brings them level, reader or not."""
 
-    def __init__(self, folder: Path, store: Store, index_id: str) -> None:
-        self._folder, self._store, self._index_id = folder, store, index_id
+    def __init__(self, folder: Path, store: Store) -> None:
+        self._folder, self._store = folder, store
         self._lock = threading.Lock()
-        self._lexicon: tuple[Mark, Lexicon] | None = None
+        self._lexicon: tuple[object, Lexicon] | None = None
         self._vectors: Vectors | None = None
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
@@ -49,22 +54,51 @@ class Views:
             # A snapshot is fixed by its first read. That happens under the lock, so each view is
             # at least as new as the one before.
             with self._lock:
-                lexicon = self._level_lexicon(snapshot)
+                try:
+                    lexicon = self._level_lexicon(snapshot)
+                except StorageError as error:  # a full disk must not stop searches
+                    logger.warning("%s. Meanwhile the word index is built in memory.", error)
+                    lexicon = self._keep(snapshot, postings.in_memory(snapshot))
                 vectors = self._level_vectors(snapshot, engine) if engine else None
             yield View(snapshot, lexicon, vectors)
 
     def catch_up(self) -> None:
-        with self.current():
-            pass
+        with self._store.snapshot() as snapshot, self._lock:
+            self._level_lexicon(snapshot)
+
+    def rebuild(self) -> None:
+        """Make the derived files anew while readers use the old ones. For the writer only."""
+        with self._store.snapshot() as snapshot:
+            postings.rebuild(self._folder / LEXICAL_FOLDER, snapshot, self._file_lock())
+        with self._lock:
+            self._lexicon = self._vectors = None
+
+    def sweep(self) -> None:
+        """Remove what an interrupted `rebuild` left. For the writer only."""
+        with writing(self._folder), self._file_lock():
+            postings.sweep(self._folder / LEXICAL_FOLDER)
+
+    def file_faults(self) -> list[str]:
+        with self._store.snapshot() as snapshot, ExitStack() as stack:
+            if not self._store.read_only:
+                stack.enter_context(self._file_lock())
+            return list(word_file_faults(self._folder / LEXICAL_FOLDER, snapshot))
+
+    def _file_lock(self) -> FileLock:
+        return FileLock(self._writable_folder() / LEXICAL_LOCK)
 
     def _level_lexicon(self, snapshot: Snapshot) -> Lexicon:
-        if self._lexicon is None or self._lexicon[0] != snapshot.mark():
-            folder = self._writable_folder()
-            with writing(folder), FileLock(folder / LEXICAL_LOCK):
-                snapshot.renew()  # the files may have moved on while we waited
-                lexicon = postings.catch_up(folder / LEXICAL_FOLDER, snapshot, self._index_id)
-                self._lexicon = (snapshot.mark(), lexicon)
-        return self._lexicon[1]
+        folder = self._writable_folder() / LEXICAL_FOLDER
+        if self._lexicon and self._lexicon[0] == postings.stamp(folder, snapshot):
+            return self._lexicon[1]
+        with writing(folder), self._file_lock():
+            snapshot.renew()  # the files may have moved on while we waited
+            return self._keep(snapshot, postings.catch_up(folder, snapshot))
+
+    def _keep(self, snapshot: Snapshot, lexicon: Lexicon) -> Lexicon:
+        stamp = postings.stamp(self._writable_folder() / LEXICAL_FOLDER, snapshot)
+        self._lexicon = (stamp, lexicon)
+        return lexicon
 
     def _level_vectors(self, snapshot: Snapshot, engine: "Engine") -> "Vectors":
         from xlnet_retrieval.storage.vectors import FlatIndex, Vectors

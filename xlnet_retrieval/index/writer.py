@@ -1,53 +1,27 @@
 """Adding documents: batch by batch, encode what is new and commit it whole."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.index.intake import AddSummary, Incoming, Intake, is_blank
+from xlnet_retrieval.index.pacing import Pace
+from xlnet_retrieval.index.pruning import Pruning
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.storage.encoded import Encoded
-from xlnet_retrieval.storage.snapshot import Entry
 from xlnet_retrieval.storage.store import Store
-from xlnet_retrieval.storage.transaction import Transaction, content_hash, metadata_json
+from xlnet_retrieval.storage.transaction import Transaction
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.engine import Engine
 
-# Seconds of encoding on a small CPU, which is all that a kill can lose.
+# How far reading runs ahead of encoding. `Pace` commits within a batch where that takes long.
 BATCH_CHARACTERS = 300_000
 BATCH_DOCUMENTS = 5_000
+# Encoded at once, for each token of the encoder's block: about four blocks of English.
+_GROUP_CHARACTERS_A_TOKEN = 16
 
 Progress = Callable[[int, float], None]
-
-
-@dataclass
-class AddSummary:
-    """What `Index.add` did."""
-
-    added: int = 0
-    replaced: int = 0
-    unchanged: int = 0  # the same title and text; new metadata is still stored
-    empty: list[str] = field(default_factory=list)  # ids with no text, which are not kept
-    repeated: list[str] = field(default_factory=list)  # ids given again; the later one is kept
-    clashes: list[str] = field(default_factory=list)  # a message for each document left out
-
-
-@dataclass(frozen=True)
-class _Incoming:
-    document: Document
-    metadata: str
-    content: bytes
-
-
-def is_blank(document: Document) -> bool:
-    return not document.text.strip() and not document.title.strip()
-
-
-def _clashes(item: _Incoming, old: Entry | None) -> bool:
-    """A file never takes over an id from elsewhere, unless the text shows that it has moved."""
-    source = item.document.source
-    return bool(old and source and source != old.source and item.content != old.content_hash)
 
 
 class Writer:
@@ -59,101 +33,116 @@ class Writer:
         engine: Callable[[], "Engine"],
         committed: Callable[[], None],
         progress: Progress | None,
+        pruning: Pruning | None,
+        strict: bool,
     ) -> None:
         self._store, self._engine, self._committed = store, engine, committed
-        self._progress = progress
-        self._seen: set[str] = set()
-        self._summary = AddSummary()
+        self._progress, self._pruning = progress, pruning
+        self._summary, self._pace = AddSummary(), Pace()
+        self._intake = Intake(store, self._summary, pruning, strict)
+        self._outcomes: dict[str, str] = {}  # by id, so that one given twice counts once
 
     def add(self, documents: Iterable[Document]) -> AddSummary:
-        for batch in _batches(documents):
-            encodings = self._encodings(batch)
-            with self._store.transaction() as transaction:
-                for item in batch:
-                    self._write(transaction, item, encodings)
-            self._committed()
-        return self._summary
+        intake = self._intake
+        self._committed()  # whatever a killed writer left undone
+        self._feed((Incoming.of(item, n) for n, item in enumerate(documents)), intake.admit)
+        stale = []
+        if self._pruning:
+            stale, claimed = self._pruning.stale(intake.given), intake.claimed()
+            self._pruning.require_few([entry for entry in stale if entry.id not in claimed])
+        held_back = intake.held_back({entry.id for entry in stale})
+        self._feed(held_back, lambda item: intake.batch.update({item.document.id: item}))
+        with self._store.transaction() as transaction:
+            for entry in stale:
+                if entry.id not in intake.given:
+                    transaction.delete(entry)
+                    self._summary.removed.append(entry.id)
+            intake.finish(transaction)
+        self._committed()
+        summary, counts = self._summary, Counter(self._outcomes.values())
+        summary.added, summary.replaced = counts["added"], counts["replaced"]
+        summary.unchanged = counts["unchanged"]
+        return summary
 
-    def _encodings(self, batch: list[_Incoming]) -> dict[bytes, Encoded]:
-        """By content, so that a moved or copied document is not encoded again."""
-        known: dict[bytes, Encoded] = {}
-        fresh: dict[bytes, Document] = {}
-        touched: set[str] = set()  # ids whose stored entry this batch may replace
-        with self._store.snapshot() as snapshot:
-            for item in batch:
-                document = item.document
-                old = None if document.id in touched else snapshot.entry(document.id)
-                if _clashes(item, old):
-                    pass
-                elif old and old.content_hash == item.content:
-                    touched.add(document.id)  # its source may change
-                else:
-                    touched.add(document.id)
-                    if twin := snapshot.entry_with_content(item.content):
-                        known[item.content] = snapshot.encoded(twin)
-                    elif not is_blank(document):
-                        fresh[item.content] = document
-        if self._progress:
-            passed = _characters(item.document for item in batch) - _characters(fresh.values())
-            self._progress(0, passed)
+    def _feed(self, items: Iterable[Incoming], admit: Callable[[Incoming], None]) -> None:
+        size = 0
+        try:
+            for item in items:
+                admit(item)
+                size += item.characters
+                full = size >= BATCH_CHARACTERS or len(self._intake.batch) >= BATCH_DOCUMENTS
+                if full or self._pace.is_due():
+                    self._flush()
+                    size = 0
+        except Exception:
+            self._flush()  # what came before a bad document is kept
+            raise
+        self._flush()
+
+    def _flush(self) -> None:
+        batch = list(self._intake.batch.values())
+        self._intake.batch.clear()
+        encodings, fresh = self._known(batch)
+        sizes = [batch[at].characters for at in fresh]
+        if self._progress and batch:
+            self._progress(0, sum(item.characters for item in batch) - sum(sizes))
+        written = 0
         if fresh:  # an unchanged corpus does not even load the model
-            encoded = self._engine().encode_documents(list(fresh.values()), self._progress)
-            known.update(zip(fresh, encoded, strict=True))
-        return known
+            engine = self._engine()
+            most = engine.walker.block_tokens * _GROUP_CHARACTERS_A_TOKEN
+            for group in self._pace.groups(sizes, most):
+                characters, first = sum(sizes[group]), fresh[group.start]
+                if self._pace.is_due(characters):
+                    self._commit(batch[written:first], encodings)
+                    written = first
+                items = [batch[at] for at in fresh[group]]
+                with self._pace.measuring(characters):
+                    encoded = engine.encode_documents([i.document for i in items], self._progress)
+                encodings.update(zip((item.content_hash for item in items), encoded, strict=True))
+        self._commit(batch[written:], encodings)
 
-    def _write(self, store: Transaction, item: _Incoming, encodings: dict[bytes, Encoded]) -> None:
-        document, summary = item.document, self._summary
-        old = store.entry(document.id)
-        if old and _clashes(item, old):
-            summary.clashes.append(
-                f"{document.source}: the id {document.id!r} already belongs to "
-                f"{old.source or 'a document added from Python'}. Delete that one first, "
-                "give this one another id, or index a folder that holds both."
-            )
-            return
-        again = document.id in self._seen
-        if again:
-            summary.repeated.append(document.id)
-        self._seen.add(document.id)
+    def _known(self, batch: list[Incoming]) -> tuple[dict[bytes, Encoded], list[int]]:
+        """Stored encodings by content, and the places in `batch` of the texts that have none.
 
-        if old and old.content_hash == item.content:
-            summary.unchanged += 1
-            source = old.source if again else document.source or old.source
-            if (item.metadata, source) != (old.metadata, old.source):
-                store.relabel(old, item.metadata, source)
+        So a moved or copied document is not encoded again.
+        """
+        known: dict[bytes, Encoded] = {}
+        fresh: dict[bytes, int] = {}
+        with self._store.snapshot() as snapshot:
+            for at, item in enumerate(batch):
+                old = snapshot.entry(item.document.id)
+                if is_blank(item.document) or (old and old.content_hash == item.content_hash):
+                    continue
+                if twin := snapshot.entry_with_content(item.content_hash):
+                    known[item.content_hash] = snapshot.encoded(twin)
+                else:
+                    fresh.setdefault(item.content_hash, at)
+        return known, list(fresh.values())
+
+    def _commit(self, items: list[Incoming], encodings: dict[bytes, Encoded]) -> None:
+        if items:
+            with self._store.transaction() as transaction:
+                for item in items:
+                    self._write(transaction, item, encodings.get(item.content_hash))
+                self._intake.save_moves(transaction)
+            self._committed()
+        self._pace.committed()
+
+    def _write(self, store: Transaction, item: Incoming, encoded: Encoded | None) -> None:
+        name = item.document.id
+        old = store.entry(name)
+        if old and old.content_hash == item.content_hash:
+            store.relabel(old, item.document, item.metadata)
+            self._outcomes.setdefault(name, "unchanged")
             return
+        is_new = self._outcomes.pop(name, "" if old else "added") == "added"
         if old:
             store.delete(old)
-        # Control characters are not blank, yet they have no tokens.
-        if is_blank(document) or not encodings[item.content].codes:
-            summary.empty.append(document.id)
+        if encoded and encoded.codes:
+            store.insert(item.document, item.metadata, encoded)
+            self._outcomes[name] = "added" if is_new else "replaced"
             return
-        store.insert(document, item.metadata, encodings[item.content])
-        summary.replaced += bool(old)
-        summary.added += not old
-
-
-def _characters(documents: Iterable[Document]) -> int:
-    return sum(len(document.title) + len(document.text) for document in documents)
-
-
-def _batches(documents: Iterable[Document]) -> Iterator[list[_Incoming]]:
-    batch: list[_Incoming] = []
-    size = 0
-    try:
-        for number, document in enumerate(documents):
-            if not isinstance(document, Document):
-                raise InputError(
-                    f"item {number} is {type(document).__name__}; "
-                    "give Document(id=..., text=...) objects"
-                )
-            batch.append(_Incoming(document, metadata_json(document), content_hash(document)))
-            size += _characters([document])
-            if size >= BATCH_CHARACTERS or len(batch) >= BATCH_DOCUMENTS:
-                yield batch
-                batch, size = [], 0
-    except Exception:
-        yield batch  # what came before a bad document is kept
-        raise
-    if batch:
-        yield batch
+        if encoded:  # control characters are not blank, yet they have no tokens
+            self._summary.empty.append(name)
+        if not is_new:
+            self._summary.removed.append(name)

@@ -2,13 +2,17 @@
 
 import re
 import threading
-import unicodedata
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from tantivy import Filter, TextAnalyzer, TextAnalyzerBuilder, Tokenizer
 
-_WORD = re.compile(r"[^\W_](?:[^\W_]|[\u0300-\u036f])*")
+from xlnet_retrieval.storage.languages import DEFAULT_LANGUAGE, has_stop_words, stemmer_of
+from xlnet_retrieval.storage.scripts import MARKS, UNSPACED, UNSPACED_RUN, fold, pieces
+
+_LETTER = rf"[^\W_{UNSPACED}]"
+_WORD = re.compile(f"(?P<run>{UNSPACED_RUN.pattern})|{_LETTER}(?:{_LETTER}|[{MARKS}])*")
 # Indexed, but searched for only when a query has nothing else. In short passages they are rare
 # enough to outweigh the words that matter.
 _FUNCTION_WORDS = frozenset(
@@ -27,48 +31,75 @@ class Word(NamedTuple):
     term: str
 
 
-def analyzer() -> TextAnalyzer:
+def analyzer(language: str = DEFAULT_LANGUAGE) -> TextAnalyzer:
     """This thread's own, since an analyzer cannot be shared."""
-    if not hasattr(_local, "analyzer"):
-        builder = TextAnalyzerBuilder(Tokenizer.simple())
-        for step in (
-            Filter.remove_long(80),
-            Filter.lowercase(),
-            Filter.ascii_fold(),
-            Filter.stopword("english"),
-            Filter.stemmer("english"),
-        ):
-            builder = builder.filter(step)
-        _local.analyzer = builder.build()
-    found: TextAnalyzer = _local.analyzer
+    if not hasattr(_local, language):
+        setattr(_local, language, _build(language))
+    found: TextAnalyzer = getattr(_local, language)
     return found
 
 
-def normalise(text: str) -> str:
-    """So that ligatures and decomposed accents match their plain spellings."""
-    return unicodedata.normalize("NFKC", text)
+def _build(language: str) -> TextAnalyzer:
+    stemmer = stemmer_of(language)
+    steps = [Filter.stopword(language)] if has_stop_words(language) else []
+    steps += [Filter.stemmer(stemmer)] if stemmer else []
+    if language == "english":
+        tokenizer, steps = Tokenizer.simple(), [Filter.ascii_fold(), *steps]
+    else:  # their stop words and endings are spelled with accents and vowel signs
+        tokenizer = Tokenizer.regex(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*")
+        steps.append(Filter.ascii_fold())
+    builder = TextAnalyzerBuilder(tokenizer)
+    for step in (Filter.remove_long(80), Filter.lowercase(), *steps):
+        builder = builder.filter(step)
+    return builder.build()
+
+
+def normalise(text: str, language: str = DEFAULT_LANGUAGE) -> str:
+    """The text as the analyzer needs it: in one spelling, and with spaces between all words."""
+    text = fold(text, language)
+    return text if text.isascii() else UNSPACED_RUN.sub(_spaced, text)
+
+
+def _spaced(match: re.Match[str]) -> str:
+    run = match.group()
+    return f" {' '.join(run[start:end] for start, end in pieces(run))} "
 
 
 @lru_cache(maxsize=65536)
-def _terms(word: str) -> list[str]:
-    return analyzer().analyze(normalise(word))
+def _terms(word: str, language: str) -> list[str]:
+    return analyzer(language).analyze(fold(word, language))
 
 
-def words(text: str) -> list[Word]:
+def _spans(text: str) -> Iterator[tuple[int, int]]:
+    for match in _WORD.finditer(text):
+        if match["run"]:
+            yield from ((match.start() + a, match.start() + b) for a, b in pieces(match["run"]))
+        else:
+            yield match.span()
+
+
+def words(text: str, language: str = DEFAULT_LANGUAGE) -> list[Word]:
     """The indexed words of a text, with their offsets."""
-    return [Word(*m.span(), term) for m in _WORD.finditer(text) for term in _terms(m.group())]
+    return [Word(a, b, term) for a, b in _spans(text) for term in _terms(text[a:b], language)]
 
 
-def query_words(query: str) -> list[Word]:
+def query_words(query: str, language: str = DEFAULT_LANGUAGE) -> list[Word]:
     def matters(word: Word) -> bool:
         typed = query[word.start : word.end]
         acronym = len(typed) > 1 and typed.isupper() and not query.isupper()  # WHO, ALL
         return acronym or typed.lower() not in _FUNCTION_WORDS
 
-    found = words(query)
-    return list(filter(matters, found)) or found
+    found = words(query, language)
+    return (list(filter(matters, found)) or found) if language == "english" else found
 
 
-def matching_spans(query: str, text: str) -> list[tuple[int, int]]:
-    terms = {word.term for word in query_words(query)}
-    return sorted({(word.start, word.end) for word in words(text) if word.term in terms})
+def matching_spans(
+    query: str, text: str, language: str = DEFAULT_LANGUAGE
+) -> list[tuple[int, int]]:
+    terms = {word.term for word in query_words(query, language)}
+    spans: list[tuple[int, int]] = []
+    for start, end in sorted(word[:2] for word in words(text, language) if word.term in terms):
+        if spans and start < spans[-1][1]:  # pairs of characters overlap
+            start, end = spans[-1][0], max(end, spans.pop()[1])
+        spans.append((start, end))
+    return spans

@@ -2,11 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import tantivy
 from tantivy import Occur, Query
+
+from xlnet_retrieval.errors import RetrievalError, StorageError
 
 TOKENIZER = "words"
 SCHEMA = (
@@ -17,6 +20,22 @@ SCHEMA = (
     .build()
 )
 _UNITS_A_DOCUMENT = 4  # how many units to ask for, for each document still wanted
+
+
+@contextmanager
+def reporting(place: object) -> Iterator[None]:
+    """tantivy raises ValueError for every fault, a full disk among them, or else panics."""
+    try:
+        yield
+    except RetrievalError:
+        raise
+    except BaseException as error:
+        if not isinstance(error, ValueError) and type(error).__name__ != "PanicException":
+            raise
+        raise StorageError(
+            f"{place}: {error}. The documents are safe. Free some space if the disk is full, "
+            "or else run: xlnet-retrieve check --repair"
+        ) from error
 
 
 def any_of(terms: Iterable[str]) -> Query:
@@ -36,6 +55,19 @@ def _within(documents: Iterable[int]) -> Query:
 class Bm25:
     def __init__(self, searcher: tantivy.Searcher) -> None:
         self._searcher = searcher
+
+    def __len__(self) -> int:
+        return self._searcher.num_docs
+
+    def count_within(self, documents: Iterable[int]) -> int:
+        with reporting("the word index"):
+            return int(self._searcher.search(_within(documents), 1).count)  # type: ignore[attr-defined]
+
+    def holding_all(self, terms: Iterable[str]) -> set[int]:
+        """The documents of the units that have every one of `terms`."""
+        clauses = [(Occur.Must, Query.term_query(SCHEMA, "text", term, "freq")) for term in terms]
+        found = self._search(Query.boolean_query(clauses), len(self), "document")
+        return {document for document, _ in found}
 
     def best_by_document(
         self, query: Query, count: int, among: Collection[int] | None = None
@@ -67,14 +99,16 @@ class Bm25:
     def rarity(self, term: str) -> float:
         """BM25's inverse document frequency. Deleted units count until their files are merged."""
         total = self._searcher.num_docs
-        holders = min(self._searcher.doc_freq("text", term), total)
+        with reporting("the word index"):
+            holders = min(self._searcher.doc_freq("text", term), total)
         return math.log(1 + (total - holders + 0.5) / (holders + 0.5))
 
     def _search(self, query: Query, limit: int, field: str) -> list[tuple[int, float]]:
         if not (limit := min(limit, self._searcher.num_docs)):
             return []
-        hits = self._searcher.search(query, limit, count=False).hits
-        numbers = self._searcher.fast_field_values(field, [address for _, address in hits])
+        with reporting("the word index"):
+            hits = self._searcher.search(query, limit, count=False).hits
+            numbers = self._searcher.fast_field_values(field, [address for _, address in hits])
         return [(int(n or 0), score) for n, (score, _) in zip(numbers, hits, strict=True)]
 
 

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.errors import ConfigError, InputError, require_integer
 from xlnet_retrieval.records import well_formed
 
-# These keep the SQL inside SQLite's own limits on parser stack, tree depth, joins and patterns.
+MAX_NESTING = 32
+HIGHEST_MAX_NESTING = 100  # Python's own stack must hold the parser
+# These keep the SQL inside SQLite's own limits on tree depth, joins and patterns.
 MAX_LENGTH = 1_000_000
-MAX_NESTING = 10
 MAX_COMPARISONS = 200
 MAX_FIELD_PARTS = 8
 MAX_PATTERN = 1_000
@@ -21,7 +22,7 @@ _TOKEN = re.compile(
     rf"""(?P<space>\s+)
     | (?P<date>[0-9]{{4}}-[0-9]{{2}})
     | (?P<number>{NUMBER.pattern})
-    | (?P<word>[^\W\d]\w*)
+    | (?P<word>[^\W\d][\w\u0300-\u036f]*)
     | (?P<quoted>'(?:[^']|'')*+' | "(?:[^"]|"")*+" | `(?:[^`]|``)*+`)
     | (?P<symbol><= | >= | <> | != | == | [=<>(),.])""",
     re.VERBOSE,
@@ -60,14 +61,17 @@ class _Token(NamedTuple):
     column: int
 
 
-def parse_filter(expression: str) -> Node:
+def parse_filter(expression: str, max_depth: int = MAX_NESTING) -> Node:
+    require_integer("max_filter_depth", max_depth, 1)
+    if max_depth > HIGHEST_MAX_NESTING:
+        raise ConfigError(f"max_filter_depth is {max_depth}; use at most {HIGHEST_MAX_NESTING}")
     if not isinstance(expression, str):
         raise _fault(1, f"a filter is a string, not {type(expression).__name__}")
     if len(expression) > MAX_LENGTH:
         raise _fault(MAX_LENGTH + 1, f"a filter may have at most {MAX_LENGTH:,} characters")
     if "\0" in expression:
         raise _fault(expression.index("\0") + 1, "a filter cannot hold a NUL character")
-    parser = _Parser(_tokenize(well_formed(expression)))
+    parser = _Parser(_tokenize(well_formed(expression)), max_depth)
     tree = parser.disjunction(depth=0)
     parser.expect("end", "'and', 'or' or the end")
     return tree
@@ -114,7 +118,8 @@ def _tokenize(expression: str) -> list[_Token]:
 class _Parser:
     """Recursive descent. `not` binds tighter than `and`, and `and` tighter than `or`."""
 
-    def __init__(self, tokens: list[_Token]) -> None:
+    def __init__(self, tokens: list[_Token], max_depth: int) -> None:
+        self.max_depth = max_depth
         self.unread = tokens[::-1]
         self.comparisons = 0
 
@@ -147,8 +152,9 @@ class _Parser:
         while self.accept("not"):
             negated = not negated
         if opening := self.accept("("):
-            if depth == MAX_NESTING:
-                raise _fault(opening.column, f"parentheses may nest at most {MAX_NESTING} deep")
+            if depth == self.max_depth:
+                cause = f"parentheses may nest at most {depth} deep; --max-filter-depth sets this"
+                raise _fault(opening.column, cause)
             node = self.disjunction(depth + 1)
             self.expect(")", f"')' to close column {opening.column}")
         else:

@@ -7,8 +7,9 @@ it is never NULL, and `not` is a plain opposite.
 import json
 import math
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -18,11 +19,12 @@ from xlnet_retrieval.storage.filter_syntax import (
     Node,
     Not,
     Value,
-    parse_filter,
     to_number,
 )
 
 Sql = tuple[str, list[Any]]
+# Before 3.46 SQLite's parser stack holds 100 entries. Higher trees are combined as sets.
+_HIGHEST_IN_SQL = 12
 
 _ISO_DATE = re.compile(
     r"\d{4}(-\d\d(-\d\d(?P<time>[T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?)?)?(?(time)(Z|[+-]\d\d:\d\d)?)",
@@ -51,13 +53,29 @@ _IN_UTC = f"CASE WHEN {_IS_DATE} THEN strftime('%Y-%m-%dT%H:%M:%f', value) END"
 _VALUES = "(SELECT value FROM json_each(?))"
 
 
-def compile_filter(expression: str) -> Sql:
-    """Return (sql, parameters) for `SELECT ... FROM documents WHERE <sql>`.
+def passing(node: Node, select: Callable[[str, list[Any]], set[Any]]) -> set[Any]:
+    """The rows that pass. `select(sql, parameters)` runs `SELECT ... FROM documents WHERE <sql>`.
 
-    The SQL names the table `documents`, so give that no alias. Raises InputError on a bad filter.
+    The SQL names the table `documents`, so give that no alias.
     """
-    sql, parameters = _compile(parse_filter(expression))
-    return f"({sql})", parameters
+    if isinstance(node, Comparison) or _height(node) <= _HIGHEST_IN_SQL:
+        return select(*_compile(node))
+    if isinstance(node, Not):
+        return select("1", []) - passing(node.operand, select)
+    parts = [passing(operand, select) for operand in node.operands]
+    return set.intersection(*parts) if node.operator == "and" else set.union(*parts)
+
+
+def _height(node: Node) -> int:
+    if isinstance(node, Comparison):
+        return 0
+    return 1 + max(map(_height, [node.operand] if isinstance(node, Not) else node.operands))
+
+
+def spellings(text: str) -> list[str]:
+    """As given, then with its accents composed and decomposed."""
+    forms = (text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text))
+    return list(dict.fromkeys(forms))
 
 
 def _compile(node: Node) -> Sql:
@@ -66,16 +84,19 @@ def _compile(node: Node) -> Sql:
     if isinstance(node, Not):
         sql, parameters = _compile(node.operand)
         return f"NOT {sql}", parameters
-    # Largest first: before 3.46 SQLite's parser stack holds 100 entries, and whatever stands to
-    # the left of a nested part stays on it.
+    # Largest first: whatever stands to the left of a nested part stays on the parser's stack.
     parts = sorted(map(_compile, node.operands), key=lambda part: -len(part[0]))
     sql = f" {node.operator.upper()} ".join(sql for sql, _ in parts)
     return f"({sql})", [parameter for _, parameters in parts for parameter in parameters]
 
 
 def _comparison(node: Comparison) -> Sql:
+    if node.operator in ("=", "!=", "in", "like"):
+        forms = (spellings(value) if isinstance(value, str) else [value] for value in node.values)
+        node = Comparison(node.field, node.operator, tuple(v for form in forms for v in form))
     if node.field != ("id",):
-        elements, names = _elements(len(node.field)), list(node.field)
+        elements = _elements(len(node.field))
+        names = [name for part in node.field for name in (spellings(part) * 3)[:3]]
     elif node.operator in ("=", "in") and all(isinstance(value, str) for value in node.values):
         return f"(documents.id IN {_VALUES})", [json.dumps(node.values)]  # can use an SQL index
     else:
@@ -85,7 +106,7 @@ def _comparison(node: Comparison) -> Sql:
 
 
 def _elements(parts: int) -> str:
-    """Select a field's elements, opening a list at each step. Takes one parameter a part.
+    """Select a field's elements, opening a list at each step. Takes three spellings a part.
 
     Keys are compared as values, because a JSON path cannot spell every key.
     """
@@ -97,7 +118,7 @@ def _elements(parts: int) -> str:
         kind = f"iif({is_list}, e{n}.type, f{n}.type)"
         value = f"iif({is_list}, e{n}.value, f{n}.value)"
         source = f"iif({kind} = 'object', {value}, NULL)"
-    keys = " AND ".join(f"f{n}.key = ?" for n in range(parts))
+    keys = " AND ".join(f"f{n}.key IN (?, ?, ?)" for n in range(parts))
     return (
         f"SELECT {kind} AS type, {value} AS value FROM {' CROSS JOIN '.join(tables)} WHERE {keys}"
     )
@@ -107,7 +128,8 @@ def _test(node: Comparison) -> Sql:
     if node.operator == "present":
         return "type != 'null'", []
     if node.operator == "like":
-        return "type IN ('text', 'integer', 'real') AND value LIKE ?", list(node.values)
+        patterns = " OR ".join(["value LIKE ?"] * len(node.values))
+        return f"type IN ('text', 'integer', 'real') AND ({patterns})", list(node.values)
     groups = defaultdict(list)
     for value in node.values:
         for view, operand in _readings(value, dates=node.field != ("id",)):

@@ -9,7 +9,8 @@ import numpy as np
 
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.storage.encoded import Encoded
-from xlnet_retrieval.storage.filters import compile_filter
+from xlnet_retrieval.storage.filter_syntax import Node
+from xlnet_retrieval.storage.filters import passing
 
 _ENTRY = "SELECT number, id, title, metadata, source, content_hash, first_passage, passages"
 _LISTED = "IN (SELECT value FROM json_each(?))"
@@ -56,6 +57,18 @@ class Snapshot:
         rows = self._db.execute("SELECT name, value FROM settings")
         return {name: json.loads(value) for name, value in rows}
 
+    def setting(self, name: str) -> Any:
+        """None if it was never set."""
+        row = self._db.execute("SELECT value FROM settings WHERE name = ?", (name,)).fetchone()
+        return row and json.loads(row[0])
+
+    def language(self) -> str:
+        return str(self.setting("language"))
+
+    def integrity_complaints(self) -> list[str]:
+        rows = self._db.execute("PRAGMA integrity_check")
+        return [" ".join(text.split()) for (text,) in rows if text != "ok"]
+
     def mark(self) -> Mark:
         return Mark(self._last_number("documents"), self._last_number("deletions"))
 
@@ -83,6 +96,18 @@ class Snapshot:
     def entry_with_content(self, content_hash: bytes) -> Entry | None:
         return next(self._entries("content_hash = ? LIMIT 1", (content_hash,)), None)
 
+    def entries_from(self, sources: Iterable[str]) -> Iterator[Entry]:
+        return self._entries(f"source {_LISTED} ORDER BY number", (json.dumps(list(sources)),))
+
+    def numbers_with_content(self, content_hash: bytes) -> list[int]:
+        query = "SELECT number FROM documents WHERE content_hash = ?"
+        return [number for (number,) in self._db.execute(query, (content_hash,))]
+
+    def sources(self) -> dict[str, int]:
+        """How many documents came from each file."""
+        query = "SELECT source, count(*) FROM documents WHERE source != '' GROUP BY source"
+        return dict(self._db.execute(query).fetchall())
+
     def entries(self, numbers: Iterable[int]) -> list[Entry]:
         """Those of `numbers` that exist, in ascending order."""
         return list(self._entries(f"number {_LISTED} ORDER BY number", _listed(numbers)))
@@ -94,18 +119,34 @@ class Snapshot:
         rows = self._db.execute("SELECT document FROM deletions WHERE number > ?", (mark.deletion,))
         return [number for (number,) in rows]
 
-    def matching(self, where: str) -> list[int]:
-        condition, values = compile_filter(where)
-        rows = self._db.execute(f"SELECT number FROM documents WHERE {condition}", values)
-        return [number for (number,) in rows]
+    def passages_deleted_after(self, deletion: int) -> int:
+        query = "SELECT total(passages) FROM deletions WHERE number > ?"
+        return int(self._db.execute(query, (deletion,)).fetchone()[0])
+
+    def matching(self, where: Node | None) -> list[int]:
+        """The documents that pass a filter, in ascending order."""
+
+        def select(condition: str, values: list[Any]) -> set[int]:
+            rows = self._db.execute(f"SELECT number FROM documents WHERE {condition}", values)
+            return {number for (number,) in rows}
+
+        return sorted(passing(where, select) if where else select("1", []))
+
+    def tokens(self, entry: Entry) -> int:
+        row = self._db.execute("SELECT tokens FROM documents WHERE number = ?", (entry.number,))
+        return int(row.fetchone()[0])
+
+    def page_starts(self, entry: Entry) -> tuple[int, ...]:
+        row = self._db.execute("SELECT page_starts FROM texts WHERE document = ?", (entry.number,))
+        return tuple(json.loads(row.fetchone()[0] or "[]"))
 
     def text(self, entry: Entry) -> str:
         row = self._db.execute("SELECT text FROM texts WHERE document = ?", (entry.number,))
         return str(row.fetchone()[0])
 
     def document(self, entry: Entry) -> Document:
-        metadata = json.loads(entry.metadata)
-        return Document(entry.id, self.text(entry), entry.title, metadata, source=entry.source)
+        parts = (entry.id, self.text(entry), entry.title, json.loads(entry.metadata))
+        return Document(*parts, source=entry.source, page_starts=self.page_starts(entry))
 
     def offsets(self, passages: Iterable[int]) -> list[tuple[int, int]]:
         """In ascending order of passage."""

@@ -14,6 +14,23 @@ from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.transaction import Transaction
 
 STORE_FILE = "index.sqlite"
+_BUSY_MILLISECONDS = 30_000
+_DAMAGED = " It is damaged: restore a copy, or index the corpus anew."
+_NO_ROOM = " What was committed is safe. If the disk is full, free some space and run this again."
+_REMEDIES = {
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_NOTADB: _DAMAGED,
+    sqlite3.SQLITE_FULL: _NO_ROOM,
+    sqlite3.SQLITE_IOERR: _NO_ROOM,
+}
+
+
+def _remedy(error: sqlite3.Error) -> str:
+    return _REMEDIES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, "")
+
+
+class _Cramped(sqlite3.Connection):
+    """Can only read, and is never kept: the disk may have room again for the next one."""
 
 
 @contextmanager
@@ -21,9 +38,7 @@ def _reporting(path: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.DatabaseError as error:
-        damaged = getattr(error, "sqlite_errorname", "") in ("SQLITE_CORRUPT", "SQLITE_NOTADB")
-        remedy = " It is damaged: restore a copy, or index the corpus anew." if damaged else ""
-        raise StorageError(f"{path}: {error}.{remedy}") from error
+        raise StorageError(f"{path}: {str(error)[:200]}.{_remedy(error)}") from error
 
 
 def create_store(folder: Path, settings: dict[str, Any]) -> None:
@@ -62,33 +77,49 @@ class Store:
                 f"{FORMAT_VERSION}. Upgrade xlnet-retrieval."
             )
 
-    def _connect(self) -> sqlite3.Connection:
-        mode = "mode=rw"
+    def _connect(self, writing: bool) -> sqlite3.Connection:
         if self.read_only:
             # With no log, nobody is writing, and SQLite could not make the files that it wants.
-            mode = "mode=ro" if Path(f"{self._path}-wal").exists() else "immutable=1"
+            return self._open("mode=ro" if Path(f"{self._path}-wal").exists() else "immutable=1")
+        try:
+            return self._open("mode=rw")
+        except sqlite3.OperationalError as error:
+            if writing or _remedy(error) != _NO_ROOM:
+                raise
+            # Even reading wants 32 kB of disk for the log's index, unless that is kept in memory.
+            return self._open("mode=ro&readonly_shm=1", _Cramped)
+
+    def _open(
+        self, mode: str, kind: type[sqlite3.Connection] = sqlite3.Connection
+    ) -> sqlite3.Connection:
         connection = sqlite3.connect(
             f"{self._path.as_uri()}?{mode}",
             uri=True,
-            timeout=30,
+            timeout=_BUSY_MILLISECONDS / 1000,
             isolation_level=None,
             check_same_thread=False,
+            factory=kind,
         )
-        connection.execute("PRAGMA journal_size_limit = 16777216")
+        try:
+            connection.execute("PRAGMA journal_size_limit = 16777216")
+            connection.execute("PRAGMA user_version").fetchall()
+        except sqlite3.Error:
+            connection.close()
+            raise
         return connection
 
     @contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
+    def _connection(self, writing: bool = False) -> Iterator[sqlite3.Connection]:
         with _reporting(self._path):
             with self._lock:
                 if self._closed:
                     raise StorageError(f"{self._path.parent} is closed; open it again")
-                connection = self._idle.pop() if self._idle else self._connect()
+                connection = self._idle.pop() if self._idle else self._connect(writing)
             reusable = False
             try:
                 yield connection
                 connection.rollback()
-                reusable = True
+                reusable = not isinstance(connection, _Cramped)
             finally:
                 with self._lock:
                     if reusable and not self._closed:
@@ -104,10 +135,23 @@ class Store:
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
-        with self._connection() as connection:
+        with self._connection(writing=True) as connection:
             connection.execute("BEGIN IMMEDIATE")
             yield Transaction(connection)
             connection.commit()
+
+    def shrink(self, *, repack: bool) -> None:
+        """Give free pages back to the disk. `repack` also fills half-empty ones, by rewriting all.
+
+        Readers go on meanwhile. While one is reading, the file shrinks only at a later checkpoint.
+        """
+        with self._connection(writing=True) as connection:
+            if repack or connection.execute("PRAGMA freelist_count").fetchone()[0]:
+                connection.executescript(
+                    f"{'VACUUM' if repack else 'PRAGMA incremental_vacuum'};"
+                    "PRAGMA busy_timeout = 200; PRAGMA wal_checkpoint(TRUNCATE);"
+                    f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS}"
+                )
 
     def close(self) -> None:
         with self._lock:

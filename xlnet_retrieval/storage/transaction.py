@@ -48,6 +48,10 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def _pages_json(document: Document) -> str | None:
+    return json.dumps(document.page_starts) if document.page_starts else None
+
+
 class Transaction(Snapshot):
     def set(self, name: str, value: object) -> None:
         self._db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, json.dumps(value)))
@@ -62,7 +66,8 @@ class Transaction(Snapshot):
                 *(first, len(passages), encoded.tokens),
             ),
         ).lastrowid
-        self._db.execute("INSERT INTO texts VALUES (?, NULL, ?)", (number, document.text))
+        text = (number, _pages_json(document), document.text)
+        self._db.execute("INSERT INTO texts VALUES (?, ?, ?)", text)
         vector = encoded.vector.tobytes()
         self._db.execute("INSERT INTO document_vectors VALUES (?, ?)", (number, vector))
         spans = zip(passages, encoded.offsets.tolist(), strict=True)
@@ -74,11 +79,17 @@ class Transaction(Snapshot):
         codes = zip(passages, encoded.codes, strict=True)
         self._db.executemany("INSERT INTO token_codes VALUES (?, ?)", codes)
 
-    def relabel(self, entry: Entry, metadata: str, source: str) -> None:
-        """Change what no derived file depends on."""
+    def relabel(self, entry: Entry, document: Document, metadata: str) -> None:
+        """Take over what no derived file depends on. Nothing is written if that is the same."""
+        if (metadata, document.source) != (entry.metadata, entry.source):
+            self._db.execute(
+                "UPDATE documents SET metadata = ?, source = ? WHERE number = ?",
+                (metadata, document.source, entry.number),
+            )
         self._db.execute(
-            "UPDATE documents SET metadata = ?, source = ? WHERE number = ?",
-            (metadata, source, entry.number),
+            "UPDATE texts SET page_starts = :pages "
+            "WHERE document = :number AND page_starts IS NOT :pages",
+            {"pages": _pages_json(document), "number": entry.number},
         )
 
     def delete(self, entry: Entry) -> None:

@@ -1,0 +1,165 @@
+"""Which of the documents given to `add` may be written, and when: ids that come twice or clash."""
+
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
+from typing import Self
+
+from xlnet_retrieval.corpus.roots import is_missing
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.index.pruning import Pruning
+from xlnet_retrieval.records import Document
+from xlnet_retrieval.storage.store import Store
+from xlnet_retrieval.storage.transaction import Transaction, content_hash, metadata_json
+
+# Settings. Ids that a corpus has given twice, and the moves seen by an `add` that has not ended.
+_REPEATED, _MOVES = "repeated", "moves"
+
+
+@dataclass
+class AddSummary:
+    """What `Index.add` did."""
+
+    added: int = 0
+    replaced: int = 0
+    unchanged: int = 0  # the same title and text; new metadata is still stored
+    empty: list[str] = field(default_factory=list)  # ids with no text, which are not kept
+    repeated: list[str] = field(default_factory=list)  # ids given again; the later one is kept
+    clashes: list[str] = field(default_factory=list)  # a message for each document left out
+    removed: list[str] = field(default_factory=list)  # ids that were pruned, or are empty now
+
+
+@dataclass(frozen=True)
+class Incoming:
+    document: Document
+    metadata: str
+    content_hash: bytes
+
+    @classmethod
+    def of(cls, document: object, number: int) -> Self:
+        if not isinstance(document, Document):
+            raise InputError(
+                f"item {number} is {type(document).__name__}; "
+                "give Document(id=..., text=...) objects"
+            )
+        return cls(document, metadata_json(document), content_hash(document))
+
+    @property
+    def source(self) -> str:
+        return self.document.source
+
+    @property
+    def characters(self) -> int:
+        return len(self.document.title) + len(self.document.text)
+
+
+def is_blank(document: Document) -> bool:
+    return not document.text.strip() and not document.title.strip()
+
+
+class Intake:
+    """`batch` holds the documents to write next, by id. `given` holds every id admitted."""
+
+    def __init__(
+        self, store: Store, summary: AddSummary, pruning: Pruning | None, strict: bool
+    ) -> None:
+        self._store, self._summary, self._pruning, self._strict = store, summary, pruning, strict
+        self.batch: dict[str, Incoming] = {}
+        self.given: set[str] = set()
+        self._drafts: dict[str, Incoming] = {}  # a later document with the id may yet come
+        self._claims: list[tuple[Incoming, str]] = []  # with the source that has the id now
+        with store.snapshot() as snapshot:
+            self._repeated_before = set(snapshot.setting(_REPEATED) or ())
+            self._moves = {tuple(move) for move in snapshot.setting(_MOVES) or ()}
+        self._moves_saved = len(self._moves)
+
+    def admit(self, item: Incoming) -> None:
+        name = item.document.id
+        with self._store.snapshot() as snapshot:
+            stored = snapshot.entry(name)
+        earlier = self._drafts.get(name) or self.batch.get(name)
+        old = earlier if earlier and not is_blank(earlier.document) else stored
+        again, same = name in self.given, old is not None and old.content_hash == item.content_hash
+        if old and not same and item.source and item.source != old.source:
+            self._contest(item, old.source)
+            return
+        if is_blank(item.document):
+            self._report_empty(item)
+        if again:
+            self._summary.repeated.append(name)
+        self.given.add(name)
+        if old and same and item.source != old.source:
+            if again or not item.source:
+                item = replace(item, document=replace(item.document, source=old.source))
+            elif old.source:
+                self._moves.add(_move(old.source, item.source))
+        self._drafts.pop(name, None)
+        if name in self._repeated_before and stored and stored.content_hash != item.content_hash:
+            # Or each run would encode the earlier text, only to replace it again.
+            self.batch.pop(name, None)
+            self._drafts[name] = item
+        else:
+            self.batch[name] = item
+
+    def _report_empty(self, item: Incoming) -> None:
+        if self._strict:
+            place = f"{item.source}: " if item.source else ""
+            raise InputError(f"{place}the document {item.document.id!r} is empty")
+        self._summary.empty.append(item.document.id)
+
+    def claimed(self) -> set[str]:
+        """The ids that documents from other files are waiting for."""
+        return {item.document.id for item, _ in self._claims}
+
+    def held_back(self, stale: Container[str]) -> Iterator[Incoming]:
+        """What can be written now that all has been read, given the ids that pruning frees."""
+        yield from self._drafts.values()
+        for item, owner in self._claims:
+            name = item.document.id
+            moved = _move(owner, item.source) in self._moves and is_missing(owner)
+            if name not in self.given and (moved or name in stale):
+                self.given.add(name)
+                if is_blank(item.document):
+                    self._report_empty(item)
+                yield item
+            else:
+                self._clash(item, owner)
+
+    def save_moves(self, transaction: Transaction) -> None:
+        """With the documents that show them, since those no longer will after a kill."""
+        if len(self._moves) != self._moves_saved:
+            transaction.set(_MOVES, sorted(self._moves))
+            self._moves_saved = len(self._moves)
+
+    def finish(self, transaction: Transaction) -> None:
+        if self._moves:
+            transaction.set(_MOVES, [])
+        repeated = (self._repeated_before - self.given) | set(self._summary.repeated)
+        if repeated != self._repeated_before:
+            transaction.set(_REPEATED, sorted(filter(transaction.entry, repeated)))
+
+    def _contest(self, item: Incoming, owner: str) -> None:
+        """A file takes an id from another only if that one has moved or is being pruned."""
+        pruned = self._pruning is not None and self._pruning.covers(owner)
+        if item.document.id not in self.given and owner and (pruned or is_missing(owner)):
+            self._claims.append((item, owner))
+        else:
+            self._clash(item, owner)
+
+    def _clash(self, item: Incoming, owner: str) -> None:
+        message = (
+            f"{item.source}: the id {item.document.id!r} already belongs to "
+            f"{owner or 'a document added from Python'}. Delete that one first, "
+            "give this one another id, or index a folder that holds both."
+        )
+        if self._strict:
+            raise InputError(message)
+        self._summary.clashes.append(message)
+
+
+def _move(old: str, new: str) -> tuple[str, str]:
+    """Two paths without the ending that they share: the folder or file that was renamed."""
+    before, after = PurePath(old), PurePath(new)
+    while before.name and before.name == after.name:
+        before, after = before.parent, after.parent
+    return str(before), str(after)

@@ -1,0 +1,44 @@
+"""Keeping the work that a kill can lose to a few seconds, on any machine."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from time import monotonic
+
+COMMIT_SECONDS = 8.0
+_FIRST_GROUP = 1000  # characters, while the speed is unknown
+
+
+class Pace:
+    """The clock since the last commit, and the encoder's speed as last measured."""
+
+    def __init__(self) -> None:
+        self._since = monotonic()
+        self._speed = 0.0  # characters a second
+
+    def committed(self) -> None:
+        self._since = monotonic()
+
+    def is_due(self, characters: int = 0) -> bool:
+        """Whether to commit now, rather than after encoding this much more."""
+        coming = characters / self._speed if self._speed else 0.0
+        return monotonic() - self._since + coming >= COMMIT_SECONDS
+
+    @contextmanager
+    def measuring(self, characters: int) -> Iterator[None]:
+        began = monotonic()
+        yield
+        self._speed = characters / max(monotonic() - began, 1e-6)
+
+    def groups(self, sizes: Sequence[int], most: int) -> Iterator[slice]:
+        """Runs of documents to encode at once: `most` characters, or fewer on a slow machine.
+
+        A longer document is a run by itself.
+        """
+        start = 0
+        while start < len(sizes):
+            room = min(most, self._speed * COMMIT_SECONDS / 2 or _FIRST_GROUP) - sizes[start]
+            end = start + 1
+            while end < len(sizes) and (room := room - sizes[end]) >= 0:
+                end += 1
+            yield slice(start, end)
+            start = end
