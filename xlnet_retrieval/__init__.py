@@ -13,8 +13,12 @@ if TYPE_CHECKING:
     from xlnet_retrieval.corpus import read_corpus, read_queries
     from xlnet_retrieval.encoder.encoder import Encoder
     from xlnet_retrieval.evaluation import evaluate, evaluate_per_query, write_run
+    from xlnet_retrieval.evaluation.comparison import compare
+    from xlnet_retrieval.train.finetuning.run import finetune
+    from xlnet_retrieval.train.ranking.run import train_ranker
     from xlnet_retrieval.index.index import Index
     from xlnet_retrieval.train.pretraining.run import pretrain
+    from xlnet_retrieval.index.spreadsheet import hits_to_csv
 
 __all__ = [
     "ConfigError",
@@ -27,9 +31,13 @@ __all__ = [
     "Passage",
     "RetrievalError",
     "StorageError",
+    "compare",
+    "finetune",
+    "train_ranker",
     "evaluate",
     "evaluate_per_query",
     "pretrain",
+    "hits_to_csv",
     "read_corpus",
     "read_queries",
     "write_run",
@@ -39,11 +47,15 @@ __all__ = [
 _HOMES = {
     "Encoder": "encoder.encoder",
     "Index": "index.index",
+    "compare": "evaluation.comparison",
     "evaluate": "evaluation",
     "evaluate_per_query": "evaluation",
+    "finetune": "train.finetuning.run",
+    "hits_to_csv": "index.spreadsheet",
     "pretrain": "train.pretraining.run",
     "read_corpus": "corpus",
     "read_queries": "corpus",
+    "train_ranker": "train.ranking.run",
     "write_run": "evaluation",
 }
 
