@@ -16,10 +16,12 @@ from xlnet_retrieval import Encoder, Index, evaluate, read_corpus, read_queries
 from xlnet_retrieval.cli.console import note
 from xlnet_retrieval.encoder.bundle import PROFILE
 from xlnet_retrieval.evaluation import read_qrels
+from xlnet_retrieval.index.modes import RERANK_DEPTH
 from xlnet_retrieval.model.files import read_json, write_json
-from xlnet_retrieval.ranking import knrm
+from xlnet_retrieval.ranking import fusion
 from xlnet_retrieval.ranking.weights import RankerWeights
-from xlnet_retrieval.train.ranker import Example, examples, fit_ranker
+from xlnet_retrieval.train.ranking.default import fit_ranker
+from xlnet_retrieval.train.ranking.examples import Example, examples
 
 Qrels = dict[str, dict[str, int]]
 
@@ -33,18 +35,12 @@ def training_examples(
     note(f"{collection.name}: {len(chosen):,} queries")
     with Index.create(folder, encoder) as index:
         index.add(d for d in read_corpus(collection) if d.id in judged or not own_documents)
-        found = list(examples(index, {name: texts[name] for name in chosen}, qrels))
+        found = examples(index, {name: texts[name] for name in chosen}, qrels, RERANK_DEPTH)
     return found, {name: qrels[name] for name in chosen}
 
 
-def ndcg(found: list[Example], qrels: Qrels, weights: RankerWeights | None) -> float:
-    """Without weights, of the order that `hybrid` gave."""
-    run = {}
-    for e in found:
-        ranks = range(len(e.documents), 0, -1)
-        scores = knrm.score(weights, e.features, e.length) if weights else ranks
-        run[e.query] = dict(zip(e.documents, map(float, scores), strict=True))
-    return evaluate(run, qrels)["ndcg@20"]
+def ndcg(found: list[Example], qrels: Qrels, weights: RankerWeights) -> float:
+    return evaluate({e.query: e.ranked_by(weights) for e in found}, qrels)["ndcg@20"]
 
 
 @click.command(help=__doc__)
@@ -78,7 +74,7 @@ def main(
     print("|---|--:|--:|--:|")
     for name, (found, qrels) in data.items():
         others = [theirs for other, (theirs, _) in data.items() if other != name]
-        rankers = [None, weights, *([fit_ranker(others)] if others else [])]
+        rankers = [fusion.as_ranker(), weights, *([fit_ranker(others)] if others else [])]
         print(f"| {name} | " + " | ".join(f"{ndcg(found, qrels, r):.3f}" for r in rankers) + " |")
 
 

@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder
     from xlnet_retrieval.evaluation import evaluate, evaluate_per_query, write_run
     from xlnet_retrieval.evaluation.comparison import compare
-    from xlnet_retrieval.train.finetuning.run import finetune
-    from xlnet_retrieval.train.ranking.run import train_ranker
     from xlnet_retrieval.index.index import Index
-    from xlnet_retrieval.train.pretraining.run import pretrain
     from xlnet_retrieval.index.spreadsheet import hits_to_csv
+    from xlnet_retrieval.train.finetuning.run import finetune
+    from xlnet_retrieval.train.pretraining.run import pretrain
+    from xlnet_retrieval.train.ranking.run import train_ranker
 
 __all__ = [
     "ConfigError",
@@ -32,14 +32,14 @@ __all__ = [
     "RetrievalError",
     "StorageError",
     "compare",
-    "finetune",
-    "train_ranker",
     "evaluate",
     "evaluate_per_query",
-    "pretrain",
+    "finetune",
     "hits_to_csv",
+    "pretrain",
     "read_corpus",
     "read_queries",
+    "train_ranker",
     "write_run",
 ]
 

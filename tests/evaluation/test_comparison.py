@@ -78,7 +78,10 @@ def test_the_table_of_several_runs_compares_them(evaluating):
 
 def test_json_has_the_comparison_only_on_request(evaluating):
     assert json.loads(evaluating("--json").stdout)["b.run"] == {"mrr": 0.925}
-    assert json.loads(evaluating("--json", "--compare").stdout)["b.run"]["comparison"]["mrr"]["wins"] == 9
+    assert (
+        json.loads(evaluating("--json", "--compare").stdout)["b.run"]["comparison"]["mrr"]["wins"]
+        == 9
+    )
 
 
 @pytest.mark.parametrize(("name", "opening"), [("p.PNG", b"\x89PNG"), ("p.svg", b"<?xml")])

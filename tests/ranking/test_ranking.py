@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 import torch
+from xlnet_retrieval.train.ranker import Example, fit_ranker
 
 from xlnet_retrieval.ranking import fusion, kernels, knrm
-from xlnet_retrieval.train.ranker import Example, fit_ranker
 
 CPU = torch.device("cpu")
 

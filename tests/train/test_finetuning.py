@@ -91,7 +91,9 @@ def test_a_query_s_positives_hold_its_answer_and_its_documents_are_never_negativ
         start = int(rng.integers(len(texts[n].ids)))
         return Span(n, start, min(len(texts[n].ids), start + int(rng.integers(1, 40))))
 
-    judged = [Question(np.array([-n - 1]), span(n), frozenset([n, 3]), (span(5),)) for n in range(3)]
+    judged = [
+        Question(np.array([-n - 1]), span(n), frozenset([n, 3]), (span(5),)) for n in range(3)
+    ]
     settings = FinetuneSettings(batch_size=12, window_passages=int(rng.integers(1, 4)))
 
     batch = Batches(texts, range(6), judged, settings, 8).draw(rng)
@@ -114,7 +116,10 @@ def test_without_labels_a_random_model_becomes_a_retriever(tiny_folder, tmp_path
 
     finetune(CORPUS, tmp_path / "tuned", model=tiny_folder, settings=settings)
 
-    before, after = dense_ndcg(tiny_folder, tmp_path / "a"), dense_ndcg(tmp_path / "tuned", tmp_path / "b")
+    before, after = (
+        dense_ndcg(tiny_folder, tmp_path / "a"),
+        dense_ndcg(tmp_path / "tuned", tmp_path / "b"),
+    )
     assert after > before + 0.1
     assert transformers.XLNetModel.from_pretrained(tmp_path / "tuned").config.n_layer == 1
 
@@ -149,7 +154,9 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tiny_folder, tmp_path):
     tune("broken", progress=lambda figures: steps.append(figures["step"]))
 
     assert steps == [3, 4]
-    whole, broken = (Encoder.load(tmp_path / name).embed(PROSE[:300]) for name in ("whole", "broken"))
+    whole, broken = (
+        Encoder.load(tmp_path / name).embed(PROSE[:300]) for name in ("whole", "broken")
+    )
     np.testing.assert_allclose(broken, whole, atol=1e-5)
 
 
@@ -172,10 +179,14 @@ def test_unknown_judgments_are_counted_with_examples(tiny_folder, tmp_path, capl
     queries = {"q1": "the pump", "q2": "the ferry"}
     qrels = {"q1": {"pump-manual.md": 1}, "q2": {"gone.txt": 1}, "q9": {"pump-manual.md": 1}}
 
-    finetune(CORPUS, tmp_path / "m", model=tiny_folder, queries=queries, qrels=qrels, settings=QUICK)
+    finetune(
+        CORPUS, tmp_path / "m", model=tiny_folder, queries=queries, qrels=qrels, settings=QUICK
+    )
 
     assert "1 of 3 judged queries are not among the queries (such as 'q9')" in caplog.text
-    assert "1 of 2 relevant documents are not among the documents (such as 'gone.txt')" in caplog.text
+    assert (
+        "1 of 2 relevant documents are not among the documents (such as 'gone.txt')" in caplog.text
+    )
 
 
 @pytest.mark.parametrize(
@@ -188,7 +199,9 @@ def test_unknown_judgments_are_counted_with_examples(tiny_folder, tmp_path, capl
         ({"settings": {"layer": 7}}, ConfigError, "layers 1 to 3"),
     ],
 )
-def test_bad_input_is_refused_before_a_folder_is_made(tiny_folder, tmp_path, options, error, message):
+def test_bad_input_is_refused_before_a_folder_is_made(
+    tiny_folder, tmp_path, options, error, message
+):
     with pytest.raises(error, match=message):
         finetune(CORPUS, tmp_path / "m", model=tiny_folder, **options)
 

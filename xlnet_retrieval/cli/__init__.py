@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from xlnet_retrieval.cli import evaluating, indexing, searching, training
+from xlnet_retrieval.cli import evaluating, indexing, pretraining, ranking, searching, tuning
 from xlnet_retrieval.cli.console import printable, show_log
 from xlnet_retrieval.errors import RetrievalError
 
@@ -48,6 +48,8 @@ for _command in (
     searching.search,
     searching.run,
     evaluating.evaluate,
-    training.pretrain,
+    pretraining.pretrain,
+    tuning.finetune,
+    ranking.train_ranker,
 ):
     main.add_command(_command)

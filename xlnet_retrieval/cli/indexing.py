@@ -36,6 +36,15 @@ def _language(_context: click.Context, _option: click.Parameter, name: str | Non
 @index_option
 @click.option("--prune", is_flag=True, help="Remove documents below CORPUS whose source has gone.")
 @click.option("--force", is_flag=True, help="Prune even an empty or missing CORPUS, or over half.")
+@click.option(
+    "--only", type=PATH, metavar="RUN", help="Add only the documents that this run lists."
+)
+@click.option(
+    "--only-depth",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="With --only, each query's best N.  [default: all]",
+)
 @reading_options
 @click.option(
     "--language",
@@ -54,6 +63,8 @@ def index(
     folder: Path,
     prune: bool,
     force: bool,
+    only: Path | None,
+    only_depth: int | None,
     reading: Reading,
     model: str | None,
     no_memory: bool,
@@ -69,9 +80,14 @@ def index(
     """
     from xlnet_retrieval.index.folder import holds_index
     from xlnet_retrieval.index.opening import open_or_create
+    from xlnet_retrieval.index.reranking import only_in
 
     if force and not prune:
         raise click.UsageError("--force only applies to --prune")
+    if only and prune:
+        raise click.UsageError("give --only or --prune, not both")
+    if only_depth and not only:
+        raise click.UsageError("--only-depth only applies to --only")
     if no_memory:
         if settings["memory_length"]:
             raise click.UsageError("give --no-memory or --memory-length, not both")
@@ -79,7 +95,8 @@ def index(
     skipped: list[InputError] = []
     prune = prune and holds_index(folder.expanduser())
     source = reading.corpus(corpus, skipped.append, outputs=[folder], missing_ok=prune)
-    documents = source if prune else _with_some_text(source, corpus, skipped)
+    wanted = only_in(only, source, only_depth) if only else source
+    documents = source if prune else _with_some_text(wanted, corpus, skipped)
     options = {"prune": source if prune else False, "force": force, "strict": reading.strict}
     with open_or_create(folder, model, **settings) as opened:
         try:

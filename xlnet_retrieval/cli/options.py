@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from xlnet_retrieval.devices import PRECISIONS, check_device_name, limit_threads
-from xlnet_retrieval.errors import ConfigError
+from xlnet_retrieval.errors import ConfigError, InputError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 # The library checks paths itself: a missing one is a fault, not wrong usage.
@@ -62,3 +62,12 @@ threads_option = click.option(
 
 def machine_options(command: Command) -> Command:
     return device_option(precision_option(threads_option(command)))
+
+
+def require_free(output: Path, option: str, index: Path, *inputs: Path | None) -> None:
+    """A result must not overwrite what the command reads."""
+    target = output.resolve()
+    if target in [path.resolve() for path in inputs if path is not None]:
+        raise InputError(f"{output} is an input of this command; choose another {option}")
+    if target.is_relative_to(index.resolve()):
+        raise InputError(f"{output} is inside the index; choose another {option}")

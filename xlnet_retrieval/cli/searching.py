@@ -11,10 +11,18 @@ import click
 from click.core import ParameterSource
 
 from xlnet_retrieval.cli.console import counted, note, printable, progress, warn
-from xlnet_retrieval.cli.options import PATH, Command, index_option, json_option, machine_options
+from xlnet_retrieval.cli.options import (
+    PATH,
+    Command,
+    index_option,
+    json_option,
+    machine_options,
+    require_free,
+)
 from xlnet_retrieval.corpus import read_queries
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation import judged_queries, write_run
+from xlnet_retrieval.evaluation.runs import Ranked
 from xlnet_retrieval.index.modes import MAX_QUERY_LENGTH, MODES, RERANK_DEPTH
 from xlnet_retrieval.index.spreadsheet import hits_to_csv
 from xlnet_retrieval.records import Hit
@@ -173,12 +181,20 @@ def _print_hits(index: "Index", query: str, hits: list[Hit]) -> None:
 )
 @_ranking_options
 @click.option("--qrels", type=PATH, help="Run only the queries that are judged here.")
+@click.option(
+    "--rerank",
+    "given",
+    type=PATH,
+    metavar="RUN",
+    help="Put each query's best k documents in this run into a new order.",
+)
 @machine_options
 def run(
     queries: Path,
     output: Path,
     folder: Path,
     qrels: Path | None,
+    given: Path | None,
     device: str,
     precision: str,
     **options: Any,
@@ -188,6 +204,7 @@ def run(
     Example: xlnet-retrieve run queries.jsonl --qrels qrels/test.tsv --output knrm.run
     """
     from xlnet_retrieval import Index
+    from xlnet_retrieval.index.reranking import candidates_of, rerank
     from xlnet_retrieval.index.selection import checked_text
 
     texts = read_queries(queries)
@@ -195,21 +212,32 @@ def run(
         raise InputError(f"{qrels} judges none of the queries in {queries}; their ids must match")
     for name, text in texts.items():  # now, not an hour into the run
         checked_text(f"query {name!r} in {queries}", text, options["max_query_length"])
-    target = output.resolve()
-    if target in [path.resolve() for path in (queries, qrels) if path is not None]:
-        raise InputError(f"{output} is an input of this command; choose another --output")
-    if target.is_relative_to(folder.resolve()):
-        raise InputError(f"{output} is inside the index; choose another --output")
+    require_free(output, "--output", folder, queries, qrels, given)
+    if given is not None:
+        source = click.get_current_context().get_parameter_source("rerank_depth")
+        if source is ParameterSource.DEFAULT:
+            options["rerank_depth"] = options["k"]
 
-    def results(index: "Index") -> Iterator[tuple[str, list[Hit]]]:
+    def results(index: "Index") -> Iterator[tuple[str, Ranked]]:
         with progress("Searching", "queries") as report:
             for done, (name, text) in enumerate(texts.items(), 1):
-                if text.strip():
+                if not text.strip():
+                    warn(f"{queries}: query {name!r} is empty, so it finds nothing")
+                elif given is None:
                     yield name, index.search(text, passages=0, **options)
                 else:
-                    warn(f"{queries}: query {name!r} is empty, so it finds nothing")
+                    yield name, rerank(index, text, candidates[name], **options)
                 report(done / len(texts), done)
 
     with Index.open(folder, device=device, precision=precision) as index:
+        if given is not None:
+            candidates = candidates_of(given, index, texts, options.pop("k"))
+            texts = {name: texts[name] for name in candidates}
+        if options["mode"] == "knrm" and (seen := index._trained_on(texts)):
+            warn(
+                f"the index's ranker was trained on {len(seen):,} of these {len(texts):,} queries "
+                f"(such as {seen[0]!r}), so their scores will flatter it. For a fair figure, "
+                "evaluate the run that train-ranker --output-run writes."
+            )
         write_run(output, results(index), tag=f"xlnet-{options['mode']}")
     note(f"Wrote {output}: {counted(len(texts), 'query', 'queries')}.")

@@ -1,27 +1,26 @@
-"""`pretrain`."""
+"""What `pretrain` and `finetune` share: options, progress and the last line."""
 
+import functools
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
-from xlnet_retrieval.cli.console import note
-from xlnet_retrieval.cli.options import PATH, device_option, threads_option
-from xlnet_retrieval.train.loop.configuration import parse_value, to_toml
+from xlnet_retrieval.cli.console import note, warn
+from xlnet_retrieval.cli.options import PATH, Command, device_option, threads_option
+from xlnet_retrieval.cli.reading import Reading
+from xlnet_retrieval.corpus import Corpus
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.train.loop.configuration import parse_value
 from xlnet_retrieval.train.loop.settings import PRECISIONS
-from xlnet_retrieval.train.pretraining.settings import (
-    FROM_SCRATCH_ONLY,
-    PRESETS,
-    PretrainSettings,
-    chosen_values,
-)
 
+_MOST_WARNINGS = 20
 _SECONDS_BETWEEN_LINES = 15
 
 
@@ -37,81 +36,70 @@ def _assignments(
     return values
 
 
-@click.command()
-@click.argument("corpus", nargs=-1, type=PATH)
-@click.option("--output", type=PATH, metavar="DIR", help="For the model and its checkpoints.")
-@click.option("--preset", type=click.Choice(PRESETS), help="The size to build.  [default: tiny]")
-@click.option("--from", "from_model", metavar="MODEL", help="Continue this model instead.")
-@click.option("--steps", type=click.IntRange(min=1), help="Optimiser updates.")
-@click.option("--seed", type=click.IntRange(min=0), help="[default: 0]")
-@click.option("--config", type=PATH, metavar="FILE", help="TOML settings, over the preset's.")
-@click.option(
-    "--set",
-    "settings",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=_assignments,
-    help="One setting, over the file's. May be repeated.",
+_OPTIONS = (
+    click.option("--output", type=PATH, metavar="DIR", help="For the model and its checkpoints."),
+    click.option("--steps", type=click.IntRange(min=1), help="Optimiser updates."),
+    click.option("--seed", type=click.IntRange(min=0), help="[default: 0]"),
+    click.option("--config", type=PATH, metavar="FILE", help="TOML settings, over the defaults."),
+    click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=_assignments,
+        help="One setting, over the file's. May be repeated.",
+    ),
+    click.option("--print-config", is_flag=True, help="Print all settings as TOML, and stop."),
+    device_option,
+    click.option(
+        "--precision",
+        type=click.Choice(PRECISIONS),
+        default="auto",
+        show_default=True,
+        help="The arithmetic of products. Weights stay in fp32.",
+    ),
+    threads_option,
 )
-@click.option("--print-config", is_flag=True, help="Print all settings as TOML, and stop.")
-@device_option
-@click.option(
-    "--precision",
-    type=click.Choice(PRECISIONS),
-    default="auto",
-    show_default=True,
-    help="The arithmetic of products. Weights stay in fp32.",
-)
-@threads_option
-def pretrain(
-    corpus: tuple[Path, ...],
-    output: Path | None,
-    preset: str | None,
-    from_model: str | None,
-    steps: int | None,
-    seed: int | None,
-    config: Path | None,
-    settings: dict[str, Any],
-    print_config: bool,
-    device: str,
-    precision: str,
-) -> None:
-    """Pretrain an XLNet on the text of CORPUS, or continue one.
 
-    CORPUS is whatever `index` reads. The same command again resumes from the last checkpoint.
 
-    Example: xlnet-retrieve pretrain papers/ --output my-model --preset tiny
-    """
-    if preset and from_model is not None:
-        raise click.UsageError("give --preset or --from, not both")
-    settings |= {key: n for key, n in (("steps", steps), ("seed", seed)) if n is not None}
-    continuing = from_model is not None
-    settings = chosen_values(preset, continuing, config, settings)
-    if print_config:
-        unused = FROM_SCRATCH_ONLY if continuing else ()
-        known = {key: value for key, value in settings.items() if key not in unused}
-        click.echo(to_toml(PretrainSettings(**known), unused), nl=False)
-        return
-    if not corpus or output is None:
-        raise click.UsageError("give a CORPUS and --output DIR")
+def training_options(command: Command) -> Command:
+    """The command finds --steps and --seed among its `settings`."""
 
-    from xlnet_retrieval import pretrain
+    @functools.wraps(command)
+    def gathered(**given: Any) -> Any:
+        for key in ("steps", "seed"):
+            if (value := given.pop(key)) is not None:
+                given["settings"][key] = value
+        return command(**given)
 
-    with _progress(settings["steps"]) as show:
-        figures = pretrain(
-            corpus,
-            output,
-            preset=preset,
-            from_model=from_model,
-            settings=settings,
-            device=device,
-            precision=precision,
-            progress=show,
-        )
-    if os.environ.get("RANK", "0") == "0":  # a launcher runs this command once a process
+    decorated = cast(Command, gathered)
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+def training_corpus(reading: Reading, paths: Iterable[Path], output: Path) -> Corpus:
+    """Training reads a corpus more than once, and warns of each skipped file once."""
+    said: set[str] = set()
+
+    def skip(error: InputError) -> None:
+        if str(error) not in said and len(said) <= _MOST_WARNINGS and _is_first_process():
+            said.add(str(error))
+            warn(f"skipped {error}" if len(said) <= _MOST_WARNINGS else "and more like these")
+
+    return reading.corpus(paths, skip, outputs=[output])
+
+
+def report_training(figures: dict[str, float], output: Path) -> None:
+    if _is_first_process():
         guess = figures.get("held_out_unigram_loss")
         baseline = f" ({guess:.3f} by token frequencies alone)" if guess else ""
         note(f"Step {figures['step']:,}: {_losses(figures)}{baseline}. The model is in {output}.")
+
+
+def _is_first_process() -> bool:
+    """A launcher runs the command once for each process."""
+    return os.environ.get("RANK", "0") == "0"
 
 
 def _losses(figures: dict[str, float]) -> str:
@@ -120,7 +108,7 @@ def _losses(figures: dict[str, float]) -> str:
 
 
 @contextmanager
-def _progress(steps: int) -> Iterator[Callable[[dict[str, float]], None]]:
+def training_progress(steps: int) -> Iterator[Callable[[dict[str, float]], None]]:
     """A terminal gets a bar, and a log file a line now and then. Both begin at the first step."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress

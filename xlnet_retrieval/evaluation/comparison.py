@@ -50,7 +50,10 @@ def compare(
         raise InputError("give the runs as {name: run}, with the baseline first")
     names = [metrics] if isinstance(metrics, str) else list(metrics or ["ndcg@20"])
     return compare_scores(
-        {name: evaluate_per_query(run, qrels, metrics=names, gain=gain) for name, run in runs.items()}
+        {
+            name: evaluate_per_query(run, qrels, metrics=names, gain=gain)
+            for name, run in runs.items()
+        }
     )
 
 

@@ -26,6 +26,8 @@ def plain_features(engine: Engine, document: Document, queries: Sequence[Tensor]
     tokens = torch.cat(list(queries)).to(engine.device)
     totals = tokens.new_zeros(len(tokens), len(plain.FEATURES))
     for stretch in engine.stretches([np.concatenate(ids)]):
-        totals += plain.counts(tokens, functional.normalize(stretch.states.to(engine.device), dim=1))
+        totals += plain.counts(
+            tokens, functional.normalize(stretch.states.to(engine.device), dim=1)
+        )
     by_query = totals.cpu().split(list(map(len, queries)))
     return torch.stack(list(map(plain.features, by_query))).double().numpy()

@@ -3,8 +3,9 @@
 import logging
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,6 +19,7 @@ from xlnet_retrieval.index.intake import AddSummary
 from xlnet_retrieval.index.model_record import ModelRecord
 from xlnet_retrieval.index.modes import MAX_QUERY_LENGTH, MODES, RERANK_DEPTH
 from xlnet_retrieval.index.pruning import Pruning, corpus_to_prune
+from xlnet_retrieval.index.rankers import Training, current_ranker
 from xlnet_retrieval.index.search import LIST_DEPTH, Search
 from xlnet_retrieval.index.selection import Selection, checked_text
 from xlnet_retrieval.index.view import Views
@@ -26,10 +28,9 @@ from xlnet_retrieval.ranking.weights import RankerWeights
 from xlnet_retrieval.records import Document, Hit, well_formed
 from xlnet_retrieval.storage.analysis import matching_spans
 from xlnet_retrieval.storage.filter_syntax import MAX_NESTING
-from xlnet_retrieval.storage.filters import spellings
 from xlnet_retrieval.storage.languages import DEFAULT_LANGUAGE, language_named
 from xlnet_retrieval.storage.schema import FORMAT_VERSION
-from xlnet_retrieval.storage.snapshot import Entry, Snapshot
+from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.store import Store
 
 if TYPE_CHECKING:
@@ -49,9 +50,7 @@ class Index:
         self._folder, self._device, self._precision = folder, device, precision
         self._store = Store(folder)
         with self._store.snapshot() as snapshot:
-            settings = snapshot.settings()
-        self._model = ModelRecord(**settings["model"])
-        self._ranker = settings["ranker"] and RankerWeights.from_json(settings["ranker"])
+            self._model = ModelRecord(**snapshot.setting("model"))
         self._views = Views(folder, self._store)
         self._encoder: Encoder | None = None
         self._loading, self._writing = threading.Lock(), threading.RLock()
@@ -150,10 +149,11 @@ class Index:
 
     def delete(self, ids: str | Iterable[str]) -> int:
         """Delete those of `ids` that are here, and return how many there were."""
-        wanted = [_id(document_id) for document_id in ([ids] if isinstance(ids, str) else ids)]
+        wanted = _ids(ids)
         with self._locked():
             with self._store.transaction() as transaction:
-                entries = dict.fromkeys(filter(None, (_entry(transaction, id) for id in wanted)))
+                found = map(transaction.entry_in_either_spelling, wanted)
+                entries = dict.fromkeys(filter(None, found))
                 for entry in entries:
                     transaction.delete(entry)
             self._views.catch_up()
@@ -162,7 +162,7 @@ class Index:
 
     def get(self, id: str) -> Document | None:
         with self._store.snapshot() as snapshot:
-            entry = _entry(snapshot, _id(id))
+            entry = snapshot.entry_in_either_spelling(_id(id))
             return entry and snapshot.document(entry)
 
     def search(
@@ -172,6 +172,7 @@ class Index:
         *,
         where: str | None = None,
         phrase: str | Iterable[str] | None = None,
+        among: Iterable[str] | None = None,
         mode: str = "knrm",
         passages: int = 3,
         context: int = 0,
@@ -183,6 +184,7 @@ class Index:
 
         `phrase` keeps only documents that hold those exact words, or each of several phrases.
         `k=None` gives every document that passes. With either, the query may be left out.
+        `among` keeps only the documents with those ids.
 
         Each hit has up to `passages` passages, widened by `context` characters each way and then
         to sentence ends. `rerank_depth` is how many documents the KNRM ranker scores.
@@ -194,13 +196,10 @@ class Index:
         require_integer("rerank_depth", rerank_depth, 1)
         query = checked_text("query", query, max_query_length)
         selection = Selection.of(where, phrase, max_query_length, max_filter_depth)
+        if among is not None:
+            selection = replace(selection, ids=_ids(among))
         if not query.strip() and (k is None or selection.phrases):
             return self._listing(selection, k, passages, context)
-        if mode == "knrm" and not self._ranker:
-            mode = "hybrid"
-            if not self._said_no_ranker:
-                self._said_no_ranker = True
-                logger.warning("This index's model has no KNRM ranker, so the mode is hybrid")
 
         with self._searching(query, selection, dense=mode != "bm25") as search:
             depth = max(len(search.snapshot) if k is None else int(k), LIST_DEPTH)
@@ -211,8 +210,8 @@ class Index:
                 ranked = search.dense(depth)
             else:
                 ranked = search.hybrid(depth)
-            if mode == "knrm":
-                ranked = search.rerank(ranked, self._ranker, rerank_depth, self._engine().device)
+            if mode == "knrm" and (ranker := self._ranker(search.snapshot)):
+                ranked = search.rerank(ranked, ranker, rerank_depth, self._engine())
             hits = []
             for found in ranked[:k]:
                 best = search.best_passages(found, passages, mode != "dense") if passages else {}
@@ -238,6 +237,7 @@ class Index:
     def info(self) -> dict[str, Any]:
         with self._store.snapshot() as snapshot:
             totals, language = snapshot.totals(), snapshot.language()
+            ranker, training = current_ranker(snapshot), Training.read(snapshot)
         size = 0
         for path in self._folder.rglob("*"):
             with suppress(FileNotFoundError):  # a writer may be merging files
@@ -249,7 +249,8 @@ class Index:
             "dimension": self._model.dimension,
             **{n: self._model.walk[n] for n in ("segment_length", "memory_length", "layer")},
             "language": language,
-            "default_mode": "knrm" if self._ranker else "hybrid",
+            "default_mode": "knrm" if ranker else "hybrid",
+            "ranker_queries": len(training.held_out_in),
             "bytes": size,
             "format_version": FORMAT_VERSION,
         }
@@ -264,7 +265,7 @@ class Index:
 
     def __contains__(self, id: object) -> bool:
         with self._store.snapshot() as snapshot:
-            return isinstance(id, str) and _entry(snapshot, _id(id)) is not None
+            return isinstance(id, str) and bool(snapshot.entry_in_either_spelling(_id(id)))
 
     def __enter__(self) -> Self:
         return self
@@ -276,6 +277,18 @@ class Index:
         from xlnet_retrieval.encoder.encoder import engine_of
 
         return engine_of(self.encoder)
+
+    def _ranker(self, snapshot: Snapshot) -> RankerWeights | None:
+        """Read for each search, since another program may have trained one."""
+        if not (ranker := current_ranker(snapshot)) and not self._said_no_ranker:
+            self._said_no_ranker = True
+            logger.warning("This index's model has no KNRM ranker, so the mode is hybrid")
+        return ranker
+
+    def _trained_on(self, queries: Mapping[str, str]) -> list[str]:
+        with self._store.snapshot() as snapshot:
+            training = Training.read(snapshot)
+        return [name for name, text in queries.items() if training.blind_to(text)]
 
     def _take_language(self, language: str | None) -> None:
         with self._store.snapshot() as snapshot:
@@ -329,9 +342,8 @@ class Index:
             yield
 
 
-def _entry(snapshot: Snapshot, id: str) -> Entry | None:
-    """An id is found whether its accents are composed or not. The very spelling comes first."""
-    return next(filter(None, map(snapshot.entry, spellings(id))), None)
+def _ids(values: str | Iterable[str]) -> tuple[str, ...]:
+    return tuple(map(_id, [values] if isinstance(values, str) else values))
 
 
 def _id(value: object) -> str:

@@ -38,8 +38,8 @@ def _weights(stored: dict | None) -> RankerWeights | None:
 class Training:
     """Each fold's ranker is kept, so that a later training is compared on queries it never saw."""
 
-    folds: Sequence[RankerWeights] = ()
-    held_out_in: dict[str, int] | None = None  # each query's fold, by `query_key`
+    folds: Sequence[RankerWeights]
+    held_out_in: dict[str, int]  # each query's fold, by `query_key`
 
     @classmethod
     def read(cls, snapshot: Snapshot) -> Self:
@@ -48,7 +48,7 @@ class Training:
 
     def blind_to(self, query: str) -> RankerWeights | None:
         """If the query was trained on, the fold's ranker that did not see it."""
-        fold = (self.held_out_in or {}).get(query_key(query))
+        fold = self.held_out_in.get(query_key(query))
         return None if fold is None else self.folds[fold]
 
     def store(self, transaction: Transaction, ranker: RankerWeights) -> None:

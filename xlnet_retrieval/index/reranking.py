@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Collection, Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation.ids import encode_id, encode_query_id, match_ids
@@ -51,10 +51,10 @@ def candidates_of(
 
 
 def rerank(
-    index: "Index", query: str, candidates: list[str], **options: object
+    index: "Index", query: str, candidates: list[str], **options: Any
 ) -> list[tuple[str, float]]:
     """All of `candidates`. Those that the search does not return keep their order below."""
-    hits = index.search(query, len(candidates), among=candidates, passages=0, **options)  # type: ignore[arg-type]
+    hits = index.search(query, len(candidates), among=candidates, passages=0, **options)
     scores = {hit.id: hit.score for hit in hits}
     lowest = min(scores.values(), default=0.0)
     rest = [name for name in candidates if name not in scores]

@@ -17,7 +17,7 @@ from xlnet_retrieval.storage.snapshot import Entry
 if TYPE_CHECKING:
     import torch
 
-    from xlnet_retrieval.encoder.engine import EncodedQuery
+    from xlnet_retrieval.encoder.engine import EncodedQuery, Engine
 
 # Documents taken from each list, unless k is larger. Fixed, so that k does not move the top hits.
 LIST_DEPTH = 100
@@ -48,7 +48,7 @@ class Search:
         self._view, self._encoded, self.snapshot = view, encoded, view.snapshot
         self._words = query_words(query, view.snapshot.language())
         self._terms = any_of(word.term for word in self._words)
-        self._among = among
+        self._query, self._among = query, among
         self.length = fusion.query_length(len(encoded.tokens)) if encoded else 0.0
 
     def bm25(self, count: int) -> list[Candidate]:
@@ -85,16 +85,23 @@ class Search:
         return _ranked(candidates)
 
     def rerank(
-        self, ranked: list[Candidate], weights: RankerWeights, depth: int, device: "torch.device"
+        self, ranked: list[Candidate], weights: RankerWeights, depth: int, engine: "Engine"
     ) -> list[Candidate]:
         """Rescore the first `depth` of `hybrid`'s candidates. The rest keep their order below."""
+        from xlnet_retrieval.index import exact
         from xlnet_retrieval.ranking import knrm
 
         top, rest = ranked[:depth], ranked[depth:]
         if not top:
             return ranked
         last_fused = top[-1].score
-        scores = knrm.score(weights, self.features(top, device), self.length)
+        if weights.is_plain:
+            query = [exact.query_vectors(engine, self._query)]
+            documents = (self.snapshot.document(candidate.entry) for candidate in top)
+            table = np.concatenate([exact.plain_features(engine, d, query) for d in documents])
+        else:
+            table = self.features(top, engine.device)
+        scores = knrm.score(weights, table, self.length)
         for candidate, score in zip(top, scores, strict=True):
             candidate.score = float(score)
         for candidate in rest:

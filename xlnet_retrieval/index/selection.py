@@ -34,6 +34,7 @@ def checked_text(name: str, text: object, max_length: int) -> str:
 class Selection:
     where: Node | None
     phrases: tuple[str, ...]
+    ids: tuple[str, ...] | None = None
 
     @classmethod
     def of(
@@ -49,6 +50,14 @@ class Selection:
 
     def among(self, view: View) -> list[int] | None:
         """The numbers of the documents that pass, or None if nothing is asked of them."""
+        numbers = self._passing(view)
+        if self.ids is None:
+            return numbers
+        entries = filter(None, map(view.snapshot.entry_in_either_spelling, self.ids))
+        named = {entry.number for entry in entries}
+        return sorted(named if numbers is None else named.intersection(numbers))
+
+    def _passing(self, view: View) -> list[int] | None:
         snapshot = view.snapshot
         if not self.phrases:
             return snapshot.matching(self.where) if self.where else None

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xlnet_retrieval.ranking.weights import RankerWeights
+
 SHORT_QUERY, LONG_QUERY = 8, 64  # tokens
 DOCUMENT_VECTOR_SHARE = 0.3
 
@@ -43,3 +45,8 @@ def standardise(signals: Signals) -> np.ndarray:
 def fuse(standardised: np.ndarray, length: float) -> np.ndarray:
     """Long queries have words enough for BM25; short ones lean on the vectors."""
     return np.asarray(standardised @ ((1 - length) * _SHORT_WEIGHTS + length * _LONG_WEIGHTS))
+
+
+def as_ranker() -> RankerWeights:
+    """The ranker that leaves the fused order as it is."""
+    return RankerWeights.of(Signals._fields, np.stack([_SHORT_WEIGHTS, _LONG_WEIGHTS], axis=1))

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xlnet_retrieval.ranking import plain
 from xlnet_retrieval.ranking.fusion import Signals
 from xlnet_retrieval.ranking.kernels import MEANS, code_signs, match_matrix, soft_counts
 from xlnet_retrieval.ranking.weights import RankerWeights
@@ -62,5 +63,5 @@ def _match_features(tokens: Tensor, weights: Tensor, codes: Sequence[bytes]) -> 
 
 def score(weights: RankerWeights, table: np.ndarray, length: float) -> np.ndarray:
     """(B,) scores for a (B, F) table of features. `length` is `fusion.query_length`."""
-    pairs = np.array([weights.features.get(name, (0.0, 0.0)) for name in FEATURES])  # (F, 2)
+    pairs = weights.matrix(plain.FEATURES if weights.is_plain else FEATURES)  # (F, 2)
     return np.asarray(table @ (pairs @ [1 - length, length]))

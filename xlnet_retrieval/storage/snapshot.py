@@ -10,7 +10,7 @@ import numpy as np
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.storage.encoded import Encoded
 from xlnet_retrieval.storage.filter_syntax import Node
-from xlnet_retrieval.storage.filters import passing
+from xlnet_retrieval.storage.filters import passing, spellings
 
 _ENTRY = "SELECT number, id, title, metadata, source, content_hash, first_passage, passages"
 _LISTED = "IN (SELECT value FROM json_each(?))"
@@ -81,6 +81,9 @@ class Snapshot:
     def __len__(self) -> int:
         return int(self._db.execute("SELECT count(*) FROM documents").fetchone()[0])
 
+    def ids(self) -> set[str]:
+        return {name for (name,) in self._db.execute("SELECT id FROM documents")}
+
     def totals(self) -> dict[str, int]:
         row = self._db.execute("SELECT count(*), total(passages), total(tokens) FROM documents")
         return dict(zip(("documents", "passages", "tokens"), map(int, row.fetchone()), strict=True))
@@ -92,6 +95,10 @@ class Snapshot:
 
     def entry(self, document_id: str) -> Entry | None:
         return next(self._entries("id = ?", (document_id,)), None)
+
+    def entry_in_either_spelling(self, document_id: str) -> Entry | None:
+        """With its accents composed or not. The very spelling comes first."""
+        return next(filter(None, map(self.entry, spellings(document_id))), None)
 
     def entry_with_content(self, content_hash: bytes) -> Entry | None:
         return next(self._entries("content_hash = ? LIMIT 1", (content_hash,)), None)

@@ -27,9 +27,7 @@ Mined = dict[str, dict[str, list[Any]]]  # for each query, its "answers" and "ne
 _NEGATIVES = 8
 
 
-def mine(
-    scratch: Path, encoder: Encoder, documents: Sequence[Document], judged: Judged
-) -> Mined:
+def mine(scratch: Path, encoder: Encoder, documents: Sequence[Document], judged: Judged) -> Mined:
     """The index in `scratch` outlives an interruption, but not this function's return."""
     logger.info("Indexing the corpus to mine negatives for %s queries", f"{len(judged.queries):,}")
     mined: Mined = {}

@@ -1,7 +1,7 @@
 """The public `finetune`."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from xlnet_retrieval.corpus import read_corpus
-from xlnet_retrieval.corpus.decoding import StrPath
+from xlnet_retrieval.corpus.opening import StrPath
 from xlnet_retrieval.encoder.bundle import Bundle, load_bundle
 from xlnet_retrieval.encoder.encoder import Encoder
 from xlnet_retrieval.encoder.engine import Engine
@@ -37,7 +36,7 @@ from xlnet_retrieval.train.loop.records import read_record, write_record
 from xlnet_retrieval.train.loop.run_folder import claim, require_usable
 from xlnet_retrieval.train.loop.trainer import train
 from xlnet_retrieval.train.pretraining.export import HEAD_CHARACTERS
-from xlnet_retrieval.train.pretraining.survey import report_skipped, survey
+from xlnet_retrieval.train.pretraining.survey import CorpusSource, corpus_of, report_skipped, survey
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +46,7 @@ _HELD_OUT_ONE_IN, _HELD_OUT_BATCHES = 25, 4
 
 
 def finetune(
-    corpus: StrPath | Iterable[StrPath],
+    corpus: CorpusSource,
     output: StrPath,
     *,
     model: StrPath | None = None,
@@ -118,24 +117,19 @@ def finetune(
         return train(task, chosen, machine, checkpoints, progress)
 
 
-def _documents(corpus: StrPath | Iterable[StrPath], folder: Path) -> list[Document]:
+def _documents(corpus: CorpusSource, folder: Path) -> list[Document]:
     skipped: list[InputError] = []
-    documents = [
-        document
-        for document in read_corpus(corpus, on_skip=skipped.append, exclude=[folder])
-        if document.text.strip()
-    ]
-    if not documents:
-        cause = f" {len(skipped):,} skipped; the first: {skipped[0]}" if skipped else ""
-        raise InputError(f"the corpus has no documents with text to train on.{cause}")
-    report_skipped(skipped)
+    documents = [d for d in corpus_of(corpus, folder, skipped) if d.text.strip()]
+    report_skipped(skipped, any_text=bool(documents))
     return documents
 
 
 def _tokenised(documents: Sequence[Document], source: Bundle) -> list[Text]:
     texts = []
     for document in documents:
-        title, body = (source.tokenizer.encode(part).ids for part in (document.title, document.text))
+        title, body = (
+            source.tokenizer.encode(part).ids for part in (document.title, document.text)
+        )
         texts.append(Text(np.concatenate([title, body]), len(title)))
     total, least = sum(len(text.ids) for text in texts), 4 * source.walk.passage_length
     if total < least:
@@ -179,7 +173,10 @@ def _split(
     """Hold out one query in 25, or without judgments one document in 25."""
 
     def parts(items: list[Any]) -> tuple[list[Any], list[Any]]:
-        order, held = np.random.default_rng(0).permutation(len(items)), len(items) // _HELD_OUT_ONE_IN
+        order, held = (
+            np.random.default_rng(0).permutation(len(items)),
+            len(items) // _HELD_OUT_ONE_IN,
+        )
         return [items[at] for at in order[held:]], [items[at] for at in order[:held]]
 
     batches = partial(Batches, texts, settings=settings, passage_length=passage_length)

@@ -9,7 +9,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from xlnet_retrieval.corpus.decoding import open_bytes, open_text
+from xlnet_retrieval.corpus.decoding import open_text
+from xlnet_retrieval.corpus.opening import open_bytes
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.train.loop.settings import LoopSettings, checked
 

@@ -1,7 +1,7 @@
 """The public `pretrain`."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from xlnet_retrieval.corpus import Corpus, read_corpus
-from xlnet_retrieval.corpus.decoding import StrPath
+from xlnet_retrieval.corpus import Corpus
+from xlnet_retrieval.corpus.opening import StrPath
 from xlnet_retrieval.encoder.bundle import Bundle, load_bundle
 from xlnet_retrieval.errors import ConfigError, InputError, StorageError
 from xlnet_retrieval.folders import replace_text, writing
@@ -28,7 +28,14 @@ from xlnet_retrieval.train.pretraining.objective import Objective
 from xlnet_retrieval.train.pretraining.settings import PretrainSettings, chosen_values
 from xlnet_retrieval.train.pretraining.starting import starting_model, walk_after, with_shape_of
 from xlnet_retrieval.train.pretraining.streams import split, surprises
-from xlnet_retrieval.train.pretraining.survey import Survey, report_skipped, survey, texts_of
+from xlnet_retrieval.train.pretraining.survey import (
+    CorpusSource,
+    Survey,
+    corpus_of,
+    report_skipped,
+    survey,
+    texts_of,
+)
 from xlnet_retrieval.train.pretraining.task import Pretraining
 from xlnet_retrieval.train.pretraining.token_cache import TokenCache
 from xlnet_retrieval.train.pretraining.vocabulary import train_tokenizer
@@ -39,7 +46,7 @@ _KIND = "pretraining"
 
 
 def pretrain(
-    corpus: StrPath | Iterable[StrPath],
+    corpus: CorpusSource,
     output: StrPath,
     *,
     preset: str | None = None,
@@ -50,7 +57,7 @@ def pretrain(
     precision: str = "auto",
     progress: Callable[[dict[str, float]], object] | None = None,
 ) -> dict[str, float]:
-    """Pretrain an XLNet on files and folders of text, and write it to the folder `output`.
+    """Pretrain an XLNet on files, folders or a `read_corpus`, and write it to the folder `output`.
 
     It starts from `preset` (by default `tiny`) or continues `from_model`. The TOML file `config`
     overrides their settings, and `settings` overrides that. The same call again resumes.
@@ -66,7 +73,7 @@ def pretrain(
         raise ConfigError(f"{folder} is the model to continue. Choose a new folder for the result.")
     chosen = PretrainSettings(**(with_shape_of(source, values) if source else values))
     skipped: list[InputError] = []
-    documents = read_corpus(corpus, on_skip=skipped.append, exclude=[folder])
+    documents = corpus_of(corpus, folder, skipped)
 
     with open_machine(device, precision) as machine:
         if chosen.batch_size < machine.processes:
@@ -97,10 +104,7 @@ def _survey(
     settings: PretrainSettings,
 ) -> Survey:
     found = survey(documents, HEAD_CHARACTERS if source else settings.tokenizer_sample)
-    if not found.excerpts:
-        cause = f" {len(skipped):,} skipped; the first: {skipped[0]}" if skipped else ""
-        raise InputError(f"the corpus has no documents with text to train on.{cause}")
-    report_skipped(skipped)
+    report_skipped(skipped, any_text=bool(found.excerpts))
     return found
 
 

@@ -6,7 +6,10 @@ import random
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
+from xlnet_retrieval.corpus import Corpus, read_corpus
+from xlnet_retrieval.corpus.opening import StrPath
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
 
@@ -16,11 +19,19 @@ logger = logging.getLogger(__name__)
 _EXCERPT = re.compile(r"\S.{0,999}(?!\S)|\S{1,1000}", re.DOTALL)
 _MOST_WARNINGS = 20
 
+CorpusSource = StrPath | Iterable[StrPath] | Corpus
+
 
 @dataclass(frozen=True)
 class Survey:
     digest: str  # of the texts in order, wherever their files lie
     excerpts: list[str]  # in random order
+
+
+def corpus_of(corpus: CorpusSource, output: Path, skipped: list[InputError]) -> Corpus:
+    if isinstance(corpus, Corpus):
+        return corpus
+    return read_corpus(corpus, on_skip=skipped.append, exclude=[output])
 
 
 def texts_of(documents: Iterable[Document]) -> Iterator[str]:
@@ -47,7 +58,10 @@ def survey(documents: Iterable[Document], characters: int) -> Survey:
     return Survey(digest.hexdigest()[:16], sample)
 
 
-def report_skipped(skipped: list[InputError]) -> None:
+def report_skipped(skipped: list[InputError], *, any_text: bool) -> None:
+    if not any_text:
+        cause = f" {len(skipped):,} skipped; the first: {skipped[0]}" if skipped else ""
+        raise InputError(f"the corpus has no documents with text to train on.{cause}")
     for error in skipped[:_MOST_WARNINGS]:
         logger.warning("skipped %s", error)
     if len(skipped) > _MOST_WARNINGS:

@@ -1,44 +1,17 @@
-"""Fitting the KNRM ranker's layer to judgments, with the encoder frozen.
+"""Fitting a model's default ranker to several collections at once.
 
 n queries, B candidates for each, F features.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.index.index import Index
-from xlnet_retrieval.index.modes import RERANK_DEPTH
-from xlnet_retrieval.index.search import LIST_DEPTH
 from xlnet_retrieval.ranking.knrm import FEATURES
 from xlnet_retrieval.ranking.weights import RankerWeights
-
-
-@dataclass(frozen=True)
-class Example:
-    """One query with the candidates that the ranker would be given."""
-
-    query: str
-    documents: list[str]
-    features: np.ndarray  # (B, F)
-    grades: np.ndarray  # (B,)
-    length: float
-
-
-def examples(
-    index: Index, queries: Mapping[str, str], qrels: Mapping[str, Mapping[str, int]]
-) -> Iterator[Example]:
-    device = torch.device(index.encoder.device)
-    for name, text in queries.items():
-        with index._searching(text, None, dense=True) as search:
-            if top := search.hybrid(LIST_DEPTH)[:RERANK_DEPTH]:
-                ids = [candidate.entry.id for candidate in top]
-                grades = np.array([max(0, qrels[name].get(document, 0)) for document in ids])
-                yield Example(name, ids, search.features(top, device), grades, search.length)
+from xlnet_retrieval.train.ranking.examples import Example
 
 
 def fit_ranker(collections: Sequence[Sequence[Example]], penalty: float = 0.003) -> RankerWeights:
@@ -74,5 +47,4 @@ def fit_ranker(collections: Sequence[Sequence[Example]], penalty: float = 0.003)
         return total.detach()
 
     optimiser.step(loss)
-    short, long = (weights.detach() / spread).numpy().round(5).tolist()
-    return RankerWeights(dict(zip(FEATURES, zip(short, long, strict=True), strict=True)))
+    return RankerWeights.of(FEATURES, (weights.detach() / spread).T.numpy())

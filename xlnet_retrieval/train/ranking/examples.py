@@ -10,6 +10,7 @@ from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.index.exact import plain_features, query_vectors
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.index.search import LIST_DEPTH
+from xlnet_retrieval.index.selection import Selection
 from xlnet_retrieval.ranking import knrm, plain
 from xlnet_retrieval.ranking.weights import RankerWeights
 
@@ -50,7 +51,8 @@ def examples(
     names = [name for name in queries if given is None or name in given]
     for done, name in enumerate(names, 1):
         among = None if given is None else given[name]
-        with index._searching(queries[name], None, dense=True, among=among) as search:
+        selection = Selection(None, (), None if among is None else tuple(among))
+        with index._searching(queries[name], selection, dense=True) as search:
             ranked = search.hybrid(max(depth, LIST_DEPTH))[: max(depth, LIST_DEPTH)]
             if top := ranked[:depth]:
                 ids = [candidate.entry.id for candidate in ranked]

@@ -1,0 +1,83 @@
+"""The XLNet paper's ClueWeb09-B experiment: rerank a run's top 100 with K-NRM on a frozen XLNet.
+
+    python indexing/clueweb09.py ClueWeb09_English_1 --run baseline.run --output experiment \\
+        --topics wt09.xml --topics wt10.xml --qrels qrels.09 --qrels qrels.10
+
+Only the run's candidates are encoded. Each ranker is cross-validated by query. Any corpus, queries
+and judgments that xlnet-retrieve reads will do. The same command again goes on where it stopped.
+"""
+
+from pathlib import Path
+
+import click
+
+from xlnet_retrieval import compare, read_corpus, read_queries, train_ranker, write_run
+from xlnet_retrieval.cli.console import progress, show_log, warn
+from xlnet_retrieval.cli.options import machine_options
+from xlnet_retrieval.evaluation import judged_queries, read_qrels, read_run
+from xlnet_retrieval.evaluation.runs import ranking
+from xlnet_retrieval.index.opening import open_or_create
+from xlnet_retrieval.index.reranking import RUN_DEPTH, only_in
+
+FILE = click.Path(exists=True, path_type=Path)
+METRICS = ("ndcg@20", "err@20")
+
+
+@click.command(help=__doc__)
+@click.argument("corpus", nargs=-1, required=True, type=FILE)
+@click.option("--run", "baseline", required=True, type=FILE, help="The run to rerank.")
+@click.option("--topics", required=True, multiple=True, type=FILE, help="One for each year.")
+@click.option("--qrels", required=True, multiple=True, type=FILE, help="One for each year.")
+@click.option("--output", required=True, type=click.Path(file_okay=False, path_type=Path))
+@click.option("--model", help="The paper used a pretrained one: xlnet/xlnet-base-cased.")
+@click.option("--layer", type=int, help="The layer that gives the token vectors.")
+@click.option("--folds", default=5, show_default=True)
+@machine_options
+def main(
+    corpus: tuple[Path, ...],
+    baseline: Path,
+    topics: tuple[Path, ...],
+    qrels: tuple[Path, ...],
+    output: Path,
+    model: str | None,
+    layer: int | None,
+    folds: int,
+    **machine: str,
+) -> None:
+    show_log()
+    judged = {name: grades for path in qrels for name, grades in read_qrels(path).items()}
+    queries = {name: text for path in topics for name, text in read_queries(path).items()}
+    queries = judged_queries(queries, judged)
+    given = {
+        name: {document: scores[document] for document in ranking(scores)[:RUN_DEPTH]}
+        for name, scores in read_run(baseline).items()
+        if name in queries
+    }
+    runs = {"the given run": given}
+    with open_or_create(output / "index", model, layer=layer, **machine) as index:
+        source = read_corpus(corpus, on_skip=lambda error: warn(f"skipped {error}"))
+        with progress("Indexing", "documents") as report:
+
+            def show(_tokens: int, _characters: float) -> None:
+                report(source.read_bytes / (source.total_bytes or 1), len(index))
+
+            index.add(only_in(given, source), progress=show)
+        for name, file, plain in (("plain K-NRM", "plain", True), ("our KNRM", "knrm", False)):
+            options = {"folds": folds, "plain": plain, "rerank": given, "store": False}
+            # A query with nothing relevant at hand cannot be trained on, and keeps its order.
+            runs[name] = given | train_ranker(index, queries, judged, **options).run
+            write_run(output / f"{file}.run", runs[name], tag=file)
+
+    rows = compare(runs, judged, metrics=METRICS)
+    print("| | NDCG@20 | ERR@20 |\n|---|--:|--:|")
+    for name in runs:
+        cells = [
+            f"{row.mean:.3f}" + ("" if row.p is None else f" (p = {row.p:.3f})")
+            for row in rows
+            if row.run == name
+        ]
+        print(f"| {name} | {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,168 @@
+import json
+import random
+
+import numpy as np
+import pytest
+import torch
+from click.testing import CliRunner
+
+from xlnet_retrieval import Document, Index, InputError, evaluate, train_ranker, write_run
+from xlnet_retrieval.cli import main
+from xlnet_retrieval.encoder.encoder import engine_of
+from xlnet_retrieval.evaluation import read_run
+from xlnet_retrieval.evaluation.runs import ranking
+from xlnet_retrieval.index.exact import plain_features, query_vectors
+from xlnet_retrieval.ranking.weights import RankerWeights
+from xlnet_retrieval.train.ranking.pairwise import Candidates, fit_pairs
+
+WORDS = "ferry pump wall tide lamp bread harbour engine council keeper storm valve".split()  # noqa: SIM905
+# These judges want the document that names a word once, not the one that dwells on it.
+DOCUMENTS = [
+    Document(id=f"{word} {kind}", text=" ".join([word] * times + ["on the quay"] * (7 - times)))
+    for word in WORDS
+    for kind, times in (("once", 1), ("often", 6))
+]
+QUERIES = {f"q{n}": word for n, word in enumerate(WORDS)}
+QRELS = {name: {f"{word} once": 1} for name, word in QUERIES.items()}
+
+
+@pytest.fixture
+def index(tiny_encoder, tmp_path):
+    with Index.create(tmp_path / "xlnet-index", tiny_encoder) as index:
+        index.add(DOCUMENTS)
+        yield index
+
+
+@pytest.fixture
+def command(index, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "q.tsv").write_text("".join(f"{n}\t{text}\n" for n, text in QUERIES.items()))
+    (tmp_path / "qrels").write_text("".join(f"{n} 0 {w}%20once 1\n" for n, w in QUERIES.items()))
+    return lambda line: CliRunner().invoke(main, line.split(), catch_exceptions=False)
+
+
+def searched(index):
+    return {n: {hit.id: hit.score for hit in index.search(text)} for n, text in QUERIES.items()}
+
+
+def test_a_better_ranker_is_stored_and_other_readers_take_it_up(index, tiny_encoder, tmp_path):
+    with Index.open(tmp_path / "xlnet-index", tiny_encoder) as reader:
+        before = evaluate(searched(reader), QRELS)["ndcg@20"]
+
+        report = train_ranker(index, QUERIES, QRELS, folds=3)
+
+        assert report.stored
+        assert report.before == pytest.approx(before)
+        assert report.after == pytest.approx(evaluate(report.run, QRELS)["ndcg@20"])
+        assert min(report.after, evaluate(searched(reader), QRELS)["ndcg@20"]) > before + 0.15
+        assert reader.info()["ranker_queries"] == len(QUERIES)
+
+
+def test_training_again_is_measured_against_folds_that_never_saw_the_query(index):
+    first = train_ranker(index, QUERIES, QRELS, folds=3)
+    ranked = searched(index)
+
+    again = train_ranker(index, QUERIES, QRELS, folds=3)
+
+    assert (again.before, again.stored) == (first.after, False)
+    assert searched(index) == ranked
+
+
+def test_a_query_s_own_judgments_do_not_shape_its_held_out_ranking(index):
+    options = {"folds": 3, "store": False}
+
+    run = train_ranker(index, QUERIES, QRELS, **options).run
+    other = train_ranker(index, QUERIES, QRELS | {"q0": {"ferry often": 3}}, **options).run
+
+    assert other["q0"] == run["q0"]
+    assert other != run
+    assert index.info()["ranker_queries"] == 0
+
+
+@pytest.mark.parametrize(("signal", "learned"), [(2.0, True), (0.0, False)])
+def test_early_stopping_learns_a_signal_and_stays_put_on_noise(signal, learned):
+    rng, names = np.random.default_rng(0), [f"f{n}" for n in range(12)]
+    queries = []
+    for _ in range(200):
+        grades, features = (np.arange(10) < 2).astype(int), rng.normal(size=(10, 12))
+        features[:, 3] += signal * grades
+        queries.append(Candidates(features, grades, 0.5))
+
+    weights = fit_pairs(queries, names, RankerWeights({}), seed=0).matrix(names)[:, 0]
+
+    assert (weights[3] > 1) == learned
+    assert abs(np.delete(weights, 3)).max() < 0.35
+
+
+def test_plain_features_follow_the_paper_s_formula(tiny_encoder):
+    text = " ".join(random.Random(0).choices(WORDS, k=400))  # several blocks
+    query, document = (tiny_encoder.embed_tokens(t).vectors for t in ("ferry engine", text))
+    means, widths = np.r_[1, np.arange(0.9, -1, -0.2)], np.r_[1e-3, [0.1] * 10]
+    kernels = np.exp(-(((query @ document.T)[..., None] - means) ** 2) / (2 * widths**2))
+    engine = engine_of(tiny_encoder)
+
+    vectors = [torch.ones(2, 32), query_vectors(engine, "ferry engine")]
+    features = plain_features(engine, Document(id="d", text=text), vectors)
+
+    expected = 0.01 * np.log(kernels.sum(axis=1).clip(1e-10)).sum(axis=0)
+    np.testing.assert_allclose(features[1], expected, atol=1e-4)
+
+
+def test_a_stored_plain_ranker_scores_a_search_as_it_was_trained(index):
+    given = {name: {f"{w} often": 2.0, f"{w} once": 1.0} for name, w in QUERIES.items()}
+
+    report = train_ranker(index, QUERIES, QRELS, folds=3, plain=True, rerank=given)
+
+    assert report.stored
+    firsts = [index.search(w, among=given[name])[0].id for name, w in QUERIES.items()]
+    assert sum(name.endswith("once") for name in firsts) >= 10
+
+
+def test_too_few_queries_for_the_folds_are_counted_and_named(index):
+    with pytest.raises(
+        InputError, match=r"only 3 judged queries .*'q0'.* 5 folds need at least 10"
+    ):
+        train_ranker(index, QUERIES, {name: QRELS[name] for name in ("q0", "q1", "q2")})
+
+
+def test_the_command_reports_writes_the_run_and_makes_run_warn(command):
+    quiet = command("run q.tsv --output a.run")
+
+    result = command("train-ranker --queries q.tsv --qrels qrels --folds 3 --output-run cv --json")
+
+    assert json.loads(result.stdout)["after"] == pytest.approx(evaluate("cv", "qrels")["ndcg@20"])
+    assert "trained on" not in quiet.stderr
+    assert "trained on 12 of these 12 queries" in command("run q.tsv --output a.run").stderr
+    assert (
+        "is an input"
+        in command("train-ranker --queries q.tsv --qrels qrels --output-run qrels").stderr
+    )
+
+
+@pytest.mark.parametrize("mode", ["bm25", "dense", "knrm"])
+def test_reranking_keeps_just_the_run_s_best_and_puts_unknown_ones_last(command, mode):
+    order = ["lost", "pump once", "tide often", "ferry often", "ferry once"]
+    write_run("given.run", {"q0": [(name, 9 - place) for place, name in enumerate(order)]})
+
+    result = command(f"run q.tsv --rerank given.run -k 4 --mode {mode} --output new.run")
+
+    (new,) = map(ranking, read_run("new.run").values())
+    assert (sorted(new), new[-1] == "lost" or mode == "bm25") == (sorted(order[:4]), True)
+    assert new[0] == "ferry often"
+    assert "1 of its 4 candidates are not in the index (such as 'lost')" in result.stderr
+
+
+def test_index_only_encodes_a_run_s_documents(command, tiny_folder, tmp_path):
+    lines = (json.dumps({"id": d.id, "text": d.text}) for d in DOCUMENTS)
+    (tmp_path / "c.jsonl").write_text("\n".join(lines))
+    write_run("given.run", {"q0": [("pump once", 3), ("lost", 2), ("tide once", 1)]})
+    write_run("other.run", {"q0": [("lost", 1)]})
+
+    result = command(
+        f"index c.jsonl --only given.run --only-depth 2 --index i --model {tiny_folder}"
+    )
+
+    assert "1 of its 2 documents are not in the corpus (such as 'lost')" in result.stderr
+    assert "i holds 1 document." in result.stderr
+    assert "ids must match" in command("index c.jsonl --only other.run --index j").stderr
+    assert not (tmp_path / "j").exists()
