@@ -102,8 +102,8 @@ def finetune(
         contrast = Contrast(TrainableWalk(starting_model(source), source.walk, ending), chosen)
         if machine.is_first:
             logger.info(
-                "Fine-tuning %.1fM parameters of %s on %s, on %s in %s",
-                sum(value.numel() for value in contrast.values) / 1e6,
+                "Fine-tuning %s parameters of %s on %s, on %s in %s",
+                f"{sum(value.numel() for value in contrast.values):,}",
                 source.name,
                 f"{len(questions):,} judged queries" if judged else "pairs cut from the corpus",
                 machine.device,

@@ -12,7 +12,7 @@ from xlnet_retrieval.train.loop.settings import LoopSettings, setting
 
 _LORA_RATE = 5e-4
 # Over the width squared: 1e-3 at width 128, and the paper's 3e-5 at 768.
-_FULL_RATE = 16.0
+_FULL_RATE, _HIGHEST_RATE = 16.0, 2e-3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,7 @@ class FinetuneSettings(LoopSettings):
     def for_model(self, *, tuned: bool, width: int) -> Self:
         """With nothing left on automatic."""
         weights = self.weights if self.weights != "auto" else "lora" if tuned else "full"
-        usual_rate = _LORA_RATE if weights == "lora" else _FULL_RATE / width**2
+        usual_rate = _LORA_RATE if weights == "lora" else min(_FULL_RATE / width**2, _HIGHEST_RATE)
         return replace(
             self,
             weights=weights,

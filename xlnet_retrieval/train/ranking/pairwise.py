@@ -14,8 +14,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from xlnet_retrieval.ranking.weights import RankerWeights
 
-_QUERIES_A_STEP, _STEPS_A_CHECK, _MOST_CHECKS, _PATIENCE = 32, 10, 300, 15
-_RATE = 0.01
+_QUERIES_A_STEP, _STEPS_A_CHECK, _MOST_CHECKS, _PATIENCE = 32, 10, 100, 8
+_RATE = 0.03
+_LEAST_GAIN = 1e-3
 _STOPPING_ONE_IN = 5
 
 
@@ -69,7 +70,7 @@ def fit_pairs(
             optimiser.zero_grad()
             loss(rng.choice(training, _QUERIES_A_STEP)).backward()
             optimiser.step()
-        if (now := stopping_loss()) < lowest:
+        if (now := stopping_loss()) < lowest - _LEAST_GAIN:
             lowest, best, waited = now, change.detach().clone(), 0
         elif (waited := waited + 1) == _PATIENCE:
             break
