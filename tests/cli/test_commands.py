@@ -1,3 +1,6 @@
+import codecs
+import csv
+import io
 import json
 import os
 import shutil
@@ -8,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 from tiny_models import DEMO, ROOT, write_xlnet
 
-from xlnet_retrieval import Index
+from xlnet_retrieval import Document, Index
 from xlnet_retrieval.cli import main
 
 
@@ -129,6 +132,9 @@ def test_delete_takes_all_of_its_ids_or_none(cli, indexed):
         (["search", " "], "query is empty"),
         (["search", "pump", "--index", "new"], "holds no index"),
         (["search", "pump", "--where", "year >"], "column"),
+        (["search", "pump valve", "--max-query-length", 9], "limit is 9"),
+        (["search", "x", "--where", "((a = 1))", "--max-filter-depth", 1], "at most 1 deep"),
+        (["run", DEMO / "queries.tsv", "--output", "new", "--max-query-length", 9], "queries.tsv"),
         (["run", "nowhere", "--output", "new"], "nowhere"),
         (["run", DEMO / "queries.tsv", "--output", "xlnet-index/index.sqlite"], "inside the index"),
         (["evaluate", "nowhere", "--qrels", DEMO / "qrels.txt"], "nowhere"),
@@ -172,7 +178,17 @@ def test_a_cached_model_does_not_touch_the_network(cli, encoder, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["search", "x", "-k", "0"], ["search", "x", "--device", "tpu"], ["index"]]
+    "arguments",
+    [
+        ["search", "x", "-k", "0"],
+        ["search", "x", "--device", "tpu"],
+        ["search"],
+        ["search", "--all", "-k", "3"],
+        ["search", "x", "--csv", "--json"],
+        ["index"],
+        ["index", "x", "--force"],
+        ["index", "x", "--language", "klingon"],
+    ],
 )
 def test_wrong_usage_exits_with_2(cli, arguments):
     assert "Usage:" in cli(*arguments, status=2).stderr
@@ -183,6 +199,7 @@ def test_light_commands_do_not_import_torch(cli, indexed):
     for arguments in (
         ["--help"],
         ["info"],
+        ["search", "--phrase", "the pump", "--all", "--csv"],
         ["search", "pump", "--mode", "bm25"],
         ["evaluate", "r", "--qrels", DEMO / "qrels.txt"],
     ):
@@ -201,3 +218,95 @@ def test_the_docs_name_every_command_and_option():
 
         assert f"xlnet-retrieve {name}" in manual
         assert [flag for flag in flags if flag not in manual] == []
+
+
+def test_prune_refuses_a_missing_root_until_forced(cli, tiny_folder, tmp_path):
+    corpus = shutil.copytree(DEMO / "corpus", tmp_path / "corpus")
+    cli("index", corpus, "--model", tiny_folder, "--prune")
+    (corpus / "pump-manual.md").unlink()
+
+    assert "7 unchanged, 0 skipped, 1 removed" in cli("index", corpus, "--prune").stderr
+    shutil.rmtree(corpus)
+    assert "--force" in cli("index", corpus, "--prune", status=1).stderr
+    assert "holds 0 documents" in cli("index", corpus, "--prune", "--force").stderr
+
+
+def test_one_bad_file_is_skipped_or_with_strict_stops_the_build(cli, tiny_folder, tmp_path):
+    (folder := tmp_path / "messy").mkdir()
+    for name, content in (("a", b"kites"), ("b", bytes(range(256))), ("c", b"owls")):
+        (folder / f"{name}.txt").write_bytes(content)
+
+    assert "b.txt" in cli("index", folder, "--model", tiny_folder, "--strict", status=1).stderr
+    assert "1 added, 0 changed, 1 unchanged, 1 skipped" in cli("index", folder).stderr
+
+
+def test_phrase_all_and_csv_make_a_spreadsheet(cli, tiny_folder, tmp_path):
+    records = [{"id": f"={n}", "text": f"Les vieux\nchevaux {n} é", "n": n} for n in range(15)]
+    write_records(tmp_path / "c.jsonl", *records, {"id": "other", "text": "chevaux vieux", "n": 9})
+    cli("index", "c.jsonl", "--model", tiny_folder, "--language", "fr")
+    options = ("--phrase", "vieux chevaux", "--where", "n > 2", "--all", "--csv")
+
+    for query in ([], ["cheval", "--mode", "bm25"]):
+        table = cli("search", *query, *options).stdout_bytes
+        rows = list(csv.DictReader(io.StringIO(table.decode("utf-8-sig"))))
+
+        assert table.startswith(codecs.BOM_UTF8)
+        assert {row["id"] for row in rows} == {f"'={n}" for n in range(3, 15)}
+        assert all(float(row["score"]) > 0 for row in rows)
+        assert rows[0]["passages"] == f"Les vieux chevaux {rows[0]['n']} é"
+
+
+def test_a_hit_shows_its_page(cli, tiny_encoder):
+    with Index.create("xlnet-index", tiny_encoder) as index:
+        index.add([Document("a.pdf", "Kites. Owls.", page_starts=(0, 7))])
+
+    assert "[page 2, 7:12] Owls." in cli("search", "owl", "--mode", "bm25").stdout
+
+
+def test_check_fails_on_damage_until_it_is_repaired(cli, indexed, tmp_path):
+    assert "is sound: 8 documents" in cli("check").stdout
+    shutil.rmtree(tmp_path / "xlnet-index" / "lexical" / "windows")
+
+    assert "check --repair" in cli("check", status=1).stderr
+    assert "is sound: 8 documents" in cli("check", "--repair").stdout
+
+
+def test_other_processes_search_during_a_write_and_cannot_write(cli, tiny_encoder, monkeypatch):
+    monkeypatch.setattr("xlnet_retrieval.index.writer.BATCH_DOCUMENTS", 1)
+
+    def documents():
+        yield Document("a", "kites")
+        refused = in_a_process("-m", "xlnet_retrieval", "delete", "a")
+        found = in_a_process("-m", "xlnet_retrieval", "search", "kite", "--mode", "bm25")
+        assert (refused.returncode, found.stdout[:4]) == (1, b"1. a")
+        assert b"being written by another program" in refused.stderr
+
+    with Index.create("xlnet-index", tiny_encoder) as index:
+        index.add(documents())
+
+
+def test_a_run_goes_on_past_queries_with_no_words(cli, indexed, tmp_path):
+    (tmp_path / "q.tsv").write_text("1\tto be or not to be\n2\t?!\n3\tzzyzx\n4\tpump\n")
+
+    for mode, answered in (("bm25", "4"), ("hybrid", "1234")):
+        cli("run", "q.tsv", "--output", "r", "--mode", mode)
+        assert {line[0] for line in (tmp_path / "r").read_text().splitlines()} == set(answered)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_byte_order_mark_changes_no_id_hit_or_metric(cli, tiny_folder, tmp_path, encoding):
+    files = {
+        "c.csv": "id,text\né,red kite\nb,kite and ferry\n",
+        "c.jsonl": '{"id": "c", "text": "ferry"}\n',
+        "q.tsv": "q\tkite ferry\n",
+        "qrels": "q 0 é 2\nq 0 c 1\n",
+    }
+
+    def outcome(saved_as):
+        for name, text in files.items():
+            (tmp_path / name).write_text(text, encoding=saved_as)
+        cli("index", "c.csv", "c.jsonl", "--model", tiny_folder, "--index", saved_as, "--strict")
+        cli("run", "q.tsv", "--output", "r", "--index", saved_as)
+        return (tmp_path / "r").read_bytes(), cli("evaluate", "r", "--qrels", "qrels").stdout
+
+    assert outcome(encoding) == outcome("utf-8")

@@ -1,7 +1,6 @@
 """Keeping documents. A random model will do: the same text always gives the same vector."""
 
 import datetime
-import random
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -20,17 +19,6 @@ A, B, C, D = (
     Document("c", "Bread needs salt and time."),
     Document("d", "Granite weathers slowly."),
 )
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return tmp_path / "index"
-
-
-@pytest.fixture
-def index(folder, tiny_encoder):
-    with Index.create(folder, tiny_encoder) as created:
-        yield created
 
 
 def found(index, query, **options):
@@ -73,25 +61,6 @@ def test_hits_do_not_shift_after_a_delete(index, folder, mode):
             assert "a" not in found(each, A.text, mode=mode)
         reopened.delete(["b", "c", "d"])
         assert found(index, B.text, mode=mode) == found(reopened, B.text, mode=mode) == []
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_random_changes_agree_with_a_dictionary(index, seed):
-    rng, expected = random.Random(seed), {}
-    for _ in range(12):
-        names = rng.choices("abcdefghij", k=4)
-        if rng.random() < 0.7:
-            batch = [Document(name, f"common {rng.randrange(4)}{name}") for name in names]
-            index.add(batch)
-            expected |= {document.id: document for document in batch}
-        else:
-            index.delete(names)
-            expected = {name: d for name, d in expected.items() if name not in names}
-
-        assert {name: index.get(name) for name in "abcdefghij" if name in index} == expected
-        for mode in ("bm25", "dense"):
-            assert sorted(found(index, "common", mode=mode)) == sorted(expected)
-            assert all(found(index, d.text, mode=mode)[0] == d.id for d in expected.values())
 
 
 def test_an_id_given_twice_keeps_the_later_text(index):

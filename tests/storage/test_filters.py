@@ -63,6 +63,7 @@ def compile_filter(expression):
         ("year >= 2020", "b"),
         ("year < 3000", "a b"),
         ("year == '2019'", "a"),
+        ("Year = 2019 and PLACE.Town = 'Ayr'", "a"),
         ("year <> 2019", "b c"),
         ("not year = 2019", "b c 007 2024-01-31"),
         ("year IN (2019, 'unknown') AnD NOT draft = TRUE", "c"),

@@ -12,6 +12,7 @@ from click.core import ParameterSource
 
 from xlnet_retrieval.cli.console import counted, note, printable, progress, warn
 from xlnet_retrieval.cli.options import PATH, Command, index_option, json_option, machine_options
+from xlnet_retrieval.cli.reading import query_field_option
 from xlnet_retrieval.corpus import read_queries
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation import judged_queries, write_run
@@ -173,12 +174,14 @@ def _print_hits(index: "Index", query: str, hits: list[Hit]) -> None:
 )
 @_ranking_options
 @click.option("--qrels", type=PATH, help="Run only the queries that are judged here.")
+@query_field_option
 @machine_options
 def run(
     queries: Path,
     output: Path,
     folder: Path,
     qrels: Path | None,
+    query_field: str | None,
     device: str,
     precision: str,
     **options: Any,
@@ -190,7 +193,7 @@ def run(
     from xlnet_retrieval import Index
     from xlnet_retrieval.index.selection import checked_text
 
-    texts = read_queries(queries)
+    texts = read_queries(queries, field=query_field)
     if qrels is not None and not (texts := judged_queries(texts, qrels)):
         raise InputError(f"{qrels} judges none of the queries in {queries}; their ids must match")
     for name, text in texts.items():  # now, not an hour into the run

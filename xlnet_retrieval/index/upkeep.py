@@ -63,5 +63,6 @@ def faults(
 def _derived_faults(views: Views) -> list[str]:
     if found := views.file_faults():
         return found
+    views.catch_up()
     with views.current() as view:
         return list(word_index_faults(view.lexicon, view.snapshot))

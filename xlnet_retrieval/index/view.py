@@ -44,6 +44,7 @@ class Views:
         self._folder, self._store = folder, store
         self._lock = threading.Lock()
         self._lexicon: tuple[object, Lexicon] | None = None
+        self._on_disk = True  # whether that lexicon is
         self._vectors: Vectors | None = None
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
@@ -57,13 +58,16 @@ class Views:
                 try:
                     lexicon = self._level_lexicon(snapshot)
                 except StorageError as error:  # a full disk must not stop searches
-                    logger.warning("%s. Meanwhile the word index is built in memory.", error)
-                    lexicon = self._keep(snapshot, postings.in_memory(snapshot))
+                    logger.warning("Building the word index in memory, because of this: %s", error)
+                    lexicon = self._keep(snapshot, postings.in_memory(snapshot), on_disk=False)
                 vectors = self._level_vectors(snapshot, engine) if engine else None
             yield View(snapshot, lexicon, vectors)
 
     def catch_up(self) -> None:
+        """Level the files themselves, or raise."""
         with self._store.snapshot() as snapshot, self._lock:
+            if not self._on_disk:
+                self._lexicon = None
             self._level_lexicon(snapshot)
 
     def rebuild(self) -> None:
@@ -95,9 +99,9 @@ class Views:
             snapshot.renew()  # the files may have moved on while we waited
             return self._keep(snapshot, postings.catch_up(folder, snapshot))
 
-    def _keep(self, snapshot: Snapshot, lexicon: Lexicon) -> Lexicon:
+    def _keep(self, snapshot: Snapshot, lexicon: Lexicon, on_disk: bool = True) -> Lexicon:
         stamp = postings.stamp(self._writable_folder() / LEXICAL_FOLDER, snapshot)
-        self._lexicon = (stamp, lexicon)
+        self._lexicon, self._on_disk = (stamp, lexicon), on_disk
         return lexicon
 
     def _level_vectors(self, snapshot: Snapshot, engine: "Engine") -> "Vectors":

@@ -118,7 +118,7 @@ def _elements(parts: int) -> str:
         kind = f"iif({is_list}, e{n}.type, f{n}.type)"
         value = f"iif({is_list}, e{n}.value, f{n}.value)"
         source = f"iif({kind} = 'object', {value}, NULL)"
-    keys = " AND ".join(f"f{n}.key IN (?, ?, ?)" for n in range(parts))
+    keys = " AND ".join(f"f{n}.key COLLATE NOCASE IN (?, ?, ?)" for n in range(parts))
     return (
         f"SELECT {kind} AS type, {value} AS value FROM {' CROSS JOIN '.join(tables)} WHERE {keys}"
     )

@@ -1,7 +1,7 @@
 """Finding exact words in a text, whatever their letter case and wherever the lines break."""
 
 import re
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
 
@@ -49,8 +49,9 @@ class Phrase:
         def original(offset: int) -> int:
             at = min(bisect_right(starts, offset), len(blocks)) - 1
             block = blocks[at].group()
-            return blocks[at].start() + bisect_left(
-                range(len(block)), offset - starts[at], key=lambda n: len(self._plain(block[:n]))
+            lengths = range(1, len(block) + 1)  # the longest that fits takes its accent along
+            return blocks[at].start() + bisect_right(
+                lengths, offset - starts[at], key=lambda n: len(self._plain(block[:n]))
             )
 
         for start, end in self._matches("".join(plain)):

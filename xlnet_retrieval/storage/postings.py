@@ -11,8 +11,8 @@ import shutil
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 import tantivy
 
@@ -32,14 +32,15 @@ _GENERATION = re.compile("(-[0-9a-f]{8})?")
 _WRITER_HEAP = 32_000_000
 
 
-class State(NamedTuple):
+@dataclass(frozen=True)
+class State:
     """What the files have seen, how they were made, and the ending of their folders' names."""
 
     mark: Mark
     version: int
     index: str
-    language: str
-    generation: str
+    language: str = "english"  # version 1 recorded neither of these
+    generation: str = ""
 
     @classmethod
     def of(cls, snapshot: Snapshot, generation: str = "") -> "State":
@@ -49,14 +50,13 @@ class State(NamedTuple):
     @classmethod
     def read(cls, folder: Path) -> "State":
         """Raises one of UNREADABLE."""
-        fields = {"language": "english", "generation": ""}  # which version 1 did not record
-        state = cls(**fields | json.loads((folder / STATE_FILE).read_bytes()))
+        state = cls(**json.loads((folder / STATE_FILE).read_bytes()))
         if not _GENERATION.fullmatch(state.generation):
             raise ValueError("it names a folder that is not ours")
-        return state._replace(mark=Mark(*map(int, state.mark)))
+        return replace(state, mark=Mark(*map(int, state.mark)))
 
     def write(self, folder: Path) -> None:
-        replace_text(folder / STATE_FILE, json.dumps(self._asdict()))
+        replace_text(folder / STATE_FILE, json.dumps(asdict(self)))
 
     def folders(self, folder: Path) -> list[Path]:
         return [folder / f"{level}{self.generation}" for level in Lexicon._fields]
@@ -91,12 +91,12 @@ def catch_up(folder: Path, snapshot: Snapshot) -> Lexicon:
             if (folder / STATE_FILE).exists():
                 logger.info("Rebuilding %s from the stored text", folder)
             (folder / STATE_FILE).unlink(missing_ok=True)
-            state = wanted._replace(mark=Mark())
+            state = replace(wanted, mark=Mark())
             indexes = _create(state.folders(folder))
             state.write(folder)
         lexicon = _levelled(indexes, snapshot, state.mark)
         if state.mark != wanted.mark:
-            state._replace(mark=wanted.mark).write(folder)
+            replace(state, mark=wanted.mark).write(folder)
         return lexicon
 
 

@@ -1,0 +1,271 @@
+"""Kills, full disks, damage, and the check that finds it."""
+
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import threading
+import zipfile
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pytest
+from tiny_models import DEMO, PROSE, ROOT
+
+from xlnet_retrieval import Document, Index, StorageError
+from xlnet_retrieval.encoder.engine import Engine
+from xlnet_retrieval.index import pacing
+from xlnet_retrieval.storage import postings
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and resource limits")
+DOCUMENTS = [Document(f"d{n}", f"tag{n} {PROSE[500 * n :][:500]}") for n in range(12)]
+
+
+def scores(index, mode="bm25"):
+    return {hit.id: hit.score for hit in index.search("harbour water tag3", None, mode=mode)}
+
+
+@posix_only
+def test_a_killed_command_goes_on_to_what_a_clean_build_gives(tiny_folder):
+    script = [sys.executable, ROOT / "benchmarks" / "durability.py", DEMO / "corpus"]
+
+    result = subprocess.run(
+        [*script, "--model", tiny_folder, "--kills", "3"], capture_output=True, text=True
+    )
+
+    assert result.stdout.startswith("3 kills"), result.stderr
+
+
+def test_a_stop_while_the_index_is_laid_out_is_made_good(folder, tiny_encoder, monkeypatch):
+    move = Path.replace
+
+    def all_but_the_store(path, target):
+        if path.name == "index.sqlite":
+            raise KeyboardInterrupt
+        return move(path, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", all_but_the_store)
+        Index.create(folder, tiny_encoder)
+
+    with Index.create(folder, tiny_encoder) as index:
+        index.add(DOCUMENTS[:1])
+        assert index.check() == []
+
+
+def test_a_stop_inside_the_word_index_s_commit_is_made_good(index, folder):
+    """The commit's files are written, but the list that names them is still the old one."""
+    index.add(DOCUMENTS)
+    lists = [*folder.glob("lexical/*/meta.json"), folder / "lexical" / "state.json"]
+    before = {path: path.read_bytes() for path in lists}
+    index.delete("d3")
+    for path, content in before.items():
+        path.write_bytes(content)
+    for path in folder.glob("lexical/*/*.del"):
+        path.write_bytes(b"cut")
+
+    with Index.open(folder) as reopened:
+        assert reopened.check() == []
+        assert reopened.search("tag3", mode="bm25") == []
+
+
+@pytest.mark.parametrize("speed", [40, 400, 4000])
+@pytest.mark.parametrize("seconds_to_read", [0, 3])
+def test_little_work_is_ever_uncommitted_however_slow_the_machine(
+    index, monkeypatch, speed, seconds_to_read
+):
+    """The clock is ours: encoding moves it by `speed` characters a second."""
+    clock, finished, at_risk, encode = [0.0], {}, [], Engine.encode_documents
+    documents = [Document(str(n), f"{n} {PROSE[: speed // 4 * (n % 5)]}") for n in range(40)]
+    documents.insert(20, Document("long", PROSE[: speed * 40]))
+
+    def spend(seconds, document):
+        clock[0] += seconds
+        finished[document.id] = finished.get(document.id, 0) + seconds
+        others = (s for name, s in finished.items() if name != document.id and name not in index)
+        at_risk.append(sum(others))
+
+    def slowly(engine, group, progress):
+        for document in group:
+            spend(len(document.text) / speed, document)
+        return encode(engine, [Document(d.id, d.text[:9]) for d in group], progress)
+
+    def read():
+        for document in documents:
+            spend(seconds_to_read, document)
+            yield document
+
+    monkeypatch.setattr(pacing, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(Engine, "encode_documents", slowly)
+    assert index.add(read()).added == 41
+
+    assert clock[0] > 20
+    assert max(at_risk) < min(30, clock[0] / 2)
+
+
+@contextmanager
+def no_file_beyond(size):
+    import resource
+
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@posix_only
+@pytest.mark.parametrize("size", [0, 40_000, 250_000])
+def test_a_full_disk_loses_nothing_and_still_allows_searching(index, folder, tiny_encoder, size):
+    index.add(DOCUMENTS[:4])
+    index.close()
+    more = [*DOCUMENTS, Document("long", PROSE)]
+
+    with no_file_beyond(size), Index.open(folder, tiny_encoder) as cramped:
+        with pytest.raises(StorageError, match="disk is full"):
+            cramped.add(more)
+        assert cramped.get("d3") == DOCUMENTS[3]
+        assert cramped.search("tag3", mode="hybrid")[0].id == "d3"
+
+    with Index.open(folder, tiny_encoder) as roomy:
+        assert roomy.check() == []
+        roomy.add(more)
+        assert [roomy.get(document.id) for document in more] == more
+
+
+@posix_only
+def test_committed_documents_are_found_though_the_word_index_has_no_room(
+    index, folder, monkeypatch
+):
+    index.add(DOCUMENTS[:2])
+    replay = postings._replay
+
+    def cramped(*arguments):
+        with no_file_beyond(200):
+            replay(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(postings, "_replay", cramped)
+        with pytest.raises(StorageError, match="documents are safe"):
+            index.add(DOCUMENTS)
+        assert index.search("tag3", mode="bm25")[0].id == "d3"
+
+    assert index.check() == []
+
+
+def flip(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 4] ^= 1
+    path.write_bytes(content)
+
+
+DAMAGE = {
+    "gone": lambda lexical: shutil.rmtree(lexical),
+    "state": lambda lexical: (lexical / "state.json").write_text("[]"),
+    "one bit": lambda lexical: flip(next(lexical.glob("windows/*.idx"))),
+    "cut": lambda lexical: next(lexical.glob("passages/*.term")).write_bytes(b"x"),
+    "file gone": lambda lexical: next(lexical.glob("documents/*.fast")).unlink(),
+    "swapped": lambda lexical: shutil.copytree(
+        lexical / "documents", lexical / "passages", dirs_exist_ok=True
+    ),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_check_finds_damage_and_repair_mends_it_without_encoding(index, folder, encoded, damage):
+    index.add(DOCUMENTS)
+    before = scores(index)
+    index.close()
+    DAMAGE[damage](folder / "lexical")
+    encoded.clear()
+
+    with Index.open(folder) as reopened:
+        (fault,) = reopened.check()
+        assert "check --repair" in fault
+        assert reopened.check(repair=True) == reopened.check() == encoded == []
+        assert scores(reopened) == before
+    assert len(list(folder.glob("lexical/*/"))) == 3
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "UPDATE texts SET text = 'x' || substr(text, 2) WHERE document = 1",
+        "UPDATE texts SET text = CAST(x'ff' AS TEXT) WHERE document = 1",
+        "UPDATE documents SET metadata = '{' WHERE number = 1",
+        "DELETE FROM texts WHERE document = 1",
+        "DELETE FROM passages WHERE number = 1",
+        "DELETE FROM passage_vectors WHERE passage = 1",
+        "DELETE FROM token_codes WHERE passage = 1",
+        "DELETE FROM document_vectors WHERE document = 1",
+    ],
+)
+def test_check_names_a_damaged_document_and_its_advice_works(index, folder, statement):
+    index.add(DOCUMENTS[:2])
+    with closing(sqlite3.connect(folder / "index.sqlite")) as database, database:
+        database.execute(statement)
+
+    assert index.check(repair=True) == [
+        "The document 'd0' is damaged. Delete it, then index it again."
+    ]
+    index.delete("d0")
+    index.add(DOCUMENTS[:2])
+    assert index.check() == []
+
+
+def test_check_notices_a_damaged_model(index, folder):
+    flip(folder / "model" / "model.safetensors")
+
+    (fault,) = index.check()
+
+    assert "model is damaged" in fault
+
+
+def test_repair_gives_every_reader_the_scores_of_a_clean_build(index, folder, tmp_path):
+    index.add(DOCUMENTS)
+    index.delete("d0")
+    with Index.create(tmp_path / "clean", index.encoder) as clean, Index.open(folder) as reader:
+        clean.add(DOCUMENTS[1:])
+        assert scores(reader) != pytest.approx(scores(clean))
+
+        index.check(repair=True)
+
+        assert scores(reader) == pytest.approx(scores(clean))
+
+
+def test_readers_go_on_while_the_word_index_is_rebuilt(index, folder, monkeypatch):
+    index.add(DOCUMENTS)
+    replay, seen = postings._replay, []
+
+    def search():
+        with Index.open(folder) as reader:
+            seen.append(scores(reader))
+
+    def with_a_reader(*arguments):
+        (reader := threading.Thread(target=search, daemon=True)).start()
+        reader.join(20)
+        assert seen == [scores(index)]
+        replay(*arguments)
+
+    monkeypatch.setattr(postings, "_replay", with_a_reader)
+
+    assert index.check(repair=True) == []
+    assert seen
+
+
+def test_an_index_of_format_1_opens_whole(folder):
+    with zipfile.ZipFile(Path(__file__).with_name("samples") / "version-1.zip") as sample:
+        sample.extractall(folder)
+
+    with Index.open(folder) as index:
+        assert index.check() == []
+        assert index.get("kites") == Document(
+            "kites", "Red kites nest in the old quarry.", "Birds", {"year": 2021}
+        )
+        assert [hit.id for hit in index.search("灯台 granite", mode="bm25")] == ["ferry"]
+        hits = index.search("Red kites", mode="dense", passages=0)
+        assert [hit.score for hit in hits] == pytest.approx([0.022, -0.150], abs=0.02)
+        index.add([Document("owls", "Owls hunt.")])
+        assert (index.delete("ferry"), len(index)) == (1, 2)
