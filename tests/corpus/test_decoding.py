@@ -1,6 +1,7 @@
 import gzip
 import json
 import random
+import unicodedata
 
 import pytest
 
@@ -20,6 +21,7 @@ SAVED = {
     "cp1252": lambda text: text.encode("cp1252"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
+    "decomposed": lambda text: unicodedata.normalize("NFD", text).encode(),
     "gzip of utf-16": lambda text: gzip.compress(text.encode("utf-16")),
 }
 
@@ -35,6 +37,16 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, form):
     record = json.dumps({"id": "é", "text": TEXT}, ensure_ascii=False)
     (tmp_path / "a.jsonl").write_bytes(SAVED[form](f"{record}\n\n \n"))
     (tmp_path / "q.tsv").write_bytes(SAVED[form]("id\ttext\n\n1\tcafé\n"))
+    others = {
+        "a.json": f"[\n{record}\n]\n",
+        "a.csv": f'id,text\né,"{TEXT}"\n',
+        "a.sgml": f"<DOC>\n<DOCNO>é</DOCNO>\n<TEXT>\n{TEXT}</TEXT>\n</DOC>\n",
+        "a.html": f'<meta charset="utf-8"><pre>{TEXT}</pre>',
+    }
+    for name, content in others.items():
+        (tmp_path / name).write_bytes(SAVED[form](content))
+        (document,) = read_corpus(tmp_path / name)
+        assert (document.id in ("é", "a.html"), document.text.strip()) == (True, TEXT.strip())
 
     assert text_of(tmp_path, SAVED[form](TEXT)) == TEXT
     assert [(d.id, d.text) for d in read_corpus(tmp_path / "a.jsonl")] == [("é", TEXT)]

@@ -1,11 +1,12 @@
 import os
 import subprocess
 import sys
+import unicodedata
 
 import pytest
 
 from xlnet_retrieval.corpus import read_corpus
-from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.errors import ConfigError, InputError
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs links and pipes")
 
@@ -124,4 +125,79 @@ def test_a_name_that_is_not_utf8_gives_storable_text(tmp_path):
 def test_readers_and_metrics_import_nothing_heavy():
     code = "import sys, xlnet_retrieval.corpus, xlnet_retrieval.evaluation; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"torch", "numpy", "charset_normalizer"} & set(modules)
+    readers = {"pyarrow", "pypdfium2", "selectolax", "pathspec"}
+    assert not {"torch", "numpy", "charset_normalizer", *readers} & set(modules)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"include": "*.md"}, ["A.MD", "old/c.md", "sub/old/e.md"]),
+        ({"include": ["sub/**", "b.*"]}, ["b.txt", "sub/d.txt", "sub/old/e.md"]),
+        ({"include": "sub", "exclude": "old"}, ["sub/d.txt"]),
+        ({"include": "root/sub/*.txt"}, ["sub/d.txt"]),
+        ({"exclude": ["/old/", "*.txt", "*.png"]}, ["A.MD", "sub/old/e.md"]),
+        ({"exclude": ["**/old/*", "#*", "[a-b].*", "?.png"]}, ["sub/d.txt"]),
+    ],
+)
+def test_globs_choose_files_and_the_rest_pass_in_silence(tmp_path, monkeypatch, options, expected):
+    names = ["A.MD", "b.txt", "#x.txt", "p.png", "old/c.md", "sub/d.txt", "sub/old/e.md"]
+    make(tmp_path / "root", *names)
+    monkeypatch.chdir(tmp_path)
+    assert ids("root", on_skip=pytest.fail, **options) == expected
+
+
+def test_an_unknown_format_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match="use one of txt"):
+        read_corpus(tmp_path, format="epub")
+
+
+def test_content_names_the_format_where_a_suffix_does_not(tmp_path):
+    for name in ("fr940104.0", "ap880212", "news.txt", "news.xml"):
+        (tmp_path / name).write_text(f"<DOC>\n<DOCNO> {name}! </DOCNO><TEXT>words</TEXT></DOC>")
+    make(tmp_path, "Makefile", "pom.xml", "~$draft.docx")
+    skipped = []
+
+    found = ids(tmp_path, on_skip=skipped.append)
+
+    assert found == ["ap880212!", "fr940104.0!", "news.txt!", "news.xml!"]
+    assert ["are not read" in str(error) for error in skipped] == [True, True]
+    assert ids(tmp_path / "Makefile") == ["from Makefile"]
+    assert ids(tmp_path / "pom.xml", format="txt") == ["pom.xml"]
+
+
+def test_a_name_gives_one_id_however_its_accents_are_stored(tmp_path):
+    make(tmp_path, unicodedata.normalize("NFD", "café.txt"))
+    assert ids(tmp_path, include="café.*") == ["café.txt"]
+
+
+def test_a_corpus_tells_what_has_gone_from_what_was_not_read(tmp_path):
+    root = tmp_path.resolve() / "root"
+    make(root, "a.txt", "left-out.txt", "b.jsonl", "c.jsonl")
+    (root / "c.jsonl").write_text('{"id": 1, "text": "t"}\n{cut')
+    (root / "emptied.jsonl").touch()
+    corpus = read_corpus(root, exclude="left-*", on_skip=lambda error: None)
+    list(corpus)
+
+    assert corpus.whole_sources == {str(root / "a.txt"), str(root / "b.jsonl")}
+    assert corpus.has_gone(str(root / "sub" / "gone.txt"))
+    kept = [root / "left-out.txt", f"{root}-2/gone.txt", "<stdin>", ""]
+    assert not any(corpus.has_gone(str(source)) for source in kept)
+
+
+def test_a_root_that_may_be_an_unmounted_drive_has_a_problem(tmp_path):
+    make(tmp_path, "full/sub/a.txt", "bare/.DS_Store", "bare/index/index.sqlite")
+    roots = read_corpus([tmp_path / n for n in ("full", "bare", "gone")], missing_ok=True).roots
+    assert [root.problem for root in roots] == ["", "empty", "missing"]
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid() == 0, reason="root may read everything")
+def test_files_in_an_unreadable_folder_have_not_gone(tmp_path):
+    make(tmp_path, "a.txt")
+    tmp_path.chmod(0)
+    try:
+        corpus = read_corpus(tmp_path, on_skip=lambda error: None)
+        assert (corpus.roots[0].problem, list(corpus)) == ("unreadable", [])
+        assert not corpus.has_gone(str(tmp_path.resolve() / "a.txt"))
+    finally:
+        tmp_path.chmod(0o700)

@@ -89,8 +89,8 @@ def test_a_record_does_not_split_at_unicode_line_breaks(tmp_path):
         ('{"text": "t"}', "no id"),
         ('{"id": null, "text": "t"}', "no id"),
         ('{"id": true, "text": "t"}', "'id' is true"),
-        ('{"id": "x", "abstract": "t"}', "no text"),
-        ('{"id": "x", "text": ["t"]}', "as a string"),
+        ('{"id": "x", "prose": "t"}', "no text field among 'id', 'prose'"),
+        ('{"id": "x", "text": {"en": "t"}}', "as a string"),
         pytest.param('{"id": "x", "text": "", "a": ' + "[" * 700 + "]" * 699, "JSON", id="deep"),
     ],
 )

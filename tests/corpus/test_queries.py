@@ -1,3 +1,5 @@
+from xml.etree import ElementTree
+
 import pytest
 
 from xlnet_retrieval.corpus import read_queries
@@ -19,6 +21,26 @@ def queries(folder, name, text):
         ("q.tsv", 'Query ID\tQuery\n1\tred kite\n\t\n2\t5" nail\n'),
         ("q.tsv", 'text\tlang\t_id\nred kite\ten\t1\n5" nail\ten\t2\n'),
         ("q.txt", '\nred kite\t\n\n  5" nail\n'),
+        ("q.tsv", 'My report\t\n\t\nid\ttext\n1\tred kite\n2\t5" nail\n'),
+        ("q.txt", 'id,text\n1,red kite\n2,"5"" nail"\n'),
+        ("q.csv", 'sep=;\nQueries, 2024;\nqid;query\n1;red kite\n;\n2;"5"" nail"\n'),
+        ("q.csv", '1;red kite\n2;5" nail\n'),
+        ("q.csv", 'Question\nred kite\n"5"" nail"\n'),
+        ("q.csv", 'red kite\n"5"" nail"\n'),
+        ("q.json", '[\n {"id": 1, "text": "red kite"},\n {"id": 2, "text": "5\\" nail"}\n]'),
+        ("q.json", '{"1": "red kite", "2": "5\\" nail"}'),
+        ("q.jsonl", '{"query": "red kite"}\n{"query": "5\\" nail"}'),
+        (
+            "topics.1-2",
+            "<top>\n<num> Number: 001\n<title> Topic: red\n kite\n<desc> Description:\nx\n</top>\n"
+            '<TOP><NUM>2</NUM><DESC> Description: 5" nail</DESC></TOP>',
+        ),
+        (
+            "q.xml",
+            '<webtrack2012><!-- <topic number="9"> --><topic number="1"><query>red kite</query>'
+            "<subtopic number='7'>x</subtopic></topic><topic type='t' number='2'>"
+            "<query>5&quot; <![CDATA[nail]]></query></topic></webtrack2012>",
+        ),
     ],
 )
 def test_every_form_gives_the_same_queries(tmp_path, name, text):
@@ -51,11 +73,12 @@ def test_a_beir_folder_means_its_queries(tmp_path):
         ("q.tsv", "1\tkite\n1\tnail\n", ":2: the id '1' already"),
         ("q.tsv", "1\tkite\n2 nail\n", ":2: .*tab"),
         ("q.tsv", "id\ttext\n", "no queries"),
-        ("q.tsv", "My report\t\nid\ttext\n1\tkite\n", ":2: the header is not first"),
         ("q.txt", "\n \n", "no queries"),
         ("q.jsonl", '{"_id": "1"}', ":1: .*no text"),
-        ("q.txt", "id,text\n1,kite\n", "CSV"),
-        ("q.txt", "<top>\n<num> Number: 301\n<title>\tkite\n", "topic files"),
+        ("q.jsonl", '{"id": 1, "text": "a"}\n{"text": "b"}', ":2: .*no id"),
+        ("q.csv", 'id,text\n1,"kite\n2,nail\n', ":2: a quote"),
+        ("q.txt", "<top>\n<num> 1\n</top>\n", ":1: .*no text"),
+        ("q.xml", "<?xml version='1.0'?>\n<list><q>kite</q></list>", "no queries"),
     ],
 )
 def test_bad_queries_are_refused(tmp_path, name, text, message):
@@ -66,3 +89,41 @@ def test_bad_queries_are_refused(tmp_path, name, text, message):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(InputError, match=r"q\.tsv: no such file"):
         read_queries(tmp_path / "q.tsv")
+
+
+def test_a_query_that_is_a_columns_name_is_no_header(tmp_path):
+    tsv = "q1\tquestion\nq2\ttext\n"
+    assert queries(tmp_path, "q.tsv", tsv) == {"q1": "question", "q2": "text"}
+    assert queries(tmp_path, "q.txt", "question\nwhy, and when\n") == {
+        "1": "question",
+        "2": "why, and when",
+    }
+
+
+def test_another_field_can_be_chosen(tmp_path):
+    queries(tmp_path, "t.txt", "<top><num> 7 <title> kite <desc> Description: a bird </top>")
+    queries(tmp_path, "q.csv", "id,text,Long form\n7,kite,a bird\n")
+
+    assert read_queries(tmp_path / "t.txt", field="desc") == {"7": "a bird"}
+    assert read_queries(tmp_path / "q.csv", field="long form") == {"7": "a bird"}
+    with pytest.raises(InputError, match=r"no field 'narr'.*--query-field"):
+        read_queries(tmp_path / "t.txt", field="narr")
+
+
+@pytest.mark.parametrize("name", ["topics.web.1-50.txt", "topics.web.151-200.txt"])
+def test_web_track_topics_read_as_an_xml_parser_reads_them(shared_data, name):
+    file = shared_data / "formats" / "topics" / name
+    for field in ("query", "description"):
+        topics = ElementTree.parse(file).iter("topic")
+        expected = {t.get("number"): " ".join(t.findtext(field).split()) for t in topics}
+        assert read_queries(file, field=None if field == "query" else field) == expected
+
+
+@pytest.mark.parametrize(
+    ("first", "title"), [(51, "Airbus Subsidies"), (301, "International Organized Crime")]
+)
+def test_classic_topics_get_the_numbers_of_their_judgments(shared_data, first, title):
+    name = f"topics.adhoc.{first}-{first + 49}.txt"
+    found = read_queries(shared_data / "formats" / "topics" / name)
+    assert list(found) == [str(number) for number in range(first, first + 50)]
+    assert found[str(first)] == title

@@ -26,6 +26,11 @@ def file(tmp_path):
         "# by topic\r\n\r\n 007  Q0 a#1 2.0 \r\n007 0 b -1\r\n007 0 b -1",
         "007 0\ta#1\t2\n007\t\t0\tb -1\n",
         "007\ta#1\t2\n007\tb\t-1\t\n",
+        "007,0,a#1,2\n007,0,b,-1\n",
+        "007, a#1, 2\n,,\n007, b, -1\n",
+        "sep=;\nJudged in May, by us;;\n;;\nTopic;Doc ID;Grade;Note\n007;a#1;2,0;sure of it\n"
+        "007;b;-1;\n",
+        "Round 2 of judging\n\nqid docno label\n007 a#1 2\n007 b -1\n",
         "007 a#1 2\n007 b -1\n",
         "query-id\tcorpus-id\tscore\n007\ta#1\t2\nquery-id\tcorpus-id\tscore\n007\tb\t-1\n",
         '"Doc ID"\t"Query ID"\t"Relevance"\n"a#1"\t"007"\t2\n"b"\t"007"\t-1\n',
@@ -42,6 +47,8 @@ def test_every_form_gives_the_same_judgments(file, text, encoding):
     [
         "# mine\r\nq Q0 a 1 1e1 t\r\n\r\nq Q0 b 1 -2 t and a remark\r\n",
         "qid\tQ0\tdocno\trank\tscore\ttag\nq\tQ0\ta\t1\t 10\tt\nq\tQ0\tb\t2\t-2\tt\n",
+        "q,Q0,a,1,10,t\nq,Q0,b,2,-2,t\n",
+        "My run;;\n\nscore;qid;docno\n10,0;q;a\n;;\n-2;q;b\n",
         "q 0 a 0 10\nq 0 b 1 -2\n",
     ],
 )
@@ -64,6 +71,8 @@ def test_every_form_gives_the_same_run(file, text):
         (read_run, "q Q0 a 1 nan t\n", ":1: .*'nan'"),
         (read_run, "q Q0 my notes.txt 1 2.5 t\n", ":1: .*%20"),
         (read_run, "q Q0 chapter 7 1 2.5 t\n", ":1: expected . columns but found 7"),
+        (read_run, "q Q0 a 1 1,234 t\nq Q0 b 2 987 t\n", ":1: .*decimals or thousands"),
+        (read_run, "qid,docno,score\nq,,1\n", ":2: a column is empty"),
         (read_run, LINE * 2, ":2: .*twice"),
     ],
 )
@@ -71,6 +80,17 @@ def test_a_bad_line_is_named(file, read, text, message):
     file.write_text(text)
     with pytest.raises(InputError, match=f"file{message}"):
         read(file)
+
+
+def test_commas_in_ids_are_no_separators(file):
+    file.write_text("q 0 a,b,c 1\nq 0 d;e;f 1\n")
+    assert read_qrels(file) == {"q": {"a,b,c": 1, "d;e;f": 1}}
+
+
+def test_ids_match_however_their_accents_are_stored(file):
+    file.write_text("q 0 cafe\u0301 1\n", encoding="utf-8")
+    for name in ("cafe\u0301", "caf\u00e9"):
+        assert evaluate({"q": {name: 1.0}}, file)["mrr"] == 1
 
 
 @posix

@@ -6,7 +6,7 @@ The csv module will not do: a text that opens a quote would swallow the rows bel
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from xlnet_retrieval.corpus.decoding import Line
 from xlnet_retrieval.errors import InputError
@@ -15,12 +15,16 @@ SEPARATORS = "\t,;|"
 
 _OPENING = re.compile(r' *+"')
 _INSIDE = re.compile(r'(?:[^"]++|"")*+')
+_BARE_ID = re.compile(r'[^\s"]++\t')
+_LEAST_LINE_COST = 10  # characters, since even an empty line takes memory
+
+Fault = Literal["", "unclosed", "oversize"]
 
 
 class Row(NamedTuple):
     number: int  # of its first line
     cells: list[str]  # as written, less their quotes
-    unclosed: bool  # a quote was opened and never closed
+    fault: Fault  # of a quoted cell
 
 
 def split_line(line: str, separator: str) -> list[str]:
@@ -45,7 +49,7 @@ class _Splitter:
         self._lines, self._separator, self._longest = iter(lines), separator, longest
         self._returned: deque[Line | InputError] = deque()
         self._closing = re.compile(rf'" *+(?={re.escape(separator)}|\Z)')
-        self._unclosed = False
+        self._fault: Fault = ""
 
     def next_line(self) -> Line | InputError | None:
         return self._returned.popleft() if self._returned else next(self._lines, None)
@@ -53,8 +57,8 @@ class _Splitter:
     def row(self, numbered: Line) -> Row:
         number, line = numbered
         if '"' not in line:
-            return Row(number, line.split(self._separator), False)
-        cells, at, self._unclosed = [], 0, False
+            return Row(number, line.split(self._separator), "")
+        cells, at, self._fault = [], 0, ""
         while at <= len(line):
             opening = _OPENING.match(line, at)
             if opening and (quoted := self._quoted(line, opening.end())):
@@ -65,40 +69,56 @@ class _Splitter:
                 cell = line[at:end]
             cells.append(cell)
             at = end + 1
-        return Row(number, cells, self._unclosed)
+        return Row(number, cells, self._fault)
 
-    def _quoted(self, line: str, start: int) -> tuple[str, str, int] | None:
+    def _quoted(self, first: str, start: int) -> tuple[str, str, int] | None:
         """The cell's text, the line on which it ends, and where."""
-        parts: list[str] = []
-        taken: list[Line | InputError] = []
-        size, first = 0, line
-        while (inside := _INSIDE.match(line, start)) is not None:
-            parts.append(inside[0])
-            if inside.end() < len(line):
-                closing = self._closing.match(line, inside.end())
-                if closing and not (taken and self._are_rows(first, taken)):
-                    return "\n".join(parts).replace('""', '"'), line, closing.end()
-                self._unclosed |= bool(taken)
-                break
-            size += len(inside[0]) + 1
-            following = self.next_line() if size <= self._longest else None
-            if following is not None:
-                taken.append(following)
+        line, end = first, _quote_end(first, start)
+        parts, size = [line[start:end]], end - start
+        taken: list[Line] = []
+        while end == len(line):
+            following = self.next_line()
             if not isinstance(following, tuple):
-                self._unclosed = True
+                self._returned.extendleft([following] if following else [])
                 break
-            line, start = following[1], 0
+            taken.append(following)
+            line, end = following[1], _quote_end(following[1], 0)
+            parts.append(line[:end])
+            size += max(end + 1, _LEAST_LINE_COST)
+            if size > self._longest:
+                if self._are_rows(first, taken):
+                    break
+                self._fault = "oversize"
+                return "", *self._pass_cell(line, end)
+        closing = self._closing.match(line, end)
+        if closing and not (taken and self._are_rows(first, taken)):
+            return "\n".join(parts).replace('""', '"'), line, closing.end()
+        if taken or end == len(line):
+            self._fault = "unclosed"
         self._returned.extendleft(reversed(taken))
         return None
 
-    def _are_rows(self, first: str, taken: list[Line | InputError]) -> bool:
+    def _pass_cell(self, line: str, end: int) -> tuple[str, int]:
+        """Go to the end of a cell that is too large, so that its lines are not taken for rows."""
+        while end == len(line) and (following := self.next_line()) is not None:
+            if isinstance(following, tuple):
+                line, end = following[1], _quote_end(following[1], 0)
+        return line, end + 1
+
+    def _are_rows(self, first: str, taken: list[Line]) -> bool:
         """Most TSV is never quoted, so a stray quote may meet another some rows further down."""
-        if self._separator != "\t" or "\t" not in first:
-            return False
-        lines = [line[1] for line in taken if isinstance(line, tuple) and line[1]]
-        # The last line of a truly quoted cell has no tab before its closing quote.
-        whole = all(line.count("\t") == first.count("\t") for line in lines)
-        return whole and "\t" in lines[-1].partition('"')[0]
+        lines = [first, *(line for _, line in taken if line)]
+        tabs = first.count("\t") if self._separator == "\t" else -1
+        return all(_BARE_ID.match(line) and line.count("\t") == tabs for line in lines)
+
+
+def _quote_end(line: str, start: int) -> int:
+    """Where the next quote stands that is not doubled, or the line's end."""
+    if '"' not in line:
+        return len(line)
+    inside = _INSIDE.match(line, start)
+    assert inside is not None
+    return inside.end()
 
 
 def find_columns(header: Sequence[str], *wanted: Sequence[str]) -> list[int] | None:

@@ -78,14 +78,17 @@ def table_records(
             yield row
             continue
         place, cells = f"{path}:{row.number}", [cell.strip() for cell in row.cells]
+        if row.fault == "oversize":
+            yield limits.too_large(place)
+            continue
         if not any(cells) or (layout.header and cells == layout.names) or cells == ["```"]:
             continue
         if open_ended and any(cells[len(names) :]):
             rest = (" " if separator == "\t" else separator).join(row.cells[width - 1 :])
             cells[width - 1 :] = [rest.strip()]
-        if row.unclosed and separator != "\t":
+        if row.fault and separator != "\t":
             yield InputError(
-                f"{place}: a quote is opened and not closed within --max-document-size. "
+                f"{place}: a quote is opened and never closed. "
                 'Close it, and write a quote inside a text as ""'
             )
         elif any(cells[len(names) :]) or len(cells) < needed:
@@ -99,7 +102,8 @@ def table_records(
 
 
 def _sample(lines: Iterator[Line | InputError]) -> list[Line | InputError]:
-    top, size = [], 0
+    top: list[Line | InputError] = []
+    size = 0
     for line in lines:
         if isinstance(line, InputError) or line[1] or top:
             top.append(line)

@@ -15,8 +15,8 @@ from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
 
 _IDS = ("_id", "id", "doc_id", "document_id", "docno", "corpus_id", "pid", "passage_id")
-_TEXTS = ("text", "contents", "content", "body", "full_text", "page_content", "document")
-_LESSER_TEXTS = ("passage", "article", "transcript", "abstract", "description", "summary")
+_TEXTS = ("text", "contents", "content", "body", "full_text", "page_content", "passage")
+_LESSER_TEXTS = ("article", "transcript", "abstract", "document", "description", "summary")
 _TITLES = ("title", "headline")
 
 
@@ -104,6 +104,8 @@ class Record:
             return None
         # With no text anywhere, a value of the wrong type is the fault to name.
         key, text = max(found, key=lambda pair: (bool(pair[1]), pair is found[0]))
+        if text is None and role.what == "title" and not role.chosen:
+            return None  # no reason to lose the document
         if text is None:
             kind = "true or false" if isinstance(self.fields.get(key), bool) else "not text"
             raise InputError(f"{self.place}: the field {key!r} is {kind}. Give it as a string")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from xlnet_retrieval.errors import ConfigError, InputError, require_integer
 
 DOCUMENT_SIZE = 100_000_000
-UNPACKED_SIZE = 500_000_000
+UNPACKED_SIZE = 200_000_000
 UNPACKED_RATIO = 100  # text packs about 4 to 1, and no gzip file better than 1,032 to 1
 JSON_DEPTH = 100
 MOST_JSON_DEPTH = 500  # Python's own parser gives up a little below 1,000

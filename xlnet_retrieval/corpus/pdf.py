@@ -101,7 +101,7 @@ def _check_streams(file: BinaryIO, place: object, limits: Limits) -> None:
             if found.end() > len(before) and not re.search(rb"/Subtype\s*/Image", keys):
                 streams.append((offset - len(before) + found.end(), keys.count(b"/FlateDecode")))
         offset, before = offset + len(chunk), window[-_DICTIONARY_BYTES:]
-    size = 0
+    size = packed = 0
     for start, layers in (stream for stream in streams if stream[1]):
         file.seek(start)
         pieces = chunks(file, 1 << 14)
@@ -109,5 +109,6 @@ def _check_streams(file: BinaryIO, place: object, limits: Limits) -> None:
             pieces = inflated(pieces)
         for piece in pieces:
             size += len(piece)
-            limits.check_unpacked(size, offset, place)
+            limits.check_unpacked(size, packed + file.tell() - start, place)
+        packed += file.tell() - start
     file.seek(0)

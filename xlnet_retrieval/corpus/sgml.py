@@ -71,7 +71,10 @@ def _fields(data: bytes, place: str, encoding: str, source: Source) -> dict[str,
 def _elements(markup: str, chosen: list[Role]) -> dict[str, str]:
     """A record's title and text, and each other element under its own name."""
     opening, *inner = list(pieces(markup))[1:] or [Piece("doc", "", markup, 0)]
-    found: dict[str, list[str]] = {"docid": [attribute(opening.attributes, "id")]}
+    found: dict[str, list[str]] = {
+        "docid": [attribute(opening.attributes, "id")],
+        "title": [attribute(opening.attributes, "title")],
+    }
     everything = [opening.text]
     stack: list[tuple[str, str]] = []  # each open tag, and the field that its text goes to
     for tag, _, text, _ in inner:

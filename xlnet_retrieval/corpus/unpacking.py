@@ -16,7 +16,7 @@ GZIP_FAULTS = (EOFError, zlib.error, gzip.BadGzipFile)
 
 _CHUNK = 1 << 16
 _BEST_GZIP_RATIO = 1032
-_PROBE_BYTES = 8_000_000
+_PROBE_BYTES = 4_000_000
 
 
 def chunks(stream: BinaryIO, size: int = _CHUNK) -> Iterator[bytes]:

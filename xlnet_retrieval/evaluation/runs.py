@@ -66,7 +66,9 @@ def _rows(path: StrPath) -> Iterator[tuple[int, list[str]]]:
             header, columns = cells, named
         if cells == header:
             continue
-        if header and len(cells) == len(header) and all(cells[column] for column in columns):
+        if header and len(cells) == len(header):
+            if not all(cells[column] for column in columns):
+                raise InputError(f"{path}:{number}: a column is empty. {_FORM}")
             yield number, [cells[column] for column in columns]
             continue
         cells = _split(line)

@@ -1,0 +1,99 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+from sample_files import every_format, pdf
+
+from xlnet_retrieval import Index
+from xlnet_retrieval.cli import main
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, tiny_encoder):
+    """Runs the command line in a folder that has an empty index and an empty `files/`."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "files").mkdir()
+    Index.create("xlnet-index", encoder=tiny_encoder).close()
+
+    def invoke(*arguments, status=0, stdin=None):
+        result = CliRunner().invoke(main, arguments, stdin, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return invoke
+
+
+def hits(command, query, *options):
+    return json.loads(command("search", query, "--mode", "bm25", "--json", *options).stdout)
+
+
+def test_a_messy_folder_is_indexed_and_each_bad_file_named(command, tmp_path):
+    bad = {
+        "scan.pdf": (pdf(""), "no text, run OCR"),
+        "locked.pdf": (pdf("secret", password=True), "it needs a password"),
+        "photo.png": (b"\x89PNG", ".png files are not read"),
+        "cut.docx": (b"PK", "this is not a Word document"),
+    }
+    good = every_format("the lighthouse keeper")
+    for name, content in good.items():  # each record gets an id of its own
+        renamed = content.replace(b'"x"', f'"{name}"'.encode()).replace(b"\nx,", b"\ncsv,")
+        renamed = renamed.replace(b">x<", b">sgml<").replace(b"ID: x", b"ID: warc")
+        (tmp_path / "files" / name).write_bytes(renamed)
+    for name, (content, _) in bad.items():
+        (tmp_path / "files" / name).write_bytes(content)
+
+    said = command("index", "files").stderr
+
+    assert "12 added, 0 changed, 0 unchanged, 4 skipped" in said
+    assert all(f"{name}: {cause}" in said for name, (_, cause) in bad.items())
+    assert len(hits(command, "lighthouse", "-k", "20")) == len(good)
+    assert "cut.docx" in command("index", "files", "--strict", status=1).stderr
+    chosen = ("--include", "*.pdf", "--include", "*.md", "--exclude", "[sl]*")
+    assert "2 unchanged, 0 skipped" in command("index", "files", "--strict", *chosen).stderr
+
+
+def test_a_hit_in_a_pdf_has_its_page(command, tmp_path):
+    pages = ["\n".join([f"The {word} is here, as it was before."] * 30) for word in "ab"]
+    (tmp_path / "a.pdf").write_bytes(pdf(*pages, pages[0].replace(" a ", " lighthouse ")))
+    command("index", "a.pdf")
+    assert hits(command, "lighthouse")[0]["passages"][0]["page"] == 3
+
+
+def test_standard_input_takes_the_field_options(command):
+    table = "Key;Name;Intro;Rest;year\n007;Kites;red kite;low tide;2021\n"
+    fields = ["--id-field", "key", "--title-field", "name"]
+    command("index", "-", *fields, "--text-field", "intro", "--text-field", "rest", stdin=table)
+
+    (hit,) = hits(command, "tide", "--where", "year >= 2020")
+
+    assert (hit["id"], hit["title"], hit["metadata"]) == ("007", "Kites", {"year": 2021})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_whole_experiment_is_the_same_however_it_was_saved(command, tmp_path, encoding):
+    files = {
+        "files/a.csv": "id,text\ncafé,the red kite\n",
+        "files/b.jsonl": '{"id": "b", "text": "the low tide"}\n',
+        "topics.txt": "<top>\n<num> Number: 051\n<title> tide\n<desc> Description:\nkite\n</top>\n",
+        "qrels.txt": "51 0 café 1\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text, encoding, newline="\r\n")
+    command("index", "files", "--strict")
+
+    def score(*options):
+        command("run", "topics.txt", "--output", "run", "--mode", "bm25", *options)
+        scores = command("evaluate", "run", "--qrels", "qrels.txt", "--json").stdout
+        return json.loads(scores)["run"]["ndcg@20"]
+
+    assert (score(), score("--query-field", "description")) == (0, 1)
+
+
+def test_limits_are_options(command, tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps({"text": "kite " * 202, "x": [[1]]}))
+    for option, low, high in (("document-size", "1KB", "1 KiB"), ("json-depth", "2", "3")):
+        assert (
+            f"--max-{option}" in command("index", "a.json", f"--max-{option}", low, status=1).stderr
+        )
+        command("index", "a.json", f"--max-{option}", high, "--strict")
+    assert "not a size" in command("index", "a.json", "--max-unpacked-size", "big", status=2).stderr
