@@ -1,11 +1,16 @@
+import io
 import json
 import subprocess
 import sys
 import zlib
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from sample_files import clueweb, docx, every_format, paragraph, parquet, pdf, zipped
 
+from xlnet_retrieval.corpus.decoding import all_lines
+from xlnet_retrieval.corpus.limits import Limits
 from xlnet_retrieval.errors import ConfigError
 
 LONG = "kite " * 999 + "end"
@@ -87,3 +92,15 @@ def test_the_lines_of_an_oversize_cell_are_not_taken_for_rows(read):
     found = read("a.csv", content, max_document_size=400)
     assert found.texts == {"a": "kite", "c": "tide"}
     assert found.fault.startswith("a.csv:3: this is larger")
+
+
+@given(lines=st.lists(st.text("ab", max_size=9)), limit=st.integers(1, 9), end=st.booleans())
+@settings(derandomize=True, deadline=None, database=None)
+def test_only_lines_past_the_limit_are_refused_and_numbers_stay_right(lines, limit, end):
+    text = "\n".join(lines) + "\n" * end
+    expected = [
+        (number, line) if len(line) <= limit else f"f:{number}"
+        for number, line in enumerate(text.splitlines(), 1)
+    ]
+    found = all_lines(io.StringIO(text), "f", Limits(document_size=limit))
+    assert [x if isinstance(x, tuple) else str(x).partition(": ")[0] for x in found] == expected

@@ -74,7 +74,7 @@ class _Splitter:
     def _quoted(self, first: str, start: int) -> tuple[str, str, int] | None:
         """The cell's text, the line on which it ends, and where."""
         line, end = first, _quote_end(first, start)
-        parts, size = [line[start:end]], end - start
+        opening, size = line[start:end], end - start
         taken: list[Line] = []
         while end == len(line):
             following = self.next_line()
@@ -83,8 +83,7 @@ class _Splitter:
                 break
             taken.append(following)
             line, end = following[1], _quote_end(following[1], 0)
-            parts.append(line[:end])
-            size += max(end + 1, _LEAST_LINE_COST)
+            size += end + 1 if end >= _LEAST_LINE_COST else _LEAST_LINE_COST
             if size > self._longest:
                 if self._are_rows(first, taken):
                     break
@@ -92,6 +91,7 @@ class _Splitter:
                 return "", *self._pass_cell(line, end)
         closing = self._closing.match(line, end)
         if closing and not (taken and self._are_rows(first, taken)):
+            parts = [opening, *(text for _, text in taken[:-1]), line[:end]] if taken else [opening]
             return "\n".join(parts).replace('""', '"'), line, closing.end()
         if taken or end == len(line):
             self._fault = "unclosed"
@@ -101,7 +101,7 @@ class _Splitter:
     def _pass_cell(self, line: str, end: int) -> tuple[str, int]:
         """Go to the end of a cell that is too large, so that its lines are not taken for rows."""
         while end == len(line) and (following := self.next_line()) is not None:
-            if isinstance(following, tuple):
+            if isinstance(following, tuple) and '"' in following[1]:
                 line, end = following[1], _quote_end(following[1], 0)
         return line, end + 1
 

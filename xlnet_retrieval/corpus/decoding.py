@@ -3,6 +3,7 @@
 import codecs
 import io
 import re
+import sys
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -100,17 +101,29 @@ def read_whole(stream: BinaryIO, place: object, limits: Limits) -> bytes:
 
 def all_lines(text: TextIO, path: object, limits: Limits) -> Iterator[Line | InputError]:
     """Stream every line, with an error for one past the limit. U+2028 does not end a line."""
-    number = 0
-    size = min(limits.document_size + 1, 2**31 - 1)
-    while line := text.readline(size):
-        number += 1
-        if len(line) == size and not line.endswith("\n"):
-            yield limits.too_large(f"{path}:{number}")
-            while line and not line.endswith("\n"):
-                line = text.readline(_CHUNK)
+    number, limit = 1, limits.document_size
+    # Lines that lie within one chunk need no measuring, and are split in bulk.
+    while chunk := text.read(min(_CHUNK, limit)):
+        *lines, last = chunk.split("\n")
+        if "\ufeff" in chunk or "\x1a" in chunk:
+            lines = list(map(_without_marks, lines))
+        yield from enumerate(lines, number)
+        number += len(lines)
+        if not last:
+            continue
+        last += text.readline(min(limit + 1 - len(last), sys.maxsize))
+        if len(last) <= limit or last.endswith("\n"):
+            yield number, _without_marks(last)
         else:
-            # Joined files have byte order marks in the middle, and DOS ends a file with Ctrl-Z.
-            yield number, line.lstrip("\ufeff").rstrip("\n\x1a")
+            yield limits.too_large(f"{path}:{number}")
+            while last and not last.endswith("\n"):
+                last = text.readline(_CHUNK)
+        number += 1
+
+
+def _without_marks(line: str) -> str:
+    """Joined files have byte order marks in the middle, and DOS ends a file with Ctrl-Z."""
+    return line.lstrip("\ufeff").rstrip("\n\x1a")
 
 
 def read_lines(path: StrPath) -> Iterator[Line]:

@@ -17,7 +17,9 @@ from xlnet_retrieval.records import Document
 _START = re.compile(rb"<doc(?:\s[^<>]{0,999})?>", re.IGNORECASE)
 # The next record ends one whose closing tag was lost.
 _END = re.compile(rb"</doc\s{0,9}>|\n<doc(?:\s[^<>]{0,999})?>", re.IGNORECASE)
-_HTTP_HEAD = re.compile(rb"<dochdr>(.{0,65536}?)</dochdr>", re.IGNORECASE | re.DOTALL)
+_HTTP_HEAD = re.compile(
+    rb"(?>(.{0,4096}?)<dochdr>)(.{0,65536}?)</dochdr>", re.IGNORECASE | re.DOTALL
+)
 
 _IDS = ("docno", "docid")
 _TITLES = frozenset({"title", "headline", "head", "hl", "ti", "ttl", "doctitle"})
@@ -53,14 +55,14 @@ def _records(source: Source, scanner: Scanner, encoding: str) -> Iterator[Record
 
 
 def _fields(data: bytes, place: str, encoding: str, source: Source) -> dict[str, str]:
-    head = _HTTP_HEAD.search(data, 0, 1 << 17)
-    markup = decoded(data[: head.start()] if head else data, place, encoding)
+    head = _HTTP_HEAD.match(data)
+    markup = decoded(head[1] if head else data, place, encoding)
     roles = Roles.of_documents(source.settings)
     chosen = [role for role in (roles.id, roles.title, *roles.texts) if role.chosen]
     fields = _elements(markup, chosen)
     if head:
-        fields["title"], fields["text"] = page_text(data[head.end() :], place, charset_in(head[1]))
-        if url := re.match(rb"\s*(\w+://\S+)", head[1]):
+        fields["title"], fields["text"] = page_text(data[head.end() :], place, charset_in(head[2]))
+        if url := re.match(rb"\s*(\w+://\S+)", head[2]):
             fields["url"] = url[1].decode(errors="replace")
     name = next((fields.pop(key) for key in _IDS if fields.get(key)), "")
     if not name and not roles.id.chosen:

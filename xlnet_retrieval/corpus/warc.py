@@ -101,8 +101,10 @@ def _take_headers(scanner: Scanner, place: str) -> tuple[Headers, int]:
 
 def _take_block(scanner: Scanner, length: int, place: str, limits: Limits) -> bytes:
     """Trust the length if the next record follows it. If not, go by where that record begins."""
-    block, after = scanner.peek(0, length), scanner.peek(length, length + 256).lstrip()
-    if len(block) == length and (not after or _START.match(after)):
+    whole = not length or scanner.peek(length - 1, length)
+    after = scanner.peek(length, length + 256).lstrip()
+    if whole and (not after or _START.match(after)):
+        block = scanner.peek(0, length)
         scanner.drop(length)
         return block
     end = scanner.find(_START, limits.document_size)
