@@ -269,3 +269,13 @@ def test_an_index_of_format_1_opens_whole(folder):
         assert [hit.score for hit in hits] == pytest.approx([0.022, -0.150], abs=0.02)
         index.add([Document("owls", "Owls hunt.")])
         assert (index.delete("ferry"), len(index)) == (1, 2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="measures memory as Linux reports it")
+def test_the_growth_benchmark_reports_ratios(tiny_folder):
+    script = [sys.executable, ROOT / "benchmarks" / "scaling.py", "growth", DEMO / "corpus"]
+    sizes = ["--words", "100", "--documents", "1"]
+
+    result = subprocess.run([*script, *sizes, "--model", tiny_folder], capture_output=True)
+
+    assert result.stdout.count(b"peak RAM") == 2, result.stderr

@@ -13,8 +13,9 @@ from xlnet_retrieval.devices import PRECISIONS, check_device_name
 from xlnet_retrieval.errors import InputError, StorageError, require_choice, require_integer
 from xlnet_retrieval.index import upkeep
 from xlnet_retrieval.index.folder import holds_index, lay_out, require_vacant, write_lock
-from xlnet_retrieval.index.hits import hit_at, make_hit
+from xlnet_retrieval.index.hits import make_hit
 from xlnet_retrieval.index.intake import AddSummary
+from xlnet_retrieval.index.listing import listing
 from xlnet_retrieval.index.model_record import ModelRecord
 from xlnet_retrieval.index.modes import MAX_QUERY_LENGTH, MODES, RERANK_DEPTH
 from xlnet_retrieval.index.pruning import Pruning, corpus_to_prune
@@ -195,7 +196,8 @@ class Index:
         query = checked_text("query", query, max_query_length)
         selection = Selection.of(where, phrase, max_query_length, max_filter_depth)
         if not query.strip() and (k is None or selection.phrases):
-            return self._listing(selection, k, passages, context)
+            with self._views.current() as view:
+                return listing(view, selection, k, passages, context)
         if mode == "knrm" and not self._ranker:
             mode = "hybrid"
             if not self._said_no_ranker:
@@ -286,25 +288,6 @@ class Index:
                 transaction.set("language", language)
             logger.info("The language of %s is now %s", self._folder, language)
             self._views.catch_up()
-
-    def _listing(
-        self, selection: Selection, k: int | None, passages: int, context: int
-    ) -> list[Hit]:
-        """Hits without a query. They show the phrases, or else how each document begins."""
-        with self._views.current() as view:
-            snapshot, among = view.snapshot, selection.among(view)
-            among = snapshot.matching(None) if among is None else among
-            search = Search(view, " ".join(selection.phrases), None, among)
-            ranked = search.bm25(len(among))
-            hits = []
-            for found in (ranked + search.unmatched(ranked))[:k]:
-                spans = selection.spans(snapshot, found.entry, passages)
-                scored = [(*span, found.score) for span in spans]
-                words = " ".join(selection.phrases)
-                hits.append(
-                    hit_at(snapshot, found.entry, found.score, scored, context, words, passages)
-                )
-            return hits
 
     @contextmanager
     def _searching(
