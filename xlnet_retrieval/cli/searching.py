@@ -19,6 +19,7 @@ from xlnet_retrieval.cli.options import (
     machine_options,
     require_free,
 )
+from xlnet_retrieval.cli.reading import query_field_option
 from xlnet_retrieval.corpus import read_queries
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation import judged_queries, write_run
@@ -188,6 +189,7 @@ def _print_hits(index: "Index", query: str, hits: list[Hit]) -> None:
     metavar="RUN",
     help="Put each query's best k documents in this run into a new order.",
 )
+@query_field_option
 @machine_options
 def run(
     queries: Path,
@@ -195,6 +197,7 @@ def run(
     folder: Path,
     qrels: Path | None,
     given: Path | None,
+    query_field: str | None,
     device: str,
     precision: str,
     **options: Any,
@@ -207,7 +210,7 @@ def run(
     from xlnet_retrieval.index.reranking import candidates_of, rerank
     from xlnet_retrieval.index.selection import checked_text
 
-    texts = read_queries(queries)
+    texts = read_queries(queries, field=query_field)
     if qrels is not None and not (texts := judged_queries(texts, qrels)):
         raise InputError(f"{qrels} judges none of the queries in {queries}; their ids must match")
     for name, text in texts.items():  # now, not an hour into the run
