@@ -83,7 +83,7 @@ def test_the_ablation_has_a_row_for_each_switch_and_each_changes_the_loss(script
     assert own == pytest.approx(common, abs=0.02)  # training may have been in bf16
     assert all(0 < float(ndcg) <= 1 for _, _, ndcg in rows.values())
     weights = {path.read_bytes() for path in Path("runs").glob("*/model.safetensors")}
-    assert len(weights) == len(rows) == 8
+    assert len(weights) == len(rows) == 9
 
 
 def test_the_default_model_s_recipes_give_a_model_with_a_ranker(script, collection):

@@ -1,6 +1,6 @@
 """The ablation of the XLNet paper: each variant is pretrained on as many tokens, then scored.
 
-    python training/ablation.py CORPUS... --collection BEIR_DIR --output DIR --steps 1500
+    python training/ablation.py CORPUS... --collection BEIR_DIR --output DIR --steps 800
 
 It prints a Markdown table. A variant's own loss is on its own targets, so only the common loss
 compares variants: it is on the targets of the first row. NDCG@20 is that of dense search in the
@@ -33,6 +33,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "no-spans": {"spans": False},
     "no-bidirectional": {"bidirectional": False},
     "next-sentence": {"next_sentence": True},
+    "no-local-start": {"local_start": False},
     "untrained": {"steps": 1, "learning_rate": 0},
 }
 

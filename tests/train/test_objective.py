@@ -1,12 +1,14 @@
 import random
 
+import numpy as np
 import pytest
 import torch
-from tiny_runs import examples
+from tiny_runs import examples, tokenizer
 
 from benchmarks.pretraining_speed import twin, twin_inputs
 from xlnet_retrieval.model.xlnet import XLNet
 from xlnet_retrieval.train.pretraining.objective import Memory, Objective
+from xlnet_retrieval.train.pretraining.starting import starting_model
 
 
 def objective_for(data, seed=0):
@@ -100,3 +102,15 @@ def test_the_denoising_loss_agrees_with_transformers_content_stream():
 
     expected = twin(objective.model, data.settings)(**inputs).loss
     assert loss.item() == pytest.approx(expected.item(), abs=1e-4)
+
+
+def test_with_a_local_start_each_head_looks_at_one_neighbour():
+    settings = examples(local_start=True, d_model=128, n_head=4).settings
+    torch.manual_seed(0)
+    model = starting_model(None, tokenizer(), settings, np.ones(settings.vocab_size))
+
+    output = model(torch.randint(400, (1, 21)), keep_scores=True)
+
+    assert [scores[0, :, 10].argmax(dim=-1).tolist() for scores in output.scores] == [
+        [9, 11, 8, 12]
+    ] * 2

@@ -14,7 +14,7 @@ from xlnet_retrieval.train.loop.settings import LoopSettings, setting
 PRESETS = ("tiny", "small", "base", "large")
 # A model that is continued brings these with it.
 SHAPE = ("vocab_size", "d_model", "n_layer", "n_head", "d_inner", "clamp_len", "initializer_range")
-FROM_SCRATCH_ONLY = (*SHAPE, "tokenizer_sample")
+FROM_SCRATCH_ONLY = (*SHAPE, "tokenizer_sample", "local_start")
 # A, B, two <sep> and <cls>, with some room for words.
 _SHORTEST_PAIR = 8
 
@@ -36,6 +36,7 @@ class PretrainSettings(LoopSettings):
     d_inner: int = setting(4096, "the feed-forward width", least=1)
     clamp_len: int = setting(-1, "distances beyond it look alike; -1: no limit", least=-1)
     initializer_range: float = setting(0.02, "the deviation of the first weights")
+    local_start: bool = setting(False, "heads start out looking at a token's neighbours")
     dropout: float = setting(0.1, "on states and attention")
 
     sequence_length: int = setting(512, "tokens a row", least=2 * _SHORTEST_PAIR)

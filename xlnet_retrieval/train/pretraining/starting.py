@@ -10,8 +10,13 @@ from xlnet_retrieval.encoder.bundle import Bundle
 from xlnet_retrieval.encoder.settings import WalkSettings, untuned_layer
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.model.tokenizer import Tokenizer
-from xlnet_retrieval.model.xlnet import XLNet
+from xlnet_retrieval.model.xlnet import XLNet, sinusoids
 from xlnet_retrieval.train.pretraining.settings import SHAPE, PretrainSettings
+
+# A key loses one nat of attention for each token that it lies from a head's place, up to this.
+_STEEPEST_FALL = 6
+# How a head's preference is shared between its query bias and its position keys.
+_BIAS_SHARE = 1.5
 
 
 def with_shape_of(source: Bundle, values: dict[str, Any]) -> dict[str, Any]:
@@ -36,12 +41,33 @@ def starting_model(
     with torch.no_grad():
         if source is not None:
             model.load_state_dict(source.model.state_dict())
+        elif settings.local_start:
+            _aim_heads(model, settings.sequence_length + settings.memory_length)
         # A new model or a transplant has not learned these two, so give them a head start.
         if not model.lm_bias.any():
             model.lm_bias.copy_(torch.from_numpy(np.log((counts + 1) / (counts + 1).mean())))
         if not model.mask_emb.any() and tokenizer.mask_id is not None:
             model.mask_emb.copy_(model.word_embedding.weight[tokenizer.mask_id])
     return model
+
+
+def _aim_heads(model: XLNet, reach: int) -> None:
+    """Make the heads of each layer look 1, -1, 2, -2 and so on tokens back.
+
+    A random model takes many steps to find a token's neighbours, and learns little until then.
+    """
+    config = model.config
+    distances, heads = torch.arange(-reach, reach + 1), torch.arange(config.n_head)
+    places = (heads // 2 + 1) * (-1) ** heads
+    wanted = -(distances[:, None] - places).abs().clamp(max=_STEEPEST_FALL).float()  # (R, N)
+    table = sinusoids(distances, config)  # (R, D)
+    ridged = table.T @ table + torch.eye(config.d_model)
+    fitted = torch.linalg.solve(ridged, table.T @ (wanted - wanted.mean(dim=0)))  # (D, N)
+    for layer in model.layer:
+        direction = torch.nn.functional.normalize(torch.randn(config.n_head, config.d_head))
+        direction *= config.d_head**0.25  # scores are divided by the root of the head width
+        layer.get_parameter("rel_attn.r_r_bias").add_(direction * _BIAS_SHARE)
+        layer.get_parameter("rel_attn.r").add_(fitted[..., None] * direction / _BIAS_SHARE)
 
 
 def walk_after(source: Bundle | None, settings: PretrainSettings) -> WalkSettings:
