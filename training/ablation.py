@@ -81,8 +81,10 @@ def main(
         raise click.UsageError("held_out_tokens is 0, which leaves nothing to compare losses on")
     print("| Variant | Own loss | Common loss | NDCG@20 |\n|---|--:|--:|--:|")
     for name, change in VARIANTS.items():
-        note(f"Variant {name}")
         folder, settings = output / name, replace(full, **change)
+        if change and settings == full:
+            continue
+        note(f"Variant {name}")
         own = pretrain(corpus, folder, preset=preset, settings=shared | change)["held_out_loss"]
         common = "none"  # denoising trains no query stream
         if settings.objective == full.objective:
