@@ -16,6 +16,14 @@ from xlnet_retrieval.encoder.blocks import Block
 from xlnet_retrieval.encoder.linear import DTYPES, make_linear
 from xlnet_retrieval.model.xlnet import Layer, XLNet, sinusoids
 
+# oneDNN compiles and keeps a kernel for each number of rows that it meets, so allow it few.
+_ROW_STEP = 16
+
+
+def _rounded_up(tokens: np.ndarray) -> np.ndarray:
+    """The added rows are computed, but nothing reads them."""
+    return np.pad(tokens, (0, -len(tokens) % _ROW_STEP))
+
 
 @dataclass(frozen=True)
 class _Layout:
@@ -133,7 +141,7 @@ class FrozenXLNet:
     def __call__(self, block: Block, carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """The float32 states of a block's text tokens, and what to carry into the next block."""
         layout = self._layout(block)
-        states = self._embeddings.index_select(0, self._move(block.ids))
+        states = self._embeddings.index_select(0, self._move(_rounded_up(block.ids)))
         carry = []
         for depth, layer in enumerate(self._layers):
             states, pairs = layer(states, carried[depth] if carried else None, layout)
@@ -149,7 +157,7 @@ class FrozenXLNet:
         mask = np.where(block.absent, -np.inf, 0).astype(np.float32)[:, None]
         return _Layout(
             queries=self._move(block.queries),
-            unpad=self._move(block.unpad),
+            unpad=self._move(_rounded_up(block.unpad)),
             keys=self._move(block.keys),
             mask=self._move(mask).to(self._dtype) if block.absent.any() else None,
             other_segment=self._move(block.other_segment).to(self._dtype),
