@@ -48,7 +48,7 @@ def ndcg(found: list[Example], qrels: Qrels, weights: RankerWeights) -> float:
 @click.option("--output", required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--model", help="The model in MODEL_DIR, if it is not the default.")
 @click.option("--work", type=click.Path(path_type=Path), default="build/ranker", show_default=True)
-@click.option("--queries", "most", default=2500, show_default=True, help="The most a collection.")
+@click.option("--queries", "most", default=1200, show_default=True, help="The most a collection.")
 @click.option(
     "--split-by-document",
     "split",

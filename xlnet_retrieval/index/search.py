@@ -129,10 +129,12 @@ class Search:
         for candidate in candidates:
             assert candidate.cosines is not None
             chosen = self.best_passages(candidate, FEWEST_RANKED_PASSAGES + round(extra), True)
+            wording = np.sort(self._wording(candidate))[-3:] / (sum(rarities) or 1.0)
             evidence.append(
                 knrm.Evidence(
                     signals=candidate.signals,
-                    passage_bm25=float(self._wording(candidate).max()) / (sum(rarities) or 1.0),
+                    passage_bm25=float(wording[-1]),
+                    three_passages_bm25=float(wording.sum()) / 3,
                     passage_cosine=float(candidate.cosines.max()),
                     codes=self.snapshot.codes(chosen),
                 )
@@ -173,6 +175,5 @@ class Search:
             return []
         cosines = self._view.vectors.similarities(query, entries)
         wholes = unit_vectors(snapshot.document_vectors(numbers), len(query))
-        best = np.array([passages.max() for passages in cosines])
-        scores = fusion.dense_score(best, np.einsum("bd,d->b", wholes, query)).tolist()
+        scores = fusion.dense_score(cosines, np.einsum("bd,d->b", wholes, query)).tolist()
         return list(map(Candidate, entries, scores, cosines))

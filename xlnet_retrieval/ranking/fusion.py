@@ -4,6 +4,7 @@ Each array has one score for each of a query's candidates.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,6 @@ import numpy as np
 from xlnet_retrieval.ranking.weights import RankerWeights
 
 SHORT_QUERY, LONG_QUERY = 8, 64  # tokens
-DOCUMENT_VECTOR_SHARE = 0.3
 
 
 class Signals(NamedTuple):
@@ -32,8 +32,11 @@ def query_length(tokens: int) -> float:
     return min(max(share, 0.0), 1.0)
 
 
-def dense_score(best_passage: np.ndarray, whole_document: np.ndarray) -> np.ndarray:
-    return (1 - DOCUMENT_VECTOR_SHARE) * best_passage + DOCUMENT_VECTOR_SHARE * whole_document
+def dense_score(passages: Sequence[np.ndarray], whole_document: np.ndarray) -> np.ndarray:
+    """From each candidate's passage cosines, and the cosine of its document vector."""
+    best = [np.sort(cosines)[-3:] for cosines in passages]
+    one, three = np.array([[cosines[-1], cosines.mean()] for cosines in best]).T
+    return np.asarray(0.5 * one + 0.3 * three + 0.2 * whole_document)
 
 
 def standardise(signals: Signals) -> np.ndarray:

@@ -14,7 +14,7 @@ from xlnet_retrieval.ranking.weights import RankerWeights
 from xlnet_retrieval.train.ranking.examples import Example
 
 
-def fit_ranker(collections: Sequence[Sequence[Example]], penalty: float = 0.003) -> RankerWeights:
+def fit_ranker(collections: Sequence[Sequence[Example]], penalty: float = 0.05) -> RankerWeights:
     """Minimise softmax cross-entropy over each query's candidates. The loss is convex.
 
     Each collection counts alike, whatever its size. `penalty` shrinks the weights, and the gap
