@@ -59,6 +59,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, form):
         ("Смотритель маяка каждый вечер поднимался по лестнице и зажигал лампу.\n" * 5, "cp1251"),
         ("Смотритель маяка каждый вечер зажигал лампу.\n", "utf-16-le"),
         ("été", "cp1252"),
+        ("Notes\n———————————————\n1. Café………………………7\n•••••\n", "cp1252"),
         ("a page\x0cwith one \x00 and \x1b[1mcolour\x1b[0m", "utf-8"),
         ("a \ufffd of its own", "utf-8"),
     ],

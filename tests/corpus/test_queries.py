@@ -24,6 +24,7 @@ def queries(folder, name, text):
         ("q.tsv", 'My report\t\n\t\nid\ttext\n1\tred kite\n2\t5" nail\n'),
         ("q.txt", 'id,text\n1,red kite\n2,"5"" nail"\n'),
         ("q.csv", 'sep=;\nQueries, 2024;\nqid;query\n1;red kite\n;\n2;"5"" nail"\n'),
+        ("q.csv", 'id,"Query\ntext",lang\n1,red kite,en\n2,5" nail,en\n'),
         ("q.csv", '1;red kite\n2;5" nail\n'),
         ("q.csv", 'Question\nred kite\n"5"" nail"\n'),
         ("q.csv", 'red kite\n"5"" nail"\n'),

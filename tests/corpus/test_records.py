@@ -28,6 +28,7 @@ BOTH = {"a": "red kite", "b": "low tide"}
         json.dumps({"count": 2, "tags": [{"n": 1}], "data": {"items": [A, B]}}, indent=1),
         json.dumps({"a": {"text": "red kite"}, "b": {"text": "low tide"}}, indent=1),
         json.dumps(BOTH, indent=1),
+        json.dumps({"title": "May", "description": "Our export", "items": [A, B]}, indent=1),
     ],
 )
 def test_every_shape_of_json_gives_the_same_documents(read, name, content):
@@ -97,6 +98,7 @@ def test_records_without_ids_are_numbered_with_a_warning(read, caplog):
         "_id|contents\na|red kite\nb|low tide\n\x1a",
         "a\tred kite\nb\tlow\ttide\n",
         "a,red kite\nb,low tide\n",
+        '"Doc\r\n\r\nID","Full \r\ntext"\r\na,red kite\r\n"Doc\nID","Full\ntext"\r\nb,low tide',
     ],
 )
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
@@ -160,6 +162,9 @@ def test_columns_without_a_header_are_named_by_number(read):
         ("31/01/2024|01/02/2024", ["2024-01-31", "2024-02-01"]),
         ("1/31/2024 1:05 PM|01/02/2024", ["2024-01-31T13:05:00", "2024-01-02"]),
         ("1.2.2024|2024/2/1|1 Feb 2024|February 1, 2024", ["2024-02-01"] * 4),
+        ("2024-2-1|Thursday, February 1, 2024|Thu 1 Feb 2024", ["2024-02-01"] * 3),
+        ("2024-02-01 9:05|2024-02-01 09:05", ["2024-02-01T09:05:00", "2024-02-01 09:05"]),
+        ("1.2.10|99/99/99", ["1.2.10", "99/99/99"]),
     ],
 )
 def test_cells_become_values_that_filters_can_compare(read, caplog, cells, values):
@@ -168,11 +173,45 @@ def test_cells_become_values_that_filters_can_compare(read, caplog, cells, value
     assert not caplog.text
 
 
-@pytest.mark.parametrize("cell", ["01/02/2024", "1,234", "$3.50"])
+@pytest.mark.parametrize(
+    "cell", ["01/02/2024", "1,234", "$3.50", "1/31/24", "31-Jan-24", "31.01.24 9:05"]
+)
 def test_an_ambiguous_cell_stays_text_with_one_warning(read, caplog, cell):
     found = read("a.csv", f"id;text;v\n1;kite;{cell}\n2;kite;{cell}\n")
     assert [d.metadata["v"] for d in found.documents] == [cell, cell]
     assert caplog.text.count(f"a.csv:2: {cell!r} in the field 'v'") == len(caplog.records) == 1
+
+
+@pytest.mark.parametrize(
+    ("separator", "other", "warned"), [(";", "999", True), (";", "2.5", False), (",", "9", False)]
+)
+def test_a_point_that_may_part_thousands_is_named(read, caplog, separator, other, warned):
+    read("a.csv", f"id;text;v\n1;kite;1.234\n2;kite;{other}\n".replace(";", separator))
+    assert ("'1.234' in the field 'v' is read as a decimal" in caplog.text) == warned
+
+
+@pytest.mark.parametrize(
+    ("content", "metadata"),
+    [
+        ('ID,"Page\ncount",Text\r\n1,3,red kite\r\n', {"Page count": 3}),
+        ('ID,Text,"Page\ncount"\r\n1,red kite,3\r\n', {"Page count": 3}),
+        ("Year 2024,Text\n3,red kite\n", {"Year 2024": 3}),
+        ("Q1,Text\n3,red kite\n", {"Q1": 3}),
+    ],
+)
+def test_headings_may_hold_line_breaks_and_digits(read, content, metadata):
+    document = read("a.csv", content).only
+    assert (document.text, document.metadata) == ("red kite", metadata)
+
+
+@pytest.mark.parametrize("own", [{"text": "a post"}, {"id": "p", "description": "a post"}])
+def test_a_record_that_holds_others_is_still_one_record(read, own):
+    assert read("a.json", json.dumps(own | {"replies": [A, B]})).only.text == "a post"
+
+
+def test_a_bad_first_line_of_json_lines_loses_only_itself(read):
+    found = read("a.jsonl", f"[INFO] exporting\n{json.dumps(A)}\n{json.dumps(B)}\n")
+    assert (found.texts, found.fault[:10]) == (BOTH, "a.jsonl:1:")
 
 
 def test_parquet_values_become_json(read):

@@ -30,6 +30,8 @@ _MARKS = (
 )
 # Leaves out what text files do hold: white space, backspace, Ctrl-Z and colour escapes.
 _CONTROL = re.compile("[\x00-\x06\x0e-\x19]")
+# No-break spaces, and the rows of dashes, dots or bullets with which people draw lines.
+_SPACES_AND_RULES = re.compile(rb"\xa0|([\x80-\xff])\1{2,}")
 _STRAY_BYTES = "xlnet-retrieval-cp1252"
 # What browsers take these names to mean: pages that use them hold characters of the wider set.
 _WIDER = {
@@ -189,7 +191,8 @@ def _wide_encoding(sample: bytes) -> str | None:
 def _legacy_encoding(sample: bytes) -> str | None:
     # Western text has accents among plain letters; other scripts have whole words of high bytes.
     # Detectors often take the first kind for Central European, so they get only the second.
-    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", sample.replace(b"\xa0", b" "))]
+    words = _SPACES_AND_RULES.sub(b" ", sample)
+    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", words)]
     in_words = sum(length for length in runs if length > 3)
     if in_words * 3 <= sum(runs) or in_words * 20 <= len(sample):
         return "cp1252"

@@ -10,13 +10,14 @@ from xlnet_retrieval.corpus.decoding import Line, all_lines, open_text
 from xlnet_retrieval.corpus.fields import Record, Roles, documents
 from xlnet_retrieval.corpus.layout import (
     Layout,
+    column_names,
     find_header,
     first_rows,
     likeliest_separator,
     opens_with_id,
 )
 from xlnet_retrieval.corpus.limits import Limits
-from xlnet_retrieval.corpus.source import Source
+from xlnet_retrieval.corpus.source import Source, log
 from xlnet_retrieval.corpus.values import Column
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
@@ -41,6 +42,12 @@ def read_delimited(source: Source, stream: BinaryIO) -> Iterator[Document | Inpu
         if roles.id.chosen and not roles.id.keys(layout.names):
             raise roles.id.missing(path, layout.names)
         columns = _metadata_columns(sound, layout, roles)
+        for name, column in columns.items():
+            if column.doubtful:
+                log.warning(
+                    f"{path}: the point of {column.doubtful!r} in the field {name!r} is read as "
+                    "a decimal point. If it parts thousands, save the numbers without it"
+                )
         records = table_records(chain(top, lines), layout, roles, path, limits)
         yield from documents(source, (_typed(record, columns) for record in records))
 
@@ -81,7 +88,9 @@ def table_records(
         if row.fault == "oversize":
             yield limits.too_large(place)
             continue
-        if not any(cells) or (layout.header and cells == layout.names) or cells == ["```"]:
+        repeats_header = layout.header and column_names(cells[:1]) == layout.names[:1]
+        repeats_header = repeats_header and column_names(cells) == layout.names
+        if not any(cells) or repeats_header or cells == ["```"]:
             continue
         if open_ended and any(cells[len(names) :]):
             rest = (" " if separator == "\t" else separator).join(row.cells[width - 1 :])

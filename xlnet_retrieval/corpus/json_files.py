@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, TextIO
 
 from xlnet_retrieval.corpus.decoding import all_lines, open_text
-from xlnet_retrieval.corpus.fields import Record, Roles, Written, documents
+from xlnet_retrieval.corpus.fields import Record, Roles, Written, documents, plain_name
 from xlnet_retrieval.corpus.limits import Limits
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.errors import InputError
@@ -18,8 +18,9 @@ _DECODER = json.JSONDecoder(strict=False, parse_float=Written)
 _REMARKS = ("//", "```")
 # What may stand between records: also commas, comments, code fences and the marks of joined files.
 _BETWEEN = re.compile(r"(?:[\s,\ufeff\x1a\x1e]++|(?://|```)[^\n]*+)*+")
-_SPREAD_OUT = re.compile(r"\[|\{[^\S\n]*\n")
+_SPREAD_OUT = re.compile(r"\[\s*+(?:[{\]/]|\Z)|\{[^\S\n]*\n")
 _TWO_LINES = re.compile(r"\{.*\}[^\S\n]*\n\s*\{")
+_DESCRIPTIONS = ("description", "summary")
 _CHUNK = 1 << 16
 
 
@@ -68,11 +69,22 @@ def _value_records(values: "_Values", roles: Roles, name: str) -> Iterator[Recor
             values.skip()
         else:
             value, place = values.next()
-            if not roles.has_text(value) and (inner := _unwrapped(value, place, roles)):
+            if _may_wrap(value, roles) and (inner := _unwrapped(value, place, roles)):
                 yield from inner
             else:
                 yield _record(value, place, name if first and not values.peek() else "")
         first = False
+
+
+def _may_wrap(value: Any, roles: Roles) -> bool:
+    """An export often describes itself, beside its list of records."""
+    if not roles.has_text(value):
+        return True
+    rest = {key: item for key, item in value.items() if plain_name(key) not in _DESCRIPTIONS}
+    if roles.id.keys(value) or roles.has_text(rest):
+        return False
+    items = (item for items in rest.values() if isinstance(items, list) for item in items)
+    return any(roles.has_text(item) and roles.id.keys(item) for item in items)
 
 
 def _unwrapped(value: Any, place: str, roles: Roles, depth: int = 2) -> list[Record | InputError]:

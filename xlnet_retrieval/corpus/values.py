@@ -35,6 +35,9 @@ _MONTHS = [
 _TIME = r"(?:,? (?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d))?(?: ?(?P<half>[AP]M))?)?"
 _DAY, _MONTH, _YEAR = r"(?P<day>\d\d?)", r"(?P<month>\d\d?)", r"(?P<year>[12]\d{3})"
 _NAME = r"(?P<month>[a-z]{3,9})\.?"
+_WEEKDAY = "(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
+# Dates that leave out their century. With points, 1.2.10 is as likely a version.
+_SHORT_YEAR = re.compile(r"^(\d\d?/\d\d?/|\d\d\.\d\d\.|\d\d?[ -][A-Za-z]{3}[ -])(\d\d)\b")
 
 
 def _dates(*forms: str) -> list[re.Pattern[str]]:
@@ -43,9 +46,10 @@ def _dates(*forms: str) -> list[re.Pattern[str]]:
 
 _CLEAR_DATES = _dates(
     f"{_YEAR}/{_MONTH}/{_DAY}",
+    rf"(?!\d{{4}}-\d\d-\d\d(?:$| \d\d:[\d:]+$)){_YEAR}-{_MONTH}-{_DAY}",  # ISO stays as it is
     rf"{_DAY}\.{_MONTH}\.{_YEAR}",
-    f"{_DAY}[ -]{_NAME}[ -]{_YEAR}",
-    f"{_NAME} {_DAY},? {_YEAR}",
+    f"{_WEEKDAY}{_DAY}[ -]{_NAME}[ -]{_YEAR}",
+    f"{_WEEKDAY}{_NAME} {_DAY},? {_YEAR}",
 )
 _DATE_ORDERS = _dates(f"{_DAY}[/-]{_MONTH}[/-]{_YEAR}", f"{_MONTH}[/-]{_DAY}[/-]{_YEAR}")
 
@@ -64,6 +68,10 @@ class Column:
         if separator == "," and not any("." in cell for cell in cells):
             settled.discard(",")
         self._point = settled.pop() if len(settled) == 1 else None
+        # Semicolons come from countries where 1.234 is a whole number.
+        unsure = separator == ";" and self._point is None
+        either = (c for c in cells if "." in c and all(n.fullmatch(c) for n in _NUMBERS.values()))
+        self.doubtful = next(either, "") if unsure else ""
         orders = {tuple(o for o in _DATE_ORDERS if _iso_date(cell, [o])) for cell in cells}
         order = {found[0] for found in orders if len(found) == 1}
         self._dates = _CLEAR_DATES + list(order if len(order) == 1 else ())
@@ -92,7 +100,7 @@ def unfilterable(name: str, text: object) -> str:
         return ""
     if _AMOUNT.fullmatch(text):
         return "a bare number"
-    if _iso_date(text, _CLEAR_DATES + _DATE_ORDERS):
+    if _iso_date(_SHORT_YEAR.sub(r"\g<1>20\2", text), _CLEAR_DATES + _DATE_ORDERS):
         return "YYYY-MM-DD"
     if "," in text and any(form.fullmatch(text) for form in _NUMBERS.values()):
         return "digits with a decimal point"
