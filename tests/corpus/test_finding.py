@@ -50,6 +50,7 @@ def test_a_missing_path_fails_before_anything_is_read(tmp_path, missing):
 def test_hidden_paths_and_indexes_are_passed_over(tmp_path):
     root = tmp_path / ".root"
     make(root, "a.txt", ".b.txt", ".git/c.txt", "mine/d.txt", "lexical/kept.txt")
+    make(root, "Thumbs.db", "lexical/desktop.ini", "$RECYCLE.BIN/deleted.txt")
     make(root, "old/index.sqlite", "old/lexical/e.txt", "old/model/vocab.txt")
 
     found = ids(root, exclude=[root / "mine", root / "not yet"], on_skip=pytest.fail)
@@ -179,14 +180,16 @@ def test_a_corpus_tells_what_has_gone_from_what_was_not_read(tmp_path):
     corpus = read_corpus(root, exclude="left-*", on_skip=lambda error: None)
     list(corpus)
 
-    assert corpus.whole_sources == {str(root / "a.txt"), str(root / "b.jsonl")}
+    assert corpus.whole_sources == {str(root / n) for n in ("a.txt", "b.jsonl", "emptied.jsonl")}
     assert corpus.has_gone(str(root / "sub" / "gone.txt"))
     kept = [root / "left-out.txt", f"{root}-2/gone.txt", "<stdin>", ""]
     assert not any(corpus.has_gone(str(source)) for source in kept)
 
 
 def test_a_root_that_may_be_an_unmounted_drive_has_a_problem(tmp_path):
-    make(tmp_path, "full/sub/a.txt", "bare/.DS_Store", "bare/index/index.sqlite")
+    make(
+        tmp_path, "full/sub/a.txt", "bare/.DS_Store", "bare/desktop.ini", "bare/index/index.sqlite"
+    )
     roots = read_corpus([tmp_path / n for n in ("full", "bare", "gone")], missing_ok=True).roots
     assert [root.problem for root in roots] == ["", "empty", "missing"]
 

@@ -100,6 +100,17 @@ def test_records_are_pruned_only_from_a_file_that_was_read_whole(index, tmp_path
     assert index.add(corpus(path), prune=True).removed == ["c"]
 
 
+@pytest.mark.parametrize("left", ["", "id,text\n"])
+def test_a_file_that_has_lost_its_last_record_is_pruned_too(index, tmp_path, left):
+    (path := tmp_path / "c.csv").write_text("id,text\na,kites\n")
+    index.add(corpus(path))
+    path.write_text(left)
+
+    with pytest.raises(InputError, match="--force"):
+        index.add(corpus(path), prune=True)
+    assert index.add(corpus(path), prune=True, force=True).removed == ["a"]
+
+
 @pytest.mark.parametrize(
     ("gone", "cause", "left"), [("abc", "3 of 4", 1), ("abcd", "empty", 0), ("", "missing", 0)]
 )

@@ -14,9 +14,14 @@ from xlnet_retrieval.corpus.decoding import composed
 from xlnet_retrieval.corpus.formats import READERS, SUFFIXES, format_suffix
 from xlnet_retrieval.corpus.globs import Globs
 from xlnet_retrieval.corpus.opening import StrPath, unreadable
+from xlnet_retrieval.corpus.roots import is_visible
 from xlnet_retrieval.corpus.sniffing import guessed_format, marked_format
 from xlnet_retrieval.corpus.source import Settings, Source
 from xlnet_retrieval.errors import InputError
+
+
+class OtherTypeError(InputError):
+    """A file of a type that is not read. A folder may hold thousands, so reports count them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +104,7 @@ class Finder:
                 return
             corpus = beir_corpus(entries)
             for path in [corpus] if corpus else entries:
-                if path.name.startswith((".", "~$")):  # Office marks its lock files with ~$
+                if not is_visible(path.name):
                     continue
                 # Links wait until last, so that a file is known by its own name if it has one.
                 if path.is_symlink():
@@ -127,7 +132,7 @@ def _as_text(name: str) -> str:
 def _unknown_type(path: Path) -> InputError:
     suffix = format_suffix(path)
     kind = f"{suffix} files" if suffix else "files without a suffix"
-    return InputError(
+    return OtherTypeError(
         f"{path}: {kind} are not read. Convert it to one of {', '.join(READERS)}, "
         "or give --format if it is one already"
     )

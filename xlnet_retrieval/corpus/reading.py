@@ -79,9 +79,9 @@ class Corpus:
                 cause = f"its first {bad:,} records are all bad, so the rest were not read"
                 self._skip(InputError(f"{source.path}: {cause}"))
                 return
-        if good and not bad:
+        if not bad:
             self.whole_sources.add(well_formed(source.resolved))
-        elif not bad:
+        if not good and not bad:
             self._skip(InputError(f"{source.path}: it holds no documents"), harmless=True)
 
     def _read(self, source: Source) -> Iterator[Document | InputError]:

@@ -10,6 +10,8 @@ from xlnet_retrieval.corpus.opening import StrPath, unreadable
 
 Problem = Literal["", "missing", "unreadable", "empty"]
 
+_HIDDEN_BY_WINDOWS = ("thumbs.db", "desktop.ini", "$recycle.bin", "system volume information")
+
 
 @dataclass(frozen=True, slots=True)
 class Root:
@@ -39,7 +41,7 @@ def _problem(path: Path) -> Problem:
     try:
         if path.is_dir():
             # Where a drive is not mounted, its folder may still hold a .DS_Store or bare folders.
-            return "" if any(map(_is_visible, _file_names(path))) else "empty"
+            return "" if any(map(is_visible, _file_names(path))) else "empty"
         return "" if path.stat().st_size else "empty"
     except OSError:
         return "unreadable"
@@ -50,13 +52,14 @@ def _file_names(folder: Path) -> Iterator[str]:
         if "index.sqlite" in files:
             folders.clear()
             continue
-        folders[:] = filter(_is_visible, folders)
+        folders[:] = filter(is_visible, folders)
         yield from files
         yield from (name for name in folders if Path(parent, name).is_symlink())
 
 
-def _is_visible(name: str) -> bool:
-    return not name.startswith(".")
+def is_visible(name: str) -> bool:
+    """Office marks its lock files with ~$."""
+    return not name.startswith((".", "~$")) and name.lower() not in _HIDDEN_BY_WINDOWS
 
 
 def is_missing(path: StrPath) -> bool:
