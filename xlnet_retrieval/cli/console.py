@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -12,6 +13,7 @@ from itertools import zip_longest
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SECONDS_BETWEEN_LINES = 15
+_RECENT_SECONDS = 60
 
 Report = Callable[[float, float], None]
 
@@ -59,18 +61,28 @@ def progress(label: str, unit: str) -> Iterator[Report]:
 
     A terminal gets a bar, and a log file a line now and then.
     """
-    began = said = time.monotonic()
+    said = time.monotonic()
+    # Only recent speed counts: a build that goes on after a stop races through what it has done.
+    marks = deque([(said, 0.0, 0.0)])
 
     def status(share: float, units: float) -> str:
-        elapsed = max(time.monotonic() - began, 1e-9)
-        left = timedelta(seconds=round(elapsed * max(1 - share, 0) / share)) if share else "?"
-        return f"{share:4.0%}  {units / elapsed:,.0f} {unit}/s  {left} left"
+        now = time.monotonic()
+        while len(marks) > 1 and now - marks[1][0] >= _RECENT_SECONDS:
+            marks.popleft()
+        then, share_then, units_then = marks[0]
+        if now - marks[-1][0] >= 1:
+            marks.append((now, share, units))
+        elapsed, gain = max(now - then, 1e-9), share - share_then
+        seconds = elapsed * max(1 - share, 0) / gain if gain > 1e-9 else None
+        left = "?" if seconds is None else timedelta(seconds=round(seconds))
+        return f"{share:4.0%}  {(units - units_then) / elapsed:,.0f} {unit}/s  {left} left"
 
     def log_line(share: float, units: float) -> None:
         nonlocal said
+        line = status(share, units)
         if time.monotonic() - said >= _SECONDS_BETWEEN_LINES:
             said = time.monotonic()
-            note(f"{label} {status(share, units)}")
+            note(f"{label} {line}")
 
     if not sys.stderr.isatty():
         yield log_line
