@@ -1,10 +1,11 @@
 import json
+import shutil
 
 import pytest
 from click.testing import CliRunner
 from sample_files import every_format, pdf
 
-from xlnet_retrieval import Index
+from xlnet_retrieval import Encoder, Index
 from xlnet_retrieval.cli import main
 
 
@@ -97,3 +98,56 @@ def test_limits_are_options(command, tmp_path):
         )
         command("index", "a.json", f"--max-{option}", high, "--strict")
     assert "not a size" in command("index", "a.json", "--max-unpacked-size", "big", status=2).stderr
+
+
+def test_a_flood_of_one_fault_hides_no_other(command, tmp_path):
+    files = {f"{n:02}.png": b"" for n in range(30)} | {f"s{n}.pdf": pdf("") for n in range(25)}
+    files["a.jsonl"] = b"{cut\n" * 50
+    for name, content in files.items():
+        (tmp_path / "files" / name).write_bytes(content)
+    assert "such as files/a.jsonl:1" in command("index", "files", status=1).stderr.replace(
+        "\\", "/"
+    )
+    (tmp_path / "files" / "good.txt").write_text("kites")
+
+    said = command("index", "files").stderr
+
+    assert (said.count("run OCR"), said.count(".png:"), said.count("not JSON")) == (25, 1, 20)
+    assert all(part in said for part in ("29 more of this type", "30 more records", "105 skipped"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["files", "--index", "files"], "is not empty and holds no index"),
+        (["files", "--include", "*.pdf"], "Check --include"),
+        (["files/blank.txt"], "1 document found, but empty"),
+        ([""], "'CORPUS...' is empty"),
+        (["files", "--index", ""], "'--index' is empty"),
+    ],
+)
+def test_a_command_that_indexes_nothing_names_the_cause(command, tmp_path, arguments, cause):
+    (tmp_path / "files" / "a.txt").write_text("kites")
+    (tmp_path / "files" / "blank.txt").touch()
+    assert cause in command("index", *arguments, status=1).stderr
+
+
+def test_a_lost_copy_of_the_model_can_be_put_back_as_the_message_says(command):
+    command("index", "-", stdin="kites")
+    shutil.rmtree("xlnet-index/model")
+
+    said = command("search", "kite", status=1).stderr
+
+    assert "copy of its model is damaged" in said
+    exec(said[said.index("Encoder.load(") : said.index(". Until")], {"Encoder": Encoder})
+    assert "kites" in command("search", "kite").stdout
+
+
+def test_a_date_in_another_spelling_is_understood_or_refused(command):
+    command("index", "-", stdin="id,text,day\na,kite,2024/1/5\nb,kite,2024/10/1\n")
+
+    for day in ("2024-02-01", "2024/02/01", "2024-2-1"):
+        assert [hit["id"] for hit in hits(command, "kite", "--where", f"day > '{day}'")] == ["b"]
+    for day in ("12/31/2024", "31.12.2024", "1/2/24"):
+        refused = command("search", "kite", "--where", f"day < '{day}'", status=1)
+        assert "YYYY-MM-DD" in refused.stderr

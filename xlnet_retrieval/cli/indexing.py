@@ -11,6 +11,7 @@ import click
 from xlnet_retrieval.cli.console import counted, note, printable, progress, warn
 from xlnet_retrieval.cli.options import PATH, index_option, json_option, machine_options
 from xlnet_retrieval.cli.reading import Reading, reading_options
+from xlnet_retrieval.cli.skipping import most_telling, skip_report
 from xlnet_retrieval.corpus import Corpus
 from xlnet_retrieval.errors import ConfigError, InputError, StorageError
 from xlnet_retrieval.records import Document
@@ -78,7 +79,7 @@ def index(
 
     Example: xlnet-retrieve index papers/ notes.jsonl --prune
     """
-    from xlnet_retrieval.index.folder import holds_index
+    from xlnet_retrieval.index.folder import holds_index, require_vacant
     from xlnet_retrieval.index.opening import open_or_create
     from xlnet_retrieval.index.reranking import only_in
 
@@ -92,23 +93,28 @@ def index(
         if settings["memory_length"]:
             raise click.UsageError("give --no-memory or --memory-length, not both")
         settings["memory_length"] = 0
+    require_vacant(folder.expanduser())  # first, since a corpus inside it would seem empty
     skipped: list[InputError] = []
     prune = prune and holds_index(folder.expanduser())
     source = reading.corpus(corpus, skipped.append, outputs=[folder], missing_ok=prune)
     wanted = only_in(only, source, only_depth) if only else source
-    documents = source if prune else _with_some_text(wanted, corpus, skipped)
+    documents = source if prune else _with_some_text(wanted, corpus, skipped, reading)
     options = {"prune": source if prune else False, "force": force, "strict": reading.strict}
     with open_or_create(folder, model, **settings) as opened:
         try:
             summary = _add_with_progress(opened, documents, source, **options)
         finally:
-            _warn_of([f"skipped {error}" for error in skipped])
+            for line in skip_report(skipped):
+                warn(line)
         _report(summary, len(skipped))
         note(f"{folder} holds {counted(len(opened), 'document')}.")
 
 
 def _with_some_text(
-    documents: Iterable[Document], paths: Iterable[Path], skipped: list[InputError]
+    documents: Iterable[Document],
+    paths: Iterable[Path],
+    skipped: list[InputError],
+    reading: Reading,
 ) -> Iterator[Document]:
     """Refuse an empty corpus before a model is loaded or a folder made."""
     from xlnet_retrieval.index.intake import is_blank
@@ -120,7 +126,11 @@ def _with_some_text(
             return chain(read, remaining)
     cause = f"We read {_FORMATS}."
     if skipped:
-        cause = f"{len(skipped):,} skipped; the first: {skipped[0]}"
+        cause = f"{len(skipped):,} skipped, such as {most_telling(skipped)}"
+    elif read:
+        cause = f"{counted(len(read), 'document')} found, but empty."
+    elif reading.exclude or reading.keywords["include"]:
+        cause = "Check --include and --exclude."
     raise InputError(f"{', '.join(map(str, paths))}: no documents with text to index. {cause}")
 
 

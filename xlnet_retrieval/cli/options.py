@@ -10,8 +10,18 @@ from xlnet_retrieval.devices import PRECISIONS, check_device_name, limit_threads
 from xlnet_retrieval.errors import ConfigError, InputError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+class _Path(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "":  # as an unset variable gives. Path would take it for the current folder
+            name = param.get_error_hint(ctx) if param and ctx else "a path"
+            raise InputError(f"{name} is empty. Give a path, or . for the current folder")
+        return super().convert(value, param, ctx)
+
+
 # The library checks paths itself: a missing one is a fault, not wrong usage.
-PATH = click.Path(path_type=Path, readable=False)
+PATH = _Path(path_type=Path, readable=False)
 
 
 def _cap_threads(_context: click.Context, _option: click.Parameter, count: int | None) -> None:
@@ -53,7 +63,7 @@ precision_option = click.option(
 )
 threads_option = click.option(
     "--threads",
-    type=click.IntRange(min=1),
+    type=click.IntRange(1, 4096),
     callback=_cap_threads,
     expose_value=False,
     help="Use at most this many threads in each pool.",

@@ -1,5 +1,7 @@
 """Which model an index was built with, and getting exactly that model back."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -42,9 +44,24 @@ class ModelRecord:
 
         source = folder / MODEL_FOLDER if self.copied else self.name
         options = {name: self.walk[name] for name in _OPTIONS}
-        encoder = Encoder.load(source, device=device, precision=precision, **options)
-        self.require_encoder(folder, encoder)
+        with self.blaming_copy(folder) if self.copied else nullcontext():
+            encoder = Encoder.load(source, device=device, precision=precision, **options)
+            self.require_encoder(folder, encoder)
         return encoder
+
+    @contextmanager
+    def blaming_copy(self, folder: Path) -> Iterator[None]:
+        """The user chose no model here, so advice on choosing one would mislead."""
+        try:
+            yield
+        except ModelError as error:
+            cause, copy = str(error).partition(". ")[0].rstrip("."), str(folder / MODEL_FOLDER)
+            options = ", ".join(f"{name}={self.walk[name]}" for name in _OPTIONS)
+            raise ModelError(
+                f"The index's copy of its model is damaged ({cause}). Delete {copy}, then run "
+                f"Encoder.load({self.name!r}, {options}).save({copy!r}). "
+                "Until then, --mode bm25 works."
+            ) from error
 
     def require_encoder(self, folder: Path, encoder: "Encoder") -> None:
         given = self.of(encoder)

@@ -52,11 +52,10 @@ def faults(
         found = [f"{fault} {_REPAIR}" for fault in _derived_faults(views)]
     if model.copied:
         try:
-            model.require_model(folder, str(folder / MODEL_FOLDER))
+            with model.blaming_copy(folder):
+                model.require_model(folder, str(folder / MODEL_FOLDER))
         except ModelError as error:
-            found.append(
-                f"The index's copy of its model is damaged; save {model.name} there again: {error}"
-            )
+            found.append(str(error))
     return found
 
 

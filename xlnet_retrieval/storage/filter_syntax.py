@@ -27,6 +27,7 @@ _TOKEN = re.compile(
     | (?P<symbol><= | >= | <> | != | == | [=<>(),.])""",
     re.VERBOSE,
 )
+_LOCAL_DATE = re.compile(r"\d\d?([/.-])\d\d?\1[12]\d{3}(?: .*)?|\d\d?/\d\d?/\d\d", re.ASCII)
 _KEYWORDS = ("and", "or", "not", "in", "like", "is", "null", "true", "false")
 _OPERATORS = {"==": "=", "<>": "!="} | {sign: sign for sign in ("=", "!=", "<", "<=", ">", ">=")}
 _EXAMPLE = "year >= 2020 and author in ('Ng', 'Li')"
@@ -171,6 +172,9 @@ class _Parser:
             operator, value = _OPERATORS[sign.kind], self.value()
             if isinstance(value, bool) and operator not in ("=", "!="):
                 raise _fault(sign.column, "true and false have no order", "draft = false")
+            if operator not in ("=", "!=") and _LOCAL_DATE.fullmatch(str(value)):
+                cause = f"{value!r} would be compared as text. Write a date as YYYY-MM-DD"
+                raise _fault(sign.column, cause, "modified >= '2024-01-31'")
             return Comparison(field, operator, (value,))
         if self.accept("is"):
             present = self.accept("not")

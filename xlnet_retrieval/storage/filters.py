@@ -30,6 +30,7 @@ _ISO_DATE = re.compile(
     r"\d{4}(-\d\d(-\d\d(?P<time>[T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?)?)?(?(time)(Z|[+-]\d\d:\d\d)?)",
     re.ASCII,
 )
+_YEAR_FIRST = re.compile(r"(\d{4})[/-](\d\d?)[/-](\d\d?)", re.ASCII)
 _YEAR = "[0-9][0-9][0-9][0-9]"
 _DAY = f"{_YEAR}-[01][0-9]-[0-3][0-9]"
 _IS_DATE = f"(value GLOB '{_DAY}' OR value GLOB '{_DAY}[T ][0-2][0-9]:*')"
@@ -163,6 +164,8 @@ def _readings(value: Value, dates: bool) -> Iterator[tuple[str, Value]]:
 
 def _date(text: str) -> tuple[str, str] | None:
     """Cut stored dates to the precision of `text`, so that a day covers all of its times."""
+    if loose := _YEAR_FIRST.fullmatch(text):
+        text = "{}-{:0>2}-{:0>2}".format(*loose.groups())
     match = _ISO_DATE.fullmatch(text)
     if match is None:
         return None

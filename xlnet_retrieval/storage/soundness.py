@@ -21,7 +21,8 @@ _READ_BYTES = 1 << 20
 
 def store_faults(snapshot: Snapshot, width: int) -> Iterator[str]:
     if complaints := snapshot.integrity_complaints():
-        yield f"The store is damaged ({complaints[0]}). Restore a copy, or index the corpus anew."
+        remedy = "Restore a copy, or index the corpus into a new folder."
+        yield f"The store is damaged ({complaints[0]}). {remedy}"
         return
     for entry in snapshot.entries_after(Mark()):
         if not _is_whole(snapshot, entry, width):

@@ -15,7 +15,7 @@ from xlnet_retrieval.storage.transaction import Transaction
 
 STORE_FILE = "index.sqlite"
 _BUSY_MILLISECONDS = 30_000
-_DAMAGED = " It is damaged: restore a copy, or index the corpus anew."
+_DAMAGED = " It is damaged: restore a copy, or index the corpus into a new folder."
 _NO_ROOM = " What was committed is safe. If the disk is full, free some space and run this again."
 _REMEDIES = {
     sqlite3.SQLITE_CORRUPT: _DAMAGED,
