@@ -129,3 +129,19 @@ def test_a_missing_folder_is_named(tmp_path):
 def test_a_gpu_that_is_not_there_is_never_replaced_by_the_cpu(tiny_folder):
     with pytest.raises(ConfigError, match="CUDA devices"):
         Encoder.load(tiny_folder, device=f"cuda:{torch.cuda.device_count()}")
+
+
+def test_a_saved_model_that_has_lost_its_settings_is_refused(tiny_encoder, tmp_path):
+    tiny_encoder.save(tmp_path)
+    (tmp_path / "retrieval.json").unlink()
+
+    with pytest.raises(ModelError, match=r"retrieval\.json is missing"):
+        Encoder.load(tmp_path)
+
+
+def test_an_empty_name_and_absurd_lengths_are_refused(tiny_folder):
+    with pytest.raises(ModelError, match="name is empty"):
+        Encoder.load("")
+    for name in ("segment_length", "memory_length"):
+        with pytest.raises(ConfigError, match=f"{name} is 1000000000000; use at most"):
+            Encoder.load(tiny_folder, **{name: 10**12})

@@ -196,3 +196,12 @@ def test_redirected_output_keeps_what_comes_before_and_after(file):
     with file.open("w") as output:
         subprocess.run([sys.executable, "-c", code], stdout=output, check=True)
     assert file.read_text() == f"before\n{LINE}after\n"
+
+
+def test_a_dash_is_standard_output(capfd, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    write_run("-", {"q": [("a", 1.0)]}, tag="t")
+
+    assert capfd.readouterr().out == "q Q0 a 1 1.0 t\n"
+    assert not list(tmp_path.iterdir())

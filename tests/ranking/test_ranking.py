@@ -3,9 +3,10 @@ import math
 import numpy as np
 import pytest
 import torch
-from xlnet_retrieval.train.ranker import Example, fit_ranker
 
 from xlnet_retrieval.ranking import fusion, kernels, knrm
+from xlnet_retrieval.train.ranking.default import fit_ranker
+from xlnet_retrieval.train.ranking.examples import Example
 
 CPU = torch.device("cpu")
 
@@ -42,7 +43,7 @@ def test_sign_codes_estimate_the_cosine(cosine):
 def test_features_tell_matches_together_from_matches_apart():
     query = np.random.default_rng(0).normal(size=(2, 128)).astype(np.float32)
     candidates = [
-        knrm.Evidence(np.zeros(3), 0, 0, codes)
+        knrm.Evidence(np.zeros(3), 0, 0, 0, codes)
         for codes in ([code(query)], [code(query[:1]), code(query[1:])])
     ]
 
@@ -52,6 +53,24 @@ def test_features_tell_matches_together_from_matches_apart():
     np.testing.assert_allclose(columns["best_match"], [1, 1], atol=1e-6)
     np.testing.assert_allclose(columns["best_match_in_one_passage"], [1, 0.5], atol=0.1)
     np.testing.assert_allclose(columns["kernel_+1.0"], math.log(2), atol=1e-5)
+
+
+def test_features_tell_order_and_nearness_at_any_query_length(monkeypatch):
+    rng = np.random.default_rng(0)
+    query, filler = (rng.normal(size=(n, 128)).astype(np.float32) for n in (4, 20))
+    texts = (query, query[::-1], np.concatenate([query[:2], filler, query[2:]]))
+    candidates = [knrm.Evidence(np.zeros(3), 0, 0, 0, [code(text)]) for text in texts]
+    importance = np.array([0.5, 0, 0, 0.5])
+
+    table = knrm.features(query, importance, candidates, CPU)
+    monkeypatch.setattr(knrm, "_QUERY_TOKENS_AT_ONCE", 1)
+    in_parts = knrm.features(query, importance, candidates, CPU)
+
+    columns = dict(zip(knrm.FEATURES, table.T, strict=True))
+    np.testing.assert_allclose(columns["best_bigram"][:2], [1, 0.5], atol=0.1)
+    np.testing.assert_allclose(columns["best_match_nearby"], [1, 1, 0.55], atol=0.1)
+    whole = [name != "best_bigram" for name in knrm.FEATURES]
+    np.testing.assert_allclose(in_parts[:, whole], table[:, whole], atol=1e-5)
 
 
 def test_a_hair_s_difference_in_cosine_does_not_outvote_a_word_match():
@@ -68,7 +87,7 @@ def test_the_fit_finds_which_feature_matters_at_which_query_length():
     def example(length):
         table = rng.normal(size=(rng.integers(5, 12), len(knrm.FEATURES)))
         telling = table[:, 5 if length else 0]
-        return Example("q", [], table, (telling == telling.max()).astype(int), length)
+        return Example("q", [], [], table, (telling == telling.max()).astype(int), length)
 
     weights = fit_ranker([[example(n % 2) for n in range(300)]])
 

@@ -70,6 +70,8 @@ def load_bundle(name_or_dir: str | os.PathLike[str]) -> Bundle:
     name = os.fspath(name_or_dir)
     if isinstance(name_or_dir, str) and name in builtin.NAMES:
         return load_transplant(builtin.folder_of(name), name)
+    if not name.strip():
+        raise ModelError("the model's name is empty; leave it out to use the default")
     folder = Path(name).expanduser()
     if folder.is_dir():
         name = str(folder.resolve())
@@ -100,7 +102,7 @@ def _with_profile(
         )
     walk = WalkSettings(layer=untuned_layer(config.n_layer))
     bundle = Bundle(name=name, model=model, tokenizer=tokenizer, weights_digest=weights, walk=walk)
-    if not (folder / PROFILE).exists():
+    if not (folder / PROFILE).exists() and not (folder / HEAD).exists():
         return bundle
 
     profile = read_json(folder / PROFILE)

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
-from xlnet_retrieval.errors import require_integer
+from xlnet_retrieval.errors import ConfigError, require_integer
+
+# Attention takes memory by the square of these lengths.
+LONGEST = 2048
 
 
 def untuned_layer(layers: int) -> int:
@@ -28,3 +31,9 @@ class WalkSettings:
         ):
             require_integer(name, getattr(self, name), least)
             object.__setattr__(self, name, int(getattr(self, name)))
+        for name in ("segment_length", "memory_length"):
+            if getattr(self, name) > LONGEST:
+                raise ConfigError(
+                    f"{name} is {getattr(self, name)}; use at most {LONGEST}. "
+                    "A text of any length is read whole, whatever this is."
+                )

@@ -35,6 +35,8 @@ def write_text(path: Path, pieces: Iterable[str]) -> None:
 
 def _open_stream(path: Path) -> TextIO | None:
     """Open a pipe, a device or an inherited descriptor. None for a file that can be replaced."""
+    if str(path) == "-":
+        return os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n")
     try:
         status = path.stat()
     except FileNotFoundError:

@@ -51,7 +51,7 @@ def fetch(repository: str, revision: str | None = None, files: Sequence[str] = (
         ) from None
     except Exception as error:  # the HTTP client's own error types come through
         raise ModelError(
-            f"cannot download {repository} from huggingface.co ({first_line(error)}). "
+            f"cannot download {repository} from huggingface.co ({_cause(error)}). "
             "The first use needs a network. Without one, run Encoder.load().save(DIR) on another "
             "machine, copy DIR here and pass it as the model."
         ) from error
@@ -59,3 +59,10 @@ def fetch(repository: str, revision: str | None = None, files: Sequence[str] = (
         if path is None:
             raise ModelError(f"{repository} on huggingface.co has no {' or '.join(names)}")
     return next(path.parent for path in found if path)
+
+
+def _cause(error: BaseException) -> str:
+    """The hub wraps the network's short message in a long one of its own."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return first_line(error).split(". ")[0]
