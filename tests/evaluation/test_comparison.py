@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pytest
@@ -76,6 +77,20 @@ def test_the_table_of_several_runs_compares_them(evaluating):
     assert (cells[0], cells[1], cells[5], cells[-2:]) == ("b.run", "0.9250", "+0.4250", ["9", "1"])
 
 
+@pytest.mark.skipif(os.name != "posix", reason="names a pipe by its descriptor")
+def test_judgments_may_come_through_a_pipe(evaluating, tmp_path):
+    def through_a_pipe(use):
+        reader, writer = os.pipe()
+        os.write(writer, (tmp_path / "qrels").read_bytes())
+        os.close(writer)
+        with os.fdopen(reader):
+            return use(f"/dev/fd/{reader}")
+
+    runs = {"a": "a$_$.run", "b": "b.run"}
+    assert through_a_pipe(lambda pipe: evaluating("--qrels", pipe).stdout) == evaluating().stdout
+    assert through_a_pipe(lambda pipe: compare(runs, pipe)) == compare(runs, QRELS)
+
+
 def test_json_has_the_comparison_only_on_request(evaluating):
     assert json.loads(evaluating("--json").stdout)["b.run"] == {"mrr": 0.925}
     assert (
@@ -88,6 +103,14 @@ def test_json_has_the_comparison_only_on_request(evaluating):
 def test_a_plot_is_drawn_in_the_format_of_its_name(evaluating, tmp_path, name, opening):
     assert evaluating("--plot", name).exit_code == 0
     assert (tmp_path / name).read_bytes().startswith(opening)
+
+
+def test_the_legend_has_a_run_whose_name_begins_with_an_underscore(evaluating, tmp_path):
+    write_run("_c.run", run_with([1] * 7 + [3] * 3))
+
+    evaluating("_c.run", "--plot", "p.svg")
+
+    assert "7 better, 3 worse: _c.run" in (tmp_path / "p.svg").read_text()
 
 
 def test_a_plot_never_overwrites_a_run(evaluating):

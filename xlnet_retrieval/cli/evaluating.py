@@ -78,8 +78,10 @@ def evaluate(
 
     Example: xlnet-retrieve evaluate bm25.run knrm.run --qrels qrels/test.tsv
     """
+    judged = evaluation.read_qrels(qrels)  # each file once, since it may be a pipe
     scores = {
-        run: evaluation.evaluate_per_query(run, qrels, metrics=metrics, gain=gain) for run in runs
+        run: evaluation.evaluate_per_query(run, judged, metrics=metrics, gain=gain)
+        for run in dict.fromkeys(runs)
     }
     means = {run: evaluation.mean_scores(queries) for run, queries in scores.items()}
     compare = compare or (len(scores) > 1 and not as_json)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.evaluation.qrels import load_qrels
 from xlnet_retrieval.evaluation.scoring import evaluate_per_query
 from xlnet_retrieval.evaluation.tables import TableSource
 
@@ -49,9 +50,10 @@ def compare(
     if not isinstance(runs, Mapping) or not runs:
         raise InputError("give the runs as {name: run}, with the baseline first")
     names = [metrics] if isinstance(metrics, str) else list(metrics or ["ndcg@20"])
+    judged = load_qrels(qrels)  # once, since it may be a pipe
     return compare_scores(
         {
-            name: evaluate_per_query(run, qrels, metrics=names, gain=gain)
+            name: evaluate_per_query(run, judged, metrics=names, gain=gain)
             for name, run in runs.items()
         }
     )

@@ -37,7 +37,8 @@ def plot(path: Path, rows: Sequence[Comparison], scores: Mapping[str, PerQuery])
                 means.plot(row.mean, place, "o", color=f"C{place}")
                 if place:
                     ordered = np.sort(column(scores, row.run, metric) - first)[::-1]
-                    label = f"{row.run}: {row.wins} better, {row.losses} worse"
+                    # Not the name first: a legend leaves out labels that begin with _.
+                    label = f"{row.wins} better, {row.losses} worse: {row.run}"
                     gaps.stairs(ordered, color=f"C{place}", label=label, linewidth=1.5)
             means.set_yticks(range(len(runs)), runs)
             means.set(xlabel=f"{metric}, with its 95% interval", ylim=(len(runs) - 0.5, -0.5))
