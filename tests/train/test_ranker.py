@@ -1,18 +1,32 @@
 import json
 import random
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
 
-from xlnet_retrieval import Document, Index, InputError, evaluate, train_ranker, write_run
+from xlnet_retrieval import (
+    Document,
+    Index,
+    InputError,
+    StorageError,
+    evaluate,
+    train_ranker,
+    write_run,
+)
 from xlnet_retrieval.cli import main
 from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.evaluation import read_run
 from xlnet_retrieval.evaluation.runs import ranking
 from xlnet_retrieval.index.exact import plain_features, query_vectors
+from xlnet_retrieval.index.folder import write_lock
+from xlnet_retrieval.index.rankers import Training
+from xlnet_retrieval.index.reranking import only_in
 from xlnet_retrieval.ranking.weights import RankerWeights
+from xlnet_retrieval.storage.store import STORE_FILE
 from xlnet_retrieval.train.ranking.pairwise import Candidates, fit_pairs
 
 WORDS = "ferry pump wall tide lamp bread harbour engine council keeper storm valve".split()  # noqa: SIM905
@@ -24,6 +38,16 @@ DOCUMENTS = [
 ]
 QUERIES = {f"q{n}": word for n, word in enumerate(WORDS)}
 QRELS = {name: {f"{word} once": 1} for name, word in QUERIES.items()}
+# A trained ranker as format 1 stores it. Never change it. It turns the fused order round.
+# The keys are those of "ferry" and "pump".
+FORMAT_1 = {
+    "trained_ranker": """{"format_version": 1, "features": {"document_bm25": [-0.25, -0.4],
+        "window_bm25": [-0.25, -0.4], "dense": [-0.5, -0.2]}}""",
+    "ranker_training": """{"format_version": 1, "folds": [
+        {"format_version": 1, "features": {"document_bm25": [-1.0, -1.0]}},
+        {"format_version": 1, "features": {"document_bm25": [1.0, 1.0]}}],
+        "held_out_in": {"e9087d0b20d80d3e": 0, "0b203c464bb32a27": 1}}""",
+}
 
 
 @pytest.fixture
@@ -43,6 +67,36 @@ def command(index, tmp_path, monkeypatch):
 
 def searched(index):
     return {n: {hit.id: hit.score for hit in index.search(text)} for n, text in QUERIES.items()}
+
+
+def store_settings(folder, settings):
+    with closing(sqlite3.connect(folder / "xlnet-index" / STORE_FILE)) as store, store:
+        store.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", settings.items())
+
+
+def test_a_trained_ranker_of_format_1_scores_warns_and_keeps_its_folds(index, command, tmp_path):
+    fused = index.search("ferry", 20, mode="hybrid")
+    store_settings(tmp_path, FORMAT_1)
+
+    assert {hit.id: hit.score for hit in index.search("ferry", 20)} == pytest.approx(
+        {hit.id: -hit.score for hit in fused}
+    )
+    assert (index.info()["default_mode"], index.info()["ranker_queries"]) == ("knrm", 2)
+    assert "trained on 2 of these 12 queries" in command("run q.tsv --output a.run").stderr
+    with index._store.snapshot() as snapshot:
+        training = Training.read(snapshot)
+    assert training.blind_to(" Pump").features == {"document_bm25": (1.0, 1.0)}
+    assert training.blind_to("wall") is None
+
+
+@pytest.mark.parametrize("newer", ['{"format_version": 1, "folds"', '{"format_version": 1, "feat'])
+def test_a_ranker_of_a_newer_format_is_refused(command, tmp_path, newer):
+    stored = FORMAT_1["ranker_training"].replace(newer, newer.replace("1", "2"))
+    store_settings(tmp_path, {"ranker_training": stored})
+
+    result = command("run q.tsv --output a.run")
+
+    assert (result.exit_code, "newer xlnet-retrieval" in result.stderr) == (1, True)
 
 
 def test_a_better_ranker_is_stored_and_other_readers_take_it_up(index, tiny_encoder, tmp_path):
@@ -125,6 +179,20 @@ def test_too_few_queries_for_the_folds_are_counted_and_named(index):
         train_ranker(index, QUERIES, {name: QRELS[name] for name in ("q0", "q1", "q2")})
 
 
+def test_one_text_under_many_ids_is_too_few_for_the_folds(index):
+    texts = dict(zip(QUERIES, ["caf\u00e9 ferry", "Cafe\u0301  ferry"] * 6, strict=True))
+
+    with pytest.raises(InputError, match="only 1 judged"):
+        train_ranker(index, texts, QRELS, folds=2)
+
+
+def test_an_index_that_cannot_take_the_ranker_is_refused_before_training(index, tmp_path):
+    with write_lock(tmp_path / "xlnet-index"):
+        with pytest.raises(StorageError, match="another program"):
+            train_ranker(index, QUERIES, QRELS, progress=lambda *_: pytest.fail("it trained"))
+        assert train_ranker(index, QUERIES, QRELS, folds=2, store=False).queries == len(QUERIES)
+
+
 def test_the_command_reports_writes_the_run_and_makes_run_warn(command):
     quiet = command("run q.tsv --output a.run")
 
@@ -147,9 +215,28 @@ def test_reranking_keeps_just_the_run_s_best_and_puts_unknown_ones_last(command,
     result = command(f"run q.tsv --rerank given.run -k 4 --mode {mode} --output new.run")
 
     (new,) = map(ranking, read_run("new.run").values())
-    assert (sorted(new), new[-1] == "lost" or mode == "bm25") == (sorted(order[:4]), True)
-    assert new[0] == "ferry often"
+    assert sorted(new) == sorted(order[:4])
+    assert (new[0], new[-1]) == ("ferry often", "lost")
     assert "1 of its 4 candidates are not in the index (such as 'lost')" in result.stderr
+
+
+@pytest.mark.parametrize("mode", ["bm25", "knrm"])
+@pytest.mark.parametrize("kept", ["--phrase=pump", "--where=id>'p'"])
+def test_reranking_leaves_out_what_a_filter_refuses(command, mode, kept):
+    write_run("given.run", {"q0": {"lost": 4, "ferry once": 3, "pump once": 2, "pump often": 1}})
+
+    command(f"run q.tsv --rerank given.run --mode {mode} {kept} --output new.run")
+
+    assert read_run("new.run")["q0"].keys() == {"pump once", "pump often"}
+
+
+def test_only_finds_an_id_that_the_run_did_not_encode(tmp_path):
+    (tmp_path / "a.run").write_text("1 Q0 http://a.test/old%20pier 1 2.0 other\n")
+    pages = [Document(f"http://a.test/{name}%20pier", "text") for name in ("old", "new")]
+
+    assert list(only_in(tmp_path / "a.run", pages)) == pages[:1]
+    with pytest.raises(InputError, match="lists no documents"):
+        next(only_in({}, pages))
 
 
 def test_index_only_encodes_a_run_s_documents(command, tiny_folder, tmp_path):

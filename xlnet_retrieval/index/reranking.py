@@ -53,11 +53,19 @@ def candidates_of(
 def rerank(
     index: "Index", query: str, candidates: list[str], **options: Any
 ) -> list[tuple[str, float]]:
-    """All of `candidates`. Those that the search does not return keep their order below."""
+    """All of `candidates` that pass the filters.
+
+    Those that the search does not return keep their order below, with those that the index lacks
+    last.
+    """
     hits = index.search(query, len(candidates), among=candidates, passages=0, **options)
     scores = {hit.id: hit.score for hit in hits}
     lowest = min(scores.values(), default=0.0)
     rest = [name for name in candidates if name not in scores]
+    if rest and (options.get("where") or options.get("phrase")):
+        passing = {hit.id for hit in index.search("", None, among=rest, passages=0, **options)}
+        rest = [name for name in rest if name in passing]
+    rest.sort(key=lambda name: name not in index)
     return [*scores.items(), *((name, lowest - place) for place, name in enumerate(rest, 1))]
 
 
@@ -66,9 +74,12 @@ def only_in(
 ) -> Iterator[Document]:
     """The documents that the run lists, within `depth` for some query."""
     wanted = {name for row in load_run(run).values() for name in ranking(row)[:depth]}
-    unseen = set(wanted)
+    if not wanted:
+        raise InputError(f"{_place(run)} lists no documents")
+    # A run that did not encode its ids has had a URL's own %20 decoded.
+    encoded, unseen = {encode_id(name): name for name in wanted}, set(wanted)
     for document in documents:
-        if names := wanted & {document.id, encode_id(document.id)}:
+        if names := wanted & {document.id, encode_id(document.id), encoded.get(document.id)}:
             unseen -= names
             yield document
     fault = f"{_place(run)}: {len(unseen):,} of its {len(wanted):,} documents are not in the corpus"

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from xlnet_retrieval.corpus import read_queries
+from xlnet_retrieval.corpus.decoding import composed
 from xlnet_retrieval.corpus.opening import StrPath
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation.ids import document_ids, encode_id, encode_query_id, match_ids
@@ -31,10 +32,13 @@ def examples_of(names: Collection[str]) -> str:
 
 
 def line_up(queries: QuerySource, qrels: TableSource, documents: Collection[str]) -> Judged:
+    if not isinstance(queries, Mapping | str | os.PathLike):
+        raise InputError(f"the queries are a {type(queries).__name__}; give a path or {{id: text}}")
     texts = dict(queries) if isinstance(queries, Mapping) else read_queries(queries)
     if wrong := [name for name, text in texts.items() if not isinstance(text, str)]:
         raise InputError(f"the query {wrong[0]!r} is not text; give {{id: text}}")
-    texts = {str(name): text for name, text in texts.items() if text.strip()}
+    # Composed, as the ids of judgments and the text of searches are.
+    texts = {composed(str(name)): composed(text) for name, text in texts.items() if text.strip()}
     judged = load_qrels(qrels)
     query_ids = match_ids(judged, texts, encode_query_id)
     ids = match_ids(document_ids(judged), documents, encode_id)

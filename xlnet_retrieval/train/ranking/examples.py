@@ -56,7 +56,7 @@ def examples(
             ranked = search.hybrid(max(depth, LIST_DEPTH))[: max(depth, LIST_DEPTH)]
             if top := ranked[:depth]:
                 ids = [candidate.entry.id for candidate in ranked]
-                below = ids[depth:] if among is None else [d for d in among if d not in set(ids)]
+                below = ids[depth:] if among is None else [d for d in among if d not in ids]
                 grades = np.array([max(0, qrels[name].get(d, 0)) for d in ids[:depth]])
                 features = search.features(top, engine.device)
                 found.append(Example(name, ids[:depth], below, features, grades, search.length))

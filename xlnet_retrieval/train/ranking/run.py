@@ -1,6 +1,6 @@
 """The public `train_ranker`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,26 +59,29 @@ def train_ranker(
     if rerank_depth is None:
         rerank_depth = RERANK_DEPTH if rerank is None else RUN_DEPTH
     require_integer("rerank_depth", rerank_depth, 1)
+    if store:
+        with index._locked():  # refuse a read-only or busy index now, not after the training
+            pass
     with index._store.snapshot() as snapshot:
         default = rankers.default_ranker(snapshot) or fusion.as_ranker()
         current, earlier = rankers.current_ranker(snapshot), rankers.Training.read(snapshot)
         judged = line_up(queries, qrels, snapshot.ids())
     texts, current = judged.queries, current or default
     given = None if rerank is None else candidates_of(rerank, index, texts, rerank_depth)
-    _require_enough(list(given or texts), folds, "judged queries can be used")
+    # By text, so that one query under two ids is never on both sides.
+    keys = {name: rankers.query_key(text) for name, text in texts.items()}
+    _require_enough(given or texts, keys, folds, "judged queries can be used")
 
     found = examples(index, texts, judged.qrels, rerank_depth, given, progress)
     ordered = [e.query for e in found if e.grades.min() < e.grades.max()]
-    _require_enough(ordered, folds, "queries have both better and worse candidates")
+    _require_enough(ordered, keys, folds, "queries have both better and worse candidates")
     if plain or current.is_plain:
         found = with_plain_features(index, found, texts, progress)
 
     names = plain_knrm.FEATURES if plain else knrm.FEATURES
     start = RankerWeights.of(names, np.zeros((len(names), 2))) if plain else default
-    # By text, so that one query under two ids is never on both sides.
-    keys = {e.query: rankers.query_key(texts[e.query]) for e in found}
-    shuffled = np.random.default_rng(seed).permutation(sorted(set(keys.values()))).tolist()
-    fold_of = {key: place % folds for place, key in enumerate(shuffled)}
+    shuffled = np.random.default_rng(seed).permutation(sorted({keys[e.query] for e in found}))
+    fold_of = {key: place % folds for place, key in enumerate(shuffled.tolist())}
     fitted = []
     for fold in range(folds):
         others = [e for e in found if fold_of[keys[e.query]] != fold]
@@ -102,7 +105,9 @@ def _run(found: Sequence[Example], weights: Sequence[RankerWeights]) -> Run:
     return {e.query: e.ranked_by(ranker) for e, ranker in zip(found, weights, strict=True)}
 
 
-def _require_enough(queries: Sequence[str], folds: int, what: str) -> None:
+def _require_enough(names: Iterable[str], keys: Mapping[str, str], folds: int, what: str) -> None:
+    """Queries with the same text count as one."""
+    queries = {keys[name]: name for name in names}.values()
     if len(queries) < (least := _LEAST_QUERIES_A_FOLD * folds):
         such_as = f" (such as {examples_of(queries)})" if queries else ""
         raise InputError(
