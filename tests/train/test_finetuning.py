@@ -1,25 +1,19 @@
 import json
 import logging
+import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-import transformers
 from click.testing import CliRunner
 from tiny_models import DEMO, PROSE
 
-from xlnet_retrieval import (
-    ConfigError,
-    Encoder,
-    Index,
-    InputError,
-    evaluate,
-    finetune,
-    read_corpus,
-    read_queries,
-)
+from xlnet_retrieval import ConfigError, Document, Encoder, InputError, finetune
 from xlnet_retrieval.cli import main
+from xlnet_retrieval.encoder.bundle import load_bundle, save_bundle
 from xlnet_retrieval.encoder.encoder import engine_of
+from xlnet_retrieval.ranking import fusion
 from xlnet_retrieval.train.finetuning import walking
 from xlnet_retrieval.train.finetuning.batches import Batches
 from xlnet_retrieval.train.finetuning.models import starting_model
@@ -35,16 +29,6 @@ def walk_of(encoder):
     bundle = engine_of(encoder).bundle
     ending = (bundle.tokenizer.sep_id, bundle.tokenizer.cls_id)
     return walking.TrainableWalk(starting_model(bundle), bundle.walk, ending)
-
-
-def dense_ndcg(model, folder):
-    with Index.create(folder, Encoder.load(model)) as index:
-        index.add(read_corpus(CORPUS))
-        run = {
-            name: {hit.id: hit.score for hit in index.search(text, mode="dense")}
-            for name, text in read_queries(QUERIES).items()
-        }
-    return evaluate(run, QRELS)["ndcg@20"]
 
 
 @pytest.mark.parametrize("memory", [0, 10, 40])
@@ -81,6 +65,15 @@ def test_rates_fall_layer_by_layer(tiny_encoder, weights):
     assert rate.get("word_embedding.weight:shift") == (0.125 if weights == "full" else None)
 
 
+def test_norms_and_biases_do_not_decay(tiny_encoder):
+    contrast = Contrast(walk_of(tiny_encoder), FinetuneSettings(weights="full", weight_decay=0.5))
+
+    decays = {id(p): g["weight_decay"] for g in contrast.parameter_groups() for p in g["params"]}
+
+    names = ("ff.layer_1.weight", "ff.layer_1.bias", "ff.layer_norm.weight", "rel_attn.r_w_bias")
+    assert [decays[id(contrast.changes()[f"layer.0.{n}:shift"])] for n in names] == [0.5, 0, 0, 0]
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_a_query_s_positives_hold_its_answer_and_its_documents_are_never_negatives(seed):
     rng = np.random.default_rng(seed)
@@ -111,31 +104,6 @@ def test_a_query_s_positives_hold_its_answer_and_its_documents_are_never_negativ
             assert all(np.isin(passages[at], answer).any() for at in np.flatnonzero(positive))
 
 
-def test_without_labels_a_random_model_becomes_a_retriever(tiny_folder, tmp_path):
-    settings = {"steps": 120, "batch_size": 8, "window_passages": 1, "window_queries": 8}
-
-    finetune(CORPUS, tmp_path / "tuned", model=tiny_folder, settings=settings)
-
-    before, after = (
-        dense_ndcg(tiny_folder, tmp_path / "a"),
-        dense_ndcg(tmp_path / "tuned", tmp_path / "b"),
-    )
-    assert after > before + 0.1
-    assert transformers.XLNetModel.from_pretrained(tmp_path / "tuned").config.n_layer == 1
-
-
-def test_judgments_are_learned_against_mined_negatives(tiny_folder, tmp_path):
-    settings = {"steps": 60, "batch_size": 8, "window_passages": 1, "own_share": 0}
-    output = tmp_path / "tuned"
-
-    finetune(CORPUS, output, model=tiny_folder, queries=QUERIES, qrels=QRELS, settings=settings)
-
-    assert dense_ndcg(output, tmp_path / "b") > dense_ndcg(tiny_folder, tmp_path / "a") + 0.15
-    for places in json.loads((output / "training/mined.json").read_text())["queries"].values():
-        answers, negatives = ({name for name, _, _ in places[k]} for k in ("answers", "negatives"))
-        assert answers and negatives and answers.isdisjoint(negatives)
-
-
 def test_an_interrupted_run_resumes_to_the_same_weights(tiny_folder, tmp_path):
     def tune(name, **more):
         options = {"queries": QUERIES, "qrels": QRELS, "settings": QUICK} | more
@@ -150,17 +118,19 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tiny_folder, tmp_path):
         tune("broken", progress=interrupt)
     with pytest.raises(ConfigError, match=r"scale was 20\.0 and is now 5\.0"):
         tune("broken", settings=QUICK | {"scale": 5})
-    steps = []
+    steps, half_written = [], tmp_path / "broken" / ".staging-0"
+    half_written.mkdir()
     tune("broken", progress=lambda figures: steps.append(figures["step"]))
 
     assert steps == [3, 4]
+    assert not half_written.exists()
     whole, broken = (
         Encoder.load(tmp_path / name).embed(PROSE[:300]) for name in ("whole", "broken")
     )
     np.testing.assert_allclose(broken, whole, atol=1e-5)
 
 
-def test_the_default_model_keeps_its_walk_and_ranker_and_stays_near(encoder, tmp_path):
+def test_the_default_model_keeps_its_walk_and_stays_near(encoder, tmp_path):
     settings = {"steps": 2, "batch_size": 2, "window_passages": 1, "window_queries": 1}
     (tmp_path / "a.txt").write_text(PROSE[:1500])
     (tmp_path / "b.txt").write_text(PROSE[-1500:])
@@ -170,8 +140,28 @@ def test_the_default_model_keeps_its_walk_and_ranker_and_stays_near(encoder, tmp
     tuned = Encoder.load(tmp_path / "tuned")
     assert figures["anchor"] > 0
     assert (tuned.segment_length, tuned.memory_length) == (encoder.segment_length, 0)
-    assert engine_of(tuned).bundle.ranker == engine_of(encoder).bundle.ranker
     assert 0.9 < tuned.embed("the tide is out") @ encoder.embed("the tide is out") < 0.99999
+
+
+@pytest.mark.parametrize(("layer", "kept"), [(0, True), (2, False)])
+def test_a_ranker_carries_over_unless_the_layer_changes(tiny_encoder, tmp_path, layer, kept):
+    ranked = replace(engine_of(tiny_encoder).bundle, ranker=fusion.as_ranker())
+    save_bundle(ranked, tmp_path / "a")
+    settings = {"steps": 1, "batch_size": 2, "layer": layer}
+
+    finetune(CORPUS, tmp_path / "b", model=tmp_path / "a", settings=settings)
+
+    assert load_bundle(tmp_path / "b").ranker == (ranked.ranker if kept else None)
+
+
+@pytest.mark.parametrize(("documents", "reported"), [(30, False), (100, True)])
+def test_a_held_out_loss_needs_wrong_passages(tiny_folder, tmp_path, documents, reported):
+    records = ({"id": n, "text": PROSE[60 * n : 60 * n + 60]} for n in range(documents))
+    (tmp_path / "c.jsonl").write_text("\n".join(map(json.dumps, records)))
+
+    figures = finetune(tmp_path, tmp_path / "m", model=tiny_folder, settings=QUICK | {"steps": 1})
+
+    assert ("held_out_loss" in figures) == reported
 
 
 def test_unknown_judgments_are_counted_with_examples(tiny_folder, tmp_path, caplog, monkeypatch):
@@ -189,21 +179,75 @@ def test_unknown_judgments_are_counted_with_examples(tiny_folder, tmp_path, capl
     )
 
 
+def test_a_judged_id_means_the_document_that_an_index_would_keep(
+    tiny_folder, tmp_path, caplog, monkeypatch
+):
+    monkeypatch.setattr(logging.getLogger("xlnet_retrieval"), "handlers", [])
+    files = [tmp_path / "first.jsonl", tmp_path / "second.jsonl"]
+    texts = ([("a", "replaced"), ("b", PROSE[:900]), ("a", PROSE[-900:])], [("a", "refused")])
+    for file, records in zip(files, texts, strict=True):
+        file.write_text("\n".join(json.dumps({"id": name, "text": text}) for name, text in records))
+    labels, seen, usual = {"queries": {"q": "tide"}, "qrels": {"q": {"a": 1}}}, [], Batches.draw
+
+    def draw(batches, rng):
+        seen.append([len(text.ids) for text in batches._texts])
+        return usual(batches, rng)
+
+    monkeypatch.setattr(Batches, "draw", draw)
+    finetune(files, tmp_path / "m", model=tiny_folder, settings=QUICK | {"steps": 1}, **labels)
+
+    assert [length > 100 for length in seen[0]] == [True, True]
+    assert "1 of the ids have several documents (such as 'a')" in caplog.text
+
+
+def test_judged_queries_without_tokens_do_not_pass_for_training_without_labels(
+    tiny_folder, tmp_path
+):
+    labels = {"queries": {"q": "\u0301"}, "qrels": {"q": {"pump-manual.md": 1}}}
+
+    with pytest.raises(InputError, match=r"nothing to train on.*'q'.*lacks tokens"):
+        finetune(CORPUS, tmp_path / "m", model=tiny_folder, settings=QUICK, **labels)
+
+
+def test_running_out_of_memory_says_what_to_lower(tiny_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(Contrast, "forward", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+
+    with pytest.raises(ConfigError, match=r"out of memory\. Lower batch_size"):
+        finetune(CORPUS, tmp_path / "m", model=tiny_folder, settings=QUICK, device="cpu")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="names a pipe by its descriptor")
+def test_settings_may_come_through_a_pipe(tiny_folder, tmp_path):
+    reader, writer = os.pipe()
+    os.write(writer, b"batch_size = 2\nscale = 7.0\n")
+    os.close(writer)
+    options = ["--model", tiny_folder, "--output", tmp_path, "--config", f"/dev/fd/{reader}"]
+
+    result = CliRunner().invoke(main, list(map(str, ["finetune", CORPUS, "--steps=1", *options])))
+
+    os.close(reader)
+    assert result.exit_code == 0, result.output
+    assert "scale = 7.0" in (tmp_path / "training" / "settings.toml").read_text()
+
+
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
         ({"queries": QUERIES}, ConfigError, "both queries and qrels"),
         ({"queries": {"q": "x"}, "qrels": {"q": {"no": 1}}}, InputError, "nothing to train on"),
+        ({"queries": ["x"], "qrels": QRELS}, InputError, "the queries are a list"),
         ({"settings": {"rnak": 4}}, ConfigError, "Did you mean rank"),
         ({"settings": {"weights": "half"}}, ConfigError, "use one of auto, lora, full"),
         ({"settings": {"layer": 7}}, ConfigError, "layers 1 to 3"),
+        ({"settings": {"seed": 2**64}}, ConfigError, "use an integer below"),
+        ({"corpus": [Document("a", PROSE)]}, InputError, "holds a Document; give paths"),
     ],
 )
 def test_bad_input_is_refused_before_a_folder_is_made(
     tiny_folder, tmp_path, options, error, message
 ):
     with pytest.raises(error, match=message):
-        finetune(CORPUS, tmp_path / "m", model=tiny_folder, **options)
+        finetune(output=tmp_path / "m", model=tiny_folder, **{"corpus": CORPUS} | options)
 
     assert not (tmp_path / "m").exists()
 

@@ -192,6 +192,11 @@ def test_a_rate_that_overflows_gives_one_message_and_exit_1(tmp_path):
     assert not (tmp_path / "model.safetensors").exists()
 
 
+def test_a_batch_whose_memory_does_not_fit_is_told_its_size(tmp_path):
+    with pytest.raises(ConfigError, match=r"out of memory.* 512,000,000 GB .* lower batch_size"):
+        run(tmp_path, memory_length=10**15)
+
+
 def test_a_folder_that_is_not_ours_is_left_alone(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
 

@@ -6,20 +6,24 @@ import subprocess
 import sys
 
 import pytest
-from tiny_runs import arguments, logged, run
+from tiny_models import DEMO
+from tiny_runs import CORPUS, arguments, logged, run
 
-from xlnet_retrieval import ConfigError
+from xlnet_retrieval import ConfigError, finetune
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 
 # Three rows a process, in portions of two and one.
 SETTINGS = {"batch_size": 6, "micro_batch": 2, "next_sentence": True}
-# One launch, since starting processes is slow: two faults, then a run that stops and resumes.
+TUNING = {"settings": {"steps": 2, "batch_size": 2}, "device": "cpu", "precision": "fp32"}
+# One launch, since starting processes is slow: two faults, a run that stops and resumes, and
+# fine-tuning of its result.
 SCRIPT = f"""
 import sys
 from pathlib import Path
-from tiny_runs import arguments, run
-from xlnet_retrieval import RetrievalError
+from tiny_models import DEMO
+from tiny_runs import CORPUS, arguments, run
+from xlnet_retrieval import RetrievalError, finetune
 from xlnet_retrieval.cli import main
 from xlnet_retrieval.train.pretraining.task import Pretraining
 
@@ -35,7 +39,9 @@ for change in ({{"vocab_size": 9000}}, {{"batch_size": 1, "bidirectional": False
         run(Path(sys.argv[1]), **{SETTINGS} | change)
     except RetrievalError as error:
         print(f"{{error}}\\n", end="", flush=True)
-main(arguments(sys.argv[1], **{SETTINGS}))
+main(arguments(sys.argv[1], **{SETTINGS}), standalone_mode=False)
+labels = {{"queries": DEMO / "queries.tsv", "qrels": DEMO / "qrels.txt"}}
+finetune(CORPUS, f"{{sys.argv[1]}}-tuned", model=sys.argv[1], **labels, **{TUNING})
 """
 
 
@@ -73,6 +79,17 @@ def test_two_processes_that_stop_and_resume_give_the_losses_of_one(two, tmp_path
     assert done.stderr.count("Resuming from step 2") == done.stderr.count("The model is in") == 1
     for name in ("loss", "held_out_loss", "gradient_norm"):
         assert logged(folder, name) == pytest.approx(logged(tmp_path, name), abs=1e-4)
+
+
+def test_two_processes_fine_tune_on_batches_of_their_own(two, tmp_path):
+    folder, done = two
+    labels = {"queries": DEMO / "queries.tsv", "qrels": DEMO / "qrels.txt"}
+    finetune(CORPUS, tmp_path, model=folder, **labels, **TUNING)
+
+    together, alone = logged(folder.with_name("model-tuned")), logged(tmp_path)
+    assert done.stderr.count("mine negatives") == 1
+    assert len(together) == 2
+    assert together[0] != pytest.approx(alone[0], abs=1e-4)
 
 
 def test_every_process_gets_the_message_of_a_fault(two):

@@ -1,5 +1,6 @@
 """`finetune`."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -60,8 +61,7 @@ def finetune(
             training_corpus(reading, corpus, output),
             output,
             queries=texts,
-            config=config,
-            settings=settings,
+            settings=asdict(chosen),
             progress=show,
             **options,
         )

@@ -50,7 +50,7 @@ class Batches:
         questions: list[Question] = []
         while len(windows) < settings.batch_size:
             if self._judged and (not self._documents or rng.random() >= settings.own_share):
-                first = self._judged[rng.integers(len(self._judged))]
+                first = self._judged[int(rng.integers(len(self._judged)))]
                 windows.append(window := self._around(first.answer, rng))
                 questions += self._asked_of(window, first, rng)
                 chosen = rng.permutation(len(first.negatives))[: settings.hard_negatives]
@@ -64,7 +64,7 @@ class Batches:
         return self._assemble(windows, sorted(questions, key=lambda question: len(question.ids)))
 
     def _anywhere(self, rng: np.random.Generator) -> Span:
-        number = self._documents[np.searchsorted(self._thresholds[:-1], rng.random())]
+        number = self._documents[int(np.searchsorted(self._thresholds[:-1], rng.random()))]
         length = len(self._texts[number].ids)
         start = int(rng.integers(max(1, length - self._window + 1)))
         return Span(number, start, min(length, start + self._window))

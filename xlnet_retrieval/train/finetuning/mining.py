@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from xlnet_retrieval.encoder.encoder import Encoder
+from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.model.tokenizer import Tokenizer
 from xlnet_retrieval.records import Document, Hit
 from xlnet_retrieval.train.finetuning.questions import Question, Span
-from xlnet_retrieval.train.judgments import Judged
+from xlnet_retrieval.train.judgments import Judged, examples_of
 
 logger = logging.getLogger(__name__)
 
@@ -72,4 +73,9 @@ def judged_questions(
         if len(ids) and answers:
             relevant = frozenset(answer.document for answer in answers)
             questions[name] = [Question(ids, answer, relevant, negatives) for answer in answers]
+    if not questions:
+        raise InputError(
+            f"nothing to train on: each of the {len(mined):,} judged queries (such as "
+            f"{examples_of(mined)}) lacks tokens, or its relevant documents do"
+        )
     return questions

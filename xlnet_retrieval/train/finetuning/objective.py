@@ -17,6 +17,7 @@ from xlnet_retrieval.train.finetuning.walking import TrainableWalk
 
 _LOW_RANK = re.compile(r"rel_attn\.[qkvor]$|ff\.layer_[12]\.weight$")
 _RELATIVE = re.compile(r"r_[rs]_bias|seg_embed")
+_UNDECAYED = re.compile(r"bias:|layer_norm")
 _LAYER = re.compile(r"layer\.(\d+)\.")
 _QUERIES_AT_ONCE = 32
 
@@ -47,13 +48,17 @@ class Contrast(nn.Module):
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Top layer first. Adam cancels a scaled gradient, so the decay is in the rates."""
         settings, layers = self._settings, len(self.walk.model.layer)
-        groups: dict[float, list[Tensor]] = {}
+        groups: dict[tuple[float, float], list[Tensor]] = {}
         for key, value in reversed(self.changes().items()):
             below = layers - 1 - int(match[1]) if (match := _LAYER.match(key)) else layers
             rate = settings.learning_rate * settings.layer_decay**below
             rate *= settings.relative_rate if _RELATIVE.search(key) else 1
-            groups.setdefault(rate, []).append(value)
-        return [{"params": values, "lr": rate} for rate, values in groups.items()]
+            decay = 0.0 if _UNDECAYED.search(key) else settings.weight_decay
+            groups.setdefault((rate, decay), []).append(value)
+        return [
+            {"params": values, "lr": rate, "weight_decay": decay}
+            for (rate, decay), values in groups.items()
+        ]
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         queries, passages = self._vectors(batch, self.weights())

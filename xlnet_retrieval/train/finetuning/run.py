@@ -1,6 +1,7 @@
 """The public `finetune`."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -28,10 +29,10 @@ from xlnet_retrieval.train.finetuning.questions import Question, Text
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings, chosen_settings
 from xlnet_retrieval.train.finetuning.task import Finetuning
 from xlnet_retrieval.train.finetuning.walking import TrainableWalk
-from xlnet_retrieval.train.judgments import Judged, QuerySource, line_up
+from xlnet_retrieval.train.judgments import Judged, QuerySource, examples_of, line_up
 from xlnet_retrieval.train.loop.checkpoints import Checkpoints
 from xlnet_retrieval.train.loop.configuration import to_toml
-from xlnet_retrieval.train.loop.machine import Machine, open_machine
+from xlnet_retrieval.train.loop.machine import Machine, memory_advice, open_machine
 from xlnet_retrieval.train.loop.records import read_record, write_record
 from xlnet_retrieval.train.loop.run_folder import claim, require_usable
 from xlnet_retrieval.train.loop.trainer import train
@@ -43,6 +44,7 @@ logger = logging.getLogger(__name__)
 _KIND = "fine-tuning"
 _MINED = "mined.json"
 _HELD_OUT_ONE_IN, _HELD_OUT_BATCHES = 25, 4
+_ADVICE = 'Lower batch_size or window_passages, or set weights = "lora".'
 
 
 def finetune(
@@ -73,6 +75,7 @@ def finetune(
     documents = _documents(corpus, folder)
     judged = None
     if queries is not None and qrels is not None:
+        documents = _one_for_each_id(documents)
         judged = line_up(queries, qrels, {document.id for document in documents})
     source = walked_for(load_bundle(DEFAULT_MODEL if model is None else model), chosen)
     if source.name == str(folder.resolve()):
@@ -87,7 +90,11 @@ def finetune(
         "model": source.fingerprint[:16],
         "judgments": digest(labels)[:16] if labels else "none",
     }
-    with open_machine(device, precision) as machine, claim(folder, _KIND, machine) as work:
+    with (
+        open_machine(device, precision) as machine,
+        claim(folder, _KIND, machine) as work,
+        memory_advice(_ADVICE),
+    ):
         checkpoints = Checkpoints(work, inputs | chosen.binding(), machine)
         machine.on_first(partial(_begin, folder, checkpoints, chosen))
         questions: Mapping[str, list[Question]] = {}
@@ -122,6 +129,21 @@ def _documents(corpus: CorpusSource, folder: Path) -> list[Document]:
     documents = [d for d in corpus_of(corpus, folder, skipped) if d.text.strip()]
     report_skipped(skipped, any_text=bool(documents))
     return documents
+
+
+def _one_for_each_id(documents: Sequence[Document]) -> list[Document]:
+    """As an index would keep them: an id stays with its first file, whose last text counts."""
+    kept: dict[str, Document] = {}
+    for document in documents:
+        if kept.get(document.id, document).source == document.source:
+            kept[document.id] = document
+    if repeated := [name for name, n in Counter(d.id for d in documents).items() if n > 1]:
+        logger.warning(
+            "%s of the ids have several documents (such as %s); one of each is trained on",
+            f"{len(repeated):,}",
+            examples_of(repeated),
+        )
+    return list(kept.values())
 
 
 def _tokenised(documents: Sequence[Document], source: Bundle) -> list[Text]:
@@ -188,4 +210,6 @@ def _split(
         kept, held = parts(numbers)
         training, testing = batches(kept, []), batches(held, [])
     count = _HELD_OUT_BATCHES if held else 0
-    return training, [testing.draw(np.random.default_rng(seed)) for seed in range(count)]
+    drawn = (testing.draw(np.random.default_rng(seed)) for seed in range(count))
+    # With no wrong passage to pick, as in one short document, any model's loss is 0.
+    return training, [batch for batch in drawn if not (batch.positive | batch.ignored).all()]

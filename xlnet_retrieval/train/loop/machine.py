@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from xlnet_retrieval.train.loop.settings import PRECISIONS
 # The other processes wait while the first one tokenises the corpus.
 _LONGEST_WAIT = timedelta(hours=24)
 _SUPPORTED = ("NO", "MULTI_CPU", "MULTI_GPU")
+_NO_MEMORY = re.compile("out of memory|not enough memory|can.t allocate memory")
 
 Value = TypeVar("Value")
 
@@ -74,6 +76,18 @@ def _leave_process_group() -> None:
     """Only at exit, since a program may train again and cannot join a second time."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
+
+
+@contextmanager
+def memory_advice(advice: str) -> Iterator[None]:
+    """Report an allocation that fails, with what to change."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # On the CPU and on MPS, torch raises a plain RuntimeError.
+        if not isinstance(error, MemoryError) and not _NO_MEMORY.search(str(error)):
+            raise
+        raise ConfigError(f"training ran out of memory. {advice}") from error
 
 
 @contextmanager

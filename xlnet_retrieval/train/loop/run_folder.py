@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 
 from xlnet_retrieval.errors import StorageError
-from xlnet_retrieval.folders import is_vacant, staged_folder, writing
+from xlnet_retrieval.folders import is_vacant, remove_stale_staging, staged_folder, writing
 from xlnet_retrieval.train.loop.machine import Machine
 from xlnet_retrieval.train.loop.records import read_record, write_record
 
@@ -47,4 +47,5 @@ def _lock(output: Path, kind: str) -> BaseFileLock:
             raise StorageError(
                 f"another program is training in {output}. Stop it, or choose another folder."
             ) from None
+    remove_stale_staging(output)  # half a model, left by a kill
     return lock

@@ -46,6 +46,8 @@ class LoopSettings:
         for spec in fields(self):
             object.__setattr__(self, spec.name, checked(spec, getattr(self, spec.name)))
         self.require_below_one("warmup_share", "adam_beta2")
+        if self.seed >= 2**64:  # torch's limit
+            raise ConfigError(f"seed is {self.seed}; use an integer below 2^64")
 
     def require_below_one(self, *names: str) -> None:
         for name in names:

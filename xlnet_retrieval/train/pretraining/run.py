@@ -18,7 +18,7 @@ from xlnet_retrieval.model.checkpoint import WEIGHTS
 from xlnet_retrieval.model.tokenizer import load_tokenizer
 from xlnet_retrieval.train.loop.checkpoints import Checkpoints
 from xlnet_retrieval.train.loop.configuration import to_toml
-from xlnet_retrieval.train.loop.machine import Machine, open_machine
+from xlnet_retrieval.train.loop.machine import Machine, memory_advice, open_machine
 from xlnet_retrieval.train.loop.run_folder import claim, require_usable
 from xlnet_retrieval.train.loop.trainer import train
 from xlnet_retrieval.train.pretraining.examples import Examples
@@ -75,7 +75,7 @@ def pretrain(
     skipped: list[InputError] = []
     documents = corpus_of(corpus, folder, skipped)
 
-    with open_machine(device, precision) as machine:
+    with open_machine(device, precision) as machine, memory_advice(_advice(chosen, machine)):
         if chosen.batch_size < machine.processes:
             raise ConfigError(
                 f"batch_size is {chosen.batch_size}; use at least a row for each of the "
@@ -95,6 +95,18 @@ def pretrain(
             task = _task(folder, cache, head_sample(found.excerpts), source, chosen, machine)
             del found  # the tokenizer's sample can take a gigabyte
             return train(task, chosen, machine, checkpoints, progress)
+
+
+def _advice(settings: PretrainSettings, machine: Machine) -> str:
+    rows = -(-settings.batch_size // machine.processes)
+    held = 4 * rows * settings.n_layer * settings.memory_length * settings.d_model / 1e9
+    advice = "Lower micro_batch, or set recompute = true."
+    if held >= 1:
+        advice += (
+            f" Each process also holds {held:,.0f} GB of segment memory for its {rows:,} rows: "
+            "to lessen that, lower batch_size or use more processes."
+        )
+    return advice
 
 
 def _survey(

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import random
 import re
 from collections.abc import Iterable, Iterator
@@ -31,7 +32,12 @@ class Survey:
 def corpus_of(corpus: CorpusSource, output: Path, skipped: list[InputError]) -> Corpus:
     if isinstance(corpus, Corpus):
         return corpus
-    return read_corpus(corpus, on_skip=skipped.append, exclude=[output])
+    paths = [corpus] if isinstance(corpus, str | os.PathLike) else list(corpus)
+    if wrong := [path for path in paths if not isinstance(path, str | os.PathLike)]:
+        raise InputError(
+            f"the corpus holds a {type(wrong[0]).__name__}; give paths, or a read_corpus(...)"
+        )
+    return read_corpus(paths, on_skip=skipped.append, exclude=[output])
 
 
 def texts_of(documents: Iterable[Document]) -> Iterator[str]:
