@@ -8,10 +8,11 @@ from pathlib import Path
 import click
 
 from xlnet_retrieval import Index, evaluate, read_corpus, read_queries
+from xlnet_retrieval.cli.faults import Reporting
 from xlnet_retrieval.evaluation import judged_queries
 
 
-@click.command(help=__doc__)
+@click.command(cls=Reporting, help=__doc__)
 @click.argument("collection", type=click.Path(exists=True, path_type=Path))
 @click.option("--index", "folder", required=True, type=click.Path(path_type=Path))
 @click.option("--split", default="test", show_default=True)

@@ -11,19 +11,21 @@ from pathlib import Path
 
 import click
 
-from xlnet_retrieval import compare, read_corpus, read_queries, train_ranker, write_run
+from xlnet_retrieval import InputError, compare, read_corpus, read_queries, train_ranker, write_run
 from xlnet_retrieval.cli.console import progress, show_log, warn
-from xlnet_retrieval.cli.options import machine_options
-from xlnet_retrieval.evaluation import judged_queries, read_qrels, read_run
+from xlnet_retrieval.cli.faults import Reporting
+from xlnet_retrieval.cli.options import machine_options, require_free
+from xlnet_retrieval.evaluation import read_qrels, read_run
 from xlnet_retrieval.evaluation.runs import ranking
 from xlnet_retrieval.index.opening import open_or_create
 from xlnet_retrieval.index.reranking import RUN_DEPTH, only_in
 
 FILE = click.Path(exists=True, path_type=Path)
 METRICS = ("ndcg@20", "err@20")
+RANKERS = {"plain": "plain K-NRM", "knrm": "our KNRM"}
 
 
-@click.command(help=__doc__)
+@click.command(cls=Reporting, help=__doc__)
 @click.argument("corpus", nargs=-1, required=True, type=FILE)
 @click.option("--run", "baseline", required=True, type=FILE, help="The run to rerank.")
 @click.option("--topics", required=True, multiple=True, type=FILE, help="One for each year.")
@@ -31,7 +33,7 @@ METRICS = ("ndcg@20", "err@20")
 @click.option("--output", required=True, type=click.Path(file_okay=False, path_type=Path))
 @click.option("--model", help="The paper used a pretrained one: xlnet/xlnet-base-cased.")
 @click.option("--layer", type=int, help="The layer that gives the token vectors.")
-@click.option("--folds", default=5, show_default=True)
+@click.option("--folds", type=click.IntRange(min=2), default=5, show_default=True)
 @machine_options
 def main(
     corpus: tuple[Path, ...],
@@ -45,25 +47,27 @@ def main(
     **machine: str,
 ) -> None:
     show_log()
-    judged = {name: grades for path in qrels for name, grades in read_qrels(path).items()}
-    queries = {name: text for path in topics for name, text in read_queries(path).items()}
-    queries = judged_queries(queries, judged)
+    for file in RANKERS:
+        require_free(output / f"{file}.run", "--output", output / "index", baseline, *qrels)
+    queries, judged = judged_topics(topics, qrels)
     given = {
         name: {document: scores[document] for document in ranking(scores)[:RUN_DEPTH]}
         for name, scores in read_run(baseline).items()
         if name in queries
     }
+    if not given:
+        raise InputError(f"{baseline} has none of the judged topics; their ids must match")
     runs = {"the given run": given}
+    source = read_corpus(corpus, on_skip=lambda error: warn(f"skipped {error}"), exclude=[output])
     with open_or_create(output / "index", model, layer=layer, **machine) as index:
-        source = read_corpus(corpus, on_skip=lambda error: warn(f"skipped {error}"))
         with progress("Indexing", "documents") as report:
 
             def show(_tokens: int, _characters: float) -> None:
                 report(source.read_bytes / (source.total_bytes or 1), len(index))
 
             index.add(only_in(given, source), progress=show)
-        for name, file, plain in (("plain K-NRM", "plain", True), ("our KNRM", "knrm", False)):
-            options = {"folds": folds, "plain": plain, "rerank": given, "store": False}
+        for file, name in RANKERS.items():
+            options = {"folds": folds, "plain": file == "plain", "rerank": given, "store": False}
             # A query with nothing relevant at hand cannot be trained on, and keeps its order.
             runs[name] = given | train_ranker(index, queries, judged, **options).run
             write_run(output / f"{file}.run", runs[name], tag=file)
@@ -77,6 +81,22 @@ def main(
             if row.run == name
         ]
         print(f"| {name} | {' | '.join(cells)} |")
+
+
+def judged_topics(
+    topics: tuple[Path, ...], qrels: tuple[Path, ...]
+) -> tuple[dict[str, str], dict[str, dict[str, int]]]:
+    """The topics that have judgments, and those judgments. Several files may judge one topic."""
+    texts = {name: text for path in topics for name, text in read_queries(path).items()}
+    judged: dict[str, dict[str, int]] = {}
+    for path in qrels:
+        for name, grades in read_qrels(path).items():
+            judged.setdefault(name, {}).update(grades)
+    if not (queries := {name: text for name, text in texts.items() if name in judged}):
+        raise InputError("none of the --topics is judged in the --qrels; their ids must match")
+    if unknown := sorted(judged.keys() - queries.keys()):
+        warn(f"left out {len(unknown)} judged topics that --topics lacks (such as {unknown[0]!r})")
+    return queries, {name: judged[name] for name in queries}
 
 
 if __name__ == "__main__":

@@ -3,24 +3,38 @@
 import json
 import runpy
 import shutil
+from collections import defaultdict
+from math import log2
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from sample_files import clueweb, zipped
 from tiny_models import DEMO, ROOT
 from tiny_runs import SMALL
 
-from xlnet_retrieval import Encoder, Index, read_corpus, read_queries
+from xlnet_retrieval import Encoder, Index, evaluate, read_corpus, read_queries
+from xlnet_retrieval.evaluation import read_run
 
 
 @pytest.fixture
-def script(encoder, tmp_path, monkeypatch):
+def invoke(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(path, *arguments):
         monkeypatch.syspath_prepend((ROOT / path).parent)
         main = runpy.run_path(str(ROOT / path))["main"]
-        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+    return run
+
+
+@pytest.fixture
+def script(encoder, invoke):
+    """For scripts that need the default model, and must succeed."""
+
+    def run(path, *arguments):
+        result = invoke(path, *arguments)
         assert result.exit_code == 0, result.output
         return result.stdout
 
@@ -48,6 +62,81 @@ def test_the_beir_recipe_prints_metrics(script, collection):
 
     assert name == "ndcg@20"
     assert float(value) > 0.9
+
+
+@pytest.fixture
+def web_track(invoke, tiny_folder, tmp_path):
+    """The ClueWeb09 recipe on two years of six topics. The run has the worst page first.
+
+    Each topic has a page that dwells on it, one that names it, a junk page, and one that the run
+    does not list. Topic 12 has nothing relevant, and topic 13 is judged but not given.
+    """
+    words = "ferry pump wall tide lamp bread harbour engine council keeper storm valve"
+    files = defaultdict(bytes)
+    for topic, word in enumerate(words.split(), 1):
+        year = 2009 + (topic > 6)
+        files[f"wt{year}.xml"] += (
+            f'<topic number="{topic}" type="faceted">\n<query>{word}</query>\n'
+            '<description>Find it.</description>\n<subtopic number="1" type="inf">It.</subtopic>\n'
+            "</topic>\n"
+        ).encode()
+        for rank, (times, grade) in enumerate([(0, -2), (1, 1), (6, 3), (3, 0)], 1):
+            name = f"clueweb09-en0000-{year % 2:02}-{4 * topic + rank:05}"
+            page = f"<html><title>Page</title><p>{f'{word} ' * times}{'on the quay ' * 6}</html>"
+            files[f"corpus/en0000/{year % 2:02}.warc.gz"] += zipped(clueweb(name, page.encode()))
+            # The highest grades have a file of their own, so files share topics.
+            qrels = "qrels.best" if grade == 3 else f"qrels.{year}"
+            files[qrels] += f"{topic} 0 {name} {grade * (topic != 12)}\n".encode()
+            if rank < 4:
+                files["baseline.run"] += f"{topic} Q0 {name} {rank} {-rank} indri\n".encode()
+    files["baseline.run"] += b"1 Q0 clueweb09-en0009-00-00000 4 -4 indri\n"
+    files["qrels.2010"] += b"13 0 clueweb09-en0009-00-00000 1\n"
+    (tmp_path / "corpus" / "en0000").mkdir(parents=True)
+    options = ["--run=baseline.run", "--output=out", "--folds=2", f"--model={tiny_folder}"]
+    for name, data in files.items():
+        if name.endswith(".xml"):
+            data = b'<?xml version="1.0"?>\n<webtrack2009>\n%s</webtrack2009>\n' % data
+            options.append(f"--topics={name}")
+        elif name.startswith("qrels"):
+            options.append(f"--qrels={name}")
+        (tmp_path / name).write_bytes(data)
+    return lambda *more: invoke("indexing/clueweb09.py", "corpus", *options, *more)
+
+
+def test_the_clueweb09_recipe_reranks_just_the_run_s_candidates(web_track, tmp_path):
+    result = web_track()
+
+    assert result.exit_code == 0, result.output
+    rows = [row.split("|")[1:4] for row in result.stdout.splitlines()[2:]]
+    table = {name.strip(): [float(cell.split()[0]) for cell in cells] for name, *cells in rows}
+    # Grades -2, 1 and 3 in that order, on 11 topics of 12.
+    ndcg = (1 / log2(3) + 7 / 2) / (7 + 1 / log2(3))
+    err = 1 / 16 / 2 + 15 / 16 * 7 / 16 / 3
+    assert table["the given run"] == pytest.approx([ndcg * 11 / 12, err * 11 / 12], abs=1e-3)
+    (tmp_path / "all").write_text("".join(path.read_text() for path in tmp_path.glob("qrels.*")))
+    for name, file in (("plain K-NRM", "out/plain.run"), ("our KNRM", "out/knrm.run")):
+        assert table[name][0] > 0.75
+        assert table[name][0] == pytest.approx(evaluate(file, "all")["ndcg@20"] * 13 / 12, abs=1e-3)
+        for topic, candidates in read_run("baseline.run").items():
+            assert read_run(file)[topic].keys() == candidates.keys()
+    assert "1 of its 37 documents are not in the corpus" in result.stderr
+    assert "left out 1 judged topics" in result.stderr
+    with Index.open("out/index") as index:
+        assert (len(index), index.info()["ranker_queries"]) == (36, 0)
+    assert web_track().stdout == result.stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("wt09-1 Q0 page 1 1 x", "has none of the judged topics"), ("1 page", "expected 6 columns")],
+)
+def test_the_clueweb09_recipe_names_a_bad_run_before_it_indexes(web_track, tmp_path, line, message):
+    (tmp_path / "other.run").write_text(line)
+
+    result = web_track("--run=other.run")
+
+    assert (result.exit_code, message in result.stderr) == (1, True)
+    assert not (tmp_path / "out").exists()
 
 
 def test_the_quality_table_has_our_modes_and_the_peers_and_repeats(script, collection):

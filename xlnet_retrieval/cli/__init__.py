@@ -1,28 +1,17 @@
 """The `xlnet-retrieve` command. Each subcommand parses, calls the library and prints."""
 
-import errno
 import io
 import sys
-from typing import Any
 
 import click
 
 from xlnet_retrieval.cli import evaluating, indexing, pretraining, ranking, searching, tuning
-from xlnet_retrieval.cli.console import printable, show_log
-from xlnet_retrieval.errors import RetrievalError
+from xlnet_retrieval.cli.console import show_log
+from xlnet_retrieval.cli.faults import Reporting
 
 
-class _Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except RetrievalError as error:
-            raise click.ClickException(printable(str(error))) from error
-        except OSError as error:
-            if error.errno == errno.EPIPE:  # as under `| head`; click ends quietly
-                raise
-            place = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(printable(f"{place}{error.strerror or error}")) from error
+class _Commands(Reporting, click.Group):
+    pass
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
