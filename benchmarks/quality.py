@@ -16,6 +16,7 @@ import numpy as np
 
 from xlnet_retrieval import Document, evaluate, read_corpus, read_queries, write_run
 from xlnet_retrieval.cli.console import note, progress
+from xlnet_retrieval.cli.faults import Reporting
 from xlnet_retrieval.evaluation import judged_queries
 from xlnet_retrieval.index.modes import MODES
 from xlnet_retrieval.index.opening import open_or_create
@@ -103,7 +104,7 @@ def measure(
     return {name: evaluate(run, qrels)["ndcg@20"] for name, run in runs.items()}
 
 
-@click.command(help=__doc__)
+@click.command(cls=Reporting, help=__doc__)
 @click.argument("data_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--split", default="test", show_default=True)
 @click.option("--work", type=click.Path(path_type=Path), default="build/quality", show_default=True)

@@ -16,6 +16,7 @@ from reference import walk_in_transformers
 from transformers import XLNetModel
 
 from xlnet_retrieval import Encoder, read_corpus
+from xlnet_retrieval.cli.faults import Reporting
 from xlnet_retrieval.encoder.encoder import engine_of
 
 
@@ -25,7 +26,7 @@ def compare(ours: Callable[[], np.ndarray], peer: Callable[[], np.ndarray], roun
     return [(timeit(ours, number=1), timeit(peer, number=1)) for _ in range(rounds)]
 
 
-@click.command(help=__doc__)
+@click.command(cls=Reporting, help=__doc__)
 @click.argument("corpus", type=click.Path(exists=True, path_type=Path))
 @click.option("--model", help="Another model than the default.")
 @click.option("--characters", default=40_000, show_default=True, help="Of the longest document.")

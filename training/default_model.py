@@ -12,6 +12,7 @@ import click
 
 from xlnet_retrieval import read_corpus
 from xlnet_retrieval.cli.console import show_log
+from xlnet_retrieval.cli.faults import Reporting
 from xlnet_retrieval.encoder.bundle import load_transplant, save_bundle
 from xlnet_retrieval.model.hub import fetch
 from xlnet_retrieval.train.transplant import TransplantConfig
@@ -22,7 +23,7 @@ REVISION = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
 WALK = {"segment_length": 64, "memory_length": 64, "passage_length": 64}
 
 
-@click.command(help=__doc__)
+@click.command(cls=Reporting, help=__doc__)
 @click.argument("text_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--output", required=True, type=click.Path(path_type=Path))
 @click.option("--pattern", default="*.jsonl.gz", show_default=True, help="Which files to read.")

@@ -14,6 +14,7 @@ import click
 
 from xlnet_retrieval import Encoder, Index, evaluate, read_corpus, read_queries
 from xlnet_retrieval.cli.console import note
+from xlnet_retrieval.cli.faults import Reporting
 from xlnet_retrieval.encoder.bundle import PROFILE
 from xlnet_retrieval.evaluation import read_qrels
 from xlnet_retrieval.index.modes import RERANK_DEPTH
@@ -43,7 +44,7 @@ def ndcg(found: list[Example], qrels: Qrels, weights: RankerWeights) -> float:
     return evaluate({e.query: e.ranked_by(weights) for e in found}, qrels)["ndcg@20"]
 
 
-@click.command(help=__doc__)
+@click.command(cls=Reporting, help=__doc__)
 @click.argument("data_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--output", required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--model", help="The model in MODEL_DIR, if it is not the default.")

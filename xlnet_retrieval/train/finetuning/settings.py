@@ -24,7 +24,7 @@ class FinetuneSettings(LoopSettings):
 
     weights: str = setting("auto", "lora or full; auto: lora if the model is a retriever already")
     rank: int = setting(16, "of LoRA's changes", least=1)
-    learning_rate: float = setting(0.0, "of the top layer; 0: 5e-4 for lora, 16 / width^2 for full")
+    learning_rate: float = setting(0.0, "of the top layer; 0: chosen by `weights` and the width")
     layer_decay: float = setting(0.9, "each layer's rate over that of the one above")
     relative_rate: float = setting(10.0, "the relative biases' rate over their layer's")
     anchor: float = setting(2.0, "how firmly a retriever's vectors are held near its old ones")
@@ -33,7 +33,7 @@ class FinetuneSettings(LoopSettings):
     window_passages: int = setting(3, "the length of a window", least=1)
     window_queries: int = setting(4, "the most queries for one window", least=1)
     hard_negatives: int = setting(1, "mined windows for each judged one")
-    own_share: float = setting(0.25, "with judgments, the share of windows that get made queries")
+    own_share: float = setting(0.25, "with judgments, how often a window gets made queries")
     scale: float = setting(20.0, "multiplies cosines before the softmax", least=1)
     memory: bool = setting(True, "false: train and run without memory")
     layer: int = setting(0, "the layer to pool; those above it are dropped; 0: the model's own")

@@ -61,7 +61,7 @@ def fit_pairs(
     @torch.no_grad()
     def stopping_loss() -> float:
         parts = np.array_split(stopping, -(-len(stopping) // _QUERIES_A_STEP))
-        return sum(float(loss(part)) * len(part) for part in parts)
+        return sum(float(loss(part)) * len(part) for part in parts) / len(stopping)
 
     optimiser = torch.optim.Adam([change], lr=_RATE, eps=1e-5)
     lowest, best, waited = stopping_loss(), change.detach().clone(), 0
