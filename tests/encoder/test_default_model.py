@@ -57,5 +57,7 @@ def test_the_weights_survive_lower_precision(encoder, precision, least):
 def test_the_released_name_keeps_its_meaning(encoder):
     """Indexes and stored vectors depend on this. New weights or settings need a new name."""
     assert encoder.name == "xlnet-mini-v1"
-    assert encoder.fingerprint == "FINGERPRINT"
-    np.testing.assert_allclose(encoder.embed(PROSE[:900])[:4], [0, 0, 0, 0], atol=1e-4)
+    assert encoder.fingerprint == "75f05a4431bbc9e8e7c3c13d609b35116e223a155b7361be0449f53306256f01"
+    np.testing.assert_allclose(
+        encoder.embed(PROSE[:900])[:4], [-0.00242, 0.07305, 0.05327, -0.00127], atol=1e-4
+    )
