@@ -3,7 +3,8 @@
     python training/default_model.py TEXT_DIR --output DIR
 
 Each file of TEXT_DIR is sampled equally often. DIR/changes gets the small files that a built-in
-model consists of, and DIR/model the whole model, for `index --model`.
+model consists of, and DIR/model the whole model, for `index --model`. The same command again
+resumes from the checkpoints in DIR/fit.
 """
 
 from pathlib import Path
@@ -35,7 +36,7 @@ def main(text_dir: Path, output: Path, pattern: str, donor: str, steps: int) -> 
     if not sources:
         raise click.ClickException(f"{text_dir} has no file like {pattern}")
     snapshot = fetch(donor, REVISION if donor == DONOR else None, DONOR_FILES)
-    changes = fit_changes(snapshot, sources, TransplantConfig(steps=steps))
+    changes = fit_changes(snapshot, sources, TransplantConfig(steps=steps), output / "fit")
     write_changes(output / "changes", donor, snapshot, changes)
     write_head(output / "changes", sources, **WALK)
     save_bundle(load_transplant(output / "changes", donor), output / "model")

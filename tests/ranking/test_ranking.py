@@ -89,7 +89,7 @@ def test_the_fit_finds_which_feature_matters_at_which_query_length():
         telling = table[:, 5 if length else 0]
         return Example("q", [], [], table, (telling == telling.max()).astype(int), length)
 
-    weights = fit_ranker([[example(n % 2) for n in range(300)]])
+    weights = fit_ranker([[example(n % 2) for n in range(300)]], penalty=0.003)
 
     unseen = [example(n % 2) for n in range(200)]
     right = [e.grades[knrm.score(weights, e.features, e.length).argmax()] for e in unseen]
