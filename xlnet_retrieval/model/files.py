@@ -24,7 +24,7 @@ def reading(path: Path) -> Iterator[None]:
         raise ModelError(f"{path} is damaged or is not what we can read: {cause}") from error
 
 
-def first_line(error: Exception) -> str:
+def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
 
 
