@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import BaseFileLock, FileLock, Timeout
+
 from xlnet_retrieval.errors import StorageError
 
 # What file managers leave behind in a folder that their user takes to be empty.
@@ -31,6 +33,17 @@ def writing(folder: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise StorageError(f"{folder}: cannot write: {error.strerror or error}") from error
+
+
+def take_lock(folder: Path, name: str, refusal: str) -> BaseFileLock:
+    """Take the lock file `name` below `folder` at once, or refuse. The caller releases it."""
+    lock = FileLock(folder / name)
+    with writing(folder):
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise StorageError(refusal) from None
+    return lock
 
 
 @contextmanager

@@ -4,31 +4,29 @@ import json
 from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from xlnet_retrieval import evaluation
 from xlnet_retrieval.cli.console import print_table
-from xlnet_retrieval.cli.options import PATH, json_option
-from xlnet_retrieval.errors import ConfigError
-from xlnet_retrieval.evaluation import plotting
-from xlnet_retrieval.evaluation.comparison import Comparison, compare_scores
+from xlnet_retrieval.cli.options import PATH, as_wrong_usage, json_option
+
+if TYPE_CHECKING:
+    from xlnet_retrieval.evaluation.comparison import Comparison
 
 
 def _metrics(_context: click.Context, _option: click.Parameter, names: list[str]) -> list[str]:
-    try:
+    with as_wrong_usage():
         return list(dict.fromkeys(evaluation.parse_metric(name).name for name in names))
-    except ConfigError as error:
-        raise click.BadParameter(str(error)) from None
 
 
 def _picture(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
-    try:
-        if path is not None:
-            plotting.plot_format(path)
-    except ConfigError as error:
-        raise click.BadParameter(str(error)) from None
+    if path is not None:
+        from xlnet_retrieval.evaluation.plotting import plot_format
+
+        with as_wrong_usage():
+            plot_format(path)
     return path
 
 
@@ -87,9 +85,13 @@ def evaluate(
     compare = compare or (len(scores) > 1 and not as_json)
     compared = []
     if compare or plot:
+        # Here, so that no other command waits for numpy on their account.
+        from xlnet_retrieval.evaluation import plotting
+        from xlnet_retrieval.evaluation.comparison import compare_scores
+
         compared = compare_scores(scores, metrics or evaluation.DEFAULT_METRICS[:1])
-    if plot:
-        plotting.plot(plot, compared, scores)
+        if plot:
+            plotting.plot(plot, compared, scores)
 
     if as_json:
         report: dict[str, dict[str, Any]] = {run: dict(means[run]) for run in scores}
@@ -112,7 +114,7 @@ def evaluate(
         print_table([["run", metric, "95% interval", *against], *map(_cells, group)])
 
 
-def _cells(row: Comparison) -> list[str]:
+def _cells(row: "Comparison") -> list[str]:
     cells = [row.run, f"{row.mean:.4f}", "{:.4f} to {:.4f}".format(*row.interval)]
     if row.difference_interval is not None:
         cells += [f"{row.difference:+.4f}", "{:+.4f} to {:+.4f}".format(*row.difference_interval)]

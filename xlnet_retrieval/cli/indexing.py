@@ -9,11 +9,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from xlnet_retrieval.cli.console import counted, note, printable, progress, warn
-from xlnet_retrieval.cli.options import PATH, index_option, json_option, machine_options
+from xlnet_retrieval.cli.options import (
+    PATH,
+    as_wrong_usage,
+    index_option,
+    json_option,
+    machine_options,
+)
 from xlnet_retrieval.cli.reading import Reading, reading_options
 from xlnet_retrieval.cli.skipping import most_telling, skip_report
 from xlnet_retrieval.corpus import Corpus
-from xlnet_retrieval.errors import ConfigError, InputError, StorageError
+from xlnet_retrieval.errors import InputError, StorageError
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.storage.languages import LANGUAGES, language_named
 
@@ -26,10 +32,8 @@ _FORMATS = "text, Markdown, HTML, PDF, DOCX, JSON Lines, JSON, CSV, TSV, Parquet
 
 
 def _language(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
-    try:
+    with as_wrong_usage():
         return None if name is None else language_named(name)
-    except ConfigError as error:
-        raise click.BadParameter(str(error)) from None
 
 
 @click.command()

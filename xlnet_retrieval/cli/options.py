@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,11 +30,18 @@ def _cap_threads(_context: click.Context, _option: click.Parameter, count: int |
         limit_threads(count)
 
 
-def _device(_context: click.Context, _option: click.Parameter, name: str) -> str:
+@contextmanager
+def as_wrong_usage() -> Iterator[None]:
+    """In an option's callback: a value that the library refuses exits with 2."""
     try:
-        check_device_name(name)
+        yield
     except ConfigError as error:
         raise click.BadParameter(str(error)) from None
+
+
+def _device(_context: click.Context, _option: click.Parameter, name: str) -> str:
+    with as_wrong_usage():
+        check_device_name(name)
     return name
 
 

@@ -8,10 +8,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from filelock import FileLock, Timeout
-
 from xlnet_retrieval.errors import StorageError
-from xlnet_retrieval.folders import is_vacant, remove_stale_staging, staged_folder, writing
+from xlnet_retrieval.folders import (
+    is_vacant,
+    remove_stale_staging,
+    staged_folder,
+    take_lock,
+    writing,
+)
 from xlnet_retrieval.index.model_record import MODEL_FOLDER, ModelRecord
 from xlnet_retrieval.index.view import LEXICAL_FOLDER
 from xlnet_retrieval.storage.store import STORE_FILE, create_store
@@ -39,15 +43,11 @@ def require_vacant(folder: Path) -> None:
 
 @contextmanager
 def write_lock(folder: Path) -> Iterator[None]:
-    lock = FileLock(folder / WRITE_LOCK)
-    with writing(folder):
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise StorageError(
-                f"{folder} is being written by another program. Try again when it has finished; "
-                "searching works meanwhile."
-            ) from None
+    refusal = (
+        f"{folder} is being written by another program. Try again when it has finished; "
+        "searching works meanwhile."
+    )
+    lock = take_lock(folder, WRITE_LOCK, refusal)
     try:
         yield
     finally:

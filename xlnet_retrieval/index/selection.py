@@ -1,15 +1,14 @@
 """Which documents a search may return: those that pass its filter and hold its phrases."""
 
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice, zip_longest
 from typing import Self
 
+from xlnet_retrieval.corpus.decoding import composed
 from xlnet_retrieval.errors import InputError, require_integer
 from xlnet_retrieval.index.view import View
-from xlnet_retrieval.records import well_formed
 from xlnet_retrieval.storage.filter_syntax import Node, parse_filter
 from xlnet_retrieval.storage.phrases import Phrase
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
@@ -27,7 +26,7 @@ def checked_text(name: str, text: object, max_length: int) -> str:
             f"the {name} has {len(text):,} characters, and the limit is {max_length:,}. "
             "Shorten it, or raise --max-query-length"
         )
-    return unicodedata.normalize("NFC", well_formed(text))
+    return composed(text)
 
 
 @dataclass(frozen=True)

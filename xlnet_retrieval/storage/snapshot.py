@@ -53,10 +53,6 @@ class Snapshot:
         self._db.execute("ROLLBACK")
         self._db.execute("BEGIN")
 
-    def settings(self) -> dict[str, Any]:
-        rows = self._db.execute("SELECT name, value FROM settings")
-        return {name: json.loads(value) for name, value in rows}
-
     def setting(self, name: str) -> Any:
         """None if it was never set."""
         row = self._db.execute("SELECT value FROM settings WHERE name = ?", (name,)).fetchone()

@@ -7,14 +7,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from xlnet_retrieval.encoder.bundle import Bundle, write_profile
+from xlnet_retrieval.encoder.bundle import Bundle
 from xlnet_retrieval.encoder.engine import with_fitted_head
 from xlnet_retrieval.encoder.head import calibration_texts
 from xlnet_retrieval.errors import ConfigError
-from xlnet_retrieval.folders import staged_folder
-from xlnet_retrieval.model.checkpoint import assemble, save_model
+from xlnet_retrieval.model.checkpoint import assemble
 from xlnet_retrieval.model.xlnet import XLNet
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings
+from xlnet_retrieval.train.pretraining.export import write_trained
 
 
 def walked_for(source: Bundle, settings: FinetuneSettings) -> Bundle:
@@ -44,7 +44,4 @@ def export(output: Path, source: Bundle, weights: dict[str, Tensor], sample: Seq
     """A retriever's ranker carries over, since its features keep their meaning."""
     config = replace(source.model.config, n_layer=source.walk.layer)
     model = assemble(config, {name: weight.cpu() for name, weight in weights.items()}, output)
-    with staged_folder(output) as scratch:
-        save_model(model, scratch)
-        source.tokenizer.save(scratch)
-        write_profile(with_fitted_head(replace(source, model=model, tuned=True), sample), scratch)
+    write_trained(output, replace(source, model=model, tuned=True), sample)

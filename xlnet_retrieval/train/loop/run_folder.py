@@ -4,10 +4,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock
 
 from xlnet_retrieval.errors import StorageError
-from xlnet_retrieval.folders import is_vacant, remove_stale_staging, staged_folder, writing
+from xlnet_retrieval.folders import (
+    is_vacant,
+    remove_stale_staging,
+    staged_folder,
+    take_lock,
+)
 from xlnet_retrieval.train.loop.machine import Machine
 from xlnet_retrieval.train.loop.records import read_record, write_record
 
@@ -39,13 +44,7 @@ def _lock(output: Path, kind: str) -> BaseFileLock:
     if not work.exists():
         with staged_folder(work) as scratch:
             write_record(scratch / _MARK, {"kind": kind})
-    lock = FileLock(work / "run.lock")
-    with writing(output):
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise StorageError(
-                f"another program is training in {output}. Stop it, or choose another folder."
-            ) from None
+    refusal = f"another program is training in {output}. Stop it, or choose another folder."
+    lock = take_lock(output, f"{WORK}/run.lock", refusal)
     remove_stale_staging(output)  # half a model, left by a kill
     return lock

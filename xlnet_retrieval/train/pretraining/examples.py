@@ -11,14 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xlnet_retrieval.encoder.blocks import CLS_SEGMENT
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.model.tokenizer import Tokenizer
 from xlnet_retrieval.train.pretraining.boundaries import SENTENCE, Boundaries
 from xlnet_retrieval.train.pretraining.settings import PretrainSettings
 from xlnet_retrieval.train.pretraining.streams import Stream
 from xlnet_retrieval.train.pretraining.targets import span_targets, token_targets
-
-_CLS_SEGMENT = 2
 
 
 class Batch(NamedTuple):
@@ -54,7 +53,7 @@ class Examples:
         self.stream, self.settings, self._tokenizer = stream, settings, tokenizer
         self._boundaries = Boundaries(tokenizer)
         # Only equality counts. A model that tells text from memory (id 0) must go on doing so.
-        self._segment_ids = [text_segment, _CLS_SEGMENT + 1 if text_segment else 1, _CLS_SEGMENT]
+        self._segment_ids = [text_segment, CLS_SEGMENT + 1 if text_segment else 1, CLS_SEGMENT]
 
     def batch(self, step: int, rows: Sequence[int]) -> Batch:
         columns = zip(*(self._example(step, row) for row in rows), strict=True)

@@ -31,7 +31,12 @@ def export(
     weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
     on_cpu = assemble(model.config, weights, output)
     bundle = Bundle(name="", model=on_cpu, tokenizer=tokenizer, weights_digest="", walk=walk)
+    write_trained(output, bundle, sample)
+
+
+def write_trained(output: Path, bundle: Bundle, sample: Sequence[str]) -> None:
+    """With a head fitted anew to `sample`."""
     with staged_folder(output) as scratch:
-        save_model(on_cpu, scratch)
-        tokenizer.save(scratch)
+        save_model(bundle.model, scratch)
+        bundle.tokenizer.save(scratch)
         write_profile(with_fitted_head(bundle, sample), scratch)
