@@ -8,11 +8,13 @@ import pytest
 import torch
 from click.testing import CliRunner
 from tiny_models import DEMO, PROSE
+from torch.func import functional_call
 
 from xlnet_retrieval import ConfigError, Document, Encoder, InputError, finetune
 from xlnet_retrieval.cli import main
 from xlnet_retrieval.encoder.bundle import load_bundle, save_bundle
 from xlnet_retrieval.encoder.encoder import engine_of
+from xlnet_retrieval.model.donor import with_changes
 from xlnet_retrieval.ranking import fusion
 from xlnet_retrieval.train.finetuning import walking
 from xlnet_retrieval.train.finetuning.batches import Batches
@@ -25,20 +27,20 @@ CORPUS, QUERIES, QRELS = DEMO / "corpus", DEMO / "queries.tsv", DEMO / "qrels.tx
 QUICK = {"steps": 4, "batch_size": 4, "window_passages": 2, "checkpoint_every": 2}
 
 
-def walk_of(encoder):
+def walk_of(encoder, int8=False):
     bundle = engine_of(encoder).bundle
     ending = (bundle.tokenizer.sep_id, bundle.tokenizer.cls_id)
-    return walking.TrainableWalk(starting_model(bundle), bundle.walk, ending)
+    return walking.TrainableWalk(starting_model(bundle), bundle.walk, ending, int8)
 
 
 @pytest.mark.parametrize("memory", [0, 10, 40])
 def test_training_sees_the_vectors_that_the_encoder_gives(tiny_folder, monkeypatch, memory):
-    monkeypatch.setattr(walking, "_BLOCK_TOKENS", 60)  # so that memory crosses blocks
+    monkeypatch.setattr(walking, "CPU_BLOCK_TOKENS", 60)  # so that memory crosses blocks
     encoder = Encoder.load(tiny_folder, segment_length=16, memory_length=memory, layer=2)
     engine = engine_of(encoder)
     texts = [engine.tokenizer.encode(text).ids for text in (PROSE[:400], "tide", PROSE[500:620])]
 
-    states = walk_of(encoder)(texts)
+    states = walk_of(encoder).reader({})(texts)
 
     expected = torch.cat([engine.token_states(ids) for ids in texts])
     torch.testing.assert_close(states, expected, atol=1e-4, rtol=0)
@@ -46,10 +48,35 @@ def test_training_sees_the_vectors_that_the_encoder_gives(tiny_folder, monkeypat
 
 def test_gradients_reach_the_segment_before_through_memory(tiny_encoder):
     walk = walk_of(tiny_encoder)
+    shift = torch.zeros_like(walk.model.word_embedding.weight, requires_grad=True)
 
-    walk([np.arange(20, 52)])[16:, 0].sum().backward()
+    read = walk.reader({"word_embedding.weight:shift": shift})
+    read([np.arange(20, 52)])[16:, 0].sum().backward()
 
-    assert walk.model.word_embedding.weight.grad[20:36].abs().sum(dim=1).min() > 0
+    assert shift.grad[20:36].abs().sum(dim=1).min() > 0
+
+
+@pytest.mark.parametrize(("int8", "least"), [(False, 0.9999), (True, 0.98)])
+def test_low_rank_changes_beside_their_maps_act_and_learn_as_merged_ones(tiny_encoder, int8, least):
+    torch.manual_seed(0)
+    contrast = Contrast(walk_of(tiny_encoder, int8), FinetuneSettings(weights="lora", rank=2))
+    for value in contrast.values:
+        value.data += 0.02 * torch.randn_like(value)
+    ids, model = np.arange(20, 34), contrast.walk.model
+    bundle, pull = engine_of(tiny_encoder).bundle, torch.randn(14, model.config.d_model)
+    row = torch.tensor([[*ids, bundle.tokenizer.sep_id, bundle.tokenizer.cls_id]])
+    segments = torch.tensor([[bundle.walk.text_segment] * 15 + [2]])
+    weights = with_changes(model.state_dict(), contrast.changes())
+
+    beside = contrast.walk.reader(contrast.changes())([ids])
+    merged = functional_call(model.eval(), weights, (row,), {"segments": segments}).content[0, :-2]
+
+    gradients = [
+        torch.cat([g.flatten() for g in torch.autograd.grad((s * pull).sum(), [*contrast.values])])
+        for s in (beside, merged)
+    ]
+    assert torch.cosine_similarity(beside, merged).min() > least
+    assert torch.cosine_similarity(*gradients, dim=0) > least
 
 
 @pytest.mark.parametrize("weights", ["lora", "full"])

@@ -24,7 +24,7 @@ _MOST_WARNINGS = 20
 _SECONDS_BETWEEN_LINES = 15
 
 
-def _assignments(
+def assignments(
     _context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]
 ) -> dict[str, Any]:
     values = {}
@@ -46,7 +46,7 @@ _OPTIONS = (
         "settings",
         multiple=True,
         metavar="KEY=VALUE",
-        callback=_assignments,
+        callback=assignments,
         help="One setting, over the file's. May be repeated.",
     ),
     click.option("--print-config", is_flag=True, help="Print all settings as TOML, and stop."),

@@ -80,10 +80,17 @@ class Engine:
         return unit(sums)
 
     def encode_query(self, query: str) -> EncodedQuery:
-        tokens = self._never_empty(query)
-        states = self.token_states(tokens.ids)
-        projected = self.head.project(states).numpy()
-        return EncodedQuery(unit(states.sum(dim=0)), tokens.offsets, projected)
+        return self.encode_queries([query])[0]
+
+    def encode_queries(self, queries: Sequence[str]) -> list[EncodedQuery]:
+        tokens = list(map(self._never_empty, queries))
+        parts: list[list[Tensor]] = [[] for _ in queries]
+        for stretch in self.stretches(each.ids for each in tokens):
+            parts[stretch.text].append(stretch.states)
+        return [
+            EncodedQuery(unit(states.sum(dim=0)), each.offsets, self.head.project(states).numpy())
+            for each, states in zip(tokens, map(torch.cat, parts), strict=True)
+        ]
 
     def read(
         self,

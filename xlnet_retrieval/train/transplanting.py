@@ -82,12 +82,12 @@ def fit_changes(
             weights = digest(*map(file_digest, weight_files(donor)))
             identity = {"donor": weights[:16], "text": digest(sources)[:16], **asdict(config)}
             checkpoints = Checkpoints(work, identity, machine)
-        train(task, settings, machine, checkpoints, progress or _log_now_and_then)
+        train(task, settings, machine, checkpoints, progress or log_now_and_then)
     changes = transplant.changes.tensors()
     return {name: tensor.detach().to("cpu", copy=True) for name, tensor in changes.items()}
 
 
-def _log_now_and_then(figures: dict[str, float]) -> None:
+def log_now_and_then(figures: dict[str, float]) -> None:
     if figures["step"] % 50 == 0:
         logger.info("Step %d: loss %.3f", figures["step"], figures["loss"])
 

@@ -38,8 +38,12 @@ def merge(folder: Path) -> tuple["XLNet", "Tokenizer", str]:
                 f"Delete {source.parents[1]} and it will be downloaded again."
             )
     converted = donor.convert(source)
-    changes = checkpoint.read_tensors(folder / CHANGES)
-    with reading(folder / CHANGES):
-        weights = donor.with_changes(converted.model.state_dict(), changes)
+    # A later model's changes are added to those of the models that it was trained from.
+    paths = [each / CHANGES for each in (*map(folder_of, record.get("after", ())), folder)]
+    weights = converted.model.state_dict()
+    for path in paths:
+        changes = checkpoint.read_tensors(path)
+        with reading(path):
+            weights = donor.with_changes(weights, changes)
     model = checkpoint.assemble(converted.model.config, weights, folder)
-    return model, converted.tokenizer, digest(files, file_digest(folder / CHANGES))
+    return model, converted.tokenizer, digest(files, *map(file_digest, paths))

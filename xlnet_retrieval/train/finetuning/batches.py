@@ -52,9 +52,14 @@ class Batches:
             if self._judged and (not self._documents or rng.random() >= settings.own_share):
                 first = self._judged[int(rng.integers(len(self._judged)))]
                 windows.append(window := self._around(first.answer, rng))
-                questions += self._asked_of(window, first, rng)
-                chosen = rng.permutation(len(first.negatives))[: settings.hard_negatives]
-                windows += [self._around(first.negatives[at], rng) for at in chosen]
+                asked = self._asked_of(window, [first], rng)
+                for _ in range(settings.hard_negatives):
+                    read = {window.document for window in windows}
+                    wrong = [s for q in asked for s in q.negatives if s.document not in read]
+                    if wrong:
+                        windows.append(window := self._around(wrong[rng.integers(len(wrong))], rng))
+                        asked += self._asked_of(window, [], rng)
+                questions += asked
             else:
                 windows.append(window := self._anywhere(rng))
                 questions += [
@@ -76,15 +81,17 @@ class Batches:
         start = int(np.clip((span.start + span.end) // 2 - lead, 0, max(0, length - self._window)))
         return Span(span.document, start, min(length, start + self._window))
 
-    def _asked_of(self, window: Span, first: Question, rng: np.random.Generator) -> list[Question]:
+    def _asked_of(
+        self, window: Span, given: list[Question], rng: np.random.Generator
+    ) -> list[Question]:
         """A window costs far more than a query, so take others that it answers too."""
         others = [
             question
             for question in self._about[window.document]
-            if question is not first and question.answer.meets(window)
+            if question not in given and question.answer.meets(window)
         ]
-        chosen = rng.permutation(len(others))[: self._settings.window_queries - 1]
-        return [first, *(others[at] for at in chosen)]
+        chosen = rng.permutation(len(others))[: self._settings.window_queries - len(given)]
+        return [*given, *(others[at] for at in chosen)]
 
     def _assemble(self, windows: list[Span], questions: list[Question]) -> Batch:
         passages = [

@@ -13,7 +13,9 @@ from xlnet_retrieval.encoder.head import calibration_texts
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.model.checkpoint import assemble
 from xlnet_retrieval.model.xlnet import XLNet
+from xlnet_retrieval.train.finetuning.objective import Contrast
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings
+from xlnet_retrieval.train.finetuning.walking import TrainableWalk
 from xlnet_retrieval.train.pretraining.export import write_trained
 
 
@@ -37,6 +39,13 @@ def starting_model(source: Bundle) -> XLNet:
     weights[f"{norm}.bias"] = head.standardise(weights[f"{norm}.bias"])
     config = replace(source.model.config, n_layer=source.walk.layer)
     return assemble(config, weights, Path(source.name))
+
+
+def contrast_for(source: Bundle, settings: FinetuneSettings) -> Contrast:
+    torch.manual_seed(settings.seed)
+    ending = (source.tokenizer.sep_id, source.tokenizer.cls_id)
+    walk = TrainableWalk(starting_model(source), source.walk, ending, settings.int8)
+    return Contrast(walk, settings)
 
 
 @torch.no_grad()

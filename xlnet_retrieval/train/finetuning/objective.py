@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 from torch.nn import functional
 
 from xlnet_retrieval.model.donor import with_changes
@@ -19,7 +18,6 @@ _LOW_RANK = re.compile(r"rel_attn\.[qkvor]$|ff\.layer_[12]\.weight$")
 _RELATIVE = re.compile(r"r_[rs]_bias|seg_embed")
 _UNDECAYED = re.compile(r"bias:|layer_norm")
 _LAYER = re.compile(r"layer\.(\d+)\.")
-_QUERIES_AT_ONCE = 32
 
 
 class Contrast(nn.Module):
@@ -61,7 +59,7 @@ class Contrast(nn.Module):
         ]
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        queries, passages = self._vectors(batch, self.weights())
+        queries, passages = self._vectors(batch, self.changes())
         terms = {"contrast": self._misses(batch, queries, passages).mean()}
         if self._settings.anchor:
             with torch.no_grad():
@@ -75,7 +73,7 @@ class Contrast(nn.Module):
 
     def misses(self, batch: Batch) -> Tensor:
         """(n,) each query's contrastive loss."""
-        return self._misses(batch, *self._vectors(batch, self.weights()))
+        return self._misses(batch, *self._vectors(batch, self.changes()))
 
     def _misses(self, batch: Batch, queries: Tensor, passages: Tensor) -> Tensor:
         positive, ignored = (
@@ -87,21 +85,15 @@ class Contrast(nn.Module):
         right = scores.masked_fill(~positive, -torch.inf).logsumexp(dim=1)
         return scores.masked_fill(ignored, -torch.inf).logsumexp(dim=1) - right
 
-    def _vectors(self, batch: Batch, weights: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+    def _vectors(self, batch: Batch, changes: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """The (n, D) queries and (P, D) passages, at unit length."""
-        self.walk.eval()  # dropout would make the anchor a moving one
-        weights = {f"model.{name}": weight for name, weight in weights.items()}
+        read = self.walk.reader(changes)
 
         def pooled(texts: Sequence[np.ndarray], lengths: Sequence[int]) -> Tensor:
-            states = functional_call(self.walk, weights, (texts,)).float()
+            states = read(texts).float()
             owners = torch.repeat_interleave(torch.tensor(lengths, device=states.device))
             sums = states.new_zeros(len(lengths), states.shape[1]).index_add(0, owners, states)
             return functional.normalize(sums, dim=1)
 
-        # A batch's queries come shortest first, so these parts have little padding.
-        parts = [
-            batch.queries[at : at + _QUERIES_AT_ONCE]
-            for at in range(0, len(batch.queries), _QUERIES_AT_ONCE)
-        ]
-        queries = torch.cat([pooled(part, list(map(len, part))) for part in parts])
+        queries = pooled(batch.queries, list(map(len, batch.queries)))
         return queries, pooled(batch.windows, batch.passage_lengths)

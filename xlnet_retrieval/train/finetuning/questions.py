@@ -1,9 +1,13 @@
 """What fine-tuning learns from, and how to make it from text that has no labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+
+from xlnet_retrieval.model.tokenizer import Tokenizer
+from xlnet_retrieval.records import Document
 
 _SHORTEST_CROP, _LONGEST_CROP = 4, 24
 _KEPT_TOKENS = 0.8
@@ -14,6 +18,11 @@ _KIND_SHARES = (0.3, 0.25, 0.35, 0.1)
 class Text(NamedTuple):
     ids: np.ndarray  # the title's tokens, then the text's, as the index reads them
     title_length: int
+
+
+def tokenised(documents: Sequence[Document], tokenizer: Tokenizer) -> list[Text]:
+    parts = ((tokenizer.encode(d.title).ids, tokenizer.encode(d.text).ids) for d in documents)
+    return [Text(np.concatenate([title, body]), len(title)) for title, body in parts]
 
 
 class Span(NamedTuple):

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from xlnet_retrieval.corpus.opening import StrPath
 from xlnet_retrieval.encoder.bundle import Bundle, load_bundle
@@ -23,12 +22,10 @@ from xlnet_retrieval.model.files import digest
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.train.finetuning.batches import Batch, Batches
 from xlnet_retrieval.train.finetuning.mining import Mined, judged_questions, mine
-from xlnet_retrieval.train.finetuning.models import export, starting_model, walked_for
-from xlnet_retrieval.train.finetuning.objective import Contrast
-from xlnet_retrieval.train.finetuning.questions import Question, Text
+from xlnet_retrieval.train.finetuning.models import contrast_for, export, walked_for
+from xlnet_retrieval.train.finetuning.questions import Question, Text, tokenised
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings, chosen_settings
 from xlnet_retrieval.train.finetuning.task import Finetuning
-from xlnet_retrieval.train.finetuning.walking import TrainableWalk
 from xlnet_retrieval.train.judgments import Judged, QuerySource, examples_of, line_up
 from xlnet_retrieval.train.loop.checkpoints import Checkpoints
 from xlnet_retrieval.train.loop.configuration import to_toml
@@ -104,9 +101,7 @@ def finetune(
             questions = judged_questions(mined, judged, documents, source.tokenizer)
         batches, held_out = _split(texts, questions, chosen, source.walk.passage_length)
 
-        torch.manual_seed(chosen.seed)
-        ending = (source.tokenizer.sep_id, source.tokenizer.cls_id)
-        contrast = Contrast(TrainableWalk(starting_model(source), source.walk, ending), chosen)
+        contrast = contrast_for(source, chosen)
         if machine.is_first:
             logger.info(
                 "Fine-tuning %s parameters of %s on %s, on %s in %s",
@@ -147,12 +142,7 @@ def _one_for_each_id(documents: Sequence[Document]) -> list[Document]:
 
 
 def _tokenised(documents: Sequence[Document], source: Bundle) -> list[Text]:
-    texts = []
-    for document in documents:
-        title, body = (
-            source.tokenizer.encode(part).ids for part in (document.title, document.text)
-        )
-        texts.append(Text(np.concatenate([title, body]), len(title)))
+    texts = tokenised(documents, source.tokenizer)
     total, least = sum(len(text.ids) for text in texts), 4 * source.walk.passage_length
     if total < least:
         raise InputError(f"the corpus has {total:,} tokens; fine-tuning needs at least {least:,}")

@@ -24,6 +24,7 @@ class FinetuneSettings(LoopSettings):
 
     weights: str = setting("auto", "lora or full; auto: lora if the model is a retriever already")
     rank: int = setting(16, "of LoRA's changes", least=1)
+    int8: bool = setting(False, "run LoRA's frozen weights in int8 on a CPU", free=True)
     learning_rate: float = setting(0.0, "of the top layer; 0: chosen by `weights` and the width")
     layer_decay: float = setting(0.9, "each layer's rate over that of the one above")
     relative_rate: float = setting(10.0, "the relative biases' rate over their layer's")

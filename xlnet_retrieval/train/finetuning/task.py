@@ -1,15 +1,19 @@
 """Fine-tuning as the training loop sees it."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
-from xlnet_retrieval.train.finetuning.batches import Batch, Batches
+from xlnet_retrieval.train.finetuning.batches import Batch
 from xlnet_retrieval.train.finetuning.objective import Contrast
 from xlnet_retrieval.train.loop.machine import Machine
 from xlnet_retrieval.train.loop.task import Portion, Task
+
+
+class BatchSource(Protocol):
+    def draw(self, rng: np.random.Generator) -> Batch: ...
 
 
 class Finetuning(Task):
@@ -18,7 +22,7 @@ class Finetuning(Task):
     def __init__(
         self,
         contrast: Contrast,
-        batches: Batches,
+        batches: BatchSource,
         held_out: Sequence[Batch],
         seed: int,
         machine: Machine,

@@ -1,58 +1,127 @@
-"""The encoder's walk, with gradients. Shapes are those of `encoder.blocks`, with D model width.
+"""The encoder's walk, with gradients. T tokens, I inputs, O outputs, L low rank, D model width.
 
 Unlike in pretraining, gradients flow through memory: a segment learns what to leave for the next.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from xlnet_retrieval.encoder.blocks import Block, blocks
+from xlnet_retrieval.encoder.blocks import batched, pack, segments_of
+from xlnet_retrieval.encoder.linear import Linear, make_linear
+from xlnet_retrieval.encoder.packed import (
+    PackedXLNet,
+    Weights,
+    layer_weights,
+    map_biases,
+    map_weights,
+)
 from xlnet_retrieval.encoder.settings import WalkSettings
-from xlnet_retrieval.model.xlnet import BLOCKED, Relations, XLNet
+from xlnet_retrieval.encoder.walk import CPU_BLOCK_TOKENS, GPU_BLOCK_TOKENS
+from xlnet_retrieval.model.donor import with_changes
+from xlnet_retrieval.model.xlnet import XLNet
 
-_BLOCK_TOKENS = 16384
+# The (tokens, D) states of texts given as token ids, end to end.
+Reader = Callable[[Sequence[np.ndarray]], Tensor]
+
+_MAP_FACTOR = re.compile(r"(\.[qkvo]|layer_[12]\.weight):(left|right)$")
+
+
+class _Rounded(torch.autograd.Function):
+    """A frozen map in int8, forwards and backwards."""
+
+    @staticmethod
+    def forward(context: Any, rows: Tensor, forwards: Linear, backwards: Linear) -> Tensor:
+        context.backwards = backwards
+        return forwards(rows.float())
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return context.backwards(gradient.contiguous()), None, None
+
+
+def _frozen_map(weight: Tensor, int8: bool) -> Linear:
+    if not int8:
+        return partial(functional.linear, weight=weight)
+    both_ways = [make_linear(matrix, None, "int8") for matrix in (weight, weight.T)]
+    return lambda rows: _Rounded.apply(rows, *both_ways)
+
+
+def _low_rank_factors(changes: Weights, head_width: int) -> list[tuple[Tensor, Tensor]]:
+    """For each of a layer's maps, the (I, L) and (L, O) factors of its change."""
+    downs, ups = ([changes[f"rel_attn.{n}:{side}"] for n in "qkv"] for side in ("left", "right"))
+    fused = torch.cat(downs, dim=1), torch.block_diag(ups[0] * head_width**-0.5, *ups[1:])
+    others = ("rel_attn.o", "ff.layer_1.weight", "ff.layer_2.weight")
+    return [fused, *((changes[f"{n}:right"].T, changes[f"{n}:left"].T) for n in others)]
+
+
+def _changed_map(frozen: Linear, bias: Tensor | None, factors: Sequence[Tensor] = ()) -> Linear:
+    def apply(rows: Tensor) -> Tensor:
+        product = frozen(rows) if bias is None else frozen(rows) + bias
+        return torch.addmm(product, rows @ factors[0], factors[1]) if factors else product
+
+    return apply
 
 
 class TrainableWalk(nn.Module):
-    def __init__(self, model: XLNet, walk: WalkSettings, ending: tuple[int, int]) -> None:
-        super().__init__()
-        self.model, self._walk, self._ending = model, walk, ending
+    """`int8` rounds the frozen maps on a CPU."""
 
-    def forward(self, texts: Sequence[np.ndarray]) -> Tensor:
-        """The (tokens, D) states of all the texts, end to end."""
+    def __init__(
+        self, model: XLNet, walk: WalkSettings, ending: tuple[int, int], int8: bool = False
+    ) -> None:
+        super().__init__()
+        self.model, self._walk, self._ending, self._int8 = model, walk, ending, int8
+        self._frozen: dict[torch.device, list[list[Linear]]] = {}
+
+    def reader(self, changes: Weights) -> Reader:
+        """With `changes` as `with_changes` takes them.
+
+        Low-rank changes run beside their maps: merged, each would need a whole map's gradient.
+        """
+        beside = {key: value for key, value in changes.items() if _MAP_FACTOR.search(key)}
+        merged = {key: value for key, value in changes.items() if key not in beside}
+        with torch.autocast(self.model.mask_emb.device.type, enabled=False):
+            weights = with_changes(self.model.state_dict(), merged)
+        maps = []
+        for depth in range(self._walk.layer):
+            layer = layer_weights(weights, depth)
+            if changes and not beside:
+                plain = [_frozen_map(weight, int8=False) for weight in map_weights(layer)]
+            else:
+                plain = self._frozen_maps()[depth]
+            parts: list[Any] = [plain, map_biases(layer)]
+            if beside:
+                parts.append(
+                    _low_rank_factors(layer_weights(beside, depth), self.model.config.d_head)
+                )
+            maps.append(list(map(_changed_map, *parts)))
+        packed = PackedXLNet(self.model.config, weights, maps, self._walk, torch.float32)
+        return partial(self._read, packed)
+
+    def _frozen_maps(self) -> list[list[Linear]]:
+        device = self.model.mask_emb.device
+        if device not in self._frozen:
+            weights, int8 = self.model.state_dict(), self._int8 and device.type == "cpu"
+            self._frozen[device] = [
+                [_frozen_map(w, int8) for w in map_weights(layer_weights(weights, depth))]
+                for depth in range(self._walk.layer)
+            ]
+        return self._frozen[device]
+
+    def _read(self, packed: PackedXLNet, texts: Sequence[np.ndarray]) -> Tensor:
+        padded, remembered = packed.device.type != "cpu", 0
         states: list[Tensor] = []
         carried: list[Tensor] = []
-        for block in blocks(texts, self._walk, self._ending, _BLOCK_TOKENS):
-            found, carried = self._run(block, carried)
+        segments = segments_of(enumerate(texts), self._walk.segment_length)
+        for batch in batched(segments, GPU_BLOCK_TOKENS if padded else CPU_BLOCK_TOKENS):
+            block = pack(batch, remembered, self._walk, self._ending, padded)
+            found, carried = packed(block, carried)
             states.append(found)
+            remembered = len(block.carry)
         return torch.cat(states)
-
-    def _run(self, block: Block, carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        model, device = self.model, self.model.word_embedding.weight.device
-
-        def move(array: np.ndarray) -> Tensor:
-            return torch.from_numpy(array).to(device)
-
-        _, length, keys = block.other_segment.shape
-        distance, table = model.distances(length, keys - length, None, device)
-        other_segment = move(block.other_segment)[:, None].float()
-        relations = Relations(distance, other_segment, move(block.absent)[:, None, None] * BLOCKED)
-        queries, remembered = move(block.queries), move(block.keys[:, : keys - length])
-        unpad = move(block.unpad)
-
-        states, carry = model.word_embedding(move(block.ids)), []  # (T, D)
-        for depth, layer in enumerate(model.layer[: self._walk.layer]):
-            history = torch.cat([carried[depth], states]) if carried else states  # (C + T, D)
-            carry.append(history[move(block.carry)])
-            rows = _take(states, queries)  # (B, Q, D)
-            (rows,), _ = layer(rows, [rows], [relations], _take(history, remembered), table)
-            states = _take(rows.flatten(0, 1), unpad)
-        return _take(states, move(block.text_tokens)), carry
-
-
-def _take(states: Tensor, places: Tensor) -> Tensor:
-    """As `states[places]`, whose backward pass is slower."""
-    return states.index_select(0, places.flatten()).view(*places.shape, states.shape[1])
