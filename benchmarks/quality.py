@@ -10,6 +10,7 @@ import hashlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -29,16 +30,27 @@ CHUNK_TOKENS = 126  # 128 with [CLS] and [SEP], the length that the peer was tra
 Peer = Callable[[list[str], list[str]], np.ndarray]
 
 
-def bm25s_scores(texts: list[str], queries: list[str]) -> np.ndarray:
+def bm25s_tokens(texts: list[str], **options: bool) -> Any:
     import bm25s
     import Stemmer
 
-    tokenize = partial(
-        bm25s.tokenize, stopwords="en", stemmer=Stemmer.Stemmer("english"), show_progress=False
-    )
+    stemmer = Stemmer.Stemmer("english")
+    return bm25s.tokenize(texts, stopwords="en", stemmer=stemmer, show_progress=False, **options)
+
+
+def chunks(model: Any, text: str) -> list[str]:
+    options = {"add_special_tokens": False, "return_offsets_mapping": True, "verbose": False}
+    starts = [start for start, _ in model.tokenizer(text, **options)["offset_mapping"]]
+    cuts = [0, *starts[CHUNK_TOKENS::CHUNK_TOKENS]]
+    return [text[a:b] for a, b in zip(cuts, [*cuts[1:], None], strict=True)]
+
+
+def bm25s_scores(texts: list[str], queries: list[str]) -> np.ndarray:
+    import bm25s
+
     retriever = bm25s.BM25()
-    retriever.index(tokenize(texts), show_progress=False)
-    terms = tokenize(queries, return_ids=False)
+    retriever.index(bm25s_tokens(texts), show_progress=False)
+    terms = bm25s_tokens(queries, return_ids=False)
     return np.stack([retriever.get_scores(t) if t else np.zeros(len(texts)) for t in terms])
 
 
@@ -49,17 +61,11 @@ def sentence_transformers_scores(
 
     model = SentenceTransformer(PEER_MODEL, model_kwargs={"dtype": dtype})
 
-    def chunks(text: str) -> list[str]:
-        options = {"add_special_tokens": False, "return_offsets_mapping": True, "verbose": False}
-        starts = [start for start, _ in model.tokenizer(text, **options)["offset_mapping"]]
-        cuts = [0, *starts[CHUNK_TOKENS::CHUNK_TOKENS]]
-        return [text[a:b] for a, b in zip(cuts, [*cuts[1:], None], strict=True)]
-
     def embed(inputs: list[str]) -> np.ndarray:
         vectors = model.encode(inputs, batch_size=16).astype(np.float32)
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
-    parts = [chunks(text) if chunked else [text] for text in texts]
+    parts = [chunks(model, text) if chunked else [text] for text in texts]
     scores = embed(queries) @ embed([part for each in parts for part in each]).T
     return np.maximum.reduceat(scores, np.cumsum([0, *map(len, parts[:-1])]), axis=1)
 

@@ -13,9 +13,11 @@ def walk_in_transformers(
 ) -> torch.Tensor:
     """The (tokens, width) states of one text, a segment at a time."""
     model.mem_len, model.reuse_len = walk.memory_length, walk.segment_length
-    states, mems = [torch.empty(0, model.config.d_model)], None
+    states, mems = [torch.empty(0, model.config.d_model, device=model.device)], None
     for start in range(0, len(ids), walk.segment_length):
-        row = torch.tensor([[*ids[start : start + walk.segment_length], sep, cls]])
+        row = torch.tensor(
+            [[*ids[start : start + walk.segment_length], sep, cls]], device=model.device
+        )
         segments = torch.full_like(row, walk.text_segment)
         segments[0, -1] = 2
         output = model(
@@ -28,4 +30,4 @@ def walk_in_transformers(
         layer = output.hidden_states[walk.layer] if output.hidden_states else output[0]
         states.append(layer[0, :-2])
         mems = output.mems
-    return torch.cat(states)
+    return torch.cat(states).cpu()

@@ -2,21 +2,21 @@
 
     python training/default_ranker.py DATA_DIR --output MODEL_DIR
 
-It reads qrels/train.tsv of each BEIR collection in DATA_DIR, and stores the ranker in
-MODEL_DIR/retrieval.json. Beside the fit it prints what each collection scores under a ranker
-fitted on the others.
+It reads qrels/train.tsv of each BEIR collection in DATA_DIR, leaves out the queries that
+memory_model.py trains on, and stores the ranker in MODEL_DIR/retrieval.json. Beside the fit it
+prints what each collection scores under a ranker fitted on the others.
 """
 
 import random
 from pathlib import Path
 
 import click
+from labelled import RANKER_QUERIES, Labelled, Qrels
 
-from xlnet_retrieval import Encoder, Index, evaluate, read_corpus, read_queries
+from xlnet_retrieval import Encoder, Index, evaluate
 from xlnet_retrieval.cli.console import note
 from xlnet_retrieval.cli.faults import Reporting
 from xlnet_retrieval.encoder.bundle import PROFILE
-from xlnet_retrieval.evaluation import read_qrels
 from xlnet_retrieval.index.modes import RERANK_DEPTH
 from xlnet_retrieval.model.files import read_json, write_json
 from xlnet_retrieval.ranking import fusion
@@ -24,20 +24,16 @@ from xlnet_retrieval.ranking.weights import RankerWeights
 from xlnet_retrieval.train.ranking.default import fit_ranker
 from xlnet_retrieval.train.ranking.examples import Example, examples
 
-Qrels = dict[str, dict[str, int]]
-
 
 def training_examples(
-    collection: Path, encoder: Encoder, folder: Path, most: int, own_documents: bool
+    part: Labelled, encoder: Encoder, work: Path, most: int
 ) -> tuple[list[Example], Qrels]:
-    qrels, texts = read_qrels(collection / "qrels" / "train.tsv"), read_queries(collection)
-    judged = {document for grades in qrels.values() for document in grades}
-    chosen = random.Random(0).sample(list(qrels), min(most, len(qrels)))
-    note(f"{collection.name}: {len(chosen):,} queries")
-    with Index.create(folder, encoder) as index:
-        index.add(d for d in read_corpus(collection) if d.id in judged or not own_documents)
-        found = examples(index, {name: texts[name] for name in chosen}, qrels, RERANK_DEPTH)
-    return found, {name: qrels[name] for name in chosen}
+    chosen = random.Random(0).sample(list(part.qrels), min(most, len(part.qrels)))
+    note(f"{part.name}: {len(chosen):,} queries")
+    with Index.create(work / part.name, encoder) as index:
+        index.add(part.documents)
+        found = examples(index, {n: part.queries[n] for n in chosen}, part.qrels, RERANK_DEPTH)
+    return found, {name: part.qrels[name] for name in chosen}
 
 
 def ndcg(found: list[Example], qrels: Qrels, weights: RankerWeights) -> float:
@@ -49,7 +45,9 @@ def ndcg(found: list[Example], qrels: Qrels, weights: RankerWeights) -> float:
 @click.option("--output", required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--model", help="The model in MODEL_DIR, if it is not the default.")
 @click.option("--work", type=click.Path(path_type=Path), default="build/ranker", show_default=True)
-@click.option("--queries", "most", default=1200, show_default=True, help="The most a collection.")
+@click.option(
+    "--queries", "most", default=RANKER_QUERIES, show_default=True, help="The most a collection."
+)
 @click.option(
     "--split-by-document",
     "split",
@@ -61,13 +59,10 @@ def ndcg(found: list[Example], qrels: Qrels, weights: RankerWeights) -> float:
 def main(
     data_dir: Path, output: Path, model: str | None, work: Path, most: int, split: list[str]
 ) -> None:
-    encoder, profile = Encoder.load(model), read_json(output / PROFILE)
-    data = {
-        folder.name: training_examples(
-            folder, encoder, work / folder.name, most, folder.name in split
-        )
-        for folder in sorted(path.parents[1] for path in data_dir.glob("*/qrels/train.tsv"))
-    }
+    encoder, profile, data = Encoder.load(model), read_json(output / PROFILE), {}
+    for folder in sorted(path.parents[1] for path in data_dir.glob("*/qrels/train.tsv")):
+        part = Labelled.read(folder, own_documents=folder.name in split).for_ranker()
+        data[folder.name] = training_examples(part, encoder, work, most)
     weights = fit_ranker([found for found, _ in data.values()])
     write_json(output / PROFILE, profile | {"ranker": weights.to_json()})
 

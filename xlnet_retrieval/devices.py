@@ -48,6 +48,16 @@ def choose_device(name: str = "auto") -> "torch.device":
     return torch.device("cuda", int(number or 0)) if kind == "cuda" else torch.device(kind)
 
 
+def choose_devices(name: str = "auto") -> list["torch.device"]:
+    """As `choose_device`, but with every visible CUDA device unless one is named."""
+    import torch
+
+    first = choose_device(name)
+    if first.type != "cuda" or ":" in name:
+        return [first]
+    return [torch.device("cuda", number) for number in range(torch.cuda.device_count())]
+
+
 def limit_threads(count: int) -> None:
     """Cap every pool. Libraries that are not loaded yet read the variables when they are."""
     require_integer("threads", count, 1)

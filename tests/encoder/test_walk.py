@@ -1,11 +1,17 @@
 """The packed, fused walk against transformers going one segment at a time."""
 
+import copy
+import itertools
+import threading
+
 import numpy as np
 import pytest
 import torch
 from tiny_models import VOCABULARY, random_xlnet
 
 from benchmarks.reference import walk_in_transformers
+from xlnet_retrieval import ConfigError
+from xlnet_retrieval.encoder.crew import Crew
 from xlnet_retrieval.encoder.settings import WalkSettings
 from xlnet_retrieval.encoder.walk import Walker
 from xlnet_retrieval.model.checkpoint import load_model
@@ -48,8 +54,9 @@ def test_any_walk_in_any_blocks_agrees_with_transformers(make, seed):
     ]
 
     results = []
-    for walker.block_tokens in (1, 37, 1000):  # 1: a segment at a time
-        results.append(walked(walker, texts))
+    for walker.padded in (False, True):  # as on a CPU, and as on a GPU
+        for walker.block_tokens in (1, 37, 1000):  # 1: a segment at a time
+            results.append(walked(walker, texts))
 
     torch.testing.assert_close(results[0], expected, atol=1e-4, rtol=0)
     for blocked in results[1:]:
@@ -85,3 +92,68 @@ def test_the_walk_reads_its_input_as_it_goes(make):
     next(walker.walk(texts))
 
     assert len(list(texts)) > 90
+
+
+def with_room_for(walker, tokens):
+    model = walker._model
+
+    def cramped(block, carried):
+        if len(block.ids) > tokens:
+            raise torch.OutOfMemoryError
+        return model(block, carried)
+
+    walker._model = cramped
+    return walker
+
+
+def test_a_block_that_runs_out_of_memory_is_done_in_smaller_ones(make, caplog):
+    walker, _ = make(segment_length=8, memory_length=12)
+    texts = [np.arange(9, 200), np.arange(30, 35), np.arange(50, 290)]
+    expected = walked(walker, texts)
+
+    found = walked(with_room_for(walker, 45), texts)
+
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
+    assert walker.block_tokens <= 45
+    assert "ran out of memory" in caplog.text
+
+
+def test_no_room_for_one_segment_is_said_plainly(make):
+    walker = with_room_for(make(segment_length=8)[0], 5)
+
+    with pytest.raises(ConfigError, match="too little free memory for one segment of 10 tokens"):
+        walked(walker, [np.arange(9, 200)])
+
+
+@pytest.fixture
+def crew(make):
+    walkers = [make(segment_length=8)[0]]
+    walkers += [copy.copy(walkers[0]) for _ in range(2)]
+    for walker in walkers:
+        walker.block_tokens = 20
+    return Crew(walkers)
+
+
+def test_several_devices_give_what_one_does(crew):
+    rng = np.random.default_rng(0)
+    texts = [rng.integers(9, VOCABULARY, size) for size in rng.integers(0, 70, 25)]
+
+    torch.testing.assert_close(
+        walked(crew, texts), walked(crew.walkers[0], texts), atol=1e-5, rtol=0
+    )
+
+
+def test_a_fault_on_one_device_reaches_the_caller(crew):
+    with_room_for(crew.walkers[1], 5)
+
+    with pytest.raises(ConfigError, match="too little free memory"):
+        list(crew.walk(itertools.repeat(np.arange(9, 60))))
+
+
+def test_the_devices_stop_when_the_caller_does(crew):
+    before, stretches = threading.active_count(), crew.walk(itertools.repeat(np.arange(9, 60)))
+
+    next(stretches)
+    stretches.close()
+
+    assert threading.active_count() == before

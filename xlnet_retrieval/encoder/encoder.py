@@ -9,10 +9,10 @@ from typing import Self
 
 import numpy as np
 
-from xlnet_retrieval.devices import choose_device
+from xlnet_retrieval.devices import choose_devices
 from xlnet_retrieval.encoder.bundle import load_bundle, save_bundle
 from xlnet_retrieval.encoder.engine import Engine, unit
-from xlnet_retrieval.encoder.linear import choose_precision
+from xlnet_retrieval.encoder.precision import check_precision
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.model.builtin import DEFAULT_MODEL
 
@@ -52,15 +52,16 @@ class Encoder:
         """Load the default model, or another by its name or its Hugging Face XLNet folder.
 
         Lengths count tokens of text, and `memory_length=0` turns memory off. What is left as
-        None takes the model's own setting.
+        None takes the model's own setting. `auto` and `cuda` use every visible GPU, `cuda:N` one.
         """
-        place = choose_device(str(device))
-        precision = choose_precision(precision, place)
+        place, *others = choose_devices(str(device))
+        check_precision(precision, place)
         bundle = load_bundle(DEFAULT_MODEL if name_or_dir is None else name_or_dir).rewalked(
             segment_length=segment_length, memory_length=memory_length, layer=layer
         )
-        engine = Engine(bundle, place, precision)
-        logger.info("Model %s on %s, in %s", bundle.name, place, precision)
+        engine = Engine(bundle, place, precision, others)
+        places = ", ".join(map(str, [place, *others]))
+        logger.info("Model %s on %s, in %s", bundle.name, places, engine.precision)
         return cls(engine)
 
     @property

@@ -4,6 +4,7 @@ T tokens, P passages, D model width, C code bits.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -13,8 +14,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from xlnet_retrieval.encoder.bundle import Bundle
+from xlnet_retrieval.encoder.crew import Crew
 from xlnet_retrieval.encoder.head import Head, calibration_texts
 from xlnet_retrieval.encoder.passages import passage_bounds, passage_offsets
+from xlnet_retrieval.encoder.precision import choose_precision
 from xlnet_retrieval.encoder.walk import Stretch, Walker
 from xlnet_retrieval.model.files import digest
 from xlnet_retrieval.model.tokenizer import Tokens
@@ -55,11 +58,22 @@ def with_fitted_head(bundle: Bundle, texts: Sequence[str]) -> Bundle:
 class Engine:
     """The working parts of an `Encoder`, which the index shares. Not public."""
 
-    def __init__(self, bundle: Bundle, device: torch.device, precision: str) -> None:
-        self.walker = Walker(bundle.model, bundle.tokenizer, bundle.walk, device, precision)
+    def __init__(
+        self,
+        bundle: Bundle,
+        device: torch.device,
+        precision: str,
+        other_devices: Sequence[torch.device] = (),
+    ) -> None:
         if bundle.head is None:
             bundle = with_fitted_head(bundle, calibration_texts())
         assert bundle.head is not None
+        precision = choose_precision(precision, device, bundle)
+        walkers = [
+            Walker(bundle.model, bundle.tokenizer, bundle.walk, each, precision)
+            for each in (device, *other_devices)
+        ]
+        self.walker: Walker | Crew = Crew(walkers) if other_devices else walkers[0]
         self.bundle, self.head, self.tokenizer = bundle, bundle.head, bundle.tokenizer
         self.device, self.precision, self.width = device, precision, bundle.model.config.d_model
 
@@ -101,10 +115,22 @@ class Engine:
 
         `progress` gets each stretch's count of tokens and of characters.
         """
-        plans = [self._plan(title, text) for title, text in titled_texts]
-        sums = [torch.zeros(len(offsets), self.width) for _, _, offsets in plans]
-        codes = [bytearray() for _ in plans]
-        for stretch in self.stretches(ids for ids, _, _ in plans):
+        plans: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        sums: list[Tensor] = []
+        codes = [bytearray() for _ in titled_texts]
+
+        def planned() -> Iterator[np.ndarray]:
+            # The tokenizers let go of the GIL, so the next texts are cut while the model runs.
+            pool = ThreadPoolExecutor(1)
+            try:
+                for plan in pool.map(lambda pair: self._plan(*pair), titled_texts):
+                    plans.append(plan)
+                    sums.append(torch.zeros(len(plan[2]), self.width))
+                    yield plan[0]
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+        for stretch in self.stretches(planned()):
             ids, bounds, _ = plans[stretch.text]
             tokens = stretch.start + np.arange(len(stretch.states))
             passages = torch.from_numpy(np.searchsorted(bounds, tokens, side="right") - 1)

@@ -8,9 +8,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from xlnet_retrieval.devices import PRECISIONS
-from xlnet_retrieval.errors import ConfigError, require_choice
-
 Linear = Callable[[Tensor], Tensor]
 
 # What activations are held in between the linear maps.
@@ -20,13 +17,6 @@ DTYPES = {
     "fp16": torch.float16,
     "int8": torch.float32,
 }
-
-
-def choose_precision(name: str, device: torch.device) -> str:
-    require_choice("precision", name, PRECISIONS)
-    if name == "int8" and device.type != "cpu":
-        raise ConfigError(f"precision int8 runs on the CPU only; on {device} use fp16 or bf16")
-    return "fp32" if name == "auto" else name
 
 
 def make_linear(weight: Tensor, bias: Tensor | None, precision: str) -> Linear:
@@ -55,6 +45,10 @@ def _has_onednn() -> bool:
     except (AttributeError, RuntimeError):
         return False
     return torch.equal(product, rows @ weight.T)
+
+
+def has_int8_kernels() -> bool:
+    return _exact_weight_limit() is not None
 
 
 def _int8_linear(weight: Tensor, bias: Tensor | None) -> Linear:

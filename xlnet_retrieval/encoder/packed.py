@@ -131,16 +131,13 @@ class _PackedLayer:
     def _bias(self, query: Tensor, group: _Rows) -> Tensor:
         """(B, N, Q, K)."""
         _, length, reach = group.shape
-        query = query + self._to_position
-        table = self._table.index_select(2, group.distances)
-        scores = query @ table[..., :-1]
+        scores = (query + self._to_position) @ self._table.index_select(2, group.distances)
         # The relative shift: query i and key j are in column Q - 1 - i + j.
         row, head, token, _ = scores.stride()
         shifted = scores.as_strided(
             (*scores.shape[:3], reach), (row, head, token - 1, 1), length - 1
         )
-        gap = (query * table[:, None, :, -1]).sum(dim=3, keepdim=True) + self._to_segment
-        bias = torch.addcmul(shifted, gap, group.other_segment)
+        bias = torch.addcmul(shifted, scores[..., -1:] + self._to_segment, group.other_segment)
         return bias if group.mask is None else bias.add_(group.mask)
 
 

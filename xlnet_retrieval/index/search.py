@@ -126,7 +126,7 @@ class Search:
             importance += 1
         extra = (MOST_RANKED_PASSAGES - FEWEST_RANKED_PASSAGES) * self.length
         evidence = []
-        for candidate in candidates:
+        for candidate, likeness in zip(candidates, self._neighbours(candidates), strict=True):
             assert candidate.cosines is not None
             chosen = self.best_passages(candidate, FEWEST_RANKED_PASSAGES + round(extra), True)
             wording = np.sort(self._wording(candidate))[-3:] / (sum(rarities) or 1.0)
@@ -136,10 +136,19 @@ class Search:
                     passage_bm25=float(wording[-1]),
                     three_passages_bm25=float(wording.sum()) / 3,
                     passage_cosine=float(candidate.cosines.max()),
+                    neighbours=float(likeness),
                     codes=self.snapshot.codes(chosen),
                 )
             )
         return knrm.features(self._encoded.tokens, importance / importance.sum(), evidence, device)
+
+    def _neighbours(self, candidates: Sequence[Candidate]) -> np.ndarray:
+        from xlnet_retrieval.ranking import knrm
+
+        assert self._encoded is not None
+        blobs = [self.snapshot.document_vectors([c.entry.number])[0] for c in candidates]
+        fused = fusion.fuse(np.stack([candidate.signals for candidate in candidates]), self.length)
+        return knrm.neighbours(unit_vectors(blobs, len(self._encoded.vector)), fused)
 
     def best_passages(self, candidate: Candidate, count: int, by_words: bool) -> dict[int, float]:
         """Passage numbers with their scores, best first."""

@@ -120,7 +120,8 @@ class JsonTokenizer(Tokenizer):
         return {**self._description, "model": {**model, "vocab": vocab}}
 
     def _encode(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
-        encoding = self._backend.encode(text, add_special_tokens=False)
+        # Only the batch form lets go of the GIL.
+        (encoding,) = self._backend.encode_batch([text], add_special_tokens=False)
         return encoding.ids, encoding.offsets
 
     def pieces(self) -> list[str]:

@@ -18,6 +18,7 @@ FEATURES = (
     "passage_bm25",
     "three_passages_bm25",
     "passage_cosine",
+    "neighbours",
     "best_match",
     "best_match_cubed",
     "best_match_in_one_passage",
@@ -27,6 +28,7 @@ FEATURES = (
 )
 _QUERY_TOKENS_AT_ONCE = 256  # bounds memory for a query as long as a document
 _NEARBY_TOKENS = 16
+_FEEDBACK_SHARPNESS = 2.0
 _WEIGHT_BESIDE_A_STOP_WORD = 0.01
 
 
@@ -38,7 +40,17 @@ class Evidence:
     passage_bm25: float  # of its best passage, as a share of what the query could score
     three_passages_bm25: float
     passage_cosine: float
+    neighbours: float
     codes: Sequence[bytes]  # of its best passages
+
+
+def neighbours(vectors: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """(B,) how like the best of the other candidates each is, from (B, D) vectors and their scores.
+
+    This is pseudo-relevance feedback. It helps where a query has several relevant documents.
+    """
+    trust = np.exp(_FEEDBACK_SHARPNESS * (scores - scores.max())) * (1 - np.eye(len(scores)))
+    return np.asarray((trust * (vectors @ vectors.T)).sum(axis=1) / trust.sum(axis=1).clip(1e-30))
 
 
 def features(
@@ -49,7 +61,8 @@ def features(
     weights = torch.from_numpy(importance).to(device, torch.float32)
     matched = torch.stack([_match_features(tokens, weights, c.codes) for c in candidates])
     given = [
-        [*c.signals, c.passage_bm25, c.three_passages_bm25, c.passage_cosine] for c in candidates
+        [*c.signals, c.passage_bm25, c.three_passages_bm25, c.passage_cosine, c.neighbours]
+        for c in candidates
     ]
     return np.concatenate([given, matched.cpu().numpy()], axis=1)
 

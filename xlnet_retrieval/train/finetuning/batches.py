@@ -3,11 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from xlnet_retrieval.train.finetuning.questions import Question, Span, Text, made_question
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings
+
+_COMMON_TOKENS = 150
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,7 @@ class Batch:
     queries: list[np.ndarray]
     positive: np.ndarray  # (n, P)
     ignored: np.ndarray  # (n, P) elsewhere in a relevant document: neither right nor wrong
+    anchors: tuple[float, float] = (1.0, 1.0)  # multiply the anchor of queries, and of passages
 
     @property
     def tokens(self) -> int:
@@ -66,7 +71,8 @@ class Batches:
                     made_question(self._texts[window.document], window, self._passage, rng)
                     for _ in range(settings.window_queries)
                 ]
-        return self._assemble(windows, sorted(questions, key=lambda question: len(question.ids)))
+        questions.sort(key=lambda question: len(question.ids))
+        return self._assemble(windows, questions, rng)
 
     def _anywhere(self, rng: np.random.Generator) -> Span:
         number = self._documents[int(np.searchsorted(self._thresholds[:-1], rng.random()))]
@@ -93,20 +99,51 @@ class Batches:
         chosen = rng.permutation(len(others))[: self._settings.window_queries - len(given)]
         return [*given, *(others[at] for at in chosen)]
 
-    def _assemble(self, windows: list[Span], questions: list[Question]) -> Batch:
-        passages = [
-            Span(window.document, start, min(start + self._passage, window.end))
-            for window in windows
-            for start in range(window.start, window.end, self._passage)
-        ]
+    @cached_property
+    def _common(self) -> np.ndarray:
+        counts = np.bincount(np.concatenate([text.ids for text in self._texts]))
+        return np.argsort(-counts, kind="stable")[:_COMMON_TOKENS]
+
+    def _cut(self, window: Span, rng: np.random.Generator) -> list[Span]:
+        """As in an index, passages vary in length and so straddle segments."""
+        bounds = [window.start]
+        while window.end - bounds[-1] > self._passage:
+            step = rng.integers(self._passage * 5 // 8, self._passage) + 1
+            bounds.append(min(bounds[-1] + int(step), window.end - self._passage // 4))
+        return [Span(window.document, *pair) for pair in pairwise([*bounds, window.end])]
+
+    def _shown(
+        self, passages: list[Span], questions: list[Question], rng: np.random.Generator
+    ) -> list[np.ndarray]:
+        """A window's passages, less some query words that the two before have said already.
+
+        So a query names what its passage leaves to be understood, and only memory can tell.
+        """
+        parts = [self._texts[p.document].ids[p.start : p.end] for p in passages]
+        shown = parts[:1]
+        for passage, ids in zip(passages[1:], parts[1:], strict=True):
+            asked = [q.ids for q in questions if q.answer.shared(passage)]
+            if asked and rng.random() < self._settings.hidden_share:
+                said = np.intersect1d(np.concatenate(asked), np.concatenate(shown[-2:]))
+                kept = ~np.isin(ids, np.setdiff1d(said, self._common))
+                ids = ids[kept] if kept.any() else ids
+            shown.append(ids)
+        return shown
+
+    def _assemble(
+        self, windows: list[Span], questions: list[Question], rng: np.random.Generator
+    ) -> Batch:
+        cuts = [self._cut(window, rng) for window in windows]
+        shown = [self._shown(cut, questions, rng) for cut in cuts]
+        passages = [passage for cut in cuts for passage in cut]
         shared = np.array([[q.answer.shared(passage) for passage in passages] for q in questions])
         positive = 2 * shared >= shared.max(axis=1, keepdims=True)
         relevant = np.array([[p.document in q.relevant for p in passages] for q in questions])
         if len({window.document for window in windows}) == 1:
             relevant = shared > 0  # one long document can only be told apart from itself
         return Batch(
-            windows=[self._texts[w.document].ids[w.start : w.end] for w in windows],
-            passage_lengths=[passage.end - passage.start for passage in passages],
+            windows=list(map(np.concatenate, shown)),
+            passage_lengths=[len(ids) for window in shown for ids in window],
             queries=[question.ids for question in questions],
             positive=positive,
             ignored=relevant & ~positive,

@@ -12,7 +12,7 @@ from torch.nn import functional
 from xlnet_retrieval.model.donor import with_changes
 from xlnet_retrieval.train.finetuning.batches import Batch
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings
-from xlnet_retrieval.train.finetuning.walking import TrainableWalk
+from xlnet_retrieval.train.finetuning.walking import Reader, TrainableWalk
 
 _LOW_RANK = re.compile(r"rel_attn\.[qkvor]$|ff\.layer_[12]\.weight$")
 _RELATIVE = re.compile(r"r_[rs]_bias|seg_embed")
@@ -59,21 +59,19 @@ class Contrast(nn.Module):
         ]
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        queries, passages = self._vectors(batch, self.changes())
-        terms = {"contrast": self._misses(batch, queries, passages).mean()}
+        vectors = self._vectors(batch)
+        terms = {"contrast": self._misses(batch, *vectors).mean()}
         if self._settings.anchor:
-            with torch.no_grad():
-                before = self._vectors(batch, {})
-            apart = [
-                1 - (new * old).sum(dim=1).mean()
-                for new, old in zip((queries, passages), before, strict=True)
-            ]
-            terms["anchor"] = self._settings.anchor * (apart[0] + apart[1])
+            before, drift = self.walk.reader({}), vectors[0].new_zeros(())
+            for new, part, weight in zip(vectors, _parts(batch), batch.anchors, strict=True):
+                if weight:
+                    drift = drift + weight * (1 - (new * _pooled(before, *part)).sum(dim=1).mean())
+            terms["anchor"] = self._settings.anchor * drift
         return terms
 
     def misses(self, batch: Batch) -> Tensor:
         """(n,) each query's contrastive loss."""
-        return self._misses(batch, *self._vectors(batch, self.changes()))
+        return self._misses(batch, *self._vectors(batch))
 
     def _misses(self, batch: Batch, queries: Tensor, passages: Tensor) -> Tensor:
         positive, ignored = (
@@ -85,15 +83,19 @@ class Contrast(nn.Module):
         right = scores.masked_fill(~positive, -torch.inf).logsumexp(dim=1)
         return scores.masked_fill(ignored, -torch.inf).logsumexp(dim=1) - right
 
-    def _vectors(self, batch: Batch, changes: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """The (n, D) queries and (P, D) passages, at unit length."""
-        read = self.walk.reader(changes)
+    def _vectors(self, batch: Batch) -> list[Tensor]:
+        """The (n, D) queries and (P, D) passages."""
+        read = self.walk.reader(self.changes())
+        return [_pooled(read, *part) for part in _parts(batch)]
 
-        def pooled(texts: Sequence[np.ndarray], lengths: Sequence[int]) -> Tensor:
-            states = read(texts).float()
-            owners = torch.repeat_interleave(torch.tensor(lengths, device=states.device))
-            sums = states.new_zeros(len(lengths), states.shape[1]).index_add(0, owners, states)
-            return functional.normalize(sums, dim=1)
 
-        queries = pooled(batch.queries, list(map(len, batch.queries)))
-        return queries, pooled(batch.windows, batch.passage_lengths)
+def _parts(batch: Batch) -> list[tuple[list[np.ndarray], list[int]]]:
+    return [(batch.queries, list(map(len, batch.queries))), (batch.windows, batch.passage_lengths)]
+
+
+def _pooled(read: Reader, texts: Sequence[np.ndarray], lengths: Sequence[int]) -> Tensor:
+    """A unit vector for each of the runs of tokens that `lengths` cuts the texts into."""
+    states = read(texts).float()
+    owners = torch.repeat_interleave(torch.tensor(lengths, device=states.device))
+    sums = states.new_zeros(len(lengths), states.shape[1]).index_add(0, owners, states)
+    return functional.normalize(sums, dim=1)

@@ -35,6 +35,7 @@ class FinetuneSettings(LoopSettings):
     window_queries: int = setting(4, "the most queries for one window", least=1)
     hard_negatives: int = setting(1, "mined windows for each judged one")
     own_share: float = setting(0.25, "with judgments, how often a window gets made queries")
+    hidden_share: float = setting(0.0, "how often a passage loses query words said just before")
     scale: float = setting(20.0, "multiplies cosines before the softmax", least=1)
     memory: bool = setting(True, "false: train and run without memory")
     layer: int = setting(0, "the layer to pool; those above it are dropped; 0: the model's own")

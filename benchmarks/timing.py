@@ -1,0 +1,43 @@
+"""Timing contenders side by side, and describing the machine that they ran on."""
+
+import platform
+from collections.abc import Callable, Mapping
+from statistics import median
+from timeit import timeit
+
+import torch
+
+from xlnet_retrieval.encoder.linear import make_linear
+
+_FEATURES = ("avx2", "avx_vnni", "avx512_f", "avx512_vnni", "avx512_bf16", "amx_int8", "neon")
+
+Times = dict[str, list[float]]
+
+
+def alternate(contenders: Mapping[str, Callable[[], object]], rounds: int) -> Times:
+    """Each round runs them all, so that a busy moment slows every side."""
+    times = [
+        {name: timeit(run, number=1) for name, run in contenders.items()} for _ in range(rounds)
+    ]
+    return {name: [each[name] for each in times] for name in contenders}
+
+
+def ratio(times: Times, ours: str, peer: str) -> str:
+    ratios = [theirs / own for own, theirs in zip(times[ours], times[peer], strict=True)]
+    return f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def matrix_peak(precision: str, device: torch.device) -> float:
+    """Operations a second of the best of several large products, with the encoder's kernels."""
+    size = 1536 if device.type == "cpu" else 8192
+    rows = torch.randn(size, size, device=device)
+    linear = make_linear(rows, None, precision)
+    seconds = min(timeit(lambda: linear(rows)[0, 0].item(), number=1) for _ in range(8))
+    return 2 * size**3 / seconds
+
+
+def machine() -> str:
+    found = getattr(torch.cpu, "get_capabilities", dict)()
+    features = ", ".join(name for name in _FEATURES if found.get(name)) or "no known features"
+    name = found.get("cpu_name") or platform.machine()
+    return f"{name} ({features}), {torch.get_num_threads()} threads, torch {torch.__version__}"

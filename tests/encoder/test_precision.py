@@ -1,0 +1,86 @@
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from tiny_models import PROSE
+
+from xlnet_retrieval import Encoder
+from xlnet_retrieval.encoder import precision
+from xlnet_retrieval.encoder.encoder import engine_of
+from xlnet_retrieval.encoder.linear import has_int8_kernels
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def rounded(encoder):
+    return Encoder.load(device="cpu", precision="int8")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_int8_vectors_do_not_depend_on_the_batch(rounded, seed):
+    rng = np.random.default_rng(seed)
+    sizes = rng.choice([9, 40, 41, 200, 330, 900, 2500], 7)
+    texts = [
+        PROSE[at : at + size] for at, size in zip(rng.integers(300, size=7), sizes, strict=True)
+    ]
+
+    alone = np.stack([rounded.embed(text) for text in texts])
+
+    np.testing.assert_allclose(rounded.embed(texts), alone, atol=1e-5)
+
+
+def test_auto_keeps_each_passage_s_vector(encoder):
+    exact = encoder.embed_passages(PROSE[:2500]).vectors
+
+    fast = Encoder.load(device="cpu").embed_passages(PROSE[:2500]).vectors
+
+    assert (exact * fast).sum(axis=1).mean() >= precision.LEAST_COSINE
+
+
+def test_int8_products_are_exact_without_vnni():
+    script = """
+import torch
+from xlnet_retrieval.encoder.linear import make_linear
+signs = torch.randn(64, 256, generator=torch.Generator().manual_seed(0)).sign()
+torch.testing.assert_close(make_linear(signs, None, "int8")(signs), signs @ signs.T)
+"""
+    env = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    subprocess.run([sys.executable, "-c", script], env=env, check=True)
+
+
+def test_auto_tries_another_model_before_it_rounds_it(encoder):
+    if not has_int8_kernels():
+        pytest.skip("this CPU has no int8 kernels")
+    bundle = replace(engine_of(encoder).bundle, name="mine")
+    # Every vector is then a small difference of large numbers, as in an untuned model.
+    centre = engine_of(encoder).token_states(encoder.embed_tokens(PROSE[:300]).ids).mean(dim=0)
+    deviation = torch.ones_like(centre).index_fill_(0, torch.arange(2), 1e-4)
+    delicate = replace(bundle, head=replace(bundle.head, mean=centre, deviation=deviation))
+
+    assert precision.choose_precision("auto", CPU, bundle) == "int8"
+    assert precision.choose_precision("auto", CPU, delicate) != "int8"
+
+
+def test_auto_leaves_a_narrow_model_in_fp32(tiny_folder):
+    assert Encoder.load(tiny_folder, device="cpu").precision == "fp32"
+
+
+@pytest.mark.parametrize(
+    ("int8", "features", "expected"),
+    [
+        (True, {"avx512_bf16": True}, ["int8", "bf16"]),
+        (True, {"avx2": True, "avx512_bf16": False}, ["int8"]),
+        (False, {"bf16": True}, ["bf16"]),
+        (False, {}, []),
+    ],
+)
+def test_auto_takes_only_what_the_cpu_has_instructions_for(monkeypatch, int8, features, expected):
+    monkeypatch.setattr(precision, "has_int8_kernels", lambda: int8)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features, raising=False)
+
+    assert precision.fast_precisions(CPU) == expected

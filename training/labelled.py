@@ -1,0 +1,100 @@
+"""A collection's training split, shared out between the encoder and the ranker.
+
+The ranker must learn how far to trust the encoder on queries that the encoder has never seen.
+"""
+
+import json
+import random
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from xlnet_retrieval import Document, read_corpus, read_queries
+from xlnet_retrieval.evaluation import read_qrels
+from xlnet_retrieval.sentences import SENTENCE_GAP
+from xlnet_retrieval.train.finetuning.mining import Place
+
+Qrels = dict[str, dict[str, int]]
+
+# The share of the encoder's steps that each collection gets. Any other is all the ranker's.
+ENCODER_SHARES = {"fairytaleqa": 0.48, "squad-pairs": 0.14, "qmsum-dev": 0.16}
+BY_PARAGRAPH = ("squad-pairs",)
+RANKER_QUERIES = 1200
+_LEAST_SENTENCE_WORDS = 12
+
+
+@dataclass(frozen=True)
+class Labelled:
+    name: str
+    documents: list[Document]
+    queries: dict[str, str]
+    qrels: Qrels
+    spans: dict[str, list[Place]]  # what a query was written about, where that is known
+
+    @classmethod
+    def read(cls, folder: Path, own_documents: bool = True) -> Self:
+        """If each split has its `own_documents`, those of the other splits stay out."""
+        qrels, texts = read_qrels(folder / "qrels" / "train.tsv"), read_queries(folder)
+        documents, spans = list(read_corpus(folder)), defaultdict(list)
+        if (folder / "spans.jsonl").exists():
+            with (folder / "spans.jsonl").open(encoding="utf-8") as lines:
+                for row in map(json.loads, lines):
+                    spans[row["query-id"]].append((row["corpus-id"], row["start"], row["end"]))
+        whole = cls(folder.name, documents, texts, qrels, dict(spans))
+        return whole.about(whole.judged_documents if own_documents else {d.id for d in documents})
+
+    @property
+    def judged_documents(self) -> set[str]:
+        return {document for grades in self.qrels.values() for document in grades}
+
+    def about(self, ids: set[str]) -> Self:
+        """Those documents, and the queries about them."""
+        qrels = {name: grades for name, grades in self.qrels.items() if grades.keys() <= ids}
+        return replace(
+            self,
+            documents=[document for document in self.documents if document.id in ids],
+            queries={name: self.queries[name] for name in qrels},
+            qrels=qrels,
+        )
+
+    def for_ranker(self) -> Self:
+        """All the documents, and queries about a few that the encoder is not trained on."""
+        return replace(self.about(self._ranker_documents()), documents=self.documents)._harder()
+
+    def for_encoder(self) -> Self:
+        return self.about(self.judged_documents - self._ranker_documents())._harder()
+
+    def _harder(self) -> Self:
+        return self._as_paragraphs() if self.name in BY_PARAGRAPH else self._with_sentences()
+
+    def _with_sentences(self) -> Self:
+        """Each sentence of a long query is a harder query too."""
+        queries, qrels = dict(self.queries), dict(self.qrels)
+        for name, text in self.queries.items():
+            sentences = SENTENCE_GAP.split(text)
+            for number, sentence in enumerate(sentences if len(sentences) > 1 else ()):
+                if len(sentence.split()) >= _LEAST_SENTENCE_WORDS and name not in self.spans:
+                    queries[f"{name}#{number}"], qrels[f"{name}#{number}"] = sentence, qrels[name]
+        return replace(self, queries=queries, qrels=qrels)
+
+    def _as_paragraphs(self) -> Self:
+        """Each span is a document, for a collection whose own are too easy to tell apart."""
+        whole = {document.id: document for document in self.documents}
+        documents, qrels, spans = {}, {}, {}
+        for name, ((owner, start, end), *_) in self.spans.items():
+            if owner in whole:
+                part = f"{owner}:{start}"
+                documents[part] = Document(part, whole[owner].text[start:end], whole[owner].title)
+                if name in self.queries:
+                    qrels[name], spans[name] = {part: 1}, [(part, 0, end - start)]
+        return type(self)(
+            f"{self.name}-paragraphs", [*documents.values()], self.queries, qrels, spans
+        )
+
+    def _ranker_documents(self) -> set[str]:
+        if self.name not in ENCODER_SHARES:
+            return {document.id for document in self.documents}
+        judged = sorted(self.judged_documents)
+        share = min(RANKER_QUERIES / len(self.qrels), 0.5)
+        return set(random.Random(0).sample(judged, round(share * len(judged))))
