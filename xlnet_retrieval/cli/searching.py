@@ -24,7 +24,7 @@ from xlnet_retrieval.corpus import read_queries
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation import judged_queries, write_run
 from xlnet_retrieval.evaluation.runs import Ranked
-from xlnet_retrieval.index.modes import MAX_QUERY_LENGTH, MODES, RERANK_DEPTH
+from xlnet_retrieval.index.modes import MAX_QUERY_LENGTH, MODES, QUERY_BATCH, RERANK_DEPTH
 from xlnet_retrieval.index.spreadsheet import hits_to_csv
 from xlnet_retrieval.records import Hit
 from xlnet_retrieval.storage.filter_syntax import HIGHEST_MAX_NESTING, MAX_NESTING
@@ -57,6 +57,12 @@ def _ranking_options(command: Command) -> Command:
             help="Documents that the KNRM ranker scores.",
         ),
         click.option(
+            "--min-similarity",
+            type=click.FloatRange(-1, 1),
+            metavar="COSINE",
+            help="Keep only documents whose best passage is at least this near.",
+        ),
+        click.option(
             "--phrase",
             metavar="TEXT",
             multiple=True,
@@ -79,6 +85,7 @@ def _ranking_options(command: Command) -> Command:
 @click.argument("query", required=False)
 @index_option
 @click.option("-k", type=click.IntRange(min=1), default=10, show_default=True, help="Hits to show.")
+@click.option("--like", metavar="ID", help="Find the documents most like this one, with no QUERY.")
 @click.option("--all", "every", is_flag=True, help="Show every document that passes the filters.")
 @_ranking_options
 @click.option(
@@ -101,6 +108,7 @@ def _ranking_options(command: Command) -> Command:
 def search(
     query: str | None,
     folder: Path,
+    like: str | None,
     every: bool,
     as_json: bool,
     as_csv: bool,
@@ -110,7 +118,7 @@ def search(
 ) -> None:
     """Find the documents that best match QUERY.
 
-    QUERY may be left out with --all or --phrase.
+    QUERY may be left out with --like, --all or --phrase.
 
     Example: xlnet-retrieve search "who approved the budget" -k 3
     """
@@ -118,14 +126,23 @@ def search(
 
     if as_json and as_csv:
         raise click.UsageError("give --json or --csv, not both")
-    if query is None and not every and not options["phrase"]:
-        raise click.UsageError("give a QUERY, --phrase or --all")
+    if like is not None:
+        if query is not None:
+            raise click.UsageError("give a QUERY or --like, not both")
+        if _was_given("mode") or _was_given("rerank_depth"):
+            raise click.UsageError("--mode and --rerank-depth do not apply to --like")
+        del options["mode"], options["rerank_depth"]
+    elif query is None and options["min_similarity"] is not None:
+        raise click.UsageError("--min-similarity needs a QUERY or --like")
+    elif query is None and not every and not options["phrase"]:
+        raise click.UsageError("give a QUERY, --like, --phrase or --all")
     if every:
-        if click.get_current_context().get_parameter_source("k") is ParameterSource.COMMANDLINE:
+        if _was_given("k"):
             raise click.UsageError("give --all or -k, not both")
         options["k"] = None
     with Index.open(folder, device=device, precision=precision) as index:
-        hits = index.search(query or "", **options)
+        find, wanted = (index.search, query or "") if like is None else (index.similar, like)
+        hits = find(wanted, **options)
         if as_json:
             click.echo(json.dumps([asdict(hit) for hit in hits], ensure_ascii=False))
         elif as_csv:
@@ -134,6 +151,10 @@ def search(
             _print_hits(index, " ".join([query or "", *options["phrase"]]), hits)
         else:
             note("Nothing found.")
+
+
+def _was_given(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT
 
 
 def _print_csv(table: str) -> None:
@@ -216,21 +237,23 @@ def run(
     for name, text in texts.items():  # now, not an hour into the run
         checked_text(f"query {name!r} in {queries}", text, options["max_query_length"])
     require_free(output, "--output", folder, queries, qrels, given)
-    if given is not None:
-        source = click.get_current_context().get_parameter_source("rerank_depth")
-        if source is ParameterSource.DEFAULT:
-            options["rerank_depth"] = options["k"]
+    if given is not None and not _was_given("rerank_depth"):
+        options["rerank_depth"] = options["k"]
 
     def results(index: "Index") -> Iterator[tuple[str, Ranked]]:
+        names = [name for name, text in texts.items() if text.strip()]
+        for name in (name for name, text in texts.items() if not text.strip()):
+            warn(f"{queries}: query {name!r} is empty, so it finds nothing")
+        step = QUERY_BATCH if given is None else 1
         with progress("Searching", "queries") as report:
-            for done, (name, text) in enumerate(texts.items(), 1):
-                if not text.strip():
-                    warn(f"{queries}: query {name!r} is empty, so it finds nothing")
-                elif given is None:
-                    yield name, index.search(text, passages=0, **options)
+            for done in range(0, len(names), step):
+                batch = names[done : done + step]
+                if given is None:
+                    found = index.search_many(map(texts.__getitem__, batch), passages=0, **options)
+                    yield from zip(batch, found, strict=True)
                 else:
-                    yield name, rerank(index, text, candidates[name], **options)
-                report(done / len(texts), done)
+                    yield batch[0], rerank(index, texts[batch[0]], candidates[batch[0]], **options)
+                report((done + len(batch)) / len(names), done + len(batch))
 
     with Index.open(folder, device=device, precision=precision) as index:
         if given is not None:

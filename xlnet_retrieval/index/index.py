@@ -5,23 +5,23 @@ import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from xlnet_retrieval.corpus import Corpus
 from xlnet_retrieval.devices import PRECISIONS, check_device_name
-from xlnet_retrieval.errors import InputError, StorageError, require_choice, require_integer
+from xlnet_retrieval.errors import InputError, StorageError, require_choice
 from xlnet_retrieval.index import upkeep
+from xlnet_retrieval.index.answering import Rerank, alike, answer
 from xlnet_retrieval.index.folder import holds_index, lay_out, require_vacant, write_lock
-from xlnet_retrieval.index.hits import make_hit
 from xlnet_retrieval.index.intake import AddSummary
 from xlnet_retrieval.index.listing import listing
 from xlnet_retrieval.index.model_record import ModelRecord
-from xlnet_retrieval.index.modes import MAX_QUERY_LENGTH, MODES, RERANK_DEPTH
+from xlnet_retrieval.index.modes import MAX_QUERY_LENGTH, QUERY_BATCH, RERANK_DEPTH
 from xlnet_retrieval.index.pruning import Pruning, corpus_to_prune
 from xlnet_retrieval.index.rankers import Training, current_ranker
-from xlnet_retrieval.index.search import LIST_DEPTH, Search
+from xlnet_retrieval.index.request import Request
+from xlnet_retrieval.index.search import Search
 from xlnet_retrieval.index.selection import Selection, checked_text
 from xlnet_retrieval.index.view import Views
 from xlnet_retrieval.index.writer import Progress, Writer
@@ -52,7 +52,7 @@ class Index:
         self._store = Store(folder)
         with self._store.snapshot() as snapshot:
             self._model = ModelRecord(**snapshot.setting("model"))
-        self._views = Views(folder, self._store)
+        self._views = Views(folder, self._store, self._model.dimension)
         self._encoder: Encoder | None = None
         self._loading, self._writing = threading.Lock(), threading.RLock()
         self._said_no_ranker = False
@@ -177,6 +177,7 @@ class Index:
         mode: str = "knrm",
         passages: int = 3,
         context: int = 0,
+        min_similarity: float | None = None,
         rerank_depth: int = RERANK_DEPTH,
         max_query_length: int = MAX_QUERY_LENGTH,
         max_filter_depth: int = MAX_NESTING,
@@ -185,41 +186,92 @@ class Index:
 
         `phrase` keeps only documents that hold those exact words, or each of several phrases.
         `k=None` gives every document that passes. With either, the query may be left out.
-        `among` keeps only the documents with those ids.
+        `among` keeps only the documents with those ids. `min_similarity` keeps only those whose
+        best passage has at least that cosine with the query, so a search can find nothing.
 
         Each hit has up to `passages` passages, widened by `context` characters each way and then
         to sentence ends. `rerank_depth` is how many documents the KNRM ranker scores.
         """
-        require_choice("mode", mode, MODES)
-        require_integer("k", 1 if k is None else k, 1)
-        require_integer("passages", passages, 0)
-        require_integer("context", context, 0)
-        require_integer("rerank_depth", rerank_depth, 1)
-        query = checked_text("query", query, max_query_length)
-        selection = Selection.of(where, phrase, max_query_length, max_filter_depth)
-        if among is not None:
-            selection = replace(selection, ids=_ids(among))
-        if not query.strip() and (k is None or selection.phrases):
-            with self._views.current() as view:
-                return listing(view, selection, k, passages, context)
+        return self.search_many(
+            [query],
+            k,
+            where=where,
+            phrase=phrase,
+            among=among,
+            mode=mode,
+            passages=passages,
+            context=context,
+            min_similarity=min_similarity,
+            rerank_depth=rerank_depth,
+            max_query_length=max_query_length,
+            max_filter_depth=max_filter_depth,
+        )[0]
 
-        with self._searching(query, selection, dense=mode != "bm25") as search:
-            depth = max(len(search.snapshot) if k is None else int(k), LIST_DEPTH)
-            if mode == "bm25":
-                ranked = search.bm25(depth)
-                ranked += search.unmatched(ranked) if k is None else []
-            elif mode == "dense":
-                ranked = search.dense(depth)
-            else:
-                ranked = search.hybrid(depth)
-            if mode == "knrm" and (ranker := self._ranker(search.snapshot)):
-                ranked = search.rerank(ranked, ranker, rerank_depth, self._engine())
-            hits = []
-            for found in ranked[:k]:
-                best = search.best_passages(found, passages, mode != "dense") if passages else {}
-                shown = (best, context, query, passages)
-                hits.append(make_hit(search.snapshot, found.entry, found.score, *shown))
-            return hits
+    def search_many(
+        self,
+        queries: Iterable[str],
+        k: int | None = 10,
+        *,
+        where: str | None = None,
+        phrase: str | Iterable[str] | None = None,
+        among: Iterable[str] | None = None,
+        mode: str = "knrm",
+        passages: int = 3,
+        context: int = 0,
+        min_similarity: float | None = None,
+        rerank_depth: int = RERANK_DEPTH,
+        max_query_length: int = MAX_QUERY_LENGTH,
+        max_filter_depth: int = MAX_NESTING,
+    ) -> list[list[Hit]]:
+        """What `search` gives for each query. Queries are encoded, and filters run, in batches."""
+        if isinstance(queries, str | bytes) or not isinstance(queries, Iterable):
+            raise InputError(f"queries is {type(queries).__name__}; give a list of strings")
+        ids = None if among is None else _ids(among)
+        request = Request(
+            k=k,
+            selection=Selection.of(where, phrase, max_query_length, max_filter_depth, ids),
+            mode=mode,
+            passages=passages,
+            context=context,
+            min_similarity=min_similarity,
+            rerank_depth=rerank_depth,
+        )
+        texts = [checked_text("query", query, max_query_length) for query in queries]
+        texts = [text if request.lists(text) else _searchable(text) for text in texts]
+        batches = (texts[at : at + QUERY_BATCH] for at in range(0, len(texts), QUERY_BATCH))
+        return [hits for batch in batches for hits in self._answers(batch, request)]
+
+    def similar(
+        self,
+        id: str,
+        k: int | None = 10,
+        *,
+        where: str | None = None,
+        phrase: str | Iterable[str] | None = None,
+        among: Iterable[str] | None = None,
+        passages: int = 3,
+        context: int = 0,
+        min_similarity: float | None = None,
+        max_query_length: int = MAX_QUERY_LENGTH,
+        max_filter_depth: int = MAX_NESTING,
+    ) -> list[Hit]:
+        """The `k` other documents most like the one with this id. No model is loaded.
+
+        A hit's score is the cosine of the two documents' vectors, and its passages are those
+        nearest to the given document's vector. The options are those of `search`.
+        """
+        ids = None if among is None else _ids(among)
+        request = Request(
+            k=k,
+            selection=Selection.of(where, phrase, max_query_length, max_filter_depth, ids),
+            passages=passages,
+            context=context,
+            min_similarity=min_similarity,
+        )
+        with self._views.current(self._encoder and self._engine(), dense=True) as view:
+            if not (entry := view.snapshot.entry_in_either_spelling(_id(id))):
+                raise InputError(f"{self._folder} has no document {id!r}")
+            return alike(view, entry, self._model.dimension, request)
 
     def check(self, *, repair: bool = False) -> list[str]:
         """Verify the index, and return a sentence for each fault: none if it is sound.
@@ -280,6 +332,27 @@ class Index:
 
         return engine_of(self.encoder)
 
+    def _answers(self, queries: list[str], request: Request) -> list[list[Hit]]:
+        worded = [query for query in queries if not request.lists(query)]
+        engine = self._engine() if worded and request.needs_vectors else None
+        encoded = dict(zip(worded, map(engine.encode_query, worded), strict=True)) if engine else {}
+        with self._views.current(engine) as view:
+            selection = request.selection
+            among = selection.among(view) if worded else None
+            rerank = self._reranking(view.snapshot, request) if worded else None
+            return [
+                listing(view, selection, request.k, request.passages, request.context)
+                if request.lists(query)
+                else answer(Search(view, query, encoded.get(query), among), query, request, rerank)
+                for query in queries
+            ]
+
+    def _reranking(self, snapshot: Snapshot, request: Request) -> Rerank | None:
+        if request.mode != "knrm" or not (ranker := self._ranker(snapshot)):
+            return None
+        engine = self._engine()
+        return lambda search, ranked: search.rerank(ranked, ranker, request.rerank_depth, engine)
+
     def _ranker(self, snapshot: Snapshot) -> RankerWeights | None:
         """Read for each search, since another program may have trained one."""
         if not (ranker := current_ranker(snapshot)) and not self._said_no_ranker:
@@ -306,11 +379,7 @@ class Index:
     def _searching(
         self, query: str, selection: Selection | None, *, dense: bool
     ) -> Iterator[Search]:
-        if not isinstance(query, str):
-            raise InputError(f"the query is {type(query).__name__}; give it as a string")
-        if not query.strip():
-            raise InputError("the query is empty; give some words to search for")
-        query = well_formed(query)
+        query = _searchable(query)
         engine = self._engine() if dense else None
         encoded = engine.encode_query(query) if engine else None
         with self._views.current(engine) as view:
@@ -323,6 +392,14 @@ class Index:
             raise StorageError(f"{self._folder} is read-only, so it can only be searched")
         with self._writing, write_lock(self._folder):
             yield
+
+
+def _searchable(query: object) -> str:
+    if not isinstance(query, str):
+        raise InputError(f"the query is {type(query).__name__}; give it as a string")
+    if not query.strip():
+        raise InputError("the query is empty; give some words to search for")
+    return well_formed(query)
 
 
 def _ids(values: str | Iterable[str]) -> tuple[str, ...]:

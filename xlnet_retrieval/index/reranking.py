@@ -62,8 +62,10 @@ def rerank(
     scores = {hit.id: hit.score for hit in hits}
     lowest = min(scores.values(), default=0.0)
     rest = [name for name in candidates if name not in scores]
-    if rest and (options.get("where") or options.get("phrase")):
-        passing = {hit.id for hit in index.search("", None, among=rest, passages=0, **options)}
+    near = options.get("min_similarity") is not None
+    if rest and (near or options.get("where") or options.get("phrase")):
+        asked = query if near else ""
+        passing = {hit.id for hit in index.search(asked, None, among=rest, passages=0, **options)}
         rest = [name for name in rest if name in passing]
     rest.sort(key=lambda name: name not in index)
     return [*scores.items(), *((name, lowest - place) for place, name in enumerate(rest, 1))]

@@ -36,9 +36,15 @@ class Candidate:
     wording: np.ndarray | None = None  # BM25 of each of its passages, once asked for
 
 
-def _ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
+def by_score(candidates: Sequence[Candidate]) -> list[Candidate]:
     """Ties go to the greater id, as in trec_eval."""
     return sorted(candidates, key=lambda c: (c.score, c.entry.id), reverse=True)
+
+
+def highest(entry: Entry, scores: np.ndarray, count: int) -> dict[int, float]:
+    """Passage numbers with their scores, best first, given a score for each of its passages."""
+    order = np.argsort(-scores, kind="stable")[:count]
+    return {entry.first_passage + int(at): float(scores[at]) for at in order}
 
 
 class Search:
@@ -52,9 +58,26 @@ class Search:
         self.length = fusion.query_length(len(encoded.tokens)) if encoded else 0.0
 
     def bm25(self, count: int) -> list[Candidate]:
-        scores = self._view.lexicon.documents.best_by_document(self._terms, count, self._among)
-        entries = self.snapshot.entries(scores)
-        return _ranked([Candidate(entry, scores[entry.number]) for entry in entries])
+        return self._by_words(count, self._among)
+
+    def bm25_near(self, count: int, wanted: int, least: float) -> list[Candidate]:
+        """As `bm25` and then `near`, but both lists deepen until `wanted` documents are left."""
+        while True:
+            ranked = self.bm25(count)
+            if len(kept := self.near(ranked, least)) >= wanted or len(ranked) < count:
+                return kept
+            if len(close := self.near(self.dense(count), least)) < count:
+                return self._by_words(count, [candidate.entry.number for candidate in close])
+            count *= 8
+
+    def near(self, ranked: list[Candidate], least: float) -> list[Candidate]:
+        """Those whose best passage has a cosine of at least `least`."""
+        assert self._view.vectors is not None and self._encoded is not None
+        unseen = [candidate.entry for candidate in ranked if candidate.cosines is None]
+        found = iter(self._view.vectors.similarities(self._encoded.vector, unseen))
+        return [
+            c for c in ranked if (next(found) if c.cosines is None else c.cosines).max() >= least
+        ]
 
     def unmatched(self, ranked: Sequence[Candidate]) -> list[Candidate]:
         """The documents that pass the filters but are not in `ranked`, by id."""
@@ -63,7 +86,7 @@ class Search:
         return [Candidate(entry, 0.0) for entry in entries]
 
     def dense(self, count: int) -> list[Candidate]:
-        return _ranked(self._densely_scored(self._nearest(count)))
+        return by_score(self._densely_scored(self._nearest(count)))
 
     def hybrid(self, count: int) -> list[Candidate]:
         levels = (self._view.lexicon.documents, self._view.lexicon.windows)
@@ -82,7 +105,7 @@ class Search:
         fused = fusion.fuse(signals, self.length)
         for candidate, row, score in zip(candidates, signals, fused, strict=True):
             candidate.signals, candidate.score = row, float(score)
-        return _ranked(candidates)
+        return by_score(candidates)
 
     def rerank(
         self, ranked: list[Candidate], weights: RankerWeights, depth: int, engine: "Engine"
@@ -106,7 +129,7 @@ class Search:
             candidate.score = float(score)
         for candidate in rest:
             candidate.score += float(scores.min()) - last_fused - 1e-3
-        return _ranked(top) + rest
+        return by_score(top) + rest
 
     def features(self, candidates: Sequence[Candidate], device: "torch.device") -> np.ndarray:
         """The ranker's (B, F) inputs, for candidates from `hybrid`."""
@@ -151,8 +174,7 @@ class Search:
             scores = candidate.cosines + _WORDING_BONUS * wording / (wording.max() or 1.0)
         else:
             scores = candidate.cosines
-        order = np.argsort(-scores, kind="stable")[:count]
-        return {candidate.entry.first_passage + int(at): float(scores[at]) for at in order}
+        return highest(candidate.entry, scores, count)
 
     def _wording(self, candidate: Candidate, count: int = 0) -> np.ndarray:
         """BM25 of a document's best-worded passages, and 0 for the others."""
@@ -163,6 +185,11 @@ class Search:
             for passage, score in found.items():
                 candidate.wording[passage - entry.first_passage] = score
         return candidate.wording
+
+    def _by_words(self, count: int, among: list[int] | None) -> list[Candidate]:
+        scores = self._view.lexicon.documents.best_by_document(self._terms, count, among)
+        entries = self.snapshot.entries(scores)
+        return by_score([Candidate(entry, scores[entry.number]) for entry in entries])
 
     def _nearest(self, count: int) -> list[int]:
         assert self._view.vectors is not None and self._encoded is not None

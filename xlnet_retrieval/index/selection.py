@@ -37,7 +37,12 @@ class Selection:
 
     @classmethod
     def of(
-        cls, where: str | None, phrase: str | Iterable[str] | None, max_length: int, max_depth: int
+        cls,
+        where: str | None,
+        phrase: str | Iterable[str] | None,
+        max_length: int,
+        max_depth: int,
+        ids: tuple[str, ...] | None = None,
     ) -> Self:
         """Refuses bad input at once, before a model is loaded."""
         several = isinstance(phrase, Iterable) and not isinstance(phrase, str | bytes)
@@ -45,7 +50,7 @@ class Selection:
         phrases = tuple(checked_text("phrase", text, max_length) for text in given)
         if not all(text.strip() for text in phrases):
             raise InputError("the phrase is empty; give the words that a document must hold")
-        return cls(None if where is None else parse_filter(where, max_depth), phrases)
+        return cls(None if where is None else parse_filter(where, max_depth), phrases, ids)
 
     def among(self, view: View) -> list[int] | None:
         """The numbers of the documents that pass, or None if nothing is asked of them."""

@@ -40,8 +40,8 @@ class View:
 class Views:
     """Whoever first finds the derived files behind the store brings them level, reader or not."""
 
-    def __init__(self, folder: Path, store: Store) -> None:
-        self._folder, self._store = folder, store
+    def __init__(self, folder: Path, store: Store, width: int) -> None:
+        self._folder, self._store, self._width = folder, store, width
         self._lock = threading.Lock()
         self._lexicon: tuple[object, Lexicon] | None = None
         self._on_disk = True  # whether that lexicon is
@@ -49,8 +49,8 @@ class Views:
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
     @contextmanager
-    def current(self, engine: "Engine | None" = None) -> Iterator[View]:
-        """With an engine, the view has vectors too, on that engine's device."""
+    def current(self, engine: "Engine | None" = None, *, dense: bool = False) -> Iterator[View]:
+        """With an engine or `dense`, the view has vectors too: on the engine's device, if any."""
         with self._store.snapshot() as snapshot:
             # A snapshot is fixed by its first read. That happens under the lock, so each view is
             # at least as new as the one before.
@@ -60,7 +60,7 @@ class Views:
                 except StorageError as error:  # a full disk must not stop searches
                     logger.warning("Building the word index in memory, because of this: %s", error)
                     lexicon = self._keep(snapshot, postings.in_memory(snapshot), on_disk=False)
-                vectors = self._level_vectors(snapshot, engine) if engine else None
+                vectors = self._level_vectors(snapshot, engine) if engine or dense else None
             yield View(snapshot, lexicon, vectors)
 
     def catch_up(self) -> None:
@@ -104,12 +104,12 @@ class Views:
         self._lexicon, self._on_disk = (stamp, lexicon), on_disk
         return lexicon
 
-    def _level_vectors(self, snapshot: Snapshot, engine: "Engine") -> "Vectors":
+    def _level_vectors(self, snapshot: Snapshot, engine: "Engine | None") -> "Vectors":
         from xlnet_retrieval.storage.vectors import FlatIndex, Vectors
 
         if self._vectors is None:
-            gpu = engine.device.index if engine.device.type == "cuda" else None
-            self._vectors = Vectors(FlatIndex(engine.width, gpu))
+            gpu = engine.device.index if engine and engine.device.type == "cuda" else None
+            self._vectors = Vectors(FlatIndex(self._width, gpu))
         self._vectors = self._vectors.caught_up(snapshot)
         return self._vectors
 

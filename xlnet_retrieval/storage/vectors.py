@@ -129,6 +129,8 @@ class Vectors:
 
     def similarities(self, query: np.ndarray, entries: Sequence[Entry]) -> list[np.ndarray]:
         """For each document, the cosine of each of its passages."""
+        if not entries:
+            return []
         counts = np.array([entry.passages for entry in entries], np.int64)
         firsts = np.searchsorted(self.passages, [entry.first_passage for entry in entries])
         ends = counts.cumsum()
