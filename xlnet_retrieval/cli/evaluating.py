@@ -32,7 +32,7 @@ def _picture(_context: click.Context, _option: click.Parameter, path: Path | Non
 
 @click.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
-@click.option("--qrels", type=PATH, required=True, help="Judgments, in TREC or BEIR form.")
+@click.option("--qrels", type=PATH, required=True, help="Judgments: TREC, BEIR or irds:NAME.")
 @click.option(
     "--metric",
     "metrics",

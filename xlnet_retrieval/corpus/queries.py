@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from xlnet_retrieval.corpus import irds
 from xlnet_retrieval.corpus.beir import beir_file
 from xlnet_retrieval.corpus.cells import split_line
 from xlnet_retrieval.corpus.decoding import Line, all_lines, composed, open_text
@@ -28,20 +29,26 @@ Records = Iterable[Record | InputError]
 
 
 def read_queries(path: StrPath, *, field: str | None = None) -> dict[str, str]:
-    """Map each query's id to its text, from a file or a BEIR folder. Empty texts are kept.
+    """Map each query's id to its text, from a file, a BEIR folder or `irds:NAME`.
 
     `field` names the field or column that holds the text, such as a topic's `description`.
+    Empty texts are kept.
     """
-    file = _queries_file(Path(path))
     names = (field, _TOPIC_FIELDS.get(field.lower(), field)) if field else _TEXTS
     text_role = Role("text", names, "--query-field", chosen=bool(field))
     roles = Roles(Role("id", _IDS), (text_role,), Role("title", ()))
+    if (dataset := irds.dataset_name(path)) is not None:
+        return _by_id(irds.query_records(dataset, default_text=not field), roles, path)
+    file = _queries_file(Path(path))
     with open_bytes(file) as stream, open_text(stream, file) as opened:
         content = opened.read()
+    return _by_id(_records(content, file, roles), roles, file)
 
+
+def _by_id(records: Records, roles: Roles, place: StrPath) -> dict[str, str]:
     queries: dict[str, str] = {}
     numbered = None
-    for number, record in enumerate(_records(content, file, roles), 1):
+    for number, record in enumerate(records, 1):
         if isinstance(record, InputError):
             raise record
         text = record.take_text(roles.texts, set())
@@ -56,7 +63,7 @@ def read_queries(path: StrPath, *, field: str | None = None) -> dict[str, str]:
                 "Give each query its own id"
             )
     if not queries:
-        raise InputError(f"{file}: there are no queries. {_FORMS}")
+        raise InputError(f"{place}: there are no queries. {_FORMS}")
     return queries
 
 

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import BinaryIO, TypeVar
 
+from xlnet_retrieval.corpus import irds
 from xlnet_retrieval.corpus.finding import Finder, Skipped
 from xlnet_retrieval.corpus.formats import READERS
 from xlnet_retrieval.corpus.limits import DOCUMENT_SIZE, JSON_DEPTH, Limits
@@ -27,7 +28,8 @@ _MOST_OPENING_FAULTS = 1000
 class Corpus:
     """Documents, read afresh on each pass.
 
-    `read_bytes` climbs to `total_bytes` during a pass. Both count bytes as they are on disk.
+    `read_bytes` climbs to `total_bytes` during a pass. Both count bytes as they are on disk,
+    and 1,000 for each document of a data set.
     `whole_sources` holds the sources that the pass has read to their end without a fault.
     """
 
@@ -86,6 +88,11 @@ class Corpus:
 
     def _read(self, source: Source) -> Iterator[Document | InputError]:
         start = self.read_bytes
+        if source.format == irds.FORMAT:
+            for count, item in enumerate(irds.read_documents(source), 1):
+                self.read_bytes = start + min(count * irds.DOCUMENT_BYTES, source.size)
+                yield item
+            return
         piped = self._piped if source.resolved == STDIN else None
         try:
             with (
@@ -128,7 +135,7 @@ def read_corpus(
     max_unpacked_size: int | None = None,
     max_json_depth: int = JSON_DEPTH,
 ) -> Corpus:
-    """Find the documents in files and folders. The path `-` is standard input.
+    """Find the documents in files and folders. `-` is standard input, and `irds:NAME` a data set.
 
     `include` takes globs, and `exclude` globs and paths. A missing path raises InputError at
     once, unless `missing_ok`. A bad file or record, or a file of another type, is given to
@@ -140,18 +147,29 @@ def read_corpus(
     limits = Limits(max_document_size, max_unpacked_size, max_json_depth)
     settings = Settings(id_field, tuple(_several(text_field or ())), title_field, format, limits)
     finder = Finder(settings, _several(include), _several(exclude))
-    named = [
-        None if is_standard_input(path) else survey(path, missing_ok) for path in _several(paths)
-    ]
+    named = [_named(path, settings, missing_ok) for path in _several(paths)]
+    roots: list[Root] = []
     files: list[Source | Skipped] = []
     piped = None
-    for root in named:
-        if root is None and piped is None:
+    for given in named:
+        if isinstance(given, Root):
+            roots.append(given)
+            files += finder.files(given.path) if given.problem != "missing" else []
+        elif given is None and piped is None:
             source, piped = spool_standard_input(settings)
             files.append(source)
-        elif root is not None and root.problem != "missing":
-            files += finder.files(root.path)
-    return Corpus([root for root in named if root], files, on_skip, piped)
+        elif given is not None and given.resolved not in (root.resolved for root in roots):
+            roots.append(Root(given.path, given.resolved))
+            files.append(given)
+    return Corpus(roots, files, on_skip, piped)
+
+
+def _named(path: StrPath, settings: Settings, missing_ok: bool) -> Root | Source | None:
+    """A file or folder, a data set, or None for standard input."""
+    if is_standard_input(path):
+        return None
+    name = irds.dataset_name(path)
+    return survey(path, missing_ok) if name is None else irds.source_of(name, settings)
 
 
 def _several(names: Name | Iterable[Name]) -> list[Name]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from xlnet_retrieval.corpus.irds import dataset_name
 from xlnet_retrieval.corpus.opening import StrPath, unreadable
 
 Problem = Literal["", "missing", "unreadable", "empty"]
@@ -66,5 +67,6 @@ def is_missing(path: StrPath) -> bool:
     try:
         Path(path).stat()
     except OSError as error:
-        return isinstance(error, FileNotFoundError | NotADirectoryError)
+        absent = isinstance(error, FileNotFoundError | NotADirectoryError)
+        return absent and dataset_name(path) is None
     return False

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from xlnet_retrieval.corpus import irds
 from xlnet_retrieval.corpus.cells import find_columns, split_line
 from xlnet_retrieval.corpus.opening import StrPath
 from xlnet_retrieval.errors import InputError
@@ -31,7 +32,9 @@ _FORMS = (
 
 
 def read_qrels(path: StrPath) -> Qrels:
-    """Read {query: {document: grade}}. The ids of a TREC file are percent-decoded."""
+    """Read {query: {document: grade}} from a file or `irds:NAME`. TREC's ids are decoded."""
+    if (dataset := irds.dataset_name(path)) is not None:
+        return irds.judgments(dataset)
     qrels: Qrels = {}
     trec = False
     for number, (query, document, field), width in _rows(path):

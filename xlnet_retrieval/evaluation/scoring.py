@@ -23,7 +23,7 @@ def evaluate(
     """Average each metric over the judged queries. A judged query that the run lacks scores 0.
 
     `run` and `qrels` are paths, or {query: {document: number}}. NDCG's gain is 2^grade - 1, or
-    with `gain="linear"` the grade itself.
+    with `gain="linear"` the grade itself. `qrels` may also be `irds:NAME`.
 
     >>> evaluate({"q": {"a": 2.0, "b": 1.0}}, {"q": {"b": 1}}, metrics=["MRR", "p@4"])
     {'mrr': 0.5, 'p@4': 0.25}
