@@ -5,7 +5,16 @@ import sys
 
 import click
 
-from xlnet_retrieval.cli import evaluating, indexing, pretraining, ranking, searching, tuning
+from xlnet_retrieval.cli import (
+    completion,
+    embedding,
+    evaluating,
+    indexing,
+    pretraining,
+    ranking,
+    searching,
+    tuning,
+)
 from xlnet_retrieval.cli.console import show_log
 from xlnet_retrieval.cli.faults import Reporting
 
@@ -37,8 +46,10 @@ for _command in (
     searching.search,
     searching.run,
     evaluating.evaluate,
+    embedding.embed,
     pretraining.pretrain,
     tuning.finetune,
     ranking.train_ranker,
+    completion.completion,
 ):
     main.add_command(_command)

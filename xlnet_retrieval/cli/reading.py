@@ -41,11 +41,14 @@ class Reading:
         """`outputs` are the folders that the command writes, which are never read."""
         return read_corpus(
             paths,
-            on_skip=_stop if self.strict else on_skip,
+            on_skip=self.skipping(on_skip),
             exclude=[*self.exclude, *outputs],
             missing_ok=missing_ok,
             **self.keywords,
         )
+
+    def skipping(self, on_skip: Callable[[InputError], object]) -> Callable[[InputError], object]:
+        return _stop if self.strict else on_skip
 
 
 def _stop(error: InputError) -> None:
