@@ -128,11 +128,12 @@ def _blocks(results: Iterable[tuple[str, Ranked]], tag: str) -> Iterator[str]:
         seen.add(query)
         yield "".join(
             f"{query} Q0 {encode_id(document)} {rank} {score!r} {tag}\n"
-            for rank, (document, score) in enumerate(_descending(query_id, ranked).items(), 1)
+            for rank, (document, score) in enumerate(descending(query_id, ranked).items(), 1)
         )
 
 
-def _descending(query: str, ranked: Ranked) -> dict[str, float]:
+def descending(query: str, ranked: Ranked) -> dict[str, float]:
+    """Scores that fall at every step, even in float32, so that no tool has a tie to break."""
     if isinstance(ranked, Mapping):
         ranked = [(name, ranked[name]) for name in ranking(ranked)]
     scores: dict[str, float] = {}

@@ -1,0 +1,119 @@
+"""LangChain: embeddings that read all of a text, and a retriever that needs no text splitter."""
+
+# ruff: noqa: E402 (the extra is asked for before it is imported)
+
+import hashlib
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Self
+
+from xlnet_retrieval.errors import ConfigError
+from xlnet_retrieval.extras import require_extra
+from xlnet_retrieval.index.index import Index
+from xlnet_retrieval.integrations.opening import as_index
+from xlnet_retrieval.records import Document, Hit, well_formed
+
+require_extra("langchain", "The LangChain adapter", "langchain_core")
+
+from langchain_core.documents import Document as LangChainDocument
+from langchain_core.embeddings import Embeddings
+from langchain_core.retrievers import BaseRetriever
+from langchain_core.runnables.config import run_in_executor
+from pydantic import ConfigDict, Field, field_validator
+
+if TYPE_CHECKING:
+    from xlnet_retrieval.encoder.encoder import Encoder
+
+__all__ = ["XLNetEmbeddings", "XLNetRetriever"]
+
+
+class XLNetEmbeddings(Embeddings):
+    """One unit vector for all of a text. Give an `Encoder`, or the arguments of `Encoder.load`."""
+
+    def __init__(
+        self, model: "Encoder | str | os.PathLike[str] | None" = None, **options: Any
+    ) -> None:
+        from xlnet_retrieval.encoder.encoder import Encoder
+
+        if isinstance(model, Encoder) and options:
+            raise ConfigError(f"the encoder is loaded already; give {min(options)} to Encoder.load")
+        self.encoder = model if isinstance(model, Encoder) else Encoder.load(model, **options)
+
+    def embed_documents(self, texts: list[str]) -> list[list[float]]:
+        return list(self.encoder.embed(texts).tolist())
+
+    def embed_query(self, text: str) -> list[float]:
+        return list(self.encoder.embed_queries(text).tolist())
+
+
+class XLNetRetriever(BaseRetriever):
+    """A document for each hit, which holds its best passages in reading order.
+
+    Its `id` is the hit's. Its metadata has the stored fields, `source`, `title`,
+    `relevance_score`, and `passages` with their `start`, `end` and `page`. `invoke` also takes
+    `k` and the options of `Index.search`.
+    """
+
+    model_config = ConfigDict(extra="forbid")  # or a misplaced filter would be ignored
+
+    index: Index  # or its folder
+    k: int = 4
+    search_kwargs: dict[str, Any] = Field(default_factory=dict)  # options of Index.search
+    full_text: bool = False  # the whole text in place of the passages
+
+    @field_validator("index", mode="before")
+    @classmethod
+    def _opened(cls, index: object) -> Index:
+        return as_index(index)
+
+    @classmethod
+    def from_documents(
+        cls,
+        documents: Iterable[LangChainDocument],
+        folder: str | os.PathLike[str],
+        encoder: "Encoder | None" = None,
+        **fields: Any,
+    ) -> Self:
+        """Add LangChain documents to the index in `folder`, making it if need be.
+
+        One without an id gets a hash of its source and text, so adding it again changes nothing.
+        """
+        index = Index.create(folder, encoder)
+        try:
+            retriever = cls(index=index, **fields)
+            index.add(map(_ours, documents))
+        except BaseException:
+            index.close()
+            raise
+        return retriever
+
+    def _get_relevant_documents(
+        self, query: str, *, run_manager: object, **options: Any
+    ) -> list[LangChainDocument]:
+        options.pop("verbose", None)  # LangChain's own, which it passes on
+        hits = self.index.search(query, **{"k": self.k, **self.search_kwargs, **options})
+        return list(map(self._theirs, hits))
+
+    async def _aget_relevant_documents(
+        self, query: str, *, run_manager: object, **options: Any
+    ) -> list[LangChainDocument]:
+        """LangChain's own would refuse the options."""
+        search = self._get_relevant_documents
+        return await run_in_executor(None, search, query, run_manager=None, **options)
+
+    def _theirs(self, hit: Hit) -> LangChainDocument:
+        passages = sorted(hit.passages, key=lambda passage: passage.start)
+        whole = self.index.get(hit.id) if self.full_text else None
+        text = whole.text if whole else "\n\n".join(passage.text for passage in passages)
+        metadata = {"source": hit.id, "title": hit.title, **hit.metadata}
+        metadata["relevance_score"] = hit.score
+        metadata["passages"] = [{"start": p.start, "end": p.end, "page": p.page} for p in passages]
+        return LangChainDocument(text, id=hit.id, metadata=metadata)
+
+
+def _ours(document: LangChainDocument) -> Document:
+    text, metadata = document.page_content, document.metadata
+    key = well_formed(f"{metadata.get('source', '')}\n{text}")
+    title = metadata.get("title")
+    name = document.id or hashlib.sha256(key.encode()).hexdigest()[:16]
+    return Document(name, text, title if isinstance(title, str) else "", metadata)
