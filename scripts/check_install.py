@@ -1,7 +1,8 @@
 """Check that the package works outside the checkout, from a wheel and from a git URL.
 
-Run it with the development environment's Python, whose dependencies it borrows. The git URL
-installs the last commit, not the working tree.
+Run it with the development environment's Python. It borrows from there only what the base install
+would bring, so the extras are truly missing. The git URL installs the last commit, not the working
+tree.
 """
 
 import json
@@ -9,11 +10,16 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tempfile
+import tomllib
 import venv
 import zipfile
+from collections.abc import Iterable, Sequence
+from importlib import metadata
 from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGE = "xlnet_retrieval"
@@ -23,6 +29,14 @@ from xlnet_retrieval import Encoder
 vector = Encoder.load().embed("The ferry leaves at noon.")
 print(float(vector @ vector))
 """
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+# For each extra, Python's arguments for something that needs it.
+USES = {
+    "ir-datasets": ("-m", PACKAGE, "index", "irds:absent"),
+    "langchain": ("-c", f"import {PACKAGE}.integrations.langchain"),
+    "pyterrier": ("-c", f"import {PACKAGE}.integrations.pyterrier"),
+    "sklearn": ("-c", f"import {PACKAGE}.integrations.sklearn"),
+}
 
 
 def require(condition: bool, fault: str) -> None:
@@ -30,12 +44,61 @@ def require(condition: bool, fault: str) -> None:
         sys.exit(f"Install check failed: {fault}")
 
 
-def run(*command: str | Path, cwd: Path) -> str:
+def attempt(*command: str | Path, cwd: Path) -> subprocess.CompletedProcess[str]:
     # PYTHONPATH could lead back into the checkout.
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    done = subprocess.run(command, cwd=cwd, env=variables, stdout=subprocess.PIPE, encoding="utf-8")
-    require(done.returncode == 0, f"{' '.join(map(str, command))}\n{done.stdout}")
+    return subprocess.run(
+        command, cwd=cwd, env=variables, capture_output=True, encoding="utf-8", timeout=600
+    )
+
+
+def run(*command: str | Path, cwd: Path) -> str:
+    done = attempt(*command, cwd=cwd)
+    require(done.returncode == 0, f"{' '.join(map(str, command))}\n{done.stdout}{done.stderr}")
     return done.stdout.strip()
+
+
+def pulled_in(requirements: Iterable[str]) -> dict[str, metadata.Distribution]:
+    """All that pip would install for them on this machine, at the versions that are here."""
+    found: dict[str, metadata.Distribution] = {}
+    pending, seen = [(Requirement(line), "") for line in requirements], set()
+    while pending:
+        requirement, asked_by = pending.pop()
+        if requirement.marker and not requirement.marker.evaluate({"extra": asked_by}):
+            continue
+        name = canonicalize_name(requirement.name)
+        # make swaps in faiss-gpu where there is a GPU.
+        swapped = name == "faiss-cpu" and any(metadata.distributions(name="faiss-gpu"))
+        found[name] = metadata.distribution("faiss-gpu" if swapped else name)
+        for extra in {"", *requirement.extras}:
+            if (name, extra) not in seen:
+                seen.add((name, extra))
+                pending += [(Requirement(line), extra) for line in found[name].requires or ()]
+    return found
+
+
+def base_install(dependencies: Iterable[str]) -> list[metadata.Distribution]:
+    base = pulled_in(dependencies)
+    for extra, lines in PROJECT["optional-dependencies"].items():
+        shared = base.keys() & {canonicalize_name(Requirement(line).name) for line in lines}
+        require(not shared, f"the base install pulls in {sorted(shared)}, of the extra {extra}")
+    return list(base.values())
+
+
+def borrow_base(site: Path) -> None:
+    """Link the base install's libraries, and no others, into a folder of packages."""
+    for library in base_install(PROJECT["dependencies"]):
+        for top in {file.parts[0] for file in library.files or ()} - {"..", "__pycache__"}:
+            if not (site / top).exists():
+                (site / top).symlink_to(str(library.locate_file(top)))
+
+
+def check_missing_extra(extra: str, python: Sequence[str | Path], folder: Path) -> None:
+    done = attempt(*python, *USES[extra], cwd=folder)
+    named = done.returncode == 1 and done.stderr.strip().endswith(f'pip install ".[{extra}]"')
+    require(named, f"without the extra {extra}, no install command is given:\n{done.stderr}")
+    quiet = USES[extra][0] == "-c" or "Traceback" not in done.stderr
+    require(quiet, f"without the extra {extra}, a command ends in a traceback:\n{done.stderr}")
 
 
 def build_wheel(folder: Path) -> Path:
@@ -59,10 +122,8 @@ def install(source: str | Path, folder: Path) -> Path:
     python = programs / "python"
     run(python, "-m", "pip", "install", "--quiet", "--no-deps", source, cwd=folder)
 
-    # Added after the install, or pip would take the editable copy as already installed.
     site = run(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))", cwd=folder)
-    borrowed = {sysconfig.get_path("purelib"), sysconfig.get_path("platlib")}
-    Path(site, "borrowed.pth").write_text("\n".join(borrowed) + "\n")
+    borrow_base(Path(site))
 
     origin = Path(run(python, "-c", f"import {PACKAGE}; print({PACKAGE}.__file__)", cwd=folder))
     require(origin.resolve().is_relative_to(environment), f"the package came from {origin}")
@@ -85,8 +146,12 @@ def main() -> None:
         sources = {"wheel": build_wheel(scratch), "git": f"git+{ROOT.as_uri()}"}
         for label, source in sources.items():
             folder = scratch / label
-            exercise(install(source, folder), folder)
+            programs = install(source, folder)
+            exercise(programs, folder)
             print(f"Installed from {label}: index, search and embed work.", flush=True)
+        for extra in USES:
+            check_missing_extra(extra, [programs / "python"], folder)
+        print(f"The base install has no extra, and names these when needed: {', '.join(USES)}.")
 
 
 if __name__ == "__main__":
