@@ -157,11 +157,17 @@ def described_class(kind: type, made_by_users: bool) -> Iterator[str]:
         yield from prose(f"Also: {', '.join(brief)}.")
 
 
+def functions(items: list[Any]) -> Iterator[str]:
+    for function in filter(inspect.isfunction, items):
+        yield signature(function.__name__, function)
+        yield from prose(own_docstring(function))
+
+
 def results(items: list[Any]) -> list[type]:
     """Our classes that these return but that no module exports."""
-    functions = [f for i in items for f in (members(i).values() if inspect.isclass(i) else [i])]
+    callables = [f for i in items for f in (members(i).values() if inspect.isclass(i) else [i])]
     found: dict[str, type] = {}
-    for function in filter(inspect.isroutine, functions):
+    for function in filter(inspect.isroutine, callables):
         names = vars(sys.modules[function.__module__])
         for word in re.findall(r"\w+", type_name(inspect.signature(function).return_annotation)):
             kind = names.get(word)
@@ -178,9 +184,7 @@ def package() -> Iterator[str]:
     for kind in sorted(classes, key=dataclasses.is_dataclass):
         yield from described_class(kind, made_by_users=True)
     yield "### Functions"
-    for function in filter(inspect.isfunction, items):
-        yield signature(function.__name__, function)
-        yield from prose(own_docstring(function))
+    yield from functions(items)
     yield "### Errors"
     rows = [f"| `{error.__name__}` | {cell(own_docstring(error))} |" for error in errors]
     yield table("| Error | Meaning |", rows)
@@ -190,18 +194,21 @@ def package() -> Iterator[str]:
         yield from described_class(kind, made_by_users=False)
 
 
-def adapters() -> Iterator[str]:
-    for found in pkgutil.iter_modules(integrations.__path__, f"{integrations.__name__}."):
-        module = import_module(found.name)
-        if names := getattr(module, "__all__", ()):
-            yield f"## {found.name}"
+def optional_modules() -> Iterator[str]:
+    found = [module.name for module in pkgutil.iter_modules(xlnet_retrieval.__path__)]
+    names = [name for name in found if name == "server"]
+    names += [f"integrations.{m.name}" for m in pkgutil.iter_modules(integrations.__path__)]
+    for module in (import_module(f"{PACKAGE}.{name}") for name in names):
+        if items := [getattr(module, name) for name in getattr(module, "__all__", ())]:
+            yield f"## {module.__name__}"
             yield from prose(module.__doc__ or "")
-        for name in names:
-            yield from described_class(getattr(module, name), made_by_users=True)
+            yield from functions(items)
+        for kind in filter(inspect.isclass, items):
+            yield from described_class(kind, made_by_users=True)
 
 
 def page() -> str:
-    return "\n\n".join([_OPENING, *commands(), *package(), *adapters()]) + "\n"
+    return "\n\n".join([_OPENING, *commands(), *package(), *optional_modules()]) + "\n"
 
 
 if __name__ == "__main__":

@@ -20,8 +20,10 @@ from tiny_models import ROOT
 from xlnet_retrieval.cli import main
 
 PROGRAM = "xlnet-retrieve"
-# What would reach another machine or program, needs a GPU, or names a path outside the folder.
-ELSEWHERE = re.compile(r"""://|\b(irds|milvus):|\b(ray|cuda|mps|uvicorn)\b|["'\s=](~|\.\./|/\w)""")
+# What serves, reaches another machine, needs a GPU, or names a path outside the folder.
+ELSEWHERE = re.compile(
+    r"""://|\b(irds|milvus):|\b(ray|cuda|mps|serve|uvicorn)\b|["'\s=](~|\.\./|/\w)"""
+)
 _FENCE = re.compile(r"^(<!-- not run[^\n]*-->\n+)? *```(\w*)\n(.*?)^ *```$", re.M | re.S)
 _SHELLS = ("sh", "bash", "shell", "console")
 _SHELL_WORDS = (PROGRAM, "python ", "pip ", "make ", "$ ")
@@ -47,7 +49,8 @@ def blocks(page):
         shell = language in _SHELLS or (not language and text.startswith(_SHELL_WORDS))
         if shell and text.startswith("$ "):  # a transcript, with output
             text = "\n".join(re.findall(r"^\$ ((?:.*\\\n)*.*)", text, re.M))
-        yield Block("sh" if shell else language, inspect.cleandoc(f"\n{text}"), bool(mark))
+        language = "sh" if shell else "python" if language == "py" else language
+        yield Block(language, inspect.cleandoc(f"\n{text}"), bool(mark))
 
 
 def inline_commands(page):

@@ -123,7 +123,7 @@ def workspace(samples, tmp_path, monkeypatch):
 def why_not_run(call, context):
     if call.words[0] != PROGRAM or context is None:
         return "another program"
-    if context.command.name == "serve" or ELSEWHERE.search(" ".join(call.words)):
+    if ELSEWHERE.search(" ".join(call.words)):
         return "elsewhere"
     for name, value in context.params.items():
         for item in value if isinstance(value, tuple) else [value]:
