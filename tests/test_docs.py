@@ -66,9 +66,9 @@ def samples(tiny_encoder, tmp_path_factory):
     files |= {name.replace("papers", "corpus", 1): text for name, text in files.items()}
     queries, qrels = read_queries(DEMO / "queries.tsv"), read_qrels(DEMO / "qrels.txt")
     judged = [f"{q}\t{d}\t{grade}" for q, row in qrels.items() for d, grade in row.items()]
-    minutes = [f"m{n},The council met on day {n} and approved the budget." for n in range(30)]
+    minutes = [f"m{n},The council met on day {n} and approved the budget." for n in range(42)]
     files |= {
-        "papers/minutes.csv": "\n".join(["id,text", *minutes]),  # enough to hold some out
+        "papers/minutes.csv": "\n".join(["id,text", *minutes]),  # so that finetune holds two out
         "artikel/hafen.txt": "Die Fähren liegen im Hafen.",
         "notes.jsonl": json.dumps({"id": "n1", "text": "Harbour dues rise.", "year": 2021}),
         "survey.csv": "respondent,likes,dislikes\nr1,the ferry,the rain",
