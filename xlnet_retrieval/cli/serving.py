@@ -1,0 +1,65 @@
+"""`serve`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from xlnet_retrieval import server
+from xlnet_retrieval.cli.options import Command, index_option, machine_options
+from xlnet_retrieval.server.settings import HOST, PORT, TOKEN_VARIABLE, ServerSettings
+
+
+def _limit_options(command: Command) -> Command:
+    for name, meaning in (
+        ("max_queue", "The most requests that wait or are being answered."),
+        ("max_k", "The most hits, and the deepest reranking, for a request."),
+        ("max_body_megabytes", "The largest request."),
+    ):
+        command = click.option(
+            f"--{name.replace('_', '-')}",
+            type=click.IntRange(min=1),
+            default=getattr(ServerSettings, name),
+            show_default=True,
+            help=meaning,
+        )(command)
+    return command
+
+
+@click.command()
+@index_option
+@click.option("--host", default=HOST, show_default=True, help="Any but loopback needs a token.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=PORT,
+    show_default=True,
+    help="0 takes a free one.",
+)
+@click.option("--writable", is_flag=True, help="Let requests add and delete documents.")
+@click.option(
+    "--token",
+    envvar=TOKEN_VARIABLE,
+    help=f"The bearer token that requests must send. Prefer setting {TOKEN_VARIABLE}: "
+    "other users of this machine can read a command line.",
+)
+@click.option(
+    "--allow-host",
+    "allowed_hosts",
+    metavar="NAME",
+    multiple=True,
+    help="A name by which clients reach the server. May be repeated.",
+)
+@_limit_options
+@machine_options
+def serve(folder: Path, host: str, port: int, device: str, precision: str, **settings: Any) -> None:
+    """Serve an index as a search page and a JSON API.
+
+    Example: xlnet-retrieve serve --port 8000
+    """
+    from xlnet_retrieval import Index
+
+    server.require_server()  # before any complaint about the index
+    allowed = ServerSettings(**settings)
+    with Index.open(folder, device=device, precision=precision) as index:
+        server.serve(index, allowed, host=host, port=port)

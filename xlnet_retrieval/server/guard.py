@@ -1,0 +1,139 @@
+"""What a request must pass before any route sees it.
+
+A server on loopback is still within reach of every web page that its user opens: by a form or a
+script that posts to it, or by a name that the page's owner points at 127.0.0.1.
+"""
+
+import asyncio
+import hashlib
+import hmac
+import ipaddress
+import re
+from collections.abc import Collection
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from xlnet_retrieval.server.faults import Refusal
+from xlnet_retrieval.server.settings import ServerSettings
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'"
+)
+_ANSWER_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",  # the address holds the query
+    "Cache-Control": "no-store",
+}
+_HOST = re.compile(r"(?:\[(?P<six>[^\]]+)\]|(?P<name>[^:]+))(?::[0-9]*)?")
+_PATIENCE_SECONDS = 30  # for a body's next part, or a stalled client would keep its place for ever
+
+
+class Guard:
+    """`open_paths` tell nothing of the index, so they need no token and no place in the queue."""
+
+    def __init__(self, app: ASGIApp, settings: ServerSettings, open_paths: Collection[str]) -> None:
+        self._app, self._settings, self._open_paths = app, settings, open_paths
+        self._queued = 0  # touched by the event loop alone
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+
+        async def send_hardened(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_ANSWER_HEADERS)
+            await send(message)
+
+        try:
+            await self._admit(scope, receive, send_hardened)
+        except Refusal as refusal:
+            await refusal.response()(scope, receive, send_hardened)
+
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        _require_known_host(headers.get("host", ""), self._settings.allowed_hosts)
+        if scope["path"].removeprefix(scope.get("root_path", "")) in self._open_paths:
+            await self._app(scope, receive, send)
+            return
+        _require_own_origin(headers)
+        if self._settings.token:
+            _require_token(headers.get("authorization", ""), self._settings.token)
+        if self._queued >= self._settings.max_queue:
+            cause = f"the server is busy with {self._queued} requests (--max-queue); try again"
+            raise Refusal(429, None, cause, {"Retry-After": "1"})
+        self._queued += 1
+        try:
+            if not (body := await self._read_body(headers, receive)):
+                return
+            # No form can send this type, and another site's script would have to ask first.
+            kind = headers.get("content-type", "").partition(";")[0].strip().lower()
+            if body[0]["body"] and kind != "application/json":
+                raise Refusal(415, "Content-Type", "send the body as application/json")
+
+            async def replay() -> Message:
+                return body.pop() if body else await receive()
+
+            await self._app(scope, replay, send)
+        finally:
+            self._queued -= 1
+
+    async def _read_body(self, headers: Headers, receive: Receive) -> list[Message]:
+        """The whole body as one message, or no message if the client has left."""
+        megabytes = self._settings.max_body_megabytes
+        length = headers.get("content-length", "")
+        declared, body = int(length) if length.isdecimal() else 0, bytearray()
+        more = True
+        while max(declared, len(body)) <= megabytes * 2**20:
+            if not more:
+                return [{"type": "http.request", "body": bytes(body)}]
+            try:
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    message = await receive()
+            except TimeoutError:
+                raise Refusal(408, "body", f"none of it came for {_PATIENCE_SECONDS} s") from None
+            if message["type"] == "http.disconnect":
+                return []
+            body += message.get("body", b"")
+            more = message.get("more_body", False)
+        cause = f"it is over {megabytes} MB. Send less at once, or raise --max-body-megabytes"
+        raise Refusal(413, "body", cause)
+
+
+def _require_known_host(header: str, allowed: Collection[str]) -> None:
+    """An IP address is always safe: only a name can be pointed at us by someone else."""
+    match = _HOST.fullmatch(header)
+    name = (match["six"] or match["name"]).lower().rstrip(".") if match else ""
+    if name == "localhost" or name in allowed:
+        return
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        cause = f"{header[:100]!r} is not this server's name. If it is, give it as --allow-host"
+        raise Refusal(403, "Host", cause) from None
+
+
+def _require_own_origin(headers: Headers) -> None:
+    """Browsers send one of these headers, and a page cannot forge them. Programs send neither."""
+    if site := headers.get("sec-fetch-site"):
+        is_own = site in ("same-origin", "none")
+    else:
+        origin = headers.get("origin")
+        is_own = origin is None or origin.partition("://")[2].lower() == headers["host"].lower()
+    if not is_own:
+        raise Refusal(403, "Origin", "a page from another site may not call this server")
+
+
+def _require_token(header: str, token: str) -> None:
+    scheme, _, given = header.partition(" ")
+    # Digests, so that the time taken tells neither the token's characters nor its length.
+    digests = [hashlib.sha256(text.encode()).digest() for text in (given.strip(), token)]
+    if not hmac.compare_digest(*digests) or scheme.lower() != "bearer":
+        cause = "the token is wrong" if given else "send the server's token, as: Bearer TOKEN"
+        raise Refusal(401, "Authorization", cause, {"WWW-Authenticate": "Bearer"})

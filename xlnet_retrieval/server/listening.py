@@ -1,0 +1,70 @@
+"""Taking an address, and running the application on it."""
+
+import ipaddress
+import logging
+import os
+import socket
+from contextlib import suppress
+from dataclasses import replace
+
+import uvicorn
+
+from xlnet_retrieval.errors import ConfigError
+from xlnet_retrieval.index.index import Index
+from xlnet_retrieval.server.app import build_app
+from xlnet_retrieval.server.settings import HOST, MAKE_A_TOKEN, TOKEN_VARIABLE, ServerSettings
+
+logger = logging.getLogger(__name__)
+
+
+class Listener:
+    """Holds its port from the start, so that a taken one is reported before the model loads."""
+
+    def __init__(self, index: Index, settings: ServerSettings, host: str, port: int) -> None:
+        host = HOST if host.lower() == "localhost" else host.strip("[]")
+        if not host:  # which sockets take for every address
+            raise ConfigError(f"the host is empty; give an address such as {HOST}")
+        try:
+            address = ipaddress.ip_address(host)
+        except ValueError:
+            address = None
+            settings = replace(settings, allowed_hosts=(*settings.allowed_hosts, host))
+        if not (address and address.is_loopback) and not settings.token:
+            raise ConfigError(
+                f"other machines could reach {host}, so it needs a token. "
+                f"Set {TOKEN_VARIABLE} to one that you make with: {MAKE_A_TOKEN}"
+            )
+        self._index, self._settings = index, settings
+        self._socket = _bound(host, port)
+        name = "localhost" if address and address.is_unspecified else host
+        self.url = f"http://{f'[{name}]' if ':' in name else name}:{self._socket.getsockname()[1]}"
+        # The access log would record what people search for.
+        config = uvicorn.Config(build_app(index, settings), log_level="warning", access_log=False)
+        self._server = uvicorn.Server(config)
+
+    def run(self) -> None:
+        """Requests that have begun are finished after Ctrl-C, SIGTERM or `stop`."""
+        with self._socket, suppress(KeyboardInterrupt):
+            self._index.search("load the model and the vectors now", 1)
+            access = "writable" if self._settings.writable else "read-only"
+            access += ", with a token" if self._settings.token else ""
+            logger.info("Serving at %s (%s). Ctrl-C stops it.", self.url, access)
+            self._server.run([self._socket])
+
+    def stop(self) -> None:
+        self._server.should_exit = True
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        bound = socket.create_server((host, port), family=family)
+    except (OSError, OverflowError) as error:
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else error
+        raise ConfigError(
+            f"cannot listen on {host}, port {port}: {cause}. Choose another --host or --port"
+        ) from None
+    # asyncio sets this only on sockets that it made. Without it each answer waits 40 ms.
+    bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return bound

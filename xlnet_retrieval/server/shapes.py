@@ -1,0 +1,32 @@
+"""What the routes share: how requests are checked, and how answers are written."""
+
+import json
+from typing import Any
+
+from fastapi import Response
+from pydantic import BaseModel, ConfigDict
+
+Span = tuple[int, int]
+
+
+class Body(BaseModel):
+    """A misspelt field or a wrong type is refused, not guessed at."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+class Fault(BaseModel):
+    message: str
+    param: str | None
+    type: str
+
+
+class Failure(BaseModel):
+    error: Fault
+
+
+def answer(content: Any) -> Response:
+    """JSON, with records as objects. Faster than pydantic's, and metadata may nest as it likes."""
+    text = json.dumps(content, ensure_ascii=False, separators=(",", ":"), default=vars)
+    # A lone surrogate that came with the request goes back as the JSON escape that it was.
+    return Response(text.encode(errors="backslashreplace"), media_type="application/json")
