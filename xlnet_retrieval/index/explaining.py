@@ -115,7 +115,7 @@ def explain(
         signals = list(map(Signal, table.names, added.tolist(), typical.tolist()))
 
         best = list(search.best_passages(found, passages, mode != "dense")) if passages else []
-        if mode == "bm25":
+        if mode == "bm25" or not best:
             grids = _word_grids(search, entry, best)
         else:
             grids = _token_grids(search, entry, best, index._engine())

@@ -16,7 +16,7 @@ from xlnet_retrieval.index.intake import AddSummary
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.server.faults import Refusal
 from xlnet_retrieval.server.settings import ServerSettings
-from xlnet_retrieval.server.shapes import Body, Span, answer
+from xlnet_retrieval.server.shapes import Body, Id, Span, answer
 from xlnet_retrieval.storage.transaction import metadata_json
 
 
@@ -69,7 +69,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
 
     @router.get("/documents", response_model=StoredDocument)
     def get_document(
-        id: str,
+        id: Id,
         start: Annotated[int, Query(ge=0)] = 0,
         end: Annotated[int | None, Query(ge=0)] = None,
         highlight: Annotated[str, Query(description="Find the words of this query")] = "",

@@ -94,10 +94,12 @@ def routes(index: Index, _settings: ServerSettings) -> APIRouter:
         vectors = await vectors_of(body.input, "document")
 
         def write() -> Response:
-            write_one = _base64 if body.encoding_format == "base64" else np.ndarray.tolist
+            written = (
+                map(_base64, vectors) if body.encoding_format == "base64" else vectors.tolist()
+            )
             data = [
-                {"object": "embedding", "index": at, "embedding": write_one(vector)}
-                for at, vector in enumerate(vectors)
+                {"object": "embedding", "index": at, "embedding": vector}
+                for at, vector in enumerate(written)
             ]
             tokens = sum(len(engine_of(encoder).tokenizer.encode(text)) for text in body.input)
             usage = {"prompt_tokens": tokens, "total_tokens": tokens}

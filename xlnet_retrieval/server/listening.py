@@ -47,7 +47,7 @@ class Listener:
         with self._socket, suppress(KeyboardInterrupt):
             self._index.search("load the model and the vectors now", 1)
             access = "writable" if self._settings.writable else "read-only"
-            access += ", with a token" if self._settings.token else ""
+            access += ", with a token" if self._settings.token else ", with no token"
             logger.info("Serving at %s (%s). Ctrl-C stops it.", self.url, access)
             self._server.run([self._socket])
 

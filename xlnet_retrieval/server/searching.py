@@ -18,11 +18,13 @@ from xlnet_retrieval.server.batching import Batcher
 from xlnet_retrieval.server.documents import absent
 from xlnet_retrieval.server.faults import Refusal
 from xlnet_retrieval.server.settings import ServerSettings
-from xlnet_retrieval.server.shapes import Body, Span, answer
+from xlnet_retrieval.server.shapes import Body, Id, Span, answer
 from xlnet_retrieval.storage.filter_syntax import parse_filter
 
 MAX_PASSAGES, MAX_CONTEXT, MAX_PHRASES = 100, 100_000, 20
 _QUICK_CHARACTERS = 2_000
+_MARKED_CHARACTERS = 1_000  # of the query: a longer one would mark nearly every word
+_QUERIES = ["why did the ferry lose power"]
 
 
 def _parsable(where: str) -> str:
@@ -66,16 +68,16 @@ class _Ranking(Body):
 
 
 class Query(_Ranking, _Showing):
-    query: Text = Field("", description="May be left out with a phrase")
+    query: Text = Field("", description="May be left out with a phrase", examples=_QUERIES)
 
 
 class Likeness(_Showing):
-    id: str
+    id: Id
 
 
 class Question(_Ranking, _Selecting):
-    query: Words
-    id: str
+    query: Words = Field(examples=_QUERIES)
+    id: Id
 
 
 class Marks(BaseModel):
@@ -116,7 +118,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
         return options | {"k": min(body.k, settings.max_k), "phrase": tuple(body.phrase)}
 
     def shown(hits: list[Hit], body: _Showing, query: str = "") -> Response:
-        words = " ".join([*body.phrase, query])[:MAX_QUERY_LENGTH]
+        words = " ".join([*body.phrase, query])[:_MARKED_CHARACTERS]
         return answer({"hits": _marked(index, words, hits) if body.marks else hits})
 
     @router.post("/search", response_model=Hits)

@@ -1,11 +1,12 @@
 """What the routes share: how requests are checked, and how answers are written."""
 
 import json
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import Response
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
+Id = Annotated[str, Field(examples=["reports/ferry.pdf"])]
 Span = tuple[int, int]
 
 

@@ -28,7 +28,7 @@ export function hitItem(hit, search) {
         "a",
         { className: "passage", href: passageAddress(id, passage) },
         el("span", { className: "at" }, place(passage, marks.length)),
-        el("span", { className: "words", dir: "auto" }, marked(slicer(passage.text), marks.passages[at])),
+        el("span", { className: "words", dir: "auto" }, marked(inOneLine(passage.text), marks.passages[at])),
       ),
     ),
   );
@@ -38,6 +38,12 @@ export function hitItem(hit, search) {
   actions.append(el("span", { className: "score" }, `score ${hit.score.toFixed(2)}`));
   item.append(actions);
   return item;
+}
+
+// Or a heading would run into the sentence below it.
+function inOneLine(text) {
+  const slice = slicer(text);
+  return (start, end) => slice(start, end).replace(/\n\s*\n/g, " ¶ ");
 }
 
 const place = (passage, length) =>

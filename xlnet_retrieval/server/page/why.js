@@ -82,6 +82,8 @@ function grids(all) {
   function choose(chosen) {
     buttons.forEach((button, at) => button.setAttribute("aria-pressed", at === chosen));
     frame.replaceChildren(grid(all[chosen]));
+    // A narrow screen starts at the first best match.
+    requestAnimationFrame(() => (frame.scrollLeft = (frame.querySelector("td.best")?.offsetLeft ?? 0) - frame.clientWidth / 2));
   }
   choose(0);
   const heading = el("h3", {}, "How the query’s tokens match a passage’s");

@@ -1,0 +1,87 @@
+import os
+import re
+import runpy
+import signal
+import subprocess
+import sys
+
+import httpx
+import pytest
+from click.testing import CliRunner
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
+from tiny_models import DEMO, ROOT
+
+from xlnet_retrieval import ConfigError
+from xlnet_retrieval.cli.serving import serve
+from xlnet_retrieval.server import ServerSettings, create_app
+
+TOKEN = "a-token-for-the-tests"
+COMMAND = """
+import sys
+from xlnet_retrieval.cli import main, serving
+assert not {"fastapi", "uvicorn", "torch"} & set(sys.modules), "--help would be slow"
+main.add_command(serving.serve)
+main()
+"""
+
+
+@pytest.mark.skipif(os.name == "nt", reason="sends SIGINT")
+def test_serve_takes_its_token_from_the_environment_and_stops_cleanly(demo):
+    command = [sys.executable, "-c", COMMAND, "serve", "--index", demo._folder, "--port", "0"]
+    environment = os.environ | {"XLNET_RETRIEVAL_TOKEN": TOKEN}
+
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            said = next(line for line in process.stderr if line.startswith("Serving"))
+            (url,) = re.findall(r"http://127\.0\.0\.1:\d+", said)
+            with httpx.Client(base_url=url, trust_env=False, timeout=120) as client:
+                assert client.get("/info").status_code == 401
+                client.headers["Authorization"] = f"Bearer {TOKEN}"
+                assert len(client.post("/search", json={"query": "ferry"}).json()["hits"]) == 8
+            process.send_signal(signal.SIGINT)
+
+            assert (process.wait(60), process.stderr.read()) == (0, "")
+            assert "read-only" in said and TOKEN not in said
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("module", ["fastapi", "uvicorn"])
+def test_a_missing_extra_is_named_with_its_install_command(demo, monkeypatch, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    message = rf'needs {module}\..*pip install "\.\[server\]"'
+
+    with pytest.raises(ConfigError, match=message):
+        serve.main(["--index", "nowhere"], standalone_mode=False)
+    with pytest.raises(ConfigError, match=message):
+        create_app(demo)
+
+
+def test_the_application_can_be_mounted_in_another(demo):
+    outer = FastAPI()
+    outer.mount("/find", create_app(demo, ServerSettings(token=TOKEN)))
+    client = TestClient(outer, base_url="http://localhost")
+
+    statuses = [client.get(f"/find/{path}").status_code for path in ("", "page/main.js", "info")]
+    assert statuses == [200, 200, 401]
+
+
+def test_the_manual_names_every_option_and_route(client):
+    manual = (ROOT / "docs" / "server.md").read_text(encoding="utf-8")
+    flags = [flag for option in serve.params for flag in option.opts]
+    paths = client.get("/openapi.json").json()["paths"]
+    routes = [f"{method.upper()} {path}" for path in paths for method in paths[path]]
+
+    assert [name for name in flags + routes if name not in manual] == []
+
+
+def test_the_benchmark_runs(demo):
+    main = runpy.run_path(str(ROOT / "benchmarks" / "serving.py"))["main"]
+    arguments = [demo._folder, DEMO / "queries.tsv", DEMO / "corpus", "--seconds", "0.2"]
+
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+    assert result.exit_code == 0, result.output
+    assert re.search(r"0 errors; 0 of [1-9]\d* added documents lost", result.output)
+    assert len(demo) == 8

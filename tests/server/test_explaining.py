@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from tiny_models import DEMO, PROSE
+
+from xlnet_retrieval import Document, Index, InputError, read_corpus
+from xlnet_retrieval.index.explaining import MOST_GRID_ROWS, explain
+from xlnet_retrieval.index.locating import locate
+from xlnet_retrieval.ranking import knrm, plain
+
+QUERY = "why did the ferry lose power, and the pumps lose power"
+
+
+def assert_signals_sum_to_scores(index, query, **options):
+    hits = index.search(query, **options)
+    found = [explain(index, query, hit.id, **options) for hit in hits]
+
+    assert len(hits) > 1
+    scores = pytest.approx([hit.score for hit in hits], abs=1e-4)
+    assert [sum(signal.added for signal in one.signals) for one in found] == scores
+    assert [one.score for one in found] == scores
+    return found
+
+
+@pytest.mark.parametrize("mode", ["bm25", "dense", "hybrid", "knrm"])
+@pytest.mark.parametrize("options", [{"k": 3}, {"where": "type = 'md'", "phrase": "the"}])
+def test_signals_sum_to_the_score_that_search_gives(demo, mode, options):
+    found = assert_signals_sum_to_scores(demo, QUERY, mode=mode, **options)
+
+    added = np.array([[signal.added for signal in one.signals] for one in found])
+    assert [signal.typical for signal in found[0].signals] == pytest.approx(added.mean(axis=0))
+
+
+def test_hits_below_the_reranked_ones_say_so(demo):
+    found = assert_signals_sum_to_scores(demo, QUERY, k=4, rerank_depth=2)
+
+    assert tuple(signal.name for signal in found[1].signals) == knrm.FEATURES
+    assert found[2].signals[-1].name == "not_reranked"
+
+
+def test_the_plain_ranker_is_explained(with_ranker, tmp_path):
+    with Index.create(tmp_path, with_ranker(plain.FEATURES)) as index:
+        index.add(Document(d.id, d.text[:200]) for d in read_corpus(DEMO / "corpus"))
+        found = assert_signals_sum_to_scores(index, QUERY, k=2)
+
+    assert tuple(signal.name for signal in found[0].signals) == plain.FEATURES
+
+
+def test_in_bm25_each_word_is_a_signal(demo):
+    found = explain(demo, "the Ferries of Mars", "ferry-inquiry.txt", mode="bm25", passages=1)
+
+    (alone,) = demo.search("ferry", mode="bm25", among=["ferry-inquiry.txt"])
+    added = {signal.name: signal.added for signal in found.signals}
+    assert added == {"word:Ferries": pytest.approx(alone.score), "word:Mars": 0}
+    (grid,) = found.grids
+    assert grid.matches[0] == [float(word == "ferry") for word in grid.passage_tokens]
+    assert any(grid.matches[0]) and not any(grid.matches[1])
+
+
+def test_a_token_read_in_the_same_context_matches_itself(empty):
+    text = "ferry harbour lighthouse"
+    empty.add([Document("a", text)])
+
+    (grid,) = explain(empty, text, "a").grids
+
+    assert grid.query_tokens == grid.passage_tokens
+    assert np.diag(grid.matches) == pytest.approx(1, abs=1e-3)
+
+
+def test_every_column_of_a_grid_has_its_token(empty):
+    text = "🙂 İzmir… ﬁne 東京 " + PROSE[:900]
+    empty.add([Document("a", text, "Title"), Document("b", "", "Title")])
+
+    grids = explain(empty, PROSE[:3000], "a", passages=100).grids
+    (titled,) = explain(empty, "?!", "b").grids
+
+    assert len(grids) > 3
+    for grid in grids:
+        assert np.shape(grid.matches) == (MOST_GRID_ROWS, len(grid.passage_tokens))
+        said = ("Title" if grid.start == 0 else "") + text[grid.start : grid.end]
+        assert set("".join(grid.passage_tokens)) - {" "} == set("".join(said.split()))
+    assert "".join(titled.passage_tokens) == "Title"
+
+
+@pytest.mark.parametrize(
+    ("id", "cause"), [("none", "no document 'none'"), ("ferry-inquiry.txt", "does not reach")]
+)
+def test_a_document_that_is_no_hit_is_named(demo, id, cause):
+    with pytest.raises(InputError, match=cause):
+        explain(demo, QUERY, id, where="type = 'md'")
+
+
+def test_places_are_the_passages_that_hold_the_words(demo):
+    text = demo.get("ferry-inquiry.txt").text
+
+    (layout,) = locate(demo, "the ferries", ["ferry-inquiry.txt", "none"]).values()
+
+    held = [text[place.start : place.end].count("ferry") for place in layout.places]
+    assert layout.length == len(text)
+    assert min(held) > 0 and sum(held) == text.count("ferry")
