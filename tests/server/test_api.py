@@ -36,6 +36,10 @@ def test_search_gives_what_python_gives(client, demo, options):
     assert bool(hits) != ("min_similarity" in options)
 
 
+def test_a_whole_number_may_have_a_point(client):
+    assert len(client.post("/search", json={"query": "a", "k": 2.0}).json()["hits"]) == 2
+
+
 def test_similar_explain_and_info_give_what_python_gives(client, demo):
     likeness = {"id": "pump-manual.md", "k": 3, "where": "type = 'txt'"}
     question = {"id": "pump-manual.md", "query": "power cut"}
@@ -130,6 +134,7 @@ def test_a_write_is_refused_while_another_program_writes(start, empty):
         ("/search", {"query": "a" * 250_001}, 400, "query"),
         ("/search", {"phrase": "a", "min_similarity": 0}, 400, "query"),
         ("/search", {"query": "a", "k": 0}, 400, "k"),
+        ("/search", {"query": "a", "k": 1.5}, 400, "k"),
         ("/search", {"query": "a", "k": True}, 400, "k"),
         ("/search", {"query": "a", "k": 1001}, 400, "k"),
         ("/search", {"query": "a", "rerank_depth": 1001}, 400, "rerank_depth"),

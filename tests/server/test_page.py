@@ -127,6 +127,9 @@ def test_the_keyboard_is_enough(visit, client, demo):
     for key in ("ArrowDown", "j", "ArrowDown", "k", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("#reader h1")).to_have_text(names(hits)[1])
+    opened = page.url
+    page.keyboard.press("j" if page.locator("#next").count() else "k")
+    expect(page).not_to_have_url(opened)
     page.keyboard.press("Escape")
     expect(page.locator(".hit h2 a").nth(1)).to_be_focused()
     page.keyboard.press("/")

@@ -4,7 +4,7 @@ import json
 from typing import Annotated, Any
 
 from fastapi import Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 Id = Annotated[str, Field(examples=["reports/ferry.pdf"])]
 Span = tuple[int, int]
@@ -14,6 +14,12 @@ class Body(BaseModel):
     """A misspelt field or a wrong type is refused, not guessed at."""
 
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _whole(cls, value: Any) -> Any:
+        """To JSON, 3.0 is 3, and some programs write it so."""
+        return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 class Fault(BaseModel):

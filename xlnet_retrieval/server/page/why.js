@@ -21,6 +21,8 @@ const LABELS = {
   not_reranked: "Placed below the reranked hits",
 };
 
+const NOISE = 0.3; // a best match below this is not worth pointing at
+
 export function why(request) {
   const panel = el("section", { className: "why", "aria-label": "Why this hit" }, "Working it out…");
   post("explain", request).then(
@@ -92,7 +94,7 @@ function grids(all) {
 
 function grid({ query_tokens: rows, passage_tokens: columns, matches }) {
   const bests = matches.map((row) => row.indexOf(Math.max(...row)));
-  const isBest = (row, column) => bests[row] === column && matches[row][column] > 0;
+  const isBest = (row, column) => bests[row] === column && matches[row][column] > NOISE;
   const head = (token, column) =>
     el("th", { scope: "col", className: rows.some((_, row) => isBest(row, column)) ? "best" : "" }, el("span", {}, token));
   const cell = (row) => (match, column) =>
