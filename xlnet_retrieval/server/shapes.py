@@ -7,7 +7,8 @@ from fastapi import Response
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 Id = Annotated[str, Field(examples=["reports/ferry.pdf"])]
-Span = tuple[int, int]
+# Not a tuple, whose schema many OpenAPI tools misread.
+Span = Annotated[list[int], Field(min_length=2, max_length=2, description="Start and end")]
 
 
 class Body(BaseModel):
