@@ -23,6 +23,7 @@ from xlnet_retrieval.index.rankers import Training, current_ranker
 from xlnet_retrieval.index.request import Request
 from xlnet_retrieval.index.search import Search
 from xlnet_retrieval.index.selection import Selection, checked_text
+from xlnet_retrieval.index.vector_views import checked_place, place_of
 from xlnet_retrieval.index.view import Views
 from xlnet_retrieval.index.writer import Progress, Writer
 from xlnet_retrieval.ranking.weights import RankerWeights
@@ -64,13 +65,16 @@ class Index:
         encoder: "Encoder | None" = None,
         *,
         language: str | None = None,
+        vectors: str | None = None,
     ) -> Self:
         """Start an index in a new or empty folder, with the default model unless given another.
 
         An index that is there already is opened, and keeps its documents. `language` picks the
         stemmer and stop words. It is English for a new index, and can be changed at any time.
+        So can `vectors`, where passage vectors are searched: `faiss` at first, or `milvus:URI`.
         """
         language = language and language_named(language)
+        vectors = None if vectors is None else checked_place(vectors)
         path = Path(folder).expanduser().resolve()
         if not holds_index(path):
             from xlnet_retrieval.encoder.encoder import Encoder
@@ -81,6 +85,7 @@ class Index:
         index = cls.open(path, encoder)
         try:
             index._take_language(language)
+            index._take_vectors(vectors)
         except BaseException:
             index.close()
             raise
@@ -108,14 +113,16 @@ class Index:
             except BaseException:
                 index.close()
                 raise
-            index._encoder = encoder
+            index._take_encoder(encoder)
         return index
 
     @property
     def encoder(self) -> "Encoder":
         with self._loading:
             if self._encoder is None:
-                self._encoder = self._model.load(self._folder, self._device, self._precision)
+                return self._take_encoder(
+                    self._model.load(self._folder, self._device, self._precision)
+                )
             return self._encoder
 
     def add(
@@ -142,7 +149,7 @@ class Index:
         corpus = corpus_to_prune(documents, prune)
         with self._locked():
             pruning = None if corpus is None else Pruning(self._store, corpus, force)
-            committed = self._views.catch_up
+            committed = self._views.save
             writer = Writer(self._store, self._engine, committed, progress, pruning, strict)
             summary = writer.add(documents)
             upkeep.reclaim(self._store, self._views)
@@ -157,7 +164,7 @@ class Index:
                 entries = dict.fromkeys(filter(None, found))
                 for entry in entries:
                     transaction.delete(entry)
-            self._views.catch_up()
+            self._views.save()
             upkeep.reclaim(self._store, self._views)
         return len(entries)
 
@@ -268,7 +275,7 @@ class Index:
             context=context,
             min_similarity=min_similarity,
         )
-        with self._views.current(self._encoder and self._engine(), dense=True) as view:
+        with self._views.current(dense=True) as view:
             if not (entry := view.snapshot.entry_in_either_spelling(_id(id))):
                 raise InputError(f"{self._folder} has no document {id!r}")
             return alike(view, entry, self._model.dimension, request)
@@ -292,6 +299,8 @@ class Index:
         with self._store.snapshot() as snapshot:
             totals, language = snapshot.totals(), snapshot.language()
             ranker, training = current_ranker(snapshot), Training.read(snapshot)
+            place = place_of(snapshot)
+            compressed = self._views.vectors.files.compressed_passages(snapshot)
         size = 0
         for path in self._folder.rglob("*"):
             with suppress(FileNotFoundError):  # a writer may be merging files
@@ -303,6 +312,8 @@ class Index:
             "dimension": self._model.dimension,
             **{n: self._model.walk[n] for n in ("segment_length", "memory_length", "layer")},
             "language": language,
+            "vectors": place,
+            "compressed": compressed,
             "default_mode": "knrm" if ranker else "hybrid",
             "ranker_queries": len(training.held_out_in),
             "bytes": size,
@@ -364,6 +375,19 @@ class Index:
         with self._store.snapshot() as snapshot:
             training = Training.read(snapshot)
         return [name for name, text in queries.items() if training.blind_to(text)]
+
+    def _take_encoder(self, encoder: "Encoder") -> "Encoder":
+        from xlnet_retrieval.encoder.encoder import engine_of
+
+        self._encoder, self._views.device = encoder, engine_of(encoder).device
+        return encoder
+
+    def _take_vectors(self, place: str | None) -> None:
+        with self._store.snapshot() as snapshot:
+            if place is None or (place := checked_place(place)) == place_of(snapshot):
+                return
+        with self._locked():
+            self._views.vectors.move_to(place)
 
     def _take_language(self, language: str | None) -> None:
         with self._store.snapshot() as snapshot:

@@ -13,24 +13,28 @@ def open_or_create(
     device: str,
     precision: str,
     language: str | None = None,
+    vectors: str | None = None,
     **walk: int | None,
 ) -> Index:
     """Settings that are None take the index's own, or else the model's. Others must match it.
 
-    The language is the exception: it changes no vector, so an index can take a new one.
+    The language and the place of the vectors are exceptions: neither changes a vector.
     """
     if not holds_index(folder.expanduser()):
         from xlnet_retrieval.encoder.encoder import Encoder
 
         require_vacant(folder.expanduser())  # before a download, not after
         encoder = Encoder.load(model, device=device, precision=precision, **walk)
-        return Index.create(folder, encoder, language=language)
+        created = Index.create(folder, encoder, language=language, vectors=vectors)
+        created._device, created._precision = device, precision  # a cluster's workers choose anew
+        return created
     index = Index.open(folder, device=device, precision=precision)
     try:
         if model is not None:
             index._model.require_model(folder, model)
         index._model.require_walk(folder, **walk)
         index._take_language(language)
+        index._take_vectors(vectors)
     except BaseException:
         index.close()
         raise

@@ -47,7 +47,7 @@ def faults(
         found = list(store_faults(snapshot, model.dimension))
     if not found:  # nothing is derived from a damaged store
         if repair:
-            views.rebuild()
+            views.rebuild(damaged=True)
             _repack(store)
         found = [f"{fault} {_REPAIR}" for fault in _derived_faults(views)]
     if model.copied:

@@ -63,8 +63,7 @@ class State:
 
     def precedes(self, other: "State") -> bool:
         """Whether `other` is the same store, now or later."""
-        earlier = all(ours <= theirs for ours, theirs in zip(self.mark, other.mark, strict=True))
-        return earlier and self.index == other.index
+        return self.mark.precedes(other.mark) and self.index == other.index
 
     def is_made_like(self, other: "State") -> bool:
         return (self.version, self.language) == (other.version, other.language)

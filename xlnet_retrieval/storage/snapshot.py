@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.storage.encoded import Encoded
 from xlnet_retrieval.storage.filter_syntax import Node
@@ -21,6 +22,10 @@ class Mark(NamedTuple):
 
     document: int = 0
     deletion: int = 0
+
+    def precedes(self, other: "Mark") -> bool:
+        """Or equals it."""
+        return self.document <= other.document and self.deletion <= other.deletion
 
 
 class Entry(NamedTuple):
@@ -40,8 +45,17 @@ class Entry(NamedTuple):
         return range(self.first_passage, self.first_passage + self.passages)
 
 
+class VectorBatch(NamedTuple):
+    """M documents with N passages in all."""
+
+    documents: np.ndarray  # (M,)
+    firsts: np.ndarray  # (M,) each one's first passage
+    counts: np.ndarray  # (M,) of passages
+    rows: np.ndarray  # (N, D) int8
+
+
 def _listed(numbers: Iterable[int]) -> tuple[str]:
-    return (json.dumps([int(number) for number in numbers]),)
+    return (json.dumps(list(map(int, numbers))),)
 
 
 class Snapshot:
@@ -168,19 +182,40 @@ class Snapshot:
         """In ascending order of document."""
         return self._blobs("vector", "document_vectors", "document", numbers)
 
-    def passage_vectors_after(self, passage: int) -> Iterator[list[tuple[int, int, bytes]]]:
-        """Batches of (passage, document, vector), in ascending order."""
-        rows = self._db.execute(
-            "SELECT passage, document, vector FROM passage_vectors "
-            "JOIN passages ON number = passage WHERE passage > ? ORDER BY passage",
-            (passage,),
-        )
-        while batch := rows.fetchmany(16384):
-            yield batch
+    def passage_vectors(self, passages: Iterable[int]) -> list[bytes]:
+        """In ascending order of passage."""
+        return self._blobs("vector", "passage_vectors", "passage", passages)
+
+    def passages_after(self, document: int) -> int:
+        """How many the documents after this one have."""
+        query = "SELECT total(passages) FROM documents WHERE number > ?"
+        return int(self._db.execute(query, (document,)).fetchone()[0])
+
+    def vectors_after(self, document: int, size: int = 16384) -> Iterator[VectorBatch]:
+        """The documents after this one, in order and whole, about `size` passages at a time."""
+        query = "SELECT number, first_passage, passages FROM documents WHERE number > ?"
+        spans, passages = [], 0
+        for span in self._db.execute(f"{query} ORDER BY number", (document,)):
+            spans.append(span)
+            if (passages := passages + span[2]) >= size:
+                yield self._vector_batch(spans)
+                spans, passages = [], 0
+        if spans:
+            yield self._vector_batch(spans)
+
+    def _vector_batch(self, spans: list[tuple[int, int, int]]) -> VectorBatch:
+        documents, firsts, counts = np.array(spans, np.int64).T
+        query = "SELECT vector FROM passage_vectors WHERE passage BETWEEN ? AND ? ORDER BY passage"
+        bounds = (int(firsts[0]), int(firsts[-1] + counts[-1] - 1))
+        blobs = [blob for (blob,) in self._db.execute(query, bounds)]
+        if len(blobs) != counts.sum() or len(set(map(len, blobs))) != 1:
+            raise StorageError("a document's vectors are damaged. Run: xlnet-retrieve check")
+        rows = np.frombuffer(b"".join(blobs), np.int8).reshape(len(blobs), -1)
+        return VectorBatch(documents, firsts, counts, rows)
 
     def encoded(self, entry: Entry) -> Encoded:
         numbers = entry.passage_numbers
-        vectors = b"".join(self._blobs("vector", "passage_vectors", "passage", numbers))
+        vectors = b"".join(self.passage_vectors(numbers))
         return Encoded(
             vector=np.frombuffer(self.document_vectors([entry.number])[0], np.int8),
             offsets=np.array(self.offsets(numbers)),

@@ -77,10 +77,14 @@ class Store:
                 f"{FORMAT_VERSION}. Upgrade xlnet-retrieval."
             )
 
+    def is_in_use(self) -> bool:
+        """Whether a program that can write has it open, or was killed while it had."""
+        return Path(f"{self._path}-wal").exists()
+
     def _connect(self, writing: bool) -> sqlite3.Connection:
         if self.read_only:
             # With no log, nobody is writing, and SQLite could not make the files that it wants.
-            return self._open("mode=ro" if Path(f"{self._path}-wal").exists() else "immutable=1")
+            return self._open("mode=ro" if self.is_in_use() else "immutable=1")
         try:
             return self._open("mode=rw")
         except sqlite3.OperationalError as error:

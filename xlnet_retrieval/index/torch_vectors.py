@@ -1,0 +1,46 @@
+"""Exact search with torch, for a GPU that FAISS cannot use. D model width."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_ROWS_AT_ONCE = 131072  # as float32 for a moment
+
+
+class TorchGpu:
+    """A `Gpu`."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def exact(self, width: int) -> "_Copy":
+        return _Copy(self._device)
+
+    def compressed(self, lists: object, rows: np.ndarray) -> "_Copy":
+        copy = _Copy(self._device)
+        copy.add(rows)
+        return copy
+
+
+class _Copy:
+    """Rows stay int8, as they are stored, which takes a quarter of the memory."""
+
+    most_results = 1 << 62
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._blocks: list[tuple[Tensor, Tensor]] = []  # (n, D) rows and their (n,) lengths
+
+    def add(self, rows: np.ndarray) -> None:
+        blocks = list(self._blocks)  # a search may be going through the old list
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            block = torch.tensor(rows[start : start + _ROWS_AT_ONCE], device=self._device)
+            if blocks and len(blocks[-1][0]) + len(block) <= _ROWS_AT_ONCE:
+                block = torch.cat([blocks.pop()[0], block])
+            blocks.append((block, block.float().norm(dim=1).clamp_min(1e-30)))
+        self._blocks = blocks
+
+    def nearest(self, query: np.ndarray, depth: int) -> np.ndarray:
+        vector = torch.tensor(query, device=self._device)
+        cosines = torch.cat([rows.float() @ vector / lengths for rows, lengths in self._blocks])
+        return cosines.topk(min(depth, len(cosines)), sorted=False).indices.cpu().numpy()

@@ -1,0 +1,80 @@
+"""Reaching a Milvus server. Credentials come from the environment, and are never kept or shown."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from xlnet_retrieval.errors import ConfigError, RetrievalError, StorageError
+from xlnet_retrieval.extras import require_extra
+
+TOKEN_VARIABLE = "MILVUS_TOKEN"
+CONNECT_SECONDS = 10.0
+CALL_SECONDS = 60.0
+
+
+def checked_uri(uri: str) -> str:
+    """As it is stored. No message repeats it, since it may hold a password."""
+    if "://" not in uri and uri.endswith(".db"):  # Milvus Lite's folder
+        return str(Path(uri).expanduser().resolve())
+    if any(mark in uri for mark in "@?#"):
+        raise ConfigError(
+            "a Milvus address is stored in the index, so it may not hold credentials or options. "
+            f"Set {TOKEN_VARIABLE} to the token, or to USER:PASSWORD"
+        )
+    with suppress(ValueError):
+        parts = urlsplit(uri)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return uri
+    raise ConfigError("that is no Milvus address. Write it like milvus:http://HOST:19530")
+
+
+class Connection:
+    """Made on first use, and again after a fault. Threads may share it."""
+
+    def __init__(self, uri: str) -> None:
+        self.uri, self._lock = uri, threading.Lock()
+        self._client: Any = None
+
+    @contextmanager
+    def client(self) -> Iterator[Any]:
+        require_extra("milvus", "Keeping vectors in Milvus", "pymilvus")
+        import grpc
+        from pymilvus import MilvusClient, MilvusException
+
+        # It logs each retry with a traceback, before raising what we report.
+        for name in ("pymilvus", "pymilvus.milvus_client"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+        token = os.environ.get(TOKEN_VARIABLE, "")
+        try:
+            with self._lock:
+                client = self._client = self._client or MilvusClient(
+                    self.uri, token=token, timeout=CONNECT_SECONDS, dedicated=True
+                )
+            yield client
+        except RetrievalError:
+            raise
+        except (MilvusException, grpc.RpcError) as error:
+            self.close()
+            raise StorageError(self._message(error, token)) from None
+
+    def close(self) -> None:
+        with self._lock:
+            client, self._client = self._client, None
+        if client is not None:
+            client.close()
+
+    def _message(self, error: Any, token: str) -> str:
+        cause = error.details() if hasattr(error, "details") else getattr(error, "message", error)
+        cause = " ".join(str(cause).split())
+        for secret in filter(None, (token, token.partition(":")[2])):
+            cause = cause.replace(secret, "***")
+        return (
+            f"Milvus at {self.uri} cannot be used: {cause[:200].rstrip('.')}. Check that it is "
+            f"running, and {TOKEN_VARIABLE} if it needs one. The index's documents are safe, the "
+            "next run catches up, and --mode bm25 works meanwhile."
+        )
