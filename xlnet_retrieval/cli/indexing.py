@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,11 +21,13 @@ from xlnet_retrieval.cli.reading import Reading, reading_options
 from xlnet_retrieval.cli.skipping import most_telling, skip_report
 from xlnet_retrieval.corpus import Corpus
 from xlnet_retrieval.errors import InputError, StorageError
+from xlnet_retrieval.model.builtin import DEFAULT_MODEL
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.storage.languages import LANGUAGES, language_named
 
 if TYPE_CHECKING:
     from xlnet_retrieval import Index
+    from xlnet_retrieval.index.cluster import Cluster
     from xlnet_retrieval.index.intake import AddSummary
 
 _MOST_WARNINGS = 20
@@ -34,6 +37,15 @@ _FORMATS = "text, Markdown, HTML, PDF, DOCX, JSON Lines, JSON, CSV, TSV, Parquet
 def _language(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
     with as_wrong_usage():
         return None if name is None else language_named(name)
+
+
+def _vectors(_context: click.Context, _option: click.Parameter, place: str | None) -> str | None:
+    if place is None:
+        return None
+    from xlnet_retrieval.index.vector_views import checked_place
+
+    with as_wrong_usage():
+        return checked_place(place)
 
 
 @click.command()
@@ -57,11 +69,18 @@ def _language(_context: click.Context, _option: click.Parameter, name: str | Non
     callback=_language,
     help=f"The stemmer and stop words: {', '.join(LANGUAGES)}.  [default: english]",
 )
-@click.option("--model", metavar="NAME|DIR", help="For a new index.  [default: xlnet-mini-v1]")
+@click.option("--model", metavar="NAME|DIR", help=f"For a new index.  [default: {DEFAULT_MODEL}]")
 @click.option("--segment-length", type=click.IntRange(min=1), help="Tokens read at a time.")
 @click.option("--memory-length", type=click.IntRange(min=0), help="Earlier tokens remembered.")
 @click.option("--no-memory", is_flag=True, help="The same as --memory-length 0.")
 @click.option("--layer", type=click.IntRange(min=0), help="The layer whose output is pooled.")
+@click.option(
+    "--vectors",
+    metavar="faiss|milvus:URI",
+    callback=_vectors,
+    help="Where passage vectors are searched. The index remembers it.  [default: faiss]",
+)
+@click.option("--ray", metavar="ADDRESS", help="Read and encode on this Ray cluster, or on auto.")
 @machine_options
 def index(
     corpus: tuple[Path, ...],
@@ -73,6 +92,7 @@ def index(
     reading: Reading,
     model: str | None,
     no_memory: bool,
+    ray: str | None,
     **settings: Any,
 ) -> None:
     """Add the documents of CORPUS to an index, making it if need be.
@@ -83,6 +103,7 @@ def index(
 
     Example: xlnet-retrieve index papers/ notes.jsonl --prune
     """
+    from xlnet_retrieval.index.cluster_reading import read_on
     from xlnet_retrieval.index.folder import holds_index, require_vacant
     from xlnet_retrieval.index.opening import open_or_create
     from xlnet_retrieval.index.reranking import only_in
@@ -101,17 +122,29 @@ def index(
     skipped: list[InputError] = []
     prune = prune and holds_index(folder.expanduser())
     source = reading.corpus(corpus, skipped.append, outputs=[folder], missing_ok=prune)
-    wanted = only_in(only, source, only_depth) if only else source
-    documents = source if prune else _with_some_text(wanted, corpus, skipped, reading)
-    options = {"prune": source if prune else False, "force": force, "strict": reading.strict}
-    with open_or_create(folder, model, **settings) as opened:
+    with ExitStack() as stack:
+        cluster = None if ray is None else stack.enter_context(_joined(ray, settings))
+        source = read_on(cluster, source) if cluster else source
+        wanted = only_in(only, source, only_depth) if only else source
+        documents = source if prune else _with_some_text(wanted, corpus, skipped, reading)
+        options = {"prune": source if prune else None, "force": force, "strict": reading.strict}
+        opened = stack.enter_context(open_or_create(folder, model, **settings))
         try:
-            summary = _add_with_progress(opened, documents, source, **options)
+            summary = _add_with_progress(opened, documents, source, cluster, **options)
         finally:
             for line in skip_report(skipped):
                 warn(line)
         _report(summary, len(skipped))
         note(f"{folder} holds {counted(len(opened), 'document')}.")
+
+
+def _joined(address: str, settings: dict[str, Any]) -> "Cluster":
+    """The device and precision pass to the workers, since this machine may have neither."""
+    from xlnet_retrieval.index.cluster import Cluster
+
+    device, precision = settings["device"], settings["precision"]
+    settings.update(device="cpu" if device == "cpu" else "auto", precision="auto")
+    return Cluster(address, device, dict.fromkeys(("cpu", "cuda"), precision))
 
 
 def _with_some_text(
@@ -139,8 +172,14 @@ def _with_some_text(
 
 
 def _add_with_progress(
-    opened: "Index", documents: Iterable[Document], source: Corpus, **options: Any
+    opened: "Index",
+    documents: Iterable[Document],
+    source: Corpus,
+    cluster: "Cluster | None",
+    **options: Any,
 ) -> "AddSummary":
+    from xlnet_retrieval.index.overlap import read_ahead
+
     read = passed = tokens = 0.0
 
     def measured() -> Iterator[Document]:
@@ -149,15 +188,16 @@ def _add_with_progress(
             read += len(document.title) + len(document.text)
             yield document
 
-    with progress("Indexing", "tokens") as report:
+    ahead = nullcontext(measured()) if cluster else read_ahead(measured())
+    with progress("Indexing", "tokens") as report, ahead as coming:
 
         def advance(new_tokens: int, characters: float) -> None:
             nonlocal passed, tokens
             passed, tokens = passed + characters, tokens + new_tokens
-            # Reading runs a batch ahead of encoding.
+            # Reading runs ahead of encoding.
             report(source.read_bytes / (source.total_bytes or 1) * passed / (read or 1), tokens)
 
-        return opened.add(measured(), progress=advance, **options)
+        return opened._add(coming, cluster, advance, **options)
 
 
 def _warn_of(messages: list[str], say: Callable[[str], None] = warn) -> None:

@@ -28,6 +28,8 @@ def answer(search: Search, query: str, request: Request, rerank: Rerank | None) 
             ranked = search.dense(depth) if request.mode == "dense" else search.hybrid(depth)
         ranked = rerank(search, ranked) if rerank else ranked
         ranked = ranked if least is None else search.near(ranked, least)
+    if passages and request.mode != "dense":
+        search.score_wording(ranked[:k])
     hits = []
     for found in ranked[:k]:
         best = search.best_passages(found, passages, request.mode != "dense") if passages else {}

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,11 +13,15 @@ from xlnet_retrieval.devices import PRECISIONS, check_device_name
 from xlnet_retrieval.errors import InputError, StorageError, require_choice
 from xlnet_retrieval.index import upkeep
 from xlnet_retrieval.index.answering import Rerank, alike, answer
+from xlnet_retrieval.index.cluster import Cluster
+from xlnet_retrieval.index.cluster_reading import read_on
+from xlnet_retrieval.index.cluster_writer import ClusterWriter
 from xlnet_retrieval.index.folder import holds_index, lay_out, require_vacant, write_lock
 from xlnet_retrieval.index.intake import AddSummary
 from xlnet_retrieval.index.listing import listing
 from xlnet_retrieval.index.model_record import ModelRecord
 from xlnet_retrieval.index.modes import MAX_QUERY_LENGTH, QUERY_BATCH, RERANK_DEPTH
+from xlnet_retrieval.index.overlap import read_ahead
 from xlnet_retrieval.index.pruning import Pruning, corpus_to_prune
 from xlnet_retrieval.index.rankers import Training, current_ranker
 from xlnet_retrieval.index.request import Request
@@ -55,6 +59,7 @@ class Index:
             self._model = ModelRecord(**snapshot.setting("model"))
         self._views = Views(folder, self._store, self._model.dimension)
         self._encoder: Encoder | None = None
+        self._given_precision: dict[str, str] = {}
         self._loading, self._writing = threading.Lock(), threading.RLock()
         self._said_no_ranker = False
 
@@ -114,6 +119,7 @@ class Index:
                 index.close()
                 raise
             index._take_encoder(encoder)
+            index._given_precision = {encoder.device.partition(":")[0]: encoder.precision}
         return index
 
     @property
@@ -133,6 +139,7 @@ class Index:
         prune: bool | Corpus = False,
         force: bool = False,
         strict: bool = False,
+        ray: str | None = None,
     ) -> AddSummary:
         """Add documents. One whose id is here already replaces that one.
 
@@ -143,17 +150,22 @@ class Index:
         `prune=True` then removes the documents below the roots of `read_corpus(...)` whose source
         has gone. If `documents` is derived from a corpus, give that corpus as `prune`. It refuses
         without `force` when a root is missing, unreadable or empty, or over half would go.
+
+        `ray` is the address of a Ray cluster, or `auto`. Its CPUs and GPUs then do the encoding,
+        and for `read_corpus(...)` the reading too.
         """
         if isinstance(documents, Document):
             documents = [documents]
         corpus = corpus_to_prune(documents, prune)
-        with self._locked():
-            pruning = None if corpus is None else Pruning(self._store, corpus, force)
-            committed = self._views.save
-            writer = Writer(self._store, self._engine, committed, progress, pruning, strict)
-            summary = writer.add(documents)
-            upkeep.reclaim(self._store, self._views)
-            return summary
+        with ExitStack() as stack:
+            cluster = None
+            if ray is not None:
+                cluster = stack.enter_context(Cluster(ray, self._device, self._precisions()))
+            if isinstance(documents, Corpus) and cluster:
+                documents = read_on(cluster, documents)
+            elif isinstance(documents, Corpus):  # other iterables may be bound to this thread
+                documents = stack.enter_context(read_ahead(documents))
+            return self._add(documents, cluster, progress, corpus, force, strict)
 
     def delete(self, ids: str | Iterable[str]) -> int:
         """Delete those of `ids` that are here, and return how many there were."""
@@ -338,6 +350,27 @@ class Index:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _add(
+        self,
+        documents: Iterable[Document],
+        cluster: Cluster | None,
+        progress: Progress | None,
+        prune: Corpus | None,
+        force: bool,
+        strict: bool,
+    ) -> AddSummary:
+        with self._locked():
+            pruning = None if prune is None else Pruning(self._store, prune, force)
+            parts = (self._store, lambda: self.encoder, self._views, progress, pruning, strict)
+            writer = ClusterWriter(cluster, *parts) if cluster else Writer(*parts)
+            summary = writer.add(documents)
+            upkeep.reclaim(self._store, self._views)
+            return summary
+
+    def _precisions(self) -> dict[str, str]:
+        """For a cluster's workers. An encoder that was given sets it for its kind of device."""
+        return dict.fromkeys(("cpu", "cuda"), self._precision) | self._given_precision
+
     def _engine(self) -> "Engine":
         from xlnet_retrieval.encoder.encoder import engine_of
 
@@ -346,7 +379,7 @@ class Index:
     def _answers(self, queries: list[str], request: Request) -> list[list[Hit]]:
         worded = [query for query in queries if not request.lists(query)]
         engine = self._engine() if worded and request.needs_vectors else None
-        encoded = dict(zip(worded, map(engine.encode_query, worded), strict=True)) if engine else {}
+        encoded = dict(zip(worded, engine.encode_queries(worded), strict=True)) if engine else {}
         with self._views.current(engine) as view:
             selection = request.selection
             among = selection.among(view) if worded else None

@@ -25,9 +25,7 @@ def open_or_create(
 
         require_vacant(folder.expanduser())  # before a download, not after
         encoder = Encoder.load(model, device=device, precision=precision, **walk)
-        created = Index.create(folder, encoder, language=language, vectors=vectors)
-        created._device, created._precision = device, precision  # a cluster's workers choose anew
-        return created
+        return Index.create(folder, encoder, language=language, vectors=vectors)
     index = Index.open(folder, device=device, precision=precision)
     try:
         if model is not None:

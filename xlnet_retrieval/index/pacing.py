@@ -15,6 +15,11 @@ class Pace:
         self._since = monotonic()
         self._speed = 0.0  # characters a second
 
+    @property
+    def stride(self) -> float:
+        """The characters to encode at once."""
+        return self._speed * COMMIT_SECONDS / 2 or _FIRST_GROUP
+
     def committed(self) -> None:
         self._since = monotonic()
 
@@ -29,14 +34,11 @@ class Pace:
         yield
         self._speed = characters / max(monotonic() - began, 1e-6)
 
-    def groups(self, sizes: Sequence[int], most: int) -> Iterator[slice]:
-        """Runs of documents to encode at once: `most` characters, or fewer on a slow machine.
-
-        A longer document is a run by itself.
-        """
+    def groups(self, sizes: Sequence[int]) -> Iterator[slice]:
+        """Runs of documents to encode at once. One longer than `stride` is a run by itself."""
         start = 0
         while start < len(sizes):
-            room = min(most, self._speed * COMMIT_SECONDS / 2 or _FIRST_GROUP) - sizes[start]
+            room = self.stride - sizes[start]
             end = start + 1
             while end < len(sizes) and (room := room - sizes[end]) >= 0:
                 end += 1

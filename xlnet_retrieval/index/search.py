@@ -25,6 +25,7 @@ FEWEST_RANKED_PASSAGES, MOST_RANKED_PASSAGES = 4, 12  # for short and for long q
 # How much a document's best-worded passage gains on its cosine, when passages are chosen.
 _WORDING_BONUS = 0.25
 _LEAST_LEXICAL_PASSAGES = 32
+_SHORT_DOCUMENT, _DOCUMENTS_AT_ONCE = 1000, 32  # the first in passages
 
 
 @dataclass
@@ -123,6 +124,7 @@ class Search:
             documents = (self.snapshot.document(candidate.entry) for candidate in top)
             table = np.concatenate([exact.plain_features(engine, d, query) for d in documents])
         else:
+            self.score_wording(top)
             table = self.features(top, engine.device)
         scores = knrm.score(weights, table, self.length)
         for candidate, score in zip(top, scores, strict=True):
@@ -175,6 +177,20 @@ class Search:
         else:
             scores = candidate.cosines
         return highest(candidate.entry, scores, count)
+
+    def score_wording(self, candidates: Sequence[Candidate]) -> None:
+        """What `_wording` would find for each. One query for many short documents is quicker."""
+        short = [c for c in candidates if c.wording is None and c.entry.passages <= _SHORT_DOCUMENT]
+        for start in range(0, len(short), _DOCUMENTS_AT_ONCE):
+            some = short[start : start + _DOCUMENTS_AT_ONCE]
+            passages, scores = self._view.lexicon.passages.passages_of(
+                self._terms, (c.entry.number for c in some), sum(c.entry.passages for c in some)
+            )
+            for candidate in some:
+                places, size = passages - candidate.entry.first_passage, candidate.entry.passages
+                best = np.flatnonzero((places >= 0) & (places < size))[:_LEAST_LEXICAL_PASSAGES]
+                candidate.wording = np.zeros(size)
+                candidate.wording[places[best]] = scores[best]
 
     def _wording(self, candidate: Candidate, count: int = 0) -> np.ndarray:
         """BM25 of a document's best-worded passages, and 0 for the others."""

@@ -5,21 +5,21 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from xlnet_retrieval.index.intake import AddSummary, Incoming, Intake, is_blank
+from xlnet_retrieval.index.overlap import Chore
 from xlnet_retrieval.index.pacing import Pace
 from xlnet_retrieval.index.pruning import Pruning
+from xlnet_retrieval.index.view import Views
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.storage.encoded import Encoded
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.transaction import Transaction
 
 if TYPE_CHECKING:
-    from xlnet_retrieval.encoder.engine import Engine
+    from xlnet_retrieval.encoder.encoder import Encoder
 
-# How far reading runs ahead of encoding. `Pace` commits within a batch where that takes long.
-BATCH_CHARACTERS = 300_000
+# A batch grows with the encoder's speed. `Pace` commits within one where that takes long.
+BATCH_CHARACTERS, MOST_BATCH_CHARACTERS = 300_000, 8_000_000
 BATCH_DOCUMENTS = 5_000
-# Encoded at once, for each token of the encoder's block: about four blocks of English.
-_GROUP_CHARACTERS_A_TOKEN = 16
 
 Progress = Callable[[int, float], None]
 
@@ -30,22 +30,36 @@ class Writer:
     def __init__(
         self,
         store: Store,
-        engine: Callable[[], "Engine"],
-        committed: Callable[[], None],
+        encoder: Callable[[], "Encoder"],
+        views: Views,
         progress: Progress | None,
         pruning: Pruning | None,
         strict: bool,
     ) -> None:
-        self._store, self._engine, self._committed = store, engine, committed
+        self._store, self._encoder, self._views = store, encoder, views
+        # The derived files catch up while the next batch is encoded.
+        self._saving = Chore(lambda: views.save(more_to_come=True))
         self._progress, self._pruning = progress, pruning
         self._summary, self._pace = AddSummary(), Pace()
         self._intake = Intake(store, self._summary, pruning, strict)
         self._outcomes: dict[str, str] = {}  # by id, so that one given twice counts once
 
     def add(self, documents: Iterable[Document]) -> AddSummary:
+        self._views.save(more_to_come=True)  # whatever a killed writer left undone
+        try:
+            self._add(documents)
+        finally:
+            self._saving.wait()
+        self._saving.finish()
+        self._views.save()
+        summary, counts = self._summary, Counter(self._outcomes.values())
+        summary.added, summary.replaced = counts["added"], counts["replaced"]
+        summary.unchanged = counts["unchanged"]
+        return summary
+
+    def _add(self, documents: Iterable[Document]) -> None:
         intake = self._intake
-        self._committed()  # whatever a killed writer left undone
-        self._feed((Incoming.of(item, n) for n, item in enumerate(documents)), intake.admit)
+        self._feed((Incoming.of(item, n) for n, item in enumerate(documents)), self._admit)
         stale = []
         if self._pruning:
             stale, claimed = self._pruning.stale(intake.given), intake.claimed()
@@ -58,11 +72,12 @@ class Writer:
                     transaction.delete(entry)
                     self._summary.removed.append(entry.id)
             intake.finish(transaction)
-        self._committed()
-        summary, counts = self._summary, Counter(self._outcomes.values())
-        summary.added, summary.replaced = counts["added"], counts["replaced"]
-        summary.unchanged = counts["unchanged"]
-        return summary
+
+    def _admit(self, item: Incoming) -> None:
+        self._intake.admit(item)
+
+    def _batch_characters(self) -> float:
+        return min(max(BATCH_CHARACTERS, self._pace.stride), MOST_BATCH_CHARACTERS)
 
     def _feed(self, items: Iterable[Incoming], admit: Callable[[Incoming], None]) -> None:
         size = 0
@@ -70,27 +85,38 @@ class Writer:
             for item in items:
                 admit(item)
                 size += item.characters
-                full = size >= BATCH_CHARACTERS or len(self._intake.batch) >= BATCH_DOCUMENTS
-                if full or self._pace.is_due():
+                full = len(self._intake.batch) >= BATCH_DOCUMENTS
+                if full or size >= self._batch_characters() or self._pace.is_due():
                     self._flush()
                     size = 0
         except Exception:
-            self._flush()  # what came before a bad document is kept
+            self._finish()  # what came before a bad document is kept
             raise
+        self._finish()
+
+    def _finish(self) -> None:
+        """Leave nothing that was admitted uncommitted."""
         self._flush()
 
-    def _flush(self) -> None:
+    def _take_batch(self) -> tuple[list[Incoming], dict[bytes, Encoded], list[int]]:
+        """The admitted documents, and what `_known` says of them."""
         batch = list(self._intake.batch.values())
         self._intake.batch.clear()
         encodings, fresh = self._known(batch)
-        sizes = [batch[at].characters for at in fresh]
         if self._progress and batch:
-            self._progress(0, sum(item.characters for item in batch) - sum(sizes))
+            unknown = sum(batch[at].characters for at in fresh)
+            self._progress(0, sum(item.characters for item in batch) - unknown)
+        return batch, encodings, fresh
+
+    def _flush(self) -> None:
+        batch, encodings, fresh = self._take_batch()
+        sizes = [batch[at].characters for at in fresh]
         written = 0
         if fresh:  # an unchanged corpus does not even load the model
-            engine = self._engine()
-            most = engine.walker.block_tokens * _GROUP_CHARACTERS_A_TOKEN
-            for group in self._pace.groups(sizes, most):
+            from xlnet_retrieval.encoder.encoder import engine_of
+
+            engine = engine_of(self._encoder())
+            for group in self._pace.groups(sizes):
                 characters, first = sum(sizes[group]), fresh[group.start]
                 if self._pace.is_due(characters):
                     self._commit(batch[written:first], encodings)
@@ -125,7 +151,7 @@ class Writer:
                 for item in items:
                     self._write(transaction, item, encodings.get(item.content_hash))
                 self._intake.save_moves(transaction)
-            self._committed()
+            self._saving.start()
         self._pace.committed()
 
     def _write(self, store: Transaction, item: Incoming, encoded: Encoded | None) -> None:

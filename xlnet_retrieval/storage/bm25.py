@@ -4,8 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+import numpy as np
 import tantivy
 from tantivy import Occur, Query
 
@@ -86,15 +87,25 @@ class Bm25:
             limit = _UNITS_A_DOCUMENT * (count - len(best)) + 32
             found = self._search(Query.boolean_query(clauses), limit, "document")
             for document, score in found:
-                if len(best) < count:
-                    best.setdefault(document, score)
+                best.setdefault(document, score)
+                if len(best) == count:
+                    break
             if len(found) < limit:
                 break
         return best
 
     def best_passages(self, query: Query, document: int, count: int) -> dict[int, float]:
-        within = Query.boolean_query([(Occur.Must, query), (Occur.Must, _within([document]))])
+        one = Query.const_score_query(Query.term_query(SCHEMA, "document", document), 0.0)
+        within = Query.boolean_query([(Occur.Must, query), (Occur.Must, one)])
         return dict(self._search(within, count, "passage"))
+
+    def passages_of(
+        self, query: Query, documents: Iterable[int], most: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers and scores of these documents' matching passages, best first."""
+        within = Query.boolean_query([(Occur.Must, query), (Occur.Must, _within(documents))])
+        numbers, scores = self._columns(within, most, "passage")
+        return np.array(numbers, np.int64), np.array(scores)
 
     def rarity(self, term: str) -> float:
         """BM25's inverse document frequency. Deleted units count until their files are merged."""
@@ -104,12 +115,15 @@ class Bm25:
         return math.log(1 + (total - holders + 0.5) / (holders + 0.5))
 
     def _search(self, query: Query, limit: int, field: str) -> list[tuple[int, float]]:
+        return list(zip(*self._columns(query, limit, field), strict=True))
+
+    def _columns(self, query: Query, limit: int, field: str) -> tuple[list[int], list[float]]:
         if not (limit := min(limit, self._searcher.num_docs)):
-            return []
+            return [], []
         with reporting("the word index"):
             hits = self._searcher.search(query, limit, count=False).hits
             numbers = self._searcher.fast_field_values(field, [address for _, address in hits])
-        return [(int(n or 0), score) for n, (score, _) in zip(numbers, hits, strict=True)]
+        return cast(list[int], numbers), [score for score, _ in hits]
 
 
 class Lexicon(NamedTuple):

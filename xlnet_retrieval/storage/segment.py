@@ -22,7 +22,7 @@ _LISTS = "lists.faiss"
 # (N, D) vectors, their (N,) lengths, (M,) document numbers and (M + 1,) first rows.
 _ARRAYS = {"rows": "i1", "lengths": "<f4", "documents": "<i8", "starts": "<i8"}
 _ROWS_IN_CACHE = 256
-_EXACT_BELOW = 8  # times a shortlist's length: so few rows are as quickly scored all
+_EXACT_BELOW = 4  # times a shortlist's length: so few rows are as quickly scored all
 
 
 def write_segment(

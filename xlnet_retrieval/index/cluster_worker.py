@@ -1,0 +1,91 @@
+"""What runs on a Ray cluster's machines. It keeps nothing that a lost worker could take with it."""
+
+import logging
+import tempfile
+from contextlib import chdir, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from xlnet_retrieval.corpus import Corpus
+from xlnet_retrieval.corpus.source import Source, log
+from xlnet_retrieval.devices import limit_threads
+from xlnet_retrieval.errors import InputError, ModelError
+from xlnet_retrieval.records import Document
+from xlnet_retrieval.storage.encoded import Encoded
+
+if TYPE_CHECKING:
+    from xlnet_retrieval.encoder.engine import Engine
+
+
+@dataclass
+class FileRead:
+    items: list[Document | InputError] = field(default_factory=list)
+    messages: list[tuple[int, str]] = field(default_factory=list)  # what its reader logged
+
+
+class _Noting(logging.Handler):
+    def __init__(self, messages: list[tuple[int, str]]) -> None:
+        super().__init__()
+        self._messages = messages
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._messages.append((record.levelno, record.getMessage()))
+
+
+class Worker:
+    def __init__(self, device: str, precision: str) -> None:
+        self._device, self._precision = device, precision
+        self._engine: Engine | None = None
+        limit_threads(1)  # there is a worker for each CPU
+        log.setLevel(logging.INFO)
+
+    def ready(self) -> None:
+        pass
+
+    def read(self, sources: list[Source], directory: str) -> list[FileRead | None]:
+        """None for a file that this machine does not have just as the caller sees it."""
+        with suppress(OSError), chdir(directory):
+            return [_read(source) if _is_here(source) else None for source in sources]
+        return [None] * len(sources)
+
+    def encode(
+        self, texts: list[tuple[str, str]], model: list[Any], fingerprint: str
+    ) -> list[Encoded]:
+        """`model` holds a reference to the model's files, so that no machine downloads any."""
+        if self._engine is None:
+            self._engine = self._load(model[0], fingerprint)
+        return self._engine.encode_documents([Document("-", text, title) for title, text in texts])
+
+    def _load(self, reference: Any, fingerprint: str) -> "Engine":
+        import ray
+
+        from xlnet_retrieval.encoder.encoder import Encoder, engine_of
+
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            for name, content in ray.get(reference).items():
+                Path(folder, name).write_bytes(content)
+            encoder = Encoder.load(folder, device=self._device, precision=self._precision)
+        if encoder.fingerprint != fingerprint:
+            raise ModelError(
+                "a Ray worker would make other vectors from the index's model. "
+                "Install this release of xlnet-retrieval on every machine of the cluster."
+            )
+        return engine_of(encoder)
+
+
+def _is_here(source: Source) -> bool:
+    with suppress(OSError):
+        status = source.path.stat()
+        return (status.st_size, status.st_mtime) == (source.size, source.modified)
+    return False
+
+
+def _read(source: Source) -> FileRead:
+    result = FileRead()
+    log.addHandler(handler := _Noting(result.messages))
+    try:
+        result.items += Corpus([], [], None)._read(source)
+    finally:
+        log.removeHandler(handler)
+    return result
