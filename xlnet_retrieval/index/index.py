@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,16 +13,21 @@ from xlnet_retrieval.devices import PRECISIONS, check_device_name
 from xlnet_retrieval.errors import InputError, StorageError, require_choice
 from xlnet_retrieval.index import upkeep
 from xlnet_retrieval.index.answering import Rerank, alike, answer
+from xlnet_retrieval.index.cluster import Cluster
+from xlnet_retrieval.index.cluster_reading import read_on
+from xlnet_retrieval.index.cluster_writer import ClusterWriter
 from xlnet_retrieval.index.folder import holds_index, lay_out, require_vacant, write_lock
 from xlnet_retrieval.index.intake import AddSummary
 from xlnet_retrieval.index.listing import listing
 from xlnet_retrieval.index.model_record import ModelRecord
 from xlnet_retrieval.index.modes import MAX_QUERY_LENGTH, QUERY_BATCH, RERANK_DEPTH
+from xlnet_retrieval.index.overlap import read_ahead
 from xlnet_retrieval.index.pruning import Pruning, corpus_to_prune
 from xlnet_retrieval.index.rankers import Training, current_ranker
 from xlnet_retrieval.index.request import Request
 from xlnet_retrieval.index.search import Search
 from xlnet_retrieval.index.selection import Selection, checked_text
+from xlnet_retrieval.index.vector_views import checked_place, place_of
 from xlnet_retrieval.index.view import Views
 from xlnet_retrieval.index.writer import Progress, Writer
 from xlnet_retrieval.ranking.weights import RankerWeights
@@ -54,6 +59,7 @@ class Index:
             self._model = ModelRecord(**snapshot.setting("model"))
         self._views = Views(folder, self._store, self._model.dimension)
         self._encoder: Encoder | None = None
+        self._given_precision: dict[str, str] = {}
         self._loading, self._writing = threading.Lock(), threading.RLock()
         self._said_no_ranker = False
 
@@ -64,13 +70,16 @@ class Index:
         encoder: "Encoder | None" = None,
         *,
         language: str | None = None,
+        vectors: str | None = None,
     ) -> Self:
         """Start an index in a new or empty folder, with the default model unless given another.
 
         An index that is there already is opened, and keeps its documents. `language` picks the
         stemmer and stop words. It is English for a new index, and can be changed at any time.
+        So can `vectors`, where passage vectors are searched: `faiss` at first, or `milvus:URI`.
         """
         language = language and language_named(language)
+        vectors = None if vectors is None else checked_place(vectors)
         path = Path(folder).expanduser().resolve()
         if not holds_index(path):
             from xlnet_retrieval.encoder.encoder import Encoder
@@ -81,6 +90,7 @@ class Index:
         index = cls.open(path, encoder)
         try:
             index._take_language(language)
+            index._take_vectors(vectors)
         except BaseException:
             index.close()
             raise
@@ -108,14 +118,17 @@ class Index:
             except BaseException:
                 index.close()
                 raise
-            index._encoder = encoder
+            index._take_encoder(encoder)
+            index._given_precision = {encoder.device.partition(":")[0]: encoder.precision}
         return index
 
     @property
     def encoder(self) -> "Encoder":
         with self._loading:
             if self._encoder is None:
-                self._encoder = self._model.load(self._folder, self._device, self._precision)
+                return self._take_encoder(
+                    self._model.load(self._folder, self._device, self._precision)
+                )
             return self._encoder
 
     def add(
@@ -126,6 +139,7 @@ class Index:
         prune: bool | Corpus = False,
         force: bool = False,
         strict: bool = False,
+        ray: str | None = None,
     ) -> AddSummary:
         """Add documents. One whose id is here already replaces that one.
 
@@ -136,17 +150,22 @@ class Index:
         `prune=True` then removes the documents below the roots of `read_corpus(...)` whose source
         has gone. If `documents` is derived from a corpus, give that corpus as `prune`. It refuses
         without `force` when a root is missing, unreadable or empty, or over half would go.
+
+        `ray` is the address of a Ray cluster, or `auto`. Its CPUs and GPUs then do the encoding,
+        and for `read_corpus(...)` the reading too.
         """
         if isinstance(documents, Document):
             documents = [documents]
         corpus = corpus_to_prune(documents, prune)
-        with self._locked():
-            pruning = None if corpus is None else Pruning(self._store, corpus, force)
-            committed = self._views.catch_up
-            writer = Writer(self._store, self._engine, committed, progress, pruning, strict)
-            summary = writer.add(documents)
-            upkeep.reclaim(self._store, self._views)
-            return summary
+        with ExitStack() as stack:
+            cluster = None
+            if ray is not None:
+                cluster = stack.enter_context(Cluster(ray, self._device, self._precisions()))
+            if isinstance(documents, Corpus) and cluster:
+                documents = read_on(cluster, documents)
+            elif isinstance(documents, Corpus):  # other iterables may be bound to this thread
+                documents = stack.enter_context(read_ahead(documents))
+            return self._add(documents, cluster, progress, corpus, force, strict)
 
     def delete(self, ids: str | Iterable[str]) -> int:
         """Delete those of `ids` that are here, and return how many there were."""
@@ -157,7 +176,7 @@ class Index:
                 entries = dict.fromkeys(filter(None, found))
                 for entry in entries:
                     transaction.delete(entry)
-            self._views.catch_up()
+            self._views.save()
             upkeep.reclaim(self._store, self._views)
         return len(entries)
 
@@ -268,7 +287,7 @@ class Index:
             context=context,
             min_similarity=min_similarity,
         )
-        with self._views.current(self._encoder and self._engine(), dense=True) as view:
+        with self._views.current(dense=True) as view:
             if not (entry := view.snapshot.entry_in_either_spelling(_id(id))):
                 raise InputError(f"{self._folder} has no document {id!r}")
             return alike(view, entry, self._model.dimension, request)
@@ -292,6 +311,8 @@ class Index:
         with self._store.snapshot() as snapshot:
             totals, language = snapshot.totals(), snapshot.language()
             ranker, training = current_ranker(snapshot), Training.read(snapshot)
+            place = place_of(snapshot)
+            compressed = self._views.vectors.files.compressed_passages(snapshot)
         size = 0
         for path in self._folder.rglob("*"):
             with suppress(FileNotFoundError):  # a writer may be merging files
@@ -303,6 +324,8 @@ class Index:
             "dimension": self._model.dimension,
             **{n: self._model.walk[n] for n in ("segment_length", "memory_length", "layer")},
             "language": language,
+            "vectors": place,
+            "compressed": compressed,
             "default_mode": "knrm" if ranker else "hybrid",
             "ranker_queries": len(training.held_out_in),
             "bytes": size,
@@ -327,6 +350,27 @@ class Index:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _add(
+        self,
+        documents: Iterable[Document],
+        cluster: Cluster | None,
+        progress: Progress | None,
+        prune: Corpus | None,
+        force: bool,
+        strict: bool,
+    ) -> AddSummary:
+        with self._locked():
+            pruning = None if prune is None else Pruning(self._store, prune, force)
+            parts = (self._store, lambda: self.encoder, self._views, progress, pruning, strict)
+            writer = ClusterWriter(cluster, *parts) if cluster else Writer(*parts)
+            summary = writer.add(documents)
+            upkeep.reclaim(self._store, self._views)
+            return summary
+
+    def _precisions(self) -> dict[str, str]:
+        """For a cluster's workers. An encoder that was given sets it for its kind of device."""
+        return dict.fromkeys(("cpu", "cuda"), self._precision) | self._given_precision
+
     def _engine(self) -> "Engine":
         from xlnet_retrieval.encoder.encoder import engine_of
 
@@ -335,7 +379,7 @@ class Index:
     def _answers(self, queries: list[str], request: Request) -> list[list[Hit]]:
         worded = [query for query in queries if not request.lists(query)]
         engine = self._engine() if worded and request.needs_vectors else None
-        encoded = dict(zip(worded, map(engine.encode_query, worded), strict=True)) if engine else {}
+        encoded = dict(zip(worded, engine.encode_queries(worded), strict=True)) if engine else {}
         with self._views.current(engine) as view:
             selection = request.selection
             among = selection.among(view) if worded else None
@@ -364,6 +408,19 @@ class Index:
         with self._store.snapshot() as snapshot:
             training = Training.read(snapshot)
         return [name for name, text in queries.items() if training.blind_to(text)]
+
+    def _take_encoder(self, encoder: "Encoder") -> "Encoder":
+        from xlnet_retrieval.encoder.encoder import engine_of
+
+        self._encoder, self._views.device = encoder, engine_of(encoder).device
+        return encoder
+
+    def _take_vectors(self, place: str | None) -> None:
+        with self._store.snapshot() as snapshot:
+            if place is None or (place := checked_place(place)) == place_of(snapshot):
+                return
+        with self._locked():
+            self._views.vectors.move_to(place)
 
     def _take_language(self, language: str | None) -> None:
         with self._store.snapshot() as snapshot:
