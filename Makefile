@@ -8,7 +8,7 @@ BIN = $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL = "$(PYTHON)" scripts/install.py --venv "$(VENV)" --gpu "$(GPU)"
 RETRIEVE = "$(BIN)/xlnet-retrieve"
 
-.PHONY: setup setup-dev demo test lint clean
+.PHONY: setup setup-dev demo test test-gpu lint clean
 .NOTPARALLEL:
 
 setup:
@@ -26,6 +26,12 @@ demo: setup
 
 test: setup-dev
 	"$(BIN)/pytest"
+
+# Fails without a GPU, where `make test` would skip these.
+test-gpu: setup-dev
+	"$(BIN)/python" -c "from xlnet_retrieval.devices import choose_device as d; \
+		raise SystemExit('torch finds no GPU' if d().type == 'cpu' else 0)"
+	"$(BIN)/pytest" -k gpu
 
 lint: setup-dev
 	"$(BIN)/ruff" check .

@@ -15,12 +15,13 @@ from typing import Any
 import click
 import numpy as np
 
-from xlnet_retrieval import Document, evaluate, read_corpus, read_queries, write_run
-from xlnet_retrieval.cli.console import note, progress
+from xlnet_retrieval import Document, Index, evaluate, read_corpus, read_queries, write_run
+from xlnet_retrieval.cli.console import note
 from xlnet_retrieval.cli.faults import Reporting
 from xlnet_retrieval.evaluation import judged_queries
 from xlnet_retrieval.index.modes import MODES
 from xlnet_retrieval.index.opening import open_or_create
+from xlnet_retrieval.storage.encoded import unit_vectors
 
 DEPTH = 100
 PEER_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -80,6 +81,21 @@ def write_peer_run(
     write_run(path, zip(queries, ranked, strict=True))
 
 
+def stored_vector_scores(
+    index: Index, ids: list[str], _: list[str], queries: list[str]
+) -> np.ndarray:
+    """By one vector a document: `embed()`'s, which the index holds already."""
+    with index._store.snapshot() as snapshot:
+        blobs = [snapshot.document_vectors([snapshot.entry(name).number])[0] for name in ids]
+    return index.encoder.embed_queries(queries) @ unit_vectors(blobs, index.encoder.dimension).T
+
+
+def search_all(index: Index, queries: dict[str, str], mode: str, run: Path) -> None:
+    note(f"{run}: searching")
+    found = index.search_many(queries.values(), DEPTH, mode=mode, passages=0)
+    write_run(run, zip(queries, found, strict=True))
+
+
 def measure(
     collection: Path, split: str, work: Path, model: str | None, peers: dict[str, Peer]
 ) -> dict[str, float]:
@@ -100,13 +116,12 @@ def measure(
         note(f"{collection.name}: indexing")
         index.add(documents)
         for mode in MODES:
-            results = {}
-            with progress(f"{collection.name}: {mode}", "queries") as report:
-                for name, text in queries.items():
-                    results[name] = index.search(text, DEPTH, mode=mode, passages=0)
-                    report(len(results) / len(queries), len(results))
             runs[f"`{mode}`"] = work / f"{split}-{mode}.run"
-            write_run(runs[f"`{mode}`"], results)
+            search_all(index, queries, mode, runs[f"`{mode}`"])
+        runs["`embed()` alone"] = work / f"{split}-embed.run"
+        stored = [document for document in documents if document.id in index]
+        whole = partial(stored_vector_scores, index, [document.id for document in stored])
+        write_peer_run(runs["`embed()` alone"], whole, stored, queries)
     return {name: evaluate(run, qrels)["ndcg@20"] for name, run in runs.items()}
 
 

@@ -34,7 +34,10 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["
 USES = {
     "ir-datasets": ("-m", PACKAGE, "index", "irds:absent"),
     "langchain": ("-c", f"import {PACKAGE}.integrations.langchain"),
+    "milvus": ("-m", PACKAGE, "index", ROOT / "demo" / "corpus", "--vectors", "milvus:absent.db"),
     "pyterrier": ("-c", f"import {PACKAGE}.integrations.pyterrier"),
+    "ray": ("-m", PACKAGE, "index", ROOT / "demo" / "corpus", "--ray", "auto"),
+    "server": ("-m", PACKAGE, "serve"),
     "sklearn": ("-c", f"import {PACKAGE}.integrations.sklearn"),
 }
 

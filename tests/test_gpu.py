@@ -1,66 +1,83 @@
-"""The GPU paths. With no GPU, only our own routing between FAISS's two copies is tested."""
+"""A GPU's results beside the CPU's. `make test-gpu` runs every test with gpu in its name."""
 
-import faiss
 import numpy as np
 import pytest
 import torch
 from tiny_models import DEMO, PROSE
 
-from xlnet_retrieval import Encoder, Index, read_corpus
-from xlnet_retrieval.storage import vectors
+from xlnet_retrieval import Encoder, Index, finetune, read_corpus
+from xlnet_retrieval.encoder.encoder import engine_of
+from xlnet_retrieval.encoder.precision import LEAST_COSINE
 
-needs_gpu = pytest.mark.skipif(
+pytestmark = pytest.mark.skipif(
     not (torch.cuda.is_available() or torch.backends.mps.is_available()),
     reason="needs a CUDA or Apple GPU",
 )
+TEXTS = [PROSE, "kite", "", PROSE[:700], PROSE[3000:9000]]
 
 
-@needs_gpu
-def test_a_gpu_gives_the_cpu_s_vectors(encoder):
-    on_gpu = Encoder.load(precision="fp32")
+@pytest.mark.parametrize(
+    ("precision", "least"),
+    [("fp32", 0.99999), *((p, LEAST_COSINE) for p in ("auto", "fp16", "bf16"))],
+)
+def test_the_vectors_are_the_cpu_s(encoder, precision, least):
+    on_gpu = Encoder.load(precision=precision)
+
+    passages = on_gpu.embed_passages(PROSE).vectors * encoder.embed_passages(PROSE).vectors
 
     assert on_gpu.device != "cpu"
-    np.testing.assert_allclose(
-        on_gpu.embed([PROSE, "kite"]), encoder.embed([PROSE, "kite"]), atol=1e-3
-    )
+    assert passages.sum(axis=1).min() >= least
+    assert (on_gpu.embed(TEXTS) * encoder.embed(TEXTS)).sum(axis=1).min() >= least
 
 
-@needs_gpu
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA GPUs")
+def test_every_visible_one_is_used(encoder):
+    everywhere = Encoder.load(precision="fp32")
+
+    devices = {walker.device.index for walker in engine_of(everywhere).walker.walkers}
+
+    assert devices == set(range(torch.cuda.device_count()))
+    np.testing.assert_allclose(everywhere.embed(TEXTS * 9), encoder.embed(TEXTS * 9), atol=1e-3)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_little_free_memory_only_makes_the_batches_smaller(encoder):
+    cramped = Encoder.load(device="cuda:0", precision="fp32")
+    walker, text = engine_of(cramped).walker, PROSE * 5
+    usual, total = walker.block_tokens, torch.cuda.get_device_properties(0).total_memory
+    cramped.embed("kite")
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved(0) + 2**27) / total, 0)
+    try:
+        vector = cramped.embed(text)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0, 0)
+
+    assert walker.block_tokens < usual
+    np.testing.assert_allclose(vector, encoder.embed(text), atol=1e-3)
+
+
 @pytest.mark.parametrize("where", [None, "type = 'md'"])
-def test_an_index_built_on_a_gpu_ranks_alike_on_the_cpu(encoder, tmp_path, where):
-    with Index.create(tmp_path, Encoder.load()) as built, Index.open(tmp_path, encoder) as opened:
+@pytest.mark.parametrize("mode", ["dense", "knrm"])
+def test_an_index_built_there_ranks_alike_on_the_cpu(encoder, tmp_path, mode, where):
+    on_gpu = Encoder.load(precision="fp32")
+    with Index.create(tmp_path, on_gpu) as built, Index.open(tmp_path, encoder) as opened:
         built.add(read_corpus(DEMO / "corpus"))
-        first, second = (index.search("power cut", k=3, where=where) for index in (built, opened))
+        first, second = (
+            {hit.id: hit.score for hit in index.search("power cut", where=where, mode=mode)}
+            for index in (built, opened)
+        )
 
-    assert [hit.id for hit in first] == [hit.id for hit in second]
-
-
-class LikeAGpuIndex:
-    """With the limits that FAISS documents for a GPU: no selectors, and a cap on k."""
-
-    def __init__(self, width):
-        self.flat, self.searches = faiss.IndexFlatIP(width), 0
-        self.add = self.flat.add
-
-    def search(self, queries, k, params=None):
-        assert k <= 2048
-        self.searches += 1
-        return self.flat.search(queries, k)
+    assert first == pytest.approx(second, abs=1e-2)
 
 
-def test_filters_and_deep_lists_go_to_the_cpu_copy(monkeypatch):
-    on_gpu = LikeAGpuIndex(8)
-    monkeypatch.setattr(vectors, "_faiss_has_gpu", lambda: True)
-    monkeypatch.setattr(faiss, "StandardGpuResources", object, raising=False)
-    monkeypatch.setattr(faiss, "index_cpu_to_gpu", lambda *_: on_gpu, raising=False)
-    rows = np.random.default_rng(0).normal(size=(3000, 8)).astype(np.float32)
-    order = np.argsort(-rows @ rows[0])
-    index = vectors.FlatIndex(8, gpu=0)
-    index.add(rows)
+@pytest.mark.parametrize("weights", ["lora", "full"])
+def test_fine_tuning_has_the_cpu_s_loss(tiny_folder, tmp_path, weights):
+    options = {"model": tiny_folder, "settings": {"steps": 3, "weights": weights}}
 
-    assert list(index.nearest(rows[0], 5, None)) == list(order[:5])
-    assert list(index.nearest(rows[0], 5, np.arange(3000) % 2 == 1)) == list(
-        order[order % 2 == 1][:5]
+    on_cpu, on_gpu = (
+        finetune(DEMO / "corpus", tmp_path / device, device=device, precision="fp32", **options)
+        for device in ("cpu", "auto")
     )
-    assert len(index.nearest(rows[0], 2500, None)) == 2500
-    assert on_gpu.searches == 1
+
+    assert on_gpu["loss"] == pytest.approx(on_cpu["loss"], rel=0.02)

@@ -1,6 +1,7 @@
 """Each recipe and benchmark, at a tiny size."""
 
 import json
+import re
 import runpy
 import shutil
 from collections import defaultdict
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from sample_files import clueweb, zipped
-from tiny_models import DEMO, ROOT
+from tiny_models import DEMO, PROSE, ROOT
 from tiny_runs import SMALL
 
 from xlnet_retrieval import Encoder, Index, evaluate, read_corpus, read_queries
@@ -143,15 +144,57 @@ def test_the_quality_table_has_our_modes_and_the_peers_and_repeats(script, colle
     table = script("benchmarks/quality.py", collection.parent)
 
     scores = [float(row.split("|")[2]) for row in table.splitlines()[2:]]
-    assert len(scores) == 7
+    assert len(scores) == 8
     assert min(scores) > 0.7
     assert script("benchmarks/quality.py", collection.parent) == table
 
 
-def test_the_speed_benchmark_reports_a_ratio(script):
-    report = script("benchmarks/speed.py", DEMO / "corpus", "--rounds", 1, "--characters", 1200)
+def test_the_speed_benchmark_reports_a_ratio_for_each_contest(script):
+    sizes = ["--rounds", 1, "--characters", 1200, "--index-characters", 2000]
+    parts = [f"--part={part}" for part in ("encode", "chunks", "index", "search", "start")]
 
-    assert "x transformers' speed" in report
+    report = script("benchmarks/speed.py", DEMO / "corpus", *sizes, *parts)
+
+    ratios = [float(row.split("|")[2].split("x")[0]) for row in report.splitlines()[4:]]
+    assert len(ratios) == 7
+    assert min(ratios) > 0
+
+
+def test_the_memory_benchmark_sets_each_rival_against_the_model(script, collection, tiny_folder):
+    table = script("benchmarks/memory.py", collection, "--trained-without", tiny_folder)
+
+    rows = {
+        name.strip(): mean for _, name, _, mean, _ in (r.split("|") for r in table.splitlines())
+    }
+    theirs, gain = re.findall(r"[+-]?\d\.\d+", rows["`dense`, trained and run without"])[:2]
+    assert float(gain) > 0.1  # its weights are random
+    assert float(theirs) + float(gain) == pytest.approx(float(rows["`dense`"]), abs=0.002)
+    with Index.open("build/quality/harbour/no-memory/index") as index:
+        assert index.info()["memory_length"] == 0
+
+
+def test_the_memory_recipe_trains_a_model_on_top_of_a_built_in_one(script, collection):
+    data = collection.parent
+    (data / "text").mkdir()
+    shutil.copy(collection / "corpus.jsonl", data / "text" / "books.jsonl")
+    collection.rename(data / "fairytaleqa")
+    settings = ["--set=steps=3", "--set=batch_size=2", "--set=window_passages=2"]
+
+    script("training/memory_model.py", data, "--output", "m", *settings)
+
+    trained, start = (Encoder.load(n, precision="fp32") for n in ("m/model", "xlnet-mini-v1"))
+    assert 0.9 < trained.embed(PROSE[:900]) @ start.embed(PROSE[:900]) < 0.9999
+    assert json.loads(Path("m/changes/donor.json").read_text())["after"] == ["xlnet-mini-v1"]
+
+
+def test_the_encoder_and_the_ranker_train_on_different_documents_queries(collection):
+    labelled = runpy.run_path(str(ROOT / "training" / "labelled.py"))["Labelled"]
+    whole = labelled.read(collection.rename(collection.parent / "fairytaleqa"))
+
+    encoder, ranker = whole.for_encoder(), whole.for_ranker()
+
+    assert encoder.queries and ranker.queries
+    assert not {document.id for document in encoder.documents} & ranker.judged_documents
 
 
 def test_the_pretraining_benchmark_reports_a_ratio(script):

@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder
     from xlnet_retrieval.evaluation import evaluate, evaluate_per_query, write_run
     from xlnet_retrieval.evaluation.comparison import compare
+    from xlnet_retrieval.index.exporting import write_embeddings
     from xlnet_retrieval.index.index import Index
     from xlnet_retrieval.index.spreadsheet import hits_to_csv
+    from xlnet_retrieval.index.transient import rerank
     from xlnet_retrieval.train.finetuning.run import finetune
     from xlnet_retrieval.train.pretraining.run import pretrain
     from xlnet_retrieval.train.ranking.run import train_ranker
@@ -39,7 +41,9 @@ __all__ = [
     "pretrain",
     "read_corpus",
     "read_queries",
+    "rerank",
     "train_ranker",
+    "write_embeddings",
     "write_run",
 ]
 
@@ -55,7 +59,9 @@ _HOMES = {
     "pretrain": "train.pretraining.run",
     "read_corpus": "corpus",
     "read_queries": "corpus",
+    "rerank": "index.transient",
     "train_ranker": "train.ranking.run",
+    "write_embeddings": "index.exporting",
     "write_run": "evaluation",
 }
 

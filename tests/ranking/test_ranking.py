@@ -43,7 +43,7 @@ def test_sign_codes_estimate_the_cosine(cosine):
 def test_features_tell_matches_together_from_matches_apart():
     query = np.random.default_rng(0).normal(size=(2, 128)).astype(np.float32)
     candidates = [
-        knrm.Evidence(np.zeros(3), 0, 0, 0, codes)
+        knrm.Evidence(np.zeros(3), 0, 0, 0, 0, codes)
         for codes in ([code(query)], [code(query[:1]), code(query[1:])])
     ]
 
@@ -59,7 +59,7 @@ def test_features_tell_order_and_nearness_at_any_query_length(monkeypatch):
     rng = np.random.default_rng(0)
     query, filler = (rng.normal(size=(n, 128)).astype(np.float32) for n in (4, 20))
     texts = (query, query[::-1], np.concatenate([query[:2], filler, query[2:]]))
-    candidates = [knrm.Evidence(np.zeros(3), 0, 0, 0, [code(text)]) for text in texts]
+    candidates = [knrm.Evidence(np.zeros(3), 0, 0, 0, 0, [code(text)]) for text in texts]
     importance = np.array([0.5, 0, 0, 0.5])
 
     table = knrm.features(query, importance, candidates, CPU)
@@ -94,3 +94,13 @@ def test_the_fit_finds_which_feature_matters_at_which_query_length():
     unseen = [example(n % 2) for n in range(200)]
     right = [e.grades[knrm.score(weights, e.features, e.length).argmax()] for e in unseen]
     assert np.mean(right) > 0.8
+
+
+def test_neighbours_favour_what_is_like_the_best_of_the_other_candidates():
+    vectors = np.array([[1.0, 0], [0, 1], [1, 0], [0, 1]])
+
+    likeness = knrm.neighbours(vectors, np.array([3.0, 0, -1, -1]))
+
+    assert likeness[2] > 0.99 > 0.01 > likeness[3]
+    assert likeness[0] < 0.2  # its own score counts for nothing
+    assert knrm.neighbours(vectors[:1], np.zeros(1)) == [0]

@@ -131,6 +131,22 @@ def test_a_query_s_positives_hold_its_answer_and_its_documents_are_never_negativ
             assert all(np.isin(passages[at], answer).any() for at in np.flatnonzero(positive))
 
 
+@pytest.mark.parametrize(("share", "times"), [(0.0, 2), (1.0, 1)])
+def test_a_query_word_that_was_just_said_is_left_to_memory(share, times):
+    name, other, filler = 900, 901, np.tile(np.arange(200), 3)
+    ids = np.array([1, name, *range(2, 8), 8, 9, 10, name, other, 1, 11, 12])
+    question = Question(np.array([name, other, 1]), Span(0, 11, 16), frozenset([0]))
+    settings = FinetuneSettings(batch_size=2, window_passages=2, hidden_share=share)
+
+    batches = Batches([Text(ids, 0), Text(filler, 0)], [], [question], settings, 8)
+    batch = batches.draw(np.random.default_rng(0))
+
+    window = batch.windows[0].tolist()
+    # Common words stay, and so does a word that memory could not supply.
+    assert [window.count(token) for token in (name, other, 1)] == [times, 1, 2]
+    assert sum(batch.passage_lengths) == sum(map(len, batch.windows))
+
+
 def test_an_interrupted_run_resumes_to_the_same_weights(tiny_folder, tmp_path):
     def tune(name, **more):
         options = {"queries": QUERIES, "qrels": QRELS, "settings": QUICK} | more

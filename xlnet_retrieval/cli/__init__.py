@@ -13,6 +13,7 @@ from xlnet_retrieval.cli import (
     pretraining,
     ranking,
     searching,
+    serving,
     tuning,
 )
 from xlnet_retrieval.cli.console import show_log
@@ -47,6 +48,7 @@ for _command in (
     searching.run,
     evaluating.evaluate,
     embedding.embed,
+    serving.serve,
     pretraining.pretrain,
     tuning.finetune,
     ranking.train_ranker,

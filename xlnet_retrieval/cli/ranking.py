@@ -30,7 +30,13 @@ if TYPE_CHECKING:
 @query_field_option
 @click.option("--qrels", type=PATH, required=True, help="Their judgments.")
 @index_option
-@click.option("--folds", type=click.IntRange(min=2), default=5, show_default=True)
+@click.option(
+    "--folds",
+    type=click.IntRange(min=2),
+    default=5,
+    show_default=True,
+    help="Parts to hold out in turn.",
+)
 @click.option("--plain", is_flag=True, help="The paper's K-NRM, which encodes at query time.")
 @click.option("--rerank", type=PATH, metavar="RUN", help="Take the candidates from this run.")
 @click.option(
@@ -40,7 +46,9 @@ if TYPE_CHECKING:
 )
 @click.option("--output-run", type=PATH, metavar="RUN", help="Write the held-out folds' run.")
 @click.option("--dry-run", is_flag=True, help="Report, but leave the index as it is.")
-@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
+@click.option(
+    "--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Decides the folds."
+)
 @json_option
 @machine_options
 def train_ranker(

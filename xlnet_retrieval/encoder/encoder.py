@@ -109,6 +109,7 @@ class Encoder:
         return PassageEmbeddings(reading.vectors, reading.offsets)
 
     def embed_tokens(self, text: str) -> TokenEmbeddings:
+        """A vector for each token, with its id and its place in the text."""
         tokens = self._engine.tokenizer.encode(_text(text, "the text"))
         vectors = unit(self._engine.token_states(tokens.ids))
         return TokenEmbeddings(vectors, tokens.offsets, tokens.ids)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from xlnet_retrieval.corpus import Corpus
 from xlnet_retrieval.devices import PRECISIONS, check_device_name
 from xlnet_retrieval.errors import InputError, StorageError, require_choice
-from xlnet_retrieval.index import upkeep
+from xlnet_retrieval.index import explaining, locating, upkeep
 from xlnet_retrieval.index.answering import Rerank, alike, answer
 from xlnet_retrieval.index.cluster import Cluster
 from xlnet_retrieval.index.cluster_reading import read_on
@@ -181,6 +181,7 @@ class Index:
         return len(entries)
 
     def get(self, id: str) -> Document | None:
+        """The stored document with this id, or None."""
         with self._store.snapshot() as snapshot:
             entry = snapshot.entry_in_either_spelling(_id(id))
             return entry and snapshot.document(entry)
@@ -307,7 +308,11 @@ class Index:
         with self._store.snapshot() as snapshot:
             return matching_spans(query, text, snapshot.language())
 
+    explain = explaining.explain
+    locate = locating.locate
+
     def info(self) -> dict[str, Any]:
+        """Counts, the model, the settings and the size on disk, as `info --json` prints them."""
         with self._store.snapshot() as snapshot:
             totals, language = snapshot.totals(), snapshot.language()
             ranker, training = current_ranker(snapshot), Training.read(snapshot)
@@ -333,6 +338,7 @@ class Index:
         }
 
     def close(self) -> None:
+        """Let go of the index's files. Leaving a `with` block does this."""
         self._views.close()
         self._store.close()
 

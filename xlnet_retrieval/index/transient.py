@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.index.answering import answer
 from xlnet_retrieval.index.encoders import shared_encoder
@@ -22,6 +24,7 @@ from xlnet_retrieval.storage import postings
 from xlnet_retrieval.storage.languages import DEFAULT_LANGUAGE, language_named
 from xlnet_retrieval.storage.schema import SCHEMA
 from xlnet_retrieval.storage.transaction import Transaction
+from xlnet_retrieval.storage.vectors import Vectors
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder
@@ -120,7 +123,7 @@ def _warn_once(message: str) -> None:
 
 @contextmanager
 def _view(documents: Sequence[Document], engine: "Engine", language: str) -> Iterator[View]:
-    from xlnet_retrieval.storage.vectors import FlatIndex, Vectors
+    from xlnet_retrieval.storage.flat import Flat
 
     with closing(sqlite3.connect(":memory:")) as connection:
         connection.executescript(f"{SCHEMA}; PRAGMA temp_store = MEMORY")
@@ -131,5 +134,6 @@ def _view(documents: Sequence[Document], engine: "Engine", language: str) -> Ite
             for document, encoded in zip(batch, engine.encode_documents(batch), strict=True):
                 if encoded.codes:  # control characters have no tokens
                     store.insert(document, "{}", encoded)
-        vectors = Vectors(FlatIndex(engine.width, None)).caught_up(store)
+        exact = Flat.after(0, engine.width, None).caught_up(store)
+        vectors = Vectors(store, (exact,), deleted=np.empty(0, np.int64))
         yield View(store, postings.in_memory(store), vectors)

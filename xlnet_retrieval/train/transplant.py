@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional
 
-from xlnet_retrieval.errors import ConfigError, InputError
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.extras import require_extra
 from xlnet_retrieval.model.donor import convert, with_changes
 from xlnet_retrieval.model.tokenizer import Tokenizer
 from xlnet_retrieval.model.xlnet import XLNetOutput, next_memory
@@ -79,12 +80,9 @@ class Transplant(nn.Module):
 
     def __init__(self, donor_folder: Path, rank: int) -> None:
         super().__init__()
-        try:
-            from transformers import BertModel
-        except ImportError:
-            raise ConfigError(
-                "a transplant runs its donor with transformers: pip install transformers"
-            ) from None
+        require_extra("transplant", "A transplant", "transformers")
+        from transformers import BertModel
+
         converted = convert(donor_folder)
         self.tokenizer = converted.tokenizer
         self.student = converted.model.requires_grad_(False)

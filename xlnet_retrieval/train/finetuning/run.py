@@ -13,11 +13,10 @@ from xlnet_retrieval.corpus.opening import StrPath
 from xlnet_retrieval.encoder.bundle import Bundle, load_bundle
 from xlnet_retrieval.encoder.encoder import Encoder
 from xlnet_retrieval.encoder.engine import Engine
-from xlnet_retrieval.errors import ConfigError, InputError, StorageError
+from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.evaluation.tables import TableSource
 from xlnet_retrieval.folders import replace_text, writing
 from xlnet_retrieval.model.builtin import DEFAULT_MODEL
-from xlnet_retrieval.model.checkpoint import WEIGHTS
 from xlnet_retrieval.model.files import digest
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.train.finetuning.batches import Batch, Batches
@@ -31,7 +30,7 @@ from xlnet_retrieval.train.loop.checkpoints import Checkpoints
 from xlnet_retrieval.train.loop.configuration import to_toml
 from xlnet_retrieval.train.loop.machine import Machine, memory_advice, open_machine
 from xlnet_retrieval.train.loop.records import read_record, write_record
-from xlnet_retrieval.train.loop.run_folder import claim, require_usable
+from xlnet_retrieval.train.loop.run_folder import claim, require_resumable, require_usable
 from xlnet_retrieval.train.loop.trainer import train
 from xlnet_retrieval.train.pretraining.export import HEAD_CHARACTERS
 from xlnet_retrieval.train.pretraining.survey import CorpusSource, corpus_of, report_skipped, survey
@@ -150,11 +149,7 @@ def _tokenised(documents: Sequence[Document], source: Bundle) -> list[Text]:
 
 
 def _begin(folder: Path, checkpoints: Checkpoints, settings: FinetuneSettings) -> None:
-    if (folder / WEIGHTS).exists() and not checkpoints.last_step:
-        raise StorageError(
-            f"{folder} holds a model but no checkpoint to resume from. "
-            "Choose a new folder; --model can tune the model there further."
-        )
+    require_resumable(folder, checkpoints.last_step, "--model can tune the model there further")
     with writing(folder):
         replace_text(checkpoints.work / "settings.toml", to_toml(settings))
 

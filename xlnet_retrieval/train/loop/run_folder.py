@@ -13,6 +13,7 @@ from xlnet_retrieval.folders import (
     staged_folder,
     take_lock,
 )
+from xlnet_retrieval.model.checkpoint import WEIGHTS
 from xlnet_retrieval.train.loop.machine import Machine
 from xlnet_retrieval.train.loop.records import read_record, write_record
 
@@ -25,6 +26,14 @@ def require_usable(output: Path, kind: str) -> None:
     if (mark or {}).get("kind") != kind and not is_vacant(output):
         what = f"is not empty and holds no {kind} run" if output.is_dir() else "is a file"
         raise StorageError(f"{output} {what}. Choose a new or empty folder.")
+
+
+def require_resumable(output: Path, last_step: int, remedy: str) -> None:
+    """A model whose checkpoints are gone would be overwritten by a run that starts afresh."""
+    if (output / WEIGHTS).exists() and not last_step:
+        raise StorageError(
+            f"{output} holds a model but no checkpoint to resume from. Choose a new folder; {remedy}."
+        )
 
 
 @contextmanager

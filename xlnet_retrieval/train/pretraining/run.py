@@ -12,14 +12,14 @@ import torch
 from xlnet_retrieval.corpus import Corpus
 from xlnet_retrieval.corpus.opening import StrPath
 from xlnet_retrieval.encoder.bundle import Bundle, load_bundle
-from xlnet_retrieval.errors import ConfigError, InputError, StorageError
+from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.folders import replace_text, writing
 from xlnet_retrieval.model.checkpoint import WEIGHTS
 from xlnet_retrieval.model.tokenizer import load_tokenizer
 from xlnet_retrieval.train.loop.checkpoints import Checkpoints
 from xlnet_retrieval.train.loop.configuration import to_toml
 from xlnet_retrieval.train.loop.machine import Machine, memory_advice, open_machine
-from xlnet_retrieval.train.loop.run_folder import claim, require_usable
+from xlnet_retrieval.train.loop.run_folder import claim, require_resumable, require_usable
 from xlnet_retrieval.train.loop.trainer import train
 from xlnet_retrieval.train.pretraining.examples import Examples
 from xlnet_retrieval.train.pretraining.export import HEAD_CHARACTERS, export, head_sample
@@ -130,12 +130,7 @@ def _prepare(
     settings: PretrainSettings,
 ) -> None:
     """Make the tokenizer and the tokens, unless an earlier run has."""
-    exported = (folder / WEIGHTS).exists()
-    if exported and not checkpoints.last_step:
-        raise StorageError(
-            f"{folder} holds a model but no checkpoint to resume from. "
-            "Choose a new folder; --from can continue the model there."
-        )
+    require_resumable(folder, checkpoints.last_step, "--from can continue the model there")
     recipe = (
         source.tokenizer.fingerprint if source else [settings.vocab_size, settings.tokenizer_sample]
     )
@@ -143,7 +138,7 @@ def _prepare(
     if not cache.holds(origin):
         if source:
             tokenizer = source.tokenizer
-        elif exported:
+        elif (folder / WEIGHTS).exists():
             tokenizer = load_tokenizer(folder)
         else:
             logger.info("Training a tokenizer of %s pieces", f"{settings.vocab_size:,}")
