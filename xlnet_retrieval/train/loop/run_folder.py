@@ -32,7 +32,8 @@ def require_resumable(output: Path, last_step: int, remedy: str) -> None:
     """A model whose checkpoints are gone would be overwritten by a run that starts afresh."""
     if (output / WEIGHTS).exists() and not last_step:
         raise StorageError(
-            f"{output} holds a model but no checkpoint to resume from. Choose a new folder; {remedy}."
+            f"{output} holds a model but no checkpoint to resume from. "
+            f"Choose a new folder; {remedy}."
         )
 
 
