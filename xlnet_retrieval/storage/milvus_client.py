@@ -19,13 +19,13 @@ CALL_SECONDS = 60.0
 
 def checked_uri(uri: str) -> str:
     """As it is stored. No message repeats it, since it may hold a password."""
-    if "://" not in uri and uri.endswith(".db"):  # Milvus Lite's folder
-        return str(Path(uri).expanduser().resolve())
     if any(mark in uri for mark in "@?#"):
         raise ConfigError(
             "a Milvus address is stored in the index, so it may not hold credentials or options. "
             f"Set {TOKEN_VARIABLE} to the token, or to USER:PASSWORD"
         )
+    if "://" not in uri and uri.endswith(".db"):  # Milvus Lite's folder
+        return str(Path(uri).expanduser().resolve())
     with suppress(ValueError):
         parts = urlsplit(uri)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:

@@ -1,0 +1,167 @@
+"""Indexing on a real Ray cluster, which these tests start on loopback."""
+
+import json
+import os
+import runpy
+import socket
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from importlib.util import find_spec
+
+import psutil
+import pytest
+from click.testing import CliRunner
+from ray_cluster import ENVIRONMENT
+from tiny_models import PROSE, ROOT
+
+from xlnet_retrieval import ConfigError, Document, Index, ModelError, StorageError, read_corpus
+from xlnet_retrieval.cli import main
+from xlnet_retrieval.index import cluster_reading, cluster_writer
+from xlnet_retrieval.index.cluster import Cluster
+
+pytestmark = pytest.mark.skipif(
+    os.name != "posix" or not find_spec("ray"), reason="needs Ray, on Linux or macOS"
+)
+FP32 = {"cpu": "fp32", "cuda": "fp32"}
+
+
+class Head:
+    def __init__(self, process):
+        self._process = psutil.Process(process.pid)
+        self.address = next(line for line in process.stdout if "Ready at" in line).split()[-1]
+        assert self.address.startswith("127.0.0.1:")
+
+    def kill_a_worker(self):
+        for child in self._process.children(recursive=True):
+            if " ".join(child.cmdline()).startswith("ray::Worker"):
+                return child.kill()
+        raise AssertionError("the cluster has no worker")
+
+
+@pytest.fixture(scope="module")
+def head():
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        for name, value in {**ENVIRONMENT, "RAY_TMPDIR": folder}.items():  # short, for its sockets
+            patch.setenv(name, value)
+        # Ray reads this one when it is imported, which may have happened already.
+        patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+        command = [sys.executable, ROOT / "tests" / "ray_cluster.py", folder]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen(command, **pipes) as process:
+            yield Head(process)
+
+
+@pytest.fixture
+def corpus(tmp_path, monkeypatch):
+    """Many small jobs, an id that comes twice, a copy, an empty file and a bad record."""
+    monkeypatch.setattr(cluster_writer, "JOB_CHARACTERS", 1500)
+    monkeypatch.setattr(cluster_reading, "JOB_FILES", 7)
+    monkeypatch.setattr(cluster_reading, "LARGEST_FILE", 5000)
+    monkeypatch.chdir(tmp_path)
+    (files := tmp_path / "files").mkdir()
+    texts = [PROSE[200 * n :][:800] for n in range(60)]
+    for number, text in enumerate([*texts, texts[58], "", PROSE[:6000]]):
+        (files / f"{number:02}.txt").write_text(text, encoding="utf-8")
+    records = [{"id": "x", "text": PROSE[start:][:1600]} for start in (1, 2)]
+    (files / "30.jsonl").write_text("\n".join([*map(json.dumps, records), "{"]))
+    return "files"
+
+
+def contents(index):
+    """Every document, in the order stored, and all that a search says of each."""
+    with index._store.snapshot() as snapshot:
+        names = [entry.id for entry in snapshot.entries(snapshot.matching(None))]
+    hits = index.search("the harbour pump", None, mode="dense")
+    scores = {(hit.id, p.start, p.end): p.score for hit in hits for p in hit.passages}
+    words = {hit.id for hit in index.search("harbour pump", 99, mode="bm25")}
+    return [index.get(name) for name in names], words, scores
+
+
+def assert_alike(index, corpus, folder):
+    with Index.create(folder, index.encoder) as local:
+        local.add(read_corpus(corpus, on_skip=repr))
+        documents, words, scores = contents(local)
+    assert contents(index) == (documents, words, pytest.approx(scores, abs=2e-3))
+    assert index.check() == []
+
+
+def test_a_build_outlives_a_killed_worker_and_equals_a_local_one(
+    head, corpus, index, tmp_path, encoded, caplog
+):
+    jobs, skipped = [], []
+
+    def progress(tokens, _):
+        jobs.extend([tokens] if tokens else [])
+        if tokens and len(jobs) == 5:
+            head.kill_a_worker()
+
+    documents = read_corpus(corpus, on_skip=skipped.append)
+    summary = index.add(documents, ray=head.address, progress=progress)
+
+    assert "worker was lost" in caplog.text
+    assert encoded == []  # not in this process
+    assert (summary.added, summary.repeated, summary.empty) == (63, ["x"], ["61.txt"])
+    assert [str(error).split()[0] for error in skipped] == ["files/30.jsonl:3:"]
+    assert_alike(index, corpus, tmp_path / "local")
+
+
+def test_a_stopped_build_goes_on_and_each_fault_is_one_message(
+    head, corpus, index, tmp_path, caplog
+):
+    def stopping(documents):
+        for number, document in enumerate(documents):
+            if number == 28:
+                raise KeyboardInterrupt
+            yield document
+
+    def add(documents, progress=None):
+        return index._add(documents, cluster, progress, None, False, False)
+
+    with Cluster(head.address, "auto", FP32) as cluster:
+        model = [cluster.share({}), "fingerprint"]
+        with pytest.raises(ModelError):
+            cluster.result(cluster.submit("encode", [("", "text")], *model))
+        with pytest.raises(StorageError, match="worker failed with AttributeError"):
+            cluster.result(cluster.submit("read", [None], "."))
+
+        documents = cluster_reading.read_on(cluster, read_corpus(corpus, on_skip=repr))
+        with pytest.raises(KeyboardInterrupt):
+            add(stopping(documents))
+        kept = len(index)
+        documents._files[0] = replace(documents._files[0], size=1)  # as if elsewhere
+        with caplog.at_level("INFO", "xlnet_retrieval"):
+            summary = add(documents)
+
+        assert 0 < kept == summary.unchanged == 63 - summary.added
+        assert "files that workers lack, such as files/00.txt" in caplog.text
+        assert_alike(index, corpus, tmp_path / "local")
+
+        # The third is what the store holds, but by its turn the first has replaced that.
+        before = index.get("05.txt")
+        add([Document("05.txt", PROSE[5:2000]), Document("new", PROSE[6:2000]), before])
+        assert index.get("05.txt") == before
+
+
+def test_the_command_and_the_recipe_use_the_cluster(head, corpus, index, folder, tmp_path):
+    index.add(read_corpus(corpus, on_skip=repr))
+    (tmp_path / corpus / "07.txt").unlink()
+    options = [corpus, "--index", str(folder), "--ray", head.address]
+    recipe = runpy.run_path(str(ROOT / "indexing" / "cluster.py"))["main"]
+
+    said = CliRunner().invoke(main, ["index", *options, "--prune"]).stderr
+    assert "Ray workers: 2 on CPUs, 0 on GPUs" in said
+    assert "0 added, 0 changed, 62 unchanged, 2 skipped, 1 removed" in said
+    assert CliRunner().invoke(recipe, options).stdout == "0 added, 62 unchanged, 62 in all\n"
+    assert "has no GPU" in CliRunner().invoke(main, ["index", *options, "--device", "cuda"]).stderr
+
+
+def test_an_address_with_no_cluster_is_refused_at_once(head, index):
+    with socket.socket() as ours:  # bound, so that nothing else has the port, but not listening
+        ours.bind(("127.0.0.1", 0))
+        with pytest.raises(ConfigError, match="no Ray cluster answers"):
+            index.add([], ray=f"127.0.0.1:{ours.getsockname()[1]}")
+    for address in ("local", "", "127.0.0.1:port"):
+        with pytest.raises(ConfigError, match="use auto, HOST:PORT"):
+            index.add([], ray=address)

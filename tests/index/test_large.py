@@ -1,0 +1,113 @@
+"""An index past the size at which its vectors are compressed, and the work beside the encoder."""
+
+import os
+import subprocess
+import sys
+import threading
+
+import pytest
+from stored_vectors import compress_early
+from tiny_models import DEMO, PROSE, ROOT
+
+from xlnet_retrieval import Document, Index, InputError, read_corpus
+from xlnet_retrieval.index import answering, overlap, view, writer
+
+DOCUMENTS = [Document(f"d{n}", PROSE[90 * n :][:900], metadata={"n": n}) for n in range(200)]
+
+
+def test_compression_changes_no_result_through_deletes_and_repair(index, folder, monkeypatch):
+    def results(index):
+        hits = [
+            *index.search("the harbour wall", 3, mode="dense"),
+            *index.search("the harbour wall", 3, mode="dense", where="n >= 150"),
+            *index.similar("d100", 2),
+        ]
+        return [(hit.id, pytest.approx(hit.score, abs=1e-5), hit.passages[0].text) for hit in hits]
+
+    monkeypatch.setattr(answering, "LIST_DEPTH", 10)
+    index.add(DOCUMENTS)
+    exact, passages = results(index), index.info()["passages"]
+    compress_early(monkeypatch)
+
+    index.add([])
+    assert (index.info()["compressed"], results(index)) == (passages, exact)
+    index.delete({f"d{n}" for n in range(99)[::2]} - {name for name, _, _ in exact})
+    assert passages > index.info()["compressed"] == index.info()["passages"]
+    assert (index.check(), results(index)) == ([], exact)
+    next(folder.glob("vectors/*/rows")).unlink()
+    assert "check --repair" in index.check()[0]
+    assert (index.check(repair=True), results(index)) == ([], exact)
+
+    index.close()
+    monkeypatch.setattr(os, "access", lambda *_, **__: False)  # permissions do not bind root
+    monkeypatch.setattr(view, "_LINKED_BYTES", 2000)
+    with Index.open(folder, index.encoder) as read_only:
+        assert results(read_only) == exact
+        assert read_only.search("harbour", mode="bm25")
+
+
+def test_one_query_scores_the_wording_of_many_documents_as_many_do(index):
+    index.add([*DOCUMENTS[:40], Document("long", PROSE)])
+
+    with index._searching("the harbour water was cold", None, dense=True) as search:
+        together, apart = search.hybrid(100), search.hybrid(100)
+        search.score_wording(together)
+        for one, other in zip(together, apart, strict=True):
+            assert one.wording == pytest.approx(search._wording(other))
+        assert max((candidate.wording > 0).sum() for candidate in together) == 32
+
+
+def test_reading_ahead_keeps_order_and_faults_and_is_bounded(monkeypatch):
+    monkeypatch.setattr(overlap, "AHEAD_CHARACTERS", 3000)
+    read, taken = [], []
+
+    def documents():
+        for document in DOCUMENTS[:20]:
+            read.append(threading.current_thread())
+            yield document
+        raise InputError("a bad record")
+
+    with overlap.read_ahead(documents()) as coming, pytest.raises(InputError, match="bad record"):
+        for document in coming:
+            taken.append(document)
+            assert len(read) <= len(taken) + 4
+    assert taken == DOCUMENTS[:20]
+
+    with overlap.read_ahead(documents()) as coming:
+        next(coming)
+    assert not read[-1].is_alive()
+
+
+def test_encoding_goes_on_while_the_word_index_catches_up(index, monkeypatch):
+    monkeypatch.setattr(writer, "BATCH_DOCUMENTS", 1)
+    all_committed, waited, catch_up = threading.Event(), [], view.Views.catch_up
+
+    def slowly(views):
+        if threading.current_thread() is not threading.main_thread():
+            waited.append(all_committed.wait(20))
+        catch_up(views)
+
+    def documents():
+        yield from DOCUMENTS[:3]
+        all_committed.set()
+
+    monkeypatch.setattr(view.Views, "catch_up", slowly)
+    index.add(documents())
+
+    assert (waited, index.check()) == ([True], [])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="measures memory as Linux reports it")
+def test_the_scale_benchmark_reports_recall_and_ratios(index, folder, tmp_path):
+    index.add(read_corpus(DEMO / "corpus"))
+    script = [sys.executable, ROOT / "benchmarks" / "scale.py", folder, "--work", tmp_path / "work"]
+    sizes = ["--passages", "2000", "--sample", "2", "--rounds", "1"]
+
+    result = subprocess.run(
+        [*script, "--queries", DEMO / "queries.tsv", *sizes], capture_output=True, text=True
+    )
+
+    assert "Recall@100 of documents: 1.000" in result.stdout, result.stderr
+    assert "A default search against the smaller index" in result.stdout
+    with Index.open(tmp_path / "work" / "2000") as large:
+        assert (large.info()["compressed"], large.check()) == (2000, [])

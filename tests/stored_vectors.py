@@ -1,0 +1,88 @@
+"""A store of made-up vectors, with no model, and what exact search says of it."""
+
+from pathlib import Path
+
+import numpy as np
+
+from xlnet_retrieval import Document
+from xlnet_retrieval.index.view import Views
+from xlnet_retrieval.storage import segments
+from xlnet_retrieval.storage.encoded import Encoded, quantise
+from xlnet_retrieval.storage.store import STORE_FILE, Store, create_store
+
+WIDTH = 16
+
+
+def compress_early(monkeypatch):
+    monkeypatch.setattr(segments, "EXACT_PASSAGES", 1000)
+    monkeypatch.setattr(segments, "UNSAVED_PASSAGES", 300)
+
+
+class Stored:
+    """`rows` holds each document's vectors by its number, as floats of unit length."""
+
+    def __init__(self, folder, seed=0):
+        self.folder, self.rng, self.rows = Path(folder), np.random.default_rng(seed), {}
+        self.topics = np.random.default_rng(0).normal(size=(12, WIDTH))
+        if not (self.folder / STORE_FILE).exists():
+            (self.folder / "lexical").mkdir(parents=True)
+            create_store(self.folder, {"index_id": f"made-up-{seed}", "language": "english"})
+        self.store = Store(self.folder)
+        self.views = Views(self.folder, self.store, WIDTH)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.views.close()
+        self.store.close()
+
+    def vectors(self, count):
+        topic = self.topics[self.rng.integers(len(self.topics))]
+        vectors = (topic + 0.7 * self.rng.normal(size=(count, WIDTH))).astype(np.float32)
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+    def add(self, documents, passages=5, save=True):
+        with self.store.transaction() as transaction:
+            for _ in range(documents):
+                number, rows = transaction.mark().document + 1, quantise(self.vectors(passages))
+                offsets = np.tile([0, 1], (passages, 1))
+                encoded = Encoded(rows[0], offsets, rows, [bytes(16)] * passages)
+                transaction.insert(Document(str(number), "x"), "{}", encoded)
+                self.rows[number] = rows / np.linalg.norm(rows.astype(float), axis=1)[:, None]
+        if save:
+            self.views.save()
+
+    def delete(self, numbers, save=True):
+        with self.store.transaction() as transaction:
+            for entry in transaction.entries(numbers):
+                transaction.delete(entry)
+                del self.rows[entry.number]
+        if save:
+            self.views.save()
+
+    def exactly(self, query, count, among=None):
+        numbers = self.rows if among is None else self.rows.keys() & set(among)
+        return sorted(numbers, key=lambda number: -(self.rows[number] @ query).max())[:count]
+
+    def nearest(self, query, count, among=None):
+        with self.views.current(dense=True) as view:
+            return view.vectors.nearest_documents(query, count, among)
+
+    def recall(self, count=10, among=None, reader=None):
+        """Each list must be full, hold only documents that pass, and be in their exact order."""
+        shares = []
+        for _ in range(5):
+            (query,) = self.vectors(1)
+            found = (reader or self).nearest(query, count, among)
+            expected = self.exactly(query, count, among)
+            assert len(found) == len(expected)
+            assert found == self.exactly(query, count, found)
+            assert among is None or set(found) <= set(among)
+            shares.append(np.isin(expected, found).mean() if expected else 1)
+        return np.mean(shares)
+
+    def part_sizes(self):
+        """The passages of each saved part, and then of the one in memory."""
+        with self.views.current(dense=True) as view:
+            return list(map(len, view.vectors.parts))
