@@ -10,16 +10,18 @@ import hashlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
 
-from xlnet_retrieval import Document, evaluate, read_corpus, read_queries, write_run
-from xlnet_retrieval.cli.console import note, progress
+from xlnet_retrieval import Document, Index, evaluate, read_corpus, read_queries, write_run
+from xlnet_retrieval.cli.console import note
 from xlnet_retrieval.cli.faults import Reporting
 from xlnet_retrieval.evaluation import judged_queries
 from xlnet_retrieval.index.modes import MODES
 from xlnet_retrieval.index.opening import open_or_create
+from xlnet_retrieval.storage.encoded import unit_vectors
 
 DEPTH = 100
 PEER_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -29,16 +31,27 @@ CHUNK_TOKENS = 126  # 128 with [CLS] and [SEP], the length that the peer was tra
 Peer = Callable[[list[str], list[str]], np.ndarray]
 
 
-def bm25s_scores(texts: list[str], queries: list[str]) -> np.ndarray:
+def bm25s_tokens(texts: list[str], **options: bool) -> Any:
     import bm25s
     import Stemmer
 
-    tokenize = partial(
-        bm25s.tokenize, stopwords="en", stemmer=Stemmer.Stemmer("english"), show_progress=False
-    )
+    stemmer = Stemmer.Stemmer("english")
+    return bm25s.tokenize(texts, stopwords="en", stemmer=stemmer, show_progress=False, **options)
+
+
+def chunks(model: Any, text: str) -> list[str]:
+    options = {"add_special_tokens": False, "return_offsets_mapping": True, "verbose": False}
+    starts = [start for start, _ in model.tokenizer(text, **options)["offset_mapping"]]
+    cuts = [0, *starts[CHUNK_TOKENS::CHUNK_TOKENS]]
+    return [text[a:b] for a, b in zip(cuts, [*cuts[1:], None], strict=True)]
+
+
+def bm25s_scores(texts: list[str], queries: list[str]) -> np.ndarray:
+    import bm25s
+
     retriever = bm25s.BM25()
-    retriever.index(tokenize(texts), show_progress=False)
-    terms = tokenize(queries, return_ids=False)
+    retriever.index(bm25s_tokens(texts), show_progress=False)
+    terms = bm25s_tokens(queries, return_ids=False)
     return np.stack([retriever.get_scores(t) if t else np.zeros(len(texts)) for t in terms])
 
 
@@ -49,17 +62,11 @@ def sentence_transformers_scores(
 
     model = SentenceTransformer(PEER_MODEL, model_kwargs={"dtype": dtype})
 
-    def chunks(text: str) -> list[str]:
-        options = {"add_special_tokens": False, "return_offsets_mapping": True, "verbose": False}
-        starts = [start for start, _ in model.tokenizer(text, **options)["offset_mapping"]]
-        cuts = [0, *starts[CHUNK_TOKENS::CHUNK_TOKENS]]
-        return [text[a:b] for a, b in zip(cuts, [*cuts[1:], None], strict=True)]
-
     def embed(inputs: list[str]) -> np.ndarray:
         vectors = model.encode(inputs, batch_size=16).astype(np.float32)
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
-    parts = [chunks(text) if chunked else [text] for text in texts]
+    parts = [chunks(model, text) if chunked else [text] for text in texts]
     scores = embed(queries) @ embed([part for each in parts for part in each]).T
     return np.maximum.reduceat(scores, np.cumsum([0, *map(len, parts[:-1])]), axis=1)
 
@@ -72,6 +79,21 @@ def write_peer_run(
         [(documents[n].id, float(row[n])) for n in np.argsort(-row)[:DEPTH]] for row in scores
     )
     write_run(path, zip(queries, ranked, strict=True))
+
+
+def stored_vector_scores(
+    index: Index, ids: list[str], _: list[str], queries: list[str]
+) -> np.ndarray:
+    """By one vector a document: `embed()`'s, which the index holds already."""
+    with index._store.snapshot() as snapshot:
+        blobs = [snapshot.document_vectors([snapshot.entry(name).number])[0] for name in ids]
+    return index.encoder.embed_queries(queries) @ unit_vectors(blobs, index.encoder.dimension).T
+
+
+def search_all(index: Index, queries: dict[str, str], mode: str, run: Path) -> None:
+    note(f"{run}: searching")
+    found = index.search_many(queries.values(), DEPTH, mode=mode, passages=0)
+    write_run(run, zip(queries, found, strict=True))
 
 
 def measure(
@@ -94,13 +116,12 @@ def measure(
         note(f"{collection.name}: indexing")
         index.add(documents)
         for mode in MODES:
-            results = {}
-            with progress(f"{collection.name}: {mode}", "queries") as report:
-                for name, text in queries.items():
-                    results[name] = index.search(text, DEPTH, mode=mode, passages=0)
-                    report(len(results) / len(queries), len(results))
             runs[f"`{mode}`"] = work / f"{split}-{mode}.run"
-            write_run(runs[f"`{mode}`"], results)
+            search_all(index, queries, mode, runs[f"`{mode}`"])
+        runs["`embed()` alone"] = work / f"{split}-embed.run"
+        stored = [document for document in documents if document.id in index]
+        whole = partial(stored_vector_scores, index, [document.id for document in stored])
+        write_peer_run(runs["`embed()` alone"], whole, stored, queries)
     return {name: evaluate(run, qrels)["ndcg@20"] for name, run in runs.items()}
 
 

@@ -5,7 +5,17 @@ import sys
 
 import click
 
-from xlnet_retrieval.cli import evaluating, indexing, pretraining, ranking, searching, tuning
+from xlnet_retrieval.cli import (
+    completion,
+    embedding,
+    evaluating,
+    indexing,
+    pretraining,
+    ranking,
+    searching,
+    serving,
+    tuning,
+)
 from xlnet_retrieval.cli.console import show_log
 from xlnet_retrieval.cli.faults import Reporting
 
@@ -37,8 +47,11 @@ for _command in (
     searching.search,
     searching.run,
     evaluating.evaluate,
+    embedding.embed,
+    serving.serve,
     pretraining.pretrain,
     tuning.finetune,
     ranking.train_ranker,
+    completion.completion,
 ):
     main.add_command(_command)
