@@ -48,10 +48,10 @@ def ratio(seconds: np.ndarray) -> str:
     return f"{median(ratios):.2f}x ({spread}): {second:.1f} ms against {first:.1f} ms"
 
 
-def describe_machine() -> list[str]:
-    from timing import machine  # imports torch, which the other steps' processes must not inherit
+def prepare(real: Sequence[Path], sizes: dict[Path, int], clock: Callable[[], float]) -> list[str]:
+    from timing import machine  # imports torch, which `footprint` must load for itself
 
-    return [machine()]
+    return [machine(), *(line for pair in sizes.items() for line in derive(real, *pair, clock))]
 
 
 def against_exact(folder: Path, queries: list[str], timed: Callable) -> list[str]:
@@ -82,8 +82,8 @@ def against_exact(folder: Path, queries: list[str], timed: Callable) -> list[str
     ]
 
 
-def against_smaller(folders: list[Path], queries: list[str], timed: Callable) -> list[str]:
-    with Index.open(folders[0]) as small, Index.open(folders[1], small.encoder) as large:
+def against_smaller(smaller: Path, larger: Path, queries: list[str], timed: Callable) -> list[str]:
+    with Index.open(smaller) as small, Index.open(larger, small.encoder) as large:
         contenders = [small.search, large.search]
         for contender in contenders:
             list(map(contender, queries))
@@ -133,17 +133,16 @@ def main(
         queries += texts[:: max(1, len(texts) // sample)][:sample]
     clock = time.process_time if cpu_time else time.perf_counter
     timed = partial(alternated, rounds=rounds, clock=clock)
-    sizes = (passages // 10, passages)
-    folders = [work / str(size) for size in sizes]
+    sizes = {work / str(size): size for size in (passages // 10, passages)}
+    small, large = sizes
     for step in (
-        describe_machine,
-        *(partial(derive, real, *pair, clock) for pair in zip(folders, sizes, strict=True)),
-        partial(footprint, folders[1], queries, clock),
-        partial(against_exact, folders[1], queries, timed),
-        partial(against_smaller, folders, queries, timed),
+        lambda: prepare(real, sizes, clock),
+        lambda: footprint(large, queries, clock),
+        lambda: (
+            against_exact(large, queries, timed) + against_smaller(small, large, queries, timed)
+        ),
     ):
-        for line in in_child(step):  # each has its own peak of memory
-            print(line, flush=True)
+        print(*in_child(step), sep="\n", flush=True)  # each has its own peak of memory
 
 
 if __name__ == "__main__":

@@ -117,7 +117,7 @@ def install(environment: Environment, plan: Plan, dev: bool) -> None:
     if environment.version("faiss-gpu"):
         environment.pip(*remove_faiss)
     environment.pip("install", "-e", str(ROOT), *(dependency_group("dev") if dev else []))
-    if plan.gpu_faiss:
+    if plan.gpu_faiss:  # last, since the project and milvus-lite both bring faiss-cpu
         environment.pip(*remove_faiss)
         environment.pip("install", *dependency_group("gpu"))
 
@@ -128,7 +128,9 @@ def set_up(environment: Environment, plan: Plan, dev: bool) -> None:
     digest = hashlib.sha256(inputs + ascii((ROOT, plan)).encode()).hexdigest()
     stamp = environment.folder / "setup.stamp"
     done = stamp.read_text().split() if stamp.exists() else []
-    if digest in done and ("dev" in done or not dev):
+    # A later pip install of an extra, or of milvus-lite, puts faiss-cpu back over faiss-gpu.
+    overwritten = plan.gpu_faiss and environment.version("faiss-cpu")
+    if digest in done and ("dev" in done or not dev) and not overwritten:
         return
     environment.create()
     stamp.unlink(missing_ok=True)  # an interrupted swap must not look finished

@@ -117,6 +117,19 @@ def test_faiss_swaps_both_ways_and_a_new_card_gets_cuda_torch(tmp_path):
         assert environment.packages == packages
 
 
+def test_faiss_gpu_outlives_the_packages_that_bring_faiss_cpu(tmp_path):
+    environment = FakeEnvironment(tmp_path)
+    script.set_up(environment, GPU, dev=True)
+    (brings_it,) = (call for call in environment.calls if "milvus-lite" in call)
+    assert environment.calls.index(brings_it) < len(environment.calls) - 2
+    assert environment.packages.keys() == {"torch", "pytest", "faiss-gpu"}
+
+    environment.packages["faiss-cpu"] = "1"  # as pip install ".[milvus]" leaves it
+    script.set_up(environment, GPU, dev=True)
+
+    assert environment.packages.keys() == {"torch", "pytest", "faiss-gpu"}
+
+
 def test_set_up_reruns_only_when_something_has_changed(tmp_path):
     (tmp_path / "scripts").mkdir()
     inputs = ["pyproject.toml", "scripts/install.py"]

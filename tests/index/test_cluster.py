@@ -163,5 +163,5 @@ def test_an_address_with_no_cluster_is_refused_at_once(head, index):
         with pytest.raises(ConfigError, match="no Ray cluster answers"):
             index.add([], ray=f"127.0.0.1:{ours.getsockname()[1]}")
     for address in ("local", "", "127.0.0.1:port"):
-        with pytest.raises(ConfigError, match="use auto, HOST:PORT"):
+        with pytest.raises(ConfigError, match="use auto or HOST:PORT"):
             index.add([], ray=address)

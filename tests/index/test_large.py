@@ -1,6 +1,7 @@
 """An index past the size at which its vectors are compressed, and the work beside the encoder."""
 
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -11,43 +12,50 @@ from tiny_models import DEMO, PROSE, ROOT
 
 from xlnet_retrieval import Document, Index, InputError, read_corpus
 from xlnet_retrieval.index import answering, overlap, view, writer
+from xlnet_retrieval.storage import postings
 
 DOCUMENTS = [Document(f"d{n}", PROSE[90 * n :][:900], metadata={"n": n}) for n in range(200)]
 
 
-def test_compression_changes_no_result_through_deletes_and_repair(index, folder, monkeypatch):
-    def results(index):
-        hits = [
-            *index.search("the harbour wall", 3, mode="dense"),
-            *index.search("the harbour wall", 3, mode="dense", where="n >= 150"),
-            *index.similar("d100", 2),
-        ]
-        return [(hit.id, pytest.approx(hit.score, abs=1e-5), hit.passages[0].text) for hit in hits]
+def results(index):
+    hits = [
+        *index.search("the harbour wall", 3, mode="dense"),
+        *index.search("the harbour wall", 3, mode="dense", where="n >= 150"),
+        *index.similar("d100", 2),
+    ]
+    return [(hit.id, hit.passages[0].text, pytest.approx(hit.score, abs=1e-5)) for hit in hits]
 
+
+def test_compression_changes_no_result_through_deletes_and_repair(index, folder, monkeypatch):
     monkeypatch.setattr(answering, "LIST_DEPTH", 10)
     index.add(DOCUMENTS)
-    exact, passages = results(index), index.info()["passages"]
+    shutil.copytree(folder, twin := folder.with_name("exact"))
+    gone = [f"d{n}" for n in range(0, 99, 2)]
+    with Index.open(twin, index.encoder) as exact:
+        before = results(exact)
+        exact.delete(gone)
+        after = results(exact)
     compress_early(monkeypatch)
 
     index.add([])
-    assert (index.info()["compressed"], results(index)) == (passages, exact)
-    index.delete({f"d{n}" for n in range(99)[::2]} - {name for name, _, _ in exact})
-    assert passages > index.info()["compressed"] == index.info()["passages"]
-    assert (index.check(), results(index)) == ([], exact)
+    assert (index.info()["compressed"], results(index)) == (index.info()["passages"], before)
+    index.delete(gone)
+    assert (index.info()["compressed"], results(index)) == (index.info()["passages"], after)
     next(folder.glob("vectors/*/rows")).unlink()
     assert "check --repair" in index.check()[0]
-    assert (index.check(repair=True), results(index)) == ([], exact)
+    assert (index.check(repair=True), results(index)) == ([], after)
 
     index.close()
     monkeypatch.setattr(os, "access", lambda *_, **__: False)  # permissions do not bind root
     monkeypatch.setattr(view, "_LINKED_BYTES", 2000)
+    monkeypatch.delattr(postings, "_replay")  # the word index is used as it is
     with Index.open(folder, index.encoder) as read_only:
-        assert results(read_only) == exact
+        assert results(read_only) == after
         assert read_only.search("harbour", mode="bm25")
 
 
 def test_one_query_scores_the_wording_of_many_documents_as_many_do(index):
-    index.add([*DOCUMENTS[:40], Document("long", PROSE)])
+    index.add([*DOCUMENTS[:40], Document("long", PROSE * 2)])
 
     with index._searching("the harbour water was cold", None, dense=True) as search:
         together, apart = search.hybrid(100), search.hybrid(100)

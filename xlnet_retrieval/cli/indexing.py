@@ -80,7 +80,9 @@ def _vectors(_context: click.Context, _option: click.Parameter, place: str | Non
     callback=_vectors,
     help="Where passage vectors are searched. The index remembers it.  [default: faiss]",
 )
-@click.option("--ray", metavar="ADDRESS", help="Read and encode on this Ray cluster, or on auto.")
+@click.option(
+    "--ray", metavar="ADDRESS", help="Read and encode on a Ray cluster: auto or HOST:PORT."
+)
 @machine_options
 def index(
     corpus: tuple[Path, ...],

@@ -55,7 +55,7 @@ def _require_reachable(address: object) -> None:
             parts = urlsplit(address if "://" in address else f"//{address}")
             host, port = parts.hostname, parts.port
     if not host or not port:
-        raise ConfigError(f"ray is {address!r}; use auto, HOST:PORT or ray://HOST:PORT")
+        raise ConfigError(f"ray is {address!r}; use auto or HOST:PORT")
     try:
         socket.create_connection((host, port), _CONNECT_SECONDS).close()
     except OSError as error:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from xlnet_retrieval.errors import ConfigError, RetrievalError, StorageError
+from xlnet_retrieval.errors import ConfigError, StorageError
 from xlnet_retrieval.extras import require_extra
 
 TOKEN_VARIABLE = "MILVUS_TOKEN"
@@ -39,6 +39,8 @@ class Connection:
     def __init__(self, uri: str) -> None:
         self.uri, self._lock = uri, threading.Lock()
         self._client: Any = None
+        self._users = 0
+        self._retired: list[Any] = []  # clients to close once no thread can be using them
 
     @contextmanager
     def client(self) -> Iterator[Any]:
@@ -50,23 +52,32 @@ class Connection:
         for name in ("pymilvus", "pymilvus.milvus_client"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
         token = os.environ.get(TOKEN_VARIABLE, "")
+        failed = False
         try:
             with self._lock:
+                self._users += 1
                 client = self._client = self._client or MilvusClient(
                     self.uri, token=token, timeout=CONNECT_SECONDS, dedicated=True
                 )
             yield client
-        except RetrievalError:
-            raise
         except (MilvusException, grpc.RpcError) as error:
-            self.close()
+            failed = True
             raise StorageError(self._message(error, token)) from None
+        finally:
+            with self._lock:
+                self._users -= 1
+                self._tidy(retire=failed)
 
     def close(self) -> None:
         with self._lock:
-            client, self._client = self._client, None
-        if client is not None:
-            client.close()
+            self._tidy(retire=True)
+
+    def _tidy(self, *, retire: bool) -> None:
+        if retire and self._client is not None:
+            self._retired.append(self._client)
+            self._client = None
+        while self._retired and not self._users:
+            self._retired.pop().close()
 
     def _message(self, error: Any, token: str) -> str:
         cause = error.details() if hasattr(error, "details") else getattr(error, "message", error)

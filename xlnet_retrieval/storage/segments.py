@@ -28,7 +28,8 @@ VERSION = 1
 EXACT_PASSAGES = 100_000  # an index with fewer has no files
 UNSAVED_PASSAGES = 25_000  # a write leaves fewer than this to exact search
 SEGMENT_PASSAGES = 16_000_000  # bounds the writer's memory
-_UNSAVED_SHARE_MIDWAY = 0.25  # a long write would otherwise train on the same rows many times
+# A long write leaves more unsaved until it ends, or it would train on the same rows many times.
+_UNSAVED_SHARE_MIDWAY, _MOST_UNSAVED_MIDWAY = 0.25, 1_000_000
 _STATE_FILE = "state.json"
 _NAME = re.compile("[0-9a-f]{32}")
 _UNREADABLE = (OSError, ValueError, TypeError, KeyError, AttributeError, RuntimeError)
@@ -88,7 +89,8 @@ class FaissFiles:
         unsaved = snapshot.passages_after(_last_document(records))
         allowed: float = UNSAVED_PASSAGES if records else EXACT_PASSAGES
         if more_to_come:
-            allowed = max(EXACT_PASSAGES, _UNSAVED_SHARE_MIDWAY * sum(r.passages for r in records))
+            share = _UNSAVED_SHARE_MIDWAY * sum(record.passages for record in records)
+            allowed = max(EXACT_PASSAGES, min(share, _MOST_UNSAVED_MIDWAY))
         try:
             with self._sweeping():
                 if unsaved >= allowed:
