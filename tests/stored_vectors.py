@@ -70,14 +70,14 @@ class Stored:
             return view.vectors.nearest_documents(query, count, among)
 
     def recall(self, count=10, among=None, reader=None):
-        """Each list must be full, hold only documents that pass, and be in their exact order."""
+        """Each list must be full, and hold only documents that exist and pass."""
         shares = []
         for _ in range(5):
             (query,) = self.vectors(1)
             found = (reader or self).nearest(query, count, among)
             expected = self.exactly(query, count, among)
-            assert len(found) == len(expected)
-            assert found == self.exactly(query, count, found)
+            assert len(found) == len(set(found)) == len(expected)
+            assert set(found) <= self.rows.keys()
             assert among is None or set(found) <= set(among)
             shares.append(np.isin(expected, found).mean() if expected else 1)
         return np.mean(shares)

@@ -139,7 +139,7 @@ def test_a_stopped_build_goes_on_and_each_fault_is_one_message(
         assert_alike(index, corpus, tmp_path / "local")
 
         # The third is what the store holds, but by its turn the first has replaced that.
-        before = index.get("05.txt")
+        before = replace(index.get("05.txt"), source="")
         add([Document("05.txt", PROSE[5:2000]), Document("new", PROSE[6:2000]), before])
         assert index.get("05.txt") == before
 

@@ -22,7 +22,8 @@ needs_faiss_gpu = pytest.mark.skipif(
 
 
 @pytest.fixture
-def stored(tmp_path, monkeypatch):
+def stored(tmp_path, monkeypatch, caplog):
+    caplog.set_level("WARNING", "xlnet_retrieval")
     compress_early(monkeypatch)
     caches = (faiss_devices.gpu_numbered, vector_views.gpu_for)
     for cached in caches:

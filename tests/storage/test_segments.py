@@ -16,7 +16,8 @@ from xlnet_retrieval.storage.snapshot import Snapshot
 
 
 @pytest.fixture
-def stored(tmp_path, monkeypatch):
+def stored(tmp_path, monkeypatch, caplog):
+    caplog.set_level("WARNING", "xlnet_retrieval")
     compress_early(monkeypatch)
     with Stored(tmp_path / "índex") as made:
         yield made
@@ -171,7 +172,8 @@ def test_a_full_disk_or_a_stop_keeps_the_old_files(stored, monkeypatch, caplog, 
             stored.views.save()
             assert "No space left" in caplog.text
         else:
-            pytest.raises(KeyboardInterrupt, stored.views.save)
+            with pytest.raises(KeyboardInterrupt):
+                stored.views.save()
     assert (stored.part_sizes(), len(folders(stored))) == ([1000, 1000], 1)
 
     (stored.folder / "vectors" / ("0" * 32)).mkdir()  # as a kill leaves it

@@ -59,7 +59,8 @@ class ClusterWriter(Writer):
                 jobs = [sent.popleft()]
                 while sent and _is_ready(sent[0]):
                     jobs.append(sent.popleft())
-                items, encodings = [item for job in jobs for item in job.batch], {}
+                items = [item for job in jobs for item in job.batch]
+                encodings: dict[bytes, Encoded] = {}
                 for job in jobs:
                     encodings |= job.known | self._encodings(job)
                 self._commit(items, encodings)

@@ -103,7 +103,7 @@ class VectorViews:
             if recent.is_worn(self._deleted_since(began, saved, snapshot)):
                 self._recent = None
         if self._recent is None or self._recent[0] != key:
-            self._recent = None  # so that two are never in memory
+            self._recent = None  # frees its memory first
             recent, began = Flat.after(saved.mark.document, self._width, gpu), mark.deletion
         if recent.last_document != mark.document:
             recent = recent.caught_up(snapshot)
@@ -128,8 +128,9 @@ class VectorViews:
 
     def close(self) -> None:
         self._recent = None
-        for keeper in (self.files, *self._servers.values()):
-            keeper.close()
+        self.files.close()
+        for server in self._servers.values():
+            server.close()
 
     def _server(self, place: str) -> Milvus:
         with self._connecting:

@@ -45,7 +45,7 @@ class Connection:
     @contextmanager
     def client(self) -> Iterator[Any]:
         require_extra("milvus", "Keeping vectors in Milvus", "pymilvus")
-        import grpc
+        import grpc  # type: ignore[import-untyped]
         from pymilvus import MilvusClient, MilvusException
 
         # It logs each retry with a traceback, before raising what we report.

@@ -70,8 +70,6 @@ class Keeper(Protocol):
     def faults(self, snapshot: Snapshot) -> list[str]:
         """A sentence for each. Being behind the store is none. It may renew `snapshot`."""
 
-    def close(self) -> None: ...
-
 
 class Vectors(NamedTuple):
     """The passage vectors of one snapshot."""
