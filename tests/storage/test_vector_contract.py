@@ -30,9 +30,10 @@ def test_the_nearest_documents_follow_every_change(stored):
             save = step % 3 != 1  # or else the writer was killed after its commit
             stored.add(stored.rng.integers(60, 200), stored.rng.integers(3, 7), save)
             (query,) = stored.vectors(1)
-            stored.delete(stored.exactly(query, 15), save)
+            stored.delete(gone := stored.exactly(query, 15), save)
 
             assert set(reader.nearest(query, 10)) <= stored.rows.keys()
+            assert reader.nearest(query, 10, sorted(gone)) == []
             assert stored.recall(reader=reader) >= 0.95
             assert stored.views.file_faults() == []
         stored.delete(list(stored.rows))

@@ -69,7 +69,7 @@ class _Collection:
         if among is None:
             return self._nearest(query, count, "", deleted.tolist())
         found: dict[int, float] = {}
-        for some in _chunks(among.tolist()):
+        for some in _chunks(np.setdiff1d(among, deleted).tolist()):
             found |= self._nearest(query, count, f" and {_listed(some)}", [])
         return found
 

@@ -43,7 +43,9 @@ class Rows(ABC):
     def nearest_documents(
         self, query: np.ndarray, count: int, among: np.ndarray | None, deleted: np.ndarray
     ) -> dict[int, float]:
-        allowed = ~self.holding(deleted) if among is None else self.holding(among)
+        allowed = ~self.holding(deleted)
+        if among is not None:
+            allowed &= self.holding(among)
         if not (passing := np.count_nonzero(allowed)):
             return {}
         if passing > _SPARE * count:
