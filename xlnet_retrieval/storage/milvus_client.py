@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from xlnet_retrieval.errors import ConfigError, RetrievalError, StorageError
+from xlnet_retrieval.errors import ConfigError, StorageError
 from xlnet_retrieval.extras import require_extra
 
 TOKEN_VARIABLE = "MILVUS_TOKEN"
@@ -19,13 +19,13 @@ CALL_SECONDS = 60.0
 
 def checked_uri(uri: str) -> str:
     """As it is stored. No message repeats it, since it may hold a password."""
-    if "://" not in uri and uri.endswith(".db"):  # Milvus Lite's folder
-        return str(Path(uri).expanduser().resolve())
     if any(mark in uri for mark in "@?#"):
         raise ConfigError(
             "a Milvus address is stored in the index, so it may not hold credentials or options. "
             f"Set {TOKEN_VARIABLE} to the token, or to USER:PASSWORD"
         )
+    if "://" not in uri and uri.endswith(".db"):  # Milvus Lite's folder
+        return str(Path(uri).expanduser().resolve())
     with suppress(ValueError):
         parts = urlsplit(uri)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
@@ -39,34 +39,45 @@ class Connection:
     def __init__(self, uri: str) -> None:
         self.uri, self._lock = uri, threading.Lock()
         self._client: Any = None
+        self._users = 0
+        self._retired: list[Any] = []  # clients to close once no thread can be using them
 
     @contextmanager
     def client(self) -> Iterator[Any]:
         require_extra("milvus", "Keeping vectors in Milvus", "pymilvus")
-        import grpc
+        import grpc  # type: ignore[import-untyped]
         from pymilvus import MilvusClient, MilvusException
 
         # It logs each retry with a traceback, before raising what we report.
         for name in ("pymilvus", "pymilvus.milvus_client"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
         token = os.environ.get(TOKEN_VARIABLE, "")
+        failed = False
         try:
             with self._lock:
+                self._users += 1
                 client = self._client = self._client or MilvusClient(
                     self.uri, token=token, timeout=CONNECT_SECONDS, dedicated=True
                 )
             yield client
-        except RetrievalError:
-            raise
         except (MilvusException, grpc.RpcError) as error:
-            self.close()
+            failed = True
             raise StorageError(self._message(error, token)) from None
+        finally:
+            with self._lock:
+                self._users -= 1
+                self._tidy(retire=failed)
 
     def close(self) -> None:
         with self._lock:
-            client, self._client = self._client, None
-        if client is not None:
-            client.close()
+            self._tidy(retire=True)
+
+    def _tidy(self, *, retire: bool) -> None:
+        if retire and self._client is not None:
+            self._retired.append(self._client)
+            self._client = None
+        while self._retired and not self._users:
+            self._retired.pop().close()
 
     def _message(self, error: Any, token: str) -> str:
         cause = error.details() if hasattr(error, "details") else getattr(error, "message", error)
