@@ -5,7 +5,7 @@ import transformers
 from tiny_models import PROSE
 
 from benchmarks.reference import walk_in_transformers
-from xlnet_retrieval import Encoder
+from xlnet_retrieval import Document, Encoder, Index, ModelError
 from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.model import builtin
 from xlnet_retrieval.model.files import read_json
@@ -30,7 +30,9 @@ def test_the_saved_model_gives_the_same_states_in_transformers(encoder, tmp_path
     torch.testing.assert_close(ours, expected, atol=1e-4, rtol=0)
 
 
-def test_short_texts_lie_where_the_donor_puts_them(encoder):
+@pytest.mark.parametrize(("name", "least"), [("xlnet-mini-v1", 0.96), ("xlnet-mini-v2", 0.85)])
+def test_short_texts_lie_where_the_donor_puts_them(encoder, name, least):
+    encoder = Encoder.load(name, device="cpu", precision="fp32")
     record = read_json(builtin.folder_of(encoder.name) / builtin.DONOR)
     donor = transformers.BertModel.from_pretrained(
         record["repository"], revision=record["revision"]
@@ -40,7 +42,7 @@ def test_short_texts_lie_where_the_donor_puts_them(encoder):
     for text in SENTENCES:
         ids = torch.tensor([[tokenizer.cls_id, *tokenizer.encode(text).ids, tokenizer.sep_id]])
         expected = donor(ids).last_hidden_state[0].mean(dim=0).detach()
-        assert encoder.embed(text) @ (expected / expected.norm()).numpy() > 0.96
+        assert encoder.embed(text) @ (expected / expected.norm()).numpy() > least
 
 
 @pytest.mark.parametrize(
@@ -54,10 +56,38 @@ def test_the_weights_survive_lower_precision(encoder, precision, least):
     assert (rough * encoder.embed_tokens(text).vectors).sum(axis=1).mean() > least
 
 
-def test_the_released_name_keeps_its_meaning(encoder):
+@pytest.mark.parametrize(
+    ("name", "fingerprint", "start"),
+    [
+        (
+            "xlnet-mini-v1",
+            "75f05a4431bbc9e8e7c3c13d609b35116e223a155b7361be0449f53306256f01",
+            [-0.00242, 0.07305, 0.05327, -0.00127],
+        ),
+        (
+            "xlnet-mini-v2",
+            "e4cb24f090d8f02cd5e27d1d4c718ddacd5af8741e3f1999f7342cef85945095",
+            [0.03173, 0.03465, 0.05395, -0.00595],
+        ),
+    ],
+)
+def test_a_released_name_keeps_its_meaning(encoder, name, fingerprint, start):
     """Indexes and stored vectors depend on this. New weights or settings need a new name."""
-    assert encoder.name == "xlnet-mini-v1"
-    assert encoder.fingerprint == "75f05a4431bbc9e8e7c3c13d609b35116e223a155b7361be0449f53306256f01"
-    np.testing.assert_allclose(
-        encoder.embed(PROSE[:900])[:4], [-0.00242, 0.07305, 0.05327, -0.00127], atol=1e-4
-    )
+    released = Encoder.load(name, device="cpu", precision="fp32")
+
+    assert released.fingerprint == fingerprint
+    np.testing.assert_allclose(released.embed(PROSE[:900])[:4], start, atol=1e-4)
+
+
+def test_an_index_of_an_earlier_default_still_takes_the_default_encoder(encoder, tmp_path):
+    old = Encoder.load("xlnet-mini-v1", device="cpu", precision="fp32")
+    with Index.create(tmp_path, old) as index:
+        index.add(Document(str(n), text) for n, text in enumerate(SENTENCES))
+        expected = index.search("power failure")
+
+    with Index.create(tmp_path, encoder) as index:
+        assert index.search("power failure") == expected
+    with pytest.raises(ModelError, match="was built with the model xlnet-mini-v1"):
+        Index.open(tmp_path, Encoder.load("xlnet-mini-v2"))
+    with pytest.raises(ModelError, match="memory_length 64, not 0"):
+        Index.open(tmp_path, Encoder.load(memory_length=0))

@@ -2,6 +2,7 @@ import json
 import logging
 import os
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -145,6 +146,20 @@ def test_a_query_word_that_was_just_said_is_left_to_memory(share, times):
     # Common words stay, and so does a word that memory could not supply.
     assert [window.count(token) for token in (name, other, 1)] == [times, 1, 2]
     assert sum(batch.passage_lengths) == sum(map(len, batch.windows))
+
+
+def test_a_run_begun_with_an_earlier_default_model_resumes_with_that_one(encoder, tmp_path):
+    settings = {"steps": 2, "batch_size": 2, "window_passages": 1, "checkpoint_every": 1}
+    tune, steps = partial(finetune, CORPUS, tmp_path, settings=settings), []
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        tune(model="xlnet-mini-v1", progress=interrupt)
+    tune(progress=lambda figures: steps.append(figures["step"]))
+
+    assert steps == [2]
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(tiny_folder, tmp_path):

@@ -15,13 +15,14 @@ from xlnet_retrieval.cli.training import (
     training_progress,
 )
 from xlnet_retrieval.corpus import read_queries
+from xlnet_retrieval.model.builtin import DEFAULT_MODEL
 from xlnet_retrieval.train.finetuning.settings import chosen_settings
 from xlnet_retrieval.train.loop.configuration import to_toml
 
 
 @click.command()
 @click.argument("corpus", nargs=-1, type=PATH)
-@click.option("--model", metavar="NAME|DIR", help="The model to tune.  [default: xlnet-mini-v1]")
+@click.option("--model", metavar="NAME|DIR", help=f"The model to tune.  [default: {DEFAULT_MODEL}]")
 @click.option("--queries", type=PATH, help="Judged queries. Without them it makes its own.")
 @query_field_option
 @click.option("--qrels", type=PATH, help="Their judgments.")

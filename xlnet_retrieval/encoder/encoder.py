@@ -35,8 +35,9 @@ class TokenEmbeddings:
 class Encoder:
     """Embeds texts of any length. Make one with `Encoder.load`; threads may share it."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, unnamed: bool = False) -> None:
         self._engine = engine
+        self._unnamed = unnamed  # whether it is the default only because no model was named
 
     @classmethod
     def load(
@@ -62,7 +63,7 @@ class Encoder:
         engine = Engine(bundle, place, precision, others)
         places = ", ".join(map(str, [place, *others]))
         logger.info("Model %s on %s, in %s", bundle.name, places, engine.precision)
-        return cls(engine)
+        return cls(engine, unnamed=name_or_dir is None)
 
     @property
     def name(self) -> str:

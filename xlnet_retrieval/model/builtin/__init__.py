@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from xlnet_retrieval.model.tokenizer import Tokenizer
     from xlnet_retrieval.model.xlnet import XLNet
 
-DEFAULT_MODEL = "xlnet-mini-v1"
-NAMES = (DEFAULT_MODEL,)
+DEFAULT_MODEL = "xlnet-mini-v2"
+NAMES = (DEFAULT_MODEL, "xlnet-mini-v1")
 DONOR = "donor.json"
 CHANGES = "changes.safetensors"
 

@@ -16,7 +16,7 @@ from xlnet_retrieval.encoder.engine import Engine
 from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.evaluation.tables import TableSource
 from xlnet_retrieval.folders import replace_text, writing
-from xlnet_retrieval.model.builtin import DEFAULT_MODEL
+from xlnet_retrieval.model import builtin
 from xlnet_retrieval.model.files import digest
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.train.finetuning.batches import Batch, Batches
@@ -26,11 +26,11 @@ from xlnet_retrieval.train.finetuning.questions import Question, Text, tokenised
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings, chosen_settings
 from xlnet_retrieval.train.finetuning.task import Finetuning
 from xlnet_retrieval.train.judgments import Judged, QuerySource, examples_of, line_up
-from xlnet_retrieval.train.loop.checkpoints import Checkpoints
+from xlnet_retrieval.train.loop.checkpoints import Checkpoints, saved_identity
 from xlnet_retrieval.train.loop.configuration import to_toml
 from xlnet_retrieval.train.loop.machine import Machine, memory_advice, open_machine
 from xlnet_retrieval.train.loop.records import read_record, write_record
-from xlnet_retrieval.train.loop.run_folder import claim, require_resumable, require_usable
+from xlnet_retrieval.train.loop.run_folder import WORK, claim, require_resumable, require_usable
 from xlnet_retrieval.train.loop.trainer import train
 from xlnet_retrieval.train.pretraining.export import HEAD_CHARACTERS
 from xlnet_retrieval.train.pretraining.survey import CorpusSource, corpus_of, report_skipped, survey
@@ -73,7 +73,7 @@ def finetune(
     if queries is not None and qrels is not None:
         documents = _one_for_each_id(documents)
         judged = line_up(queries, qrels, {document.id for document in documents})
-    source = walked_for(load_bundle(DEFAULT_MODEL if model is None else model), chosen)
+    source = _source(model, folder, chosen)
     if source.name == str(folder.resolve()):
         raise ConfigError(f"{folder} is the model to tune. Choose a new folder for the result.")
     chosen = chosen.for_model(tuned=source.tuned, width=source.model.config.d_model)
@@ -116,6 +116,15 @@ def finetune(
 
         task = Finetuning(contrast, batches, held_out, chosen.seed, machine, publish)
         return train(task, chosen, machine, checkpoints, progress)
+
+
+def _source(model: StrPath | None, folder: Path, settings: FinetuneSettings) -> Bundle:
+    """A run that began with the default model keeps that one, whatever the default has become."""
+    if model is None and (begun_with := saved_identity(folder / WORK).get("model")):
+        for name in builtin.NAMES:
+            if (source := walked_for(load_bundle(name), settings)).fingerprint[:16] == begun_with:
+                return source
+    return walked_for(load_bundle(builtin.DEFAULT_MODEL if model is None else model), settings)
 
 
 def _documents(corpus: CorpusSource, folder: Path) -> list[Document]:

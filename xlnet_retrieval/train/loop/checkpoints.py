@@ -18,6 +18,7 @@ from xlnet_retrieval.train.loop.records import read_record, write_record
 
 logger = logging.getLogger(__name__)
 
+_FOLDER = "checkpoints"
 _STATE = "state.json"
 _SHARED = "shared.safetensors"
 _OURS = re.compile(r"\.state\.json\.new|(shared|process-\d+)\.safetensors")
@@ -32,12 +33,18 @@ class Snapshot:
     notes: dict[str, Any]
 
 
+def saved_identity(work: Path) -> dict[str, Any]:
+    """What the run in `work` was started with, or nothing if it has no checkpoint."""
+    states = (read_record(path) for path in work.glob(f"{_FOLDER}/step-*/{_STATE}"))
+    return next((dict(state["identity"]) for state in states if state and "identity" in state), {})
+
+
 class Checkpoints:
     """`identity` is everything that a run must share with a checkpoint to resume from it."""
 
     def __init__(self, work: Path, identity: dict[str, Any], machine: Machine) -> None:
         self.work = work
-        self._root, self._machine = work / "checkpoints", machine
+        self._root, self._machine = work / _FOLDER, machine
         self._identity = {**identity, "processes": machine.processes}
         self.last_step = self._newest_good_step()
 
