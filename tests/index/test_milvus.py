@@ -1,14 +1,16 @@
 """An index whose vectors are in a real Milvus Lite, which these tests start on loopback."""
 
 import json
+import re
 import shutil
+from contextlib import suppress
 
 import pytest
 from click.testing import CliRunner
 from milvus_server import MilvusServer
 from tiny_models import DEMO, PROSE
 
-from xlnet_retrieval import Document, Index, StorageError
+from xlnet_retrieval import Document, Encoder, Index, RetrievalError, StorageError, extras
 from xlnet_retrieval.cli import main
 from xlnet_retrieval.storage import milvus_client
 
@@ -162,3 +164,50 @@ def test_a_bad_address_is_refused_and_never_repeated(folder, place):
 
     assert (result.exit_code, folder.exists()) == (2, False)
     assert "hunter2" not in result.output
+
+
+@pytest.mark.parametrize("cause", ["cannot be used", r"pip install .*\[milvus\]"])
+def test_a_milvus_that_cannot_be_used_is_refused_before_a_model_or_a_folder(
+    folder, server, monkeypatch, cause
+):
+    server.stop()
+    place = f"milvus:{server.uri}"
+    monkeypatch.delattr(Encoder, "load")
+    if "pip" in cause:
+        monkeypatch.setattr(extras, "find_spec", lambda _: None)
+
+    result = CliRunner().invoke(
+        main, ["index", str(DEMO / "corpus"), "--index", str(folder), "--vectors", place]
+    )
+    with pytest.raises(RetrievalError, match=cause):
+        Index.create(folder, vectors=place)
+
+    assert re.search(cause, result.stderr)
+    assert (result.exit_code, folder.exists()) == (1, False)
+
+
+def test_an_open_index_recovers_from_a_dropped_collection(in_milvus, client, caplog):
+    expected = scores(in_milvus)
+
+    client.drop_collection(client.list_collections()[0])
+    with suppress(StorageError):  # this one may be the search that finds out
+        scores(in_milvus)
+
+    assert scores(in_milvus) == pytest.approx(expected, abs=2e-3)
+    assert "lacks the collection" in caplog.text
+
+
+def test_a_restored_index_keeps_the_document_that_was_deleted_by_mistake(
+    in_milvus, folder, tmp_path
+):
+    shutil.copytree(folder, tmp_path / "backup")
+    in_milvus.delete(DOCUMENTS[0].id)
+    in_milvus.close()
+    shutil.rmtree(folder)
+    (tmp_path / "backup").rename(folder)
+
+    with Index.open(folder, in_milvus.encoder) as restored:
+        restored.delete(DOCUMENTS[1].id)  # which brings it to the mark that Milvus is at
+        found = {hit.id for hit in restored.search("harbour", mode="dense")}
+        assert found == {document.id for document in [DOCUMENTS[0], *DOCUMENTS[2:8]]}
+        assert restored.check() == []

@@ -27,7 +27,7 @@ from xlnet_retrieval.index.rankers import Training, current_ranker
 from xlnet_retrieval.index.request import Request
 from xlnet_retrieval.index.search import Search
 from xlnet_retrieval.index.selection import Selection, checked_text
-from xlnet_retrieval.index.vector_views import checked_place, place_of
+from xlnet_retrieval.index.vector_views import checked_place, place_of, require_usable
 from xlnet_retrieval.index.view import Views
 from xlnet_retrieval.index.writer import Progress, Writer
 from xlnet_retrieval.ranking.weights import RankerWeights
@@ -85,6 +85,7 @@ class Index:
             from xlnet_retrieval.encoder.encoder import Encoder
 
             require_vacant(path)
+            require_usable(vectors)
             encoder = encoder or Encoder.load()
             lay_out(path, encoder, language or DEFAULT_LANGUAGE)
         index = cls.open(path, encoder)
@@ -171,6 +172,9 @@ class Index:
         """Delete those of `ids` that are here, and return how many there were."""
         wanted = _ids(ids)
         with self._locked():
+            # A restored store could reach the mark of the saved vectors by another deletion.
+            with suppress(StorageError):
+                self._views.save_vectors(more_to_come=True)
             with self._store.transaction() as transaction:
                 found = map(transaction.entry_in_either_spelling, wanted)
                 entries = dict.fromkeys(filter(None, found))

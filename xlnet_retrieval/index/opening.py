@@ -4,6 +4,7 @@ from pathlib import Path
 
 from xlnet_retrieval.index.folder import holds_index, require_vacant
 from xlnet_retrieval.index.index import Index
+from xlnet_retrieval.index.vector_views import require_usable
 
 
 def open_or_create(
@@ -24,6 +25,7 @@ def open_or_create(
         from xlnet_retrieval.encoder.encoder import Encoder
 
         require_vacant(folder.expanduser())  # before a download, not after
+        require_usable(vectors)
         encoder = Encoder.load(model, device=device, precision=precision, **walk)
         return Index.create(folder, encoder, language=language, vectors=vectors)
     index = Index.open(folder, device=device, precision=precision)

@@ -10,7 +10,7 @@ import numpy as np
 
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.storage.milvus import SETTING, Milvus
-from xlnet_retrieval.storage.milvus_client import checked_uri
+from xlnet_retrieval.storage.milvus_client import checked_uri, require_reachable
 from xlnet_retrieval.storage.segments import FaissFiles
 from xlnet_retrieval.storage.snapshot import Mark, Snapshot
 from xlnet_retrieval.storage.store import Store
@@ -34,6 +34,12 @@ def checked_place(place: object) -> str:
     if place != _FAISS:
         raise ConfigError("vectors is neither faiss nor milvus:URI")
     return _FAISS
+
+
+def require_usable(place: str | None) -> None:
+    """For a new index, before its model is loaded and its folder made."""
+    if place is not None and (place := checked_place(place)) != _FAISS:
+        require_reachable(place.removeprefix(_MILVUS))
 
 
 def place_of(snapshot: Snapshot) -> str:

@@ -79,6 +79,9 @@ class Views:
     def save(self, *, more_to_come: bool = False) -> None:
         """Level the saved vectors too. For the writer only."""
         self.catch_up()
+        self.save_vectors(more_to_come=more_to_come)
+
+    def save_vectors(self, *, more_to_come: bool) -> None:
         with self._store.snapshot() as snapshot:
             keeper = self.vectors.keeper(snapshot)
             keeper.catch_up(snapshot, cuda_number(self.device), more_to_come=more_to_come)

@@ -111,18 +111,19 @@ class Milvus:
     def __init__(self, uri: str, folder: Path, store: Store, width: int) -> None:
         self._connection, self._folder = Connection(uri), folder
         self._store, self._width = store, width
-        self._seen: tuple[Home | None, Saved] = (None, Saved())
+        self._seen: tuple[object, Saved] = (None, Saved())
 
     def saved(self, snapshot: Snapshot, gpu: Gpu | None) -> Saved:
         home = Home(**snapshot.setting(SETTING))
-        if (home, snapshot.mark()) != (self._seen[0], self._seen[1].mark):
+        key = (home, self._connection.faults)  # after one, the collection may be gone or unloaded
+        if (key, snapshot.mark()) != (self._seen[0], self._seen[1].mark):
             saved = Saved()
             if (mark := self._mark(home)) is not None:
                 part = _Collection(self._connection, home.collection, mark.document)
                 saved = Saved((part,), mark, mark.deletion)
-            elif self._seen != (home, saved):
+            elif self._seen != (key, saved):
                 logger.warning("%s Searching in memory until the next write.", self._missing(home))
-            self._seen = (home, saved)
+            self._seen = (key, saved)
         return self._seen[1]
 
     def catch_up(self, snapshot: Snapshot, gpu: int | None, *, more_to_come: bool) -> None:

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -24,13 +24,28 @@ def checked_uri(uri: str) -> str:
             "a Milvus address is stored in the index, so it may not hold credentials or options. "
             f"Set {TOKEN_VARIABLE} to the token, or to USER:PASSWORD"
         )
-    if "://" not in uri and uri.endswith(".db"):  # Milvus Lite's folder
+    if _is_lite_folder(uri):
         return str(Path(uri).expanduser().resolve())
     with suppress(ValueError):
         parts = urlsplit(uri)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return uri
     raise ConfigError("that is no Milvus address. Write it like milvus:http://HOST:19530")
+
+
+def _is_lite_folder(uri: str) -> bool:
+    return "://" not in uri and uri.endswith(".db")
+
+
+def _require_library() -> None:
+    require_extra("milvus", "Keeping vectors in Milvus", "pymilvus")
+
+
+def require_reachable(uri: str) -> None:
+    _require_library()
+    if not _is_lite_folder(uri):  # connecting would make it
+        with closing(Connection(uri)) as connection, connection.client():
+            pass
 
 
 class Connection:
@@ -40,16 +55,17 @@ class Connection:
         self.uri, self._lock = uri, threading.Lock()
         self._client: Any = None
         self._users = 0
+        self.faults = 0
         self._retired: list[Any] = []  # clients to close once no thread can be using them
 
     @contextmanager
     def client(self) -> Iterator[Any]:
-        require_extra("milvus", "Keeping vectors in Milvus", "pymilvus")
+        _require_library()
         import grpc  # type: ignore[import-untyped]
         from pymilvus import MilvusClient, MilvusException
 
         # It logs each retry with a traceback, before raising what we report.
-        for name in ("pymilvus", "pymilvus.milvus_client"):
+        for name in ("pymilvus", "pymilvus.milvus_client", "milvus_lite"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
         token = os.environ.get(TOKEN_VARIABLE, "")
         failed = False
@@ -66,6 +82,7 @@ class Connection:
         finally:
             with self._lock:
                 self._users -= 1
+                self.faults += failed
                 self._tidy(retire=failed)
 
     def close(self) -> None:
