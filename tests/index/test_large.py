@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 import threading
+from contextlib import closing
 
 import pytest
 from stored_vectors import compress_early
@@ -84,6 +86,23 @@ def test_reading_ahead_keeps_order_and_faults_and_is_bounded(monkeypatch):
     with overlap.read_ahead(documents()) as coming:
         next(coming)
     assert not read[-1].is_alive()
+
+
+def test_on_skip_is_called_on_the_caller_s_thread_and_can_stop_it(index, tmp_path):
+    lines = ['{"id": "a", "text": "tide"}', "{", '{"id": "b", "text": "pump"}', "{"]
+    (file := tmp_path / "notes.jsonl").write_text("\n".join([*lines, '{"id": "c", "text": "x"}']))
+    with closing(sqlite3.connect(":memory:")) as log:  # which only this thread may use
+        log.execute("CREATE TABLE skipped (message)")
+
+        def on_skip(error):
+            if log.execute("INSERT INTO skipped VALUES (?)", [str(error)]).lastrowid == 2:
+                raise error
+
+        with pytest.raises(InputError, match=r"notes\.jsonl:4"):
+            index.add(corpus := read_corpus(file, on_skip=on_skip))
+        assert [name in index for name in "abc"] == [True, True, False]
+        assert len(list(corpus)) == 3
+        assert log.execute("SELECT count(*) FROM skipped").fetchone() == (4,)
 
 
 def test_encoding_goes_on_while_the_word_index_catches_up(index, monkeypatch):

@@ -3,8 +3,10 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 
+from xlnet_retrieval.corpus import Corpus
 from xlnet_retrieval.records import Document
 
 AHEAD_CHARACTERS = 8_000_000
@@ -43,10 +45,29 @@ class Chore:
             self._fault = fault
 
 
+class _Unwanted(Exception):
+    """Ends a reader whose caller has stopped."""
+
+
+@contextmanager
+def _deferring_skips(
+    documents: object, defer: Callable[[Callable[[], object]], None]
+) -> Iterator[None]:
+    """A corpus's `on_skip` is the user's own code, which may be bound to their thread."""
+    if not isinstance(documents, Corpus) or (on_skip := documents._on_skip) is None:
+        yield
+        return
+    documents._on_skip = lambda error: defer(partial(on_skip, error))
+    try:
+        yield
+    finally:
+        documents._on_skip = on_skip
+
+
 @contextmanager
 def read_ahead(documents: Iterable[Document]) -> Iterator[Iterator[Document]]:
     """The same documents and faults in the same order. Only for readers that any thread may run."""
-    ready: deque[tuple[Document, int]] = deque()
+    ready: deque[tuple[Document | Callable[[], object], int]] = deque()
     changed, held, ended = threading.Condition(), 0, False
 
     def end() -> None:
@@ -55,18 +76,21 @@ def read_ahead(documents: Iterable[Document]) -> Iterator[Iterator[Document]]:
             ended = True
             changed.notify_all()
 
-    def read() -> None:
+    def put(item: Document | Callable[[], object], size: int = _LEAST_SIZE) -> None:
         nonlocal held
+        with changed:
+            ready.append((item, size))
+            held += size
+            changed.notify_all()
+            changed.wait_for(lambda: ended or held < AHEAD_CHARACTERS)
+            if ended:
+                raise _Unwanted
+
+    def read() -> None:
         try:
-            for document in documents:
-                with changed:
-                    ready.append((document, size := len(document.text) + _LEAST_SIZE))
-                    held += size
-                    changed.notify_all()
-                    while not ended and held >= AHEAD_CHARACTERS:
-                        changed.wait()
-                    if ended:
-                        return
+            with suppress(_Unwanted), _deferring_skips(documents, put):
+                for document in documents:
+                    put(document, len(document.text) + _LEAST_SIZE)
         finally:
             end()
 
@@ -78,10 +102,13 @@ def read_ahead(documents: Iterable[Document]) -> Iterator[Iterator[Document]]:
                 changed.wait_for(lambda: ready or ended)
                 if not ready:
                     break
-                document, size = ready.popleft()
+                item, size = ready.popleft()
                 held -= size
                 changed.notify_all()
-            yield document
+            if isinstance(item, Document):
+                yield item
+            else:
+                item()
         reader.finish()
 
     reader = Chore(read)
