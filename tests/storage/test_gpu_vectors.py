@@ -1,5 +1,6 @@
 """Vectors on a GPU. Without one, our logic runs against a stand-in with FAISS's stated limits."""
 
+import weakref
 from functools import cache
 from types import SimpleNamespace
 
@@ -104,6 +105,37 @@ def test_a_full_gpu_leaves_the_work_to_the_cpu(stored, like_a_gpu, monkeypatch, 
 
     assert stored.recall() >= 0.95
     assert "Using the CPU" in caplog.text
+
+
+def test_a_gpu_that_fills_up_later_leaves_searches_to_the_cpu(
+    stored, like_a_gpu, monkeypatch, caplog
+):
+    def full(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    stored.add(2000)
+    stored.add(55)
+    monkeypatch.setattr(faiss_devices._Copy, "nearest", full)
+
+    assert stored.recall() >= 0.95
+    assert caplog.text.count("Using the CPU") == 2  # once for each part, not for each search
+
+
+def test_gpu_memory_is_given_back_in_turn_too(stored, like_a_gpu, monkeypatch):
+    to_gpu, gpu, in_turn = faiss.index_cpu_to_gpu, faiss_devices.gpu_numbered(0), []
+
+    def watched(*arguments):
+        copy = to_gpu(*arguments)
+        del copy.search  # it refers to the copy, which would then wait for the collector
+        weakref.finalize(copy, lambda: in_turn.append(gpu.lock._is_owned()))
+        return copy
+
+    monkeypatch.setattr(faiss, "index_cpu_to_gpu", watched)
+    stored.add(200)
+    stored.part_sizes()
+    stored.views.close()
+
+    assert in_turn == [True] * 4  # for clustering, for filling, and for each part
 
 
 def test_with_a_cpu_faiss_torch_searches_exactly_and_it_is_said_once(stored, monkeypatch, caplog):

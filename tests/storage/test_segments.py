@@ -117,12 +117,17 @@ def zero_the_end(path):
     path.write_bytes(path.read_bytes()[:-2] + bytes(2))
 
 
+def zero(path):
+    path.write_bytes(bytes(path.stat().st_size))
+
+
 DAMAGE = {
     "state": lambda vectors: (vectors / "state.json").write_text("[]"),
     "newer": lambda vectors: rewrite(vectors, version=segments.VERSION + 1),
     "foreign": lambda vectors: rewrite(vectors, index="another"),
     "gone": lambda vectors: shutil.rmtree(next(vectors.glob("*/"))),
     "cut": lambda vectors: next(vectors.glob("*/lists.faiss")).write_bytes(b"IwPQ"),
+    "misplaced": lambda vectors: zero(next(vectors.glob("*/documents"))),
     "changed": lambda vectors: zero_the_end(next(vectors.glob("*/rows"))),
 }
 

@@ -15,8 +15,9 @@ import faiss
 import numpy as np
 
 from xlnet_retrieval.storage.encoded import as_unit
+from xlnet_retrieval.storage.vectors import OnGpu
 
-__all__ = ["GPU_CODE_BYTES", "FaissGpu", "faiss", "gpu_numbered", "if_room"]
+__all__ = ["GPU_CODE_BYTES", "FaissGpu", "faiss", "gpu_numbered", "if_room", "nearest_if_room"]
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,13 @@ def if_room() -> Iterator[None]:
     except RuntimeError as error:
         cause = str(error).partition("\n")[0][:300]
         logger.warning("Using the CPU for some vectors, since the GPU failed: %s", cause)
+
+
+def nearest_if_room(copy: OnGpu, query: np.ndarray, depth: int) -> np.ndarray | None:
+    """A search needs memory of its own, which another program may have taken since."""
+    with if_room():
+        return copy.nearest(query, depth)
+    return None
 
 
 @cache
@@ -73,7 +81,14 @@ class _Copy:
     most_results = GPU_MOST
 
     def __init__(self, gpu: FaissGpu, index: Any) -> None:
-        self._gpu, self.index = gpu, gpu.copy_of(index)
+        self._gpu = gpu
+        self.index = gpu.copy_of(index)
+
+    def __del__(self) -> None:
+        """Freeing it changes the resources that every copy shares."""
+        if not sys.is_finalizing():  # a stopped thread may have the lock
+            with self._gpu.lock:
+                self.index = None
 
     def add(self, rows: np.ndarray) -> None:
         with self._gpu.lock:

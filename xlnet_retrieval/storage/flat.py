@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from xlnet_retrieval.storage.encoded import as_unit
-from xlnet_retrieval.storage.faiss_devices import faiss, if_room
+from xlnet_retrieval.storage.faiss_devices import faiss, if_room, nearest_if_room
 from xlnet_retrieval.storage.rows import DEEPER, Rows
 from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.vectors import Gpu
@@ -78,5 +78,8 @@ class Flat(Rows):
         """Only a GPU has any: on the CPU, finding the best rows means scoring them all."""
         copy = self._shared.copy
         while copy and allowed is None and depth <= min(copy.most_results, len(self)):
-            yield copy.nearest(query, depth)
+            if (rows := nearest_if_room(copy, query, depth)) is None:
+                self._shared.copy = None
+                return
+            yield rows
             depth *= DEEPER

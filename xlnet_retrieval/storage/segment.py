@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from xlnet_retrieval.storage.encoded import lengths
-from xlnet_retrieval.storage.faiss_devices import faiss, gpu_numbered, if_room
+from xlnet_retrieval.storage.faiss_devices import faiss, gpu_numbered, if_room, nearest_if_room
 from xlnet_retrieval.storage.rows import DEEPER, Rows
 from xlnet_retrieval.storage.snapshot import VectorBatch
 from xlnet_retrieval.storage.training import trained
@@ -21,6 +21,8 @@ from xlnet_retrieval.storage.vectors import Gpu, OnGpu
 _LISTS = "lists.faiss"
 # (N, D) vectors, their (N,) lengths, (M,) document numbers and (M + 1,) first rows.
 _ARRAYS = {"rows": "i1", "lengths": "<f4", "documents": "<i8", "starts": "<i8"}
+# Small enough to verify on opening. Damage there would give rows to the wrong documents.
+OWNER_FILES = ("documents", "starts")
 _ROWS_IN_CACHE = 256
 _EXACT_BELOW = 4  # times a shortlist's length: so few rows are as quickly scored all
 
@@ -96,9 +98,13 @@ class Segment(Rows):
         # A filter thins out every list, so more of them are probed.
         probes = self._lists.nprobe * len(self) / passing
         while _EXACT_BELOW * depth < passing:
-            if self._copy and allowed is None and depth <= self._copy.most_results:
-                yield self._copy.nearest(query, depth)
-            else:
+            rows = None
+            if (copy := self._copy) and allowed is None and depth <= copy.most_results:
+                rows = nearest_if_room(copy, query, depth)
+                if rows is None:
+                    self._copy = None
+            if rows is None:
                 options.nprobe = min(math.ceil(probes), self._lists.nlist)
-                yield self._lists.search(query[None], depth, params=options)[1][0]
+                rows = self._lists.search(query[None], depth, params=options)[1][0]
+            yield rows
             depth, probes = depth * DEEPER, probes * 2

@@ -11,7 +11,7 @@ import re
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -49,6 +49,12 @@ def _checksum(path: Path) -> int:
         while chunk := file.read(1 << 20):
             checksum = zlib.crc32(chunk, checksum)
     return checksum
+
+
+def _verify(folder: Path, record: _Record, names: Iterable[str]) -> None:
+    for name in names:
+        if _checksum(folder / record.name / name) != record.files[name][1]:
+            raise ValueError(f"{record.name}/{name} fails its checksum")
 
 
 def _sealed(path: Path) -> list[int]:
@@ -120,9 +126,7 @@ class FaissFiles:
         snapshot.renew()
         try:
             for record in self._not_ahead(self._records(written, snapshot), snapshot):
-                for name, (_, checksum) in record.files.items():
-                    if _checksum(self._folder / record.name / name) != checksum:
-                        raise ValueError(f"{record.name}/{name} fails its checksum")
+                _verify(self._folder, record, record.files)
         except _UNREADABLE as error:
             return [self._fault(error)] if written == self._written() else []
         return []
@@ -170,14 +174,16 @@ class FaissFiles:
         return []
 
     def _open(self, records: list[_Record], gpu: Gpu | None) -> Saved:
-        from xlnet_retrieval.storage.segment import Segment
+        from xlnet_retrieval.storage.segment import OWNER_FILES, Segment
 
         known = self._segments if gpu is self._opened[1] else {}
         self._segments = {}
-        self._segments = {
-            r.name: known[r.name] if r.name in known else Segment(self._folder / r.name, gpu)
-            for r in records
-        }
+
+        def opened(record: _Record) -> Part:
+            _verify(self._folder, record, OWNER_FILES)
+            return Segment(self._folder / record.name, gpu)
+
+        self._segments = {r.name: known[r.name] if r.name in known else opened(r) for r in records}
         if not records:
             return Saved()
         return Saved(tuple(self._segments.values()), records[-1].mark, records[0].mark.deletion)

@@ -49,6 +49,7 @@ def _trained(rows: np.ndarray, gpu: FaissGpu | None) -> Any:
             for start in range(0, count, _ROWS_AT_ONCE):
                 copy.add(as_unit(rows[start : start + _ROWS_AT_ONCE]))
             index = faiss.index_gpu_to_cpu(copy)
+            del copy  # freeing it needs the lock too
     index.nprobe = min(lists, math.ceil(_PROBES * math.sqrt(lists)))
     return index
 
