@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from stored_vectors import Stored, compress_early
+from stored_vectors import WIDTH, Stored, compress_early
 
 from xlnet_retrieval.storage import segment, segments
 from xlnet_retrieval.storage.encoded import as_unit
@@ -67,8 +67,24 @@ def test_a_search_scores_few_vectors_and_loads_none_from_the_store(stored, monke
     monkeypatch.delattr(Snapshot, "_vector_batch")
     with Stored(stored.folder) as reader:
         assert stored.recall(reader=reader) >= 0.95
+        assert 0 < max(scored) <= 160
         assert stored.recall(among=list(range(1, 1001, 3)), reader=reader) >= 0.95
-    assert 0 < max(scored) <= 160
+    assert max(scored) <= 320
+
+
+def test_a_filter_that_leaves_out_all_that_is_near_still_finds_the_nearest(stored):
+    stored.rng = np.random.default_rng(1)
+    stored.topics = stored.rng.normal(size=(8, WIDTH))
+    stored.add(20_000, passages=1)
+    numbers, rows = np.array(list(stored.rows)), np.concatenate(list(stored.rows.values()))
+    shares = []
+
+    for topic in stored.topics.astype(np.float32):
+        query = topic / np.linalg.norm(topic)
+        far = numbers[np.argsort(-rows @ query)[5000:]]
+        shares.append(np.isin(far[:10], stored.nearest(query, 10, sorted(far))).mean())
+
+    assert np.mean(shares) >= 0.95
 
 
 def test_a_view_keeps_its_state_while_the_writer_replaces_the_files(stored):

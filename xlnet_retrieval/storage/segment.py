@@ -25,6 +25,8 @@ _ARRAYS = {"rows": "i1", "lengths": "<f4", "documents": "<i8", "starts": "<i8"}
 OWNER_FILES = ("documents", "starts")
 _ROWS_IN_CACHE = 256
 _EXACT_BELOW = 4  # times a shortlist's length: so few rows are as quickly scored all
+# A filter may leave out all that is near. The best of the rest is scattered, and scores alike.
+_FILTERED_PROBES, _FILTERED_DEPTH = 4, 2
 
 
 def write_segment(
@@ -88,15 +90,16 @@ class Segment(Rows):
     def shortlists(
         self, query: np.ndarray, depth: int, allowed: np.ndarray | None
     ) -> Iterator[np.ndarray]:
-        options, passing = faiss.SearchParametersIVF(), len(self)
+        options, passing, probes = faiss.SearchParametersIVF(), len(self), self._lists.nprobe
         if allowed is not None:
             counts = np.diff(self.starts)
             passing = int(counts[allowed].sum())
             bits = np.packbits(np.repeat(allowed, counts), bitorder="little")
             options.sel = selector = faiss.IDSelectorBitmap(len(bits), faiss.swig_ptr(bits))
             selector.referenced_objects = [bits]
-        # A filter thins out every list, so more of them are probed.
-        probes = self._lists.nprobe * len(self) / passing
+            # A filter thins out every list, so more of them are probed.
+            probes *= _FILTERED_PROBES * len(self) / passing
+            depth *= _FILTERED_DEPTH
         while _EXACT_BELOW * depth < passing:
             rows = None
             if (copy := self._copy) and allowed is None and depth <= copy.most_results:
