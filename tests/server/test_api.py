@@ -149,6 +149,8 @@ def test_a_write_is_refused_while_another_program_writes(start, empty):
         ("/search", b"[" * 100_000, 400, "body"),
         ("/search", b"", 400, "body"),
         ("/similar", {"id": "none\ud83d"}, 404, "id"),
+        ("/similar", {"id": "pump-manual.md", "where": ""}, 400, "where"),
+        ("/explain", {"query": "a", "id": "pump-manual.md", "where": "year >"}, 400, "where"),
         ("/explain", {"query": "a", "id": "none"}, 404, "id"),
         ("/embed", {"texts": []}, 400, "texts"),
         ("/embed", {"texts": ["a", None]}, 400, "texts[1]"),

@@ -9,6 +9,8 @@ import pytest
 from tiny_models import DEMO, PROSE
 
 from xlnet_retrieval import Document, read_queries
+from xlnet_retrieval.index import selection
+from xlnet_retrieval.server import searching
 from xlnet_retrieval.server.batching import LARGEST_BATCH, Batcher
 
 QUERIES = list(read_queries(DEMO / "queries.tsv").values())
@@ -116,6 +118,30 @@ def test_a_full_queue_refuses_and_recovers(start, empty, monkeypatch):
     assert (busy.status_code, busy.headers["Retry-After"], health.status_code) == (429, "1", 200)
     assert first.result().status_code == 404
     assert client.get("/info").is_success
+
+
+def test_a_long_filter_holds_up_nobody(client, monkeypatch):
+    begun, released, parse = threading.Event(), threading.Event(), selection.parse_filter
+
+    def slowly(*arguments):
+        begun.set()
+        released.wait(60)
+        return parse(*arguments)
+
+    for module in (selection, searching):
+        monkeypatch.setattr(module, "parse_filter", slowly)
+    listed = {"query": "pump", "where": f"id in ({'1, ' * 1000}'pump-manual.md')"}
+
+    with ThreadPoolExecutor(1) as pool:
+        long = pool.submit(client.post, "/search", json=listed)
+        try:
+            assert begun.wait(60)
+            assert client.get("/health", timeout=20).is_success
+            assert client.post("/search", json={"query": "pump"}, timeout=20).is_success
+        finally:
+            released.set()
+
+    assert [hit["id"] for hit in long.result().json()["hits"]] == ["pump-manual.md"]
 
 
 def test_16_clients_search_while_documents_are_added(start, empty):

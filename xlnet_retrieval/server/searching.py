@@ -1,6 +1,7 @@
 """The routes that search, find similar documents and explain a hit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Response
@@ -27,9 +28,18 @@ _MARKED_CHARACTERS = 1_000  # of the query: a longer one would mark nearly every
 _QUERIES = ["why did the ferry lose power"]
 
 
-def _parsable(where: str) -> str:
-    parse_filter(where)
-    return where
+@contextmanager
+def _blaming(where: str | None) -> Iterator[None]:
+    """Names the filter if it is at fault. Parsed with the body, a long one would stall everyone."""
+    try:
+        yield
+    except InputError:
+        try:
+            if where is not None:
+                parse_filter(where)
+        except InputError as error:
+            raise Refusal(400, "where", str(error)) from None
+        raise
 
 
 def _not_blank(text: str) -> str:
@@ -49,7 +59,7 @@ Phrases = Annotated[list[Words], Field(max_length=MAX_PHRASES)]
 
 class _Selecting(Body):
     k: int = Field(10, ge=1, description="At most the server's max_k")
-    where: Annotated[str, AfterValidator(_parsable)] | None = Field(None, examples=["year >= 2020"])
+    where: str | None = Field(None, examples=["year >= 2020"])
     phrase: Annotated[
         Phrases, BeforeValidator(_listed, json_schema_input_type=Words | Phrases | None)
     ] = Field([], description="Keep only documents that hold these exact words")
@@ -106,7 +116,8 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
     def search_together(
         options: tuple[tuple[str, Any], ...], queries: list[str]
     ) -> list[list[Hit]]:
-        return index.search_many(queries, **dict(options))
+        with _blaming(dict(options)["where"]):
+            return index.search_many(queries, **dict(options))
 
     batcher = Batcher(search_together)
 
@@ -127,7 +138,8 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
         if not body.query.strip() and (not body.phrase or body.min_similarity is not None):
             raise Refusal(400, "query", "it is empty; give some words to search for")
         options = tuple(options_of(body, "query", "marks").items())
-        slow = len(body.query) > _QUICK_CHARACTERS or max(body.k, body.rerank_depth) > LIST_DEPTH
+        size = body.context + sum(map(len, (body.query, body.where or "", *body.phrase)))
+        slow = size > _QUICK_CHARACTERS or max(body.k, body.rerank_depth) > LIST_DEPTH
         hits = await batcher.submit(options, body.query, slow=slow)
         if body.marks or slow:
             return await run_in_threadpool(shown, hits, body, body.query)
@@ -137,7 +149,8 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
     def similar(body: Likeness) -> Response:
         """The other documents most like the one with this id."""
         try:
-            return shown(index.similar(**options_of(body, "marks")), body)
+            with _blaming(body.where):
+                return shown(index.similar(**options_of(body, "marks")), body)
         except InputError:  # all but the id has been checked
             raise absent(body.id) from None
 
@@ -145,7 +158,8 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
     def explain_hit(body: Question) -> Response:
         """What each signal added to a hit's score, and how its passages match the query."""
         try:
-            return answer(explain(index, **options_of(body)))
+            with _blaming(body.where):
+                return answer(explain(index, **options_of(body)))
         except InputError as error:
             raise Refusal(404, "id", str(error)) from None
 
