@@ -23,7 +23,7 @@ ODD = Document(
     f"../{MARKUP}#?%2F",
     f"🙂🙂 {MARKUP} 🙂 zebra 🙂.",
     f"🙂 {MARKUP} zebra",
-    {MARKUP: MARKUP, "`a` <b>": "<img src=x> it's"},
+    {MARKUP: MARKUP, "`a` <b>": "<img src=x> it's", "post": 2**63 - 1},
 )
 FACT = "The spare key lies under the sundial."
 # Runs of spaces make it long at no cost in tokens, and the emoji set UTF-16 apart from code points.
@@ -160,6 +160,16 @@ def test_why_similar_and_a_search_that_finds_nothing(visit, client, demo):
     expect(page.get_by_label("Where")).to_have_attribute("aria-invalid", "true")
 
 
+def test_the_page_keeps_within_the_servers_limit_on_hits(visit, start, demo):
+    page = visit(start(demo, max_k=3), q="ferry power")
+
+    expect(page.locator(".hit h2")).to_have_text(names(demo.search("ferry power", 3)))
+    expect(page.get_by_role("button", name="More hits")).to_be_hidden()
+    hit = page.locator(".hit").first
+    hit.get_by_role("button", name="Why").click()
+    expect(hit.get_by_role("button", name="Passage")).to_have_count(2)  # as the hit shows
+
+
 def test_markup_is_shown_as_text(visit, odd):
     query = f"zebra {MARKUP}"
     page = visit(odd, q=query, mode="bm25")
@@ -186,6 +196,7 @@ def test_markup_is_shown_as_text(visit, odd):
     expect(page.locator(".text")).to_have_text(ODD.text)
     expect(page.locator(".text mark").last).to_have_text("zebra")
     expect(page.locator(".facts")).to_contain_text(MARKUP * 2)
+    expect(page.locator(".facts")).to_contain_text("9223372036854775807")
     assert_inert()
 
     visit(odd, doc=MARKUP)

@@ -27,7 +27,7 @@ async function call(url, request) {
     const response = await fetch(url, { ...request, headers }).catch(() => {
       throw new Refused("The server does not answer. Is it still running?");
     });
-    if (response.ok) return response.json();
+    if (response.ok) return JSON.parse(await response.text(), exactly);
     if (response.status !== 401) {
       const { error } = await response.json().catch(() => ({}));
       throw new Refused(error?.message ?? `The server answered ${response.status}.`, error?.param);
@@ -35,6 +35,12 @@ async function call(url, request) {
     // Requests that fail together share one question.
     if (token === sent) await (asking ??= ask(Boolean(sent)).finally(() => (asking = null)));
   }
+}
+
+// JavaScript would round a whole number of over 15 digits, such as a post's id in metadata.
+function exactly(_, value, { source } = {}) {
+  const isRounded = Number.isInteger(value) && !Number.isSafeInteger(value);
+  return isRounded && source ? JSON.rawJSON(source) : value;
 }
 
 function ask(wasWrong) {

@@ -9,11 +9,13 @@ import { failedReader, leave, reader } from "./reader.js";
 const $ = (id) => document.getElementById(id);
 const form = $("search");
 const FILTERS = ["where", "phrase", "min"];
+const PASSAGES = 2;
 const INPUTS = { query: "q", where: "where", phrase: "phrase", min_similarity: "min" };
 
 let listed = { key: null, hits: [] }; // the search whose hits are in the list
 let bookmark = null; // the scroll and focus in the list, while a document is open
 let turn = 0; // an answer to an earlier turn comes too late to be shown
+let mostHits = Infinity; // the server's max_k, once a search has run into it
 
 async function show() {
   const state = current();
@@ -56,7 +58,7 @@ async function list(state, isLatest) {
   let [hits, error, status] = [[], null, ""];
   try {
     if (asked) {
-      ({ hits } = await post(asked[0], { ...asked[1], passages: 2, marks: true }));
+      ({ hits } = await find(...asked));
       status = hits.length ? counted(hits.length, "hit") : "Nothing found";
       if (state.like) status += ` like ${state.like}`;
     } else {
@@ -70,7 +72,7 @@ async function list(state, isLatest) {
   const topic = JSON.stringify(request({ ...state, k: "" }));
   const seen = topic === listed.topic ? listed.hits.length : 0;
   listed = { key: error ? null : key, topic, hits, status };
-  $("hits").replaceChildren(...hits.map((hit) => hitItem(hit, asked[1])));
+  $("hits").replaceChildren(...hits.map((hit) => hitItem(hit, sent(asked[1]))));
   $("hits").ariaBusy = false;
   $("status").textContent = status;
   $("more").hidden = hits.length < Number(state.k) || Boolean(error);
@@ -78,6 +80,17 @@ async function list(state, isLatest) {
   report(error);
   if (seen) titles()[seen]?.focus();
   else scrollTo(0, 0);
+}
+
+const sent = (body) => ({ ...body, k: Math.min(body.k, mostHits), passages: PASSAGES });
+
+function find(route, body) {
+  const search = () => post(route, { ...sent(body), marks: true });
+  return search().catch(async (error) => {
+    if (error.param !== "k") throw error;
+    mostHits = (await get("info")).max_k;
+    return search();
+  });
 }
 
 function report(error) {

@@ -14,7 +14,6 @@ const LABELS = {
   neighbours: "Likeness to the other top hits",
   best_passages: "Meaning of the best passages",
   whole_document: "Meaning of the whole document",
-  neighbours: "Likeness to the other best hits",
   best_match: "Closest tokens",
   best_match_cubed: "Very close tokens",
   best_match_in_one_passage: "Close tokens in one passage",
