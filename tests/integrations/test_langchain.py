@@ -100,3 +100,17 @@ def test_documents_added_twice_are_held_once(tiny_encoder, tmp_path):
         assert (len(index), index.get("own").text) == (3, "the ferry")
     assert bird.page_content == "red kite"
     assert bird.metadata.items() >= documents[0].metadata.items()
+
+
+def test_documents_that_share_a_text_are_all_kept(tiny_encoder, tmp_path, caplog):
+    documents = [Document("No change.", metadata={"year": year}) for year in (2023, 2024)]
+    documents += [Document(" ", id="blank"), Document("", metadata={"title": "Red kite"})]
+    XLNetRetriever.from_documents(documents, tmp_path, tiny_encoder).index.close()
+
+    retriever = XLNetRetriever.from_documents(documents, tmp_path, search_kwargs={"mode": "bm25"})
+
+    with retriever.index as index:
+        assert len(index) == 3
+        assert {found.metadata["year"] for found in retriever.invoke("change")} == {2023, 2024}
+        assert retriever.invoke("kite")[0].page_content == "Red kite"
+    assert "were empty, and are left out (such as 'blank')" in caplog.text

@@ -1,3 +1,6 @@
+from decimal import Decimal
+from uuid import UUID
+
 import numpy as np
 import pandas as pd
 import pyterrier as pt
@@ -67,6 +70,25 @@ def test_the_indexer_takes_records_frames_and_pipelines(tiny_encoder, tmp_path):
         indexer.index([{"docno": "9", "text": "ebb"}, {"text": "flood"}])
 
 
+def test_a_database_tables_values_are_kept_and_repeats_named(tiny_encoder, tmp_path, caplog):
+    name, dates = UUID(int=1), pd.to_datetime(["2020-01-31", None])
+    frame = pd.DataFrame({"docno": name, "text": "kite", "sold": dates, "price": Decimal("1.5")})
+
+    with XLNetIndexer(tmp_path, tiny_encoder).index(frame) as index:
+        assert index.get(str(name)).metadata == {"sold": None, "price": 1.5}
+    assert f"replaced an earlier one with the same id (such as '{name}')" in caplog.text
+
+
+def test_queries_and_titles_that_pandas_read_as_numbers_are_text(demo_index, ranking_encoder):
+    frame = pd.DataFrame({"qid": 1, "query": 1984, "docno": ["a", "b"], "title": [2001, 1984]})
+
+    reranked = XLNetReranker(encoder=ranking_encoder)(frame.assign(text="A novel."))
+    found = XLNetRetriever(demo_index)(frame.loc[:0, ["qid", "query"]])
+
+    assert list(reranked["docno"]) == ["b", "a"]
+    assert list(found["docno"]) == [hit.id for hit in demo_index.search("1984")]
+
+
 def test_the_retriever_keeps_query_columns_and_adds_those_asked_for(demo_index, demo_folder):
     asked = ["docno", "title", "text", "passage", "type"]
     retriever = XLNetRetriever(demo_folder, num_results=2, metadata=asked, where="type = 'md'")
@@ -94,6 +116,8 @@ def test_pipelines_can_be_inspected_and_cut(demo_index):
     assert retriever.search("zzzz").empty
     with pytest.raises(pt.validate.InputValidationError):
         XLNetReranker()(pd.DataFrame({"qid": ["1"], "query": ["kite"], "docno": ["a"]}))
+    with pytest.raises(ConfigError, match=r"no option k\..*num_results"):
+        XLNetRetriever(demo_index, k=10)
     with pytest.raises(ConfigError, match="not both"):
         XLNetReranker(demo_index, encoder=demo_index.encoder)
 

@@ -1,5 +1,6 @@
 import random
 
+import pandas as pd
 import pytest
 from tiny_models import DEMO, PROSE
 
@@ -70,6 +71,8 @@ def test_the_default_model_is_loaded_once_and_ranks_by_meaning(encoder, monkeypa
         ((" ", ["a"]), InputError, "query is empty"),
         ((None, ["a"]), InputError, "query is NoneType"),
         (("q", "one text"), InputError, "texts is str"),
+        (("q", {"id": "text"}), InputError, "texts is dict"),
+        (("q", pd.DataFrame({"text": ["a"]})), InputError, "texts is DataFrame"),
         (("q", ["a", None]), InputError, "text 1 is NoneType"),
         (("q", ["a"], 0), ConfigError, "k is 0"),
     ],

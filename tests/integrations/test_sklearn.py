@@ -97,6 +97,7 @@ def test_every_form_of_input_gives_the_encoders_vectors(form, vectorizer, rankin
     [
         ("red kite", "X is str; give a list"),
         (pd.DataFrame({"a": ["x"], "b": ["y"]}), r"shape \(1, 2\)"),
+        ({"id": "red kite"}, "X is dict"),
         (["kite", 7], "text 1 is int"),
     ],
 )

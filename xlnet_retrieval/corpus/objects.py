@@ -4,8 +4,11 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import date
+from decimal import Decimal
 from enum import Enum
+from pathlib import PurePath
 from typing import Any
+from uuid import UUID
 
 from xlnet_retrieval.corpus.fields import Record, documents
 from xlnet_retrieval.corpus.source import Source
@@ -43,8 +46,12 @@ def as_json(value: Any) -> Any:
             return {str(k): as_json(v) for k, v in value.items() if not isinstance(v, bytes)}
         case list() | tuple() | set():
             return list(map(as_json, value))
-        case date():
+        case date() if value == value:  # pandas's NaT is a date that equals nothing
             return value.isoformat()
+        case Decimal():
+            return float(value) if value.is_finite() else None
+        case UUID() | PurePath():
+            return str(value)
     return None
 
 

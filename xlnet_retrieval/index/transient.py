@@ -2,7 +2,7 @@
 
 import logging
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
@@ -87,7 +87,8 @@ def rerank(
 
 def _documents(texts: object) -> list[Document]:
     """Under their positions as ids, so that two with one id are both ranked."""
-    if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
+    keyed = isinstance(texts, Mapping) or hasattr(texts, "columns")  # its keys would be ranked
+    if keyed or isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
         raise InputError(f"texts is {type(texts).__name__}; give a list of strings")
     documents = []
     for position, text in enumerate(texts):

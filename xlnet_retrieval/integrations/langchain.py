@@ -4,13 +4,14 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.extras import require_extra
 from xlnet_retrieval.index.index import Index
-from xlnet_retrieval.integrations.opening import as_index
+from xlnet_retrieval.integrations.opening import add_and_warn, as_index
 from xlnet_retrieval.records import Document, Hit, well_formed
 
 require_extra("langchain", "The LangChain adapter", "langchain_core")
@@ -81,7 +82,7 @@ class XLNetRetriever(BaseRetriever):
         index = Index.create(folder, encoder)
         try:
             retriever = cls(index=index, **fields)
-            index.add(map(_ours, documents))
+            add_and_warn(index, _ours(documents))
         except BaseException:
             index.close()
             raise
@@ -108,12 +109,17 @@ class XLNetRetriever(BaseRetriever):
         metadata = {"source": hit.id, "title": hit.title, **hit.metadata}
         metadata["relevance_score"] = hit.score
         metadata["passages"] = [{"start": p.start, "end": p.end, "page": p.page} for p in passages]
-        return LangChainDocument(text, id=hit.id, metadata=metadata)
+        return LangChainDocument(text or hit.title, id=hit.id, metadata=metadata)
 
 
-def _ours(document: LangChainDocument) -> Document:
-    text, metadata = document.page_content, document.metadata
-    key = well_formed(f"{metadata.get('source', '')}\n{text}")
-    title = metadata.get("title")
-    name = document.id or hashlib.sha256(key.encode()).hexdigest()[:16]
-    return Document(name, text, title if isinstance(title, str) else "", metadata)
+def _ours(documents: Iterable[LangChainDocument]) -> Iterator[Document]:
+    seen: Counter[str] = Counter()  # two rows may share a text, and differ in their metadata
+    for document in documents:
+        text, metadata, name = document.page_content, document.metadata, document.id
+        if not name:
+            key = well_formed(f"{metadata.get('source', '')}\n{text}")
+            name = hashlib.sha256(key.encode()).hexdigest()[:16]
+            seen[name] += 1
+            name += f"-{seen[name]}" if seen[name] > 1 else ""
+        title = metadata.get("title")
+        yield Document(name, text, title if isinstance(title, str) else "", metadata)

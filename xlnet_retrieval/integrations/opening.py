@@ -1,9 +1,14 @@
-"""An adapter takes an open index, or the folder of one."""
+"""How adapters open an index, and add to one."""
 
+import logging
 import os
+from collections.abc import Iterable
 
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.index.index import Index
+from xlnet_retrieval.records import Document
+
+logger = logging.getLogger(__name__)
 
 IndexSource = Index | str | os.PathLike[str]
 
@@ -14,3 +19,14 @@ def as_index(index: object) -> Index:
     if not isinstance(index, Index):
         raise ConfigError(f"index is {type(index).__name__}; give an Index, or its folder")
     return index
+
+
+def add_and_warn(index: Index, documents: Iterable[Document]) -> None:
+    """An adapter returns no summary, so what was left out is logged."""
+    summary = index.add(documents)
+    for ids, fate in (
+        (summary.empty, "were empty, and are left out"),
+        (summary.repeated, "replaced an earlier one with the same id"),
+    ):
+        if ids:
+            logger.warning("%d of the documents %s (such as %r)", len(ids), fate, ids[0])

@@ -15,7 +15,7 @@ from xlnet_retrieval.evaluation.runs import descending
 from xlnet_retrieval.extras import require_extra
 from xlnet_retrieval.index import reranking, transient
 from xlnet_retrieval.index.index import Index
-from xlnet_retrieval.integrations.opening import IndexSource, as_index
+from xlnet_retrieval.integrations.opening import IndexSource, add_and_warn, as_index
 from xlnet_retrieval.records import Document, Hit
 
 require_extra("pyterrier", "The PyTerrier adapter", "pyterrier")
@@ -55,12 +55,10 @@ class XLNetIndexer(pt.Indexer):
         records = iter.to_dict(orient="records") if isinstance(iter, pd.DataFrame) else iter
         index = Index.create(self.folder, self.encoder, language=self.language)
         try:
-            summary = index.add(self._documents(records))
+            add_and_warn(index, self._documents(records))
         except BaseException:
             index.close()
             raise
-        if empty := summary.empty:
-            logger.warning("%d empty documents were left out, such as %r", len(empty), empty[0])
         return index
 
     def index_inputs(self) -> list[list[str]]:
@@ -94,6 +92,11 @@ class XLNetRetriever(pt.Transformer):
         metadata: str | Sequence[str] = (),
         **options: Any,
     ) -> None:
+        if unknown := options.keys() - (Index.search.__kwdefaults__ or {}).keys():
+            raise ConfigError(
+                f"XLNetRetriever has no option {min(unknown)}. It takes num_results, metadata "
+                "and the keywords of Index.search, such as where"
+            )
         self.index, self.num_results, self.mode = as_index(index), num_results, mode
         self.metadata, self.options = metadata, options
 
@@ -102,7 +105,7 @@ class XLNetRetriever(pt.Transformer):
         asked = inp.loc[list(map(_has_words, inp["qid"], inp["query"]))]
         columns = [name for name in _several(self.metadata) if name != "docno"]
         options = {"mode": self.mode, "passages": int("passage" in columns), **self.options}
-        found = self.index.search_many(list(asked["query"]), self.num_results, **options)
+        found = self.index.search_many(map(str, asked["query"]), self.num_results, **options)
         rows = [row for row, hits in enumerate(found) for _ in hits]
         results = asked.iloc[rows].reset_index(drop=True)
         results["docno"] = pd.Series([hit.id for hits in found for hit in hits], dtype=str)
@@ -153,7 +156,9 @@ class XLNetReranker(pt.Transformer):
             names, query = group["docno"].map(str), group["query"].iloc[0]
             ranked = [(name, 0.0) for name in names.unique()]
             if _has_words(qid, query):
-                ranked = self._ranked(query, group.assign(docno=names).drop_duplicates("docno"))
+                ranked = self._ranked(
+                    str(query), group.assign(docno=names).drop_duplicates("docno")
+                )
             new = names.map(descending(qid, ranked)).sort_values(ascending=False, kind="stable")
             order += list(new.index)
             scores += list(new)
@@ -167,8 +172,8 @@ class XLNetReranker(pt.Transformer):
         names = list(rows["docno"])
         if self.index is not None:
             return reranking.rerank(self.index, query, names, rerank_depth=len(names))
-        titles = rows["title"].fillna("") if "title" in rows else [""] * len(rows)
-        documents = map(Document, names, rows[self.text_field].fillna(""), titles)
+        titles = _strings(rows["title"]) if "title" in rows else [""] * len(rows)
+        documents = map(Document, names, _strings(rows[self.text_field]), titles)
         ranked = transient.rerank(query, documents, encoder=self.encoder, passages=0)
         return [(names[text.position], text.score) for text in ranked]
 
@@ -178,6 +183,11 @@ class XLNetReranker(pt.Transformer):
 
 def _several(names: str | Sequence[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _strings(column: "pd.Series") -> list[str]:
+    """pandas reads a title such as 1984 as a number."""
+    return ["" if gap else str(value) for value, gap in zip(column, column.isna(), strict=True)]
 
 
 def _has_words(qid: object, query: object) -> bool:

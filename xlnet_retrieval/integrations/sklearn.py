@@ -3,7 +3,7 @@
 # ruff: noqa: E402 (the extra is asked for before it is imported)
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -83,7 +83,8 @@ class XLNetVectorizer(TransformerMixin, BaseEstimator):
 
 
 def _texts(X: Any) -> list[Any]:
-    if isinstance(X, str | bytes) or not (isinstance(X, Iterable) or hasattr(X, "__array__")):
+    is_several = isinstance(X, Iterable) or hasattr(X, "__array__")
+    if isinstance(X, str | bytes | Mapping) or not is_several:
         raise InputError(f"X is {type(X).__name__}; give a list of texts")
     table = np.asarray(X if hasattr(X, "__array__") else list(X), dtype=object)
     if table.shape[1:] not in ((), (1,)):
