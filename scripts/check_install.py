@@ -39,6 +39,7 @@ USES = {
     "ray": ("-m", PACKAGE, "index", ROOT / "demo" / "corpus", "--ray", "auto"),
     "server": ("-m", PACKAGE, "serve"),
     "sklearn": ("-c", f"import {PACKAGE}.integrations.sklearn"),
+    "transplant": ("-c", f"from {PACKAGE}.train.transplant import Transplant; Transplant('', 1)"),
 }
 
 

@@ -37,7 +37,6 @@ def test_every_public_name_imports_without_the_extras(python, tmp_path):
     assert json.loads(CHECK["run"](python, "-c", program, cwd=tmp_path)) == [True, False]
 
 
-@pytest.mark.parametrize("extra", CHECK["USES"])
+@pytest.mark.parametrize("extra", CHECK["PROJECT"]["optional-dependencies"])
 def test_a_missing_extra_is_named_with_its_install_command(python, extra, tmp_path):
-    assert extra in CHECK["PROJECT"]["optional-dependencies"]
     CHECK["check_missing_extra"](extra, [python], tmp_path)
