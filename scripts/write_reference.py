@@ -97,10 +97,10 @@ def type_name(annotation: object) -> str:
     return re.sub(r"ForwardRef\('(.*?)'\)|\w+\.|'", r"\1", text)
 
 
-def signature(name: str, function: Any, returns: bool = True) -> str:
+def signature(name: str, function: Any, *, takes_self: bool, returns: bool = True) -> str:
     found = inspect.signature(function)
     parameters = [p.replace(annotation=p.empty) for p in found.parameters.values()]
-    listed = inspect.Signature([p for p in parameters if p.name not in ("self", "cls")])
+    listed = inspect.Signature(parameters[takes_self:])
     result = type_name(found.return_annotation) if returns else "None"
     return f"**`{name}{listed}{'' if result == 'None' else f' -> {result}'}`**"
 
@@ -138,7 +138,7 @@ def described_class(kind: type, made_by_users: bool) -> Iterator[str]:
     yield f"### {name}"
     has_factory = any(map(inspect.ismethod, methods.values()))
     if made_by_users and "__init__" in vars(kind) and not has_factory and not fields(kind):
-        yield signature(name, vars(kind)["__init__"], returns=False)
+        yield signature(name, vars(kind)["__init__"], takes_self=True, returns=False)
     yield from prose(own_docstring(kind))
     if rows := fields(kind):
         yield table("| Field | Type | Default | Note |", rows)
@@ -150,7 +150,8 @@ def described_class(kind: type, made_by_users: bool) -> Iterator[str]:
         elif isinstance(member, property):
             yield f"**`{instance}.{key}`**"
         elif made_by_users:
-            yield signature(f"{name if inspect.ismethod(member) else instance}.{key}", member)
+            bound = inspect.ismethod(member)  # a class method
+            yield signature(f"{name if bound else instance}.{key}", member, takes_self=not bound)
         if made_by_users:
             yield from prose(own_docstring(member))
     if brief:
@@ -159,20 +160,23 @@ def described_class(kind: type, made_by_users: bool) -> Iterator[str]:
 
 def functions(items: list[Any]) -> Iterator[str]:
     for function in filter(inspect.isfunction, items):
-        yield signature(function.__name__, function)
+        yield signature(function.__name__, function, takes_self=False)
         yield from prose(own_docstring(function))
 
 
 def results(items: list[Any]) -> list[type]:
-    """Our classes that these return but that no module exports."""
+    """Our classes that these return, or that those hold, but that no module exports."""
     callables = [f for i in items for f in (members(i).values() if inspect.isclass(i) else [i])]
     found: dict[str, type] = {}
-    for function in filter(inspect.isroutine, callables):
-        names = vars(sys.modules[function.__module__])
-        for word in re.findall(r"\w+", type_name(inspect.signature(function).return_annotation)):
-            kind = names.get(word)
+    routines = filter(inspect.isroutine, callables)
+    pending = [(f.__module__, inspect.signature(f).return_annotation) for f in routines]
+    while pending:
+        module, annotation = pending.pop()
+        for word in set(re.findall(r"\w+", type_name(annotation))) - found.keys():
+            kind = vars(sys.modules[module]).get(word)
             if inspect.isclass(kind) and kind.__module__.startswith(PACKAGE) and kind not in items:
                 found[word] = kind
+                pending += [(kind.__module__, a) for a in inspect.get_annotations(kind).values()]
     return [found[word] for word in sorted(found)]
 
 

@@ -81,7 +81,10 @@ def explain(
     passages: int = 3,
     rerank_depth: int = RERANK_DEPTH,
 ) -> Explanation:
-    """Why `search` gives the document `id` its score. Give the same options as to `search`."""
+    """Why `search` gives the document `id` its score. The options must be that search's.
+
+    Which signals there are depends on the mode and the ranker.
+    """
     require_integer("k", k, 1)
     request = Request(
         k=k,
