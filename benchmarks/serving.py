@@ -12,13 +12,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from http.client import HTTPConnection, HTTPException
 from itertools import cycle, islice
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 import click
@@ -27,12 +28,17 @@ import numpy as np
 from xlnet_retrieval import Index, read_corpus, read_queries
 from xlnet_retrieval.cli.faults import Reporting
 
-# In a process of its own, so that the clients do not share its interpreter lock.
+# In a process of its own, so that the clients do not share its interpreter lock. It answers each
+# line of input with its CPU time, which other programs disturb less than they do the clock.
 SERVER = """
-import sys
+import os, sys, threading, time
 from xlnet_retrieval import Index
 from xlnet_retrieval.server import ServerSettings
 from xlnet_retrieval.server.listening import Listener
+def report():
+    while os.read(0, 100):
+        print(time.process_time(), flush=True)
+threading.Thread(target=report, daemon=True).start()
 with Index.open(sys.argv[1]) as index:
     listener = Listener(index, ServerSettings(writable=True), "127.0.0.1", 0)
     print(listener.url.removeprefix("http://"), flush=True)
@@ -42,13 +48,19 @@ ADDED_CHARACTERS = 2000
 
 
 @contextmanager
-def served(folder: Path) -> Iterator[str]:
+def served(folder: Path) -> Iterator[tuple[str, Callable[[], float]]]:
+    """The server's address, and what reads its CPU seconds."""
     command = [sys.executable, "-c", SERVER, str(folder)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) as process:
+
+        def cpu_seconds() -> float:
+            print(file=process.stdin, flush=True)
+            return float(process.stdout.readline())
+
         try:
             if not (address := process.stdout.readline().strip()):
                 raise click.ClickException("the server did not start")
-            yield address
+            yield address, cpu_seconds
         finally:
             process.terminate()
 
@@ -56,6 +68,7 @@ def served(folder: Path) -> Iterator[str]:
 @dataclass
 class Load:
     address: str
+    cpu_seconds: Callable[[], float]
     queries: list[str]
     texts: Iterator[str]
     added: dict[str, str] = field(default_factory=dict)
@@ -104,7 +117,7 @@ class Load:
 
     def measure(self, clients: int, seconds: float, rate: float) -> float:
         """Print one row, and return its searches a second."""
-        began, before = time.perf_counter(), len(self.added)
+        spent, began, before = self.cpu_seconds(), time.perf_counter(), len(self.added)
         with ThreadPoolExecutor(clients + 1) as pool:
             adding = pool.submit(self.add, rate, began + seconds) if rate else None
             firsts = [n * len(self.queries) // clients for n in range(clients)]
@@ -112,10 +125,12 @@ class Load:
             speed = len(waits) / (time.perf_counter() - began)
         if adding:
             adding.result()
+        cost = 1000 * (self.cpu_seconds() - spent) / len(waits)
         middle, slowest = 1000 * np.percentile(waits, [50, 99])
         click.echo(
             f"{clients:2} searching, {len(self.added) - before:3} added: {speed:6.1f} searches a "
-            f"second, median {middle:,.0f} ms, 99th percentile {slowest:,.0f} ms"
+            f"second, median {middle:,.0f} ms, 99th percentile {slowest:,.0f} ms; "
+            f"{cost:,.1f} ms of the server's CPU a search"
         )
         return speed
 
@@ -134,8 +149,8 @@ def main(
     texts = cycle([d.text[:ADDED_CHARACTERS] for d in islice(read_corpus(corpus), 1000)])
     with tempfile.TemporaryDirectory() as scratch:
         folder = shutil.copytree(index, Path(scratch, "index"))
-        with served(folder) as address:
-            load = Load(address, asked, texts)
+        with served(folder) as (address, cpu_seconds):
+            load = Load(address, cpu_seconds, asked, texts)
             load.search(0, 0)  # waits until the model has loaded
             idle = load.measure(1, seconds, 0)
             one = load.measure(1, seconds, rate)

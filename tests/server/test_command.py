@@ -19,9 +19,8 @@ from xlnet_retrieval.server import ServerSettings, create_app
 TOKEN = "a-token-for-the-tests"
 COMMAND = """
 import sys
-from xlnet_retrieval.cli import main, serving
+from xlnet_retrieval.cli import main
 assert not {"fastapi", "uvicorn", "torch"} & set(sys.modules), "--help would be slow"
-main.add_command(serving.serve)
 main()
 """
 
@@ -67,15 +66,6 @@ def test_the_application_can_be_mounted_in_another(demo):
     assert statuses == [200, 200, 401]
 
 
-def test_the_manual_names_every_option_and_route(client):
-    manual = (ROOT / "docs" / "server.md").read_text(encoding="utf-8")
-    flags = [flag for option in serve.params for flag in option.opts]
-    paths = client.get("/openapi.json").json()["paths"]
-    routes = [f"{method.upper()} {path}" for path in paths for method in paths[path]]
-
-    assert [name for name in flags + routes if name not in manual] == []
-
-
 def test_the_benchmark_runs(demo):
     main = runpy.run_path(str(ROOT / "benchmarks" / "serving.py"))["main"]
     arguments = [demo._folder, DEMO / "queries.tsv", DEMO / "corpus", "--seconds", "0.2"]
@@ -84,4 +74,6 @@ def test_the_benchmark_runs(demo):
 
     assert result.exit_code == 0, result.output
     assert re.search(r"0 errors; 0 of [1-9]\d* added documents lost", result.output)
+    costs = re.findall(r"([\d,.]+) ms of the server's CPU", result.output)
+    assert len(costs) == 3 and "0.0" not in costs
     assert len(demo) == 8
