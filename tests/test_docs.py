@@ -2,7 +2,8 @@
 
 Examples run in a folder that holds the files they name (see `samples`). Commands get a tiny model
 as the default and Python gets the real one; training is cut to a step. An example is only parsed if
-it serves, names what is not in that folder, or has <!-- not run: why --> above it.
+it reaches another machine, names what is not in that folder, or has <!-- not run: why --> above it.
+Those that need a server are run by server/test_manual.py.
 """
 
 import doctest
@@ -13,6 +14,7 @@ import shutil
 import socket
 import subprocess
 import tomllib
+from importlib.util import find_spec
 from pathlib import Path
 
 import click
@@ -32,7 +34,7 @@ from tiny_models import DEMO, ROOT
 from tiny_runs import SMALL
 
 import xlnet_retrieval
-from xlnet_retrieval import Encoder, Index, read_corpus, read_queries, write_run
+from xlnet_retrieval import Encoder, Index, extras, read_corpus, read_queries, write_run
 from xlnet_retrieval.cli import main
 from xlnet_retrieval.evaluation import read_qrels
 from xlnet_retrieval.model import builtin
@@ -41,6 +43,7 @@ from xlnet_retrieval.train.pretraining.settings import chosen_values
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), DEMO / "README.md"]
 WHOLLY_RUN = ("README.md", "guide.md", "evaluation.md", "filters.md")  # but for `serve`
+REMOTE_LIBRARIES = ("ir_datasets", "pymilvus", "ray")  # which connect without Python's sockets too
 OUTPUTS = ("output", "output_run", "plot", "folder")
 FIXED_AT_CREATION = ("model", "segment_length", "memory_length", "no_memory", "layer")
 
@@ -102,6 +105,14 @@ def workspace(samples, tmp_path, monkeypatch):
         monkeypatch.setenv(name, "false")
     for name in ("IR_DATASETS_HOME", "PYTERRIER_HOME"):
         monkeypatch.setenv(name, str(tmp_path / name))
+
+    def find_local_spec(module):
+        """Our code asks for each of them before it imports it."""
+        if module in REMOTE_LIBRARIES:
+            pytest.fail(f"an example would use {module}")
+        return find_spec(module)
+
+    monkeypatch.setattr(extras, "find_spec", find_local_spec)
     pretrain, finetune = xlnet_retrieval.pretrain, xlnet_retrieval.finetune
 
     def brief_pretrain(corpus, output, *, preset=None, config=None, settings=None, **options):
@@ -184,6 +195,8 @@ def test_the_python_examples_run(page, encoder, workspace, monkeypatch):
     names = {}
     for block in blocks(read(page)):
         runs = not block.marked and not ELSEWHERE.search(block.text)
+        if block.language in ("python", "pycon") and page.name != "server.md":
+            assert runs or block.marked, f"this would not be run; mark it, with why:\n{block.text}"
         if block.language == "pycon" and runs:
             public = {name: getattr(xlnet_retrieval, name) for name in xlnet_retrieval.__all__}
             example = doctest.DocTestParser().get_doctest(block.text, public, page.name, None, 0)
@@ -225,6 +238,19 @@ def test_data_and_the_commands_in_running_text_parse(page):
 def test_a_wrong_command_fails(script, workspace):
     with pytest.raises((AssertionError, click.UsageError, OSError, subprocess.CalledProcessError)):
         run_script(script)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "papers/ --ray auto",
+        "papers/ --ray=127.0.0.1:1",
+        "papers/ --vectors milvus:vectors.db",
+        "irds:absent",
+    ],
+)
+def test_a_command_that_needs_another_machine_is_only_parsed(arguments, workspace):
+    assert run_script(f"{PROGRAM} index {arguments}") == (0, ["elsewhere"])
 
 
 def test_a_wrong_keyword_fails_without_being_run():
