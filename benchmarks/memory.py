@@ -2,7 +2,7 @@
 
     python benchmarks/memory.py COLLECTION... [--trained-without MODEL_DIR]
 
-Each COLLECTION is a BEIR folder. Indexes and runs are kept beside those of quality.py.
+Each COLLECTION is a BEIR folder. Indexes are kept beside those of quality.py.
 """
 
 from pathlib import Path
@@ -16,19 +16,19 @@ from xlnet_retrieval.cli.faults import Reporting
 from xlnet_retrieval.evaluation import judged_queries
 from xlnet_retrieval.evaluation.comparison import randomisation_test
 from xlnet_retrieval.index.opening import open_or_create
+from xlnet_retrieval.model.builtin import DEFAULT_MODEL
 
 
 def scores(
-    collection: Path, split: str, work: Path, model: str | None, memory: int | None, mode: str
+    collection: Path, split: str, work: Path, model: str, memory: int | None, mode: str
 ) -> np.ndarray:
     """Each judged query's NDCG@20."""
     qrels, run = collection / "qrels" / f"{split}.tsv", work / f"{split}-{mode}.run"
     queries = judged_queries(read_queries(collection), qrels)
     options = {"device": "auto", "precision": "auto", "memory_length": memory}
     with open_or_create(work / "index", model, **options) as index:
-        changed = index.add(read_corpus(collection))
-        if changed.added or changed.replaced or not run.exists():
-            search_all(index, queries, mode, run)
+        index.add(read_corpus(collection))
+        search_all(index, queries, mode, run)
     found = evaluate_per_query(run, qrels)
     return np.array([found[name]["ndcg@20"] for name in queries])
 
@@ -47,12 +47,12 @@ def cell(without: list[np.ndarray], with_memory: list[np.ndarray]) -> str:
 )
 @click.option("--split", default="test", show_default=True)
 @click.option("--work", type=click.Path(path_type=Path), default="build/quality", show_default=True)
-@click.option("--model", help="Another model than the default. Give it a --work of its own.")
+@click.option("--model", default=DEFAULT_MODEL, help="Give another a --work of its own.")
 @click.option("--trained-without", help="The model of the same training with memory=false.")
 def main(
-    collections: list[Path], split: str, work: Path, model: str | None, trained_without: str | None
+    collections: list[Path], split: str, work: Path, model: str, trained_without: str | None
 ) -> None:
-    def measure(folder: str, model: str | None, memory: int | None, mode: str) -> list[np.ndarray]:
+    def measure(folder: str, model: str, memory: int | None, mode: str) -> list[np.ndarray]:
         return [scores(c, split, work / c.name / folder, model, memory, mode) for c in collections]
 
     names = " | ".join(collection.name for collection in collections)

@@ -21,6 +21,7 @@ from xlnet_retrieval.cli.faults import Reporting
 from xlnet_retrieval.evaluation import judged_queries
 from xlnet_retrieval.index.modes import MODES
 from xlnet_retrieval.index.opening import open_or_create
+from xlnet_retrieval.model.builtin import DEFAULT_MODEL
 from xlnet_retrieval.storage.encoded import unit_vectors
 
 DEPTH = 100
@@ -97,7 +98,7 @@ def search_all(index: Index, queries: dict[str, str], mode: str, run: Path) -> N
 
 
 def measure(
-    collection: Path, split: str, work: Path, model: str | None, peers: dict[str, Peer]
+    collection: Path, split: str, work: Path, model: str, peers: dict[str, Peer]
 ) -> dict[str, float]:
     qrels = collection / "qrels" / f"{split}.tsv"
     queries = judged_queries(read_queries(collection), qrels)
@@ -129,11 +130,11 @@ def measure(
 @click.argument("data_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--split", default="test", show_default=True)
 @click.option("--work", type=click.Path(path_type=Path), default="build/quality", show_default=True)
-@click.option("--model", help="Another model than the default. Give it a --work of its own.")
+@click.option("--model", default=DEFAULT_MODEL, help="Give another a --work of its own.")
 @click.option("--peer-dtype", type=click.Choice(["float32", "bfloat16"]), default="float32")
 @click.option("--no-peers", is_flag=True)
 def main(
-    data_dir: Path, split: str, work: Path, model: str | None, peer_dtype: str, no_peers: bool
+    data_dir: Path, split: str, work: Path, model: str, peer_dtype: str, no_peers: bool
 ) -> None:
     folders = [data_dir.resolve(), *sorted(data_dir.iterdir())]
     collections = [folder for folder in folders if (folder / "qrels" / f"{split}.tsv").is_file()]

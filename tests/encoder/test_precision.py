@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from tiny_models import PROSE
+from tiny_models import PROSE, random_xlnet, write_sentencepiece
 
-from xlnet_retrieval import Encoder
+from xlnet_retrieval import Encoder, ModelError
 from xlnet_retrieval.encoder import precision
 from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.encoder.linear import has_int8_kernels
@@ -84,3 +84,27 @@ def test_auto_takes_only_what_the_cpu_has_instructions_for(monkeypatch, int8, fe
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features, raising=False)
 
     assert precision.fast_precisions(CPU) == expected
+
+
+def test_an_overflow_is_refused_and_never_stored(tmp_path):
+    model = random_xlnet()
+    model.transformer.layer[0].ff.layer_1.weight.data *= 1e6
+    model.save_pretrained(tmp_path)
+    write_sentencepiece(tmp_path)
+
+    assert np.isfinite(Encoder.load(tmp_path, device="cpu", precision="fp32").embed("tide")).all()
+    with pytest.raises(ModelError, match="overflows in precision fp16; use bf16"):
+        Encoder.load(tmp_path, device="cpu", precision="fp16").embed("tide")
+
+
+def test_a_thread_that_outlives_the_main_one_can_encode(tiny_folder):
+    script = f"""
+import threading
+from xlnet_retrieval import Encoder, ModelError
+encoder = Encoder.load({str(tiny_folder)!r}, device="cpu")
+def late():
+    threading.main_thread().join()
+    print(len(encoder.embed_passages("high tide").vectors))
+threading.Thread(target=late).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "1"

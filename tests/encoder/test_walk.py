@@ -12,6 +12,8 @@ from tiny_models import VOCABULARY, random_xlnet
 from benchmarks.reference import walk_in_transformers
 from xlnet_retrieval import ConfigError
 from xlnet_retrieval.encoder.crew import Crew
+from xlnet_retrieval.encoder.encoder import engine_of
+from xlnet_retrieval.encoder.engine import Engine
 from xlnet_retrieval.encoder.settings import WalkSettings
 from xlnet_retrieval.encoder.walk import Walker
 from xlnet_retrieval.model.checkpoint import load_model
@@ -151,9 +153,28 @@ def test_a_fault_on_one_device_reaches_the_caller(crew):
 
 
 def test_the_devices_stop_when_the_caller_does(crew):
-    before, stretches = threading.active_count(), crew.walk(itertools.repeat(np.arange(9, 60)))
+    before, stretches = set(threading.enumerate()), crew.walk(itertools.repeat(np.arange(9, 60)))
 
     next(stretches)
+    threads = set(threading.enumerate()) - before
     stretches.close()
 
-    assert threading.active_count() == before
+    for thread in threads:
+        thread.join(10)
+    assert len(threads) == 3
+    assert not any(thread.is_alive() for thread in threads)
+
+
+def test_a_device_with_no_room_for_the_model_is_left_out(tiny_encoder, monkeypatch, caplog):
+    def walker(model, tokenizer, walk, device, precision):
+        if device.type == "cuda":
+            raise torch.OutOfMemoryError
+        return Walker(model, tokenizer, walk, device, precision)
+
+    monkeypatch.setattr("xlnet_retrieval.encoder.crew.Walker", walker)
+    bundle, full, free = engine_of(tiny_encoder).bundle, torch.device("cuda:0"), torch.device("cpu")
+
+    assert Engine(bundle, full, "fp32", [free]).devices == [free]
+    assert "cuda:0 has no room" in caplog.text
+    with pytest.raises(ConfigError, match="cuda:0 has no room"):
+        Engine(bundle, full, "fp32")

@@ -148,6 +148,15 @@ def test_a_query_word_that_was_just_said_is_left_to_memory(share, times):
     assert sum(batch.passage_lengths) == sum(map(len, batch.windows))
 
 
+def test_int8_frozen_weights_train_in_bf16_too(tiny_folder, tmp_path):
+    settings = QUICK | {"steps": 1, "weights": "lora", "int8": True}
+    tune = partial(finetune, CORPUS, model=tiny_folder, settings=settings, device="cpu")
+
+    losses = [tune(tmp_path / name, precision=name)["loss"] for name in ("bf16", "fp32")]
+
+    assert losses[0] == pytest.approx(losses[1], rel=0.1)
+
+
 def test_a_run_begun_with_an_earlier_default_model_resumes_with_that_one(encoder, tmp_path):
     settings = {"steps": 2, "batch_size": 2, "window_passages": 1, "checkpoint_every": 1}
     tune, steps = partial(finetune, CORPUS, tmp_path, settings=settings), []

@@ -61,7 +61,7 @@ class Encoder:
             segment_length=segment_length, memory_length=memory_length, layer=layer
         )
         engine = Engine(bundle, place, precision, others)
-        places = ", ".join(map(str, [place, *others]))
+        places = ", ".join(map(str, engine.devices))
         logger.info("Model %s on %s, in %s", bundle.name, places, engine.precision)
         return cls(engine, unnamed=name_or_dir is None)
 

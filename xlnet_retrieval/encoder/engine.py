@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -14,15 +15,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from xlnet_retrieval.encoder.bundle import Bundle
-from xlnet_retrieval.encoder.crew import Crew
+from xlnet_retrieval.encoder.crew import Crew, walkers_on
 from xlnet_retrieval.encoder.head import Head, calibration_texts
 from xlnet_retrieval.encoder.passages import passage_bounds, passage_offsets
-from xlnet_retrieval.encoder.precision import choose_precision
 from xlnet_retrieval.encoder.walk import Stretch, Walker
+from xlnet_retrieval.errors import ModelError
 from xlnet_retrieval.model.files import digest
 from xlnet_retrieval.model.tokenizer import Tokens
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.storage.encoded import CODE_BYTES, Encoded, quantise
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,18 @@ class EncodedQuery:
 
 def unit(vectors: Tensor) -> np.ndarray:
     return functional.normalize(vectors, dim=-1).float().numpy()
+
+
+def _ahead(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    pool = ThreadPoolExecutor(1)
+    try:
+        try:
+            results = pool.map(function, items)
+        except RuntimeError:  # a pool takes no work once the main thread has ended
+            results = map(function, items)
+        yield from results
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def with_fitted_head(bundle: Bundle, texts: Sequence[str]) -> Bundle:
@@ -68,17 +84,22 @@ class Engine:
         if bundle.head is None:
             bundle = with_fitted_head(bundle, calibration_texts())
         assert bundle.head is not None
-        precision = choose_precision(precision, device, bundle)
-        walkers = [
-            Walker(bundle.model, bundle.tokenizer, bundle.walk, each, precision)
-            for each in (device, *other_devices)
-        ]
-        self.walker: Walker | Crew = Crew(walkers) if other_devices else walkers[0]
+        walkers, precision = walkers_on([device, *other_devices], bundle, precision)
+        self.walker: Walker | Crew = Crew(walkers) if len(walkers) > 1 else walkers[0]
+        self.devices = [walker.device for walker in walkers]
         self.bundle, self.head, self.tokenizer = bundle, bundle.head, bundle.tokenizer
-        self.device, self.precision, self.width = device, precision, bundle.model.config.d_model
+        self.device, self.precision = self.devices[0], precision
+        self.width = bundle.model.config.d_model
 
     def stretches(self, texts: Iterable[np.ndarray]) -> Iterator[Stretch]:
         for stretch in self.walker.walk(texts):
+            if not stretch.states.sum().isfinite():
+                remedy = (
+                    "use bf16 or fp32" if self.precision == "fp16" else "its weights are damaged"
+                )
+                raise ModelError(
+                    f"{self.bundle.name} overflows in precision {self.precision}; {remedy}"
+                )
             yield replace(stretch, states=self.head.standardise(stretch.states))
 
     def token_states(self, ids: np.ndarray) -> Tensor:
@@ -121,14 +142,10 @@ class Engine:
 
         def planned() -> Iterator[np.ndarray]:
             # The tokenizers let go of the GIL, so the next texts are cut while the model runs.
-            pool = ThreadPoolExecutor(1)
-            try:
-                for plan in pool.map(lambda pair: self._plan(*pair), titled_texts):
-                    plans.append(plan)
-                    sums.append(torch.zeros(len(plan[2]), self.width))
-                    yield plan[0]
-            finally:
-                pool.shutdown(cancel_futures=True)
+            for plan in _ahead(lambda pair: self._plan(*pair), titled_texts):
+                plans.append(plan)
+                sums.append(torch.zeros(len(plan[2]), self.width))
+                yield plan[0]
 
         for stretch in self.stretches(planned()):
             ids, bounds, _ = plans[stretch.text]

@@ -44,7 +44,8 @@ def _has_onednn() -> bool:
         product = torch.ops.mkldnn._linear_pointwise(rows, packed, None, "none", [], "")
     except (AttributeError, RuntimeError):
         return False
-    return torch.equal(product, rows @ weight.T)
+    # Not a matrix product, which autocast would round.
+    return torch.equal(product, (rows[:, None] * weight).sum(dim=2))
 
 
 def has_int8_kernels() -> bool:

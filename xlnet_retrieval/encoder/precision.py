@@ -43,12 +43,12 @@ def fast_precisions(device: torch.device) -> list[str]:
         # As fast as bf16 and finer, but a model may overflow it.
         generation, _ = torch.cuda.get_device_capability(device)
         return ["fp16"] * (generation >= 7) + ["bf16"] * (generation >= 8)
-    return ["int8"] * has_int8_kernels() + ["bf16"] * _has_bf16_instructions()
+    return ["int8"] * has_int8_kernels() + ["bf16"] * has_bf16_instructions()
 
 
-def _has_bf16_instructions() -> bool:
+def has_bf16_instructions() -> bool:
     """Without them bf16 is emulated, several times slower than fp32."""
-    features = getattr(torch.cpu, "get_capabilities", dict)()
+    features: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
     return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
@@ -63,4 +63,4 @@ def _keeps_vectors(bundle: Bundle, device: torch.device, precision: str) -> bool
         if bundle.head:
             states = bundle.head.standardise(states)
         vectors.append(torch.stack([part.sum(dim=0) for part in states.split(_TRIAL_TOKENS)]))
-    return bool(functional.cosine_similarity(*vectors).min() >= LEAST_COSINE)
+    return bool(functional.cosine_similarity(vectors[0], vectors[1]).min() >= LEAST_COSINE)

@@ -86,7 +86,7 @@ class Walker:
                 try:
                     states, carried = self._model(block, carried)
                 except RuntimeError as error:
-                    if not _is_out_of_memory(error):
+                    if not is_out_of_memory(error):
                         raise
                     self._shrink(len(block.ids), len(first))
                     continue
@@ -105,7 +105,7 @@ class Walker:
         )
 
 
-def _is_out_of_memory(error: RuntimeError) -> bool:
+def is_out_of_memory(error: RuntimeError) -> bool:
     """Apple's GPUs raise a plain RuntimeError."""
     return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
 

@@ -159,7 +159,6 @@ def _reranked(
     depth: int,
     engine: "Engine",
 ) -> _Table:
-    from xlnet_retrieval.index import exact
     from xlnet_retrieval.ranking import knrm, plain
 
     top, rest = ranked[:depth], ranked[depth:]
@@ -168,12 +167,7 @@ def _reranked(
         moved = search.rerank(list(map(replace, ranked)), ranker, depth, engine)[depth:]
         drop = [[after.score - before.score] for before, after in zip(rest, moved, strict=True)]
         return _Table(rest, (*fused.names, "not_reranked"), np.hstack([fused.added, drop]))
-    if ranker.is_plain:
-        query = [exact.query_vectors(engine, search._query)]
-        documents = (search.snapshot.document(candidate.entry) for candidate in top)
-        features = np.concatenate([exact.plain_features(engine, d, query) for d in documents])
-    else:
-        features = search.features(top, engine.device)
+    features = search.ranker_inputs(top, ranker, engine)
     names = plain.FEATURES if ranker.is_plain else knrm.FEATURES
     return _Table(top, names, features * knrm.score(ranker, np.eye(len(names)), search.length))
 

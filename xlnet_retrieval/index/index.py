@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from xlnet_retrieval.corpus import Corpus
 from xlnet_retrieval.devices import PRECISIONS, check_device_name
 from xlnet_retrieval.errors import InputError, StorageError, require_choice
-from xlnet_retrieval.index import explaining, locating, upkeep
+from xlnet_retrieval.index import explaining, upkeep
 from xlnet_retrieval.index.answering import Rerank, alike, answer
 from xlnet_retrieval.index.cluster import Cluster
 from xlnet_retrieval.index.cluster_reading import read_on
@@ -115,7 +115,7 @@ class Index:
         index = cls(path, str(device), precision)
         if encoder is not None:
             try:
-                index._model.require_encoder(path, encoder)
+                encoder = index._model.encoder_for(path, encoder)
             except BaseException:
                 index.close()
                 raise
@@ -313,7 +313,6 @@ class Index:
             return matching_spans(query, text, snapshot.language())
 
     explain = explaining.explain
-    locate = locating.locate
 
     def info(self) -> dict[str, Any]:
         """Counts, the model, the settings and the size on disk, as `info --json` prints them."""

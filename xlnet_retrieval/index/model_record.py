@@ -1,5 +1,6 @@
 """Which model an index was built with, and getting exactly that model back."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
@@ -11,6 +12,8 @@ from xlnet_retrieval.model import builtin
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder
+
+logger = logging.getLogger(__name__)
 
 MODEL_FOLDER = "model"
 _OPTIONS = ("segment_length", "memory_length", "layer")
@@ -62,6 +65,20 @@ class ModelRecord:
                 f"Encoder.load({self.name!r}, {options}).save({copy!r}). "
                 "Until then, --mode bm25 works."
             ) from error
+
+    def encoder_for(self, folder: Path, given: "Encoder") -> "Encoder":
+        """`given`, unless it is only today's default and this index has an earlier one."""
+        if given._unnamed and not self.copied and given.name != self.name:
+            self.require_walk(folder, **self.of(given).walk)
+            logger.warning(
+                "%s was built with %s and keeps it. For %s, index into a new folder.",
+                folder,
+                self.name,
+                given.name,
+            )
+            return self.load(folder, given.device, given.precision)
+        self.require_encoder(folder, given)
+        return given
 
     def require_encoder(self, folder: Path, encoder: "Encoder") -> None:
         given = self.of(encoder)

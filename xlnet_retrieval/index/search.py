@@ -112,32 +112,36 @@ class Search:
         self, ranked: list[Candidate], weights: RankerWeights, depth: int, engine: "Engine"
     ) -> list[Candidate]:
         """Rescore the first `depth` of `hybrid`'s candidates. The rest keep their order below."""
-        from xlnet_retrieval.index import exact
         from xlnet_retrieval.ranking import knrm
 
         top, rest = ranked[:depth], ranked[depth:]
         if not top:
             return ranked
         last_fused = top[-1].score
-        if weights.is_plain:
-            query = [exact.query_vectors(engine, self._query)]
-            documents = (self.snapshot.document(candidate.entry) for candidate in top)
-            table = np.concatenate([exact.plain_features(engine, d, query) for d in documents])
-        else:
-            self.score_wording(top)
-            table = self.features(top, engine.device)
-        scores = knrm.score(weights, table, self.length)
+        scores = knrm.score(weights, self.ranker_inputs(top, weights, engine), self.length)
         for candidate, score in zip(top, scores, strict=True):
             candidate.score = float(score)
         for candidate in rest:
             candidate.score += float(scores.min()) - last_fused - 1e-3
         return by_score(top) + rest
 
+    def ranker_inputs(
+        self, candidates: Sequence[Candidate], weights: RankerWeights, engine: "Engine"
+    ) -> np.ndarray:
+        from xlnet_retrieval.index import exact
+
+        if not weights.is_plain:
+            return self.features(candidates, engine.device)
+        query = [exact.query_vectors(engine, self._query)]
+        documents = (self.snapshot.document(candidate.entry) for candidate in candidates)
+        return np.concatenate([exact.plain_features(engine, d, query) for d in documents])
+
     def features(self, candidates: Sequence[Candidate], device: "torch.device") -> np.ndarray:
         """The ranker's (B, F) inputs, for candidates from `hybrid`."""
         from xlnet_retrieval.ranking import knrm
 
         assert self._encoded is not None
+        self.score_wording(candidates)
         rarities = [self._view.lexicon.passages.rarity(word.term) for word in self._words]
         starts, ends = self._encoded.offsets.T
         importance = np.zeros(len(starts))  # (Q,) a word's rarity, shared among its tokens

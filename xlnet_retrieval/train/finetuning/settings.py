@@ -44,6 +44,8 @@ class FinetuneSettings(LoopSettings):
         super().__post_init__()
         require_choice("weights", self.weights, ("auto", "lora", "full"))
         self.require_below_one("own_share")
+        if self.hidden_share > 1:
+            raise ConfigError(f"hidden_share is {self.hidden_share}; use a number from 0 to 1")
         if not 0 < self.layer_decay <= 1:
             raise ConfigError(f"layer_decay is {self.layer_decay}; use a number above 0, up to 1")
 

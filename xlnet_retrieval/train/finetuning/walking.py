@@ -39,11 +39,12 @@ class _Rounded(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, rows: Tensor, forwards: Linear, backwards: Linear) -> Tensor:
         context.backwards = backwards
-        return forwards(rows.float())
+        with torch.autocast("cpu", enabled=False):
+            return forwards(rows.float())
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return context.backwards(gradient.contiguous()), None, None
+        return context.backwards(gradient.float().contiguous()), None, None
 
 
 def _frozen_map(weight: Tensor, int8: bool) -> Linear:
