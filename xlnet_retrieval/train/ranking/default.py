@@ -9,9 +9,13 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.ranking import fusion
 from xlnet_retrieval.ranking.knrm import FEATURES
 from xlnet_retrieval.ranking.weights import RankerWeights
 from xlnet_retrieval.train.ranking.examples import Example
+
+# Worth nothing where a query has one relevant document, as in the training splits.
+_LEFT_TO_USERS = ("neighbours",)
 
 
 def fit_ranker(collections: Sequence[Sequence[Example]], penalty: float = 0.05) -> RankerWeights:
@@ -30,6 +34,7 @@ def fit_ranker(collections: Sequence[Sequence[Example]], penalty: float = 0.05) 
     centred = [torch.from_numpy(e.features - e.features.mean(axis=0)) for e, _ in chosen]
     spread = torch.cat(centred).std(dim=0).clamp_min(1e-2)  # (F,)
     table = pad_sequence(centred, batch_first=True) / spread  # (n, B, F)
+    table[..., [FEATURES.index(name) for name in _LEFT_TO_USERS]] = 0
     gains = [torch.from_numpy(2.0**e.grades - 1) for e, _ in chosen]
     wanted = pad_sequence([gain / gain.sum() for gain in gains], batch_first=True)  # (n, B)
     absent = pad_sequence([torch.zeros(len(gain)) for gain in gains], True, -1e9)
@@ -47,4 +52,7 @@ def fit_ranker(collections: Sequence[Sequence[Example]], penalty: float = 0.05) 
         return total.detach()
 
     optimiser.step(loss)
-    return RankerWeights.of(FEATURES, (weights.detach() / spread).T.numpy())
+    fitted = (weights.detach() / spread).T.numpy()  # (F, 2)
+    # Few training queries are long and hard, so for long ones the fit only corrects the fusion.
+    fitted[:, 1] += fusion.as_ranker().matrix(FEATURES)[:, 1]
+    return RankerWeights.of(FEATURES, fitted)
