@@ -147,7 +147,10 @@ def write_model(
 @click.option("--start", type=click.Choice(builtin.NAMES), default=START, show_default=True)
 @click.option("--work", type=click.Path(path_type=Path), default="build/mining", show_default=True)
 @click.option("--set", "given", multiple=True, callback=assignments, help="KEY=VALUE, as finetune.")
-def main(data_dir: Path, output: Path, start: str, work: Path, given: dict[str, Any]) -> None:
+@click.option("--keep", default=0.6, show_default=True, help="Of the changes. Less forgets less.")
+def main(
+    data_dir: Path, output: Path, start: str, work: Path, keep: float, given: dict[str, Any]
+) -> None:
     show_log()
     settings = chosen_settings(None, SETTINGS | given)
     source = walked_for(load_bundle(start), settings)
@@ -175,7 +178,10 @@ def main(data_dir: Path, output: Path, start: str, work: Path, given: dict[str, 
         task = Finetuning(contrast, Mixture(sources), [], settings.seed, machine, lambda: None)
         checkpoints = Checkpoints(run, {"start": start, **settings.binding()}, machine)
         train(task, settings, machine, checkpoints, log_now_and_then)
-    changes = {key: value.detach().cpu() for key, value in contrast.changes().items()}
+    changes = {
+        key: value.detach().cpu() * (1 if key.endswith(":right") else keep)
+        for key, value in contrast.changes().items()
+    }
     write_model(output, start, source, changes, [[d.text for d in each] for each in plain.values()])
 
 

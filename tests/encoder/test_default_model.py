@@ -30,7 +30,7 @@ def test_the_saved_model_gives_the_same_states_in_transformers(encoder, tmp_path
     torch.testing.assert_close(ours, expected, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize(("name", "least"), [("xlnet-mini-v1", 0.96), ("xlnet-mini-v2", 0.85)])
+@pytest.mark.parametrize(("name", "least"), [("xlnet-mini-v1", 0.96), ("xlnet-mini-v2", 0.9)])
 def test_short_texts_lie_where_the_donor_puts_them(encoder, name, least):
     encoder = Encoder.load(name, device="cpu", precision="fp32")
     record = read_json(builtin.folder_of(encoder.name) / builtin.DONOR)
@@ -66,8 +66,8 @@ def test_the_weights_survive_lower_precision(encoder, precision, least):
         ),
         (
             "xlnet-mini-v2",
-            "e4cb24f090d8f02cd5e27d1d4c718ddacd5af8741e3f1999f7342cef85945095",
-            [0.03173, 0.03465, 0.05395, -0.00595],
+            "21eea5de724598d703f46f5ad340766a51570086370616a7ff0e02ed34dc07c4",
+            [0.01895, 0.0511, 0.0514, -0.00138],
         ),
     ],
 )
