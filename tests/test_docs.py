@@ -169,7 +169,7 @@ def run_script(script, marked=False):
 
 @pages_with("sh")
 def test_the_commands_run_or_parse(page, workspace, samples, monkeypatch):
-    for module in ("encoder.encoder", "train.finetuning.run"):
+    for module in ("encoder.encoder", "model.builtin"):
         monkeypatch.setattr(f"xlnet_retrieval.{module}.DEFAULT_MODEL", samples / "my-model")
     if page == ROOT / "README.md":  # which starts from nothing
         shutil.rmtree("xlnet-index")

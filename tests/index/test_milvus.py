@@ -172,7 +172,7 @@ def test_a_milvus_that_cannot_be_used_is_refused_before_a_model_or_a_folder(
 ):
     server.stop()
     place = f"milvus:{server.uri}"
-    monkeypatch.delattr(Encoder, "load")
+    monkeypatch.setattr(Encoder, "load", None)
     if "pip" in cause:
         monkeypatch.setattr(extras, "find_spec", lambda _: None)
 

@@ -31,6 +31,7 @@ def demo(encoder, tmp_path_factory):
 @pytest.fixture(scope="module")
 def haystack(encoder, tmp_path_factory):
     sentences = [line.strip() + "." for line in PROSE.split(".") if len(line.split()) > 5]
+    sentences = [line for line in sentences if "spare key" not in line]  # a second right answer
     filler = " ".join(random.Random(0).choices(sentences, k=8000)).split()
     assert len(filler) > 100_000
     text = f"İzmir… ﬁne 🙂 {' '.join(filler[:100_000])}.\n{FACT}\nThat is all."
