@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -31,12 +32,16 @@ def demo(encoder, tmp_path_factory):
 @pytest.fixture(scope="module")
 def haystack(encoder, tmp_path_factory):
     sentences = [line.strip() + "." for line in PROSE.split(".") if len(line.split()) > 5]
-    sentences = [line for line in sentences if "spare key" not in line]  # a second right answer
+    # The demo tells of a spare key too, which would be a second right answer.
+    sentences = [line for line in sentences if "spare key" not in line]
+    others = [
+        replace(d, text=d.text.replace("spare key", "")) for d in read_corpus(DEMO / "corpus")
+    ]
     filler = " ".join(random.Random(0).choices(sentences, k=8000)).split()
     assert len(filler) > 100_000
     text = f"İzmir… ﬁne 🙂 {' '.join(filler[:100_000])}.\n{FACT}\nThat is all."
     with Index.create(tmp_path_factory.mktemp("haystack"), encoder) as index:
-        index.add([Document("long", text), *read_corpus(DEMO / "corpus")])
+        index.add([Document("long", text), *others])
         yield index, text
 
 
