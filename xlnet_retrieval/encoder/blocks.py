@@ -33,7 +33,6 @@ class Group:
 
 @dataclass(frozen=True)
 class Block:
-    segments: list[Segment]
     ids: np.ndarray  # (T,) each segment as: tokens <sep> <cls>
     text_tokens: np.ndarray  # which of the T are text
     groups: list[Group]
@@ -104,7 +103,6 @@ def pack(
     order, places = np.concatenate(queries, axis=None), np.concatenate(real, axis=None).nonzero()[0]
     kept = min(walk.memory_length, segments[-1].start + len(segments[-1].ids))
     return Block(
-        segments=segments,
         ids=np.concatenate([part for segment in segments for part in (segment.ids, ending)]),
         text_tokens=text_tokens,
         groups=groups,

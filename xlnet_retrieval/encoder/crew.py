@@ -44,10 +44,6 @@ class Crew:
     def __init__(self, walkers: Sequence[Walker]) -> None:
         self.walkers = walkers
 
-    @property
-    def block_tokens(self) -> int:
-        return sum(walker.block_tokens for walker in self.walkers)
-
     def walk(self, texts: Iterable[np.ndarray]) -> Iterator[Stretch]:
         """As `Walker.walk`, but only the stretches of one text come in order."""
         numbered, lock, stopped = enumerate(texts), threading.Lock(), threading.Event()
