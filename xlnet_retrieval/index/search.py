@@ -33,6 +33,7 @@ class Candidate:
     entry: Entry
     score: float
     cosines: np.ndarray | None = None  # of each of its passages
+    vector: np.ndarray = field(default_factory=lambda: np.empty(0))  # of the whole document
     signals: np.ndarray = field(default_factory=lambda: np.empty(0))  # standardised
     wording: np.ndarray | None = None  # BM25 of each of its passages, once asked for
 
@@ -174,10 +175,8 @@ class Search:
     def _neighbours(self, candidates: Sequence[Candidate]) -> np.ndarray:
         from xlnet_retrieval.ranking import knrm
 
-        assert self._encoded is not None
-        blobs = [self.snapshot.document_vectors([c.entry.number])[0] for c in candidates]
         fused = fusion.fuse(np.stack([candidate.signals for candidate in candidates]), self.length)
-        return knrm.neighbours(unit_vectors(blobs, len(self._encoded.vector)), fused)
+        return knrm.neighbours(np.stack([candidate.vector for candidate in candidates]), fused)
 
     def best_passages(self, candidate: Candidate, count: int, by_words: bool) -> dict[int, float]:
         """Passage numbers with their scores, best first."""
@@ -232,4 +231,4 @@ class Search:
         cosines = self._view.vectors.similarities(query, entries)
         wholes = unit_vectors(snapshot.document_vectors(numbers), len(query))
         scores = fusion.dense_score(cosines, np.einsum("bd,d->b", wholes, query)).tolist()
-        return list(map(Candidate, entries, scores, cosines))
+        return list(map(Candidate, entries, scores, cosines, wholes))
