@@ -21,7 +21,7 @@ import torch
 from forking import in_child, killed_after
 
 from xlnet_retrieval import Encoder, Index, read_corpus
-from xlnet_retrieval.index import pacing
+from xlnet_retrieval.index import pace
 from xlnet_retrieval.index.folder import holds_index
 
 STEPS = ("add", "replace", "delete", "add", "prune", "replace")
@@ -125,7 +125,7 @@ class Trial:
 def main(corpus: Path, model: str | None, kills: int, seed: int) -> None:
     torch.set_num_threads(1)  # a pool of threads does not survive a fork
     import_module("faiss")
-    pacing.COMMIT_SECONDS = 0.1  # so that these small commands commit several times each
+    pace.COMMIT_SECONDS = 0.1  # so that these small commands commit several times each
     encoder, rng = Encoder.load(model, device="cpu"), random.Random(seed)
     words = [word for document in islice(read_corpus(corpus), 20) for word in document.text.split()]
     landed, worst = Counter[str](), dict.fromkeys(TOLERANCE, 0.0)

@@ -12,7 +12,7 @@ import numpy as np
 from quality import search_all
 
 from xlnet_retrieval import evaluate_per_query, read_corpus, read_queries
-from xlnet_retrieval.cli.faults import Reporting
+from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.evaluation import judged_queries
 from xlnet_retrieval.evaluation.comparison import randomisation_test
 from xlnet_retrieval.index.opening import open_or_create

@@ -23,7 +23,7 @@ from xlnet_retrieval import read_corpus
 from xlnet_retrieval.model.checkpoint import save_model
 from xlnet_retrieval.model.xlnet import XLNet
 from xlnet_retrieval.train.loop.machine import open_machine
-from xlnet_retrieval.train.loop.optimising import Optimising
+from xlnet_retrieval.train.loop.optimizer import Optimising
 from xlnet_retrieval.train.pretraining.examples import Batch, Examples
 from xlnet_retrieval.train.pretraining.objective import Objective
 from xlnet_retrieval.train.pretraining.settings import PRESETS, PretrainSettings, chosen_values

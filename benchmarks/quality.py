@@ -17,11 +17,11 @@ import numpy as np
 
 from xlnet_retrieval import Document, Index, evaluate, read_corpus, read_queries, write_run
 from xlnet_retrieval.cli.console import note
-from xlnet_retrieval.cli.faults import Reporting
+from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.evaluation import judged_queries
-from xlnet_retrieval.index.modes import MODES
 from xlnet_retrieval.index.opening import open_or_create
 from xlnet_retrieval.model.builtin import DEFAULT_MODEL
+from xlnet_retrieval.options import MODES
 from xlnet_retrieval.storage.encoded import unit_vectors
 
 DEPTH = 100

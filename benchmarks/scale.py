@@ -19,9 +19,9 @@ from derived import PARENT_COSINE, derive
 from forking import in_child
 
 from xlnet_retrieval import Index, read_queries
-from xlnet_retrieval.cli.faults import Reporting
-from xlnet_retrieval.storage import segments
+from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.storage.encoded import as_unit
+from xlnet_retrieval.storage.vectors import ivf_files
 
 DEPTH = 100
 EXISTING = click.Path(exists=True, path_type=Path)
@@ -125,8 +125,8 @@ def main(
     rounds: int,
     cpu_time: bool,
 ) -> None:
-    if passages < segments.EXACT_PASSAGES:  # a trial of this script
-        segments.EXACT_PASSAGES = segments.UNSAVED_PASSAGES = passages // 2
+    if passages < ivf_files.EXACT_PASSAGES:  # a trial of this script
+        ivf_files.EXACT_PASSAGES = ivf_files.UNSAVED_PASSAGES = passages // 2
     queries = []
     for file in query_files:
         texts = list(read_queries(file).values())

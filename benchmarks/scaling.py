@@ -19,7 +19,7 @@ import click
 from forking import in_child
 
 from xlnet_retrieval import Document, read_corpus
-from xlnet_retrieval.index.modes import MAX_QUERY_LENGTH
+from xlnet_retrieval.options import MAX_QUERY_LENGTH
 
 MEMORY_CAP = 4 << 30
 corpus_argument = click.argument("corpus", type=click.Path(exists=True, path_type=Path))

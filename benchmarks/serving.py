@@ -26,7 +26,7 @@ import click
 import numpy as np
 
 from xlnet_retrieval import Index, read_corpus, read_queries
-from xlnet_retrieval.cli.faults import Reporting
+from xlnet_retrieval.cli.errors import Reporting
 
 # In a process of its own, so that the clients do not share its interpreter lock. It answers each
 # line of input with its CPU time, which other programs disturb less than they do the clock.
@@ -34,7 +34,7 @@ SERVER = """
 import os, sys, threading, time
 from xlnet_retrieval import Index
 from xlnet_retrieval.server import ServerSettings
-from xlnet_retrieval.server.listening import Listener
+from xlnet_retrieval.server.listener import Listener
 def report():
     while os.read(0, 100):
         print(time.process_time(), flush=True)

@@ -25,10 +25,10 @@ from timing import Times, alternate, machine, matrix_peak, ratio
 
 from xlnet_retrieval import Document, Encoder, Index, read_corpus, read_queries
 from xlnet_retrieval.cli import main as command_line
-from xlnet_retrieval.cli.faults import Reporting
+from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.encoder.encoder import engine_of
-from xlnet_retrieval.index.modes import RERANK_DEPTH
-from xlnet_retrieval.index.search import FEWEST_RANKED_PASSAGES
+from xlnet_retrieval.options import RERANK_DEPTH
+from xlnet_retrieval.search.candidates import FEWEST_RANKED_PASSAGES
 
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 BASE_SHAPE = {"d_model": 768, "n_layer": 12, "n_head": 12, "d_inner": 3072}

@@ -7,7 +7,7 @@ from timeit import timeit
 
 import torch
 
-from xlnet_retrieval.encoder.linear import make_linear
+from xlnet_retrieval.encoder.backends.linear import make_linear
 
 _FEATURES = ("avx2", "avx_vnni", "avx512_f", "avx512_vnni", "avx512_bf16", "amx_int8", "neon")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from xlnet_retrieval import Index, evaluate, read_corpus, read_queries
-from xlnet_retrieval.cli.faults import Reporting
+from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.evaluation import judged_queries
 
 

@@ -13,12 +13,12 @@ import click
 
 from xlnet_retrieval import InputError, compare, read_corpus, read_queries, train_ranker, write_run
 from xlnet_retrieval.cli.console import progress, show_log, warn
-from xlnet_retrieval.cli.faults import Reporting
+from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.cli.options import machine_options, require_free
 from xlnet_retrieval.evaluation import read_qrels, read_run
 from xlnet_retrieval.evaluation.runs import ranking
 from xlnet_retrieval.index.opening import open_or_create
-from xlnet_retrieval.index.reranking import RUN_DEPTH, only_in
+from xlnet_retrieval.index.runs import RUN_DEPTH, only_in
 
 FILE = click.Path(exists=True, path_type=Path)
 METRICS = ("ndcg@20", "err@20")

@@ -14,7 +14,7 @@ import click
 
 from xlnet_retrieval import Index, read_corpus
 from xlnet_retrieval.cli.console import show_log, warn
-from xlnet_retrieval.cli.faults import Reporting
+from xlnet_retrieval.cli.errors import Reporting
 
 
 @click.command(cls=Reporting, help=__doc__)

@@ -1,7 +1,12 @@
+import json
 import os
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
+
+from xlnet_retrieval import Index
+from xlnet_retrieval.cli import main
 
 
 @pytest.fixture(scope="session")
@@ -40,3 +45,61 @@ def encoder():
         if "cannot download" not in str(error) or os.environ.get("CI"):
             raise
         pytest.skip("needs the default model's donor, which cannot be downloaded here")
+
+
+@pytest.fixture(scope="session")
+def ranking_folder(tiny_encoder, tmp_path_factory):
+    """The tiny model with the default model's ranker, so that mode knrm is not hybrid."""
+    from xlnet_retrieval.model import builtin
+
+    folder = tmp_path_factory.mktemp("ranking") / "model"
+    tiny_encoder.save(folder)
+    profile = json.loads((folder / "retrieval.json").read_text())
+    default = json.loads((builtin.folder_of(builtin.DEFAULT_MODEL) / "retrieval.json").read_text())
+    (folder / "retrieval.json").write_text(json.dumps(profile | {"ranker": default["ranker"]}))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def ranking_encoder(ranking_folder):
+    from xlnet_retrieval import Encoder
+
+    return Encoder.load(ranking_folder, device="cpu")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "index"
+
+
+@pytest.fixture
+def index(folder, tiny_encoder):
+    with Index.create(folder, tiny_encoder) as created:
+        yield created
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """The ids of the documents that are encoded, as they come."""
+    from xlnet_retrieval.encoder.engine import Engine
+
+    ids, encode = [], Engine.encode_documents
+
+    def recording(engine, documents, progress=None):
+        ids.extend(document.id for document in documents)
+        return encode(engine, documents, progress)
+
+    monkeypatch.setattr(Engine, "encode_documents", recording)
+    return ids
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments, status=0, stdin=None):
+        result = CliRunner().invoke(main, list(map(str, arguments)), stdin, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return invoke

@@ -5,17 +5,17 @@ from pathlib import Path
 import numpy as np
 
 from xlnet_retrieval import Document
-from xlnet_retrieval.index.view import Views
-from xlnet_retrieval.storage import segments
 from xlnet_retrieval.storage.encoded import Encoded, quantise
 from xlnet_retrieval.storage.store import STORE_FILE, Store, create_store
+from xlnet_retrieval.storage.vectors import ivf_files
+from xlnet_retrieval.storage.view import Views
 
 WIDTH = 16
 
 
 def compress_early(monkeypatch):
-    monkeypatch.setattr(segments, "EXACT_PASSAGES", 1000)
-    monkeypatch.setattr(segments, "UNSAVED_PASSAGES", 300)
+    monkeypatch.setattr(ivf_files, "EXACT_PASSAGES", 1000)
+    monkeypatch.setattr(ivf_files, "UNSAVED_PASSAGES", 300)
 
 
 class Stored:

@@ -6,8 +6,8 @@ import torch
 from tiny_models import DEMO, PROSE
 
 from xlnet_retrieval import Encoder, Index, finetune, read_corpus
+from xlnet_retrieval.encoder.backends.precision import LEAST_COSINE
 from xlnet_retrieval.encoder.encoder import engine_of
-from xlnet_retrieval.encoder.precision import LEAST_COSINE
 
 pytestmark = pytest.mark.skipif(
     not (torch.cuda.is_available() or torch.backends.mps.is_available()),

@@ -13,11 +13,11 @@ import click
 
 from xlnet_retrieval import read_corpus
 from xlnet_retrieval.cli.console import show_log
-from xlnet_retrieval.cli.faults import Reporting
+from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.encoder.bundle import load_transplant, save_bundle
 from xlnet_retrieval.model.hub import fetch
-from xlnet_retrieval.train.transplant import TransplantConfig
-from xlnet_retrieval.train.transplanting import DONOR_FILES, fit_changes, write_changes, write_head
+from xlnet_retrieval.train.transplant.fit import TransplantConfig
+from xlnet_retrieval.train.transplant.run import DONOR_FILES, fit_changes, write_changes, write_head
 
 DONOR = "sentence-transformers/all-MiniLM-L6-v2"
 REVISION = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"

@@ -15,14 +15,14 @@ from labelled import RANKER_QUERIES, Labelled, Qrels
 
 from xlnet_retrieval import Encoder, Index, evaluate
 from xlnet_retrieval.cli.console import note
-from xlnet_retrieval.cli.faults import Reporting
+from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.encoder.bundle import PROFILE
-from xlnet_retrieval.index.modes import RERANK_DEPTH
-from xlnet_retrieval.model.files import read_json, write_json
+from xlnet_retrieval.model.folder import read_json, write_json
+from xlnet_retrieval.options import RERANK_DEPTH
 from xlnet_retrieval.ranking import fusion
 from xlnet_retrieval.ranking.weights import RankerWeights
-from xlnet_retrieval.train.ranking.default import fit_ranker
-from xlnet_retrieval.train.ranking.examples import Example, examples
+from xlnet_retrieval.train.ranker.default import fit_ranker
+from xlnet_retrieval.train.ranker.examples import Example, examples
 
 
 def training_examples(

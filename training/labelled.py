@@ -12,8 +12,8 @@ from typing import Self
 
 from xlnet_retrieval import Document, read_corpus, read_queries
 from xlnet_retrieval.evaluation import read_qrels
-from xlnet_retrieval.sentences import SENTENCE_GAP
-from xlnet_retrieval.train.finetuning.mining import Place
+from xlnet_retrieval.text import SENTENCE_GAP
+from xlnet_retrieval.train.finetuning.negatives import Place
 
 Qrels = dict[str, dict[str, int]]
 

@@ -18,16 +18,16 @@ from labelled import ENCODER_SHARES, Labelled
 
 from xlnet_retrieval import Document, Encoder, Index, read_corpus
 from xlnet_retrieval.cli.console import note, show_log
-from xlnet_retrieval.cli.faults import Reporting
-from xlnet_retrieval.cli.training import assignments
+from xlnet_retrieval.cli.errors import Reporting
+from xlnet_retrieval.cli.train_options import assignments
 from xlnet_retrieval.encoder.bundle import Bundle, load_bundle, load_transplant, save_bundle
 from xlnet_retrieval.model import builtin
 from xlnet_retrieval.model.checkpoint import write_tensors
-from xlnet_retrieval.model.files import digest, read_json, write_json
+from xlnet_retrieval.model.folder import digest, read_json, write_json
 from xlnet_retrieval.storage.encoded import unit_vectors
 from xlnet_retrieval.train.finetuning.batches import Batch, Batches
-from xlnet_retrieval.train.finetuning.mining import Mined, Place, judged_questions
 from xlnet_retrieval.train.finetuning.models import contrast_for, walked_for
+from xlnet_retrieval.train.finetuning.negatives import Mined, Place, judged_questions
 from xlnet_retrieval.train.finetuning.questions import tokenised
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings, chosen_settings
 from xlnet_retrieval.train.finetuning.task import Finetuning
@@ -36,7 +36,7 @@ from xlnet_retrieval.train.loop.checkpoints import Checkpoints
 from xlnet_retrieval.train.loop.machine import open_machine
 from xlnet_retrieval.train.loop.run_folder import claim
 from xlnet_retrieval.train.loop.trainer import train
-from xlnet_retrieval.train.transplanting import log_now_and_then, write_head
+from xlnet_retrieval.train.transplant.run import log_now_and_then, write_head
 
 START = "xlnet-mini-v1"
 SETTINGS = {

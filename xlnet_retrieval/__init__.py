@@ -12,15 +12,15 @@ from xlnet_retrieval.records import Document, Hit, Passage
 if TYPE_CHECKING:
     from xlnet_retrieval.corpus import read_corpus, read_queries
     from xlnet_retrieval.encoder.encoder import Encoder
+    from xlnet_retrieval.encoder.export import write_embeddings
     from xlnet_retrieval.evaluation import evaluate, evaluate_per_query, write_run
     from xlnet_retrieval.evaluation.comparison import compare
-    from xlnet_retrieval.index.exporting import write_embeddings
     from xlnet_retrieval.index.index import Index
-    from xlnet_retrieval.index.spreadsheet import hits_to_csv
-    from xlnet_retrieval.index.transient import rerank
+    from xlnet_retrieval.search.rerank import rerank
+    from xlnet_retrieval.search.spreadsheet import hits_to_csv
     from xlnet_retrieval.train.finetuning.run import finetune
     from xlnet_retrieval.train.pretraining.run import pretrain
-    from xlnet_retrieval.train.ranking.run import train_ranker
+    from xlnet_retrieval.train.ranker.run import train_ranker
 
 __all__ = [
     "ConfigError",
@@ -55,13 +55,13 @@ _HOMES = {
     "evaluate": "evaluation",
     "evaluate_per_query": "evaluation",
     "finetune": "train.finetuning.run",
-    "hits_to_csv": "index.spreadsheet",
+    "hits_to_csv": "search.spreadsheet",
     "pretrain": "train.pretraining.run",
     "read_corpus": "corpus",
     "read_queries": "corpus",
-    "rerank": "index.transient",
-    "train_ranker": "train.ranking.run",
-    "write_embeddings": "index.exporting",
+    "rerank": "search.rerank",
+    "train_ranker": "train.ranker.run",
+    "write_embeddings": "encoder.export",
     "write_run": "evaluation",
 }
 

@@ -9,9 +9,9 @@ import torch
 from tiny_models import PROSE, random_xlnet, write_sentencepiece
 
 from xlnet_retrieval import Encoder, ModelError
-from xlnet_retrieval.encoder import precision
+from xlnet_retrieval.encoder.backends import precision
+from xlnet_retrieval.encoder.backends.linear import has_int8_kernels
 from xlnet_retrieval.encoder.encoder import engine_of
-from xlnet_retrieval.encoder.linear import has_int8_kernels
 
 CPU = torch.device("cpu")
 
@@ -45,7 +45,7 @@ def test_auto_keeps_each_passage_s_vector(encoder):
 def test_int8_products_are_exact_without_vnni():
     script = """
 import torch
-from xlnet_retrieval.encoder.linear import make_linear
+from xlnet_retrieval.encoder.backends.linear import make_linear
 signs = torch.randn(64, 256, generator=torch.Generator().manual_seed(0)).sign()
 torch.testing.assert_close(make_linear(signs, None, "int8")(signs), signs @ signs.T)
 """

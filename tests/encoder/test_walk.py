@@ -11,11 +11,11 @@ from tiny_models import VOCABULARY, random_xlnet
 
 from benchmarks.reference import walk_in_transformers
 from xlnet_retrieval import ConfigError
-from xlnet_retrieval.encoder.crew import Crew
+from xlnet_retrieval.encoder.backends.walk import Walker
 from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.encoder.engine import Engine
+from xlnet_retrieval.encoder.pool import Crew
 from xlnet_retrieval.encoder.settings import WalkSettings
-from xlnet_retrieval.encoder.walk import Walker
 from xlnet_retrieval.model.checkpoint import load_model
 from xlnet_retrieval.model.tokenizer import load_tokenizer
 
@@ -171,7 +171,7 @@ def test_a_device_with_no_room_for_the_model_is_left_out(tiny_encoder, monkeypat
             raise torch.OutOfMemoryError
         return Walker(model, tokenizer, walk, device, precision)
 
-    monkeypatch.setattr("xlnet_retrieval.encoder.crew.Walker", walker)
+    monkeypatch.setattr("xlnet_retrieval.encoder.pool.Walker", walker)
     bundle, full, free = engine_of(tiny_encoder).bundle, torch.device("cuda:0"), torch.device("cpu")
 
     assert Engine(bundle, full, "fp32", [free]).devices == [free]

@@ -18,8 +18,8 @@ from tiny_models import PROSE, ROOT
 
 from xlnet_retrieval import ConfigError, Document, Index, ModelError, StorageError, read_corpus
 from xlnet_retrieval.cli import main
-from xlnet_retrieval.index import cluster_reading, cluster_writer
-from xlnet_retrieval.index.cluster import Cluster
+from xlnet_retrieval.index.ray import reader, writer
+from xlnet_retrieval.index.ray.cluster import Cluster
 
 pytestmark = pytest.mark.skipif(
     os.name != "posix" or not find_spec("ray"), reason="needs Ray, on Linux or macOS"
@@ -56,9 +56,9 @@ def head():
 @pytest.fixture
 def corpus(tmp_path, monkeypatch):
     """Many small jobs, an id that comes twice, a copy, an empty file and a bad record."""
-    monkeypatch.setattr(cluster_writer, "JOB_CHARACTERS", 1500)
-    monkeypatch.setattr(cluster_reading, "JOB_FILES", 7)
-    monkeypatch.setattr(cluster_reading, "LARGEST_FILE", 5000)
+    monkeypatch.setattr(writer, "JOB_CHARACTERS", 1500)
+    monkeypatch.setattr(reader, "JOB_FILES", 7)
+    monkeypatch.setattr(reader, "LARGEST_FILE", 5000)
     monkeypatch.chdir(tmp_path)
     (files := tmp_path / "files").mkdir()
     texts = [PROSE[200 * n :][:800] for n in range(60)]
@@ -126,7 +126,7 @@ def test_a_stopped_build_goes_on_and_each_fault_is_one_message(
         with pytest.raises(StorageError, match="worker failed with AttributeError"):
             cluster.result(cluster.submit("read", [None], "."))
 
-        documents = cluster_reading.read_on(cluster, read_corpus(corpus, on_skip=repr))
+        documents = reader.read_on(cluster, read_corpus(corpus, on_skip=repr))
         with pytest.raises(KeyboardInterrupt):
             add(stopping(documents))
         kept = len(index)

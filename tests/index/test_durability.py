@@ -15,8 +15,8 @@ from tiny_models import DEMO, PROSE, ROOT
 
 from xlnet_retrieval import Document, Index, StorageError
 from xlnet_retrieval.encoder.engine import Engine
-from xlnet_retrieval.index import pacing
-from xlnet_retrieval.storage import postings
+from xlnet_retrieval.index import pace
+from xlnet_retrieval.storage.lexical import files
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and resource limits")
 DOCUMENTS = [Document(f"d{n}", f"tag{n} {PROSE[500 * n :][:500]}") for n in range(12)]
@@ -96,7 +96,7 @@ def test_little_work_is_ever_uncommitted_however_slow_the_machine(
             spend(seconds_to_read, document)
             yield document
 
-    monkeypatch.setattr(pacing, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(pace, "monotonic", lambda: clock[0])
     monkeypatch.setattr(Engine, "encode_documents", slowly)
     assert index.add(read()).added == 41
 
@@ -140,14 +140,14 @@ def test_committed_documents_are_found_though_the_word_index_has_no_room(
     index, folder, monkeypatch
 ):
     index.add(DOCUMENTS[:2])
-    replay = postings._replay
+    replay = files._replay
 
     def cramped(*arguments):
         with no_file_beyond(200):
             replay(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(postings, "_replay", cramped)
+        patch.setattr(files, "_replay", cramped)
         with pytest.raises(StorageError, match="documents are safe"):
             index.add(DOCUMENTS)
         assert index.search("tag3", mode="bm25")[0].id == "d3"
@@ -237,7 +237,7 @@ def test_repair_gives_every_reader_the_scores_of_a_clean_build(index, folder, tm
 
 def test_readers_go_on_while_the_word_index_is_rebuilt(index, folder, monkeypatch):
     index.add(DOCUMENTS)
-    replay, seen = postings._replay, []
+    replay, seen = files._replay, []
 
     def search():
         with Index.open(folder) as reader:
@@ -249,7 +249,7 @@ def test_readers_go_on_while_the_word_index_is_rebuilt(index, folder, monkeypatc
         assert seen == [scores(index)]
         replay(*arguments)
 
-    monkeypatch.setattr(postings, "_replay", with_a_reader)
+    monkeypatch.setattr(files, "_replay", with_a_reader)
 
     assert index.check(repair=True) == []
     assert seen

@@ -11,7 +11,7 @@ from tiny_models import PROSE, write_xlnet
 
 from xlnet_retrieval import Document, Encoder, Index, InputError, ModelError, StorageError
 from xlnet_retrieval.index import writer
-from xlnet_retrieval.storage import postings
+from xlnet_retrieval.storage.lexical import files
 
 A, B, C, D = (
     Document("a", "Red kites nest in the old quarry."),
@@ -170,7 +170,7 @@ def test_a_stop_before_the_derived_files_are_marked_is_made_good(index, folder, 
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(postings, "replace_text", stop)
+        patch.setattr(files, "replace_text", stop)
         index.add([Document("a", "Ospreys fish."), C])
 
     with Index.open(folder) as reopened:

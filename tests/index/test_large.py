@@ -13,8 +13,10 @@ from stored_vectors import compress_early
 from tiny_models import DEMO, PROSE, ROOT
 
 from xlnet_retrieval import Document, Index, InputError, read_corpus
-from xlnet_retrieval.index import answering, overlap, view, writer
-from xlnet_retrieval.storage import postings
+from xlnet_retrieval.index import overlap, writer
+from xlnet_retrieval.search import pipeline
+from xlnet_retrieval.storage import view
+from xlnet_retrieval.storage.lexical import files
 
 DOCUMENTS = [Document(f"d{n}", PROSE[90 * n :][:900], metadata={"n": n}) for n in range(200)]
 
@@ -29,7 +31,7 @@ def results(index):
 
 
 def test_compression_changes_no_result_through_deletes_and_repair(index, folder, monkeypatch):
-    monkeypatch.setattr(answering, "LIST_DEPTH", 10)
+    monkeypatch.setattr(pipeline, "LIST_DEPTH", 10)
     index.add(DOCUMENTS)
     shutil.copytree(folder, twin := folder.with_name("exact"))
     gone = [f"d{n}" for n in range(0, 99, 2)]
@@ -50,7 +52,7 @@ def test_compression_changes_no_result_through_deletes_and_repair(index, folder,
     index.close()
     monkeypatch.setattr(os, "access", lambda *_, **__: False)  # permissions do not bind root
     monkeypatch.setattr(view, "_LINKED_BYTES", 2000)
-    monkeypatch.delattr(postings, "_replay")  # the word index is used as it is
+    monkeypatch.delattr(files, "_replay")  # the word index is used as it is
     with Index.open(folder, index.encoder) as read_only:
         assert results(read_only) == after
         assert read_only.search("harbour", mode="bm25")

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from xlnet_retrieval.ranking import fusion, kernels, knrm
-from xlnet_retrieval.train.ranking.default import fit_ranker
-from xlnet_retrieval.train.ranking.examples import Example
+from xlnet_retrieval.train.ranker.default import fit_ranker
+from xlnet_retrieval.train.ranker.examples import Example
 
 CPU = torch.device("cpu")
 

@@ -13,7 +13,7 @@ from xlnet_retrieval.encoder.engine import Engine
 from xlnet_retrieval.ranking import knrm
 from xlnet_retrieval.ranking.weights import RankerWeights
 from xlnet_retrieval.server import ServerSettings
-from xlnet_retrieval.server.listening import Listener
+from xlnet_retrieval.server.listener import Listener
 
 
 @pytest.fixture(scope="session")

@@ -8,8 +8,8 @@ import pytest
 from tiny_models import PROSE
 
 from xlnet_retrieval import Document
-from xlnet_retrieval.index.explaining import explain
 from xlnet_retrieval.index.folder import write_lock
+from xlnet_retrieval.search.explain import explain
 
 JSON = {"Content-Type": "application/json"}
 ODD_IDS = ["a/b", "a/../b", "/", "..", "a%2Fb", "a b+c&id=d#e?", "line\nbreak", "🙂", "007", "7"]

@@ -13,7 +13,7 @@ from fastapi.testclient import TestClient
 from tiny_models import DEMO, ROOT
 
 from xlnet_retrieval import ConfigError
-from xlnet_retrieval.cli.serving import serve
+from xlnet_retrieval.cli.serve import serve
 from xlnet_retrieval.server import ServerSettings, create_app
 
 TOKEN = "a-token-for-the-tests"

@@ -9,9 +9,9 @@ import pytest
 from tiny_models import DEMO, PROSE
 
 from xlnet_retrieval import Document, read_queries
-from xlnet_retrieval.index import selection
-from xlnet_retrieval.server import searching
-from xlnet_retrieval.server.batching import LARGEST_BATCH, Batcher
+from xlnet_retrieval.search import selection
+from xlnet_retrieval.server import search as searching
+from xlnet_retrieval.server.batcher import LARGEST_BATCH, Batcher
 
 QUERIES = list(read_queries(DEMO / "queries.tsv").values())
 

@@ -3,9 +3,9 @@ import pytest
 from tiny_models import DEMO, PROSE
 
 from xlnet_retrieval import Document, Index, InputError, read_corpus
-from xlnet_retrieval.index.explaining import MOST_GRID_ROWS, explain
-from xlnet_retrieval.index.locating import locate
 from xlnet_retrieval.ranking import knrm, plain
+from xlnet_retrieval.search.explain import MOST_GRID_ROWS, explain
+from xlnet_retrieval.search.locations import locate
 
 QUERY = "why did the ferry lose power, and the pumps lose power"
 

@@ -14,8 +14,8 @@ from doc_examples import PROGRAM, blocks, calls
 from tiny_models import ROOT
 
 from xlnet_retrieval.cli import main
-from xlnet_retrieval.cli.serving import serve
-from xlnet_retrieval.server import listening
+from xlnet_retrieval.cli.serve import serve
+from xlnet_retrieval.server import listener as listening
 from xlnet_retrieval.server.settings import TOKEN_VARIABLE
 
 MANUAL = (ROOT / "docs" / "server.md").read_text(encoding="utf-8")

@@ -17,7 +17,7 @@ from xlnet_retrieval.encoder.bundle import load_bundle, save_bundle
 from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.model.donor import with_changes
 from xlnet_retrieval.ranking import fusion
-from xlnet_retrieval.train.finetuning import walking
+from xlnet_retrieval.train.finetuning import walk as walking
 from xlnet_retrieval.train.finetuning.batches import Batches
 from xlnet_retrieval.train.finetuning.models import starting_model
 from xlnet_retrieval.train.finetuning.objective import Contrast

@@ -7,8 +7,8 @@ from tiny_runs import examples, tokenizer
 
 from benchmarks.pretraining_speed import twin, twin_inputs
 from xlnet_retrieval.model.xlnet import XLNet
+from xlnet_retrieval.train.pretraining.initial_model import starting_model
 from xlnet_retrieval.train.pretraining.objective import Memory, Objective
-from xlnet_retrieval.train.pretraining.starting import starting_model
 
 
 def objective_for(data, seed=0):

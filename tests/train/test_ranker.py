@@ -21,13 +21,13 @@ from xlnet_retrieval.cli import main
 from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.evaluation import read_run
 from xlnet_retrieval.evaluation.runs import ranking
-from xlnet_retrieval.index.exact import plain_features, query_vectors
 from xlnet_retrieval.index.folder import write_lock
-from xlnet_retrieval.index.rankers import Training
-from xlnet_retrieval.index.reranking import only_in
+from xlnet_retrieval.index.runs import only_in
 from xlnet_retrieval.ranking.weights import RankerWeights
+from xlnet_retrieval.search.plain_features import plain_features, query_vectors
+from xlnet_retrieval.search.rankers import Training
 from xlnet_retrieval.storage.store import STORE_FILE
-from xlnet_retrieval.train.ranking.pairwise import Candidates, fit_pairs
+from xlnet_retrieval.train.ranker.pairwise import Candidates, fit_pairs
 
 WORDS = "ferry pump wall tide lamp bread harbour engine council keeper storm valve".split()  # noqa: SIM905
 # These judges want the document that names a word once, not the one that dwells on it.

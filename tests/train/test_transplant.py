@@ -9,9 +9,9 @@ from tiny_runs import Stopped, stop_after
 
 from xlnet_retrieval import InputError
 from xlnet_retrieval.model.checkpoint import assemble
-from xlnet_retrieval.train import changes, transplanting
-from xlnet_retrieval.train.transplant import Batch, Transplant, TransplantConfig, Windows
-from xlnet_retrieval.train.transplanting import fit_changes
+from xlnet_retrieval.train.transplant import changes, run
+from xlnet_retrieval.train.transplant.fit import Batch, Transplant, TransplantConfig, Windows
+from xlnet_retrieval.train.transplant.run import fit_changes
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def test_too_little_text_is_explained(donor):
 
 
 def test_a_fit_that_is_stopped_resumes_to_the_same_changes(donor, tmp_path_factory, monkeypatch):
-    monkeypatch.setattr(transplanting, "_CHECKPOINT_EVERY", 2)
+    monkeypatch.setattr(run, "_CHECKPOINT_EVERY", 2)
     fit = partial(fit_changes, donor, [[PROSE[:4000]]], TransplantConfig(steps=5, batch_tokens=64))
     output, steps = tmp_path_factory.mktemp("fit"), []
     with pytest.raises(Stopped):

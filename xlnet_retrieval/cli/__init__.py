@@ -7,17 +7,17 @@ import click
 
 from xlnet_retrieval.cli import (
     completion,
-    embedding,
-    evaluating,
-    indexing,
-    pretraining,
-    ranking,
-    searching,
-    serving,
-    tuning,
+    embed,
+    evaluate,
+    finetune,
+    index,
+    pretrain,
+    search,
+    serve,
+    train_ranker,
 )
 from xlnet_retrieval.cli.console import show_log
-from xlnet_retrieval.cli.faults import Reporting
+from xlnet_retrieval.cli.errors import Reporting
 
 
 class _Commands(Reporting, click.Group):
@@ -40,18 +40,18 @@ def main() -> None:
 
 
 for _command in (
-    indexing.index,
-    indexing.delete,
-    indexing.info,
-    indexing.check,
-    searching.search,
-    searching.run,
-    evaluating.evaluate,
-    embedding.embed,
-    serving.serve,
-    pretraining.pretrain,
-    tuning.finetune,
-    ranking.train_ranker,
+    index.index,
+    index.delete,
+    index.info,
+    index.check,
+    search.search,
+    search.run,
+    evaluate.evaluate,
+    embed.embed,
+    serve.serve,
+    pretrain.pretrain,
+    finetune.finetune,
+    train_ranker.train_ranker,
     completion.completion,
 ):
     main.add_command(_command)

@@ -11,7 +11,7 @@ import click
 
 from xlnet_retrieval.evaluation import DEFAULT_METRICS
 from xlnet_retrieval.model import builtin
-from xlnet_retrieval.storage.languages import LANGUAGES
+from xlnet_retrieval.storage.lexical.languages import LANGUAGES
 
 _PROGRAM = "xlnet-retrieve"
 # For the parameters that take any text.

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
+from xlnet_retrieval.corpus.compression import head_of
 from xlnet_retrieval.corpus.limits import Limits
-from xlnet_retrieval.corpus.opening import StrPath, open_bytes
-from xlnet_retrieval.corpus.unpacking import head_of
+from xlnet_retrieval.corpus.streams import StrPath, open_bytes
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import well_formed
 

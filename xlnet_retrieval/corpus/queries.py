@@ -7,16 +7,21 @@ from pathlib import Path
 
 from xlnet_retrieval.corpus import irds
 from xlnet_retrieval.corpus.beir import beir_file
-from xlnet_retrieval.corpus.cells import split_line
 from xlnet_retrieval.corpus.decoding import Line, all_lines, composed, open_text
-from xlnet_retrieval.corpus.delimited import table_records
 from xlnet_retrieval.corpus.fields import Record, Role, Roles
-from xlnet_retrieval.corpus.formats import SUFFIXES, format_suffix
-from xlnet_retrieval.corpus.json_files import json_records
-from xlnet_retrieval.corpus.layout import Layout, find_header, first_rows, opens_with_id
+from xlnet_retrieval.corpus.formats.cells import split_line
+from xlnet_retrieval.corpus.formats.delimited import table_records
+from xlnet_retrieval.corpus.formats.json_records import json_records
+from xlnet_retrieval.corpus.formats.registry import SUFFIXES, format_suffix
+from xlnet_retrieval.corpus.formats.table_layout import (
+    Layout,
+    find_header,
+    first_rows,
+    opens_with_id,
+)
+from xlnet_retrieval.corpus.formats.topics import are_topics, topic_records
 from xlnet_retrieval.corpus.limits import Limits
-from xlnet_retrieval.corpus.opening import StrPath, open_bytes, unreadable
-from xlnet_retrieval.corpus.topics import are_topics, topic_records
+from xlnet_retrieval.corpus.streams import StrPath, open_bytes, unreadable
 from xlnet_retrieval.errors import InputError
 
 _IDS = ("_id", "id", "query_id", "qid", "topic_id", "question_id", "topic", "number", "num")

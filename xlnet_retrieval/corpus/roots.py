@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from xlnet_retrieval.corpus.irds import dataset_name
-from xlnet_retrieval.corpus.opening import StrPath, unreadable
+from xlnet_retrieval.corpus.streams import StrPath, unreadable
 
 Problem = Literal["", "missing", "unreadable", "empty"]
 

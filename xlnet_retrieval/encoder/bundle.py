@@ -12,9 +12,9 @@ from typing import Any
 from xlnet_retrieval.encoder.head import Head
 from xlnet_retrieval.encoder.settings import WalkSettings, untuned_layer
 from xlnet_retrieval.errors import ModelError, StorageError
-from xlnet_retrieval.folders import is_vacant, staged_folder
+from xlnet_retrieval.files import is_vacant, staged_folder
 from xlnet_retrieval.model import builtin, checkpoint, hub
-from xlnet_retrieval.model.files import digest, file_digest, read_json, reading, write_json
+from xlnet_retrieval.model.folder import digest, file_digest, read_json, reading, write_json
 from xlnet_retrieval.model.tokenizer import (
     JsonTokenizer,
     SentencePieceTokenizer,

@@ -14,13 +14,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from xlnet_retrieval.encoder.backends.walk import Stretch, Walker
 from xlnet_retrieval.encoder.bundle import Bundle
-from xlnet_retrieval.encoder.crew import Crew, walkers_on
 from xlnet_retrieval.encoder.head import Head, calibration_texts
-from xlnet_retrieval.encoder.passages import passage_bounds, passage_offsets
-from xlnet_retrieval.encoder.walk import Stretch, Walker
+from xlnet_retrieval.encoder.plan import passage_bounds, passage_offsets
+from xlnet_retrieval.encoder.pool import Crew, walkers_on
 from xlnet_retrieval.errors import ModelError
-from xlnet_retrieval.model.files import digest
+from xlnet_retrieval.model.folder import digest
 from xlnet_retrieval.model.tokenizer import Tokens
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.storage.encoded import CODE_BYTES, Encoded, quantise

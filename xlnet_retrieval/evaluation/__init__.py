@@ -3,7 +3,7 @@
 from xlnet_retrieval.evaluation.metrics import DEFAULT_METRICS, GAINS, Metric, parse_metric
 from xlnet_retrieval.evaluation.qrels import judged_queries, read_qrels
 from xlnet_retrieval.evaluation.runs import read_run, write_run
-from xlnet_retrieval.evaluation.scoring import evaluate, evaluate_per_query, mean_scores
+from xlnet_retrieval.evaluation.scores import evaluate, evaluate_per_query, mean_scores
 
 __all__ = [
     "DEFAULT_METRICS",

@@ -7,7 +7,7 @@ import numpy as np
 
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation.qrels import load_qrels
-from xlnet_retrieval.evaluation.scoring import evaluate_per_query
+from xlnet_retrieval.evaluation.scores import evaluate_per_query
 from xlnet_retrieval.evaluation.tables import TableSource
 
 PerQuery = Mapping[str, Mapping[str, float]]

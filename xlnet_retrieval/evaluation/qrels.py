@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from xlnet_retrieval.corpus import irds
-from xlnet_retrieval.corpus.cells import find_columns, split_line
-from xlnet_retrieval.corpus.opening import StrPath
+from xlnet_retrieval.corpus.formats.cells import find_columns, split_line
+from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation.ids import decode_ids, encode_query_id, match_ids
 from xlnet_retrieval.evaluation.tables import (

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from xlnet_retrieval.corpus.cells import find_columns, split_line
-from xlnet_retrieval.corpus.opening import StrPath
+from xlnet_retrieval.corpus.formats.cells import find_columns, split_line
+from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.evaluation.ids import decode_ids, encode_id, encode_query_id
 from xlnet_retrieval.evaluation.output import write_text

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from xlnet_retrieval.errors import StorageError
-from xlnet_retrieval.folders import (
+from xlnet_retrieval.files import (
     is_vacant,
     remove_stale_staging,
     staged_folder,
@@ -17,8 +17,8 @@ from xlnet_retrieval.folders import (
     writing,
 )
 from xlnet_retrieval.index.model_record import MODEL_FOLDER, ModelRecord
-from xlnet_retrieval.index.view import LEXICAL_FOLDER
 from xlnet_retrieval.storage.store import STORE_FILE, create_store
+from xlnet_retrieval.storage.view import LEXICAL_FOLDER
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder

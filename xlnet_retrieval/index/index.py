@@ -11,33 +11,34 @@ from typing import TYPE_CHECKING, Any, Self
 from xlnet_retrieval.corpus import Corpus
 from xlnet_retrieval.devices import PRECISIONS, check_device_name
 from xlnet_retrieval.errors import InputError, StorageError, require_choice
-from xlnet_retrieval.index import explaining, upkeep
-from xlnet_retrieval.index.answering import Rerank, alike, answer
-from xlnet_retrieval.index.cluster import Cluster
-from xlnet_retrieval.index.cluster_reading import read_on
-from xlnet_retrieval.index.cluster_writer import ClusterWriter
 from xlnet_retrieval.index.folder import holds_index, lay_out, require_vacant, write_lock
 from xlnet_retrieval.index.intake import AddSummary
-from xlnet_retrieval.index.listing import listing
 from xlnet_retrieval.index.model_record import ModelRecord
-from xlnet_retrieval.index.modes import MAX_QUERY_LENGTH, QUERY_BATCH, RERANK_DEPTH
 from xlnet_retrieval.index.overlap import read_ahead
-from xlnet_retrieval.index.pruning import Pruning, corpus_to_prune
-from xlnet_retrieval.index.rankers import Training, current_ranker
-from xlnet_retrieval.index.request import Request
-from xlnet_retrieval.index.search import Search
-from xlnet_retrieval.index.selection import Selection, checked_text
-from xlnet_retrieval.index.vector_views import checked_place, place_of, require_usable
-from xlnet_retrieval.index.view import Views
+from xlnet_retrieval.index.ray.cluster import Cluster
+from xlnet_retrieval.index.ray.reader import read_on
+from xlnet_retrieval.index.ray.writer import ClusterWriter
+from xlnet_retrieval.index.sync import Pruning, corpus_to_prune
 from xlnet_retrieval.index.writer import Progress, Writer
+from xlnet_retrieval.options import MAX_QUERY_LENGTH, QUERY_BATCH, RERANK_DEPTH
 from xlnet_retrieval.ranking.weights import RankerWeights
 from xlnet_retrieval.records import Document, Hit, well_formed
-from xlnet_retrieval.storage.analysis import matching_spans
+from xlnet_retrieval.search import explain as explaining
+from xlnet_retrieval.search.candidates import Search
+from xlnet_retrieval.search.listing import listing
+from xlnet_retrieval.search.pipeline import Rerank, alike, answer
+from xlnet_retrieval.search.rankers import Training, current_ranker
+from xlnet_retrieval.search.request import Request
+from xlnet_retrieval.search.selection import Selection, checked_text
+from xlnet_retrieval.storage import maintenance
 from xlnet_retrieval.storage.filter_syntax import MAX_NESTING
-from xlnet_retrieval.storage.languages import DEFAULT_LANGUAGE, language_named
+from xlnet_retrieval.storage.lexical.analysis import matching_spans
+from xlnet_retrieval.storage.lexical.languages import DEFAULT_LANGUAGE, language_named
 from xlnet_retrieval.storage.schema import FORMAT_VERSION
 from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.store import Store
+from xlnet_retrieval.storage.vectors.views import checked_place, place_of, require_usable
+from xlnet_retrieval.storage.view import Views
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder
@@ -181,7 +182,7 @@ class Index:
                 for entry in entries:
                     transaction.delete(entry)
             self._views.save()
-            upkeep.reclaim(self._store, self._views)
+            maintenance.reclaim(self._store, self._views)
         return len(entries)
 
     def get(self, id: str) -> Document | None:
@@ -303,9 +304,11 @@ class Index:
         `repair` first rebuilds the derived files from the store, which encodes nothing.
         """
         if not repair:
-            return upkeep.faults(self._folder, self._store, self._views, self._model)
+            return maintenance.faults(self._folder, self._store, self._views, self._model)
         with self._locked():
-            return upkeep.faults(self._folder, self._store, self._views, self._model, repair=True)
+            return maintenance.faults(
+                self._folder, self._store, self._views, self._model, repair=True
+            )
 
     def highlight(self, query: str, text: str) -> list[tuple[int, int]]:
         """The (start, end) of each word of `text` that matches a word of `query`."""
@@ -373,7 +376,7 @@ class Index:
             parts = (self._store, lambda: self.encoder, self._views, progress, pruning, strict)
             writer = ClusterWriter(cluster, *parts) if cluster else Writer(*parts)
             summary = writer.add(documents)
-            upkeep.reclaim(self._store, self._views)
+            maintenance.reclaim(self._store, self._views)
             return summary
 
     def _precisions(self) -> dict[str, str]:

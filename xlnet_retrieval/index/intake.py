@@ -7,7 +7,7 @@ from typing import Self
 
 from xlnet_retrieval.corpus.roots import is_missing
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.index.pruning import Pruning
+from xlnet_retrieval.index.sync import Pruning
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.transaction import Transaction, content_hash, metadata_json

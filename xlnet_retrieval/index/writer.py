@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from xlnet_retrieval.index.intake import AddSummary, Incoming, Intake, is_blank
 from xlnet_retrieval.index.overlap import Chore
-from xlnet_retrieval.index.pacing import Pace
-from xlnet_retrieval.index.pruning import Pruning
-from xlnet_retrieval.index.view import Views
+from xlnet_retrieval.index.pace import Pace
+from xlnet_retrieval.index.sync import Pruning
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.storage.encoded import Encoded
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.transaction import Transaction
+from xlnet_retrieval.storage.view import Views
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder

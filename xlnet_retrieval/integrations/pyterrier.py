@@ -13,10 +13,11 @@ from xlnet_retrieval.corpus.source import Settings, Source
 from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.evaluation.runs import descending
 from xlnet_retrieval.extras import require_extra
-from xlnet_retrieval.index import reranking, transient
+from xlnet_retrieval.index import runs
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.integrations.opening import IndexSource, add_and_warn, as_index
 from xlnet_retrieval.records import Document, Hit
+from xlnet_retrieval.search import rerank
 
 require_extra("pyterrier", "The PyTerrier adapter", "pyterrier")
 
@@ -171,10 +172,10 @@ class XLNetReranker(pt.Transformer):
     def _ranked(self, query: str, rows: "pd.DataFrame") -> list[tuple[str, float]]:
         names = list(rows["docno"])
         if self.index is not None:
-            return reranking.rerank(self.index, query, names, rerank_depth=len(names))
+            return runs.rerank(self.index, query, names, rerank_depth=len(names))
         titles = _strings(rows["title"]) if "title" in rows else [""] * len(rows)
         documents = map(Document, names, _strings(rows[self.text_field]), titles)
-        ranked = transient.rerank(query, documents, encoder=self.encoder, passages=0)
+        ranked = rerank.rerank(query, documents, encoder=self.encoder, passages=0)
         return [(names[text.position], text.score) for text in ranked]
 
     def __repr__(self) -> str:

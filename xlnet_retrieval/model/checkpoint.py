@@ -8,7 +8,7 @@ from torch import Tensor
 
 from xlnet_retrieval.errors import ModelError
 from xlnet_retrieval.model.config import XLNetConfig
-from xlnet_retrieval.model.files import read_json, reading, write_json
+from xlnet_retrieval.model.folder import read_json, reading, write_json
 from xlnet_retrieval.model.xlnet import XLNet
 
 CONFIG = "config.json"

@@ -13,7 +13,7 @@ from torch.nn import functional
 from xlnet_retrieval.errors import require_choice
 from xlnet_retrieval.model.checkpoint import CONFIG, assemble, read_weights
 from xlnet_retrieval.model.config import XLNetConfig
-from xlnet_retrieval.model.files import read_json, reading
+from xlnet_retrieval.model.folder import read_json, reading
 from xlnet_retrieval.model.tokenizer import Tokenizer, load_tokenizer
 from xlnet_retrieval.model.xlnet import XLNet
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from xlnet_retrieval.errors import ModelError
-from xlnet_retrieval.model.files import digest, read_json, reading, write_json
+from xlnet_retrieval.model.folder import digest, read_json, reading, write_json
 from xlnet_retrieval.records import well_formed
 
 SETTINGS = "tokenizer_config.json"

@@ -26,7 +26,7 @@ def serve(
 ) -> None:
     """Answer requests until interrupted. A `host` other than loopback needs a token."""
     require_server()
-    from xlnet_retrieval.server.listening import Listener
+    from xlnet_retrieval.server.listener import Listener
 
     Listener(index, settings or ServerSettings(), host, port).run()
 

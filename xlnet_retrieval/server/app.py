@@ -8,11 +8,11 @@ from fastapi import FastAPI, Response, Security
 from fastapi.security import HTTPBearer
 
 from xlnet_retrieval.index.index import Index
-from xlnet_retrieval.server import documents, embedding, searching
-from xlnet_retrieval.server.faults import report_faults
+from xlnet_retrieval.server import documents, embeddings, search
+from xlnet_retrieval.server.errors import report_faults
 from xlnet_retrieval.server.guard import Guard
+from xlnet_retrieval.server.schemas import Failure
 from xlnet_retrieval.server.settings import ServerSettings
-from xlnet_retrieval.server.shapes import Failure
 
 # Not from `mimetypes`: on Windows it reads the registry, which may call scripts plain text.
 _PAGE_TYPES = {
@@ -39,7 +39,7 @@ def build_app(index: Index, settings: ServerSettings) -> FastAPI:
         """Answers at once, however busy the server is, and needs no token."""
         return {"status": "ok"}
 
-    for part in (searching, documents, embedding):
+    for part in (search, documents, embeddings):
         app.include_router(
             part.routes(index, settings),
             # Only for the description: the guard checks the token, before it reads a body.

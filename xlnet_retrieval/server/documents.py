@@ -14,9 +14,9 @@ from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.index.intake import AddSummary
 from xlnet_retrieval.records import Document
-from xlnet_retrieval.server.faults import Refusal
+from xlnet_retrieval.server.errors import Refusal
+from xlnet_retrieval.server.schemas import Body, Id, Span, answer
 from xlnet_retrieval.server.settings import ServerSettings
-from xlnet_retrieval.server.shapes import Body, Id, Span, answer
 from xlnet_retrieval.storage.transaction import metadata_json
 
 

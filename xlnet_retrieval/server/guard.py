@@ -14,7 +14,7 @@ from collections.abc import Collection
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from xlnet_retrieval.server.faults import Refusal
+from xlnet_retrieval.server.errors import Refusal
 from xlnet_retrieval.server.settings import ServerSettings
 
 _POLICY = (

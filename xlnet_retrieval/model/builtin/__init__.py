@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from xlnet_retrieval.errors import ModelError
-from xlnet_retrieval.model.files import digest, file_digest, read_json, reading
+from xlnet_retrieval.model.folder import digest, file_digest, read_json, reading
 
 if TYPE_CHECKING:
     from xlnet_retrieval.model.tokenizer import Tokenizer

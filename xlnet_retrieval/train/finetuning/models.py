@@ -15,7 +15,7 @@ from xlnet_retrieval.model.checkpoint import assemble
 from xlnet_retrieval.model.xlnet import XLNet
 from xlnet_retrieval.train.finetuning.objective import Contrast
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings
-from xlnet_retrieval.train.finetuning.walking import TrainableWalk
+from xlnet_retrieval.train.finetuning.walk import TrainableWalk
 from xlnet_retrieval.train.pretraining.export import write_trained
 
 

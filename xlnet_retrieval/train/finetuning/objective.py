@@ -12,7 +12,7 @@ from torch.nn import functional
 from xlnet_retrieval.model.donor import with_changes
 from xlnet_retrieval.train.finetuning.batches import Batch
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings
-from xlnet_retrieval.train.finetuning.walking import Reader, TrainableWalk
+from xlnet_retrieval.train.finetuning.walk import Reader, TrainableWalk
 
 _LOW_RANK = re.compile(r"rel_attn\.[qkvor]$|ff\.layer_[12]\.weight$")
 _RELATIVE = re.compile(r"r_[rs]_bias|seg_embed")

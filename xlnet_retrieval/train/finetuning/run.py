@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from xlnet_retrieval.corpus.opening import StrPath
+from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.encoder.bundle import Bundle, load_bundle
 from xlnet_retrieval.encoder.encoder import Encoder
 from xlnet_retrieval.encoder.engine import Engine
 from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.evaluation.tables import TableSource
-from xlnet_retrieval.folders import replace_text, writing
+from xlnet_retrieval.files import replace_text, writing
 from xlnet_retrieval.model import builtin
-from xlnet_retrieval.model.files import digest
+from xlnet_retrieval.model.folder import digest
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.train.finetuning.batches import Batch, Batches
-from xlnet_retrieval.train.finetuning.mining import Mined, judged_questions, mine
 from xlnet_retrieval.train.finetuning.models import contrast_for, export, walked_for
+from xlnet_retrieval.train.finetuning.negatives import Mined, judged_questions, mine
 from xlnet_retrieval.train.finetuning.questions import Question, Text, tokenised
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings, chosen_settings
 from xlnet_retrieval.train.finetuning.task import Finetuning

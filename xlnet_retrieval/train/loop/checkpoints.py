@@ -12,7 +12,7 @@ import safetensors.torch
 from torch import Tensor
 
 from xlnet_retrieval.errors import ConfigError, StorageError
-from xlnet_retrieval.folders import writing
+from xlnet_retrieval.files import writing
 from xlnet_retrieval.train.loop.machine import Machine
 from xlnet_retrieval.train.loop.records import read_record, write_record
 

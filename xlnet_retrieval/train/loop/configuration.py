@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from xlnet_retrieval.corpus.decoding import open_text
-from xlnet_retrieval.corpus.opening import open_bytes
+from xlnet_retrieval.corpus.streams import open_bytes
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.train.loop.settings import LoopSettings, checked
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tensorboardX import SummaryWriter
 
-from xlnet_retrieval.folders import replace_text, writing
+from xlnet_retrieval.files import replace_text, writing
 from xlnet_retrieval.train.loop.curve import draw
 
 LOG = "log.jsonl"

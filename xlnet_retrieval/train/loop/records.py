@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from xlnet_retrieval.errors import StorageError
-from xlnet_retrieval.folders import replace_text
+from xlnet_retrieval.files import replace_text
 
 FORMAT_VERSION = 1
 

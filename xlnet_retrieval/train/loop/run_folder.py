@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import BaseFileLock
 
 from xlnet_retrieval.errors import StorageError
-from xlnet_retrieval.folders import (
+from xlnet_retrieval.files import (
     is_vacant,
     remove_stale_staging,
     staged_folder,

@@ -12,7 +12,7 @@ from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.train.loop.checkpoints import Checkpoints
 from xlnet_retrieval.train.loop.journal import Figures, Journal
 from xlnet_retrieval.train.loop.machine import Machine
-from xlnet_retrieval.train.loop.optimising import Optimising
+from xlnet_retrieval.train.loop.optimizer import Optimising
 from xlnet_retrieval.train.loop.settings import LoopSettings
 from xlnet_retrieval.train.loop.task import Task
 

@@ -7,8 +7,8 @@ import torch
 
 from xlnet_retrieval.model.tokenizer import Tokenizer
 from xlnet_retrieval.train.pretraining.examples import Examples
+from xlnet_retrieval.train.pretraining.micro_batches import cut
 from xlnet_retrieval.train.pretraining.objective import Objective
-from xlnet_retrieval.train.pretraining.portions import cut
 from xlnet_retrieval.train.pretraining.settings import PretrainSettings
 from xlnet_retrieval.train.pretraining.streams import Stream, surprises
 

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 from xlnet_retrieval.corpus import Corpus
-from xlnet_retrieval.corpus.opening import StrPath
+from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.encoder.bundle import Bundle, load_bundle
 from xlnet_retrieval.errors import ConfigError, InputError
-from xlnet_retrieval.folders import replace_text, writing
+from xlnet_retrieval.files import replace_text, writing
 from xlnet_retrieval.model.checkpoint import WEIGHTS
 from xlnet_retrieval.model.tokenizer import load_tokenizer
 from xlnet_retrieval.train.loop.checkpoints import Checkpoints
@@ -24,9 +24,13 @@ from xlnet_retrieval.train.loop.trainer import train
 from xlnet_retrieval.train.pretraining.examples import Examples
 from xlnet_retrieval.train.pretraining.export import HEAD_CHARACTERS, export, head_sample
 from xlnet_retrieval.train.pretraining.held_out import HeldOut
+from xlnet_retrieval.train.pretraining.initial_model import (
+    starting_model,
+    walk_after,
+    with_shape_of,
+)
 from xlnet_retrieval.train.pretraining.objective import Objective
 from xlnet_retrieval.train.pretraining.settings import PretrainSettings, chosen_values
-from xlnet_retrieval.train.pretraining.starting import starting_model, walk_after, with_shape_of
 from xlnet_retrieval.train.pretraining.streams import split, surprises
 from xlnet_retrieval.train.pretraining.survey import (
     CorpusSource,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xlnet_retrieval.corpus import Corpus, read_corpus
-from xlnet_retrieval.corpus.opening import StrPath
+from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
 

@@ -9,8 +9,8 @@ from xlnet_retrieval.train.loop.machine import Machine
 from xlnet_retrieval.train.loop.task import Portion, Task
 from xlnet_retrieval.train.pretraining.examples import Examples
 from xlnet_retrieval.train.pretraining.held_out import HeldOut
+from xlnet_retrieval.train.pretraining.micro_batches import cut
 from xlnet_retrieval.train.pretraining.objective import Objective
-from xlnet_retrieval.train.pretraining.portions import cut
 
 
 class Pretraining(Task):

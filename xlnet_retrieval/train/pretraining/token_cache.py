@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from xlnet_retrieval.errors import StorageError
-from xlnet_retrieval.folders import writing
+from xlnet_retrieval.files import writing
 from xlnet_retrieval.model.tokenizer import JsonTokenizer, SentencePieceTokenizer, Tokenizer
 from xlnet_retrieval.train.loop.records import read_record, write_record
 

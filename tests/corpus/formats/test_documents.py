@@ -1,0 +1,183 @@
+import io
+
+import docx as python_docx
+import pytest
+from sample_files import docx, every_format, paragraph, pdf, zipped
+
+from xlnet_retrieval.corpus import read_corpus
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.records import Document
+
+TEXT = "The café opens at noon."
+FILES = every_format(TEXT)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_format_is_read_plain_gzipped_and_piped(read, monkeypatch, name):
+    assert read(name, FILES[name]).only.text == TEXT
+    assert read(f"{name.upper()}.gz", zipped(FILES[name])).only.text == TEXT
+    for data in (FILES[name], zipped(FILES[name])):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data)))
+        corpus = read_corpus("-")
+        assert [(d.text, d.source) for d in [*corpus, *corpus]] == [(TEXT, "<stdin>")] * 2
+
+
+def test_piped_prose_stays_whole_and_replaces_no_other(monkeypatch):
+    texts = ["Abstract\n\nFirst, we look. Then, we leap.\n", "Dear Ada, hello\n", "\tOne\n\tTwo\n"]
+    found = []
+    for text in texts:
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+        found += read_corpus("-")
+    assert [document.text for document in found] == texts
+    assert len({document.id for document in found}) == 3
+
+
+def test_html_loses_its_furniture_and_keeps_its_words_apart(read):
+    page = """<title> Tide  tables </title><style>p {}</style><script src="a.js"/>
+    <header><a href="/">Home</a> <a href="/b">Blog</a></header><nav>Contents</nav>
+    <ul class="top-menu"><li><a href="/x">Shop</a></ul><div role="navigation">Next</div>
+    <h1>High <b>wa</b>ter</h1><!-- draft --><p>One&nbsp;&amp;
+    two<br>three<script>var x</script><p hidden>Secret<p>light&shy;house
+    <table><tr><td>a<td>b<tr><td>c</table><ul class="menu"><li>Fish soup<li>Bread</ul>
+    <pre>x  = 1\n  y</pre><footer>Measured at the quay, by <a href="/us">us</a></footer>"""
+
+    document = read("a.html", page).only
+
+    assert document.title == "Tide tables"
+    assert document.text.split("\n\n") == [
+        "High water",
+        "One & two\nthree",
+        "lighthouse",
+        "a b\nc",
+        "Fish soup\nBread",
+        "x  = 1\n  y",
+        "Measured at the quay, by us",
+    ]
+
+
+def test_an_unclosed_menu_or_deep_nesting_hides_no_text(read):
+    assert read("a.html", "<nav><main>kite</main>").only.text == "kite"
+    assert read("a.html", "<div>" * 3000 + "kite").only.text == "kite"
+    assert "tags are open" in read("a.html", "<div></b>" * 30_000).fault
+
+
+@pytest.mark.parametrize(
+    ("text", "charset"),
+    [
+        ("Łódź żąda", "iso-8859-2"),
+        ("灯台", "shift_jis"),
+        ("灯台", "iso-2022-jp"),
+        ("маяк", "koi8-r"),
+    ],
+)
+def test_a_page_is_read_in_its_declared_encoding_unless_it_was_recoded(read, text, charset):
+    page = f'<meta http-equiv="Content-Type" content="text/html; charset={charset}"><p>{text}'
+    for encoding in (charset, "utf-8", "utf-16"):
+        assert read("a.html", page.encode(encoding)).only.text == text
+
+
+def test_a_pdf_knows_where_its_pages_begin(read):
+    document = read("a.pdf", pdf("Café one\nline two", "", "third", title="Tides")).only
+    ends = [*document.page_starts[1:], None]
+    pages = [document.text[a:b].strip() for a, b in zip(document.page_starts, ends, strict=True)]
+    assert (document.title, pages) == ("Tides", ["Café one\nline two", "", "third"])
+
+
+def test_words_broken_at_a_lines_end_are_whole_again(read):
+    content = pdf("the light-\nhouse is well-\nknown, and well-known", title="draft.docx")
+    document = read("a.pdf", content).only
+    assert (document.title, document.text) == ("", "the lighthouse is well-known, and well-known")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.pdf", pdf("", ""), "no text, run OCR"),
+        ("a.pdf", pdf("secret", password=True), "it needs a password"),
+        ("a.pdf", pdf("kite")[:60], "the PDF is damaged"),
+        ("a.pdf", b"<html>Please log in</html>", "this is not a PDF"),
+        ("a.docx", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(600), "it needs a password"),
+        ("a.docx", docx("")[:-30], "this is not a Word document"),
+        ("a.docx", docx("", '<!DOCTYPE d [<!ENTITY a "b">]>'), "this is not a Word document"),
+        ("a.parquet", FILES["a.parquet"][:-9], "this is not a sound Parquet file"),
+        ("a.warc", b"plain words", "it holds no documents"),
+        ("a.csv", b"id,text\n", "it holds no documents"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_without_text_is_skipped_with_its_reason(read, name, content, cause):
+    assert read(name, content).fault.startswith(f"{name}: {cause}")
+
+
+def test_a_reader_that_fails_unforeseen_stops_no_build(tmp_path, monkeypatch):
+    monkeypatch.setattr("xlnet_retrieval.corpus.formats.markdown._title", lambda text: 1 / 0)
+    for name in ("a.md", "b.txt"):
+        (tmp_path / name).write_text("words")
+    skipped = []
+    assert [d.id for d in read_corpus(tmp_path, on_skip=skipped.append)] == ["b.txt"]
+    assert "a.md: the md reader failed with ZeroDivisionError" in str(skipped[0])
+
+
+def test_word_text_is_found_wherever_it_is_kept(read):
+    box = f"<w:txbxContent>{paragraph('In a box')}</w:txbxContent>"
+    body = f"""<w:p><w:pPr><w:tabs><w:tab/></w:tabs></w:pPr><w:r><w:t>The li</w:t></w:r>
+      <w:r><mc:AlternateContent><mc:Choice>{box}</mc:Choice><mc:Fallback>{box}</mc:Fallback>
+      </mc:AlternateContent></w:r><w:r><w:t>ght</w:t><w:tab/></w:r>
+      <w:del><w:r><w:delText>was</w:delText><w:tab/></w:r></w:del><w:ins><w:r><w:t>is</w:t></w:r>
+      </w:ins><w:moveFrom><w:r><w:t>old</w:t></w:r></w:moveFrom><w:r><w:br/>
+      <w:instrText>PAGE</w:instrText></w:r><w:moveTo><w:r><w:t>on</w:t></w:r></w:moveTo></w:p>
+      <w:sdt><w:sdtContent>{paragraph("A form")}</w:sdtContent></w:sdt>"""
+    parts = {kind: paragraph(kind) for kind in ("header", "footnotes", "endnotes")}
+
+    assert read("a.docx", docx(body, **parts)).only.text.split("\n\n") == [
+        "The light\tis\non",
+        "In a box",
+        "A form",
+        "footnotes",
+        "endnotes",
+        "header",
+    ]
+
+
+def test_what_python_docx_writes_is_read_in_order(read):
+    written, data = python_docx.Document(), io.BytesIO()
+    written.add_heading("Tides", 0)
+    table = written.add_table(2, 2)
+    table.cell(0, 0).merge(table.cell(0, 1)).text = "wide"
+    table.cell(1, 0).text, table.cell(1, 1).text = "left", "right"
+    written.add_paragraph("After & <more>")
+    written.save(data)
+
+    document = read("a.docx", data.getvalue()).only
+
+    assert (document.title, document.text) == (
+        "Tides",
+        "Tides\n\nwide\nleft\tright\n\nAfter & <more>",
+    )
+
+
+@pytest.mark.parametrize("starts", [(1,), (0, 3, 2), (0, 9), (0, "1"), 3])
+def test_pages_must_fit_the_text(starts):
+    with pytest.raises(InputError, match="page_starts"):
+        Document("a", "kite", page_starts=starts)
+
+
+def test_real_word_files_hold_all_that_python_docx_finds(shared_data):
+    folder = shared_data / "formats" / "docx"
+    documents = list(read_corpus(folder))
+    assert len(documents) == 3
+    for document in documents:
+        theirs = python_docx.Document(folder / document.id)
+        cells = [cell for table in theirs.tables for row in table.rows for cell in row.cells]
+        words = {word for block in [*theirs.paragraphs, *cells] for word in block.text.split()}
+        assert words and words <= set(document.text.split())
+
+
+def test_real_pdfs_have_their_pages_and_columns_in_order(shared_data):
+    found = {d.id: d for d in read_corpus(shared_data / "formats" / "pdf")}
+    long = found["pdflatex-4-pages.pdf"]
+    # Each page ends with its printed number.
+    assert [long.text[:end].split()[-1] for end in (*long.page_starts[1:], None)] == list("1234")
+    assert "consectetuer adipiscing elit. Ut purus elit" in found["multicolumn.pdf"].text
+    assert found["google-doc-document.pdf"].title == "PDF Example Document"
+    assert found["libre-office-writer.pdf"].text.startswith("Lorem ipsum dolor sit amet")

@@ -1,0 +1,128 @@
+"""The options of every command that reads a corpus."""
+
+import functools
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import click
+
+from xlnet_retrieval.cli.options import Command
+from xlnet_retrieval.corpus import Corpus, read_corpus
+from xlnet_retrieval.corpus.formats.registry import READERS
+from xlnet_retrieval.corpus.limits import (
+    DOCUMENT_SIZE,
+    JSON_DEPTH,
+    MOST_JSON_DEPTH,
+    UNPACKED_RATIO,
+    UNPACKED_SIZE,
+)
+from xlnet_retrieval.errors import InputError
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the options ask for. A command with `reading_options` gets one as `reading`."""
+
+    strict: bool
+    exclude: tuple[str, ...]
+    keywords: dict[str, Any]  # for read_corpus
+
+    def corpus(
+        self,
+        paths: Iterable[Path],
+        on_skip: Callable[[InputError], object],
+        *,
+        outputs: Iterable[Path] = (),
+        missing_ok: bool = False,
+    ) -> Corpus:
+        """`outputs` are the folders that the command writes, which are never read."""
+        return read_corpus(
+            paths,
+            on_skip=self.skipping(on_skip),
+            exclude=[*self.exclude, *outputs],
+            missing_ok=missing_ok,
+            **self.keywords,
+        )
+
+    def skipping(self, on_skip: Callable[[InputError], object]) -> Callable[[InputError], object]:
+        return _stop if self.strict else on_skip
+
+
+def _stop(error: InputError) -> None:
+    raise error
+
+
+class _Size(click.ParamType):
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        found = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", str(value).lower())
+        if found:
+            base = 1024 if found[3] else 1000
+            if size := round(float(found[1]) * base ** " kmgt".index(found[2] or " ")):
+                return int(size)
+        self.fail(f"{value!r} is not a size. Write one like 500KB, 200MB or 2GB", param, ctx)
+
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "id_field": {"metavar": "NAME", "help": "The field or column that holds a record's id."},
+    "text_field": {
+        "metavar": "NAME",
+        "multiple": True,
+        "help": "The one that holds its text. Repeat it to join several.",
+    },
+    "title_field": {"metavar": "NAME", "help": "The one that holds its title."},
+    "format": {
+        "type": click.Choice(list(READERS), case_sensitive=False),
+        "metavar": "NAME",
+        "help": f"Read every file as this, whatever its suffix: {', '.join(READERS)}.",
+    },
+    "include": {"metavar": "GLOB", "multiple": True, "help": "Read only the files that match."},
+    "exclude": {
+        "metavar": "GLOB",
+        "multiple": True,
+        "help": "Pass over the files and folders that match.",
+    },
+    "strict": {"is_flag": True, "help": "Stop at the first file or record that would be skipped."},
+    "max_document_size": {
+        "type": _Size(),
+        "default": f"{DOCUMENT_SIZE // 10**6}MB",
+        "show_default": True,
+        "help": "Skip a larger document.",
+    },
+    "max_unpacked_size": {
+        "type": _Size(),
+        "help": "Skip a file that unpacks to more.  "
+        f"[default: {UNPACKED_SIZE // 10**6}MB, or {UNPACKED_RATIO} times its size if more]",
+    },
+    "max_json_depth": {
+        "type": click.IntRange(1, MOST_JSON_DEPTH),
+        "metavar": "N",
+        "default": JSON_DEPTH,
+        "show_default": True,
+        "help": "Skip a record that is nested deeper.",
+    },
+}
+
+
+def reading_options(command: Command) -> Command:
+    @functools.wraps(command)
+    def gathered(**given: Any) -> Any:
+        chosen = {name: given.pop(name) for name in _OPTIONS}
+        reading = Reading(chosen.pop("strict"), chosen.pop("exclude"), chosen)
+        return command(reading=reading, **given)
+
+    decorated = cast(Command, gathered)
+    for name, settings in reversed(_OPTIONS.items()):
+        decorated = click.option(f"--{name.replace('_', '-')}", **settings)(decorated)
+    return decorated
+
+
+query_field_option = click.option(
+    "--query-field",
+    metavar="NAME",
+    help="The field that holds each query's text, such as a TREC topic's description.",
+)

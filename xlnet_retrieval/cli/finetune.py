@@ -1,0 +1,69 @@
+"""`finetune`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from xlnet_retrieval.cli.corpus_options import Reading, query_field_option, reading_options
+from xlnet_retrieval.cli.options import PATH
+from xlnet_retrieval.cli.train_options import (
+    report_training,
+    training_corpus,
+    training_options,
+    training_progress,
+)
+from xlnet_retrieval.corpus import read_queries
+from xlnet_retrieval.model.builtin import DEFAULT_MODEL
+from xlnet_retrieval.train.finetuning.settings import chosen_settings
+from xlnet_retrieval.train.loop.configuration import to_toml
+
+
+@click.command()
+@click.argument("corpus", nargs=-1, type=PATH)
+@click.option("--model", metavar="NAME|DIR", help=f"The model to tune.  [default: {DEFAULT_MODEL}]")
+@click.option("--queries", type=PATH, help="Judged queries. Without them it makes its own.")
+@query_field_option
+@click.option("--qrels", type=PATH, help="Their judgments.")
+@training_options
+@reading_options
+def finetune(
+    corpus: tuple[Path, ...],
+    output: Path | None,
+    queries: Path | None,
+    query_field: str | None,
+    config: Path | None,
+    settings: dict[str, Any],
+    print_config: bool,
+    reading: Reading,
+    **options: Any,
+) -> None:
+    """Train a model to retrieve from CORPUS, with judgments or without.
+
+    The same command again resumes from the last checkpoint.
+
+    Example: xlnet-retrieve finetune papers/ --model my-model --output my-retriever
+    """
+    chosen = chosen_settings(config, settings)
+    if print_config:
+        click.echo(to_toml(chosen), nl=False)
+        return
+    if not corpus or output is None:
+        raise click.UsageError("give a CORPUS and --output DIR")
+    if (queries is None) != (options["qrels"] is None):
+        raise click.UsageError("give both --queries and --qrels, or neither")
+    texts = None if queries is None else read_queries(queries, field=query_field)
+
+    from xlnet_retrieval import finetune
+
+    with training_progress(chosen.steps) as show:
+        figures = finetune(
+            training_corpus(reading, corpus, output),
+            output,
+            queries=texts,
+            settings=asdict(chosen),
+            progress=show,
+            **options,
+        )
+    report_training(figures, output)

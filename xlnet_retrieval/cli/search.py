@@ -1,0 +1,269 @@
+"""`search` and `run`."""
+
+import json
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from xlnet_retrieval.cli.console import counted, note, printable, progress, warn
+from xlnet_retrieval.cli.corpus_options import query_field_option
+from xlnet_retrieval.cli.options import (
+    PATH,
+    Command,
+    index_option,
+    json_option,
+    machine_options,
+    require_free,
+)
+from xlnet_retrieval.corpus import read_queries
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.evaluation import judged_queries, write_run
+from xlnet_retrieval.evaluation.runs import Ranked
+from xlnet_retrieval.options import MAX_QUERY_LENGTH, MODES, QUERY_BATCH, RERANK_DEPTH
+from xlnet_retrieval.records import Hit
+from xlnet_retrieval.search.spreadsheet import hits_to_csv
+from xlnet_retrieval.storage.filter_syntax import HIGHEST_MAX_NESTING, MAX_NESTING
+
+if TYPE_CHECKING:
+    from xlnet_retrieval import Index
+
+
+def _ranking_options(command: Command) -> Command:
+    for option in (
+        click.option(
+            "--max-filter-depth",
+            type=click.IntRange(1, HIGHEST_MAX_NESTING),
+            default=MAX_NESTING,
+            show_default=True,
+            help="How deep a filter's parentheses may nest.",
+        ),
+        click.option(
+            "--max-query-length",
+            type=click.IntRange(min=1),
+            default=MAX_QUERY_LENGTH,
+            show_default=True,
+            help="The most characters in a query or a phrase.",
+        ),
+        click.option(
+            "--rerank-depth",
+            type=click.IntRange(min=1),
+            default=RERANK_DEPTH,
+            show_default=True,
+            help="Documents that the KNRM ranker scores.",
+        ),
+        click.option(
+            "--min-similarity",
+            type=click.FloatRange(-1, 1),
+            metavar="COSINE",
+            help="Keep only documents whose best passage is at least this near.",
+        ),
+        click.option(
+            "--phrase",
+            metavar="TEXT",
+            multiple=True,
+            help="Keep only documents that hold these exact words. May be repeated.",
+        ),
+        click.option("--where", metavar="EXPR", help="A filter, such as: year >= 2020"),
+        click.option(
+            "--mode",
+            type=click.Choice(MODES),
+            default="knrm",
+            show_default=True,
+            help="Words, vectors, both, or both and then the ranker.",
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+@click.command()
+@click.argument("query", required=False)
+@index_option
+@click.option("-k", type=click.IntRange(min=1), default=10, show_default=True, help="Hits to show.")
+@click.option("--like", metavar="ID", help="Find the documents most like this one, with no QUERY.")
+@click.option("--all", "every", is_flag=True, help="Show every document that passes the filters.")
+@_ranking_options
+@click.option(
+    "--passages",
+    type=click.IntRange(min=0),
+    default=3,
+    show_default=True,
+    help="The most passages for each hit.",
+)
+@click.option(
+    "--context",
+    type=click.IntRange(min=0),
+    default=0,
+    metavar="CHARS",
+    help="Widen each passage by this much each way.",
+)
+@json_option
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
+@machine_options
+def search(
+    query: str | None,
+    folder: Path,
+    like: str | None,
+    every: bool,
+    as_json: bool,
+    as_csv: bool,
+    device: str,
+    precision: str,
+    **options: Any,
+) -> None:
+    """Find the documents that best match QUERY.
+
+    QUERY may be left out with --like, --all or --phrase.
+
+    Example: xlnet-retrieve search "who approved the budget" -k 3
+    """
+    from xlnet_retrieval import Index
+
+    if as_json and as_csv:
+        raise click.UsageError("give --json or --csv, not both")
+    if like is not None:
+        if query is not None:
+            raise click.UsageError("give a QUERY or --like, not both")
+        if _was_given("mode") or _was_given("rerank_depth"):
+            raise click.UsageError("--mode and --rerank-depth do not apply to --like")
+        del options["mode"], options["rerank_depth"]
+    elif query is None and options["min_similarity"] is not None:
+        raise click.UsageError("--min-similarity needs a QUERY or --like")
+    elif query is None and not every and not options["phrase"]:
+        raise click.UsageError("give a QUERY, --like, --phrase or --all")
+    if every:
+        if _was_given("k"):
+            raise click.UsageError("give --all or -k, not both")
+        options["k"] = None
+    with Index.open(folder, device=device, precision=precision) as index:
+        find, wanted = (index.search, query or "") if like is None else (index.similar, like)
+        hits = find(wanted, **options)
+        if as_json:
+            click.echo(json.dumps([asdict(hit) for hit in hits], ensure_ascii=False))
+        elif as_csv:
+            _print_csv(hits_to_csv(hits))
+        elif hits:
+            _print_hits(index, " ".join([query or "", *options["phrase"]]), hits)
+        else:
+            note("Nothing found.")
+
+
+def _was_given(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT
+
+
+def _print_csv(table: str) -> None:
+    if sys.stdout.isatty():
+        click.echo(printable(table.replace("\r\n", "\n")), nl=False)
+    else:  # without a byte order mark, Excel garbles all but ASCII
+        click.echo(table.encode("ascii" if table.isascii() else "utf-8-sig"), nl=False)
+
+
+def _print_hits(index: "Index", query: str, hits: list[Hit]) -> None:
+    from rich.console import Console
+    from rich.padding import Padding
+    from rich.text import Text
+
+    console = Console()
+
+    def marked(text: str) -> Text:
+        line = Text(printable(" ".join(text.split())))
+        for start, end in index.highlight(query, line.plain):
+            line.stylize("bold yellow", start, end)
+        return line
+
+    for rank, hit in enumerate(hits, 1):
+        name = printable(hit.id).replace("\n", "\ufffd")
+        title = Text("  ") + marked(hit.title) if hit.title else ""
+        score = (f"  ({hit.score:.2f})", "dim")
+        console.print(Text.assemble(f"{rank}. ", (name, "bold cyan"), title, score), soft_wrap=True)
+        for passage in hit.passages:
+            page = f"page {passage.page}, " if passage.page else ""
+            place = f"[{page}{passage.start}:{passage.end}] "
+            line = Text.assemble((place, "dim"), marked(passage.text))
+            if console.is_terminal:
+                console.print(Padding(line, (0, 0, 0, 3), expand=False))
+            else:  # one line a passage, for grep
+                console.print(Text("   ") + line, soft_wrap=True)
+        if hit.passages and rank < len(hits):
+            console.print()
+
+
+@click.command()
+@click.argument("queries", type=PATH)
+@click.option("--output", type=PATH, required=True, metavar="RUN", help="The TREC run to write.")
+@index_option
+@click.option(
+    "-k", type=click.IntRange(min=1), default=100, show_default=True, help="Hits for each query."
+)
+@_ranking_options
+@click.option("--qrels", type=PATH, help="Run only the queries that are judged here.")
+@click.option(
+    "--rerank",
+    "given",
+    type=PATH,
+    metavar="RUN",
+    help="Put each query's best k documents in this run into a new order.",
+)
+@query_field_option
+@machine_options
+def run(
+    queries: Path,
+    output: Path,
+    folder: Path,
+    qrels: Path | None,
+    given: Path | None,
+    query_field: str | None,
+    device: str,
+    precision: str,
+    **options: Any,
+) -> None:
+    """Search for each query in the file QUERIES, and write a TREC run.
+
+    Example: xlnet-retrieve run queries.jsonl --qrels qrels/test.tsv --output knrm.run
+    """
+    from xlnet_retrieval import Index
+    from xlnet_retrieval.index.runs import candidates_of, rerank
+    from xlnet_retrieval.search.selection import checked_text
+
+    texts = read_queries(queries, field=query_field)
+    if qrels is not None and not (texts := judged_queries(texts, qrels)):
+        raise InputError(f"{qrels} judges none of the queries in {queries}; their ids must match")
+    for name, text in texts.items():  # now, not an hour into the run
+        checked_text(f"query {name!r} in {queries}", text, options["max_query_length"])
+    require_free(output, "--output", folder, queries, qrels, given)
+    if given is not None and not _was_given("rerank_depth"):
+        options["rerank_depth"] = options["k"]
+
+    def results(index: "Index") -> Iterator[tuple[str, Ranked]]:
+        names = [name for name, text in texts.items() if text.strip()]
+        for name in (name for name, text in texts.items() if not text.strip()):
+            warn(f"{queries}: query {name!r} is empty, so it finds nothing")
+        step = QUERY_BATCH if given is None else 1
+        with progress("Searching", "queries") as report:
+            for done in range(0, len(names), step):
+                batch = names[done : done + step]
+                if given is None:
+                    found = index.search_many(map(texts.__getitem__, batch), passages=0, **options)
+                    yield from zip(batch, found, strict=True)
+                else:
+                    yield batch[0], rerank(index, texts[batch[0]], candidates[batch[0]], **options)
+                report((done + len(batch)) / len(names), done + len(batch))
+
+    with Index.open(folder, device=device, precision=precision) as index:
+        if given is not None:
+            candidates = candidates_of(given, index, texts, options.pop("k"))
+            texts = {name: texts[name] for name in candidates}
+        if options["mode"] == "knrm" and (seen := index._trained_on(texts)):
+            warn(
+                f"the index's ranker was trained on {len(seen):,} of these {len(texts):,} queries "
+                f"(such as {seen[0]!r}), so their scores will flatter it. For a fair figure, "
+                "evaluate the run that train-ranker --output-run writes."
+            )
+        write_run(output, results(index), tag=f"xlnet-{options['mode']}")
+    note(f"Wrote {output}: {counted(len(texts), 'query', 'queries')}.")

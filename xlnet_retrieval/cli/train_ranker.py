@@ -1,0 +1,113 @@
+"""`train-ranker`."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from xlnet_retrieval.cli.console import Report, note, print_table, progress
+from xlnet_retrieval.cli.corpus_options import query_field_option
+from xlnet_retrieval.cli.options import (
+    PATH,
+    index_option,
+    json_option,
+    machine_options,
+    require_free,
+)
+from xlnet_retrieval.corpus import read_queries
+from xlnet_retrieval.evaluation import write_run
+
+if TYPE_CHECKING:
+    from xlnet_retrieval.evaluation.runs import Ranked
+
+
+@click.command("train-ranker")
+@click.option("--queries", type=PATH, required=True, help="A file of queries.")
+@query_field_option
+@click.option("--qrels", type=PATH, required=True, help="Their judgments.")
+@index_option
+@click.option(
+    "--folds",
+    type=click.IntRange(min=2),
+    default=5,
+    show_default=True,
+    help="Parts to hold out in turn.",
+)
+@click.option("--plain", is_flag=True, help="The paper's K-NRM, which encodes at query time.")
+@click.option("--rerank", type=PATH, metavar="RUN", help="Take the candidates from this run.")
+@click.option(
+    "--rerank-depth",
+    type=click.IntRange(min=1),
+    help="Candidates for each query.  [default: 20, or 100 with --rerank]",
+)
+@click.option("--output-run", type=PATH, metavar="RUN", help="Write the held-out folds' run.")
+@click.option("--dry-run", is_flag=True, help="Report, but leave the index as it is.")
+@click.option(
+    "--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Decides the folds."
+)
+@json_option
+@machine_options
+def train_ranker(
+    queries: Path,
+    query_field: str | None,
+    qrels: Path,
+    folder: Path,
+    output_run: Path | None,
+    dry_run: bool,
+    as_json: bool,
+    device: str,
+    precision: str,
+    **options: Any,
+) -> None:
+    """Train an index's KNRM ranker on your judgments, and keep it if it is better.
+
+    Example: xlnet-retrieve train-ranker --queries queries.tsv --qrels qrels.txt
+    """
+    from xlnet_retrieval import Index, train_ranker
+
+    texts, figures = read_queries(queries, field=query_field), {}
+
+    def results() -> Iterator[tuple[str, "Ranked"]]:
+        with Index.open(folder, device=device, precision=precision) as index, _stages() as show:
+            report = train_ranker(index, texts, qrels, store=not dry_run, progress=show, **options)
+        figures.update(asdict(report))
+        yield from figures.pop("run").items()
+
+    if output_run is None:
+        list(results())
+    else:  # the file is opened first, so a bad path is found before the training
+        require_free(output_run, "--output-run", folder, queries, qrels, options["rerank"])
+        write_run(output_run, results(), tag="xlnet-knrm")
+    if as_json:
+        click.echo(json.dumps(figures))
+        return
+    cells = [f"{figures[name]:.4f}" for name in ("before", "after", "p")]
+    print_table(
+        [
+            ["held-out queries", "ndcg@20 before", "ndcg@20 after", "p"],
+            [f"{figures['queries']:,}", *cells],
+        ]
+    )
+    if figures["stored"]:
+        note(f"The new ranker is better, and {folder} now uses it.")
+    else:
+        note(f"{'This was a dry run' if dry_run else 'It is no better'}, so {folder} is unchanged.")
+
+
+@contextmanager
+def _stages() -> Iterator[Callable[[str, int, int], None]]:
+    """A bar of its own for each thing that is counted."""
+    bars: dict[str, Report] = {}
+
+    def show(unit: str, done: int, total: int) -> None:
+        if unit not in bars:
+            stack.close()
+            bars[unit] = stack.enter_context(progress("Scoring", unit))
+        bars[unit](done / total, done)
+
+    with ExitStack() as stack:
+        yield show

@@ -1,0 +1,138 @@
+"""From the paths that a user names to the files to read."""
+
+import errno
+import os
+import stat
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from xlnet_retrieval.corpus.beir import beir_corpus
+from xlnet_retrieval.corpus.decoding import composed
+from xlnet_retrieval.corpus.formats.registry import READERS, SUFFIXES, format_suffix
+from xlnet_retrieval.corpus.formats.signatures import guessed_format, marked_format
+from xlnet_retrieval.corpus.globs import Globs
+from xlnet_retrieval.corpus.roots import is_visible
+from xlnet_retrieval.corpus.source import Settings, Source
+from xlnet_retrieval.corpus.streams import StrPath, unreadable
+from xlnet_retrieval.errors import InputError
+
+
+class OtherTypeError(InputError):
+    """A file of a type that is not read. A folder may hold thousands, so reports count them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    """A path that gives no documents. A harmless one is worth a warning but never a failure."""
+
+    path: Path
+    error: InputError
+    harmless: bool = False
+
+
+class Finder:
+    """Lists the files below each root in turn. One that is reached twice is listed once."""
+
+    def __init__(
+        self, settings: Settings, include: Sequence[str], exclude: Sequence[StrPath]
+    ) -> None:
+        self._settings, self._include = settings, include
+        self._exclude = [pattern for pattern in exclude if isinstance(pattern, str)]
+        self._excluded = [_resolve(path) for path in exclude if os.fspath(path)]
+        self._seen: set[Path] = set()
+
+    def files(self, root: Path) -> list[Source | Skipped]:
+        return sorted(self._walk(root), key=lambda item: item.path.parts)
+
+    def _walk(self, root: Path) -> Iterator[Source | Skipped]:
+        resolved_root = _resolve(root)
+        include, exclude = Globs(self._include, root), Globs(self._exclude, root)
+        pending = deque([(root, resolved_root)])
+        while pending:
+            path, resolved = pending.popleft()
+            named = path is root
+            if any(resolved.is_relative_to(folder) for folder in self._excluded):
+                continue
+            unwanted = exclude.match(path) or bool(self._include and not include.match(path))
+            try:
+                status = path.stat()
+            except OSError as error:
+                if error.errno != errno.ELOOP and not unwanted:
+                    harmless = format_suffix(path) not in SUFFIXES
+                    yield Skipped(path, unreadable(path, error), harmless)
+                continue
+            if stat.S_ISDIR(status.st_mode):
+                # A link to a folder above the root would bring in the root's neighbours.
+                above = not named and resolved_root.is_relative_to(resolved)
+                if not above and not exclude.match(path, is_folder=True) and self._new(resolved):
+                    yield from self._enter(path, resolved, pending)
+            elif unwanted:
+                continue
+            elif not stat.S_ISREG(status.st_mode):
+                cause = "this is a pipe, socket or device. Pipe it to standard input, and name -"
+                harmless = not named and format_suffix(path) not in SUFFIXES
+                yield Skipped(path, InputError(f"{path}: {cause}"), harmless)
+            elif (kind := self._format(path, named)) is None:
+                # Not marked as seen: a link to this file may have a suffix that we do read.
+                yield Skipped(path, _unknown_type(path), harmless=not named)
+            elif self._new(resolved):
+                name = _as_text(path.name if named else path.relative_to(root).as_posix())
+                size, modified = status.st_size, status.st_mtime
+                yield Source(path, str(resolved), name, size, modified, kind, self._settings)
+
+    def _format(self, path: Path, named: bool) -> str | None:
+        suffix = format_suffix(path)
+        if kind := self._settings.format or SUFFIXES.get(suffix):
+            return kind
+        # TREC's disks and arXiv's downloads have names such as fr940104.0 and 2401.00001v2.
+        if suffix in ("", ".xml") or suffix[1].isdigit():
+            with suppress(OSError), path.open("rb") as stream:
+                if named and not suffix:
+                    return guessed_format(stream, self._settings)
+                return marked_format(stream)
+        return None
+
+    def _enter(
+        self, folder: Path, resolved: Path, pending: deque[tuple[Path, Path]]
+    ) -> Iterator[Skipped]:
+        try:
+            entries = sorted(folder.iterdir(), key=lambda path: path.name)
+            if (folder / "index.sqlite").is_file() and (folder / "lexical").is_dir():
+                return
+            corpus = beir_corpus(entries)
+            for path in [corpus] if corpus else entries:
+                if not is_visible(path.name):
+                    continue
+                # Links wait until last, so that a file is known by its own name if it has one.
+                if path.is_symlink():
+                    pending.append((path, _resolve(path)))
+                else:
+                    pending.appendleft((path, resolved / path.name))
+        except OSError as error:
+            yield Skipped(folder, unreadable(folder, error))
+
+    def _new(self, key: Path) -> bool:
+        new = key not in self._seen
+        self._seen.add(key)
+        return new
+
+
+def _resolve(path: StrPath) -> Path:
+    return Path(os.path.realpath(path))  # Path.resolve raises on a link loop
+
+
+def _as_text(name: str) -> str:
+    """A name gives the same id in every locale, and on every system."""
+    return composed(os.fsencode(name).decode(errors="replace"))
+
+
+def _unknown_type(path: Path) -> InputError:
+    suffix = format_suffix(path)
+    kind = f"{suffix} files" if suffix else "files without a suffix"
+    return OtherTypeError(
+        f"{path}: {kind} are not read. Convert it to one of {', '.join(READERS)}, "
+        "or give --format if it is one already"
+    )

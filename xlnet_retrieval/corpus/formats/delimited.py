@@ -1,0 +1,158 @@
+"""CSV and TSV: one record a row."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import BinaryIO
+
+from xlnet_retrieval.corpus.decoding import Line, all_lines, open_text
+from xlnet_retrieval.corpus.fields import Record, Roles, documents
+from xlnet_retrieval.corpus.formats.cells import Row, split_rows
+from xlnet_retrieval.corpus.formats.table_layout import (
+    Layout,
+    column_names,
+    find_header,
+    first_rows,
+    likeliest_separator,
+    opens_with_id,
+)
+from xlnet_retrieval.corpus.limits import Limits
+from xlnet_retrieval.corpus.source import Source, log
+from xlnet_retrieval.corpus.values import Column
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.records import Document
+
+_SAMPLE_ROWS = 1000
+_SAMPLE_CHARACTERS = 4_000_000
+
+
+def read_delimited(source: Source, stream: BinaryIO) -> Iterator[Document | InputError]:
+    roles, path, limits = Roles.of_documents(source.settings), source.path, source.limits
+    with open_text(stream, path) as text:
+        lines = all_lines(text, path, limits)
+        top = _sample(lines)
+        sound = [line for line in top if isinstance(line, tuple)]
+        if not any(line.strip() for _, line in sound):
+            yield from (line for line in top if isinstance(line, InputError))
+            return
+        layout = find_layout(sound, roles)
+        if layout is None:
+            names = max(first_rows(sound, likeliest_separator(sound))[:5], key=len, default=[])
+            raise roles.texts[0].missing(path, names)
+        if roles.id.chosen and not roles.id.keys(layout.names):
+            raise roles.id.missing(path, layout.names)
+        columns = _metadata_columns(sound, layout, roles)
+        for name, column in columns.items():
+            if column.doubtful:
+                log.warning(
+                    f"{path}: the point of {column.doubtful!r} in the field {name!r} is read as "
+                    "a decimal point. If it parts thousands, save the numbers without it"
+                )
+        records = table_records(chain(top, lines), layout, roles, path, limits)
+        yield from documents(source, (_typed(record, columns) for record in records))
+
+
+def find_layout(lines: Sequence[Line], roles: Roles) -> Layout | None:
+    """Without a header, a table is ID and TEXT, or its columns are named by their numbers."""
+    text = roles.texts[0]
+    by_number = text.chosen and text.names[0].isdecimal()
+    if not by_number and (layout := find_header(lines, roles)):
+        return layout
+    separator = likeliest_separator(lines)
+    rows = first_rows(lines, separator)
+    if by_number:
+        return Layout(separator, [str(n + 1) for n in range(max(map(len, rows), default=0))])
+    if text.chosen or not rows or not opens_with_id(rows[0]):
+        return None
+    pairs = [cells for cells in rows if opens_with_id(cells) and not any(cells[2:])]
+    prose = [cells for cells in pairs if re.search(r"[^\W\d] \w|[^\x00-\u0e00]", cells[1])]
+    headed = rows[0] not in prose and not re.search(r"\d", rows[0][0])
+    return Layout(separator, ["id", "text"]) if len(prose) * 2 >= len(rows) and not headed else None
+
+
+def table_records(
+    lines: Iterable[Line | InputError], layout: Layout, roles: Roles, path: object, limits: Limits
+) -> Iterator[Record | InputError]:
+    names, separator = _distinct(layout.names), layout.separator
+    width = max((n + 1 for n, name in enumerate(layout.names) if name), default=0)
+    texts = [names.index(key) for role in roles.texts for key in role.keys(names)[:1]]
+    needed = max([*texts, *(names.index(key) for key in roles.id.keys(names)[:1])], default=0) + 1
+    # Where nothing else can be meant, a separator in the last column belongs to its text.
+    open_ended = texts == [width - 1] and (width <= 2 or separator == "\t")
+    below = (line for line in lines if isinstance(line, InputError) or line[0] > layout.header)
+    for row in split_rows(below, separator, limits.document_size):
+        if isinstance(row, InputError):
+            yield row
+            continue
+        place, cells = f"{path}:{row.number}", [cell.strip() for cell in row.cells]
+        if row.fault == "oversize":
+            yield limits.too_large(place)
+            continue
+        repeats_header = layout.header and column_names(cells[:1]) == layout.names[:1]
+        repeats_header = repeats_header and column_names(cells) == layout.names
+        if not any(cells) or repeats_header or cells == ["```"]:
+            continue
+        if open_ended and any(cells[len(names) :]):
+            rest = (" " if separator == "\t" else separator).join(row.cells[width - 1 :])
+            cells[width - 1 :] = [rest.strip()]
+        if row.fault and separator != "\t":
+            yield InputError(
+                f"{place}: a quote is opened and never closed. "
+                'Close it, and write a quote inside a text as ""'
+            )
+        elif any(cells[len(names) :]) or len(cells) < needed:
+            between = "a tab" if separator == "\t" else repr(separator)
+            yield InputError(
+                f"{place}: expected {width} columns but found {len(cells)}. Put {between} "
+                "between columns, and quotes around a text that holds one or a line break"
+            )
+        else:
+            yield Record(dict(zip(names, cells, strict=False)), place)
+
+
+def _sample(lines: Iterator[Line | InputError]) -> list[Line | InputError]:
+    top: list[Line | InputError] = []
+    size = 0
+    for line in lines:
+        if isinstance(line, InputError) or line[1] or top:
+            top.append(line)
+            size += _SAMPLE_CHARACTERS // 100 if isinstance(line, InputError) else len(line[1]) + 40
+        if size > _SAMPLE_CHARACTERS:
+            break
+    return top
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    found: dict[str, None] = {}
+    for number, name in enumerate(names, 1):
+        name = name or f"column_{number}"
+        while name in found:
+            name += f"_{number}"
+        found[name] = None
+    return list(found)
+
+
+def _metadata_columns(lines: Sequence[Line], layout: Layout, roles: Roles) -> dict[str, Column]:
+    names = _distinct(layout.names)
+    taken = {key for role in (roles.id, roles.title, *roles.texts) for key in role.keys(names)}
+    below = (line for line in lines if line[0] > layout.header)
+    rows = islice(split_rows(below, layout.separator, _SAMPLE_CHARACTERS), _SAMPLE_ROWS)
+    samples: list[list[str]] = [[] for _ in names]
+    for row in rows:
+        for sample, cell in zip(samples, row.cells if isinstance(row, Row) else (), strict=False):
+            sample.append(cell.strip())
+    return {
+        name: Column(sample, layout.separator)
+        for name, sample in zip(names, samples, strict=True)
+        if name not in taken
+    }
+
+
+def _typed(record: Record | InputError, columns: dict[str, Column]) -> Record | InputError:
+    if isinstance(record, Record):
+        record.fields = {
+            name: columns[name].value(cell) if name in columns else cell
+            for name, cell in record.fields.items()
+            if cell or name not in columns
+        }
+    return record

@@ -1,0 +1,68 @@
+"""Telling a format from the content, where there is no suffix to go by."""
+
+import io
+import re
+import zlib
+from contextlib import suppress
+from typing import BinaryIO
+
+from xlnet_retrieval.corpus.compression import GZIP_MARK, head_of
+from xlnet_retrieval.corpus.decoding import stream_encoding
+from xlnet_retrieval.corpus.fields import Roles
+from xlnet_retrieval.corpus.formats.delimited import find_layout
+from xlnet_retrieval.corpus.source import Settings
+
+_HEAD_BYTES = 1 << 16
+_SIGNATURES = {"pdf": rb"%PDF-", "parquet": rb"PAR1[\x00-\x1f]", "warc": rb"WARC/\d\.\d+\r?\n"}
+# Before the first record there may be a declaration, comments and a root element.
+_TREC = re.compile(
+    r"(?:\s*+<(?!doc[\s>])[^<>]*+>){0,9}\s*+<doc(?:\s[^<>]*\bid=|\b[^<>]*+>.{0,999}?<docno\b)",
+    re.IGNORECASE | re.DOTALL,
+)
+_OPENINGS = {
+    "html": r"(?is)\s*(?:<[?!][^<>]*>\s*){0,9}<(?:!doctype html|html|head|body|title|p|div|h1)\b",
+    "json": r'\s*(?:\[\s*)?\{\s*"',
+}
+
+
+def marked_format(stream: BinaryIO) -> str | None:
+    """The format whose unmistakable mark opens the stream."""
+    head = _head(stream)
+    for name, signature in _SIGNATURES.items():
+        if re.match(signature, head):
+            return name
+    return "trec" if _TREC.match(_text(head[:4096])) else None
+
+
+def guessed_format(stream: BinaryIO, settings: Settings) -> str:
+    """The likeliest format of content that the user has asked us to read."""
+    if marked := marked_format(stream):
+        return marked
+    head = _head(stream)
+    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return "docx"
+    text = _text(head)
+    for name, opening in _OPENINGS.items():
+        if re.match(opening, text):
+            return name
+    roles, lines = Roles.of_documents(settings), list(enumerate(text.split("\n"), 1))
+    layout = find_layout(lines, roles)
+    # Prose has commas too, and may open with the word "Abstract".
+    if layout and (layout.separator == "\t" or layout.header) and len(layout.names) > 1:
+        return "csv"
+    if settings.text_fields:
+        return "csv"
+    return "md" if re.match(r"\s*(?:# |---\n)", text) else "txt"
+
+
+def _head(stream: BinaryIO) -> bytes:
+    head = head_of(stream, _HEAD_BYTES)
+    if head.startswith(GZIP_MARK):
+        with suppress(zlib.error):
+            return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(head, _HEAD_BYTES)
+    return head
+
+
+def _text(head: bytes) -> str:
+    encoding = stream_encoding(io.BytesIO(head), "latin-1") or "utf-8"
+    return re.sub("\r\n?", "\n", head.decode(encoding, "replace"))

@@ -1,0 +1,181 @@
+"""WARC and WET: each captured page is a document.
+
+Written here because ClueWeb09 breaks the standard: bare line feeds, lengths that are a little
+off, line breaks inside URLs, and headers that promise an encoding which was already undone.
+"""
+
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from typing import BinaryIO
+
+from xlnet_retrieval.corpus.compression import GZIP_MARK, chunks, inflated
+from xlnet_retrieval.corpus.decoding import composed, decoded
+from xlnet_retrieval.corpus.formats.html import charset_in, page_text
+from xlnet_retrieval.corpus.formats.pdf import pdf_text
+from xlnet_retrieval.corpus.formats.scanner import Scanner
+from xlnet_retrieval.corpus.limits import Limits
+from xlnet_retrieval.corpus.source import Source
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.records import Document
+
+Headers = dict[str, str]
+
+_START = re.compile(rb"WARC/\d\.\d{1,3}\r?\n(?=[\w-]{1,99}:)")
+_LENGTH = re.compile(rb"\ncontent-length:[ \t]*(\d{1,15})[ \t\r]*\n", re.IGNORECASE)
+_BLANK_LINE = re.compile(rb"\n\r?\n")
+_CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]{1,12})[ \t]*(?:;[^\n]*)?\r?\n")
+_LOOKS_LIKE_HTML = re.compile(rb"<(?:!doctype html|html|head|body|title)\b", re.IGNORECASE)
+_HEAD_BYTES = 1 << 17
+_KINDS = {
+    "text/html": "html",
+    "application/xhtml+xml": "html",
+    "text/plain": "txt",
+    "text/markdown": "txt",
+    "application/pdf": "pdf",
+}
+
+
+def read_warc(source: Source, stream: BinaryIO) -> Iterator[Document | InputError]:
+    scanner, number = Scanner(chunks(stream)), 0
+    while scanner.skip_to(_START):
+        number += 1
+        try:
+            if document := _next_document(source, scanner, f"{source.path} (record {number})"):
+                yield document
+        except _RecordError as error:
+            yield InputError(str(error))
+
+
+class _RecordError(Exception):
+    """A fault of one record, as against one of the stream, after which nothing can be read."""
+
+
+def _next_document(source: Source, scanner: Scanner, place: str) -> Document | None:
+    headers, length = _take_headers(scanner, place)
+    name = headers.get("warc-trec-id") or headers.get("warc-target-uri", "").strip("<>")
+    place = f"{place[:-1]}, {name[:200]})" if name else place
+    kind, http, start = _content(headers, scanner.peek(0, min(length, _HEAD_BYTES)))
+    if length > source.limits.document_size:
+        scanner.drop(length)
+        if kind:
+            raise _RecordError(source.limits.too_large(place))
+        return None
+    block = _take_block(scanner, length, place, source.limits)
+    if not kind:
+        return None
+    try:
+        body = _unwrapped(block[start:], http, place, source.limits)
+        charset = charset_in(http.get("content-type", "").encode())
+        title, text, pages = "", "", tuple[int, ...]()
+        if kind == "pdf":
+            title, text, pages = pdf_text(io.BytesIO(body), place, source.limits)
+        elif kind == "html":
+            title, text = page_text(body, place, charset)
+        else:
+            text = decoded(body, place, charset).strip()
+    except InputError as error:
+        raise _RecordError(error) from None
+    name = name or headers.get("warc-record-id", "").strip("<>")
+    if not name:
+        raise _RecordError(f"{place}: the record has no id. Give it a WARC-Target-URI")
+    text, title, metadata = composed(text), composed(title), _metadata(headers, kind)
+    return Document(name, text, title, metadata, source=source.resolved, page_starts=pages)
+
+
+def _take_headers(scanner: Scanner, place: str) -> tuple[Headers, int]:
+    # Found by the length, which every record has, since a URL may hold a blank line.
+    span = scanner.find(_LENGTH, _HEAD_BYTES)
+    end = span and span[0] < span[1] and scanner.find(_BLANK_LINE, _HEAD_BYTES, span[1] - 1)
+    head = scanner.peek(0, end[1]) if end and end[0] < end[1] else b""
+    length = _LENGTH.search(head)
+    if not length or _START.search(head, 1):
+        scanner.drop(1)
+        raise _RecordError(f"{place}: the header is damaged or has no Content-Length")
+    scanner.drop(len(head))
+    return _headers(head), int(length[1])
+
+
+def _take_block(scanner: Scanner, length: int, place: str, limits: Limits) -> bytes:
+    """Trust the length if the next record follows it. If not, go by where that record begins."""
+    whole = not length or scanner.peek(length - 1, length)
+    after = scanner.peek(length, length + 256).lstrip()
+    if whole and (not after or _START.match(after)):
+        block = scanner.peek(0, length)
+        scanner.drop(length)
+        return block
+    end = scanner.find(_START, limits.document_size)
+    if end is None:
+        raise _RecordError(limits.too_large(place))
+    block = scanner.peek(0, end[0])
+    scanner.drop(end[0])
+    if end[0] == end[1] and len(block) < length - 4:  # some count line ends that are not there
+        raise _RecordError(f"{place}: the file ends inside this record. Copy it again")
+    return block
+
+
+def _headers(head: bytes) -> Headers:
+    found: Headers = {}
+    for line in head.decode(errors="replace").split("\n")[1:]:
+        name, _, value = line.partition(":")
+        found.setdefault(name.strip().lower(), value.strip())
+    return found
+
+
+def _content(headers: Headers, head: bytes) -> tuple[str, Headers, int]:
+    """The kind of text in a record ("" for none), its content headers, and where it begins."""
+    http, start, judged = headers, 0, "warc-trec-id" in headers
+    record = headers.get("warc-type", "").lower()
+    if record not in ("response", "resource", "conversion"):
+        return "", http, start
+    if record == "response" and head.lstrip().startswith(b"HTTP/"):
+        blank = _BLANK_LINE.search(head, head.index(b"HTTP/"))
+        start = blank.end() if blank else len(head)
+        http = _headers(head[:start].lstrip())
+        # Redirects and error pages say nothing, unless a test collection counts them.
+        if not judged and not re.match(rb"\s*HTTP/\S+\s+2", head):
+            return "", http, start
+    elif not judged and headers.get("warc-target-uri", "").strip("<").startswith("metadata:"):
+        return "", http, start  # a crawler's own log
+    media = http.get("content-type", "").partition(";")[0].strip().lower()
+    unnamed = not media or media.startswith("application/http")
+    guess = judged or (unnamed and _LOOKS_LIKE_HTML.search(head, start, start + 1024))
+    return _KINDS.get(media, "html" if guess else ""), http, start
+
+
+def _unwrapped(body: bytes, http: Headers, place: str, limits: Limits) -> bytes:
+    """Undo HTTP's chunks and compression, where the body shows that they are still there."""
+    if "chunked" in http.get("transfer-encoding", "").lower():
+        parts, at = [], 0
+        while (size := _CHUNK_SIZE.match(body, at)) and (count := int(size[1], 16)):
+            at = size.end() + count
+            parts.append(body[size.end() : at])
+            at += 2 if body[at : at + 2] == b"\r\n" else 1
+        body = b"".join(parts) if parts or size else body
+    coding = http.get("content-encoding", "").lower()
+    if coding in ("br", "zstd") and not _LOOKS_LIKE_HTML.search(body, 0, 1024):
+        raise InputError(f"{place}: pages packed with {coding} are not read. Crawl with gzip")
+    if body.startswith(GZIP_MARK) or (coding == "deflate" and body.startswith(b"x")):
+        window = zlib.MAX_WBITS | 32  # with either header
+    elif coding == "deflate" and not _LOOKS_LIKE_HTML.search(body, 0, 1024):
+        window = -zlib.MAX_WBITS  # with none
+    else:
+        return body
+    whole = io.BytesIO()
+    for piece in inflated(chunks(io.BytesIO(body)), window):
+        whole.write(piece)
+        limits.check_unpacked(whole.tell(), len(body), place)
+        limits.check_document(whole.tell(), place)
+    return whole.getvalue() or body
+
+
+def _metadata(headers: Headers, kind: str) -> dict[str, str]:
+    metadata = {"type": kind}
+    if url := headers.get("warc-target-uri", "").strip("<>"):
+        metadata["url"] = url
+    with suppress(ValueError):  # ClueWeb09 has dates such as 2009-03-65
+        metadata["date"] = datetime.fromisoformat(headers.get("warc-date", "")).isoformat()
+    return metadata

@@ -1,0 +1,201 @@
+"""XLNet's content stream, rearranged for packed blocks. It encodes, and it fine-tunes.
+
+Q, K and V are one product, memory is kept as keys and values, positions are projected once, and
+the position and segment terms become one attention bias. Shapes are those of `blocks`, with
+D model width, N heads, H head width and R distances.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from xlnet_retrieval.encoder.backends.linear import Linear
+from xlnet_retrieval.encoder.blocks import Block, Group
+from xlnet_retrieval.encoder.settings import WalkSettings
+from xlnet_retrieval.model.config import XLNetConfig
+from xlnet_retrieval.model.xlnet import ACTIVATIONS, sinusoids
+
+Weights = Mapping[str, Tensor]
+
+# oneDNN compiles and keeps a kernel for each number of rows that it meets, so allow it few.
+_ROW_STEP = 16
+
+
+def layer_weights(weights: Weights, depth: int) -> dict[str, Tensor]:
+    prefix = f"layer.{depth}."
+    return {n.removeprefix(prefix): w for n, w in weights.items() if n.startswith(prefix)}
+
+
+def map_weights(layer: Weights) -> list[Tensor]:
+    """A layer's four linear maps, each (outputs, inputs). The query takes attention's scale."""
+    query, key, value, out = (layer[f"rel_attn.{name}"] for name in "qkvo")
+    fused = torch.cat([query * query.shape[2] ** -0.5, key, value], dim=1).flatten(1).T
+    return [fused, out.flatten(1), layer["ff.layer_1.weight"], layer["ff.layer_2.weight"]]
+
+
+def map_biases(layer: Weights) -> list[Tensor | None]:
+    """Their biases. The query takes r_w_bias."""
+    bias = layer["rel_attn.r_w_bias"]
+    fused = functional.pad(bias.flatten() * bias.shape[1] ** -0.5, (0, 2 * bias.numel()))
+    return [fused, None, layer["ff.layer_1.bias"], layer["ff.layer_2.bias"]]
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """A `Group` on the device."""
+
+    shape: tuple[int, int, int]  # B, Q, K
+    mask: Tensor | None  # (B, 1, 1, K) minus infinity at padding
+    other_segment: Tensor  # (B or 1, 1, Q, K)
+    distances: Tensor  # columns of a layer's table: K - 1 down to 1 - Q, then the segment gap
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """A `Block` on the device."""
+
+    groups: list[_Rows]
+    queries: Tensor
+    unpad: Tensor
+    keys: Tensor
+    carry: Tensor
+
+
+class _PackedLayer:
+    def __init__(
+        self,
+        weights: Weights,
+        maps: Sequence[Linear],
+        table: Tensor,
+        config: XLNetConfig,
+        dtype: torch.dtype,
+    ) -> None:
+        self._project, self._merge, self._expand, self._contract = maps
+        self._activation, self._eps = ACTIVATIONS[config.ff_activation], config.layer_norm_eps
+        self._heads = (config.n_head, config.d_head)
+        self._norms = [
+            (weights[f"{part}.layer_norm.weight"], weights[f"{part}.layer_norm.bias"])
+            for part in ("rel_attn", "ff")
+        ]
+        content, position, segment = (
+            weights[f"rel_attn.r_{kind}_bias"][:, None] * config.d_head**-0.5 for kind in "wrs"
+        )  # (N, 1, H)
+        # The sinusoids are too badly conditioned for less than float32.
+        with torch.autocast(table.device.type, enabled=False):
+            positions = torch.einsum("rd,dnh->nhr", table, weights["rel_attn.r"])
+            # Softmax ignores what all keys share, so only the embeddings' difference counts.
+            gap = weights["rel_attn.seg_embed"].diff(dim=0)[0, ..., None]  # (N, H, 1)
+            self._table = torch.cat([positions, gap], dim=2).to(dtype)
+            self._to_position = (position - content).to(dtype)
+            self._to_segment = ((segment - position) @ gap).to(dtype)
+
+    def __call__(
+        self, states: Tensor, carried: Tensor | None, layout: _Layout
+    ) -> tuple[Tensor, Tensor]:
+        """(T, D) states and (C, 2D) carried keys and values -> the same for the next step."""
+        width, groups = states.shape[1], layout.groups
+        query, pairs = self._project(states).split([width, 2 * width], dim=1)
+        if carried is not None:
+            pairs = torch.cat([carried, pairs])
+        queries = query.index_select(0, layout.queries).split(
+            [rows.shape[0] * rows.shape[1] for rows in groups]
+        )
+        keys = pairs.index_select(0, layout.keys).split(
+            [rows.shape[0] * rows.shape[2] for rows in groups]
+        )
+        parts = list(map(self._attend, queries, keys, groups))
+        mixed = (torch.cat(parts) if len(parts) > 1 else parts[0]).index_select(0, layout.unpad)
+        states = self._normalise(states + self._merge(mixed), 0)
+        update = self._contract(self._activation(self._expand(states)))
+        return self._normalise(states + update, 1), pairs.index_select(0, layout.carry)
+
+    def _normalise(self, states: Tensor, which: int) -> Tensor:
+        return functional.layer_norm(states, states.shape[1:], *self._norms[which], self._eps)
+
+    def _attend(self, query: Tensor, pairs: Tensor, group: _Rows) -> Tensor:
+        """(B * Q, D) and (B * K, 2D) -> (B * Q, D)."""
+        rows, length, reach = group.shape
+        query = query.view(rows, length, *self._heads).transpose(1, 2)  # (B, N, Q, H)
+        keys, values = pairs.view(rows, reach, 2, *self._heads).permute(2, 0, 3, 1, 4)
+        bias = self._bias(query, group)
+        if bias.requires_grad:  # the fused kernel's stand-in for this case is slow
+            mixed = (query @ keys.mT + bias).softmax(dim=-1) @ values
+        else:
+            mixed = functional.scaled_dot_product_attention(query, keys, values, bias, scale=1.0)
+        return mixed.transpose(1, 2).reshape(rows * length, -1)
+
+    def _bias(self, query: Tensor, group: _Rows) -> Tensor:
+        """(B, N, Q, K)."""
+        _, length, reach = group.shape
+        scores = (query + self._to_position) @ self._table.index_select(2, group.distances)
+        # The relative shift: query i and key j are in column Q - 1 - i + j.
+        row, head, token, _ = scores.stride()
+        shifted = scores.as_strided(
+            (*scores.shape[:3], reach), (row, head, token - 1, 1), length - 1
+        )
+        bias = torch.addcmul(shifted, scores[..., -1:] + self._to_segment, group.other_segment)
+        return bias if group.mask is None else bias.add_(group.mask)
+
+
+class PackedXLNet:
+    """As many layers as there are `maps`, on the weights' device. Threads may share one."""
+
+    def __init__(
+        self,
+        config: XLNetConfig,
+        weights: Weights,
+        maps: Sequence[Sequence[Linear]],
+        walk: WalkSettings,
+        dtype: torch.dtype,
+    ) -> None:
+        self._embeddings, self._dtype = weights["word_embedding.weight"], dtype
+        self.device = self._embeddings.device
+        reach = walk.segment_length + 2 + walk.memory_length
+        self._farthest = min(reach, config.clamp_len) if config.clamp_len > 0 else reach
+        table = sinusoids(torch.arange(-self._farthest, self._farthest + 1), config).to(self.device)
+        self._layers = [
+            _PackedLayer(layer_weights(weights, depth), layer_maps, table, config, dtype)
+            for depth, layer_maps in enumerate(maps)
+        ]
+
+    def __call__(self, block: Block, carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """The float32 states of a block's text tokens, and what to carry into the next block."""
+        layout = _Layout(
+            groups=list(map(self._rows, block.groups)),
+            queries=self._move(block.queries),
+            unpad=self._move(_rounded_up(block.unpad)),
+            keys=self._move(block.keys),
+            carry=self._move(block.carry),
+        )
+        states = self._embeddings.index_select(0, self._move(_rounded_up(block.ids)))
+        carry = []
+        for depth, layer in enumerate(self._layers):
+            states, pairs = layer(states, carried[depth] if carried else None, layout)
+            carry.append(pairs)
+        return states.index_select(0, self._move(block.text_tokens)), carry
+
+    def _move(self, array: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(array)
+        if self.device.type == "cuda":  # from pinned memory, a copy does not wait for the GPU
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+    def _rows(self, group: Group) -> _Rows:
+        _, length, keys = group.other_segment.shape
+        distances = np.arange(keys - 1, -length, -1).clip(-self._farthest, self._farthest)
+        mask = np.where(group.absent, -np.inf, 0).astype(np.float32)[:, None, None]
+        return _Rows(
+            shape=(len(group.absent), length, keys),
+            mask=self._move(mask).to(self._dtype) if group.absent.any() else None,
+            other_segment=self._move(group.other_segment)[:, None].to(self._dtype),
+            distances=self._move(np.append(distances, self._farthest + 1) + self._farthest),
+        )
+
+
+def _rounded_up(tokens: np.ndarray) -> np.ndarray:
+    """The added rows are computed, but nothing reads them."""
+    return np.pad(tokens, (0, -len(tokens) % _ROW_STEP))

@@ -1,0 +1,85 @@
+"""Several GPUs walking at once. Each takes the next whole text, since memory stays on its GPU."""
+
+import logging
+import queue
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import torch
+
+from xlnet_retrieval.encoder.backends.precision import choose_precision
+from xlnet_retrieval.encoder.backends.walk import Stretch, Walker, is_out_of_memory
+from xlnet_retrieval.encoder.bundle import Bundle
+from xlnet_retrieval.errors import ConfigError
+
+logger = logging.getLogger(__name__)
+
+_WAITING_STRETCHES = 256
+
+
+def walkers_on(
+    devices: Sequence[torch.device], bundle: Bundle, precision: str
+) -> tuple[list[Walker], str]:
+    """A walker on each device that has room for the model, and the precision that they share."""
+    walkers = []
+    for device in devices:
+        try:
+            precision = choose_precision(precision, device, bundle)
+            walkers.append(Walker(bundle.model, bundle.tokenizer, bundle.walk, device, precision))
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            logger.warning("%s has no room for the model, and is left out", device)
+    if not walkers:
+        raise ConfigError(
+            f"{', '.join(map(str, devices))} has no room for the model. "
+            "Close other programs that use it, or choose another device."
+        )
+    return walkers, precision
+
+
+class Crew:
+    def __init__(self, walkers: Sequence[Walker]) -> None:
+        self.walkers = walkers
+
+    def walk(self, texts: Iterable[np.ndarray]) -> Iterator[Stretch]:
+        """As `Walker.walk`, but only the stretches of one text come in order."""
+        numbered, lock, stopped = enumerate(texts), threading.Lock(), threading.Event()
+        results: queue.Queue[Stretch | None] = queue.Queue(_WAITING_STRETCHES)
+        faults: list[BaseException] = []
+
+        def take() -> tuple[int, np.ndarray] | None:
+            with lock:
+                return None if stopped.is_set() else next(numbered, None)
+
+        def work(walker: Walker) -> None:
+            try:
+                for stretch in walker.walk_numbered(iter(take, None)):
+                    if stopped.is_set():
+                        break
+                    results.put(stretch)
+            except BaseException as error:
+                faults.append(error)
+                stopped.set()
+            finally:
+                results.put(None)
+
+        # Daemons, so that a walk that its caller dropped halfway cannot keep the program alive.
+        threads = [threading.Thread(target=work, args=[w], daemon=True) for w in self.walkers]
+        for thread in threads:
+            thread.start()
+        working = len(threads)
+        try:
+            while working:
+                if (stretch := results.get()) is None:
+                    working -= 1
+                else:
+                    yield stretch
+        finally:
+            stopped.set()
+            while working and not sys.is_finalizing():  # one may be waiting for room in the queue
+                working -= results.get() is None
+        if faults:
+            raise faults[0]

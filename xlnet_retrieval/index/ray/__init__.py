@@ -1,0 +1,1 @@
+"""Reading and encoding on a Ray cluster."""

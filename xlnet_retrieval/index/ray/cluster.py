@@ -1,0 +1,225 @@
+"""Workers on a Ray cluster. A job whose worker is lost goes to another."""
+
+import logging
+import queue
+import socket
+import threading
+from collections import Counter
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from xlnet_retrieval.errors import ConfigError, RetrievalError, StorageError
+from xlnet_retrieval.extras import require_extra
+from xlnet_retrieval.index.ray.worker import Worker
+
+logger = logging.getLogger(__name__)
+
+MOST_ATTEMPTS = 4  # of one job, and of starting one worker
+# Results are committed in order, so a GPU needs many jobs to go on with behind a CPU's.
+_JOBS_A_WORKER = {"cpu": 3, "cuda": 100}
+_RESOURCES = {"cpu": {"num_cpus": 1}, "cuda": {"num_cpus": 0, "num_gpus": 1}}
+_CONNECT_SECONDS = 10
+_POLL_SECONDS = 0.5
+_SURVEY_SECONDS = 10
+_PATIENCE_SECONDS = 60
+_GO_ON = "What was committed is safe, and the same command goes on from there."
+
+
+@dataclass
+class _Job:
+    method: str
+    arguments: tuple[Any, ...]
+    future: Future = field(default_factory=Future)
+    attempts: int = 0
+
+
+class _Closed(Exception):
+    pass
+
+
+def _last_line(error: BaseException) -> str:
+    return (str(error).strip().splitlines() or [repr(error)])[-1].strip()[:300].rstrip(".")
+
+
+def _require_reachable(address: object) -> None:
+    """Ray itself would keep trying for many minutes, or for `local` start a cluster of its own."""
+    if address == "auto":
+        return
+    host = port = None
+    if isinstance(address, str):
+        with suppress(ValueError):
+            parts = urlsplit(address if "://" in address else f"//{address}")
+            host, port = parts.hostname, parts.port
+    if not host or not port:
+        raise ConfigError(f"ray is {address!r}; use auto or HOST:PORT")
+    try:
+        socket.create_connection((host, port), _CONNECT_SECONDS).close()
+    except OSError as error:
+        raise ConfigError(
+            f"no Ray cluster answers at {address} ({error.strerror or error}). "
+            "Start one with: ray start --head"
+        ) from None
+
+
+class Cluster:
+    """A worker for each CPU and each GPU, with a thread here that hands it one job at a time.
+
+    A program that is connected to Ray already keeps its connection, whatever `address` is.
+    """
+
+    def __init__(self, address: str, device: str, precisions: dict[str, str]) -> None:
+        """`precisions` has one for `cpu` and one for `cuda`."""
+        require_extra("ray", "Indexing on a cluster", "ray")
+        if device not in ("auto", "cpu", "cuda"):
+            raise ConfigError(f"device is {device!r}; on a cluster, use auto, cpu or cuda")
+        import ray
+
+        self._ray, self._device, self._precisions = ray, device, precisions
+        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._workers, self._ready = Counter[str](), set[int]()
+        self._closed, self._surveyed = threading.Event(), monotonic()
+        self._fault: BaseException | None = None
+        self._connected_here = not ray.is_initialized()
+        if self._connected_here:
+            _require_reachable(address)
+            try:
+                ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+            except (OSError, RuntimeError, ValueError) as error:
+                ray.shutdown()
+                cause = " ".join(str(error).split())[:300]
+                raise ConfigError(f"cannot join the Ray cluster at {address}: {cause}") from None
+        try:
+            self._actor_class = ray.remote(Worker)
+            self._hire()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def most_jobs(self) -> int:
+        """How many unfinished jobs keep every worker busy."""
+        return sum(_JOBS_A_WORKER[kind] * count for kind, count in self._workers.items())
+
+    def share(self, value: object) -> list[Any]:
+        """For a job's arguments. In a list, so that a worker fetches it only if it needs to."""
+        return [self._ray.put(value)]
+
+    def submit(self, method: str, *arguments: Any) -> Future:
+        """Have some `Worker` run one of its methods."""
+        self._survey()
+        self._jobs.put(job := _Job(method, arguments))
+        return job.future
+
+    def result(self, future: Future) -> Any:
+        began: float | None = monotonic()
+        while not wait([future], _POLL_SECONDS).done:
+            self._survey()
+            if began and not self._ready and monotonic() - began > _PATIENCE_SECONDS:
+                logger.warning("Waiting for the Ray cluster to have a free CPU or GPU")
+                began = None
+        return future.result()
+
+    def close(self) -> None:
+        self._closed.set()
+        for thread in self._threads:  # a call to Ray after its shutdown would start a new cluster
+            thread.join()
+        if self._connected_here:
+            self._ray.shutdown()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _survey(self) -> None:
+        if self._fault:
+            raise self._fault
+        if monotonic() - self._surveyed > _SURVEY_SECONDS:
+            self._hire()
+
+    def _hire(self) -> None:
+        """Machines may join at any time. Asking for one worker wakes a cluster that scales."""
+        self._surveyed, resources = monotonic(), self._ray.cluster_resources()
+        gpus = 0 if self._device == "cpu" else int(resources.get("GPU", 0))
+        cpus = 0 if self._device == "cuda" else int(resources.get("CPU", 0)) - gpus
+        if self._device == "cuda" and not gpus and not self._workers:
+            raise ConfigError("device is 'cuda', but the Ray cluster has no GPU; use auto or cpu")
+        if not gpus and not self._workers:
+            cpus = max(cpus, 1)
+        if more := Counter(cpu=cpus, cuda=gpus) - self._workers:
+            self._workers += more
+            counts = (self._workers["cpu"], self._workers["cuda"])
+            logger.info("Ray workers: %d on CPUs, %d on GPUs", *counts)
+            for kind in more.elements():
+                self._threads.append(threading.Thread(target=self._keep, args=[kind], daemon=True))
+                self._threads[-1].start()
+
+    def _keep(self, kind: str) -> None:
+        """Keep one worker alive and busy. Its replacement gets no job until it has started."""
+        failed_starts, me = 0, threading.get_ident()
+        try:
+            while not self._closed.is_set():
+                options = self._actor_class.options(**_RESOURCES[kind])
+                actor = options.remote(kind, self._precisions[kind])
+                try:
+                    self._get(actor.ready.remote())
+                    self._ready.add(me)
+                    failed_starts = 0
+                    self._serve(actor)
+                except self._ray.exceptions.RayError as error:
+                    if (failed_starts := failed_starts + 1) == MOST_ATTEMPTS:
+                        raise ConfigError(
+                            f"a Ray worker cannot start: {_last_line(error)}. Install this "
+                            "release of xlnet-retrieval on every machine of the cluster."
+                        ) from None
+                finally:
+                    self._ready.discard(me)
+                    self._ray.kill(actor)
+        except _Closed:
+            pass
+        except BaseException as fault:
+            self._fault = fault
+
+    def _serve(self, actor: Any) -> None:
+        """Returns when the worker is lost."""
+        while not self._closed.is_set():
+            try:
+                job = self._jobs.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                continue
+            try:
+                job.future.set_result(self._get(getattr(actor, job.method).remote(*job.arguments)))
+            except self._ray.exceptions.RayTaskError as error:
+                fault = error.cause
+                if not isinstance(fault, RetrievalError):
+                    cause = f"{type(fault).__name__}: {_last_line(fault)}"
+                    fault = StorageError(f"a Ray worker failed with {cause}. {_GO_ON}")
+                job.future.set_exception(fault)
+            except self._ray.exceptions.RayError as error:
+                self._retry(job, error)
+                return
+
+    def _retry(self, job: _Job, error: Exception) -> None:
+        job.attempts += 1
+        if job.attempts < MOST_ATTEMPTS:
+            logger.warning("A Ray worker was lost, so another takes over its work")
+            self._jobs.put(job)
+            return
+        job.future.set_exception(
+            StorageError(
+                f"{MOST_ATTEMPTS} Ray workers were lost on the same job, which may need more "
+                f"memory than they have ({_last_line(error)}). {_GO_ON}"
+            )
+        )
+
+    def _get(self, reference: Any) -> Any:
+        while not self._closed.is_set():
+            with suppress(self._ray.exceptions.GetTimeoutError):
+                return self._ray.get(reference, timeout=_POLL_SECONDS)
+        raise _Closed

@@ -1,0 +1,1 @@
+"""The inverted index: text analysis, BM25 and phrases."""

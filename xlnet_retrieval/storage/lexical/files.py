@@ -1,0 +1,204 @@
+"""Keeping the tantivy indexes level with the store, from which they are derived.
+
+BM25's statistics are those of one index, so each size of unit has its own: whole documents,
+windows of several passages, and single passages.
+"""
+
+import json
+import logging
+import re
+import shutil
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import tantivy
+
+from xlnet_retrieval.files import replace_text, writing
+from xlnet_retrieval.storage.lexical.analysis import analyzer, normalise
+from xlnet_retrieval.storage.lexical.bm25 import SCHEMA, TOKENIZER, Bm25, Lexicon, reporting
+from xlnet_retrieval.storage.snapshot import Entry, Mark, Snapshot
+
+logger = logging.getLogger(__name__)
+
+# Raise it when units or analysis change: older files are then rebuilt.
+VERSION = 2
+WINDOW_PASSAGES, WINDOW_STRIDE = 8, 4
+STATE_FILE = "state.json"
+UNREADABLE = (FileNotFoundError, ValueError, TypeError, KeyError, AttributeError)
+_GENERATION = re.compile("(-[0-9a-f]{8})?")
+_WRITER_HEAP = 32_000_000
+
+
+@dataclass(frozen=True)
+class State:
+    """What the files have seen, how they were made, and the ending of their folders' names."""
+
+    mark: Mark
+    version: int
+    index: str
+    language: str = "english"  # version 1 recorded neither of these
+    generation: str = ""
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, generation: str = "") -> "State":
+        index_id = snapshot.setting("index_id")
+        return cls(snapshot.mark(), VERSION, index_id, snapshot.language(), generation)
+
+    @classmethod
+    def read(cls, folder: Path) -> "State":
+        """Raises one of UNREADABLE."""
+        state = cls(**json.loads((folder / STATE_FILE).read_bytes()))
+        if not _GENERATION.fullmatch(state.generation):
+            raise ValueError("it names a folder that is not ours")
+        return replace(state, mark=Mark(*map(int, state.mark)))
+
+    def write(self, folder: Path) -> None:
+        replace_text(folder / STATE_FILE, json.dumps(asdict(self)))
+
+    def folders(self, folder: Path) -> list[Path]:
+        return [folder / f"{level}{self.generation}" for level in Lexicon._fields]
+
+    def precedes(self, other: "State") -> bool:
+        """Whether `other` is the same store, now or later."""
+        return self.mark.precedes(other.mark) and self.index == other.index
+
+    def is_made_like(self, other: "State") -> bool:
+        return (self.version, self.language) == (other.version, other.language)
+
+
+def stamp(folder: Path, snapshot: Snapshot) -> object:
+    """Changes whenever `catch_up` would give another lexicon."""
+    written = None
+    with suppress(OSError):
+        written = (folder / STATE_FILE).read_bytes()
+    return snapshot.mark(), snapshot.language(), written
+
+
+def catch_up(folder: Path, snapshot: Snapshot) -> Lexicon:
+    """Bring the files in `folder` to `snapshot`. The caller keeps others from doing so too."""
+    wanted = State.of(snapshot)
+    with _writing(folder):
+        try:
+            state = State.read(folder)
+            if not (state.precedes(wanted) and state.is_made_like(wanted)):
+                raise ValueError("derived from another store, or in another way")
+            indexes = [tantivy.Index.open(str(path)) for path in state.folders(folder)]
+        except UNREADABLE:
+            if (folder / STATE_FILE).exists():
+                logger.info("Rebuilding %s from the stored text", folder)
+            (folder / STATE_FILE).unlink(missing_ok=True)
+            state = replace(wanted, mark=Mark())
+            indexes = _create(state.folders(folder))
+            state.write(folder)
+        lexicon = _levelled(indexes, snapshot, state.mark)
+        if state.mark != wanted.mark:
+            replace(state, mark=wanted.mark).write(folder)
+        return lexicon
+
+
+def in_memory(snapshot: Snapshot) -> Lexicon:
+    """For searching when nothing can be written."""
+    with reporting("the word index"):
+        return _levelled([tantivy.Index(SCHEMA) for _ in Lexicon._fields], snapshot, Mark())
+
+
+def rebuild(folder: Path, snapshot: Snapshot, lock: AbstractContextManager[object]) -> None:
+    """Build new files beside those in use, and take `lock` only to change over.
+
+    The caller keeps the store from changing.
+    """
+    state = State.of(snapshot, f"-{uuid.uuid4().hex[:8]}")
+    with _writing(folder):
+        try:
+            _levelled(_create(state.folders(folder)), snapshot, Mark())
+            with lock:
+                state.write(folder)
+        finally:
+            with lock:
+                sweep(folder)
+
+
+def sweep(folder: Path) -> None:
+    """Remove the generations that are not in use. For the writer, who holds `catch_up`'s lock."""
+    used = []
+    with suppress(*UNREADABLE):
+        used = State.read(folder).folders(folder)
+    for level in Lexicon._fields:
+        for path in folder.glob(f"{level}*"):
+            if _GENERATION.fullmatch(path.name.removeprefix(level)) and path not in used:
+                shutil.rmtree(path, ignore_errors=True)  # Windows keeps what a reader has open
+
+
+def unit_starts(passages: int) -> list[tuple[int, Sequence[int]]]:
+    """For each size in `Lexicon`: the passages in a unit, and the first passage of each unit."""
+    sizes = ((passages, 1), (WINDOW_PASSAGES, WINDOW_STRIDE), (1, 1))
+    return [
+        (size, (*range(0, passages - size, stride), max(0, passages - size)))
+        for size, stride in sizes
+    ]
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    with writing(folder), reporting(folder):
+        yield
+
+
+def _create(folders: list[Path]) -> list[tantivy.Index]:
+    for path in folders:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(path)
+        path.mkdir(parents=True)
+    return [tantivy.Index(SCHEMA, str(path)) for path in folders]
+
+
+def _levelled(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Mark) -> Lexicon:
+    for index in indexes:
+        index.register_tokenizer(TOKENIZER, analyzer(snapshot.language()))
+        index.config_reader("manual")
+    if seen != snapshot.mark():
+        _replay(indexes, snapshot, seen)
+    return Lexicon(*(Bm25(index.searcher()) for index in indexes))
+
+
+def _replay(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Mark) -> None:
+    """Harmless to repeat, since whatever an interrupted replay added is deleted first."""
+    language = snapshot.language()
+    unseen = tantivy.Query.range_query(
+        SCHEMA, "document", tantivy.FieldType.Integer, lower_bound=seen.document + 1
+    )
+    deleted = tantivy.Query.term_set_query(SCHEMA, "document", snapshot.deletions_after(seen))
+    with ExitStack() as stack:
+        writers = []
+        for index in indexes:
+            writers.append(writer := index.writer(_WRITER_HEAP, num_threads=1))
+            stack.callback(writer.wait_merging_threads)  # also what frees tantivy's lock
+            # An interrupted commit leaves files under the very names that this one will want.
+            writer.garbage_collect_files()
+            writer.delete_documents_by_query(unseen)
+            writer.delete_documents_by_query(deleted)
+        for entry in snapshot.entries_after(seen):
+            for level, passage, text in _units(snapshot, entry):
+                unit = tantivy.Document()
+                unit.add_integer("document", entry.number)
+                unit.add_integer("passage", passage)
+                unit.add_text("text", normalise(text, language))
+                writers[level].add_document(unit)
+        for writer in writers:
+            writer.commit()
+    for index in indexes:
+        index.reload()
+
+
+def _units(snapshot: Snapshot, entry: Entry) -> Iterator[tuple[int, int, str]]:
+    """(place in `Lexicon`, first passage, text). The title opens the first unit of each size."""
+    text, offsets = snapshot.text(entry), snapshot.offsets(entry.passage_numbers)
+    # A tokenizer may leave a last combining accent out of its offsets.
+    ends = [*(end for _, end in offsets[:-1]), len(text)]
+    for level, (size, firsts) in enumerate(unit_starts(len(offsets))):
+        for first in firsts:
+            span = text[offsets[first][0] if first else 0 : ends[min(first + size, len(ends)) - 1]]
+            yield level, entry.first_passage + first, span if first else f"{entry.title}\n{span}"

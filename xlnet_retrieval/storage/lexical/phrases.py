@@ -1,0 +1,78 @@
+"""Finding exact words in a text, whatever their letter case and wherever the lines break."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
+
+from xlnet_retrieval.storage.lexical.analysis import words
+from xlnet_retrieval.storage.lexical.scripts import KANA, MARKS, UNSPACED, fold
+
+_QUOTES_AND_DASHES = (("'", "‘’ʼ"), ('"', "“”„"), ("-", "‐–—−"))
+_LINE_BREAK = r"(?:[^\S\r\n]*[\r\n]\s*)?"
+_IS_MARK = re.compile(f"[{MARKS}]").match
+_IS_LETTER = re.compile(rf"[^\W_{UNSPACED}]|[{MARKS}]").match
+_IS_UNSPACED = re.compile(f"[{UNSPACED}、。]").match
+_DEPENDS_ON_NEIGHBOURS = re.compile(f"[{KANA}]|[{UNSPACED}].").match
+_BLOCK = re.compile(r".{1,256}\S*", re.DOTALL)
+
+
+class Phrase:
+    """Punctuation counts, and so do accents and word endings."""
+
+    def __init__(self, phrase: str, language: str) -> None:
+        self._language = language
+        self._text = text = " ".join(self._plain(phrase).split())
+        parts = []
+        for character, following in zip(text, [*text[1:], ""], strict=False):
+            parts.append(r"\s+" if character == " " else re.escape(character))
+            wraps = character == "-" or _IS_UNSPACED(character) or _IS_UNSPACED(following)
+            if wraps and character != " " and following.strip():
+                parts.append(_LINE_BREAK)
+        self._pattern = re.compile("".join(parts) or "(?!)")
+
+    def terms(self) -> set[str]:
+        """BM25 terms that every text with this phrase has."""
+        found = words(self._text, self._language)
+        return {word.term for word in found if not _DEPENDS_ON_NEIGHBOURS(word.term)}
+
+    def is_in(self, text: str) -> bool:
+        return any(self._matches(self._plain(text)))
+
+    def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """Where the phrase stands in `text`."""
+        # Folding moves offsets, but never across white space, so blocks can be folded apart.
+        blocks = list(_BLOCK.finditer(text))
+        plain = [self._plain(block.group()) for block in blocks]
+        starts = [0, *accumulate(map(len, plain))]
+
+        def original(offset: int) -> int:
+            at = min(bisect_right(starts, offset), len(blocks)) - 1
+            block = blocks[at].group()
+            lengths = range(1, len(block) + 1)  # the longest that fits takes its accent along
+            return blocks[at].start() + bisect_right(
+                lengths, offset - starts[at], key=lambda n: len(self._plain(block[:n]))
+            )
+
+        for start, end in self._matches("".join(plain)):
+            yield original(start), original(end)
+
+    def _matches(self, plain: str) -> Iterator[tuple[int, int]]:
+        position = 0
+        while match := self._pattern.search(plain, position):
+            start, end = match.span()
+            inside_a_word = (
+                (start and _IS_LETTER(plain, start - 1) and _IS_LETTER(plain, start))
+                or (_IS_LETTER(plain, end - 1) and _IS_LETTER(plain, end))
+                or _IS_MARK(plain, end)
+            )
+            if not inside_a_word:
+                yield start, end
+            position = start + 1 if inside_a_word else end
+
+    def _plain(self, text: str) -> str:
+        text = fold(text, self._language).lower().replace("ς", "σ")
+        for plain, typeset in _QUOTES_AND_DASHES:
+            for character in typeset:
+                text = text.replace(character, plain)
+        return text

@@ -1,0 +1,1 @@
+"""Vector stores: exact, IVF, GPU and Milvus."""

@@ -1,0 +1,230 @@
+"""Keeping a large index's vectors in FAISS files: which segments there are, and when to retrain.
+
+Each segment is more than twice the size of the next, so there are few, and a passage is trained
+on again only as often as the index grows by half. Files are never changed, only replaced.
+"""
+
+import json
+import logging
+import os
+import re
+import shutil
+import uuid
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from xlnet_retrieval.errors import StorageError
+from xlnet_retrieval.files import replace_text, writing
+from xlnet_retrieval.storage.snapshot import Mark, Snapshot
+from xlnet_retrieval.storage.vectors.protocol import Gpu, Part, Saved
+
+logger = logging.getLogger(__name__)
+
+# Raise it when the files change: older ones are then ignored, and rebuilt by the next write.
+VERSION = 1
+EXACT_PASSAGES = 100_000  # an index with fewer has no files
+UNSAVED_PASSAGES = 25_000  # a write leaves fewer than this to exact search
+SEGMENT_PASSAGES = 16_000_000  # bounds the writer's memory
+# A long write leaves more unsaved until it ends, or it would train on the same rows many times.
+_UNSAVED_SHARE_MIDWAY, _MOST_UNSAVED_MIDWAY = 0.25, 1_000_000
+_STATE_FILE = "state.json"
+_NAME = re.compile("[0-9a-f]{32}")
+_UNREADABLE = (OSError, ValueError, TypeError, KeyError, AttributeError, RuntimeError)
+
+
+@dataclass(frozen=True)
+class _Record:
+    name: str
+    passages: int
+    mark: Mark  # its last document, and the last deletion that it has seen
+    files: dict[str, list[int]]  # each one's size and CRC-32
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            checksum = zlib.crc32(chunk, checksum)
+    return checksum
+
+
+def _verify(folder: Path, record: _Record, names: Iterable[str]) -> None:
+    for name in names:
+        if _checksum(folder / record.name / name) != record.files[name][1]:
+            raise ValueError(f"{record.name}/{name} fails its checksum")
+
+
+def _sealed(path: Path) -> list[int]:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+    return [path.stat().st_size, _checksum(path)]
+
+
+class FaissFiles:
+    """A `Keeper`. FAISS itself is imported only for an index that is large enough to need it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._opened: tuple[bytes | None, Gpu | None, Saved] = (None, None, Saved())
+        self._segments: dict[str, Part] = {}
+
+    def saved(self, snapshot: Snapshot, gpu: Gpu | None) -> Saved:
+        while (written := self._written(), gpu) != self._opened[:2]:
+            try:
+                saved = self._open(self._records(written, snapshot), gpu)
+            except _UNREADABLE as error:
+                saved = Saved()
+                if written == self._written():  # or else the writer has just replaced them
+                    logger.warning(
+                        "%s Searching all vectors exactly. Run: xlnet-retrieve check --repair",
+                        self._fault(error),
+                    )
+            self._opened = (written, gpu, saved)
+        return self._opened[2]
+
+    def compressed_passages(self, snapshot: Snapshot) -> int:
+        """Deleted ones count until their segment is rebuilt."""
+        return sum(record.passages for record in self._usable(snapshot))
+
+    def catch_up(self, snapshot: Snapshot, gpu: int | None, *, more_to_come: bool) -> None:
+        """A disk too full for this is no failure: search is slower, but right."""
+        records = self._usable(snapshot)
+        unsaved = snapshot.passages_after(_last_document(records))
+        allowed: float = UNSAVED_PASSAGES if records else EXACT_PASSAGES
+        if more_to_come:
+            share = _UNSAVED_SHARE_MIDWAY * sum(record.passages for record in records)
+            allowed = max(EXACT_PASSAGES, min(share, _MOST_UNSAVED_MIDWAY))
+        try:
+            with self._sweeping():
+                if unsaved >= allowed:
+                    while records and records[-1].passages <= min(
+                        2 * unsaved, SEGMENT_PASSAGES - unsaved
+                    ):
+                        unsaved += records.pop().passages
+                    self._extend(records, snapshot, gpu)
+                elif not records:
+                    self.clear()
+        except StorageError as error:
+            logger.warning("The newest vectors are not compressed yet: %s", error)
+
+    def rebuild(self, snapshot: Snapshot, gpu: int | None, *, damaged: bool) -> None:
+        if snapshot.passages_after(0) < EXACT_PASSAGES:
+            self.clear()
+            return
+        with self._sweeping():
+            self._extend([], snapshot, gpu)
+
+    def clear(self) -> None:
+        with self._sweeping():
+            (self._folder / _STATE_FILE).unlink(missing_ok=True)
+
+    def faults(self, snapshot: Snapshot) -> list[str]:
+        written = self._written()
+        snapshot.renew()
+        try:
+            for record in self._not_ahead(self._records(written, snapshot), snapshot):
+                _verify(self._folder, record, record.files)
+        except _UNREADABLE as error:
+            return [self._fault(error)] if written == self._written() else []
+        return []
+
+    def close(self) -> None:
+        self._opened, self._segments = (None, None, Saved()), {}
+
+    def _fault(self, error: Exception) -> str:
+        cause = str(error).partition("\n")[0][:200]
+        return f"{self._folder} is damaged ({cause})."
+
+    def _written(self) -> bytes | None:
+        try:
+            return (self._folder / _STATE_FILE).read_bytes()
+        except OSError:
+            return None
+
+    def _records(self, written: bytes | None, snapshot: Snapshot) -> list[_Record]:
+        """Raises one of _UNREADABLE."""
+        if written is None:
+            return []
+        state = json.loads(written)
+        if state["version"] != VERSION:
+            raise ValueError(f"its version is {state['version']}, and we read {VERSION}")
+        if state["index"] != snapshot.setting("index_id"):
+            raise ValueError("it belongs to another index")
+        records = [_Record(**segment) for segment in state["segments"]]
+        for record in records:
+            if not _NAME.fullmatch(record.name) or not all(map(_is_plain_name, record.files)):
+                raise ValueError("it names a file that is not ours")
+            for name, (size, _) in record.files.items():
+                if (self._folder / record.name / name).stat().st_size != size:
+                    raise ValueError(f"{record.name}/{name} has the wrong size")
+        return [replace(record, mark=Mark(*map(int, record.mark))) for record in records]
+
+    @staticmethod
+    def _not_ahead(records: list[_Record], snapshot: Snapshot) -> list[_Record]:
+        if records and not records[-1].mark.precedes(snapshot.mark()):
+            raise ValueError("it belongs to a later state of this index")
+        return records
+
+    def _usable(self, snapshot: Snapshot) -> list[_Record]:
+        with suppress(*_UNREADABLE):
+            return self._not_ahead(self._records(self._written(), snapshot), snapshot)
+        return []
+
+    def _open(self, records: list[_Record], gpu: Gpu | None) -> Saved:
+        from xlnet_retrieval.storage.vectors.ivf import OWNER_FILES, Segment
+
+        known = self._segments if gpu is self._opened[1] else {}
+        self._segments = {}
+
+        def opened(record: _Record) -> Part:
+            _verify(self._folder, record, OWNER_FILES)
+            return Segment(self._folder / record.name, gpu)
+
+        self._segments = {r.name: known[r.name] if r.name in known else opened(r) for r in records}
+        if not records:
+            return Saved()
+        return Saved(tuple(self._segments.values()), records[-1].mark, records[0].mark.deletion)
+
+    def _extend(self, records: list[_Record], snapshot: Snapshot, gpu: int | None) -> None:
+        """Save segments for the documents after those of `records`."""
+        from xlnet_retrieval.storage.vectors.ivf import write_segment
+
+        batches = snapshot.vectors_after(_last_document(records), min(16384, UNSAVED_PASSAGES))
+        while (left := snapshot.passages_after(_last_document(records))) >= UNSAVED_PASSAGES:
+            logger.info("Compressing %s vectors", f"{min(left, SEGMENT_PASSAGES):,}")
+            path = self._folder / uuid.uuid4().hex
+            passages, last = write_segment(path, batches, SEGMENT_PASSAGES, gpu)
+            files = {file.name: _sealed(file) for file in sorted(path.iterdir())}
+            records = [
+                *records,
+                _Record(path.name, passages, Mark(last, snapshot.mark().deletion), files),
+            ]
+        state = {
+            "version": VERSION,
+            "index": snapshot.setting("index_id"),
+            "segments": list(map(asdict, records)),
+        }
+        replace_text(self._folder / _STATE_FILE, json.dumps(state))
+
+    @contextmanager
+    def _sweeping(self) -> Iterator[None]:
+        """Afterwards, remove the segments that were replaced, or that a kill left unfinished."""
+        try:
+            with writing(self._folder):
+                yield
+        finally:
+            written = self._written() or b""
+            for path in self._folder.glob("*"):
+                if _NAME.fullmatch(path.name) and path.name.encode() not in written:
+                    shutil.rmtree(path, ignore_errors=True)  # Windows keeps what a reader has open
+
+
+def _is_plain_name(name: str) -> bool:
+    return bool(re.fullmatch(r"[a-z]+(\.faiss)?", name))
+
+
+def _last_document(records: list[_Record]) -> int:
+    return records[-1].mark.document if records else 0

@@ -1,0 +1,240 @@
+"""Keeping passage vectors in a Milvus collection. The store still holds the truth.
+
+The collection has a row for each passage, and one that says how far it has come. Filters name only
+document numbers, so none of the user's text reaches Milvus.
+"""
+
+import json
+import logging
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xlnet_retrieval.storage.encoded import as_unit, unit_vectors
+from xlnet_retrieval.storage.snapshot import Entry, Mark, Snapshot, VectorBatch
+from xlnet_retrieval.storage.store import Store
+from xlnet_retrieval.storage.vectors.milvus_client import CALL_SECONDS, Connection
+from xlnet_retrieval.storage.vectors.protocol import Gpu, Saved, by_document
+
+logger = logging.getLogger(__name__)
+
+SETTING = "vectors"
+# Raise it when the collection's fields change: a new one is then filled.
+VERSION = 1
+MOST_RESULTS = 16384  # the server's limit
+_ROWS_AT_ONCE = 2048  # a request may hold 64 MB
+_NUMBERS_AT_ONCE = 50_000
+_ROWS_A_DOCUMENT = 8  # how many to ask for, for each document still wanted
+_STATE_ROW = 0  # passages and documents count from 1
+_READING = {"consistency_level": "Strong", "timeout": CALL_SECONDS}  # the default is seconds stale
+
+
+@dataclass(frozen=True)
+class Home:
+    """Where an index's vectors are, as the store records it."""
+
+    uri: str
+    collection: str
+    folder: str  # of the index that writes to it, so that a copy leaves it alone
+    version: int = VERSION
+
+    @classmethod
+    def new(cls, uri: str, folder: Path) -> "Home":
+        return cls(uri, f"xlnet_{uuid.uuid4().hex}", str(folder))
+
+
+def _chunks(numbers: Sequence[int]) -> Iterator[Sequence[int]]:
+    return (numbers[at : at + _NUMBERS_AT_ONCE] for at in range(0, len(numbers), _NUMBERS_AT_ONCE))
+
+
+def _listed(numbers: Iterable[int]) -> str:
+    return f"document in {json.dumps(list(numbers))}"  # Milvus Lite takes no templates
+
+
+@dataclass(frozen=True)
+class _Collection:
+    """A `Part`."""
+
+    connection: Connection
+    name: str
+    last_document: int
+
+    def nearest_documents(
+        self, query: np.ndarray, count: int, among: np.ndarray | None, deleted: np.ndarray
+    ) -> dict[int, float]:
+        if among is None:
+            return self._nearest(query, count, "", deleted.tolist())
+        found: dict[int, float] = {}
+        for some in _chunks(np.setdiff1d(among, deleted).tolist()):
+            found |= self._nearest(query, count, f" and {_listed(some)}", [])
+        return found
+
+    def _nearest(
+        self, query: np.ndarray, count: int, condition: str, deleted: list[int]
+    ) -> dict[int, float]:
+        """One long document can fill a list, so each round passes over those already found."""
+        found: dict[int, float] = {}
+        while len(found) < count:
+            wanted = f"document > 0 and document <= {self.last_document}{condition}"
+            if found or deleted:
+                wanted += f" and not ({_listed([*deleted, *found])})"
+            with self.connection.client() as client:
+                (hits,) = client.search(
+                    self.name,
+                    [query.tolist()],
+                    filter=wanted,
+                    limit=min(_ROWS_A_DOCUMENT * (count - len(found)) + 32, MOST_RESULTS),
+                    output_fields=["document"],
+                    search_params={"metric_type": "IP"},
+                    **_READING,
+                )
+            if not len(hits):
+                break
+            for hit in hits:
+                found.setdefault(int(hit["entity"]["document"]), float(hit["distance"]))
+        return found
+
+    def similarities(
+        self, query: np.ndarray, entries: Sequence[Entry], snapshot: Snapshot
+    ) -> list[np.ndarray]:
+        blobs = snapshot.passage_vectors(n for entry in entries for n in entry.passage_numbers)
+        return by_document(np.einsum("nd,d->n", unit_vectors(blobs, len(query)), query), entries)
+
+
+class Milvus:
+    """A `Keeper`."""
+
+    def __init__(self, uri: str, folder: Path, store: Store, width: int) -> None:
+        self._connection, self._folder = Connection(uri), folder
+        self._store, self._width = store, width
+        self._seen: tuple[object, Saved] = (None, Saved())
+
+    def saved(self, snapshot: Snapshot, gpu: Gpu | None) -> Saved:
+        home = Home(**snapshot.setting(SETTING))
+        key = (home, self._connection.faults)  # after one, the collection may be gone or unloaded
+        if (key, snapshot.mark()) != (self._seen[0], self._seen[1].mark):
+            saved = Saved()
+            if (mark := self._mark(home)) is not None:
+                part = _Collection(self._connection, home.collection, mark.document)
+                saved = Saved((part,), mark, mark.deletion)
+            elif self._seen != (key, saved):
+                logger.warning("%s Searching in memory until the next write.", self._missing(home))
+            self._seen = (key, saved)
+        return self._seen[1]
+
+    def catch_up(self, snapshot: Snapshot, gpu: int | None, *, more_to_come: bool) -> None:
+        home = Home(**snapshot.setting(SETTING))
+        seen = self._mark(home)
+        ours = (home.folder, home.version) == (str(self._folder), VERSION)
+        if ours and (seen is None or seen.precedes(snapshot.mark())):
+            self._fill(home, snapshot, seen)
+        else:
+            self.move_in(snapshot)
+            logger.info(
+                "This index was copied, moved or restored, so it has a new Milvus collection. "
+                "Drop %s if nothing else uses it.",
+                home.collection,
+            )
+
+    def rebuild(self, snapshot: Snapshot, gpu: int | None, *, damaged: bool) -> None:
+        """Milvus gives back the space of deleted rows by itself."""
+        if damaged:
+            old = Home(**snapshot.setting(SETTING))
+            self.move_in(snapshot)
+            if old.folder == str(self._folder):
+                with self._connection.client() as client:
+                    client.drop_collection(old.collection, timeout=CALL_SECONDS)
+
+    def move_in(self, snapshot: Snapshot) -> None:
+        """Fill a new collection, and only then send readers to it."""
+        home = Home.new(self._connection.uri, self._folder)
+        self._fill(home, snapshot, None)
+        with self._store.transaction() as transaction:
+            transaction.set(SETTING, asdict(home))
+
+    def faults(self, snapshot: Snapshot) -> list[str]:
+        home = Home(**snapshot.setting(SETTING))
+        if (seen := self._mark(home)) is None:
+            return [self._missing(home)]
+        with self._connection.client() as client:
+            (held,) = client.query(home.collection, "document > 0", ["count(*)"], **_READING)
+        snapshot.renew()
+        mark = snapshot.mark()
+        if not seen.precedes(mark):
+            return [f"The Milvus collection {home.collection} is of a later state of this index."]
+        if seen == mark and held["count(*)"] != snapshot.passages_after(0):
+            return [f"The Milvus collection {home.collection} does not hold what the store does."]
+        return []
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _missing(self, home: Home) -> str:
+        return f"Milvus at {home.uri} lacks the collection {home.collection}."
+
+    def _mark(self, home: Home) -> Mark | None:
+        """How far the collection has come, if there is one that we can read."""
+        with self._connection.client() as client:
+            name = home.collection
+            if home.version != VERSION or not client.has_collection(name, timeout=CALL_SECONDS):
+                return None
+            if not client.list_indexes(name, timeout=CALL_SECONDS):  # a kill while it was made
+                return None
+            client.load_collection(name, timeout=None)  # a large one takes its time
+            rows = client.query(name, f"passage == {_STATE_ROW}", ["state"], **_READING)
+        return Mark(*json.loads(rows[0]["state"])["mark"]) if rows else None
+
+    def _fill(self, home: Home, snapshot: Snapshot, seen: Mark | None) -> None:
+        """Harmless to repeat: rows are keyed by passage, and the mark is written last."""
+        if seen == (mark := snapshot.mark()):
+            return
+        with self._connection.client() as client:
+
+            def upsert(rows: list[dict[str, Any]]) -> None:
+                client.upsert(home.collection, rows, timeout=CALL_SECONDS)
+
+            if seen is None:
+                self._create(client, home.collection)
+                seen = Mark(0, mark.deletion)
+            for some in _chunks(snapshot.deletions_after(seen)):
+                client.delete(home.collection, filter=_listed(some), timeout=CALL_SECONDS)
+            for batch in snapshot.vectors_after(seen.document):
+                for rows in _rows(batch):
+                    upsert(rows)
+                if (last := int(batch.documents[-1])) < mark.document:
+                    upsert([self._state_row(Mark(last, mark.deletion))])
+            upsert([self._state_row(mark)])
+
+    def _state_row(self, mark: Mark) -> dict[str, Any]:
+        state, vector = json.dumps({"version": VERSION, "mark": mark}), [0.0] * self._width
+        return {"passage": _STATE_ROW, "document": 0, "vector": vector, "state": state}
+
+    def _create(self, client: Any, name: str) -> None:
+        from pymilvus import DataType
+
+        schema = client.create_schema(auto_id=False)
+        schema.add_field("passage", DataType.INT64, is_primary=True)
+        schema.add_field("document", DataType.INT64)
+        schema.add_field("vector", DataType.FLOAT_VECTOR, dim=self._width)
+        schema.add_field("state", DataType.VARCHAR, max_length=256)
+        indexes = client.prepare_index_params()
+        indexes.add_index("vector", index_type="AUTOINDEX", metric_type="IP")
+        client.drop_collection(name, timeout=CALL_SECONDS)
+        client.create_collection(name, schema=schema, index_params=indexes, timeout=CALL_SECONDS)
+
+
+def _rows(batch: VectorBatch) -> Iterator[list[dict[str, Any]]]:
+    documents = np.repeat(batch.documents, batch.counts)
+    shifts = batch.firsts - (batch.counts.cumsum() - batch.counts)
+    passages = np.repeat(shifts, batch.counts) + np.arange(len(documents))
+    for start in range(0, len(documents), _ROWS_AT_ONCE):
+        some = slice(start, start + _ROWS_AT_ONCE)
+        columns = (passages[some], documents[some], as_unit(batch.rows[some]))
+        yield [
+            {"passage": passage, "document": document, "vector": vector, "state": ""}
+            for passage, document, vector in zip(*(c.tolist() for c in columns), strict=True)
+        ]

@@ -1,0 +1,154 @@
+"""An index's passage vectors: where they are kept, on which device, and their state in memory."""
+
+import logging
+import threading
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xlnet_retrieval.errors import ConfigError
+from xlnet_retrieval.storage.snapshot import Mark, Snapshot
+from xlnet_retrieval.storage.store import Store
+from xlnet_retrieval.storage.vectors.ivf_files import FaissFiles
+from xlnet_retrieval.storage.vectors.milvus import SETTING, Milvus
+from xlnet_retrieval.storage.vectors.milvus_client import checked_uri, require_reachable
+from xlnet_retrieval.storage.vectors.protocol import Gpu, Keeper, Saved, Vectors
+
+if TYPE_CHECKING:
+    import torch
+
+    from xlnet_retrieval.storage.vectors.exact import Flat
+
+logger = logging.getLogger(__name__)
+
+VECTORS_FOLDER = "vectors"
+_FAISS, _MILVUS = "faiss", "milvus:"
+
+
+def checked_place(place: object) -> str:
+    """`faiss` or `milvus:URI`, as it is stored. No message repeats it: it may hold a password."""
+    if isinstance(place, str) and place.startswith(_MILVUS):
+        return _MILVUS + checked_uri(place.removeprefix(_MILVUS))
+    if place != _FAISS:
+        raise ConfigError("vectors is neither faiss nor milvus:URI")
+    return _FAISS
+
+
+def require_usable(place: str | None) -> None:
+    """For a new index, before its model is loaded and its folder made."""
+    if place is not None and (place := checked_place(place)) != _FAISS:
+        require_reachable(place.removeprefix(_MILVUS))
+
+
+def place_of(snapshot: Snapshot) -> str:
+    home = snapshot.setting(SETTING)
+    return _MILVUS + home["uri"] if home else _FAISS
+
+
+@cache
+def gpu_for(device: "torch.device | None") -> Gpu | None:
+    if device is None or device.type == "cpu":
+        return None
+    from xlnet_retrieval.storage.vectors.gpu import gpu_numbered
+    from xlnet_retrieval.storage.vectors.torch_exact import TorchGpu
+
+    if gpu := gpu_numbered(cuda_number(device)):
+        return gpu
+    swap = " On Linux x86-64: pip uninstall faiss-cpu faiss-gpu, then pip install faiss-gpu"
+    logger.warning(
+        "This FAISS cannot use the GPU, so vectors are searched there exactly, with torch.%s",
+        swap if device.type == "cuda" else "",
+    )
+    return TorchGpu(device)
+
+
+def cuda_number(device: "torch.device | None") -> int | None:
+    return (device.index or 0) if device is not None and device.type == "cuda" else None
+
+
+class VectorViews:
+    """Only the writer saves vectors. A reader searches what is newer than those in memory.
+
+    Calls of `saved` and `at` must take turns.
+    """
+
+    def __init__(self, folder: Path, store: Store, width: int) -> None:
+        self._folder, self._store, self._width = folder, store, width
+        self.files = FaissFiles(folder / VECTORS_FOLDER)
+        self._servers: dict[str, Milvus] = {}
+        self._connecting = threading.Lock()
+        self._recent: tuple[object, Flat, int] | None = None  # with the deletion that it began at
+        self._deleted: tuple[object, np.ndarray] = (None, np.empty(0, np.int64))
+        self._refused: Saved | None = None
+
+    def keeper(self, snapshot: Snapshot) -> Keeper:
+        place = place_of(snapshot)
+        return self.files if place == _FAISS else self._server(place)
+
+    def saved(self, snapshot: Snapshot, device: "torch.device | None") -> Saved:
+        keeper = self.keeper(snapshot)
+        return keeper.saved(snapshot, gpu_for(device) if keeper is self.files else None)
+
+    def at(self, snapshot: Snapshot, saved: Saved, device: "torch.device | None") -> Vectors:
+        from xlnet_retrieval.storage.vectors.exact import Flat
+
+        if not saved.mark.precedes(mark := snapshot.mark()):
+            if saved != self._refused:
+                logger.warning(
+                    "The saved vectors of %s are of a later state than its store, so all are "
+                    "searched exactly. Run: xlnet-retrieve check --repair",
+                    self._folder,
+                )
+            self._refused, saved = saved, Saved()
+        gpu = gpu_for(device) if place_of(snapshot) == _FAISS else None
+        key = (saved.mark.document, gpu)
+        if self._recent is not None and self._recent[0] == key:
+            _, recent, began = self._recent
+            if recent.is_worn(self._deleted_since(began, saved, snapshot)):
+                self._recent = None
+        if self._recent is None or self._recent[0] != key:
+            self._recent = None  # frees its memory first
+            recent, began = Flat.after(saved.mark.document, self._width, gpu), mark.deletion
+        if recent.last_document != mark.document:
+            recent = recent.caught_up(snapshot)
+        self._recent = (key, recent, began)
+        return Vectors(
+            snapshot, (*saved.parts, recent), self._deleted_since(began, saved, snapshot)
+        )
+
+    def move_to(self, place: str) -> None:
+        """For the writer only. Readers change over once all is there."""
+        with self._store.snapshot() as snapshot:
+            old = snapshot.setting(SETTING)
+            if place == _FAISS:
+                self.files.rebuild(snapshot, None, damaged=True)
+                with self._store.transaction() as transaction:
+                    transaction.set(SETTING, None)
+            else:
+                self._server(place).move_in(snapshot)
+                self.files.clear()
+        if old:
+            logger.info("Drop the Milvus collection %s, if nothing else uses it", old["collection"])
+
+    def close(self) -> None:
+        self._recent = None
+        self.files.close()
+        for server in self._servers.values():
+            server.close()
+
+    def _server(self, place: str) -> Milvus:
+        with self._connecting:
+            if place not in self._servers:
+                uri = place.removeprefix(_MILVUS)
+                self._servers[place] = Milvus(uri, self._folder, self._store, self._width)
+            return self._servers[place]
+
+    def _deleted_since(self, began: int, saved: Saved, snapshot: Snapshot) -> np.ndarray:
+        """The deleted documents that the saved parts, or the one in memory, may still hold."""
+        since = min(began, saved.last_deletion) if saved.parts else began
+        if self._deleted[0] != (key := (since, snapshot.mark().deletion)):
+            numbers = snapshot.deletions_after(Mark(deletion=since))
+            self._deleted = (key, np.array(numbers, np.int64))
+        return self._deleted[1]

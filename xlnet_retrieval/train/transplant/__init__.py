@@ -1,0 +1,1 @@
+"""Turning a BERT-shaped embedder into an XLNet."""

@@ -1,0 +1,116 @@
+"""A whole transplant: fit the changes, fit the head, and write what the package ships."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from xlnet_retrieval.encoder.bundle import load_transplant, write_profile
+from xlnet_retrieval.encoder.engine import with_fitted_head
+from xlnet_retrieval.encoder.settings import WalkSettings
+from xlnet_retrieval.model import builtin
+from xlnet_retrieval.model.checkpoint import weight_files, write_tensors
+from xlnet_retrieval.model.folder import digest, file_digest, write_json
+from xlnet_retrieval.train.loop.checkpoints import Checkpoints
+from xlnet_retrieval.train.loop.machine import Machine, open_machine
+from xlnet_retrieval.train.loop.run_folder import claim
+from xlnet_retrieval.train.loop.settings import LoopSettings
+from xlnet_retrieval.train.loop.task import Portion, Task
+from xlnet_retrieval.train.loop.trainer import Progress, train
+from xlnet_retrieval.train.transplant.fit import TEXT_SEGMENT, Transplant, TransplantConfig, Windows
+
+logger = logging.getLogger(__name__)
+
+DONOR_FILES = ("config.json", "model.safetensors", "tokenizer.json")
+_HEAD_TEXTS_A_SOURCE, _HEAD_TEXT_CHARACTERS = 25, 2000
+_CHECKPOINT_EVERY = 100
+
+
+class _Fitting(Task):
+    module: Transplant
+
+    def __init__(
+        self, transplant: Transplant, windows: Windows, config: TransplantConfig, machine: Machine
+    ) -> None:
+        self.module, self._windows = transplant, windows
+        self._config, self._machine = config, machine
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return self.module.parameter_groups(self._config)
+
+    def portions(self, step: int) -> list[Portion]:
+        config, machine = self._config, self._machine
+        whole = self._windows.batch(np.random.default_rng([config.seed, step]), config.batch_tokens)
+        ids = whole.ids[machine.rank :: machine.processes]
+        if not len(ids):  # more processes than windows; each must still join the backward pass
+            return [Portion(whole, 0, share=0.0)]
+        return [Portion(replace(whole, ids=ids), ids.numel(), len(ids) / len(whole.ids))]
+
+
+def fit_changes(
+    donor: Path,
+    sources: Sequence[Sequence[str]],
+    config: TransplantConfig,
+    output: Path | None = None,
+    *,
+    device: str = "cpu",
+    precision: str = "fp32",
+    progress: Progress | None = None,
+) -> dict[str, torch.Tensor]:
+    """With an `output` folder it keeps its log and checkpoints there, and resumes from them."""
+    settings = LoopSettings(
+        steps=config.steps,
+        seed=config.seed,
+        warmup_share=1 / 40,
+        weight_decay=0.0,
+        adam_beta2=0.98,
+        adam_epsilon=1e-8,
+        checkpoint_every=_CHECKPOINT_EVERY,
+    )
+    with ExitStack() as stack:
+        machine, checkpoints = stack.enter_context(open_machine(device, precision)), None
+        torch.manual_seed(config.seed)
+        transplant = Transplant(donor, config.rank)
+        task = _Fitting(transplant, Windows(sources, transplant.tokenizer), config, machine)
+        if output is not None:
+            work = stack.enter_context(claim(output, "transplant", machine))
+            weights = digest(*map(file_digest, weight_files(donor)))
+            identity = {"donor": weights[:16], "text": digest(sources)[:16], **asdict(config)}
+            checkpoints = Checkpoints(work, identity, machine)
+        train(task, settings, machine, checkpoints, progress or log_now_and_then)
+    changes = transplant.changes.tensors()
+    return {name: tensor.detach().to("cpu", copy=True) for name, tensor in changes.items()}
+
+
+def log_now_and_then(figures: dict[str, float]) -> None:
+    if figures["step"] % 50 == 0:
+        logger.info("Step %d: loss %.3f", figures["step"], figures["loss"])
+
+
+def write_changes(
+    folder: Path, repository: str, donor: Path, changes: dict[str, torch.Tensor]
+) -> None:
+    """`donor` is the repository's snapshot in the hub cache, which is named by its revision."""
+    folder.mkdir(parents=True, exist_ok=True)
+    checksums = {name: file_digest(donor / name) for name in DONOR_FILES}
+    record = {"repository": repository, "revision": donor.name, "sha256": checksums}
+    write_json(folder / builtin.DONOR, record)
+    write_tensors(folder / builtin.CHANGES, changes)
+
+
+def write_head(folder: Path, sources: Sequence[Sequence[str]], **walk: int) -> None:
+    """Fit the token projection to the middles of texts spread evenly through each source."""
+    texts = [
+        text[len(text) // 2 :][:_HEAD_TEXT_CHARACTERS]
+        for source in sources
+        for text in source[:: max(1, len(source) // _HEAD_TEXTS_A_SOURCE)][:_HEAD_TEXTS_A_SOURCE]
+    ]
+    bundle = load_transplant(folder, folder.name)
+    settings = WalkSettings(layer=bundle.model.config.n_layer, text_segment=TEXT_SEGMENT, **walk)
+    bundle = replace(bundle, walk=settings, tuned=True, ranker=None)
+    write_profile(with_fitted_head(bundle, texts), folder)
