@@ -15,8 +15,10 @@ from pathlib import Path
 import numpy as np
 
 from xlnet_retrieval import Document, Index
-from xlnet_retrieval.storage.encoded import Encoded, as_unit, quantise
-from xlnet_retrieval.storage.snapshot import Mark
+from xlnet_retrieval.encoder.head import quantise
+from xlnet_retrieval.records import Encoded
+from xlnet_retrieval.storage.snapshot import Watermark
+from xlnet_retrieval.storage.vectors.int8 import as_unit
 
 PARENT_COSINE = 0.85
 _STRETCH = 16  # passages
@@ -34,7 +36,7 @@ class Collection:
     def read(cls, folder: Path) -> "Collection":
         collection, rows = cls(), []
         with Index.open(folder) as index, index._store.snapshot() as snapshot:
-            for entry in snapshot.entries_after(Mark()):
+            for entry in snapshot.entries_after(Watermark()):
                 text, encoded = snapshot.text(entry), snapshot.encoded(entry)
                 collection.texts += [text[start:end] for start, end in encoded.offsets]
                 collection.codes += encoded.codes

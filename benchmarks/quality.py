@@ -22,7 +22,7 @@ from xlnet_retrieval.evaluation import judged_queries
 from xlnet_retrieval.index.opening import open_or_create
 from xlnet_retrieval.model.builtin import DEFAULT_MODEL
 from xlnet_retrieval.options import MODES
-from xlnet_retrieval.storage.encoded import unit_vectors
+from xlnet_retrieval.storage.vectors.int8 import unit_vectors
 
 DEPTH = 100
 PEER_MODEL = "sentence-transformers/all-MiniLM-L6-v2"

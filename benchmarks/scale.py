@@ -20,8 +20,8 @@ from forking import in_child
 
 from xlnet_retrieval import Index, read_queries
 from xlnet_retrieval.cli.errors import Reporting
-from xlnet_retrieval.storage.encoded import as_unit
 from xlnet_retrieval.storage.vectors import ivf_files
+from xlnet_retrieval.storage.vectors.int8 import as_unit
 
 DEPTH = 100
 EXISTING = click.Path(exists=True, path_type=Path)

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from xlnet_retrieval import Document
-from xlnet_retrieval.storage.encoded import Encoded, quantise
+from xlnet_retrieval.encoder.head import quantise
+from xlnet_retrieval.records import Encoded
 from xlnet_retrieval.storage.store import STORE_FILE, Store, create_store
 from xlnet_retrieval.storage.vectors import ivf_files
 from xlnet_retrieval.storage.view import Views
@@ -45,7 +46,10 @@ class Stored:
     def add(self, documents, passages=5, save=True):
         with self.store.transaction() as transaction:
             for _ in range(documents):
-                number, rows = transaction.mark().document + 1, quantise(self.vectors(passages))
+                number, rows = (
+                    transaction.watermark().document + 1,
+                    quantise(self.vectors(passages)),
+                )
                 offsets = np.tile([0, 1], (passages, 1))
                 encoded = Encoded(rows[0], offsets, rows, [bytes(16)] * passages)
                 transaction.insert(Document(str(number), "x"), "{}", encoded)

@@ -20,7 +20,7 @@ from xlnet_retrieval.encoder.bundle import PROFILE
 from xlnet_retrieval.model.folder import read_json, write_json
 from xlnet_retrieval.options import RERANK_DEPTH
 from xlnet_retrieval.ranking import fusion
-from xlnet_retrieval.ranking.weights import RankerWeights
+from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.train.ranker.default import fit_ranker
 from xlnet_retrieval.train.ranker.examples import Example, examples
 

@@ -1,15 +1,17 @@
 """Writing folders and files so that a reader sees all of one or none of it."""
 
 import os
+import secrets
 import shutil
 import uuid
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from xlnet_retrieval.errors import StorageError
+from xlnet_retrieval.errors import LockedError, StorageError
 
 # What file managers leave behind in a folder that their user takes to be empty.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
@@ -42,7 +44,7 @@ def take_lock(folder: Path, name: str, refusal: str) -> BaseFileLock:
         try:
             lock.acquire(timeout=0)
         except Timeout:
-            raise StorageError(refusal) from None
+            raise LockedError(refusal, path=folder) from None
     return lock
 
 
@@ -80,11 +82,52 @@ def remove_stale_staging(folder: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
+@contextmanager
+def replacing(*paths: Path) -> Iterator[list[BinaryIO]]:
+    """Open a draft of each file. The drafts take the files' places only if the block succeeds.
+
+    Errors in opening and renaming become a `StorageError`. Those of the block are its own.
+    """
+    targets = [Path(os.path.realpath(path)) for path in paths]  # a link keeps pointing at its file
+    drafts = [target.with_name(f".{secrets.token_hex(8)}.tmp") for target in targets]
+    with ExitStack() as stack:
+        files: list[BinaryIO] = []
+        for path, draft in zip(paths, drafts, strict=True):
+            with writing(path):
+                if path.exists() and not path.is_file():
+                    raise StorageError(
+                        f"{path} is a folder, pipe or device. Name a file", path=path
+                    )
+                if not draft.parent.exists():
+                    raise StorageError(
+                        f"{path}: the folder {path.parent} does not exist. "
+                        "Create it, or choose another path",
+                        path=path,
+                    )
+                files.append(draft.open("xb"))
+            stack.callback(_discard, files[-1], draft)
+        yield files
+        with writing(paths[0]):
+            for file, draft, target in zip(files, drafts, targets, strict=True):
+                file.flush()
+                os.fsync(file.fileno())
+                file.close()
+                with suppress(OSError):  # no old file, or a file system without modes
+                    shutil.copymode(target, draft)
+            # A kill between two renames must not leave an old file beside a new one.
+            for target in targets[1:]:
+                target.unlink(missing_ok=True)
+            for draft, target in zip(drafts, targets, strict=True):
+                draft.replace(target)
+
+
+def _discard(file: BinaryIO, draft: Path) -> None:
+    with suppress(OSError):  # closing writes, and the disk may be full
+        file.close()
+    draft.unlink(missing_ok=True)
+
+
 def replace_text(path: Path, text: str) -> None:
-    """Replace a small file in one step. The caller keeps other writers out."""
-    scratch = path.with_name(f".{path.name}.new")
-    with scratch.open("w", encoding="utf-8") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    scratch.replace(path)
+    """Replace a small file in one step."""
+    with replacing(path) as (file,), writing(path):
+        file.write(text.encode())

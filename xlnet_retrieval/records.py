@@ -1,18 +1,24 @@
-"""What goes into an index and what comes out."""
+"""The values that pass between the parts: documents, encodings, rankers' weights and hits.
 
+P passages, T tokens, D model width, C code bits.
+"""
+
+import math
 import operator
-import re
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
-from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.errors import InputError, RetrievalError, StorageError, require_known_version
+from xlnet_retrieval.text import well_formed
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
+if TYPE_CHECKING:  # `--help` imports this module, and must not wait for numpy
+    import numpy as np
 
-
-def well_formed(text: str) -> str:
-    """Replace lone surrogates, which SQLite and the tokenizers refuse. Offsets do not move."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+CODE_BITS = 128
+CODE_BYTES = CODE_BITS // 8
+RANKER_VERSION = 1
+PLAIN_PREFIX = "exact_kernel_"
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,10 @@ class Document:
         return tuple(starts)
 
 
+def is_blank(document: Document) -> bool:
+    return not document.text.strip() and not document.title.strip()
+
+
 @dataclass(frozen=True)
 class Passage:
     """The part `text[start:end]` of a document's text. `page` is None where there are no pages."""
@@ -81,3 +91,70 @@ class Hit:
     title: str
     metadata: dict[str, Any]
     passages: list[Passage]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A document's encoding, in the form that is stored."""
+
+    vector: "np.ndarray"  # (D,) int8, of the whole document
+    offsets: "np.ndarray"  # (P, 2) code points of the text
+    vectors: "np.ndarray"  # (P, D) int8
+    codes: list[bytes]  # CODE_BYTES for each token of each passage
+
+    @property
+    def tokens(self) -> int:
+        return sum(map(len, self.codes)) // CODE_BYTES
+
+
+@dataclass(frozen=True)
+class EncodedQuery:
+    """A query's encoding, as search and the rankers read it."""
+
+    vector: "np.ndarray"  # (D,) unit length
+    offsets: "np.ndarray"  # (T, 2) code points of the query
+    tokens: "np.ndarray"  # (T, C) projected, but not reduced to signs
+
+
+@dataclass(frozen=True)
+class RankerWeights:
+    """Each feature's weight for short queries and for long ones. Other lengths lie between.
+
+    Weights go by name, so a feature that is added later leaves an older ranker's scores alone.
+    """
+
+    features: dict[str, tuple[float, float]]
+
+    @classmethod
+    def of(cls, names: Sequence[str], matrix: "np.ndarray") -> Self:
+        """Name the rows of a (features, 2) matrix."""
+        pairs = matrix.astype(float).round(5).tolist()
+        return cls({name: (short, long) for name, (short, long) in zip(names, pairs, strict=True)})
+
+    def matrix(self, names: Sequence[str]) -> "np.ndarray":
+        """The (features, 2) weights of `names`. An unknown feature weighs nothing."""
+        import numpy as np
+
+        return np.array([self.features.get(name, (0.0, 0.0)) for name in names])
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is the paper's K-NRM, which scores exact token vectors."""
+        return any(name.startswith(PLAIN_PREFIX) for name in self.features)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": RANKER_VERSION, "features": self.features}
+
+    @classmethod
+    def from_json(
+        cls,
+        values: dict[str, Any],
+        what: str = "the ranker",
+        kind: type[RetrievalError] = StorageError,
+    ) -> Self:
+        """Read stored weights. Bad ones raise `kind`, with `what` as their name."""
+        require_known_version(what, values["format_version"], RANKER_VERSION, kind)
+        features = {name: (float(a), float(b)) for name, (a, b) in values["features"].items()}
+        if not all(math.isfinite(weight) for pair in features.values() for weight in pair):
+            raise kind(f"{what} is damaged: it has a weight that is not finite")
+        return cls(features)

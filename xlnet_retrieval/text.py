@@ -1,7 +1,9 @@
-"""Where sentences end. Passages are cut there, and widened to there."""
+"""Text as every part sees it: one spelling of each character, and where sentences end."""
 
 import re
+import unicodedata
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
 # The gap between two sentences.
 SENTENCE_GAP = re.compile(
     r"""
@@ -15,6 +17,16 @@ SENTENCE_GAP = re.compile(
 )
 # How far to look for a sentence end before settling for a word's.
 _REACH = 400
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which SQLite and the tokenizers refuse. Offsets do not move."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def composed(text: str) -> str:
+    """One spelling for each accent (NFC), since macOS and others save them apart."""
+    return text if text.isascii() else unicodedata.normalize("NFC", well_formed(text))
 
 
 def widen(text: str, start: int, end: int, context: int) -> tuple[int, int]:

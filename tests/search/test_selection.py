@@ -12,7 +12,7 @@ from tiny_models import PROSE
 from xlnet_retrieval import ConfigError, Document, Encoder, Hit, Index, InputError, hits_to_csv
 from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.encoder.engine import Engine
-from xlnet_retrieval.ranking.weights import RankerWeights
+from xlnet_retrieval.records import RankerWeights
 
 MODES = ("bm25", "dense", "hybrid", "knrm")
 

@@ -11,7 +11,7 @@ from xlnet_retrieval import Encoder, Index, read_corpus
 from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.encoder.engine import Engine
 from xlnet_retrieval.ranking import knrm
-from xlnet_retrieval.ranking.weights import RankerWeights
+from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.server import ServerSettings
 from xlnet_retrieval.server.listener import Listener
 

@@ -23,7 +23,7 @@ from xlnet_retrieval.evaluation import read_run
 from xlnet_retrieval.evaluation.runs import ranking
 from xlnet_retrieval.index.folder import write_lock
 from xlnet_retrieval.index.runs import only_in
-from xlnet_retrieval.ranking.weights import RankerWeights
+from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.search.plain_features import plain_features, query_vectors
 from xlnet_retrieval.search.rankers import Training
 from xlnet_retrieval.storage.store import STORE_FILE

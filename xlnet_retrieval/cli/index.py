@@ -156,7 +156,7 @@ def _with_some_text(
     reading: Reading,
 ) -> Iterator[Document]:
     """Refuse an empty corpus before a model is loaded or a folder made."""
-    from xlnet_retrieval.index.intake import is_blank
+    from xlnet_retrieval.records import is_blank
 
     remaining, read = iter(documents), []
     for document in remaining:

@@ -18,7 +18,8 @@ from xlnet_retrieval.corpus.source import Settings, Source
 from xlnet_retrieval.corpus.stdin import STDIN, spool_standard_input
 from xlnet_retrieval.corpus.streams import StrPath, faults_named, is_standard_input
 from xlnet_retrieval.errors import InputError, require_choice
-from xlnet_retrieval.records import Document, well_formed
+from xlnet_retrieval.records import Document
+from xlnet_retrieval.text import well_formed
 
 Name = TypeVar("Name", str, StrPath)
 

@@ -4,7 +4,6 @@ import codecs
 import io
 import re
 import sys
-import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +13,6 @@ from xlnet_retrieval.corpus.compression import head_of
 from xlnet_retrieval.corpus.limits import Limits
 from xlnet_retrieval.corpus.streams import StrPath, open_bytes
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.records import well_formed
 
 Line = tuple[int, str]  # its number and its text
 
@@ -53,11 +51,6 @@ def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
 
 # A stream can be ASCII for longer than the sample, or be joined from files in both encodings.
 codecs.register_error(_STRAY_BYTES, _as_windows_1252)
-
-
-def composed(text: str) -> str:
-    """One spelling for each accent (NFC), since macOS and others save them apart."""
-    return text if text.isascii() else unicodedata.normalize("NFC", well_formed(text))
 
 
 @contextmanager

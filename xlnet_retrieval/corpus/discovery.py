@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xlnet_retrieval.corpus.beir import beir_corpus
-from xlnet_retrieval.corpus.decoding import composed
 from xlnet_retrieval.corpus.formats.registry import READERS, SUFFIXES, format_suffix
 from xlnet_retrieval.corpus.formats.signatures import guessed_format, marked_format
 from xlnet_retrieval.corpus.globs import Globs
@@ -18,6 +17,7 @@ from xlnet_retrieval.corpus.roots import is_visible
 from xlnet_retrieval.corpus.source import Settings, Source
 from xlnet_retrieval.corpus.streams import StrPath, unreadable
 from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.text import composed
 
 
 class OtherTypeError(InputError):

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from xlnet_retrieval.corpus.decoding import composed
 from xlnet_retrieval.corpus.limits import Limits
 from xlnet_retrieval.corpus.source import Settings, Source, log
 from xlnet_retrieval.corpus.values import unfilterable
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
+from xlnet_retrieval.text import composed
 
 _IDS = ("_id", "id", "doc_id", "document_id", "docno", "corpus_id", "pid", "passage_id")
 _TEXTS = ("text", "contents", "content", "body", "full_text", "page_content", "passage")

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from xlnet_retrieval.corpus.decoding import composed
 from xlnet_retrieval.errors import ConfigError
+from xlnet_retrieval.text import composed
 
 
 class Globs:

@@ -8,15 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from xlnet_retrieval.corpus.decoding import composed
 from xlnet_retrieval.corpus.fields import Record, Role, Roles
 from xlnet_retrieval.corpus.formats.html import charset_in, page_text
 from xlnet_retrieval.corpus.objects import as_json, documents_of
 from xlnet_retrieval.corpus.source import Settings, Source
 from xlnet_retrieval.corpus.streams import StrPath
-from xlnet_retrieval.errors import InputError, RetrievalError
-from xlnet_retrieval.extras import require_extra
+from xlnet_retrieval.errors import InputError, RetrievalError, require_extra
 from xlnet_retrieval.records import Document
+from xlnet_retrieval.text import composed
 
 PREFIX, FORMAT = "irds:", "irds"
 DOCUMENT_BYTES = 1000  # what a document counts for in progress, since only their number is known

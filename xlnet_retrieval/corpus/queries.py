@@ -7,7 +7,7 @@ from pathlib import Path
 
 from xlnet_retrieval.corpus import irds
 from xlnet_retrieval.corpus.beir import beir_file
-from xlnet_retrieval.corpus.decoding import Line, all_lines, composed, open_text
+from xlnet_retrieval.corpus.decoding import Line, all_lines, open_text
 from xlnet_retrieval.corpus.fields import Record, Role, Roles
 from xlnet_retrieval.corpus.formats.cells import split_line
 from xlnet_retrieval.corpus.formats.delimited import table_records
@@ -23,6 +23,7 @@ from xlnet_retrieval.corpus.formats.topics import are_topics, topic_records
 from xlnet_retrieval.corpus.limits import Limits
 from xlnet_retrieval.corpus.streams import StrPath, open_bytes, unreadable
 from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.text import composed
 
 _IDS = ("_id", "id", "query_id", "qid", "topic_id", "question_id", "topic", "number", "num")
 _TEXTS = ("text", "query", "question", "query_text", "title", "description")

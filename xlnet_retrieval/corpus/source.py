@@ -7,10 +7,10 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import BinaryIO
 
-from xlnet_retrieval.corpus.decoding import composed
 from xlnet_retrieval.corpus.limits import Limits
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
+from xlnet_retrieval.text import composed
 
 log = logging.getLogger("xlnet_retrieval.corpus")
 

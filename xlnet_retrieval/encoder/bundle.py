@@ -22,8 +22,7 @@ from xlnet_retrieval.model.tokenizer import (
     load_tokenizer,
 )
 from xlnet_retrieval.model.xlnet import XLNet
-from xlnet_retrieval.ranking.weights import RankerWeights
-from xlnet_retrieval.storage.encoded import CODE_BITS
+from xlnet_retrieval.records import CODE_BITS, RankerWeights
 
 FORMAT_VERSION = 1
 PROFILE = "retrieval.json"
@@ -116,7 +115,8 @@ def _with_profile(
             walk=WalkSettings(**profile["walk"]),
             head_digest=profile["head_digest"],
             tuned=profile["tuned"],
-            ranker=profile["ranker"] and RankerWeights.from_json(profile["ranker"]),
+            ranker=profile["ranker"]
+            and RankerWeights.from_json(profile["ranker"], f"the ranker in {folder}", ModelError),
         )
     with reading(folder / HEAD):
         head = Head(**checkpoint.read_tensors(folder / HEAD))

@@ -14,16 +14,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from xlnet_retrieval.encoder.backends.walk import Stretch, Walker
+from xlnet_retrieval.encoder.backends.walk import Chunk, Walker
 from xlnet_retrieval.encoder.bundle import Bundle
-from xlnet_retrieval.encoder.head import Head, calibration_texts
+from xlnet_retrieval.encoder.head import Head, calibration_texts, quantise
 from xlnet_retrieval.encoder.plan import passage_bounds, passage_offsets
 from xlnet_retrieval.encoder.pool import Crew, walkers_on
 from xlnet_retrieval.errors import ModelError
 from xlnet_retrieval.model.folder import digest
 from xlnet_retrieval.model.tokenizer import Tokens
-from xlnet_retrieval.records import Document
-from xlnet_retrieval.storage.encoded import CODE_BYTES, Encoded, quantise
+from xlnet_retrieval.records import CODE_BYTES, Document, Encoded, EncodedQuery
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -35,13 +34,6 @@ class Reading:
     offsets: np.ndarray  # (P, 2) characters of the text
     vectors: np.ndarray  # (P, D) unit length
     codes: list[bytes]  # for each passage
-
-
-@dataclass(frozen=True)
-class EncodedQuery:
-    vector: np.ndarray  # (D,) unit length
-    offsets: np.ndarray  # (T, 2)
-    tokens: np.ndarray  # (T, C) projected, but not reduced to signs
 
 
 def unit(vectors: Tensor) -> np.ndarray:
@@ -91,7 +83,7 @@ class Engine:
         self.device, self.precision = self.devices[0], precision
         self.width = bundle.model.config.d_model
 
-    def stretches(self, texts: Iterable[np.ndarray]) -> Iterator[Stretch]:
+    def chunks(self, texts: Iterable[np.ndarray]) -> Iterator[Chunk]:
         for stretch in self.walker.walk(texts):
             if not stretch.states.sum().isfinite():
                 remedy = (
@@ -104,13 +96,13 @@ class Engine:
 
     def token_states(self, ids: np.ndarray) -> Tensor:
         """(T, D), standardised."""
-        parts = [stretch.states for stretch in self.stretches([ids])]
+        parts = [stretch.states for stretch in self.chunks([ids])]
         return torch.cat([torch.empty(0, self.width), *parts])
 
     def text_vectors(self, texts: Sequence[str]) -> np.ndarray:
         """(n, D), of unit length."""
         sums = torch.zeros(len(texts), self.width)
-        for stretch in self.stretches(self._never_empty(text).ids for text in texts):
+        for stretch in self.chunks(self._never_empty(text).ids for text in texts):
             sums[stretch.text] += stretch.states.sum(dim=0)
         return unit(sums)
 
@@ -120,7 +112,7 @@ class Engine:
     def encode_queries(self, queries: Sequence[str]) -> list[EncodedQuery]:
         tokens = list(map(self._never_empty, queries))
         parts: list[list[Tensor]] = [[] for _ in queries]
-        for stretch in self.stretches(each.ids for each in tokens):
+        for stretch in self.chunks(each.ids for each in tokens):
             parts[stretch.text].append(stretch.states)
         return [
             EncodedQuery(unit(states.sum(dim=0)), each.offsets, self.head.project(states).numpy())
@@ -147,7 +139,7 @@ class Engine:
                 sums.append(torch.zeros(len(plan[2]), self.width))
                 yield plan[0]
 
-        for stretch in self.stretches(planned()):
+        for stretch in self.chunks(planned()):
             ids, bounds, _ = plans[stretch.text]
             tokens = stretch.start + np.arange(len(stretch.states))
             passages = torch.from_numpy(np.searchsorted(bounds, tokens, side="right") - 1)

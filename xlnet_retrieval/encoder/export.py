@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 
 from xlnet_retrieval.encoder.export_files import Row, vector_file
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.index.intake import is_blank
-from xlnet_retrieval.records import Document
+from xlnet_retrieval.records import Document, is_blank
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder

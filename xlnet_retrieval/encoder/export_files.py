@@ -1,18 +1,15 @@
 """Files of vectors, .npy or Parquet, that are written a few rows at a time. N rows, D width."""
 
 import json
-import os
-import secrets
-import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
-from xlnet_retrieval.errors import ConfigError, StorageError
-from xlnet_retrieval.files import writing
+from xlnet_retrieval.errors import ConfigError
+from xlnet_retrieval.files import replacing, writing
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder
@@ -123,7 +120,7 @@ class _Parquet:
 
 @contextmanager
 def vector_file(path: Path, passages: bool) -> Iterator[_Npy | _Parquet]:
-    with _replacing(files_of(path)) as files:
+    with replacing(*files_of(path)) as files:
         file = _Npy(path, *files) if len(files) == 2 else _Parquet(path, files[0], passages)
         try:
             yield file
@@ -132,37 +129,3 @@ def vector_file(path: Path, passages: bool) -> Iterator[_Npy | _Parquet]:
         except BaseException:
             file.abandon()
             raise
-
-
-@contextmanager
-def _replacing(paths: list[Path]) -> Iterator[list[BinaryIO]]:
-    """Open a draft of each file. The drafts take the files' places if the block succeeds."""
-    targets = [Path(os.path.realpath(path)) for path in paths]  # a link keeps pointing at its file
-    drafts = [target.with_name(f".{secrets.token_hex(8)}.tmp") for target in targets]
-    with ExitStack() as stack:
-        files: list[BinaryIO] = []
-        for path, draft in zip(paths, drafts, strict=True):
-            with writing(path):
-                if path.exists() and not path.is_file():
-                    raise StorageError(f"{path} is a folder, pipe or device. Name a file")
-                files.append(draft.open("xb"))
-            stack.callback(_discard, files[-1], draft)
-        yield files
-        with writing(paths[0]):
-            for file, draft, target in zip(files, drafts, targets, strict=True):
-                file.flush()
-                os.fsync(file.fileno())
-                file.close()
-                with suppress(OSError):  # no old file, or a file system without modes
-                    shutil.copymode(target, draft)
-            # A kill between two renames must not leave old ids beside new vectors.
-            for target in targets[1:]:
-                target.unlink(missing_ok=True)
-            for draft, target in zip(drafts, targets, strict=True):
-                draft.replace(target)
-
-
-def _discard(file: BinaryIO, draft: Path) -> None:
-    with suppress(OSError):  # closing writes, and the disk may be full
-        file.close()
-    draft.unlink(missing_ok=True)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from xlnet_retrieval.storage.encoded import CODE_BITS
+from xlnet_retrieval.records import CODE_BITS
 
 _SUBSPACE_ROUNDS = 12
 
@@ -52,6 +52,12 @@ class Head:
             left, _, right = torch.linalg.svd(covariance @ projection, full_matrices=False)
             projection = left @ right
         return cls(mean.float(), deviation.float(), units.mean(dim=0).float(), projection.float())
+
+
+def quantise(vectors: np.ndarray) -> np.ndarray:
+    """Only direction matters, so each vector fills the int8 range and needs no scale."""
+    peaks = np.abs(vectors).max(axis=-1, keepdims=True)
+    return np.rint(vectors * (127 / np.maximum(peaks, 1e-30))).astype(np.int8)
 
 
 def calibration_texts() -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from xlnet_retrieval.encoder.backends.precision import choose_precision
-from xlnet_retrieval.encoder.backends.walk import Stretch, Walker, is_out_of_memory
+from xlnet_retrieval.encoder.backends.walk import Chunk, Walker, is_out_of_memory
 from xlnet_retrieval.encoder.bundle import Bundle
 from xlnet_retrieval.errors import ConfigError
 
@@ -44,10 +44,10 @@ class Crew:
     def __init__(self, walkers: Sequence[Walker]) -> None:
         self.walkers = walkers
 
-    def walk(self, texts: Iterable[np.ndarray]) -> Iterator[Stretch]:
+    def walk(self, texts: Iterable[np.ndarray]) -> Iterator[Chunk]:
         """As `Walker.walk`, but only the stretches of one text come in order."""
         numbered, lock, stopped = enumerate(texts), threading.Lock(), threading.Event()
-        results: queue.Queue[Stretch | None] = queue.Queue(_WAITING_STRETCHES)
+        results: queue.Queue[Chunk | None] = queue.Queue(_WAITING_STRETCHES)
         faults: list[BaseException] = []
 
         def take() -> tuple[int, np.ndarray] | None:

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -21,8 +21,7 @@ from xlnet_retrieval.index.ray.writer import ClusterWriter
 from xlnet_retrieval.index.sync import Pruning, corpus_to_prune
 from xlnet_retrieval.index.writer import Progress, Writer
 from xlnet_retrieval.options import MAX_QUERY_LENGTH, QUERY_BATCH, RERANK_DEPTH
-from xlnet_retrieval.ranking.weights import RankerWeights
-from xlnet_retrieval.records import Document, Hit, well_formed
+from xlnet_retrieval.records import Document, Hit, RankerWeights
 from xlnet_retrieval.search import explain as explaining
 from xlnet_retrieval.search.candidates import Search
 from xlnet_retrieval.search.listing import listing
@@ -39,6 +38,7 @@ from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.vectors.views import checked_place, place_of, require_usable
 from xlnet_retrieval.storage.view import Views
+from xlnet_retrieval.text import well_formed
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder
@@ -303,12 +303,11 @@ class Index:
 
         `repair` first rebuilds the derived files from the store, which encodes nothing.
         """
-        if not repair:
-            return maintenance.faults(self._folder, self._store, self._views, self._model)
-        with self._locked():
-            return maintenance.faults(
-                self._folder, self._store, self._views, self._model, repair=True
+        with self._locked() if repair else nullcontext():
+            errors = maintenance.faults(
+                self._store, self._views, self._model.dimension, repair=repair
             )
+            return errors + self._model.copy_errors(self._folder)
 
     def highlight(self, query: str, text: str) -> list[tuple[int, int]]:
         """The (start, end) of each word of `text` that matches a word of `query`."""

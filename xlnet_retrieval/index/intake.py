@@ -8,7 +8,7 @@ from typing import Self
 from xlnet_retrieval.corpus.roots import is_missing
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.index.sync import Pruning
-from xlnet_retrieval.records import Document
+from xlnet_retrieval.records import Document, is_blank
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.transaction import Transaction, content_hash, metadata_json
 
@@ -51,10 +51,6 @@ class Incoming:
     @property
     def characters(self) -> int:
         return len(self.document.title) + len(self.document.text)
-
-
-def is_blank(document: Document) -> bool:
-    return not document.text.strip() and not document.title.strip()
 
 
 class Intake:

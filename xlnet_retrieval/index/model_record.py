@@ -66,6 +66,16 @@ class ModelRecord:
                 "Until then, --mode bm25 works."
             ) from error
 
+    def copy_errors(self, folder: Path) -> list[str]:
+        """What is wrong with the index's copy of its model, if it has one."""
+        try:
+            if self.copied:
+                with self.blaming_copy(folder):
+                    self.require_model(folder, str(folder / MODEL_FOLDER))
+        except ModelError as error:
+            return [str(error)]
+        return []
+
     def encoder_for(self, folder: Path, given: "Encoder") -> "Encoder":
         """`given`, unless it is only today's default and this index has an earlier one."""
         if given._unnamed and not self.copied and given.name != self.name:

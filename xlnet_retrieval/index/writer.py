@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from xlnet_retrieval.index.intake import AddSummary, Incoming, Intake, is_blank
+from xlnet_retrieval.index.intake import AddSummary, Incoming, Intake
 from xlnet_retrieval.index.overlap import Chore
 from xlnet_retrieval.index.pace import Pace
 from xlnet_retrieval.index.sync import Pruning
-from xlnet_retrieval.records import Document
-from xlnet_retrieval.storage.encoded import Encoded
+from xlnet_retrieval.records import Document, Encoded, is_blank
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.transaction import Transaction
 from xlnet_retrieval.storage.view import Views

@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
-from xlnet_retrieval.errors import ConfigError
-from xlnet_retrieval.extras import require_extra
+from xlnet_retrieval.errors import ConfigError, require_extra
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.integrations.opening import add_and_warn, as_index
-from xlnet_retrieval.records import Document, Hit, well_formed
+from xlnet_retrieval.records import Document, Hit
+from xlnet_retrieval.text import well_formed
 
 require_extra("langchain", "The LangChain adapter", "langchain_core")
 

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from xlnet_retrieval.corpus.objects import documents_of
 from xlnet_retrieval.corpus.source import Settings, Source
-from xlnet_retrieval.errors import ConfigError, InputError
+from xlnet_retrieval.errors import ConfigError, InputError, require_extra
 from xlnet_retrieval.evaluation.runs import descending
-from xlnet_retrieval.extras import require_extra
 from xlnet_retrieval.index import runs
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.integrations.opening import IndexSource, add_and_warn, as_index

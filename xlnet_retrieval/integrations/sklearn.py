@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from xlnet_retrieval.encoder.cache import shared_encoder
-from xlnet_retrieval.errors import InputError, ModelError
-from xlnet_retrieval.extras import require_extra
+from xlnet_retrieval.errors import InputError, ModelError, require_extra
 from xlnet_retrieval.model import builtin
 
 require_extra("sklearn", "The scikit-learn adapter", "sklearn")

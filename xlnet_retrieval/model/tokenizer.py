@@ -15,7 +15,7 @@ import numpy as np
 
 from xlnet_retrieval.errors import ModelError
 from xlnet_retrieval.model.folder import digest, read_json, reading, write_json
-from xlnet_retrieval.records import well_formed
+from xlnet_retrieval.text import well_formed
 
 SETTINGS = "tokenizer_config.json"
 # The libraries spend hundreds of bytes a token, so a long text goes through them in parts.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlnet_retrieval.ranking.weights import RankerWeights
+from xlnet_retrieval.records import RankerWeights
 
 SHORT_QUERY, LONG_QUERY = 8, 64  # tokens
 

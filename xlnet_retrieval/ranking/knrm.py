@@ -11,7 +11,7 @@ from torch import Tensor
 from xlnet_retrieval.ranking import plain
 from xlnet_retrieval.ranking.fusion import Signals
 from xlnet_retrieval.ranking.kernels import MEANS, code_signs, match_matrix, soft_counts
-from xlnet_retrieval.ranking.weights import RankerWeights
+from xlnet_retrieval.records import RankerWeights
 
 FEATURES = (
     *Signals._fields,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from xlnet_retrieval.ranking.kernels import MEANS, soft_counts
-from xlnet_retrieval.ranking.weights import PLAIN_PREFIX
+from xlnet_retrieval.records import PLAIN_PREFIX
 
 FEATURES = tuple(f"{PLAIN_PREFIX}{mean:+.1f}" for mean in MEANS)
 _WIDTHS = (1e-3, *[0.1] * 10)

@@ -7,17 +7,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xlnet_retrieval.ranking import fusion
-from xlnet_retrieval.ranking.weights import RankerWeights
-from xlnet_retrieval.storage.encoded import unit_vectors
+from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.storage.lexical.analysis import query_words
 from xlnet_retrieval.storage.lexical.bm25 import any_of
 from xlnet_retrieval.storage.snapshot import Entry
+from xlnet_retrieval.storage.vectors.int8 import unit_vectors
 from xlnet_retrieval.storage.view import View
 
 if TYPE_CHECKING:
     import torch
 
-    from xlnet_retrieval.encoder.engine import EncodedQuery, Engine
+    from xlnet_retrieval.encoder.engine import Engine
+    from xlnet_retrieval.records import EncodedQuery
 
 # Documents taken from each list, unless k is larger. Fixed, so that k does not move the top hits.
 LIST_DEPTH = 100
@@ -91,7 +92,7 @@ class Search:
         return by_score(self._densely_scored(self._nearest(count)))
 
     def hybrid(self, count: int) -> list[Candidate]:
-        levels = (self._view.lexicon.documents, self._view.lexicon.windows)
+        levels = (self._view.inverted.documents, self._view.inverted.windows)
         lists = [level.best_by_document(self._terms, count, self._among) for level in levels]
         numbers = set(self._nearest(count)).union(*lists)
         if not (candidates := self._densely_scored(numbers)):
@@ -143,7 +144,7 @@ class Search:
 
         assert self._encoded is not None
         self.score_wording(candidates)
-        rarities = [self._view.lexicon.passages.rarity(word.term) for word in self._words]
+        rarities = [self._view.inverted.passages.idf(word.term) for word in self._words]
         starts, ends = self._encoded.offsets.T
         importance = np.zeros(len(starts))  # (Q,) a word's rarity, shared among its tokens
         for word, rarity in zip(self._words, rarities, strict=True):
@@ -195,7 +196,7 @@ class Search:
         short = [c for c in candidates if c.wording is None and c.entry.passages <= _SHORT_DOCUMENT]
         for start in range(0, len(short), _DOCUMENTS_AT_ONCE):
             some = short[start : start + _DOCUMENTS_AT_ONCE]
-            passages, scores = self._view.lexicon.passages.passages_of(
+            passages, scores = self._view.inverted.passages.passages_of(
                 self._terms, (c.entry.number for c in some), sum(c.entry.passages for c in some)
             )
             for candidate in some:
@@ -208,14 +209,14 @@ class Search:
         """BM25 of a document's best-worded passages, and 0 for the others."""
         if candidate.wording is None or count > _LEAST_LEXICAL_PASSAGES:
             entry, count = candidate.entry, max(count, _LEAST_LEXICAL_PASSAGES)
-            found = self._view.lexicon.passages.best_passages(self._terms, entry.number, count)
+            found = self._view.inverted.passages.best_passages(self._terms, entry.number, count)
             candidate.wording = np.zeros(entry.passages)
             for passage, score in found.items():
                 candidate.wording[passage - entry.first_passage] = score
         return candidate.wording
 
     def _by_words(self, count: int, among: list[int] | None) -> list[Candidate]:
-        scores = self._view.lexicon.documents.best_by_document(self._terms, count, among)
+        scores = self._view.inverted.documents.best_by_document(self._terms, count, among)
         entries = self.snapshot.entries(scores)
         return by_score([Candidate(entry, scores[entry.number]) for entry in entries])
 

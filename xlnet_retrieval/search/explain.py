@@ -10,16 +10,15 @@ import numpy as np
 from xlnet_retrieval.errors import InputError, require_integer
 from xlnet_retrieval.options import MAX_QUERY_LENGTH, RERANK_DEPTH
 from xlnet_retrieval.ranking import fusion
-from xlnet_retrieval.ranking.weights import RankerWeights
-from xlnet_retrieval.records import well_formed
+from xlnet_retrieval.records import CODE_BITS, RankerWeights
 from xlnet_retrieval.search.candidates import LIST_DEPTH, Candidate, Search
 from xlnet_retrieval.search.request import Request
 from xlnet_retrieval.search.selection import Selection, checked_text
-from xlnet_retrieval.storage.encoded import CODE_BITS
 from xlnet_retrieval.storage.filter_syntax import MAX_NESTING
 from xlnet_retrieval.storage.lexical.analysis import words
 from xlnet_retrieval.storage.lexical.bm25 import any_of
 from xlnet_retrieval.storage.snapshot import Entry
+from xlnet_retrieval.text import well_formed
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.engine import Engine
@@ -131,7 +130,7 @@ def _by_word(search: Search, candidates: Sequence[Candidate]) -> _Table:
     typed = {word.term: search._query[word.start : word.end] for word in reversed(search._words)}
     columns = []
     for term, count in counts.items():
-        level = search._view.lexicon.documents
+        level = search._view.inverted.documents
         scores = level.best_by_document(any_of([term] * count), len(numbers), numbers)
         columns.append([scores.get(number, 0.0) for number in numbers])
     return _Table(candidates, [f"word:{typed[term]}" for term in counts], np.array(columns).T)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from xlnet_retrieval.options import MAX_QUERY_LENGTH
-from xlnet_retrieval.records import well_formed
 from xlnet_retrieval.search.selection import checked_text
 from xlnet_retrieval.storage.lexical.analysis import query_words
 from xlnet_retrieval.storage.lexical.bm25 import any_of
+from xlnet_retrieval.text import well_formed
 
 if TYPE_CHECKING:
     from xlnet_retrieval.index.index import Index
@@ -42,7 +42,7 @@ def locate(index: "Index", query: str, ids: str | Iterable[str]) -> dict[str, La
         terms = any_of(word.term for word in query_words(query, snapshot.language()))
         for name in [ids] if isinstance(ids, str) else ids:
             if entry := snapshot.entry_in_either_spelling(well_formed(name)):
-                scores = view.lexicon.passages.best_passages(terms, entry.number, MOST_PLACES)
+                scores = view.inverted.passages.best_passages(terms, entry.number, MOST_PLACES)
                 spans = zip(snapshot.offsets(scores), sorted(scores), strict=True)
                 places = [Place(start, end, scores[number]) for (start, end), number in spans]
                 layouts[name] = Layout(len(snapshot.text(entry)), places)

@@ -8,8 +8,8 @@ from xlnet_retrieval.records import Hit
 from xlnet_retrieval.search.candidates import LIST_DEPTH, Candidate, Search, by_score, highest
 from xlnet_retrieval.search.hits import make_hit
 from xlnet_retrieval.search.request import Request
-from xlnet_retrieval.storage.encoded import unit_vectors
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
+from xlnet_retrieval.storage.vectors.int8 import unit_vectors
 from xlnet_retrieval.storage.view import View
 
 Rerank = Callable[[Search, list[Candidate]], list[Candidate]]

@@ -25,7 +25,7 @@ def plain_features(engine: Engine, document: Document, queries: Sequence[Tensor]
     ids = [engine.tokenizer.encode(part).ids for part in (document.title, document.text)]
     tokens = torch.cat(list(queries)).to(engine.device)
     totals = tokens.new_zeros(len(tokens), len(plain.FEATURES))
-    for stretch in engine.stretches([np.concatenate(ids)]):
+    for stretch in engine.chunks([np.concatenate(ids)]):
         totals += plain.counts(
             tokens, functional.normalize(stretch.states.to(engine.device), dim=1)
         )

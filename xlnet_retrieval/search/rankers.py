@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from xlnet_retrieval.corpus.decoding import composed
 from xlnet_retrieval.errors import StorageError
-from xlnet_retrieval.ranking.weights import RankerWeights
+from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.transaction import Transaction
+from xlnet_retrieval.text import composed
 
 _DEFAULT, _TRAINED, _TRAINING = "ranker", "trained_ranker", "ranker_training"
 _TRAINING_VERSION = 1

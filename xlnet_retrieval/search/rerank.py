@@ -12,9 +12,8 @@ import numpy as np
 
 from xlnet_retrieval.encoder.cache import shared_encoder
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.index.intake import is_blank
 from xlnet_retrieval.options import MAX_QUERY_LENGTH
-from xlnet_retrieval.records import Document, Hit, Passage, well_formed
+from xlnet_retrieval.records import Document, Hit, Passage, is_blank
 from xlnet_retrieval.search.candidates import Candidate, Search
 from xlnet_retrieval.search.pipeline import answer
 from xlnet_retrieval.search.request import Request
@@ -25,6 +24,7 @@ from xlnet_retrieval.storage.schema import SCHEMA
 from xlnet_retrieval.storage.transaction import Transaction
 from xlnet_retrieval.storage.vectors.protocol import Vectors
 from xlnet_retrieval.storage.view import View
+from xlnet_retrieval.text import well_formed
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder

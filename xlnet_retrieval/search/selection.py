@@ -6,12 +6,12 @@ from functools import lru_cache
 from itertools import chain, islice, zip_longest
 from typing import Self
 
-from xlnet_retrieval.corpus.decoding import composed
 from xlnet_retrieval.errors import InputError, require_integer
 from xlnet_retrieval.storage.filter_syntax import Node, parse_filter
 from xlnet_retrieval.storage.lexical.phrases import Phrase
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
 from xlnet_retrieval.storage.view import View
+from xlnet_retrieval.text import composed
 
 _phrase = lru_cache(maxsize=16)(Phrase)
 
@@ -68,7 +68,7 @@ class Selection:
         phrases = self._compiled(snapshot)
         # The word index keeps no positions, so it only narrows down the texts to read.
         if terms := {term for phrase in phrases for term in phrase.terms()}:
-            numbers = view.lexicon.documents.holding_all(terms)
+            numbers = view.inverted.documents.holding_all(terms)
             numbers &= set(snapshot.matching(self.where)) if self.where else numbers
         else:
             numbers = set(snapshot.matching(self.where))

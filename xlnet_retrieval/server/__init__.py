@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from xlnet_retrieval.extras import require_extra
+from xlnet_retrieval.errors import require_extra
 from xlnet_retrieval.server.settings import HOST, PORT, ServerSettings
 
 if TYPE_CHECKING:

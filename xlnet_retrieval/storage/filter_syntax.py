@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xlnet_retrieval.errors import ConfigError, InputError, require_integer
-from xlnet_retrieval.records import well_formed
+from xlnet_retrieval.text import well_formed
 
 MAX_NESTING = 32
 HIGHEST_MAX_NESTING = 100  # Python's own stack must hold the parser

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import tantivy
 
-from xlnet_retrieval.storage.lexical.bm25 import Lexicon
+from xlnet_retrieval.storage.lexical.bm25 import InvertedIndex
 from xlnet_retrieval.storage.lexical.files import STATE_FILE, UNREADABLE, State, unit_starts
-from xlnet_retrieval.storage.snapshot import Entry, Mark, Snapshot
+from xlnet_retrieval.storage.snapshot import Entry, Snapshot, Watermark
 from xlnet_retrieval.storage.transaction import content_hash
 
 _FOOTER = struct.Struct("<II")  # the length of the JSON before it, and a magic number
@@ -24,7 +24,7 @@ def store_faults(snapshot: Snapshot, width: int) -> Iterator[str]:
         remedy = "Restore a copy, or index the corpus into a new folder."
         yield f"The store is damaged ({complaints[0]}). {remedy}"
         return
-    for entry in snapshot.entries_after(Mark()):
+    for entry in snapshot.entries_after(Watermark()):
         if not _is_whole(snapshot, entry, width):
             yield f"The document {entry.id!r} is damaged. Delete it, then index it again."
 
@@ -49,7 +49,7 @@ def word_file_faults(folder: Path, snapshot: Snapshot) -> Iterator[str]:
     try:
         state = State.read(folder)
     except UNREADABLE:
-        if snapshot.mark() != Mark():
+        if snapshot.watermark() != Watermark():
             yield f"{folder / STATE_FILE} is missing or damaged."
         return
     if not state.precedes(State.of(snapshot)):
@@ -96,13 +96,13 @@ def _matches_checksum(path: Path) -> bool:
     return bool(checksum == recorded)
 
 
-def word_index_faults(lexicon: Lexicon, snapshot: Snapshot) -> Iterator[str]:
+def word_index_faults(inverted: InvertedIndex, snapshot: Snapshot) -> Iterator[str]:
     """Each size of unit must be there as often as the stored documents call for, and no other."""
-    numbers, expected = [], [0] * len(lexicon)
-    for entry in snapshot.entries_after(Mark()):
+    numbers, expected = [], [0] * len(inverted)
+    for entry in snapshot.entries_after(Watermark()):
         numbers.append(entry.number)
         for level, (_, firsts) in enumerate(unit_starts(entry.passages)):
             expected[level] += len(firsts)
-    for name, bm25, count in zip(Lexicon._fields, lexicon, expected, strict=True):
+    for name, bm25, count in zip(InvertedIndex._fields, inverted, expected, strict=True):
         if not len(bm25) == bm25.count_within(numbers) == count:
             yield f"The word index of {name} does not hold what the store does."

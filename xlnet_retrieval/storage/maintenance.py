@@ -1,10 +1,8 @@
 """Looking after an index: giving back the space of deleted documents, checking and repairing."""
 
 import logging
-from pathlib import Path
 
-from xlnet_retrieval.errors import ModelError, StorageError
-from xlnet_retrieval.index.model_record import MODEL_FOLDER, ModelRecord
+from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.storage.integrity import store_faults, word_index_faults
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.view import Views
@@ -36,26 +34,18 @@ def reclaim(store: Store, views: Views) -> None:
 def _repack(store: Store) -> None:
     store.shrink(repack=True)
     with store.transaction() as transaction:
-        transaction.set(_COMPACTED, transaction.mark().deletion)
+        transaction.set(_COMPACTED, transaction.watermark().deletion)
 
 
-def faults(
-    folder: Path, store: Store, views: Views, model: ModelRecord, *, repair: bool = False
-) -> list[str]:
+def faults(store: Store, views: Views, dimension: int, *, repair: bool = False) -> list[str]:
     """With `repair`, the caller holds the write lock."""
     with store.snapshot() as snapshot:
-        found = list(store_faults(snapshot, model.dimension))
+        found = list(store_faults(snapshot, dimension))
     if not found:  # nothing is derived from a damaged store
         if repair:
             views.rebuild(damaged=True)
             _repack(store)
         found = [f"{fault} {_REPAIR}" for fault in _derived_faults(views)]
-    if model.copied:
-        try:
-            with model.blaming_copy(folder):
-                model.require_model(folder, str(folder / MODEL_FOLDER))
-        except ModelError as error:
-            found.append(str(error))
     return found
 
 
@@ -64,4 +54,4 @@ def _derived_faults(views: Views) -> list[str]:
         return found
     views.catch_up()
     with views.current() as view:
-        return list(word_index_faults(view.lexicon, view.snapshot))
+        return list(word_index_faults(view.inverted, view.snapshot))

@@ -1,7 +1,25 @@
 """The tables of an index. A change here needs a new FORMAT_VERSION and a migration."""
 
+from enum import StrEnum
+
 FORMAT_VERSION = 1
 APPLICATION_ID = 0x584C4E52  # "XLNR"
+
+
+class Setting(StrEnum):
+    """The keys of the table `settings`."""
+
+    INDEX_ID = "index_id"  # random; derived files name it, so that another index's are not used
+    MODEL = "model"
+    LANGUAGE = "language"
+    VECTORS = "vectors"  # the Milvus collection, if the vectors are kept in one
+    RANKER = "ranker"  # the model's own
+    TRAINED_RANKER = "trained_ranker"
+    RANKER_TRAINING = "ranker_training"  # its folds, and the queries that each held out
+    REPEATED = "repeated"  # ids that a corpus has given twice
+    MOVES = "moves"  # renamed files and folders, seen by an `add` that has not ended
+    COMPACTED = "compacted"  # the last deletion whose space was given back in full
+
 
 # Large values have tables of their own, so that filters and vector loads never page through them.
 # Numbers are never reused: derived files tell from two counters what they have yet to see.

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlnet_retrieval.errors import StorageError
-from xlnet_retrieval.records import Document
-from xlnet_retrieval.storage.encoded import Encoded
+from xlnet_retrieval.records import Document, Encoded
 from xlnet_retrieval.storage.filter_syntax import Node
 from xlnet_retrieval.storage.filters import passing, spellings
 
@@ -17,13 +16,13 @@ _ENTRY = "SELECT number, id, title, metadata, source, content_hash, first_passag
 _LISTED = "IN (SELECT value FROM json_each(?))"
 
 
-class Mark(NamedTuple):
+class Watermark(NamedTuple):
     """How far the store's history has come: the last numbers given out."""
 
     document: int = 0
     deletion: int = 0
 
-    def precedes(self, other: "Mark") -> bool:
+    def precedes(self, other: "Watermark") -> bool:
         """Or equals it."""
         return self.document <= other.document and self.deletion <= other.deletion
 
@@ -79,8 +78,8 @@ class Snapshot:
         rows = self._db.execute("PRAGMA integrity_check")
         return [" ".join(text.split()) for (text,) in rows if text != "ok"]
 
-    def mark(self) -> Mark:
-        return Mark(self._last_number("documents"), self._last_number("deletions"))
+    def watermark(self) -> Watermark:
+        return Watermark(self._last_number("documents"), self._last_number("deletions"))
 
     def _last_number(self, table: str) -> int:
         row = self._db.execute(
@@ -129,10 +128,10 @@ class Snapshot:
         """Those of `numbers` that exist, in ascending order."""
         return list(self._entries(f"number {_LISTED} ORDER BY number", _listed(numbers)))
 
-    def entries_after(self, mark: Mark) -> Iterator[Entry]:
+    def entries_after(self, mark: Watermark) -> Iterator[Entry]:
         return self._entries("number > ? ORDER BY number", (mark.document,))
 
-    def deletions_after(self, mark: Mark) -> list[int]:
+    def deletions_after(self, mark: Watermark) -> list[int]:
         rows = self._db.execute("SELECT document FROM deletions WHERE number > ?", (mark.deletion,))
         return [number for (number,) in rows]
 

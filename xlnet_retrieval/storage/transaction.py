@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.records import Document, well_formed
-from xlnet_retrieval.storage.encoded import Encoded
+from xlnet_retrieval.records import Document, Encoded
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
+from xlnet_retrieval.text import well_formed
 
 
 def content_hash(document: Document) -> bytes:

@@ -16,7 +16,7 @@ from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.files import writing
 from xlnet_retrieval.storage.integrity import word_file_faults
 from xlnet_retrieval.storage.lexical import files
-from xlnet_retrieval.storage.lexical.bm25 import Lexicon
+from xlnet_retrieval.storage.lexical.bm25 import InvertedIndex
 from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.vectors.protocol import Vectors
@@ -37,7 +37,7 @@ _LINKED_BYTES = 1 << 20
 @dataclass(frozen=True)
 class View:
     snapshot: Snapshot
-    lexicon: Lexicon
+    inverted: InvertedIndex
     vectors: Vectors | None
 
 
@@ -47,8 +47,8 @@ class Views:
     def __init__(self, folder: Path, store: Store, width: int) -> None:
         self._folder, self._store = folder, store
         self._lock = threading.Lock()
-        self._lexicon: tuple[object, Lexicon] | None = None
-        self._on_disk = True  # whether that lexicon is
+        self._inverted: tuple[object, InvertedIndex] | None = None
+        self._on_disk = True  # whether that inverted is
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self.vectors = VectorViews(folder, store, width)
         self.device: torch.device | None = None  # the encoder's, once there is one
@@ -60,21 +60,23 @@ class Views:
             # A snapshot is fixed by its first read. That happens under the lock, so each view is
             # at least as new as the one before.
             with self._lock:
-                lexicon, vectors = self._searchable_lexicon(snapshot), None
+                inverted, vectors = self._searchable_inverted(snapshot), None
                 if engine or dense:
                     saved = self.vectors.saved(snapshot, self.device)
-                    if not saved.mark.precedes(snapshot.mark()):  # the writer has just moved on
+                    if not saved.mark.precedes(
+                        snapshot.watermark()
+                    ):  # the writer has just moved on
                         snapshot.renew()
-                        lexicon = self._searchable_lexicon(snapshot)
+                        inverted = self._searchable_inverted(snapshot)
                     vectors = self.vectors.at(snapshot, saved, self.device)
-            yield View(snapshot, lexicon, vectors)
+            yield View(snapshot, inverted, vectors)
 
     def catch_up(self) -> None:
         """Level the files themselves, or raise."""
         with self._store.snapshot() as snapshot, self._lock:
             if not self._on_disk:
-                self._lexicon = None
-            self._level_lexicon(snapshot)
+                self._inverted = None
+            self._level_inverted(snapshot)
 
     def save(self, *, more_to_come: bool = False) -> None:
         """Level the saved vectors too. For the writer only."""
@@ -91,7 +93,7 @@ class Views:
         with self._store.snapshot() as snapshot:
             files.rebuild(self._folder / LEXICAL_FOLDER, snapshot, self._file_lock())
             with self._lock:
-                self._lexicon = None
+                self._inverted = None
             keeper = self.vectors.keeper(snapshot)
             keeper.rebuild(snapshot, cuda_number(self.device), damaged=damaged)
 
@@ -109,25 +111,27 @@ class Views:
     def _file_lock(self) -> FileLock:
         return FileLock(self._writable_folder() / LEXICAL_LOCK)
 
-    def _searchable_lexicon(self, snapshot: Snapshot) -> Lexicon:
+    def _searchable_inverted(self, snapshot: Snapshot) -> InvertedIndex:
         try:
-            return self._level_lexicon(snapshot)
+            return self._level_inverted(snapshot)
         except StorageError as error:  # a full disk must not stop searches
             logger.warning("Building the word index in memory, because of this: %s", error)
             return self._keep(snapshot, files.in_memory(snapshot), on_disk=False)
 
-    def _level_lexicon(self, snapshot: Snapshot) -> Lexicon:
+    def _level_inverted(self, snapshot: Snapshot) -> InvertedIndex:
         folder = self._writable_folder() / LEXICAL_FOLDER
-        if self._lexicon and self._lexicon[0] == files.stamp(folder, snapshot):
-            return self._lexicon[1]
+        if self._inverted and self._inverted[0] == files.stamp(folder, snapshot):
+            return self._inverted[1]
         with writing(folder), self._file_lock():
             snapshot.renew()  # the files may have moved on while we waited
             return self._keep(snapshot, files.catch_up(folder, snapshot))
 
-    def _keep(self, snapshot: Snapshot, lexicon: Lexicon, on_disk: bool = True) -> Lexicon:
+    def _keep(
+        self, snapshot: Snapshot, inverted: InvertedIndex, on_disk: bool = True
+    ) -> InvertedIndex:
         stamp = files.stamp(self._writable_folder() / LEXICAL_FOLDER, snapshot)
-        self._lexicon, self._on_disk = (stamp, lexicon), on_disk
-        return lexicon
+        self._inverted, self._on_disk = (stamp, inverted), on_disk
+        return inverted
 
     def _writable_folder(self) -> Path:
         """tantivy writes a lock file even to read, so a read-only index is searched in a copy."""
@@ -145,7 +149,7 @@ class Views:
 
     def close(self) -> None:
         with self._lock:
-            self._lexicon = None
+            self._inverted = None
             self.vectors.close()
             if self._scratch is not None:
                 self._scratch.cleanup()

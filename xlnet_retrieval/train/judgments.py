@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from xlnet_retrieval.corpus import read_queries
-from xlnet_retrieval.corpus.decoding import composed
 from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation.ids import document_ids, encode_id, encode_query_id, match_ids
 from xlnet_retrieval.evaluation.qrels import Qrels, load_qrels
 from xlnet_retrieval.evaluation.tables import TableSource
+from xlnet_retrieval.text import composed
 
 logger = logging.getLogger(__name__)
 

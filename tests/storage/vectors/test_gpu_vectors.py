@@ -10,9 +10,10 @@ import pytest
 import torch
 from stored_vectors import Stored, compress_early
 
-from xlnet_retrieval.storage.encoded import as_unit, quantise
+from xlnet_retrieval.encoder.head import quantise
 from xlnet_retrieval.storage.vectors import gpu as faiss_devices
 from xlnet_retrieval.storage.vectors import ivf_training, torch_exact, views
+from xlnet_retrieval.storage.vectors.int8 import as_unit
 
 CUDA = torch.device("cuda", 0)
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from milvus_server import MilvusServer
 from tiny_models import DEMO, PROSE
 
-from xlnet_retrieval import Document, Encoder, Index, RetrievalError, StorageError, extras
+from xlnet_retrieval import Document, Encoder, Index, RetrievalError, StorageError, errors
 from xlnet_retrieval.cli import main
 from xlnet_retrieval.storage.vectors import milvus_client
 
@@ -174,7 +174,7 @@ def test_a_milvus_that_cannot_be_used_is_refused_before_a_model_or_a_folder(
     place = f"milvus:{server.uri}"
     monkeypatch.setattr(Encoder, "load", None)
     if "pip" in cause:
-        monkeypatch.setattr(extras, "find_spec", lambda _: None)
+        monkeypatch.setattr(errors, "find_spec", lambda _: None)
 
     result = CliRunner().invoke(
         main, ["index", str(DEMO / "corpus"), "--index", str(folder), "--vectors", place]

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from stored_vectors import WIDTH, Stored, compress_early
 
-from xlnet_retrieval.storage.encoded import as_unit
 from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.vectors import ivf, ivf_files
+from xlnet_retrieval.storage.vectors.int8 import as_unit
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from xlnet_retrieval.corpus.compression import chunks
-from xlnet_retrieval.corpus.decoding import composed, decoded, open_text, stream_encoding
+from xlnet_retrieval.corpus.decoding import decoded, open_text, stream_encoding
 from xlnet_retrieval.corpus.fields import Record, Role, Roles, documents
 from xlnet_retrieval.corpus.formats.html import charset_in, page_text
 from xlnet_retrieval.corpus.formats.scanner import Scanner
@@ -13,6 +13,7 @@ from xlnet_retrieval.corpus.formats.tags import Piece, attribute, pieces
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
+from xlnet_retrieval.text import composed
 
 _START = re.compile(rb"<doc(?:\s[^<>]{0,999})?>", re.IGNORECASE)
 # The next record ends one whose closing tag was lost.

@@ -13,7 +13,7 @@ from datetime import datetime
 from typing import BinaryIO
 
 from xlnet_retrieval.corpus.compression import GZIP_MARK, chunks, inflated
-from xlnet_retrieval.corpus.decoding import composed, decoded
+from xlnet_retrieval.corpus.decoding import decoded
 from xlnet_retrieval.corpus.formats.html import charset_in, page_text
 from xlnet_retrieval.corpus.formats.pdf import pdf_text
 from xlnet_retrieval.corpus.formats.scanner import Scanner
@@ -21,6 +21,7 @@ from xlnet_retrieval.corpus.limits import Limits
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
+from xlnet_retrieval.text import composed
 
 Headers = dict[str, str]
 

@@ -30,7 +30,7 @@ GPU_BLOCK_TOKENS = 16384
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Chunk:
     """The states of consecutive tokens of one text."""
 
     text: int
@@ -68,13 +68,13 @@ class Walker:
         ]
         self._model = PackedXLNet(model.config, weights, maps, settings, DTYPES[precision])
 
-    def walk(self, texts: Iterable[np.ndarray]) -> Iterator[Stretch]:
+    def walk(self, texts: Iterable[np.ndarray]) -> Iterator[Chunk]:
         """Stretches in reading order, for texts given as token ids. An empty text has none."""
         return self.walk_numbered(enumerate(texts))
 
-    def walk_numbered(self, texts: Iterable[tuple[int, np.ndarray]]) -> Iterator[Stretch]:
+    def walk_numbered(self, texts: Iterable[tuple[int, np.ndarray]]) -> Iterator[Chunk]:
         # One block behind, so that a GPU has work while the caller pools the last one.
-        waiting: Iterator[Stretch] = iter(())
+        waiting: Iterator[Chunk] = iter(())
         for segments, states in self._blocks(segments_of(texts, self.settings.segment_length)):
             arriving = _stretches(segments, _to_cpu(states))
             yield from waiting
@@ -129,10 +129,10 @@ def _to_cpu(states: Tensor) -> Callable[[], Tensor]:
     return wait
 
 
-def _stretches(segments: list[Segment], arrival: Callable[[], Tensor]) -> Iterator[Stretch]:
+def _stretches(segments: list[Segment], arrival: Callable[[], Tensor]) -> Iterator[Chunk]:
     states, done = arrival(), 0
     for text, group in groupby(segments, key=lambda segment: segment.text):
         own = list(group)
         count = sum(len(segment.ids) for segment in own)
-        yield Stretch(text, own[0].start, states[done : done + count])
+        yield Chunk(text, own[0].start, states[done : done + count])
         done += count

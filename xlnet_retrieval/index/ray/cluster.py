@@ -12,8 +12,7 @@ from time import monotonic
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from xlnet_retrieval.errors import ConfigError, RetrievalError, StorageError
-from xlnet_retrieval.extras import require_extra
+from xlnet_retrieval.errors import ConfigError, RetrievalError, StorageError, require_extra
 from xlnet_retrieval.index.ray.worker import Worker
 
 logger = logging.getLogger(__name__)

@@ -11,8 +11,7 @@ from xlnet_retrieval.corpus import Corpus
 from xlnet_retrieval.corpus.source import Source, log
 from xlnet_retrieval.devices import limit_threads
 from xlnet_retrieval.errors import InputError, ModelError
-from xlnet_retrieval.records import Document
-from xlnet_retrieval.storage.encoded import Encoded
+from xlnet_retrieval.records import Document, Encoded
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.engine import Engine

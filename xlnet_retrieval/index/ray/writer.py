@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from xlnet_retrieval.index.intake import Incoming
 from xlnet_retrieval.index.ray.cluster import Cluster
 from xlnet_retrieval.index.writer import Writer
-from xlnet_retrieval.storage.encoded import Encoded
+from xlnet_retrieval.records import Encoded
 
 JOB_CHARACTERS = 100_000  # a few seconds of one CPU
 

@@ -107,7 +107,7 @@ class Bm25:
         numbers, scores = self._columns(within, most, "passage")
         return np.array(numbers, np.int64), np.array(scores)
 
-    def rarity(self, term: str) -> float:
+    def idf(self, term: str) -> float:
         """BM25's inverse document frequency. Deleted units count until their files are merged."""
         total = self._searcher.num_docs
         with reporting("the word index"):
@@ -126,7 +126,7 @@ class Bm25:
         return cast(list[int], numbers), [score for score, _ in hits]
 
 
-class Lexicon(NamedTuple):
+class InvertedIndex(NamedTuple):
     documents: Bm25
     windows: Bm25
     passages: Bm25

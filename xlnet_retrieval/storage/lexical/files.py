@@ -18,8 +18,8 @@ import tantivy
 
 from xlnet_retrieval.files import replace_text, writing
 from xlnet_retrieval.storage.lexical.analysis import analyzer, normalise
-from xlnet_retrieval.storage.lexical.bm25 import SCHEMA, TOKENIZER, Bm25, Lexicon, reporting
-from xlnet_retrieval.storage.snapshot import Entry, Mark, Snapshot
+from xlnet_retrieval.storage.lexical.bm25 import SCHEMA, TOKENIZER, Bm25, InvertedIndex, reporting
+from xlnet_retrieval.storage.snapshot import Entry, Snapshot, Watermark
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ _WRITER_HEAP = 32_000_000
 class State:
     """What the files have seen, how they were made, and the ending of their folders' names."""
 
-    mark: Mark
+    mark: Watermark
     version: int
     index: str
     language: str = "english"  # version 1 recorded neither of these
@@ -45,7 +45,7 @@ class State:
     @classmethod
     def of(cls, snapshot: Snapshot, generation: str = "") -> "State":
         index_id = snapshot.setting("index_id")
-        return cls(snapshot.mark(), VERSION, index_id, snapshot.language(), generation)
+        return cls(snapshot.watermark(), VERSION, index_id, snapshot.language(), generation)
 
     @classmethod
     def read(cls, folder: Path) -> "State":
@@ -53,13 +53,13 @@ class State:
         state = cls(**json.loads((folder / STATE_FILE).read_bytes()))
         if not _GENERATION.fullmatch(state.generation):
             raise ValueError("it names a folder that is not ours")
-        return replace(state, mark=Mark(*map(int, state.mark)))
+        return replace(state, mark=Watermark(*map(int, state.mark)))
 
     def write(self, folder: Path) -> None:
         replace_text(folder / STATE_FILE, json.dumps(asdict(self)))
 
     def folders(self, folder: Path) -> list[Path]:
-        return [folder / f"{level}{self.generation}" for level in Lexicon._fields]
+        return [folder / f"{level}{self.generation}" for level in InvertedIndex._fields]
 
     def precedes(self, other: "State") -> bool:
         """Whether `other` is the same store, now or later."""
@@ -70,14 +70,14 @@ class State:
 
 
 def stamp(folder: Path, snapshot: Snapshot) -> object:
-    """Changes whenever `catch_up` would give another lexicon."""
+    """Changes whenever `catch_up` would give another inverted."""
     written = None
     with suppress(OSError):
         written = (folder / STATE_FILE).read_bytes()
-    return snapshot.mark(), snapshot.language(), written
+    return snapshot.watermark(), snapshot.language(), written
 
 
-def catch_up(folder: Path, snapshot: Snapshot) -> Lexicon:
+def catch_up(folder: Path, snapshot: Snapshot) -> InvertedIndex:
     """Bring the files in `folder` to `snapshot`. The caller keeps others from doing so too."""
     wanted = State.of(snapshot)
     with _writing(folder):
@@ -90,19 +90,21 @@ def catch_up(folder: Path, snapshot: Snapshot) -> Lexicon:
             if (folder / STATE_FILE).exists():
                 logger.info("Rebuilding %s from the stored text", folder)
             (folder / STATE_FILE).unlink(missing_ok=True)
-            state = replace(wanted, mark=Mark())
+            state = replace(wanted, mark=Watermark())
             indexes = _create(state.folders(folder))
             state.write(folder)
-        lexicon = _levelled(indexes, snapshot, state.mark)
+        inverted = _levelled(indexes, snapshot, state.mark)
         if state.mark != wanted.mark:
             replace(state, mark=wanted.mark).write(folder)
-        return lexicon
+        return inverted
 
 
-def in_memory(snapshot: Snapshot) -> Lexicon:
+def in_memory(snapshot: Snapshot) -> InvertedIndex:
     """For searching when nothing can be written."""
     with reporting("the word index"):
-        return _levelled([tantivy.Index(SCHEMA) for _ in Lexicon._fields], snapshot, Mark())
+        return _levelled(
+            [tantivy.Index(SCHEMA) for _ in InvertedIndex._fields], snapshot, Watermark()
+        )
 
 
 def rebuild(folder: Path, snapshot: Snapshot, lock: AbstractContextManager[object]) -> None:
@@ -113,7 +115,7 @@ def rebuild(folder: Path, snapshot: Snapshot, lock: AbstractContextManager[objec
     state = State.of(snapshot, f"-{uuid.uuid4().hex[:8]}")
     with _writing(folder):
         try:
-            _levelled(_create(state.folders(folder)), snapshot, Mark())
+            _levelled(_create(state.folders(folder)), snapshot, Watermark())
             with lock:
                 state.write(folder)
         finally:
@@ -126,14 +128,14 @@ def sweep(folder: Path) -> None:
     used = []
     with suppress(*UNREADABLE):
         used = State.read(folder).folders(folder)
-    for level in Lexicon._fields:
+    for level in InvertedIndex._fields:
         for path in folder.glob(f"{level}*"):
             if _GENERATION.fullmatch(path.name.removeprefix(level)) and path not in used:
                 shutil.rmtree(path, ignore_errors=True)  # Windows keeps what a reader has open
 
 
 def unit_starts(passages: int) -> list[tuple[int, Sequence[int]]]:
-    """For each size in `Lexicon`: the passages in a unit, and the first passage of each unit."""
+    """For each size in `InvertedIndex`: the passages in a unit, and the first passage of each unit."""
     sizes = ((passages, 1), (WINDOW_PASSAGES, WINDOW_STRIDE), (1, 1))
     return [
         (size, (*range(0, passages - size, stride), max(0, passages - size)))
@@ -155,16 +157,16 @@ def _create(folders: list[Path]) -> list[tantivy.Index]:
     return [tantivy.Index(SCHEMA, str(path)) for path in folders]
 
 
-def _levelled(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Mark) -> Lexicon:
+def _levelled(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Watermark) -> InvertedIndex:
     for index in indexes:
         index.register_tokenizer(TOKENIZER, analyzer(snapshot.language()))
         index.config_reader("manual")
-    if seen != snapshot.mark():
+    if seen != snapshot.watermark():
         _replay(indexes, snapshot, seen)
-    return Lexicon(*(Bm25(index.searcher()) for index in indexes))
+    return InvertedIndex(*(Bm25(index.searcher()) for index in indexes))
 
 
-def _replay(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Mark) -> None:
+def _replay(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Watermark) -> None:
     """Harmless to repeat, since whatever an interrupted replay added is deleted first."""
     language = snapshot.language()
     unseen = tantivy.Query.range_query(
@@ -194,7 +196,7 @@ def _replay(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Mark) -> Non
 
 
 def _units(snapshot: Snapshot, entry: Entry) -> Iterator[tuple[int, int, str]]:
-    """(place in `Lexicon`, first passage, text). The title opens the first unit of each size."""
+    """(place in `InvertedIndex`, first passage, text). The title opens the first unit of each size."""
     text, offsets = snapshot.text(entry), snapshot.offsets(entry.passage_numbers)
     # A tokenizer may leave a last combining accent out of its offsets.
     ends = [*(end for _, end in offsets[:-1]), len(text)]

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from xlnet_retrieval.storage.encoded import as_unit
 from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.vectors.gpu import faiss, if_room, nearest_if_room
+from xlnet_retrieval.storage.vectors.int8 import as_unit
 from xlnet_retrieval.storage.vectors.protocol import Gpu
 from xlnet_retrieval.storage.vectors.rows import DEEPER, Rows
 
@@ -61,7 +61,7 @@ class Flat(Rows):
             self._shared.add(batch.rows)
             documents.append(batch.documents)
             counts.append(batch.counts)
-        last = snapshot.mark().document
+        last = snapshot.watermark().document
         return Flat(self._shared, np.concatenate(documents), np.concatenate(counts), last)
 
     def cosines(self, query: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from typing import Any
 import faiss
 import numpy as np
 
-from xlnet_retrieval.storage.encoded import as_unit
+from xlnet_retrieval.storage.vectors.int8 import as_unit
 from xlnet_retrieval.storage.vectors.protocol import OnGpu
 
 __all__ = ["GPU_CODE_BYTES", "FaissGpu", "faiss", "gpu_numbered", "if_room", "nearest_if_room"]

@@ -11,9 +11,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from xlnet_retrieval.storage.encoded import lengths
 from xlnet_retrieval.storage.snapshot import VectorBatch
 from xlnet_retrieval.storage.vectors.gpu import faiss, gpu_numbered, if_room, nearest_if_room
+from xlnet_retrieval.storage.vectors.int8 import lengths
 from xlnet_retrieval.storage.vectors.ivf_training import trained
 from xlnet_retrieval.storage.vectors.protocol import Gpu, OnGpu
 from xlnet_retrieval.storage.vectors.rows import DEEPER, Rows

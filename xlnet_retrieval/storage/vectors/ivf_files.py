@@ -18,7 +18,7 @@ from pathlib import Path
 
 from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.files import replace_text, writing
-from xlnet_retrieval.storage.snapshot import Mark, Snapshot
+from xlnet_retrieval.storage.snapshot import Snapshot, Watermark
 from xlnet_retrieval.storage.vectors.protocol import Gpu, Part, Saved
 
 logger = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ _UNREADABLE = (OSError, ValueError, TypeError, KeyError, AttributeError, Runtime
 class _Record:
     name: str
     passages: int
-    mark: Mark  # its last document, and the last deletion that it has seen
+    mark: Watermark  # its last document, and the last deletion that it has seen
     files: dict[str, list[int]]  # each one's size and CRC-32
 
 
@@ -160,11 +160,11 @@ class FaissFiles:
             for name, (size, _) in record.files.items():
                 if (self._folder / record.name / name).stat().st_size != size:
                     raise ValueError(f"{record.name}/{name} has the wrong size")
-        return [replace(record, mark=Mark(*map(int, record.mark))) for record in records]
+        return [replace(record, mark=Watermark(*map(int, record.mark))) for record in records]
 
     @staticmethod
     def _not_ahead(records: list[_Record], snapshot: Snapshot) -> list[_Record]:
-        if records and not records[-1].mark.precedes(snapshot.mark()):
+        if records and not records[-1].mark.precedes(snapshot.watermark()):
             raise ValueError("it belongs to a later state of this index")
         return records
 
@@ -200,7 +200,7 @@ class FaissFiles:
             files = {file.name: _sealed(file) for file in sorted(path.iterdir())}
             records = [
                 *records,
-                _Record(path.name, passages, Mark(last, snapshot.mark().deletion), files),
+                _Record(path.name, passages, Watermark(last, snapshot.watermark().deletion), files),
             ]
         state = {
             "version": VERSION,

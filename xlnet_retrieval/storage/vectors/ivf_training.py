@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from xlnet_retrieval.storage.encoded import as_unit
 from xlnet_retrieval.storage.vectors.gpu import GPU_CODE_BYTES, FaissGpu, faiss, if_room
+from xlnet_retrieval.storage.vectors.int8 import as_unit
 
 _SAMPLE_A_LIST = 64
 _CODE_SAMPLE = 40 * 256  # FAISS wants at least 39 for each of a byte's 256 values

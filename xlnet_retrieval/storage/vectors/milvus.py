@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from xlnet_retrieval.storage.encoded import as_unit, unit_vectors
-from xlnet_retrieval.storage.snapshot import Entry, Mark, Snapshot, VectorBatch
+from xlnet_retrieval.storage.snapshot import Entry, Snapshot, VectorBatch, Watermark
 from xlnet_retrieval.storage.store import Store
+from xlnet_retrieval.storage.vectors.int8 import as_unit, unit_vectors
 from xlnet_retrieval.storage.vectors.milvus_client import CALL_SECONDS, Connection
 from xlnet_retrieval.storage.vectors.protocol import Gpu, Saved, by_document
 
@@ -116,7 +116,7 @@ class Milvus:
     def saved(self, snapshot: Snapshot, gpu: Gpu | None) -> Saved:
         home = Home(**snapshot.setting(SETTING))
         key = (home, self._connection.faults)  # after one, the collection may be gone or unloaded
-        if (key, snapshot.mark()) != (self._seen[0], self._seen[1].mark):
+        if (key, snapshot.watermark()) != (self._seen[0], self._seen[1].mark):
             saved = Saved()
             if (mark := self._mark(home)) is not None:
                 part = _Collection(self._connection, home.collection, mark.document)
@@ -130,7 +130,7 @@ class Milvus:
         home = Home(**snapshot.setting(SETTING))
         seen = self._mark(home)
         ours = (home.folder, home.version) == (str(self._folder), VERSION)
-        if ours and (seen is None or seen.precedes(snapshot.mark())):
+        if ours and (seen is None or seen.precedes(snapshot.watermark())):
             self._fill(home, snapshot, seen)
         else:
             self.move_in(snapshot)
@@ -163,7 +163,7 @@ class Milvus:
         with self._connection.client() as client:
             (held,) = client.query(home.collection, "document > 0", ["count(*)"], **_READING)
         snapshot.renew()
-        mark = snapshot.mark()
+        mark = snapshot.watermark()
         if not seen.precedes(mark):
             return [f"The Milvus collection {home.collection} is of a later state of this index."]
         if seen == mark and held["count(*)"] != snapshot.passages_after(0):
@@ -176,7 +176,7 @@ class Milvus:
     def _missing(self, home: Home) -> str:
         return f"Milvus at {home.uri} lacks the collection {home.collection}."
 
-    def _mark(self, home: Home) -> Mark | None:
+    def _mark(self, home: Home) -> Watermark | None:
         """How far the collection has come, if there is one that we can read."""
         with self._connection.client() as client:
             name = home.collection
@@ -186,11 +186,11 @@ class Milvus:
                 return None
             client.load_collection(name, timeout=None)  # a large one takes its time
             rows = client.query(name, f"passage == {_STATE_ROW}", ["state"], **_READING)
-        return Mark(*json.loads(rows[0]["state"])["mark"]) if rows else None
+        return Watermark(*json.loads(rows[0]["state"])["mark"]) if rows else None
 
-    def _fill(self, home: Home, snapshot: Snapshot, seen: Mark | None) -> None:
+    def _fill(self, home: Home, snapshot: Snapshot, seen: Watermark | None) -> None:
         """Harmless to repeat: rows are keyed by passage, and the mark is written last."""
-        if seen == (mark := snapshot.mark()):
+        if seen == (mark := snapshot.watermark()):
             return
         with self._connection.client() as client:
 
@@ -199,17 +199,17 @@ class Milvus:
 
             if seen is None:
                 self._create(client, home.collection)
-                seen = Mark(0, mark.deletion)
+                seen = Watermark(0, mark.deletion)
             for some in _chunks(snapshot.deletions_after(seen)):
                 client.delete(home.collection, filter=_listed(some), timeout=CALL_SECONDS)
             for batch in snapshot.vectors_after(seen.document):
                 for rows in _rows(batch):
                     upsert(rows)
                 if (last := int(batch.documents[-1])) < mark.document:
-                    upsert([self._state_row(Mark(last, mark.deletion))])
+                    upsert([self._state_row(Watermark(last, mark.deletion))])
             upsert([self._state_row(mark)])
 
-    def _state_row(self, mark: Mark) -> dict[str, Any]:
+    def _state_row(self, mark: Watermark) -> dict[str, Any]:
         state, vector = json.dumps({"version": VERSION, "mark": mark}), [0.0] * self._width
         return {"passage": _STATE_ROW, "document": 0, "vector": vector, "state": state}
 

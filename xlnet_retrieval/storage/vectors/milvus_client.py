@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from xlnet_retrieval.errors import ConfigError, StorageError
-from xlnet_retrieval.extras import require_extra
+from xlnet_retrieval.errors import ConfigError, StorageError, require_extra
 
 TOKEN_VARIABLE = "MILVUS_TOKEN"
 CONNECT_SECONDS = 10.0

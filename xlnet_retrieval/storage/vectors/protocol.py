@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from xlnet_retrieval.storage.snapshot import Entry, Mark, Snapshot
+from xlnet_retrieval.storage.snapshot import Entry, Snapshot, Watermark
 
 
 class OnGpu(Protocol):
@@ -53,7 +53,7 @@ class Part(Protocol):
 @dataclass(frozen=True)
 class Saved:
     parts: tuple[Part, ...] = ()
-    mark: Mark = field(default_factory=Mark)  # the furthest that any part has come
+    mark: Watermark = field(default_factory=Watermark)  # the furthest that any part has come
     last_deletion: int = 0  # that every part has seen
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xlnet_retrieval.errors import ConfigError
-from xlnet_retrieval.storage.snapshot import Mark, Snapshot
+from xlnet_retrieval.storage.snapshot import Snapshot, Watermark
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.vectors.ivf_files import FaissFiles
 from xlnet_retrieval.storage.vectors.milvus import SETTING, Milvus
@@ -94,7 +94,7 @@ class VectorViews:
     def at(self, snapshot: Snapshot, saved: Saved, device: "torch.device | None") -> Vectors:
         from xlnet_retrieval.storage.vectors.exact import Flat
 
-        if not saved.mark.precedes(mark := snapshot.mark()):
+        if not saved.mark.precedes(mark := snapshot.watermark()):
             if saved != self._refused:
                 logger.warning(
                     "The saved vectors of %s are of a later state than its store, so all are "
@@ -148,7 +148,7 @@ class VectorViews:
     def _deleted_since(self, began: int, saved: Saved, snapshot: Snapshot) -> np.ndarray:
         """The deleted documents that the saved parts, or the one in memory, may still hold."""
         since = min(began, saved.last_deletion) if saved.parts else began
-        if self._deleted[0] != (key := (since, snapshot.mark().deletion)):
-            numbers = snapshot.deletions_after(Mark(deletion=since))
+        if self._deleted[0] != (key := (since, snapshot.watermark().deletion)):
+            numbers = snapshot.deletions_after(Watermark(deletion=since))
             self._deleted = (key, np.array(numbers, np.int64))
         return self._deleted[1]

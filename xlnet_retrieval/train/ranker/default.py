@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.ranking import fusion
 from xlnet_retrieval.ranking.knrm import FEATURES
-from xlnet_retrieval.ranking.weights import RankerWeights
+from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.train.ranker.examples import Example
 
 # Worth nothing where a query has one relevant document, as in the training splits.

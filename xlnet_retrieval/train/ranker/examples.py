@@ -9,7 +9,7 @@ import numpy as np
 from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.ranking import knrm, plain
-from xlnet_retrieval.ranking.weights import RankerWeights
+from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.search.candidates import LIST_DEPTH
 from xlnet_retrieval.search.plain_features import plain_features, query_vectors
 from xlnet_retrieval.search.selection import Selection

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from xlnet_retrieval.ranking.weights import RankerWeights
+from xlnet_retrieval.records import RankerWeights
 
 _QUERIES_A_STEP, _STEPS_A_CHECK, _MOST_CHECKS, _PATIENCE = 32, 10, 100, 8
 _RATE = 0.03

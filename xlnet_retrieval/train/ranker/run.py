@@ -14,7 +14,7 @@ from xlnet_retrieval.index.runs import RUN_DEPTH, candidates_of
 from xlnet_retrieval.options import RERANK_DEPTH
 from xlnet_retrieval.ranking import fusion, knrm
 from xlnet_retrieval.ranking import plain as plain_knrm
-from xlnet_retrieval.ranking.weights import RankerWeights
+from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.search import rankers
 from xlnet_retrieval.train.judgments import QuerySource, examples_of, line_up
 from xlnet_retrieval.train.ranker.examples import Example, examples, with_plain_features

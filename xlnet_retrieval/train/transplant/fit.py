@@ -15,8 +15,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional
 
-from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.extras import require_extra
+from xlnet_retrieval.errors import InputError, require_extra
 from xlnet_retrieval.model.donor import convert, with_changes
 from xlnet_retrieval.model.tokenizer import Tokenizer
 from xlnet_retrieval.model.xlnet import XLNetOutput, next_memory
