@@ -87,7 +87,7 @@ def derive(
                 for document, encoded in batch:
                     transaction.insert(document, "{}", encoded)
             with measuring("the word index"):
-                index._views.catch_up()
+                index._views.sync()
         with measuring("training and compressing"):
             index.add([])
     if held == before:

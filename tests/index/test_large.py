@@ -109,18 +109,18 @@ def test_on_skip_is_called_on_the_caller_s_thread_and_can_stop_it(index, tmp_pat
 
 def test_encoding_goes_on_while_the_word_index_catches_up(index, monkeypatch):
     monkeypatch.setattr(writer, "BATCH_DOCUMENTS", 1)
-    all_committed, waited, catch_up = threading.Event(), [], view.Views.catch_up
+    all_committed, waited, sync = threading.Event(), [], view.Views.sync
 
     def slowly(views):
         if threading.current_thread() is not threading.main_thread():
             waited.append(all_committed.wait(20))
-        catch_up(views)
+        sync(views)
 
     def documents():
         yield from DOCUMENTS[:3]
         all_committed.set()
 
-    monkeypatch.setattr(view.Views, "catch_up", slowly)
+    monkeypatch.setattr(view.Views, "sync", slowly)
     index.add(documents())
 
     assert (waited, index.check()) == ([True], [])

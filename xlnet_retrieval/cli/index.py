@@ -42,10 +42,10 @@ def _language(_context: click.Context, _option: click.Parameter, name: str | Non
 def _vectors(_context: click.Context, _option: click.Parameter, place: str | None) -> str | None:
     if place is None:
         return None
-    from xlnet_retrieval.storage.vectors.views import checked_place
+    from xlnet_retrieval.storage.vectors.stores import checked_vectors_uri
 
     with as_wrong_usage():
-        return checked_place(place)
+        return checked_vectors_uri(place)
 
 
 @click.command()

@@ -36,7 +36,7 @@ from xlnet_retrieval.storage.lexical.languages import DEFAULT_LANGUAGE, language
 from xlnet_retrieval.storage.schema import FORMAT_VERSION
 from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.store import Store
-from xlnet_retrieval.storage.vectors.views import checked_place, place_of, require_usable
+from xlnet_retrieval.storage.vectors.stores import checked_vectors_uri, require_usable, vectors_uri
 from xlnet_retrieval.storage.view import Views
 from xlnet_retrieval.text import well_formed
 
@@ -80,7 +80,7 @@ class Index:
         So can `vectors`, where passage vectors are searched: `faiss` at first, or `milvus:URI`.
         """
         language = language and language_named(language)
-        vectors = None if vectors is None else checked_place(vectors)
+        vectors = None if vectors is None else checked_vectors_uri(vectors)
         path = Path(folder).expanduser().resolve()
         if not holds_index(path):
             from xlnet_retrieval.encoder.encoder import Encoder
@@ -304,7 +304,7 @@ class Index:
         `repair` first rebuilds the derived files from the store, which encodes nothing.
         """
         with self._locked() if repair else nullcontext():
-            errors = maintenance.faults(
+            errors = maintenance.find_errors(
                 self._store, self._views, self._model.dimension, repair=repair
             )
             return errors + self._model.copy_errors(self._folder)
@@ -321,7 +321,7 @@ class Index:
         with self._store.snapshot() as snapshot:
             totals, language = snapshot.totals(), snapshot.language()
             ranker, training = current_ranker(snapshot), Training.read(snapshot)
-            place = place_of(snapshot)
+            place = vectors_uri(snapshot)
             compressed = self._views.vectors.files.compressed_passages(snapshot)
         size = 0
         for path in self._folder.rglob("*"):
@@ -428,7 +428,7 @@ class Index:
 
     def _take_vectors(self, place: str | None) -> None:
         with self._store.snapshot() as snapshot:
-            if place is None or (place := checked_place(place)) == place_of(snapshot):
+            if place is None or (place := checked_vectors_uri(place)) == vectors_uri(snapshot):
                 return
         with self._locked():
             self._views.vectors.move_to(place)
@@ -441,7 +441,7 @@ class Index:
             with self._store.transaction() as transaction:
                 transaction.set("language", language)
             logger.info("The language of %s is now %s", self._folder, language)
-            self._views.catch_up()
+            self._views.sync()
 
     @contextmanager
     def _searching(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from xlnet_retrieval.index.folder import holds_index, require_vacant
 from xlnet_retrieval.index.index import Index
-from xlnet_retrieval.storage.vectors.views import require_usable
+from xlnet_retrieval.storage.vectors.stores import require_usable
 
 
 def open_or_create(

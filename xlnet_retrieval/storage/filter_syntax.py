@@ -67,11 +67,11 @@ def parse_filter(expression: str, max_depth: int = MAX_NESTING) -> Node:
     if max_depth > HIGHEST_MAX_NESTING:
         raise ConfigError(f"max_filter_depth is {max_depth}; use at most {HIGHEST_MAX_NESTING}")
     if not isinstance(expression, str):
-        raise _fault(1, f"a filter is a string, not {type(expression).__name__}")
+        raise _error(1, f"a filter is a string, not {type(expression).__name__}")
     if len(expression) > MAX_LENGTH:
-        raise _fault(MAX_LENGTH + 1, f"a filter may have at most {MAX_LENGTH:,} characters")
+        raise _error(MAX_LENGTH + 1, f"a filter may have at most {MAX_LENGTH:,} characters")
     if "\0" in expression:
-        raise _fault(expression.index("\0") + 1, "a filter cannot hold a NUL character")
+        raise _error(expression.index("\0") + 1, "a filter cannot hold a NUL character")
     parser = _Parser(_tokenize(well_formed(expression)), max_depth)
     tree = parser.disjunction(depth=0)
     parser.expect("end", "'and', 'or' or the end")
@@ -85,7 +85,7 @@ def to_number(text: str) -> int | float:
     return float(text)
 
 
-def _fault(column: int, cause: str, example: str = _EXAMPLE) -> InputError:
+def _error(column: int, cause: str, example: str = _EXAMPLE) -> InputError:
     return InputError(f"filter, column {column}: {cause}. Example: {example}")
 
 
@@ -98,15 +98,15 @@ def _tokenize(expression: str) -> list[_Token]:
         if match is None:
             character = expression[position]
             if character in "'\"`":
-                raise _fault(column, "this quote is never closed", "author = 'O''Neill'")
-            raise _fault(
+                raise _error(column, "this quote is never closed", "author = 'O''Neill'")
+            raise _error(
                 column,
                 f"{character!r} has no meaning outside quotes",
                 "`page-count` > 3 and path = 'notes/a.txt'",
             )
         kind, text, position = str(match.lastgroup), match.group(), match.end()
         if kind == "date":
-            raise _fault(column, "a date needs quotes", "modified >= '2024-01-31'")
+            raise _error(column, "a date needs quotes", "modified >= '2024-01-31'")
         if kind == "quoted":
             kind, text = text[0], text[1:-1].replace(text[0] * 2, text[0])
         elif kind == "symbol" or (kind == "word" and text.lower() in _KEYWORDS):
@@ -137,7 +137,7 @@ class _Parser:
 
     def unexpected(self, wanted: str, example: str = _EXAMPLE) -> InputError:
         found = "the end" if self.next.kind == "end" else repr(self.next.text[:40])
-        return _fault(self.next.column, f"expected {wanted}, found {found}", example)
+        return _error(self.next.column, f"expected {wanted}, found {found}", example)
 
     def disjunction(self, depth: int) -> Node:
         return self.chain("or", lambda: self.chain("and", lambda: self.term(depth)))
@@ -155,7 +155,7 @@ class _Parser:
         if opening := self.accept("("):
             if depth == self.max_depth:
                 cause = f"parentheses may nest at most {depth} deep; --max-filter-depth sets this"
-                raise _fault(opening.column, cause)
+                raise _error(opening.column, cause)
             node = self.disjunction(depth + 1)
             self.expect(")", f"')' to close column {opening.column}")
         else:
@@ -166,15 +166,15 @@ class _Parser:
         self.comparisons += 1
         if self.comparisons > MAX_COMPARISONS:
             cause = f"a filter may have at most {MAX_COMPARISONS} comparisons; 'in' counts as one"
-            raise _fault(self.next.column, cause)
+            raise _error(self.next.column, cause)
         field = self.field()
         if sign := self.accept(*_OPERATORS):
             operator, value = _OPERATORS[sign.kind], self.value()
             if isinstance(value, bool) and operator not in ("=", "!="):
-                raise _fault(sign.column, "true and false have no order", "draft = false")
+                raise _error(sign.column, "true and false have no order", "draft = false")
             if operator not in ("=", "!=") and _LOCAL_DATE.fullmatch(str(value)):
                 cause = f"{value!r} would be compared as text. Write a date as YYYY-MM-DD"
-                raise _fault(sign.column, cause, "modified >= '2024-01-31'")
+                raise _error(sign.column, cause, "modified >= '2024-01-31'")
             return Comparison(field, operator, (value,))
         if self.accept("is"):
             present = self.accept("not")
@@ -196,7 +196,7 @@ class _Parser:
             if part is None:
                 raise self.unexpected("a field name", "year >= 2020 and `page count` > 3")
             if len(parts) == MAX_FIELD_PARTS:
-                raise _fault(part.column, f"a field may have at most {MAX_FIELD_PARTS} parts")
+                raise _error(part.column, f"a field may have at most {MAX_FIELD_PARTS} parts")
             parts.append(part.text)
         return tuple(parts)
 
@@ -207,10 +207,10 @@ class _Parser:
             return token.kind == "true"
         if token := self.accept("number"):
             if not math.isfinite(number := to_number(token.text)):
-                raise _fault(token.column, "this number is too large")
+                raise _error(token.column, "this number is too large")
             return number
         if self.next.kind == "null":
-            raise _fault(self.next.column, "test for null with 'is'", "author is null")
+            raise _error(self.next.column, "test for null with 'is'", "author is null")
         raise self.unexpected("a number, true, false or text in quotes")
 
     def values(self) -> tuple[Value, ...]:
@@ -230,5 +230,5 @@ class _Parser:
             raise self.unexpected("a pattern in quotes", example)
         if len(token.text) > MAX_PATTERN:
             cause = f"a pattern may have at most {MAX_PATTERN:,} characters"
-            raise _fault(token.column, cause, example)
+            raise _error(token.column, cause, example)
         return token.text

@@ -19,8 +19,8 @@ _LONGEST_FOOTER = 50_000
 _READ_BYTES = 1 << 20
 
 
-def store_faults(snapshot: Snapshot, width: int) -> Iterator[str]:
-    if complaints := snapshot.integrity_complaints():
+def store_errors(snapshot: Snapshot, width: int) -> Iterator[str]:
+    if complaints := snapshot.integrity_errors():
         remedy = "Restore a copy, or index the corpus into a new folder."
         yield f"The store is damaged ({complaints[0]}). {remedy}"
         return
@@ -44,7 +44,7 @@ def _is_whole(snapshot: Snapshot, entry: Entry, width: int) -> bool:
     )
 
 
-def word_file_faults(folder: Path, snapshot: Snapshot) -> Iterator[str]:
+def inverted_file_errors(folder: Path, snapshot: Snapshot) -> Iterator[str]:
     """Files that are merely behind the store are sound. The caller keeps them from changing."""
     try:
         state = State.read(folder)
@@ -96,7 +96,7 @@ def _matches_checksum(path: Path) -> bool:
     return bool(checksum == recorded)
 
 
-def word_index_faults(inverted: InvertedIndex, snapshot: Snapshot) -> Iterator[str]:
+def inverted_index_errors(inverted: InvertedIndex, snapshot: Snapshot) -> Iterator[str]:
     """Each size of unit must be there as often as the stored documents call for, and no other."""
     numbers, expected = [], [0] * len(inverted)
     for entry in snapshot.entries_after(Watermark()):

@@ -3,7 +3,7 @@
 import logging
 
 from xlnet_retrieval.errors import StorageError
-from xlnet_retrieval.storage.integrity import store_faults, word_index_faults
+from xlnet_retrieval.storage.integrity import inverted_index_errors, store_errors
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.view import Views
 
@@ -37,21 +37,21 @@ def _repack(store: Store) -> None:
         transaction.set(_COMPACTED, transaction.watermark().deletion)
 
 
-def faults(store: Store, views: Views, dimension: int, *, repair: bool = False) -> list[str]:
+def find_errors(store: Store, views: Views, dimension: int, *, repair: bool = False) -> list[str]:
     """With `repair`, the caller holds the write lock."""
     with store.snapshot() as snapshot:
-        found = list(store_faults(snapshot, dimension))
+        found = list(store_errors(snapshot, dimension))
     if not found:  # nothing is derived from a damaged store
         if repair:
             views.rebuild(damaged=True)
             _repack(store)
-        found = [f"{fault} {_REPAIR}" for fault in _derived_faults(views)]
+        found = [f"{fault} {_REPAIR}" for fault in _derived_errors(views)]
     return found
 
 
-def _derived_faults(views: Views) -> list[str]:
-    if found := views.file_faults():
+def _derived_errors(views: Views) -> list[str]:
+    if found := views.file_errors():
         return found
-    views.catch_up()
+    views.sync()
     with views.current() as view:
-        return list(word_index_faults(view.inverted, view.snapshot))
+        return list(inverted_index_errors(view.inverted, view.snapshot))

@@ -74,7 +74,7 @@ class Snapshot:
     def language(self) -> str:
         return str(self.setting("language"))
 
-    def integrity_complaints(self) -> list[str]:
+    def integrity_errors(self) -> list[str]:
         rows = self._db.execute("PRAGMA integrity_check")
         return [" ".join(text.split()) for (text,) in rows if text != "ok"]
 

@@ -29,7 +29,7 @@ def _remedy(error: sqlite3.Error) -> str:
     return _REMEDIES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, "")
 
 
-class _Cramped(sqlite3.Connection):
+class _ReadOnlyConnection(sqlite3.Connection):
     """Can only read, and is never kept: the disk may have room again for the next one."""
 
 
@@ -39,6 +39,14 @@ def _reporting(path: Path) -> Iterator[None]:
         yield
     except sqlite3.DatabaseError as error:
         raise StorageError(f"{path}: {str(error)[:200]}.{_remedy(error)}") from error
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_dev, status.st_ino
 
 
 def create_store(folder: Path, settings: dict[str, Any]) -> None:
@@ -55,6 +63,7 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / STORE_FILE
+        self._identity = _identity(self._path)
         self.read_only = not os.access(folder, os.W_OK)
         self._idle: list[sqlite3.Connection] = []
         self._lock = threading.Lock()
@@ -77,6 +86,10 @@ class Store:
                 f"{FORMAT_VERSION}. Upgrade xlnet-retrieval."
             )
 
+    def is_replaced(self) -> bool:
+        """Whether the file is gone, or is no longer the one that was opened. Costs one `stat`."""
+        return _identity(self._path) != self._identity
+
     def is_in_use(self) -> bool:
         """Whether a program that can write has it open, or was killed while it had."""
         return Path(f"{self._path}-wal").exists()
@@ -91,7 +104,7 @@ class Store:
             if writing or _remedy(error) != _NO_ROOM:
                 raise
             # Even reading wants 32 kB of disk for the log's index, unless that is kept in memory.
-            return self._open("mode=ro&readonly_shm=1", _Cramped)
+            return self._open("mode=ro&readonly_shm=1", _ReadOnlyConnection)
 
     def _open(
         self, mode: str, kind: type[sqlite3.Connection] = sqlite3.Connection
@@ -123,7 +136,7 @@ class Store:
             try:
                 yield connection
                 connection.rollback()
-                reusable = not isinstance(connection, _Cramped)
+                reusable = not isinstance(connection, _ReadOnlyConnection)
             finally:
                 with self._lock:
                     if reusable and not self._closed:

@@ -14,13 +14,13 @@ from filelock import FileLock
 
 from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.files import writing
-from xlnet_retrieval.storage.integrity import word_file_faults
+from xlnet_retrieval.storage.integrity import inverted_file_errors
 from xlnet_retrieval.storage.lexical import files
 from xlnet_retrieval.storage.lexical.bm25 import InvertedIndex
 from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.vectors.protocol import Vectors
-from xlnet_retrieval.storage.vectors.views import VectorViews, cuda_number
+from xlnet_retrieval.storage.vectors.stores import VectorStores, cuda_number
 
 if TYPE_CHECKING:
     import torch
@@ -50,7 +50,7 @@ class Views:
         self._inverted: tuple[object, InvertedIndex] | None = None
         self._on_disk = True  # whether that inverted is
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
-        self.vectors = VectorViews(folder, store, width)
+        self.vectors = VectorStores(folder, store, width)
         self.device: torch.device | None = None  # the encoder's, once there is one
 
     @contextmanager
@@ -71,22 +71,22 @@ class Views:
                     vectors = self.vectors.at(snapshot, saved, self.device)
             yield View(snapshot, inverted, vectors)
 
-    def catch_up(self) -> None:
+    def sync(self) -> None:
         """Level the files themselves, or raise."""
         with self._store.snapshot() as snapshot, self._lock:
             if not self._on_disk:
                 self._inverted = None
-            self._level_inverted(snapshot)
+            self._synced_inverted(snapshot)
 
     def save(self, *, more_to_come: bool = False) -> None:
         """Level the saved vectors too. For the writer only."""
-        self.catch_up()
+        self.sync()
         self.save_vectors(more_to_come=more_to_come)
 
     def save_vectors(self, *, more_to_come: bool) -> None:
         with self._store.snapshot() as snapshot:
-            keeper = self.vectors.keeper(snapshot)
-            keeper.catch_up(snapshot, cuda_number(self.device), more_to_come=more_to_come)
+            vector_store = self.vectors.vector_store(snapshot)
+            vector_store.sync(snapshot, cuda_number(self.device), more_to_come=more_to_come)
 
     def rebuild(self, *, damaged: bool = False) -> None:
         """Make the derived files anew while readers use the old ones. For the writer only."""
@@ -94,37 +94,37 @@ class Views:
             files.rebuild(self._folder / LEXICAL_FOLDER, snapshot, self._file_lock())
             with self._lock:
                 self._inverted = None
-            keeper = self.vectors.keeper(snapshot)
-            keeper.rebuild(snapshot, cuda_number(self.device), damaged=damaged)
+            vector_store = self.vectors.vector_store(snapshot)
+            vector_store.rebuild(snapshot, cuda_number(self.device), damaged=damaged)
 
     def sweep(self) -> None:
         """Remove what an interrupted `rebuild` left. For the writer only."""
         with writing(self._folder), self._file_lock():
             files.sweep(self._folder / LEXICAL_FOLDER)
 
-    def file_faults(self) -> list[str]:
+    def file_errors(self) -> list[str]:
         with self._store.snapshot() as snapshot:
             with nullcontext() if self._store.read_only else self._file_lock():
-                faults = list(word_file_faults(self._folder / LEXICAL_FOLDER, snapshot))
-            return faults + self.vectors.keeper(snapshot).faults(snapshot)
+                faults = list(inverted_file_errors(self._folder / LEXICAL_FOLDER, snapshot))
+            return faults + self.vectors.vector_store(snapshot).errors(snapshot)
 
     def _file_lock(self) -> FileLock:
         return FileLock(self._writable_folder() / LEXICAL_LOCK)
 
     def _searchable_inverted(self, snapshot: Snapshot) -> InvertedIndex:
         try:
-            return self._level_inverted(snapshot)
+            return self._synced_inverted(snapshot)
         except StorageError as error:  # a full disk must not stop searches
             logger.warning("Building the word index in memory, because of this: %s", error)
             return self._keep(snapshot, files.in_memory(snapshot), on_disk=False)
 
-    def _level_inverted(self, snapshot: Snapshot) -> InvertedIndex:
+    def _synced_inverted(self, snapshot: Snapshot) -> InvertedIndex:
         folder = self._writable_folder() / LEXICAL_FOLDER
         if self._inverted and self._inverted[0] == files.stamp(folder, snapshot):
             return self._inverted[1]
         with writing(folder), self._file_lock():
             snapshot.renew()  # the files may have moved on while we waited
-            return self._keep(snapshot, files.catch_up(folder, snapshot))
+            return self._keep(snapshot, files.sync(folder, snapshot))
 
     def _keep(
         self, snapshot: Snapshot, inverted: InvertedIndex, on_disk: bool = True

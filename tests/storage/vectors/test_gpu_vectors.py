@@ -12,7 +12,7 @@ from stored_vectors import Stored, compress_early
 
 from xlnet_retrieval.encoder.head import quantise
 from xlnet_retrieval.storage.vectors import gpu as faiss_devices
-from xlnet_retrieval.storage.vectors import ivf_training, torch_exact, views
+from xlnet_retrieval.storage.vectors import ivf_training, stores, torch_exact
 from xlnet_retrieval.storage.vectors.int8 import as_unit
 
 CUDA = torch.device("cuda", 0)
@@ -27,7 +27,7 @@ needs_faiss_gpu = pytest.mark.skipif(
 def stored(tmp_path, monkeypatch, caplog):
     caplog.set_level("WARNING", "xlnet_retrieval")
     compress_early(monkeypatch)
-    caches = (faiss_devices.gpu_numbered, views.gpu_for)
+    caches = (faiss_devices.gpu_numbered, stores.gpu_for)
     for cached in caches:
         cached.cache_clear()
     with Stored(tmp_path) as made:

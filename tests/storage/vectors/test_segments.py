@@ -47,7 +47,7 @@ def test_the_switch_and_each_retraining_happen_by_themselves(stored):
 
 
 def test_no_segment_outgrows_the_writer_s_memory(stored, monkeypatch):
-    monkeypatch.setattr(ivf_files, "SEGMENT_PASSAGES", 600)
+    monkeypatch.setattr(ivf_files, "PART_PASSAGES", 600)
     stored.add(290)
     stored.add(80)
 
@@ -57,13 +57,13 @@ def test_no_segment_outgrows_the_writer_s_memory(stored, monkeypatch):
 
 def test_a_search_scores_few_vectors_and_loads_none_from_the_store(stored, monkeypatch):
     stored.add(1000)
-    scored, cosines = [], ivf.Segment.cosines
+    scored, cosines = [], ivf.IvfPart.cosines
 
     def counting(self, query, rows):
         scored.append(len(rows))
         return cosines(self, query, rows)
 
-    monkeypatch.setattr(ivf.Segment, "cosines", counting)
+    monkeypatch.setattr(ivf.IvfPart, "cosines", counting)
     monkeypatch.delattr(Snapshot, "_vector_batch")
     with Stored(stored.folder) as reader:
         assert stored.recall(reader=reader) >= 0.95
@@ -153,13 +153,13 @@ def test_damage_is_found_stops_no_search_and_is_repaired(stored, damage, caplog)
     stored.add(200)
     DAMAGE[damage](stored.folder / "vectors")
 
-    (fault,) = stored.views.file_faults()
+    (fault,) = stored.views.file_errors()
     assert "vectors is damaged" in fault
     assert stored.recall() >= 0.95
     assert caplog.text.count("check --repair") == (damage != "changed")
 
     stored.views.rebuild(damaged=True)
-    assert (stored.views.file_faults(), stored.part_sizes()) == ([], [1000, 0])
+    assert (stored.views.file_errors(), stored.part_sizes()) == ([], [1000, 0])
 
 
 def test_files_of_a_later_state_than_a_restored_store_are_not_used(stored, tmp_path, caplog):
@@ -174,9 +174,9 @@ def test_files_of_a_later_state_than_a_restored_store_are_not_used(stored, tmp_p
         older.rows = rows
         assert older.recall() == 1
         assert "later state" in caplog.text
-        assert "later state" in older.views.file_faults()[0]
+        assert "later state" in older.views.file_errors()[0]
         older.views.save()
-        assert (older.views.file_faults(), older.part_sizes()) == ([], [1000, 0])
+        assert (older.views.file_errors(), older.part_sizes()) == ([], [1000, 0])
 
 
 @pytest.mark.parametrize("fault", [OSError(28, "No space left on device"), KeyboardInterrupt()])
@@ -212,4 +212,4 @@ def test_vector_files_of_version_1_open(tmp_path):
         stored.rows = dict(enumerate(np.split(as_unit(batch.rows), 100), 1))
         assert stored.part_sizes() == [300, 0]
         assert stored.recall(3) >= 0.9
-        assert stored.views.file_faults() == []
+        assert stored.views.file_errors() == []

@@ -35,7 +35,7 @@ def test_the_nearest_documents_follow_every_change(stored):
             assert set(reader.nearest(query, 10)) <= stored.rows.keys()
             assert reader.nearest(query, 10, sorted(gone)) == []
             assert stored.recall(reader=reader) >= 0.95
-            assert stored.views.file_faults() == []
+            assert stored.views.file_errors() == []
         stored.delete(list(stored.rows))
         assert reader.nearest(query, 10) == []
 

@@ -70,14 +70,14 @@ class State:
 
 
 def stamp(folder: Path, snapshot: Snapshot) -> object:
-    """Changes whenever `catch_up` would give another inverted."""
+    """Changes whenever `sync` would give another inverted."""
     written = None
     with suppress(OSError):
         written = (folder / STATE_FILE).read_bytes()
     return snapshot.watermark(), snapshot.language(), written
 
 
-def catch_up(folder: Path, snapshot: Snapshot) -> InvertedIndex:
+def sync(folder: Path, snapshot: Snapshot) -> InvertedIndex:
     """Bring the files in `folder` to `snapshot`. The caller keeps others from doing so too."""
     wanted = State.of(snapshot)
     with _writing(folder):
@@ -93,7 +93,7 @@ def catch_up(folder: Path, snapshot: Snapshot) -> InvertedIndex:
             state = replace(wanted, mark=Watermark())
             indexes = _create(state.folders(folder))
             state.write(folder)
-        inverted = _levelled(indexes, snapshot, state.mark)
+        inverted = _synced(indexes, snapshot, state.mark)
         if state.mark != wanted.mark:
             replace(state, mark=wanted.mark).write(folder)
         return inverted
@@ -102,7 +102,7 @@ def catch_up(folder: Path, snapshot: Snapshot) -> InvertedIndex:
 def in_memory(snapshot: Snapshot) -> InvertedIndex:
     """For searching when nothing can be written."""
     with reporting("the word index"):
-        return _levelled(
+        return _synced(
             [tantivy.Index(SCHEMA) for _ in InvertedIndex._fields], snapshot, Watermark()
         )
 
@@ -115,7 +115,7 @@ def rebuild(folder: Path, snapshot: Snapshot, lock: AbstractContextManager[objec
     state = State.of(snapshot, f"-{uuid.uuid4().hex[:8]}")
     with _writing(folder):
         try:
-            _levelled(_create(state.folders(folder)), snapshot, Watermark())
+            _synced(_create(state.folders(folder)), snapshot, Watermark())
             with lock:
                 state.write(folder)
         finally:
@@ -124,7 +124,7 @@ def rebuild(folder: Path, snapshot: Snapshot, lock: AbstractContextManager[objec
 
 
 def sweep(folder: Path) -> None:
-    """Remove the generations that are not in use. For the writer, who holds `catch_up`'s lock."""
+    """Remove the generations that are not in use. For the writer, who holds `sync`'s lock."""
     used = []
     with suppress(*UNREADABLE):
         used = State.read(folder).folders(folder)
@@ -157,7 +157,7 @@ def _create(folders: list[Path]) -> list[tantivy.Index]:
     return [tantivy.Index(SCHEMA, str(path)) for path in folders]
 
 
-def _levelled(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Watermark) -> InvertedIndex:
+def _synced(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Watermark) -> InvertedIndex:
     for index in indexes:
         index.register_tokenizer(TOKENIZER, analyzer(snapshot.language()))
         index.config_reader("manual")

@@ -49,12 +49,12 @@ class Flat(Rows):
         nothing = np.empty(0, np.int64)
         return cls(_Growing(width, gpu), nothing, nothing, document)
 
-    def is_worn(self, deleted: np.ndarray) -> bool:
+    def needs_compaction(self, deleted: np.ndarray) -> bool:
         """Whether to start again. FAISS has more rows only if a catch-up was interrupted."""
         dead = np.diff(self.starts)[self.holding(deleted)].sum() if len(deleted) else 0
         return bool(dead > _MOST_DELETED * len(self) or self._shared.index.ntotal != len(self))
 
-    def caught_up(self, snapshot: Snapshot) -> "Flat":
+    def synced(self, snapshot: Snapshot) -> "Flat":
         """One thread at a time may ask, and only of the newest state."""
         documents, counts = [self.documents], [np.diff(self.starts)]
         for batch in snapshot.vectors_after(self.last_document):

@@ -29,7 +29,7 @@ _EXACT_BELOW = 4  # times a shortlist's length: so few rows are as quickly score
 _FILTERED_PROBES, _FILTERED_DEPTH = 4, 2
 
 
-def write_segment(
+def write_part(
     folder: Path, batches: Iterator[VectorBatch], most: int, gpu: int | None
 ) -> tuple[int, int]:
     """Take batches until it has `most` rows. Returns its rows, and its last document."""
@@ -61,7 +61,7 @@ def _mapped(folder: Path, name: str) -> np.ndarray:
     return np.asarray(np.memmap(os.fspath(folder / name), _ARRAYS.get(name, "u1"), "r"))
 
 
-class Segment(Rows):
+class IvfPart(Rows):
     """Never changes, so threads search it at once."""
 
     def __init__(self, folder: Path, gpu: Gpu | None) -> None:

@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 VERSION = 1
 EXACT_PASSAGES = 100_000  # an index with fewer has no files
 UNSAVED_PASSAGES = 25_000  # a write leaves fewer than this to exact search
-SEGMENT_PASSAGES = 16_000_000  # bounds the writer's memory
+PART_PASSAGES = 16_000_000  # bounds the writer's memory
 # A long write leaves more unsaved until it ends, or it would train on the same rows many times.
 _UNSAVED_SHARE_MIDWAY, _MOST_UNSAVED_MIDWAY = 0.25, 1_000_000
 _STATE_FILE = "state.json"
@@ -63,13 +63,13 @@ def _sealed(path: Path) -> list[int]:
     return [path.stat().st_size, _checksum(path)]
 
 
-class FaissFiles:
-    """A `Keeper`. FAISS itself is imported only for an index that is large enough to need it."""
+class IvfStore:
+    """A `VectorStore`. FAISS itself is imported only for an index that is large enough to need it."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._opened: tuple[bytes | None, Gpu | None, Saved] = (None, None, Saved())
-        self._segments: dict[str, Part] = {}
+        self._parts: dict[str, Part] = {}
 
     def saved(self, snapshot: Snapshot, gpu: Gpu | None) -> Saved:
         while (written := self._written(), gpu) != self._opened[:2]:
@@ -80,7 +80,7 @@ class FaissFiles:
                 if written == self._written():  # or else the writer has just replaced them
                     logger.warning(
                         "%s Searching all vectors exactly. Run: xlnet-retrieve check --repair",
-                        self._fault(error),
+                        self._error(error),
                     )
             self._opened = (written, gpu, saved)
         return self._opened[2]
@@ -89,7 +89,7 @@ class FaissFiles:
         """Deleted ones count until their segment is rebuilt."""
         return sum(record.passages for record in self._usable(snapshot))
 
-    def catch_up(self, snapshot: Snapshot, gpu: int | None, *, more_to_come: bool) -> None:
+    def sync(self, snapshot: Snapshot, gpu: int | None, *, more_to_come: bool) -> None:
         """A disk too full for this is no failure: search is slower, but right."""
         records = self._usable(snapshot)
         unsaved = snapshot.passages_after(_last_document(records))
@@ -101,7 +101,7 @@ class FaissFiles:
             with self._sweeping():
                 if unsaved >= allowed:
                     while records and records[-1].passages <= min(
-                        2 * unsaved, SEGMENT_PASSAGES - unsaved
+                        2 * unsaved, PART_PASSAGES - unsaved
                     ):
                         unsaved += records.pop().passages
                     self._extend(records, snapshot, gpu)
@@ -121,20 +121,20 @@ class FaissFiles:
         with self._sweeping():
             (self._folder / _STATE_FILE).unlink(missing_ok=True)
 
-    def faults(self, snapshot: Snapshot) -> list[str]:
+    def errors(self, snapshot: Snapshot) -> list[str]:
         written = self._written()
         snapshot.renew()
         try:
             for record in self._not_ahead(self._records(written, snapshot), snapshot):
                 _verify(self._folder, record, record.files)
         except _UNREADABLE as error:
-            return [self._fault(error)] if written == self._written() else []
+            return [self._error(error)] if written == self._written() else []
         return []
 
     def close(self) -> None:
-        self._opened, self._segments = (None, None, Saved()), {}
+        self._opened, self._parts = (None, None, Saved()), {}
 
-    def _fault(self, error: Exception) -> str:
+    def _error(self, error: Exception) -> str:
         cause = str(error).partition("\n")[0][:200]
         return f"{self._folder} is damaged ({cause})."
 
@@ -174,29 +174,29 @@ class FaissFiles:
         return []
 
     def _open(self, records: list[_Record], gpu: Gpu | None) -> Saved:
-        from xlnet_retrieval.storage.vectors.ivf import OWNER_FILES, Segment
+        from xlnet_retrieval.storage.vectors.ivf import OWNER_FILES, IvfPart
 
-        known = self._segments if gpu is self._opened[1] else {}
-        self._segments = {}
+        known = self._parts if gpu is self._opened[1] else {}
+        self._parts = {}
 
         def opened(record: _Record) -> Part:
             _verify(self._folder, record, OWNER_FILES)
-            return Segment(self._folder / record.name, gpu)
+            return IvfPart(self._folder / record.name, gpu)
 
-        self._segments = {r.name: known[r.name] if r.name in known else opened(r) for r in records}
+        self._parts = {r.name: known[r.name] if r.name in known else opened(r) for r in records}
         if not records:
             return Saved()
-        return Saved(tuple(self._segments.values()), records[-1].mark, records[0].mark.deletion)
+        return Saved(tuple(self._parts.values()), records[-1].mark, records[0].mark.deletion)
 
     def _extend(self, records: list[_Record], snapshot: Snapshot, gpu: int | None) -> None:
         """Save segments for the documents after those of `records`."""
-        from xlnet_retrieval.storage.vectors.ivf import write_segment
+        from xlnet_retrieval.storage.vectors.ivf import write_part
 
         batches = snapshot.vectors_after(_last_document(records), min(16384, UNSAVED_PASSAGES))
         while (left := snapshot.passages_after(_last_document(records))) >= UNSAVED_PASSAGES:
-            logger.info("Compressing %s vectors", f"{min(left, SEGMENT_PASSAGES):,}")
+            logger.info("Compressing %s vectors", f"{min(left, PART_PASSAGES):,}")
             path = self._folder / uuid.uuid4().hex
-            passages, last = write_segment(path, batches, SEGMENT_PASSAGES, gpu)
+            passages, last = write_part(path, batches, PART_PASSAGES, gpu)
             files = {file.name: _sealed(file) for file in sorted(path.iterdir())}
             records = [
                 *records,

@@ -34,7 +34,7 @@ _READING = {"consistency_level": "Strong", "timeout": CALL_SECONDS}  # the defau
 
 
 @dataclass(frozen=True)
-class Home:
+class Location:
     """Where an index's vectors are, as the store records it."""
 
     uri: str
@@ -43,7 +43,7 @@ class Home:
     version: int = VERSION
 
     @classmethod
-    def new(cls, uri: str, folder: Path) -> "Home":
+    def new(cls, uri: str, folder: Path) -> "Location":
         return cls(uri, f"xlnet_{uuid.uuid4().hex}", str(folder))
 
 
@@ -105,8 +105,8 @@ class _Collection:
         return by_document(np.einsum("nd,d->n", unit_vectors(blobs, len(query)), query), entries)
 
 
-class Milvus:
-    """A `Keeper`."""
+class MilvusStore:
+    """A `VectorStore`."""
 
     def __init__(self, uri: str, folder: Path, store: Store, width: int) -> None:
         self._connection, self._folder = Connection(uri), folder
@@ -114,36 +114,41 @@ class Milvus:
         self._seen: tuple[object, Saved] = (None, Saved())
 
     def saved(self, snapshot: Snapshot, gpu: Gpu | None) -> Saved:
-        home = Home(**snapshot.setting(SETTING))
-        key = (home, self._connection.faults)  # after one, the collection may be gone or unloaded
+        location = Location(**snapshot.setting(SETTING))
+        key = (
+            location,
+            self._connection.failures,
+        )  # after one, the collection may be gone or unloaded
         if (key, snapshot.watermark()) != (self._seen[0], self._seen[1].mark):
             saved = Saved()
-            if (mark := self._mark(home)) is not None:
-                part = _Collection(self._connection, home.collection, mark.document)
+            if (mark := self._mark(location)) is not None:
+                part = _Collection(self._connection, location.collection, mark.document)
                 saved = Saved((part,), mark, mark.deletion)
             elif self._seen != (key, saved):
-                logger.warning("%s Searching in memory until the next write.", self._missing(home))
+                logger.warning(
+                    "%s Searching in memory until the next write.", self._missing(location)
+                )
             self._seen = (key, saved)
         return self._seen[1]
 
-    def catch_up(self, snapshot: Snapshot, gpu: int | None, *, more_to_come: bool) -> None:
-        home = Home(**snapshot.setting(SETTING))
-        seen = self._mark(home)
-        ours = (home.folder, home.version) == (str(self._folder), VERSION)
+    def sync(self, snapshot: Snapshot, gpu: int | None, *, more_to_come: bool) -> None:
+        location = Location(**snapshot.setting(SETTING))
+        seen = self._mark(location)
+        ours = (location.folder, location.version) == (str(self._folder), VERSION)
         if ours and (seen is None or seen.precedes(snapshot.watermark())):
-            self._fill(home, snapshot, seen)
+            self._fill(location, snapshot, seen)
         else:
             self.move_in(snapshot)
             logger.info(
                 "This index was copied, moved or restored, so it has a new Milvus collection. "
                 "Drop %s if nothing else uses it.",
-                home.collection,
+                location.collection,
             )
 
     def rebuild(self, snapshot: Snapshot, gpu: int | None, *, damaged: bool) -> None:
         """Milvus gives back the space of deleted rows by itself."""
         if damaged:
-            old = Home(**snapshot.setting(SETTING))
+            old = Location(**snapshot.setting(SETTING))
             self.move_in(snapshot)
             if old.folder == str(self._folder):
                 with self._connection.client() as client:
@@ -151,36 +156,40 @@ class Milvus:
 
     def move_in(self, snapshot: Snapshot) -> None:
         """Fill a new collection, and only then send readers to it."""
-        home = Home.new(self._connection.uri, self._folder)
-        self._fill(home, snapshot, None)
+        location = Location.new(self._connection.uri, self._folder)
+        self._fill(location, snapshot, None)
         with self._store.transaction() as transaction:
-            transaction.set(SETTING, asdict(home))
+            transaction.set(SETTING, asdict(location))
 
-    def faults(self, snapshot: Snapshot) -> list[str]:
-        home = Home(**snapshot.setting(SETTING))
-        if (seen := self._mark(home)) is None:
-            return [self._missing(home)]
+    def errors(self, snapshot: Snapshot) -> list[str]:
+        location = Location(**snapshot.setting(SETTING))
+        if (seen := self._mark(location)) is None:
+            return [self._missing(location)]
         with self._connection.client() as client:
-            (held,) = client.query(home.collection, "document > 0", ["count(*)"], **_READING)
+            (held,) = client.query(location.collection, "document > 0", ["count(*)"], **_READING)
         snapshot.renew()
         mark = snapshot.watermark()
         if not seen.precedes(mark):
-            return [f"The Milvus collection {home.collection} is of a later state of this index."]
+            return [
+                f"The Milvus collection {location.collection} is of a later state of this index."
+            ]
         if seen == mark and held["count(*)"] != snapshot.passages_after(0):
-            return [f"The Milvus collection {home.collection} does not hold what the store does."]
+            return [
+                f"The Milvus collection {location.collection} does not hold what the store does."
+            ]
         return []
 
     def close(self) -> None:
         self._connection.close()
 
-    def _missing(self, home: Home) -> str:
-        return f"Milvus at {home.uri} lacks the collection {home.collection}."
+    def _missing(self, location: Location) -> str:
+        return f"Milvus at {location.uri} lacks the collection {location.collection}."
 
-    def _mark(self, home: Home) -> Watermark | None:
+    def _mark(self, location: Location) -> Watermark | None:
         """How far the collection has come, if there is one that we can read."""
         with self._connection.client() as client:
-            name = home.collection
-            if home.version != VERSION or not client.has_collection(name, timeout=CALL_SECONDS):
+            name = location.collection
+            if location.version != VERSION or not client.has_collection(name, timeout=CALL_SECONDS):
                 return None
             if not client.list_indexes(name, timeout=CALL_SECONDS):  # a kill while it was made
                 return None
@@ -188,20 +197,20 @@ class Milvus:
             rows = client.query(name, f"passage == {_STATE_ROW}", ["state"], **_READING)
         return Watermark(*json.loads(rows[0]["state"])["mark"]) if rows else None
 
-    def _fill(self, home: Home, snapshot: Snapshot, seen: Watermark | None) -> None:
+    def _fill(self, location: Location, snapshot: Snapshot, seen: Watermark | None) -> None:
         """Harmless to repeat: rows are keyed by passage, and the mark is written last."""
         if seen == (mark := snapshot.watermark()):
             return
         with self._connection.client() as client:
 
             def upsert(rows: list[dict[str, Any]]) -> None:
-                client.upsert(home.collection, rows, timeout=CALL_SECONDS)
+                client.upsert(location.collection, rows, timeout=CALL_SECONDS)
 
             if seen is None:
-                self._create(client, home.collection)
+                self._create(client, location.collection)
                 seen = Watermark(0, mark.deletion)
             for some in _chunks(snapshot.deletions_after(seen)):
-                client.delete(home.collection, filter=_listed(some), timeout=CALL_SECONDS)
+                client.delete(location.collection, filter=_listed(some), timeout=CALL_SECONDS)
             for batch in snapshot.vectors_after(seen.document):
                 for rows in _rows(batch):
                     upsert(rows)

@@ -54,7 +54,7 @@ class Connection:
         self.uri, self._lock = uri, threading.Lock()
         self._client: Any = None
         self._users = 0
-        self.faults = 0
+        self.failures = 0
         self._retired: list[Any] = []  # clients to close once no thread can be using them
 
     @contextmanager
@@ -81,7 +81,7 @@ class Connection:
         finally:
             with self._lock:
                 self._users -= 1
-                self.faults += failed
+                self.failures += failed
                 self._tidy(retire=failed)
 
     def close(self) -> None:

@@ -1,6 +1,6 @@
 """What search asks of passage vectors, wherever they are kept.
 
-A `Keeper` saves them outside the store, in FAISS files or in Milvus, as one or more parts. Newer
+A `VectorStore` saves them outside the store, in FAISS files or in Milvus, as one or more parts. Newer
 passages are a last part, in memory.
 """
 
@@ -57,17 +57,17 @@ class Saved:
     last_deletion: int = 0  # that every part has seen
 
 
-class Keeper(Protocol):
+class VectorStore(Protocol):
     def saved(self, snapshot: Snapshot, gpu: Gpu | None) -> Saved:
         """The newest that is saved, which may be behind `snapshot` or ahead of it."""
 
-    def catch_up(self, snapshot: Snapshot, gpu: int | None, *, more_to_come: bool) -> None:
+    def sync(self, snapshot: Snapshot, gpu: int | None, *, more_to_come: bool) -> None:
         """For the writer only. `gpu` is the number of a CUDA device that may do the work."""
 
     def rebuild(self, snapshot: Snapshot, gpu: int | None, *, damaged: bool) -> None:
         """For the writer only: leave out what was deleted, and if `damaged`, trust nothing."""
 
-    def faults(self, snapshot: Snapshot) -> list[str]:
+    def errors(self, snapshot: Snapshot) -> list[str]:
         """A sentence for each. Being behind the store is none. It may renew `snapshot`."""
 
 

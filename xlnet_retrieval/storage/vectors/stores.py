@@ -11,10 +11,10 @@ import numpy as np
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.storage.snapshot import Snapshot, Watermark
 from xlnet_retrieval.storage.store import Store
-from xlnet_retrieval.storage.vectors.ivf_files import FaissFiles
-from xlnet_retrieval.storage.vectors.milvus import SETTING, Milvus
+from xlnet_retrieval.storage.vectors.ivf_files import IvfStore
+from xlnet_retrieval.storage.vectors.milvus import SETTING, MilvusStore
 from xlnet_retrieval.storage.vectors.milvus_client import checked_uri, require_reachable
-from xlnet_retrieval.storage.vectors.protocol import Gpu, Keeper, Saved, Vectors
+from xlnet_retrieval.storage.vectors.protocol import Gpu, Saved, Vectors, VectorStore
 
 if TYPE_CHECKING:
     import torch
@@ -27,24 +27,24 @@ VECTORS_FOLDER = "vectors"
 _FAISS, _MILVUS = "faiss", "milvus:"
 
 
-def checked_place(place: object) -> str:
+def checked_vectors_uri(uri: object) -> str:
     """`faiss` or `milvus:URI`, as it is stored. No message repeats it: it may hold a password."""
-    if isinstance(place, str) and place.startswith(_MILVUS):
-        return _MILVUS + checked_uri(place.removeprefix(_MILVUS))
-    if place != _FAISS:
+    if isinstance(uri, str) and uri.startswith(_MILVUS):
+        return _MILVUS + checked_uri(uri.removeprefix(_MILVUS))
+    if uri != _FAISS:
         raise ConfigError("vectors is neither faiss nor milvus:URI")
     return _FAISS
 
 
-def require_usable(place: str | None) -> None:
+def require_usable(uri: str | None) -> None:
     """For a new index, before its model is loaded and its folder made."""
-    if place is not None and (place := checked_place(place)) != _FAISS:
-        require_reachable(place.removeprefix(_MILVUS))
+    if uri is not None and (uri := checked_vectors_uri(uri)) != _FAISS:
+        require_reachable(uri.removeprefix(_MILVUS))
 
 
-def place_of(snapshot: Snapshot) -> str:
-    home = snapshot.setting(SETTING)
-    return _MILVUS + home["uri"] if home else _FAISS
+def vectors_uri(snapshot: Snapshot) -> str:
+    location = snapshot.setting(SETTING)
+    return _MILVUS + location["uri"] if location else _FAISS
 
 
 @cache
@@ -68,7 +68,7 @@ def cuda_number(device: "torch.device | None") -> int | None:
     return (device.index or 0) if device is not None and device.type == "cuda" else None
 
 
-class VectorViews:
+class VectorStores:
     """Only the writer saves vectors. A reader searches what is newer than those in memory.
 
     Calls of `saved` and `at` must take turns.
@@ -76,20 +76,20 @@ class VectorViews:
 
     def __init__(self, folder: Path, store: Store, width: int) -> None:
         self._folder, self._store, self._width = folder, store, width
-        self.files = FaissFiles(folder / VECTORS_FOLDER)
-        self._servers: dict[str, Milvus] = {}
+        self.files = IvfStore(folder / VECTORS_FOLDER)
+        self._servers: dict[str, MilvusStore] = {}
         self._connecting = threading.Lock()
         self._recent: tuple[object, Flat, int] | None = None  # with the deletion that it began at
         self._deleted: tuple[object, np.ndarray] = (None, np.empty(0, np.int64))
         self._refused: Saved | None = None
 
-    def keeper(self, snapshot: Snapshot) -> Keeper:
-        place = place_of(snapshot)
-        return self.files if place == _FAISS else self._server(place)
+    def vector_store(self, snapshot: Snapshot) -> VectorStore:
+        uri = vectors_uri(snapshot)
+        return self.files if uri == _FAISS else self._server(uri)
 
     def saved(self, snapshot: Snapshot, device: "torch.device | None") -> Saved:
-        keeper = self.keeper(snapshot)
-        return keeper.saved(snapshot, gpu_for(device) if keeper is self.files else None)
+        vector_store = self.vector_store(snapshot)
+        return vector_store.saved(snapshot, gpu_for(device) if vector_store is self.files else None)
 
     def at(self, snapshot: Snapshot, saved: Saved, device: "torch.device | None") -> Vectors:
         from xlnet_retrieval.storage.vectors.exact import Flat
@@ -102,32 +102,32 @@ class VectorViews:
                     self._folder,
                 )
             self._refused, saved = saved, Saved()
-        gpu = gpu_for(device) if place_of(snapshot) == _FAISS else None
+        gpu = gpu_for(device) if vectors_uri(snapshot) == _FAISS else None
         key = (saved.mark.document, gpu)
         if self._recent is not None and self._recent[0] == key:
             _, recent, began = self._recent
-            if recent.is_worn(self._deleted_since(began, saved, snapshot)):
+            if recent.needs_compaction(self._deleted_since(began, saved, snapshot)):
                 self._recent = None
         if self._recent is None or self._recent[0] != key:
             self._recent = None  # frees its memory first
             recent, began = Flat.after(saved.mark.document, self._width, gpu), mark.deletion
         if recent.last_document != mark.document:
-            recent = recent.caught_up(snapshot)
+            recent = recent.synced(snapshot)
         self._recent = (key, recent, began)
         return Vectors(
             snapshot, (*saved.parts, recent), self._deleted_since(began, saved, snapshot)
         )
 
-    def move_to(self, place: str) -> None:
+    def move_to(self, uri: str) -> None:
         """For the writer only. Readers change over once all is there."""
         with self._store.snapshot() as snapshot:
             old = snapshot.setting(SETTING)
-            if place == _FAISS:
+            if uri == _FAISS:
                 self.files.rebuild(snapshot, None, damaged=True)
                 with self._store.transaction() as transaction:
                     transaction.set(SETTING, None)
             else:
-                self._server(place).move_in(snapshot)
+                self._server(uri).move_in(snapshot)
                 self.files.clear()
         if old:
             logger.info("Drop the Milvus collection %s, if nothing else uses it", old["collection"])
@@ -138,12 +138,12 @@ class VectorViews:
         for server in self._servers.values():
             server.close()
 
-    def _server(self, place: str) -> Milvus:
+    def _server(self, uri: str) -> MilvusStore:
         with self._connecting:
-            if place not in self._servers:
-                uri = place.removeprefix(_MILVUS)
-                self._servers[place] = Milvus(uri, self._folder, self._store, self._width)
-            return self._servers[place]
+            if uri not in self._servers:
+                address = uri.removeprefix(_MILVUS)
+                self._servers[uri] = MilvusStore(address, self._folder, self._store, self._width)
+            return self._servers[uri]
 
     def _deleted_since(self, began: int, saved: Saved, snapshot: Snapshot) -> np.ndarray:
         """The deleted documents that the saved parts, or the one in memory, may still hold."""
