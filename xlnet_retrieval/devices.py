@@ -17,6 +17,10 @@ _THREAD_VARIABLES = (
     "OPENBLAS_NUM_THREADS",
     "RAYON_NUM_THREADS",
 )
+# Only CUDA's own allocator has an error type for it. The rest raise a plain RuntimeError.
+_NO_MEMORY = re.compile(
+    "out of memory|not enough memory|can.t allocate memory|CU(BLAS|DNN)_STATUS_\\w*ALLOC\\w*_FAILED"
+)
 
 if sys.platform == "darwin":
     # torch and FAISS each bundle libomp, and the second to load would abort the process.
@@ -56,6 +60,27 @@ def choose_devices(name: str = "auto") -> list["torch.device"]:
     if first.type != "cuda" or ":" in name:
         return [first]
     return [torch.device("cuda", number) for number in range(torch.cuda.device_count())]
+
+
+def has_fast_bf16(device: "torch.device") -> bool:
+    """Whether `device` has bf16 instructions. Emulated, bf16 is several times slower than fp32."""
+    import torch
+
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    # On a CPU, torch's fast bf16 products come from oneDNN, which its macOS build lacks.
+    if device.type != "cpu" or not torch.backends.mkldnn.is_available():
+        return False
+    features: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
+    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether `error` reports a failed allocation, on any device."""
+    torch = sys.modules.get("torch")
+    if isinstance(error, MemoryError) or (torch and isinstance(error, torch.OutOfMemoryError)):
+        return True
+    return isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error)) is not None
 
 
 def limit_threads(count: int) -> None:

@@ -15,6 +15,7 @@ from xlnet_retrieval.encoder.bundle import load_bundle, save_bundle
 from xlnet_retrieval.encoder.engine import Engine, unit
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.model.builtin import DEFAULT_MODEL
+from xlnet_retrieval.records import Document
 
 logger = logging.getLogger(__name__)
 
@@ -106,7 +107,7 @@ class Encoder:
 
     def embed_passages(self, text: str) -> PassageEmbeddings:
         """A vector for each few sentences, read in the context of what came before."""
-        (reading,) = self._engine.read([("", _text(text, "the text"))])
+        (reading,) = self._engine.read([Document("text", _text(text, "the text"))])
         return PassageEmbeddings(reading.vectors, reading.offsets)
 
     def embed_tokens(self, text: str) -> TokenEmbeddings:

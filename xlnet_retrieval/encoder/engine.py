@@ -17,7 +17,7 @@ from torch.nn import functional
 from xlnet_retrieval.encoder.backends.walk import Chunk, Walker
 from xlnet_retrieval.encoder.bundle import Bundle
 from xlnet_retrieval.encoder.head import Head, calibration_texts, quantise
-from xlnet_retrieval.encoder.plan import passage_bounds, passage_offsets
+from xlnet_retrieval.encoder.plan import plan_document
 from xlnet_retrieval.encoder.pool import Crew, walkers_on
 from xlnet_retrieval.errors import ModelError
 from xlnet_retrieval.model.folder import digest
@@ -121,7 +121,7 @@ class Engine:
 
     def read(
         self,
-        titled_texts: Sequence[tuple[str, str]],
+        documents: Sequence[Document],
         progress: Callable[[int, float], None] | None = None,
     ) -> list[Reading]:
         """Pool and code each block as it comes, so that token states never pile up.
@@ -130,14 +130,15 @@ class Engine:
         """
         plans: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         sums: list[Tensor] = []
-        codes = [bytearray() for _ in titled_texts]
+        codes = [bytearray() for _ in documents]
 
         def planned() -> Iterator[np.ndarray]:
             # The tokenizers let go of the GIL, so the next texts are cut while the model runs.
-            for plan in _ahead(lambda pair: self._plan(*pair), titled_texts):
-                plans.append(plan)
-                sums.append(torch.zeros(len(plan[2]), self.width))
-                yield plan[0]
+            length = self.bundle.walk.passage_length
+            for plan in _ahead(lambda d: plan_document(self.tokenizer, d, length), documents):
+                plans.append((plan.ids, plan.bounds, plan.offsets))
+                sums.append(torch.zeros(len(plan.offsets), self.width))
+                yield plan.ids
 
         for stretch in self.chunks(planned()):
             ids, bounds, _ = plans[stretch.text]
@@ -146,7 +147,8 @@ class Engine:
             sums[stretch.text].index_add_(0, passages, stretch.states)
             codes[stretch.text] += self.head.codes(stretch.states).tobytes()
             if progress:
-                characters = sum(map(len, titled_texts[stretch.text]))
+                document = documents[stretch.text]
+                characters = len(document.title) + len(document.text)
                 progress(len(tokens), characters * len(tokens) / len(ids))
         return [
             Reading(
@@ -161,7 +163,7 @@ class Engine:
     def encode_documents(
         self, documents: Sequence[Document], progress: Callable[[int, float], None] | None = None
     ) -> list[Encoded]:
-        readings = self.read([(document.title, document.text) for document in documents], progress)
+        readings = self.read(documents, progress)
         return [
             Encoded(quantise(r.vector), r.offsets, quantise(r.vectors), r.codes) for r in readings
         ]
@@ -170,13 +172,3 @@ class Engine:
         """A text with no tokens is read as a lone separator, so that it has a direction."""
         lone = Tokens(np.array([self.tokenizer.sep_id]), np.zeros((1, 2), np.int64))
         return self.tokenizer.encode(text) or lone
-
-    def _plan(self, title: str, text: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Token ids, passage bounds and offsets. The title is read as part of the first passage."""
-        heading, body = self.tokenizer.encode(title), self.tokenizer.encode(text)
-        if len(heading) and not len(body):
-            return heading.ids, np.array([0, len(heading)]), np.zeros((1, 2), np.int64)
-        bounds = passage_bounds(text, body.offsets, self.bundle.walk.passage_length)
-        offsets = passage_offsets(body.offsets, bounds)
-        bounds[1:] += len(heading)
-        return np.concatenate([heading.ids, body.ids]), bounds, offsets

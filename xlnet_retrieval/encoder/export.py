@@ -42,7 +42,7 @@ def write_embeddings(
             from xlnet_retrieval.encoder.encoder import Encoder, engine_of
 
             encoder = encoder or Encoder.load()
-            readings = engine_of(encoder).read([(d.title, d.text) for d in batch], progress)
+            readings = engine_of(encoder).read(batch, progress)
             for document, reading in zip(batch, readings, strict=True):
                 if not len(reading.offsets):  # control characters have no tokens
                     skip(_empty(document))

@@ -1,13 +1,52 @@
-"""Where passages begin and end. They are pooled after the walk, so segments do not bind them."""
+"""What the model reads of a document, and where its passages begin and end.
+
+Passages are pooled after the model has run, so they need not line up with segments.
+T tokens, P passages.
+"""
 
 import re
+from dataclasses import dataclass
 
 import numpy as np
 
+from xlnet_retrieval.model.tokenizer import Tokenizer
+from xlnet_retrieval.records import Document
 from xlnet_retrieval.text import SENTENCE_GAP
 
 # Places to cut, from the least good to the best.
 _GAPS = (re.compile(r"\s+"), re.compile(r"\n\s*"), SENTENCE_GAP)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A document as tokens: the title's, then the text's. The title is in the first passage."""
+
+    ids: np.ndarray  # (T,)
+    bounds: np.ndarray  # (P + 1,) passage p is ids[bounds[p] : bounds[p + 1]]
+    offsets: np.ndarray  # (P, 2) each passage's start and end in the text, in code points
+    token_offsets: np.ndarray  # (T, 2) the same for each token; (0, 0) for those of the title
+    title_tokens: int
+
+
+def plan_document(tokenizer: Tokenizer, document: Document, passage_length: int) -> Plan:
+    """Tokenise a document and cut it into passages of about `passage_length` tokens.
+
+    A title with no text gives one passage with an empty span. No tokens give no passages.
+    """
+    title, body = tokenizer.encode(document.title), tokenizer.encode(document.text)
+    if len(title) and not len(body):
+        bounds, offsets = np.array([0, len(title)]), np.zeros((1, 2), np.int64)
+    else:
+        bounds = passage_bounds(document.text, body.offsets, passage_length)
+        offsets = passage_offsets(body.offsets, bounds)
+        bounds[1:] += len(title)
+    return Plan(
+        ids=np.concatenate([title.ids, body.ids]),
+        bounds=bounds,
+        offsets=offsets,
+        token_offsets=np.concatenate([np.zeros_like(title.offsets), body.offsets]),
+        title_tokens=len(title),
+    )
 
 
 def passage_bounds(text: str, offsets: np.ndarray, length: int) -> np.ndarray:

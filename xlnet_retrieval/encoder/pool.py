@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import torch
 
+from xlnet_retrieval.devices import is_out_of_memory
 from xlnet_retrieval.encoder.backends.precision import choose_precision
-from xlnet_retrieval.encoder.backends.walk import Chunk, Walker, is_out_of_memory
+from xlnet_retrieval.encoder.backends.walk import Chunk, Walker
 from xlnet_retrieval.encoder.bundle import Bundle
 from xlnet_retrieval.errors import ConfigError
 

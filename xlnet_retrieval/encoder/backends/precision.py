@@ -3,7 +3,7 @@
 import torch
 from torch.nn import functional
 
-from xlnet_retrieval.devices import PRECISIONS
+from xlnet_retrieval.devices import PRECISIONS, has_fast_bf16
 from xlnet_retrieval.encoder.backends.linear import has_int8_kernels
 from xlnet_retrieval.encoder.backends.walk import Walker
 from xlnet_retrieval.encoder.bundle import Bundle
@@ -42,14 +42,8 @@ def fast_precisions(device: torch.device) -> list[str]:
     if device.type == "cuda":
         # As fast as bf16 and finer, but a model may overflow it.
         generation, _ = torch.cuda.get_device_capability(device)
-        return ["fp16"] * (generation >= 7) + ["bf16"] * (generation >= 8)
-    return ["int8"] * has_int8_kernels() + ["bf16"] * has_bf16_instructions()
-
-
-def has_bf16_instructions() -> bool:
-    """Without them bf16 is emulated, several times slower than fp32."""
-    features: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
-    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+        return ["fp16"] * (generation >= 7) + ["bf16"] * has_fast_bf16(device)
+    return ["int8"] * has_int8_kernels() + ["bf16"] * has_fast_bf16(device)
 
 
 def _keeps_vectors(bundle: Bundle, device: torch.device, precision: str) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xlnet_retrieval.devices import is_out_of_memory
 from xlnet_retrieval.encoder.backends.linear import DTYPES, make_linear
 from xlnet_retrieval.encoder.backends.packed import (
     PackedXLNet,
@@ -108,11 +109,6 @@ class Walker:
         logger.warning(
             "%s ran out of memory; going on with %d tokens a batch", self.device, self.block_tokens
         )
-
-
-def is_out_of_memory(error: RuntimeError) -> bool:
-    """Apple's GPUs raise a plain RuntimeError."""
-    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
 
 
 def _to_cpu(states: Tensor) -> Callable[[], Tensor]:
