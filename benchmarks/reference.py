@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from transformers import XLNetModel
 
-from xlnet_retrieval.encoder.settings import WalkSettings
+from xlnet_retrieval.model.folder import WalkSettings
 
 
 @torch.no_grad()

@@ -6,8 +6,8 @@ import torch
 from tiny_models import DEMO, PROSE
 
 from xlnet_retrieval import Encoder, Index, finetune, read_corpus
-from xlnet_retrieval.encoder.backends.precision import LEAST_COSINE
 from xlnet_retrieval.encoder.encoder import engine_of
+from xlnet_retrieval.encoder.precision import LEAST_COSINE
 
 pytestmark = pytest.mark.skipif(
     not (torch.cuda.is_available() or torch.backends.mps.is_available()),
@@ -42,18 +42,18 @@ def test_every_visible_one_is_used(encoder):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 def test_little_free_memory_only_makes_the_batches_smaller(encoder):
-    cramped = Encoder.load(device="cuda:0", precision="fp32")
-    walker, text = engine_of(cramped).walker, PROSE * 5
-    usual, total = walker.block_tokens, torch.cuda.get_device_properties(0).total_memory
-    cramped.embed("kite")
+    limited = Encoder.load(device="cuda:0", precision="fp32")
+    walker, text = engine_of(limited).walker, PROSE * 5
+    usual, total = walker.loop.block_tokens, torch.cuda.get_device_properties(0).total_memory
+    limited.embed("kite")
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved(0) + 2**27) / total, 0)
     try:
-        vector = cramped.embed(text)
+        vector = limited.embed(text)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0, 0)
 
-    assert walker.block_tokens < usual
+    assert walker.loop.block_tokens < usual
     np.testing.assert_allclose(vector, encoder.embed(text), atol=1e-3)
 
 

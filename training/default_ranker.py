@@ -16,8 +16,8 @@ from labelled import RANKER_QUERIES, Labelled, Qrels
 from xlnet_retrieval import Encoder, Index, evaluate
 from xlnet_retrieval.cli.console import note
 from xlnet_retrieval.cli.errors import Reporting
-from xlnet_retrieval.encoder.bundle import PROFILE
-from xlnet_retrieval.model.folder import read_json, write_json
+from xlnet_retrieval.model.files import read_json, write_json
+from xlnet_retrieval.model.folder import PROFILE
 from xlnet_retrieval.options import RERANK_DEPTH
 from xlnet_retrieval.ranking import fusion
 from xlnet_retrieval.records import RankerWeights

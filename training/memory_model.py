@@ -23,7 +23,7 @@ from xlnet_retrieval.cli.train_options import assignments
 from xlnet_retrieval.encoder.bundle import Bundle, load_bundle, load_transplant, save_bundle
 from xlnet_retrieval.model import builtin
 from xlnet_retrieval.model.checkpoint import write_tensors
-from xlnet_retrieval.model.folder import digest, read_json, write_json
+from xlnet_retrieval.model.files import digest, read_json, write_json
 from xlnet_retrieval.storage.vectors.int8 import unit_vectors
 from xlnet_retrieval.train.finetuning.batches import Batch, Batches
 from xlnet_retrieval.train.finetuning.models import contrast_for, walked_for

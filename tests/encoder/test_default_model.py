@@ -8,7 +8,7 @@ from benchmarks.reference import walk_in_transformers
 from xlnet_retrieval import Document, Encoder, Index, ModelError
 from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.model import builtin
-from xlnet_retrieval.model.folder import read_json
+from xlnet_retrieval.model.files import read_json
 
 SENTENCES = [
     "How do I restart the pump after a power cut?",

@@ -9,7 +9,7 @@ import torch
 from tiny_models import PROSE, random_xlnet, write_sentencepiece
 
 from xlnet_retrieval import Encoder, ModelError
-from xlnet_retrieval.encoder.backends import precision
+from xlnet_retrieval.encoder import precision
 from xlnet_retrieval.encoder.backends.linear import has_int8_kernels
 from xlnet_retrieval.encoder.encoder import engine_of
 

@@ -1,6 +1,5 @@
 """The packed, fused walk against transformers going one segment at a time."""
 
-import copy
 import itertools
 import threading
 
@@ -11,20 +10,20 @@ from tiny_models import VOCABULARY, random_xlnet
 
 from benchmarks.reference import walk_in_transformers
 from xlnet_retrieval import ConfigError
-from xlnet_retrieval.encoder.backends.walk import Walker
 from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.encoder.engine import Engine
-from xlnet_retrieval.encoder.pool import Crew
-from xlnet_retrieval.encoder.settings import WalkSettings
+from xlnet_retrieval.encoder.pool import WalkerPool
+from xlnet_retrieval.encoder.walk import Walker
 from xlnet_retrieval.model.checkpoint import load_model
+from xlnet_retrieval.model.folder import WalkSettings
 from xlnet_retrieval.model.tokenizer import load_tokenizer
 
 
 def walked(walker, texts):
     states = [[torch.empty(0, 32)] for _ in texts]
-    for stretch in walker.walk(texts):
-        assert stretch.start == sum(map(len, states[stretch.text]))
-        states[stretch.text].append(stretch.states)
+    for chunk in walker.walk(texts):
+        assert chunk.start == sum(map(len, states[chunk.text]))
+        states[chunk.text].append(chunk.states)
     return [torch.cat(parts) for parts in states]
 
 
@@ -52,12 +51,12 @@ def test_any_walk_in_any_blocks_agrees_with_transformers(make, seed):
     )
     texts = [rng.integers(9, VOCABULARY, size) for size in rng.permutation([0, 1, 7, 24, 55])]
     expected = [
-        walk_in_transformers(theirs.transformer, ids, walker.settings, 4, 3) for ids in texts
+        walk_in_transformers(theirs.transformer, ids, walker.loop.settings, 4, 3) for ids in texts
     ]
 
     results = []
-    for walker.padded in (False, True):  # as on a CPU, and as on a GPU
-        for walker.block_tokens in (1, 37, 1000):  # 1: a segment at a time
+    for walker.loop.padded in (False, True):  # as on a CPU, and as on a GPU
+        for walker.loop.block_tokens in (1, 37, 1000):  # 1: a segment at a time
             results.append(walked(walker, texts))
 
     torch.testing.assert_close(results[0], expected, atol=1e-4, rtol=0)
@@ -97,14 +96,14 @@ def test_the_walk_reads_its_input_as_it_goes(make):
 
 
 def with_room_for(walker, tokens):
-    model = walker._model
+    model = walker.loop.backend
 
-    def cramped(block, carried):
+    def limited(block, carried):
         if len(block.ids) > tokens:
             raise torch.OutOfMemoryError
         return model(block, carried)
 
-    walker._model = cramped
+    walker.loop.backend = limited
     return walker
 
 
@@ -116,7 +115,7 @@ def test_a_block_that_runs_out_of_memory_is_done_in_smaller_ones(make, caplog):
     found = walked(with_room_for(walker, 45), texts)
 
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
-    assert walker.block_tokens <= 45
+    assert walker.loop.block_tokens <= 45
     assert "ran out of memory" in caplog.text
 
 
@@ -128,36 +127,35 @@ def test_no_room_for_one_segment_is_said_plainly(make):
 
 
 @pytest.fixture
-def crew(make):
-    walkers = [make(segment_length=8)[0]]
-    walkers += [copy.copy(walkers[0]) for _ in range(2)]
+def pool(make):
+    walkers = [make(segment_length=8)[0] for _ in range(3)]
     for walker in walkers:
-        walker.block_tokens = 20
-    return Crew(walkers)
+        walker.loop.block_tokens = 20
+    return WalkerPool(walkers)
 
 
-def test_several_devices_give_what_one_does(crew):
+def test_several_devices_give_what_one_does(pool):
     rng = np.random.default_rng(0)
     texts = [rng.integers(9, VOCABULARY, size) for size in rng.integers(0, 70, 25)]
 
     torch.testing.assert_close(
-        walked(crew, texts), walked(crew.walkers[0], texts), atol=1e-5, rtol=0
+        walked(pool, texts), walked(pool.walkers[0], texts), atol=1e-5, rtol=0
     )
 
 
-def test_a_fault_on_one_device_reaches_the_caller(crew):
-    with_room_for(crew.walkers[1], 5)
+def test_an_error_on_one_device_reaches_the_caller(pool):
+    with_room_for(pool.walkers[1], 5)
 
     with pytest.raises(ConfigError, match="too little free memory"):
-        list(crew.walk(itertools.repeat(np.arange(9, 60))))
+        list(pool.walk(itertools.repeat(np.arange(9, 60))))
 
 
-def test_the_devices_stop_when_the_caller_does(crew):
-    before, stretches = set(threading.enumerate()), crew.walk(itertools.repeat(np.arange(9, 60)))
+def test_the_devices_stop_when_the_caller_does(pool):
+    before, chunks = set(threading.enumerate()), pool.walk(itertools.repeat(np.arange(9, 60)))
 
-    next(stretches)
+    next(chunks)
     threads = set(threading.enumerate()) - before
-    stretches.close()
+    chunks.close()
 
     for thread in threads:
         thread.join(10)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xlnet_retrieval.encoder.settings import WalkSettings
+from xlnet_retrieval.model.folder import WalkSettings
 
 CLS_SEGMENT = 2
 _ENDING = 2  # <sep> and <cls>
@@ -20,6 +20,8 @@ _ENDING = 2  # <sep> and <cls>
 
 @dataclass(frozen=True)
 class Segment:
+    """Consecutive tokens of a text that the model reads together."""
+
     text: int  # which text
     start: int  # the place of its first token in that text
     ids: np.ndarray
@@ -27,12 +29,16 @@ class Segment:
 
 @dataclass(frozen=True)
 class Group:
+    """Segments of a block whose attention runs as one batch."""
+
     absent: np.ndarray  # (B, K) true where a key is padding
     other_segment: np.ndarray  # (B or 1, Q, K) true where segment ids differ
 
 
 @dataclass(frozen=True)
 class Block:
+    """Segments packed end to end, with the indices that attention needs."""
+
     ids: np.ndarray  # (T,) each segment as: tokens <sep> <cls>
     text_tokens: np.ndarray  # which of the T are text
     groups: list[Group]
@@ -43,13 +49,14 @@ class Block:
 
 
 def segments_of(texts: Iterable[tuple[int, np.ndarray]], length: int) -> Iterator[Segment]:
+    """Cut each (number, token ids) text into segments of `length` tokens."""
     for number, ids in texts:
         for start in range(0, len(ids), length):
             yield Segment(number, start, ids[start : start + length])
 
 
 def batched(segments: Iterable[Segment], budget: int) -> Iterator[list[Segment]]:
-    """Runs of about `budget` tokens, and of no more than twice that if they were padded."""
+    """Gather segments into batches of up to `budget` tokens, or twice that once padded."""
     pending: list[Segment] = []
     tokens = longest = 0
     for segment in segments:
@@ -67,7 +74,7 @@ def batched(segments: Iterable[Segment], budget: int) -> Iterator[list[Segment]]
 def pack(
     segments: list[Segment], carried: int, walk: WalkSettings, ending: tuple[int, int], padded: bool
 ) -> Block:
-    """`ending` is the ids of <sep> and <cls>.
+    """Pack segments into a block, after `carried` tokens of memory. `ending` is <sep>, <cls>.
 
     A GPU is fastest with one `padded` group. Otherwise each shape has a group, so that no sum
     depends on the rest of the block: int8's rounding would turn its last bit into a real change.

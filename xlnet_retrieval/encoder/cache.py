@@ -1,4 +1,4 @@
-"""Encoders for callers that cannot hold one, kept so that each call does not load a model."""
+"""A small cache of encoders, for callers that would otherwise load a model on each call."""
 
 import os
 import threading
@@ -14,7 +14,7 @@ _loading = threading.Lock()
 
 
 def shared_encoder(model: str | os.PathLike[str] | None = None, **options: Any) -> "Encoder":
-    """As `Encoder.load`. A folder whose files have changed is loaded again."""
+    """As `Encoder.load`, but cached. A folder whose files have changed is loaded again."""
     name = model if model is None or isinstance(model, str) else Path(model)
     with _loading:
         return _load(name, _stamp(model), **options)

@@ -10,9 +10,9 @@ from typing import Self
 import numpy as np
 
 from xlnet_retrieval.devices import choose_devices
-from xlnet_retrieval.encoder.backends.precision import check_precision
 from xlnet_retrieval.encoder.bundle import load_bundle, save_bundle
 from xlnet_retrieval.encoder.engine import Engine, unit
+from xlnet_retrieval.encoder.precision import check_precision
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.model.builtin import DEFAULT_MODEL
 from xlnet_retrieval.records import Document
@@ -55,6 +55,10 @@ class Encoder:
 
         Lengths count tokens of text, and `memory_length=0` turns memory off. What is left as
         None takes the model's own setting. `auto` and `cuda` use every visible GPU, `cuda:N` one.
+
+        >>> encoder = Encoder.load("xlnet-mini-v2", memory_length=0)
+        >>> encoder.dimension, encoder.segment_length, encoder.memory_length
+        (384, 64, 0)
         """
         place, *others = choose_devices(str(device))
         check_precision(precision, place)
@@ -92,32 +96,57 @@ class Encoder:
 
     @property
     def fingerprint(self) -> str:
-        """Vectors can be compared if and only if their encoders' fingerprints are equal."""
+        """A digest of the model and its settings. Vectors compare only if theirs are equal."""
         return self._engine.bundle.fingerprint
 
     def embed(self, texts: str | Iterable[str]) -> np.ndarray:
-        """One float32 vector of unit length for all of a text: (d,), or (n, d) for n texts."""
+        """Embed the whole of a text as a float32 unit vector: (d,), or (n, d) for n texts.
+
+        >>> boat, ship, tax = Encoder.load().embed(["a small boat", "a ship", "income tax"])
+        >>> bool(boat @ ship > boat @ tax)
+        True
+        """
         if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
             return self._engine.text_vectors([_text(texts, "the text")])[0]
         return self._engine.text_vectors([_text(t, f"text {n}") for n, t in enumerate(texts)])
 
     def embed_queries(self, queries: str | Iterable[str]) -> np.ndarray:
-        """As `embed`, for queries."""
+        """Embed queries, to compare with the vectors of `embed` or `embed_passages`.
+
+        >>> Encoder.load().embed_queries(["when does the ferry leave?"]).shape
+        (1, 384)
+        """
         return self.embed(queries)
 
     def embed_passages(self, text: str) -> PassageEmbeddings:
-        """A vector for each few sentences, read in the context of what came before."""
-        (reading,) = self._engine.read([Document("text", _text(text, "the text"))])
-        return PassageEmbeddings(reading.vectors, reading.offsets)
+        """Embed each passage (a few sentences) of a text, in the context of what came before.
+
+        >>> passages = Encoder.load().embed_passages("The ferry leaves at six. " * 20)
+        >>> passages.vectors.shape, passages.offsets.tolist()
+        ((2, 384), [[0, 249], [250, 499]])
+        """
+        (pooled,) = self._engine.read([Document("text", _text(text, "the text"))])
+        return PassageEmbeddings(pooled.vectors, pooled.offsets)
 
     def embed_tokens(self, text: str) -> TokenEmbeddings:
-        """A vector for each token, with its id and its place in the text."""
+        """Embed each token of a text, and give its id and its place in the text.
+
+        >>> tokens = Encoder.load().embed_tokens("High tide")
+        >>> tokens.vectors.shape, tokens.offsets.tolist()
+        ((2, 384), [[0, 4], [5, 9]])
+        """
         tokens = self._engine.tokenizer.encode(_text(text, "the text"))
         vectors = unit(self._engine.token_states(tokens.ids))
         return TokenEmbeddings(vectors, tokens.offsets, tokens.ids)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write a Hugging Face XLNet folder, from which `load` gives this encoder again."""
+        """Write a Hugging Face XLNet folder, from which `load` gives this encoder again.
+
+        >>> encoder = Encoder.load()
+        >>> encoder.save("my-model")
+        >>> Encoder.load("my-model").fingerprint == encoder.fingerprint
+        True
+        """
         save_bundle(self._engine.bundle, Path(folder).expanduser())
 
     def __repr__(self) -> str:
@@ -125,8 +154,13 @@ class Encoder:
 
 
 def engine_of(encoder: Encoder) -> Engine:
-    """For the package's other parts; not public."""
+    """The engine behind an encoder, for the package's other parts. Not public."""
     return encoder._engine
+
+
+def is_unnamed(encoder: Encoder) -> bool:
+    """Whether an encoder has the default model only because none was named. Not public."""
+    return encoder._unnamed
 
 
 def _text(value: object, place: str) -> str:

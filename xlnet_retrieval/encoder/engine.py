@@ -1,4 +1,4 @@
-"""One pass over a text yields its token codes, passage vectors and document vector.
+"""The encoding engine: one pass gives a text's token codes, passage vectors and own vector.
 
 T tokens, P passages, D model width, C code bits.
 """
@@ -14,13 +14,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from xlnet_retrieval.encoder.backends.walk import Chunk, Walker
 from xlnet_retrieval.encoder.bundle import Bundle
 from xlnet_retrieval.encoder.head import Head, calibration_texts, quantise
 from xlnet_retrieval.encoder.plan import plan_document
-from xlnet_retrieval.encoder.pool import Crew, walkers_on
+from xlnet_retrieval.encoder.pool import WalkerPool, walkers_on
+from xlnet_retrieval.encoder.walk import Chunk, Walker
 from xlnet_retrieval.errors import ModelError
-from xlnet_retrieval.model.folder import digest
+from xlnet_retrieval.model.files import digest
 from xlnet_retrieval.model.tokenizer import Tokens
 from xlnet_retrieval.records import CODE_BYTES, Document, Encoded, EncodedQuery
 
@@ -29,7 +29,9 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Reading:
+class Pooled:
+    """A document's vectors and token codes, before the vectors are rounded for storage."""
+
     vector: np.ndarray  # (D,) unit length
     offsets: np.ndarray  # (P, 2) characters of the text
     vectors: np.ndarray  # (P, D) unit length
@@ -37,10 +39,12 @@ class Reading:
 
 
 def unit(vectors: Tensor) -> np.ndarray:
+    """Scale each vector to unit length."""
     return functional.normalize(vectors, dim=-1).float().numpy()
 
 
 def _ahead(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """As `map`, on a background thread that runs ahead of the caller."""
     pool = ThreadPoolExecutor(1)
     try:
         try:
@@ -53,10 +57,13 @@ def _ahead(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterato
 
 
 def with_fitted_head(bundle: Bundle, texts: Sequence[str]) -> Bundle:
-    """Always float32 on the CPU, so that a model's head does not depend on where it runs."""
+    """A copy of `bundle` with a head fitted to `texts`.
+
+    The fit is in float32 on the CPU, so that a head does not depend on where the model runs.
+    """
     walker = Walker(bundle.model, bundle.tokenizer, bundle.walk, torch.device("cpu"), "fp32")
     ids = [bundle.tokenizer.encode(text).ids for text in texts]
-    states = torch.cat([stretch.states for stretch in walker.walk(ids)])
+    states = torch.cat([chunk.states for chunk in walker.walk(ids)])
     head = Head.fit(states, standardise=not bundle.tuned)
     # Named by how it was made: its last bits differ between machines.
     made = digest(texts, bundle.tuned, bundle.walk.segment_length, bundle.walk.memory_length)
@@ -77,33 +84,34 @@ class Engine:
             bundle = with_fitted_head(bundle, calibration_texts())
         assert bundle.head is not None
         walkers, precision = walkers_on([device, *other_devices], bundle, precision)
-        self.walker: Walker | Crew = Crew(walkers) if len(walkers) > 1 else walkers[0]
+        self.walker: Walker | WalkerPool = WalkerPool(walkers) if len(walkers) > 1 else walkers[0]
         self.devices = [walker.device for walker in walkers]
         self.bundle, self.head, self.tokenizer = bundle, bundle.head, bundle.tokenizer
         self.device, self.precision = self.devices[0], precision
         self.width = bundle.model.config.d_model
 
     def chunks(self, texts: Iterable[np.ndarray]) -> Iterator[Chunk]:
-        for stretch in self.walker.walk(texts):
-            if not stretch.states.sum().isfinite():
+        """Yield the standardised token states of texts given as ids, each text's in order."""
+        for chunk in self.walker.walk(texts):
+            if not chunk.states.sum().isfinite():
                 remedy = (
                     "use bf16 or fp32" if self.precision == "fp16" else "its weights are damaged"
                 )
                 raise ModelError(
                     f"{self.bundle.name} overflows in precision {self.precision}; {remedy}"
                 )
-            yield replace(stretch, states=self.head.standardise(stretch.states))
+            yield replace(chunk, states=self.head.standardise(chunk.states))
 
     def token_states(self, ids: np.ndarray) -> Tensor:
-        """(T, D), standardised."""
-        parts = [stretch.states for stretch in self.chunks([ids])]
+        """The (T, D) standardised states of one text."""
+        parts = [chunk.states for chunk in self.chunks([ids])]
         return torch.cat([torch.empty(0, self.width), *parts])
 
     def text_vectors(self, texts: Sequence[str]) -> np.ndarray:
-        """(n, D), of unit length."""
+        """The (n, D) unit vectors of n texts: the mean of each one's token states."""
         sums = torch.zeros(len(texts), self.width)
-        for stretch in self.chunks(self._never_empty(text).ids for text in texts):
-            sums[stretch.text] += stretch.states.sum(dim=0)
+        for chunk in self.chunks(self._never_empty(text).ids for text in texts):
+            sums[chunk.text] += chunk.states.sum(dim=0)
         return unit(sums)
 
     def encode_query(self, query: str) -> EncodedQuery:
@@ -112,8 +120,8 @@ class Engine:
     def encode_queries(self, queries: Sequence[str]) -> list[EncodedQuery]:
         tokens = list(map(self._never_empty, queries))
         parts: list[list[Tensor]] = [[] for _ in queries]
-        for stretch in self.chunks(each.ids for each in tokens):
-            parts[stretch.text].append(stretch.states)
+        for chunk in self.chunks(each.ids for each in tokens):
+            parts[chunk.text].append(chunk.states)
         return [
             EncodedQuery(unit(states.sum(dim=0)), each.offsets, self.head.project(states).numpy())
             for each, states in zip(tokens, map(torch.cat, parts), strict=True)
@@ -123,10 +131,10 @@ class Engine:
         self,
         documents: Sequence[Document],
         progress: Callable[[int, float], None] | None = None,
-    ) -> list[Reading]:
-        """Pool and code each block as it comes, so that token states never pile up.
+    ) -> list[Pooled]:
+        """Encode documents. Each chunk is pooled as it comes, so token states never pile up.
 
-        `progress` gets each stretch's count of tokens and of characters.
+        `progress` gets each chunk's count of tokens and of characters.
         """
         plans: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         sums: list[Tensor] = []
@@ -140,18 +148,18 @@ class Engine:
                 sums.append(torch.zeros(len(plan.offsets), self.width))
                 yield plan.ids
 
-        for stretch in self.chunks(planned()):
-            ids, bounds, _ = plans[stretch.text]
-            tokens = stretch.start + np.arange(len(stretch.states))
+        for chunk in self.chunks(planned()):
+            ids, bounds, _ = plans[chunk.text]
+            tokens = chunk.start + np.arange(len(chunk.states))
             passages = torch.from_numpy(np.searchsorted(bounds, tokens, side="right") - 1)
-            sums[stretch.text].index_add_(0, passages, stretch.states)
-            codes[stretch.text] += self.head.codes(stretch.states).tobytes()
+            sums[chunk.text].index_add_(0, passages, chunk.states)
+            codes[chunk.text] += self.head.codes(chunk.states).tobytes()
             if progress:
-                document = documents[stretch.text]
+                document = documents[chunk.text]
                 characters = len(document.title) + len(document.text)
                 progress(len(tokens), characters * len(tokens) / len(ids))
         return [
-            Reading(
+            Pooled(
                 vector=unit(total.sum(dim=0)),
                 offsets=offsets,
                 vectors=unit(total),
@@ -163,12 +171,13 @@ class Engine:
     def encode_documents(
         self, documents: Sequence[Document], progress: Callable[[int, float], None] | None = None
     ) -> list[Encoded]:
-        readings = self.read(documents, progress)
+        """As `read`, with the vectors in int8, as an index stores them."""
+        pooled = self.read(documents, progress)
         return [
-            Encoded(quantise(r.vector), r.offsets, quantise(r.vectors), r.codes) for r in readings
+            Encoded(quantise(r.vector), r.offsets, quantise(r.vectors), r.codes) for r in pooled
         ]
 
     def _never_empty(self, text: str) -> Tokens:
-        """A text with no tokens is read as a lone separator, so that it has a direction."""
+        """Tokenise `text`. One with no tokens becomes a lone separator, so that it has a vector."""
         lone = Tokens(np.array([self.tokenizer.sep_id]), np.zeros((1, 2), np.int64))
         return self.tokenizer.encode(text) or lone

@@ -33,6 +33,13 @@ def write_embeddings(
     `NAME.parquet` holds the ids too. Beside `NAME.npy` they go to `NAME.ids.jsonl`, a line for
     each row. Documents are streamed, and an existing file is replaced only by a complete one.
     An empty document goes to `on_skip`, or else is logged. `progress` is as for `Index.add`.
+
+    >>> import numpy as np
+    >>> documents = [Document("ferry", "The ferry leaves at six."), Document("tide", "High tide.")]
+    >>> write_embeddings("vectors.npy", documents)
+    2
+    >>> np.load("vectors.npy").shape
+    (2, 384)
     """
     skip = on_skip or (lambda error: logger.warning("skipped %s", error))
     count = 0
@@ -42,13 +49,13 @@ def write_embeddings(
             from xlnet_retrieval.encoder.encoder import Encoder, engine_of
 
             encoder = encoder or Encoder.load()
-            readings = engine_of(encoder).read(batch, progress)
-            for document, reading in zip(batch, readings, strict=True):
-                if not len(reading.offsets):  # control characters have no tokens
+            encoded = engine_of(encoder).read(batch, progress)
+            for document, pooled in zip(batch, encoded, strict=True):
+                if not len(pooled.offsets):  # control characters have no tokens
                     skip(_empty(document))
                     continue
-                vectors = reading.vectors if passages else reading.vector[None]
-                spans = reading.offsets.tolist()
+                vectors = pooled.vectors if passages else pooled.vector[None]
+                spans = pooled.offsets.tolist()
                 rows = [_row(document, *s) for s in spans] if passages else [{"id": document.id}]
                 file.write(rows, vectors, encoder)
                 count += len(rows)

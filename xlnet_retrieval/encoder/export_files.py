@@ -22,14 +22,14 @@ Row = dict[str, Any]
 
 
 def files_of(path: Path) -> list[Path]:
-    """What is written for the output `path`."""
+    """The files that are written for the output `path`."""
     if path.suffix.lower() not in (".npy", ".parquet"):
         raise ConfigError(f"{path}: the name must end in .npy or .parquet")
     return [path, path.with_suffix(".ids.jsonl")] if path.suffix.lower() == ".npy" else [path]
 
 
 def is_foreign_table(path: Path) -> bool:
-    """Whether it is a Parquet file that we did not write."""
+    """Whether `path` is a Parquet file that we did not write."""
     if path.suffix.lower() != ".parquet" or not path.is_file():
         return False
     from pyarrow import ArrowException, parquet
@@ -62,7 +62,7 @@ class _Npy:
         pass
 
     def _write_header(self) -> None:
-        """numpy pads a header so that its length does not depend on N."""
+        """Write the header. It can be rewritten in place, since numpy pads it to a fixed size."""
         header = {"descr": "<f4", "fortran_order": False, "shape": (self._count, self._width)}
         np.lib.format.write_array_header_1_0(self._array, header)
 
@@ -88,7 +88,7 @@ class _Parquet:
         self._writer.close()
 
     def abandon(self) -> None:
-        """Or the writer, when it is collected, would complain of its closed file."""
+        """Close the writer after an error, so that it does not complain when it is collected."""
         if self._writer:
             with suppress(OSError):
                 self._writer.close()
@@ -120,6 +120,7 @@ class _Parquet:
 
 @contextmanager
 def vector_file(path: Path, passages: bool) -> Iterator[_Npy | _Parquet]:
+    """Open a writer for `path`. The file appears only if the block succeeds."""
     with replacing(*files_of(path)) as files:
         file = _Npy(path, *files) if len(files) == 2 else _Parquet(path, files[0], passages)
         try:

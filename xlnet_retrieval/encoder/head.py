@@ -1,4 +1,4 @@
-"""What turns token states into vectors and codes. T tokens, D model width, C code bits."""
+"""The head, which turns token states into vectors and codes. T tokens, D width, C code bits."""
 
 from dataclasses import dataclass
 from importlib import resources
@@ -16,6 +16,8 @@ _SUBSPACE_ROUNDS = 12
 
 @dataclass(frozen=True)
 class Head:
+    """Statistics that standardise token states, and a projection that gives their codes."""
+
     mean: Tensor  # (D,) taken from each state
     deviation: Tensor  # (D,) which then divides it
     code_mean: Tensor  # (D,) of the unit token vectors
@@ -25,11 +27,11 @@ class Head:
         return (states - self.mean) / self.deviation
 
     def project(self, vectors: Tensor) -> Tensor:
-        """(T, D) standardised states -> (T, C), whose signs are the token codes."""
+        """Project (T, D) standardised states to (T, C) values, whose signs are the token codes."""
         return (functional.normalize(vectors, dim=-1) - self.code_mean) @ self.projection
 
     def codes(self, vectors: Tensor) -> np.ndarray:
-        """(T, C / 8) bytes."""
+        """The token codes of (T, D) standardised states, as (T, C / 8) bytes."""
         return np.packbits(self.project(vectors).numpy() > 0, axis=1)
 
     @classmethod
@@ -55,7 +57,7 @@ class Head:
 
 
 def quantise(vectors: np.ndarray) -> np.ndarray:
-    """Only direction matters, so each vector fills the int8 range and needs no scale."""
+    """Round vectors to int8. Each fills the range and keeps no scale: only direction counts."""
     peaks = np.abs(vectors).max(axis=-1, keepdims=True)
     return np.rint(vectors * (127 / np.maximum(peaks, 1e-30))).astype(np.int8)
 

@@ -1,4 +1,4 @@
-"""Several GPUs walking at once. Each takes the next whole text, since memory stays on its GPU."""
+"""Encoding on several GPUs at once. Each takes a whole text, since its memory stays there."""
 
 import logging
 import queue
@@ -10,14 +10,14 @@ import numpy as np
 import torch
 
 from xlnet_retrieval.devices import is_out_of_memory
-from xlnet_retrieval.encoder.backends.precision import choose_precision
-from xlnet_retrieval.encoder.backends.walk import Chunk, Walker
 from xlnet_retrieval.encoder.bundle import Bundle
+from xlnet_retrieval.encoder.precision import choose_precision
+from xlnet_retrieval.encoder.walk import Chunk, Walker
 from xlnet_retrieval.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 
-_WAITING_STRETCHES = 256
+_WAITING_CHUNKS = 256
 
 
 def walkers_on(
@@ -41,15 +41,17 @@ def walkers_on(
     return walkers, precision
 
 
-class Crew:
+class WalkerPool:
+    """A thread for each device's walker, fed from one stream of texts."""
+
     def __init__(self, walkers: Sequence[Walker]) -> None:
         self.walkers = walkers
 
     def walk(self, texts: Iterable[np.ndarray]) -> Iterator[Chunk]:
-        """As `Walker.walk`, but only the stretches of one text come in order."""
+        """As `Walker.walk`, but only the chunks of one text come in order."""
         numbered, lock, stopped = enumerate(texts), threading.Lock(), threading.Event()
-        results: queue.Queue[Chunk | None] = queue.Queue(_WAITING_STRETCHES)
-        faults: list[BaseException] = []
+        results: queue.Queue[Chunk | None] = queue.Queue(_WAITING_CHUNKS)
+        errors: list[BaseException] = []
 
         def take() -> tuple[int, np.ndarray] | None:
             with lock:
@@ -57,12 +59,12 @@ class Crew:
 
         def work(walker: Walker) -> None:
             try:
-                for stretch in walker.walk_numbered(iter(take, None)):
+                for chunk in walker.walk_numbered(iter(take, None)):
                     if stopped.is_set():
                         break
-                    results.put(stretch)
+                    results.put(chunk)
             except BaseException as error:
-                faults.append(error)
+                errors.append(error)
                 stopped.set()
             finally:
                 results.put(None)
@@ -74,13 +76,13 @@ class Crew:
         working = len(threads)
         try:
             while working:
-                if (stretch := results.get()) is None:
+                if (chunk := results.get()) is None:
                     working -= 1
                 else:
-                    yield stretch
+                    yield chunk
         finally:
             stopped.set()
             while working and not sys.is_finalizing():  # one may be waiting for room in the queue
                 working -= results.get() is None
-        if faults:
-            raise faults[0]
+        if errors:
+            raise errors[0]

@@ -21,6 +21,8 @@ _OPTIONS = ("segment_length", "memory_length", "layer")
 
 @dataclass(frozen=True)
 class ModelRecord:
+    """What an index stores about its model. The `require_` methods refuse any other."""
+
     name: str
     identity: str  # of the model, however it is walked
     fingerprint: str
@@ -38,11 +40,12 @@ class ModelRecord:
             identity=bundle.identity,
             fingerprint=bundle.fingerprint,
             dimension=encoder.dimension,
-            walk=asdict(bundle.walk),
+            walk=bundle.walk.to_json(),
             copied=bundle.name not in builtin.NAMES or not bundle.tuned,
         )
 
     def load(self, folder: Path, device: str, precision: str) -> "Encoder":
+        """Load the model of the index in `folder`."""
         from xlnet_retrieval.encoder.encoder import Encoder
 
         source = folder / MODEL_FOLDER if self.copied else self.name
@@ -54,16 +57,18 @@ class ModelRecord:
 
     @contextmanager
     def blaming_copy(self, folder: Path) -> Iterator[None]:
-        """The user chose no model here, so advice on choosing one would mislead."""
+        """Report a `ModelError` as damage to the index's copy, with the way to restore it."""
         try:
             yield
         except ModelError as error:
-            cause, copy = str(error).partition(". ")[0].rstrip("."), str(folder / MODEL_FOLDER)
+            copy = str(folder / MODEL_FOLDER)
+            cause = f"{error.path} cannot be read" if error.path else "it is missing or has changed"
             options = ", ".join(f"{name}={self.walk[name]}" for name in _OPTIONS)
             raise ModelError(
                 f"The index's copy of its model is damaged ({cause}). Delete {copy}, then run "
                 f"Encoder.load({self.name!r}, {options}).save({copy!r}). "
-                "Until then, --mode bm25 works."
+                "Until then, --mode bm25 works.",
+                path=error.path or copy,
             ) from error
 
     def copy_errors(self, folder: Path) -> list[str]:
@@ -77,9 +82,11 @@ class ModelRecord:
         return []
 
     def encoder_for(self, folder: Path, given: "Encoder") -> "Encoder":
-        """`given`, unless it is only today's default and this index has an earlier one."""
-        if given._unnamed and not self.copied and given.name != self.name:
-            self.require_walk(folder, **self.of(given).walk)
+        """The encoder to use: `given`, unless it is only a newer default than the index's."""
+        from xlnet_retrieval.encoder.encoder import is_unnamed
+
+        if is_unnamed(given) and not self.copied and given.name != self.name:
+            self._require_same_walk(folder, self.of(given))
             logger.warning(
                 "%s was built with %s and keeps it. For %s, index into a new folder.",
                 folder,
@@ -93,7 +100,7 @@ class ModelRecord:
     def require_encoder(self, folder: Path, encoder: "Encoder") -> None:
         given = self.of(encoder)
         self._require_identity(folder, given.name, given.identity)
-        self.require_walk(folder, **given.walk)
+        self._require_same_walk(folder, given)
         if given.fingerprint != self.fingerprint:
             raise self._mismatch(folder, self.name, "a copy that pools its vectors differently")
 
@@ -105,9 +112,20 @@ class ModelRecord:
             self._require_identity(folder, bundle.name, bundle.identity)
 
     def require_walk(self, folder: Path, **settings: Any) -> None:
+        """Refuse walk settings that differ from the index's. None stands for the index's own."""
+        own = self.settings()
         for name, value in settings.items():
-            if value is not None and value != self.walk[name]:
-                raise self._mismatch(folder, f"{name} {self.walk[name]}", str(value))
+            if value is not None and value != own[name]:
+                raise self._mismatch(folder, f"{name} {own[name]}", str(value))
+
+    def settings(self) -> dict[str, Any]:
+        """Every walk setting. One that was added after the index was built has its default."""
+        from xlnet_retrieval.model.folder import WalkSettings
+
+        return asdict(WalkSettings(**self.walk))
+
+    def _require_same_walk(self, folder: Path, other: Self) -> None:
+        self.require_walk(folder, **other.settings())
 
     def _require_identity(self, folder: Path, name: str, identity: str) -> None:
         if identity != self.identity:

@@ -8,25 +8,12 @@ from torch import Tensor
 
 from xlnet_retrieval.errors import ModelError
 from xlnet_retrieval.model.config import XLNetConfig
-from xlnet_retrieval.model.folder import read_json, reading, write_json
+from xlnet_retrieval.model.files import reading, write_json
+from xlnet_retrieval.model.folder import CONFIG, WEIGHTS, read_config, weight_files
 from xlnet_retrieval.model.xlnet import XLNet
 
-CONFIG = "config.json"
-WEIGHTS = "model.safetensors"
-PICKLED_WEIGHTS = "pytorch_model.bin"
 # A folder saved without the language-model head has no output bias.
 _OUTPUT_BIAS = "lm_loss.bias"
-
-
-def weight_files(folder: Path) -> list[Path]:
-    for name in (WEIGHTS, PICKLED_WEIGHTS):
-        if (folder / name).is_file():
-            return [folder / name]
-        if (listing := folder / f"{name}.index.json").is_file():
-            with reading(listing):
-                shards = set(read_json(listing)["weight_map"].values())
-                return [folder / Path(shard).name for shard in sorted(shards)]
-    raise ModelError(f"{folder} has no weights: neither {WEIGHTS} nor {PICKLED_WEIGHTS} is there")
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
@@ -47,7 +34,7 @@ def read_weights(folder: Path) -> dict[str, Tensor]:
 
 
 def assemble(config: XLNetConfig, weights: dict[str, Tensor], origin: Path) -> XLNet:
-    """A float32 model around `weights`, which bear our names. Task heads are passed over."""
+    """Build a float32 model from `weights`, checking each. Extra ones (task heads) are ignored."""
     with torch.device("meta"):
         model = XLNet(config)
     checked = {}
@@ -67,8 +54,7 @@ def assemble(config: XLNetConfig, weights: dict[str, Tensor], origin: Path) -> X
 
 
 def load_model(folder: Path) -> XLNet:
-    with reading(folder / CONFIG):
-        config = XLNetConfig.from_json(read_json(folder / CONFIG))
+    config = read_config(folder)
     weights = {name.removeprefix("transformer."): t for name, t in read_weights(folder).items()}
     weights["lm_bias"] = weights.get(_OUTPUT_BIAS, torch.zeros(config.vocab_size))
     return assemble(config, weights, folder)

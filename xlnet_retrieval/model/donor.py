@@ -11,9 +11,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from xlnet_retrieval.errors import require_choice
-from xlnet_retrieval.model.checkpoint import CONFIG, assemble, read_weights
+from xlnet_retrieval.model.checkpoint import assemble, read_weights
 from xlnet_retrieval.model.config import XLNetConfig
-from xlnet_retrieval.model.folder import read_json, reading
+from xlnet_retrieval.model.files import read_json, reading
+from xlnet_retrieval.model.folder import CONFIG
 from xlnet_retrieval.model.tokenizer import Tokenizer, load_tokenizer
 from xlnet_retrieval.model.xlnet import XLNet
 
@@ -37,6 +38,7 @@ class Converted:
 
 
 def convert(folder: Path) -> Converted:
+    """Copy the weights of the BERT in `folder` (the donor) into an XLNet of the same shape."""
     settings, tokenizer = read_json(folder / CONFIG), load_tokenizer(folder)
     with reading(folder / CONFIG):
         require_choice("model_type", settings.get("model_type"), ("bert",))

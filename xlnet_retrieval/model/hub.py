@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from xlnet_retrieval.errors import ModelError
-from xlnet_retrieval.model.folder import first_line
+from xlnet_retrieval.model.files import first_line
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from xlnet_retrieval.errors import ModelError
-from xlnet_retrieval.model.folder import digest, read_json, reading, write_json
+from xlnet_retrieval.model.files import digest, read_json, reading, write_json
 from xlnet_retrieval.text import well_formed
 
 SETTINGS = "tokenizer_config.json"
@@ -35,7 +35,7 @@ class Tokens:
 
 
 class Tokenizer(ABC):
-    """Text is always text: a literal `<sep>` or `[SEP]` never becomes a control id."""
+    """Turns text into token ids. A literal `<sep>` or `[SEP]` never becomes a control id."""
 
     sep_id: int
     cls_id: int
@@ -109,7 +109,7 @@ class JsonTokenizer(Tokenizer):
         self.fingerprint = digest(*(description.get(name) for name in rules))
 
     def _for_plain_text(self) -> dict[str, Any]:
-        """A unigram model would match its own control pieces in text; make them never win."""
+        """The description, with a unigram model's control pieces scored so as never to match."""
         model = self._description["model"]
         if not isinstance(model["vocab"], list):
             return self._description
@@ -131,7 +131,7 @@ class JsonTokenizer(Tokenizer):
         return [piece.replace("▁", " ") for piece in pieces]
 
     def save(self, folder: Path) -> None:
-        text = json.dumps({**self._description, "post_processor": self._layout()})
+        text = json.dumps({**self._description, "post_processor": self._template()})
         (folder / self.FILE).write_text(text, encoding="utf-8")
         names = {f"{role}_token": token for role, token in self._special.items()}
         write_json(
@@ -144,7 +144,7 @@ class JsonTokenizer(Tokenizer):
             },
         )
 
-    def _layout(self) -> dict[str, Any]:
+    def _template(self) -> dict[str, Any]:
         """XLNet's `A <sep> B <sep> <cls>`, for those who open the folder with transformers."""
         sep, cls = self._special["sep"], self._special["cls"]
 

@@ -27,7 +27,7 @@ BLOCKED = -1e30
 
 
 def sinusoids(distances: Tensor, config: XLNetConfig) -> Tensor:
-    """(R,) signed distances -> (R, D): all the sines, then all the cosines."""
+    """Encode (R,) signed distances as (R, D): all the sines, then all the cosines."""
     if config.clamp_len > 0:
         distances = distances.clamp(-config.clamp_len, config.clamp_len)
     steps = torch.arange(0, config.d_model, 2, device=distances.device).float()
@@ -85,11 +85,11 @@ class RelativeAttention(nn.Module):
 
     @staticmethod
     def heads(states: Tensor, weight: Tensor) -> Tensor:
-        """(..., Q, D) -> (..., N, Q, H)."""
+        """Project (..., Q, D) states to (..., N, Q, H) heads."""
         return (states @ weight.flatten(1)).unflatten(-1, weight.shape[1:]).transpose(-2, -3)
 
     def position_keys(self, table: Tensor) -> Tensor:
-        """(R, D) -> (N, R, H), in float32: the table is too badly conditioned for less."""
+        """Project the (R, D) table to (N, R, H), in float32: it is badly conditioned."""
         with torch.autocast(table.device.type, enabled=False):
             return self.heads(table, self.r.float())
 
@@ -159,7 +159,7 @@ class Layer(nn.Module):
 
 
 class XLNet(nn.Module):
-    """The trainable model. `encoder.frozen` runs the same weights faster, for inference only."""
+    """The trainable model. `encoder.backends.packed` runs the same weights faster."""
 
     def __init__(self, config: XLNetConfig) -> None:
         super().__init__()
@@ -248,7 +248,7 @@ class XLNet(nn.Module):
         return XLNetOutput(states, streams[1] if targets is not None else None, kept)
 
     def logits(self, stream: Tensor) -> Tensor:
-        """(..., D) -> (..., V), through the output layer that is tied to the embeddings."""
+        """The (..., V) logits of (..., D) states. The output layer is tied to the embeddings."""
         return functional.linear(self.dropout(stream), self.word_embedding.weight, self.lm_bias)
 
     def distances(

@@ -35,7 +35,7 @@ def make_linear(weight: Tensor, bias: Tensor | None, precision: str) -> Linear:
 
 @cache
 def _has_onednn() -> bool:
-    """These entry points are internal to torch, so try them before relying on them."""
+    """Whether oneDNN's linear map works here. It is tried, since it is internal to torch."""
     if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         return False
     rows, weight = torch.arange(32.0).view(2, 16), torch.arange(48.0).view(3, 16)
@@ -53,7 +53,7 @@ def has_int8_kernels() -> bool:
 
 
 def _int8_linear(weight: Tensor, bias: Tensor | None) -> Linear:
-    """Each row has a scale of its own, so that no token's result depends on its neighbours."""
+    """An int8 linear map. Each row has its own scale, so no token depends on its neighbours."""
     limit = _exact_weight_limit()
     weight_scales = _row_scales(weight, limit or 127)  # (O, 1)
     whole = (weight / weight_scales).round_()
@@ -80,7 +80,10 @@ def _row_scales(rows: Tensor, limit: int) -> Tensor:
 
 
 def _integer_product(whole: Tensor, scales: Tensor) -> Linear:
-    """By oneDNN, for rows within 127 of zero. `torch._int_mm` is 60 times slower without VNNI."""
+    """An integer product by oneDNN, for rows within 127 of zero.
+
+    `torch._int_mm` is 60 times slower on a CPU without VNNI (the int8 dot-product instructions).
+    """
     packed = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8).contiguous(), None)
     weights = (packed, scales.contiguous(), torch.zeros(len(whole), dtype=torch.int64), None)
     return lambda rows: torch.ops.onednn.qlinear_pointwise(
@@ -90,7 +93,10 @@ def _integer_product(whole: Tensor, scales: Tensor) -> Linear:
 
 @cache
 def _exact_weight_limit() -> int | None:
-    """Without VNNI, pairs of products saturate at 16 bits unless weights stay within 63."""
+    """The largest weight for which int8 products are exact here, or None without int8 kernels.
+
+    With VNNI it is 127. Without, pairs of products saturate at 16 bits above 63.
+    """
     if not _has_onednn():
         return None
     for limit in (127, 63):

@@ -1,4 +1,4 @@
-"""XLNet's content stream, rearranged for packed blocks. It encodes, and it fine-tunes.
+"""The torch back end: XLNet's content stream on packed blocks, for encoding and fine-tuning.
 
 Q, K and V are one product, memory is kept as keys and values, positions are projected once, and
 the position and segment terms become one attention bias. Shapes are those of `blocks`, with
@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from xlnet_retrieval.encoder.backends.linear import Linear
+from xlnet_retrieval.encoder.backends.linear import DTYPES, Linear, make_linear
 from xlnet_retrieval.encoder.blocks import Block, Group
-from xlnet_retrieval.encoder.settings import WalkSettings
 from xlnet_retrieval.model.config import XLNetConfig
-from xlnet_retrieval.model.xlnet import ACTIVATIONS, sinusoids
+from xlnet_retrieval.model.folder import WalkSettings
+from xlnet_retrieval.model.xlnet import ACTIVATIONS, XLNet, sinusoids
 
 Weights = Mapping[str, Tensor]
 
@@ -26,26 +26,27 @@ _ROW_STEP = 16
 
 
 def layer_weights(weights: Weights, depth: int) -> dict[str, Tensor]:
+    """One layer's weights, with the layer's prefix taken off their names."""
     prefix = f"layer.{depth}."
     return {n.removeprefix(prefix): w for n, w in weights.items() if n.startswith(prefix)}
 
 
 def map_weights(layer: Weights) -> list[Tensor]:
-    """A layer's four linear maps, each (outputs, inputs). The query takes attention's scale."""
+    """A layer's four linear maps, each (outputs, inputs). Attention's scale is in the first."""
     query, key, value, out = (layer[f"rel_attn.{name}"] for name in "qkvo")
     fused = torch.cat([query * query.shape[2] ** -0.5, key, value], dim=1).flatten(1).T
     return [fused, out.flatten(1), layer["ff.layer_1.weight"], layer["ff.layer_2.weight"]]
 
 
 def map_biases(layer: Weights) -> list[Tensor | None]:
-    """Their biases. The query takes r_w_bias."""
+    """The biases of the four maps of `map_weights`. The query's is r_w_bias."""
     bias = layer["rel_attn.r_w_bias"]
     fused = functional.pad(bias.flatten() * bias.shape[1] ** -0.5, (0, 2 * bias.numel()))
     return [fused, None, layer["ff.layer_1.bias"], layer["ff.layer_2.bias"]]
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _DeviceGroup:
     """A `Group` on the device."""
 
     shape: tuple[int, int, int]  # B, Q, K
@@ -55,10 +56,10 @@ class _Rows:
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _DeviceBlock:
     """A `Block` on the device."""
 
-    groups: list[_Rows]
+    groups: list[_DeviceGroup]
     queries: Tensor
     unpad: Tensor
     keys: Tensor
@@ -94,30 +95,30 @@ class _PackedLayer:
             self._to_segment = ((segment - position) @ gap).to(dtype)
 
     def __call__(
-        self, states: Tensor, carried: Tensor | None, layout: _Layout
+        self, states: Tensor, carried: Tensor | None, block: _DeviceBlock
     ) -> tuple[Tensor, Tensor]:
-        """(T, D) states and (C, 2D) carried keys and values -> the same for the next step."""
-        width, groups = states.shape[1], layout.groups
+        """Advance (T, D) states by this layer, and update its (C, 2D) carried keys and values."""
+        width, groups = states.shape[1], block.groups
         query, pairs = self._project(states).split([width, 2 * width], dim=1)
         if carried is not None:
             pairs = torch.cat([carried, pairs])
-        queries = query.index_select(0, layout.queries).split(
+        queries = query.index_select(0, block.queries).split(
             [rows.shape[0] * rows.shape[1] for rows in groups]
         )
-        keys = pairs.index_select(0, layout.keys).split(
+        keys = pairs.index_select(0, block.keys).split(
             [rows.shape[0] * rows.shape[2] for rows in groups]
         )
         parts = list(map(self._attend, queries, keys, groups))
-        mixed = (torch.cat(parts) if len(parts) > 1 else parts[0]).index_select(0, layout.unpad)
+        mixed = (torch.cat(parts) if len(parts) > 1 else parts[0]).index_select(0, block.unpad)
         states = self._normalise(states + self._merge(mixed), 0)
         update = self._contract(self._activation(self._expand(states)))
-        return self._normalise(states + update, 1), pairs.index_select(0, layout.carry)
+        return self._normalise(states + update, 1), pairs.index_select(0, block.carry)
 
     def _normalise(self, states: Tensor, which: int) -> Tensor:
         return functional.layer_norm(states, states.shape[1:], *self._norms[which], self._eps)
 
-    def _attend(self, query: Tensor, pairs: Tensor, group: _Rows) -> Tensor:
-        """(B * Q, D) and (B * K, 2D) -> (B * Q, D)."""
+    def _attend(self, query: Tensor, pairs: Tensor, group: _DeviceGroup) -> Tensor:
+        """Attention for one group: (B * Q, D) queries, (B * K, 2D) keys and values."""
         rows, length, reach = group.shape
         query = query.view(rows, length, *self._heads).transpose(1, 2)  # (B, N, Q, H)
         keys, values = pairs.view(rows, reach, 2, *self._heads).permute(2, 0, 3, 1, 4)
@@ -128,8 +129,8 @@ class _PackedLayer:
             mixed = functional.scaled_dot_product_attention(query, keys, values, bias, scale=1.0)
         return mixed.transpose(1, 2).reshape(rows * length, -1)
 
-    def _bias(self, query: Tensor, group: _Rows) -> Tensor:
-        """(B, N, Q, K)."""
+    def _bias(self, query: Tensor, group: _DeviceGroup) -> Tensor:
+        """The (B, N, Q, K) attention bias: the position, segment and padding terms."""
         _, length, reach = group.shape
         scores = (query + self._to_position) @ self._table.index_select(2, group.distances)
         # The relative shift: query i and key j are in column Q - 1 - i + j.
@@ -142,7 +143,7 @@ class _PackedLayer:
 
 
 class PackedXLNet:
-    """As many layers as there are `maps`, on the weights' device. Threads may share one."""
+    """A `Backend` on the weights' device. `maps` holds four linear maps for each layer."""
 
     def __init__(
         self,
@@ -154,6 +155,7 @@ class PackedXLNet:
     ) -> None:
         self._embeddings, self._dtype = weights["word_embedding.weight"], dtype
         self.device = self._embeddings.device
+        self.padded = self.device.type != "cpu"
         reach = walk.segment_length + 2 + walk.memory_length
         self._farthest = min(reach, config.clamp_len) if config.clamp_len > 0 else reach
         table = sinusoids(torch.arange(-self._farthest, self._farthest + 1), config).to(self.device)
@@ -162,10 +164,10 @@ class PackedXLNet:
             for depth, layer_maps in enumerate(maps)
         ]
 
-    def __call__(self, block: Block, carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        """The float32 states of a block's text tokens, and what to carry into the next block."""
-        layout = _Layout(
-            groups=list(map(self._rows, block.groups)),
+    def __call__(self, block: Block, memory: list[Tensor] | None) -> tuple[Tensor, list[Tensor]]:
+        """Run a block. Memory is each layer's (C, 2D) keys and values."""
+        moved = _DeviceBlock(
+            groups=list(map(self._move_group, block.groups)),
             queries=self._move(block.queries),
             unpad=self._move(_rounded_up(block.unpad)),
             keys=self._move(block.keys),
@@ -174,7 +176,7 @@ class PackedXLNet:
         states = self._embeddings.index_select(0, self._move(_rounded_up(block.ids)))
         carry = []
         for depth, layer in enumerate(self._layers):
-            states, pairs = layer(states, carried[depth] if carried else None, layout)
+            states, pairs = layer(states, memory[depth] if memory else None, moved)
             carry.append(pairs)
         return states.index_select(0, self._move(block.text_tokens)), carry
 
@@ -184,11 +186,11 @@ class PackedXLNet:
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor.to(self.device)
 
-    def _rows(self, group: Group) -> _Rows:
+    def _move_group(self, group: Group) -> _DeviceGroup:
         _, length, keys = group.other_segment.shape
         distances = np.arange(keys - 1, -length, -1).clip(-self._farthest, self._farthest)
         mask = np.where(group.absent, -np.inf, 0).astype(np.float32)[:, None, None]
-        return _Rows(
+        return _DeviceGroup(
             shape=(len(group.absent), length, keys),
             mask=self._move(mask).to(self._dtype) if group.absent.any() else None,
             other_segment=self._move(group.other_segment)[:, None].to(self._dtype),
@@ -196,6 +198,22 @@ class PackedXLNet:
         )
 
 
+def frozen_xlnet(
+    model: XLNet, walk: WalkSettings, device: torch.device, precision: str
+) -> PackedXLNet:
+    """Copy `model`, up to the pooled layer, to `device` at `precision`, for encoding only."""
+    weights = {name: weight.to(device) for name, weight in model.state_dict().items()}
+    layers = (layer_weights(weights, depth) for depth in range(walk.layer))
+    maps = [
+        [
+            make_linear(weight, bias, precision)
+            for weight, bias in zip(map_weights(layer), map_biases(layer), strict=True)
+        ]
+        for layer in layers
+    ]
+    return PackedXLNet(model.config, weights, maps, walk, DTYPES[precision])
+
+
 def _rounded_up(tokens: np.ndarray) -> np.ndarray:
-    """The added rows are computed, but nothing reads them."""
+    """Pad to a multiple of `_ROW_STEP`. The added rows are computed, but never read."""
     return np.pad(tokens, (0, -len(tokens) % _ROW_STEP))

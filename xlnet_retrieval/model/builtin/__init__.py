@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from xlnet_retrieval.errors import ModelError
-from xlnet_retrieval.model.folder import digest, file_digest, read_json, reading
+from xlnet_retrieval.model.files import digest, file_digest, read_json, reading
 
 if TYPE_CHECKING:
     from xlnet_retrieval.model.tokenizer import Tokenizer
@@ -24,7 +24,7 @@ def folder_of(name: str) -> Path:
 
 
 def merge(folder: Path) -> tuple["XLNet", "Tokenizer", str]:
-    """The model and tokenizer that a folder of changes describes, and its sources' digest."""
+    """Add a folder's changes to their donor. Returns the model, tokenizer and weights' digest."""
     from xlnet_retrieval.model import checkpoint, donor, hub
 
     record = read_json(folder / DONOR)

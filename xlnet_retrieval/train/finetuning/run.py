@@ -17,7 +17,7 @@ from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.evaluation.tables import TableSource
 from xlnet_retrieval.files import replace_text, writing
 from xlnet_retrieval.model import builtin
-from xlnet_retrieval.model.folder import digest
+from xlnet_retrieval.model.files import digest
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.train.finetuning.batches import Batch, Batches
 from xlnet_retrieval.train.finetuning.models import contrast_for, export, walked_for

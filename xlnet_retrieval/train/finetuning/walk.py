@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from xlnet_retrieval.encoder.backends.linear import Linear, make_linear
+from xlnet_retrieval.encoder.backends.loop import BlockLoop
 from xlnet_retrieval.encoder.backends.packed import (
     PackedXLNet,
     Weights,
@@ -21,10 +22,8 @@ from xlnet_retrieval.encoder.backends.packed import (
     map_biases,
     map_weights,
 )
-from xlnet_retrieval.encoder.backends.walk import CPU_BLOCK_TOKENS, GPU_BLOCK_TOKENS
-from xlnet_retrieval.encoder.blocks import batched, pack, segments_of
-from xlnet_retrieval.encoder.settings import WalkSettings
 from xlnet_retrieval.model.donor import with_changes
+from xlnet_retrieval.model.folder import WalkSettings
 from xlnet_retrieval.model.xlnet import XLNet
 
 # The (tokens, D) states of texts given as token ids, end to end.
@@ -71,7 +70,7 @@ def _changed_map(frozen: Linear, bias: Tensor | None, factors: Sequence[Tensor] 
 
 
 class TrainableWalk(nn.Module):
-    """`int8` rounds the frozen maps on a CPU."""
+    """A model whose changes can be trained. With `int8`, a CPU runs its frozen maps in int8."""
 
     def __init__(
         self, model: XLNet, walk: WalkSettings, ending: tuple[int, int], int8: bool = False
@@ -81,7 +80,7 @@ class TrainableWalk(nn.Module):
         self._frozen: dict[torch.device, list[list[Linear]]] = {}
 
     def reader(self, changes: Weights) -> Reader:
-        """With `changes` as `with_changes` takes them.
+        """A function that encodes texts with `changes` (as `with_changes` takes them) applied.
 
         Low-rank changes run beside their maps: merged, each would need a whole map's gradient.
         """
@@ -103,7 +102,8 @@ class TrainableWalk(nn.Module):
                 )
             maps.append(list(map(_changed_map, *parts)))
         packed = PackedXLNet(self.model.config, weights, maps, self._walk, torch.float32)
-        return partial(self._read, packed)
+        loop = BlockLoop(packed, self._walk, self._ending, shrink=False)
+        return lambda texts: torch.cat([states for _, states in loop.run(enumerate(texts))])
 
     def _frozen_maps(self) -> list[list[Linear]]:
         device = self.model.mask_emb.device
@@ -114,15 +114,3 @@ class TrainableWalk(nn.Module):
                 for depth in range(self._walk.layer)
             ]
         return self._frozen[device]
-
-    def _read(self, packed: PackedXLNet, texts: Sequence[np.ndarray]) -> Tensor:
-        padded, remembered = packed.device.type != "cpu", 0
-        states: list[Tensor] = []
-        carried: list[Tensor] = []
-        segments = segments_of(enumerate(texts), self._walk.segment_length)
-        for batch in batched(segments, GPU_BLOCK_TOKENS if padded else CPU_BLOCK_TOKENS):
-            block = pack(batch, remembered, self._walk, self._ending, padded)
-            found, carried = packed(block, carried)
-            states.append(found)
-            remembered = len(block.carry)
-        return torch.cat(states)

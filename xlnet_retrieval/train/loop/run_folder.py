@@ -13,7 +13,7 @@ from xlnet_retrieval.files import (
     staged_folder,
     take_lock,
 )
-from xlnet_retrieval.model.checkpoint import WEIGHTS
+from xlnet_retrieval.model.folder import WEIGHTS
 from xlnet_retrieval.train.loop.machine import Machine
 from xlnet_retrieval.train.loop.records import read_record, write_record
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from xlnet_retrieval.encoder.bundle import Bundle, write_profile
 from xlnet_retrieval.encoder.engine import with_fitted_head
-from xlnet_retrieval.encoder.settings import WalkSettings
 from xlnet_retrieval.files import staged_folder
 from xlnet_retrieval.model.checkpoint import assemble, save_model
+from xlnet_retrieval.model.folder import WalkSettings
 from xlnet_retrieval.model.tokenizer import Tokenizer
 from xlnet_retrieval.model.xlnet import XLNet
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from xlnet_retrieval.encoder.bundle import Bundle
-from xlnet_retrieval.encoder.settings import WalkSettings, untuned_layer
 from xlnet_retrieval.errors import ConfigError
+from xlnet_retrieval.model.folder import WalkSettings, untuned_layer
 from xlnet_retrieval.model.tokenizer import Tokenizer
 from xlnet_retrieval.model.xlnet import XLNet, sinusoids
 from xlnet_retrieval.train.pretraining.settings import SHAPE, PretrainSettings

@@ -14,7 +14,7 @@ from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.encoder.bundle import Bundle, load_bundle
 from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.files import replace_text, writing
-from xlnet_retrieval.model.checkpoint import WEIGHTS
+from xlnet_retrieval.model.folder import WEIGHTS
 from xlnet_retrieval.model.tokenizer import load_tokenizer
 from xlnet_retrieval.train.loop.checkpoints import Checkpoints
 from xlnet_retrieval.train.loop.configuration import to_toml

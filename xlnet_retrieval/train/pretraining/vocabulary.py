@@ -8,7 +8,7 @@ import sentencepiece
 from sentencepiece import sentencepiece_model_pb2
 
 from xlnet_retrieval.errors import ConfigError, InputError
-from xlnet_retrieval.model.folder import first_line
+from xlnet_retrieval.model.files import first_line
 from xlnet_retrieval.model.tokenizer import SentencePieceTokenizer, cleaned
 
 # In this order they get the ids of the published models, 3 to 16.

@@ -12,10 +12,10 @@ import torch
 
 from xlnet_retrieval.encoder.bundle import load_transplant, write_profile
 from xlnet_retrieval.encoder.engine import with_fitted_head
-from xlnet_retrieval.encoder.settings import WalkSettings
 from xlnet_retrieval.model import builtin
-from xlnet_retrieval.model.checkpoint import weight_files, write_tensors
-from xlnet_retrieval.model.folder import digest, file_digest, write_json
+from xlnet_retrieval.model.checkpoint import write_tensors
+from xlnet_retrieval.model.files import digest, file_digest, write_json
+from xlnet_retrieval.model.folder import WalkSettings, weight_files
 from xlnet_retrieval.train.loop.checkpoints import Checkpoints
 from xlnet_retrieval.train.loop.machine import Machine, open_machine
 from xlnet_retrieval.train.loop.run_folder import claim

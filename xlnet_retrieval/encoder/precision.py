@@ -5,9 +5,9 @@ from torch.nn import functional
 
 from xlnet_retrieval.devices import PRECISIONS, has_fast_bf16
 from xlnet_retrieval.encoder.backends.linear import has_int8_kernels
-from xlnet_retrieval.encoder.backends.walk import Walker
 from xlnet_retrieval.encoder.bundle import Bundle
 from xlnet_retrieval.encoder.head import calibration_texts
+from xlnet_retrieval.encoder.walk import Walker
 from xlnet_retrieval.errors import ConfigError, require_choice
 from xlnet_retrieval.model import builtin
 
@@ -18,7 +18,7 @@ _TRIAL_PASSAGES, _TRIAL_TOKENS = 4, 64
 
 
 def choose_precision(name: str, device: torch.device, bundle: Bundle) -> str:
-    """`auto` is the fastest that the device has instructions for and that keeps the vectors."""
+    """Resolve `auto` to the fastest precision on `device` that keeps the model's vectors."""
     if name != "auto":
         return name
     if bundle.model.config.d_model < _LEAST_WIDTH:
@@ -36,7 +36,7 @@ def check_precision(name: str, device: torch.device) -> None:
 
 
 def fast_precisions(device: torch.device) -> list[str]:
-    """Those that beat fp32 here, best first."""
+    """The precisions that are faster than fp32 on `device`, best first."""
     if device.type == "mps":
         return ["fp16"]
     if device.type == "cuda":
@@ -47,6 +47,7 @@ def fast_precisions(device: torch.device) -> list[str]:
 
 
 def _keeps_vectors(bundle: Bundle, device: torch.device, precision: str) -> bool:
+    """Whether a few trial passages get nearly their fp32 vectors at `precision`."""
     ids = bundle.tokenizer.encode(" ".join(calibration_texts()[:2])).ids
     vectors = []
     for each in ("fp32", precision):

@@ -1,0 +1,24 @@
+"""What a back end is: something that runs a model's layers on one block of tokens."""
+
+from typing import Any, Protocol, TypeVar
+
+from xlnet_retrieval.encoder.blocks import Block
+
+States = TypeVar("States", covariant=True)
+
+
+class Backend(Protocol[States]):
+    """A block and carried memory in, states and memory out.
+
+    A back end keeps nothing between calls, so threads may share one and a block can be retried.
+    """
+
+    @property
+    def padded(self) -> bool:
+        """Whether it wants a block as one padded group, as a GPU does (see `blocks.pack`)."""
+
+    def __call__(self, block: Block, memory: Any) -> tuple[States, Any]:
+        """The (text tokens, width) float32 states of `block`, and the memory for the next one.
+
+        `memory` is what the last call returned, or None. Only the back end looks inside it.
+        """

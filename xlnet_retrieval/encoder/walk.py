@@ -1,0 +1,86 @@
+"""Walking texts on one device: token ids in, token states out, a block at a time.
+
+To walk a text is to read it a segment at a time, each with a memory of the tokens before it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from xlnet_retrieval.encoder.backends.loop import BlockLoop
+from xlnet_retrieval.encoder.backends.packed import frozen_xlnet
+from xlnet_retrieval.encoder.blocks import Segment
+from xlnet_retrieval.errors import ConfigError
+from xlnet_retrieval.model.folder import WalkSettings
+from xlnet_retrieval.model.tokenizer import Tokenizer
+from xlnet_retrieval.model.xlnet import XLNet
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The states of consecutive tokens of one text."""
+
+    text: int  # which text
+    start: int  # the place of its first token in that text
+    states: Tensor  # (tokens, D) float32, on the CPU
+
+
+class Walker:
+    """A model on one device. It keeps nothing between calls, so threads may share it."""
+
+    def __init__(
+        self,
+        model: XLNet,
+        tokenizer: Tokenizer,
+        settings: WalkSettings,
+        device: torch.device,
+        precision: str,
+    ) -> None:
+        if settings.layer > model.config.n_layer:
+            raise ConfigError(
+                f"layer is {settings.layer}; this model has layers 0 to {model.config.n_layer}"
+            )
+        self.device = device
+        backend = frozen_xlnet(model, settings, device, precision)
+        self.loop = BlockLoop(backend, settings, (tokenizer.sep_id, tokenizer.cls_id), shrink=True)
+
+    def walk(self, texts: Iterable[np.ndarray]) -> Iterator[Chunk]:
+        """Yield chunks in reading order, for texts given as token ids. An empty text has none."""
+        return self.walk_numbered(enumerate(texts))
+
+    def walk_numbered(self, texts: Iterable[tuple[int, np.ndarray]]) -> Iterator[Chunk]:
+        """As `walk`, for texts that come with their numbers."""
+        # One block behind, so that a GPU has work while the caller pools the last one.
+        waiting: Iterator[Chunk] = iter(())
+        for segments, states in self.loop.run(texts):
+            arriving = _chunks(segments, _to_cpu(states))
+            yield from waiting
+            waiting = arriving
+        yield from waiting
+
+
+def _to_cpu(states: Tensor) -> Callable[[], Tensor]:
+    """Start copying `states` to the CPU, and return a function that waits for the copy."""
+    if states.device.type != "cuda":
+        return states.cpu
+    pinned = torch.empty(states.shape, pin_memory=True).copy_(states, non_blocking=True)
+    copied = torch.cuda.current_stream(states.device).record_event()
+
+    def wait() -> Tensor:
+        copied.synchronize()
+        return pinned
+
+    return wait
+
+
+def _chunks(segments: list[Segment], arrival: Callable[[], Tensor]) -> Iterator[Chunk]:
+    states, done = arrival(), 0
+    for text, group in groupby(segments, key=lambda segment: segment.text):
+        own = list(group)
+        count = sum(len(segment.ids) for segment in own)
+        yield Chunk(text, own[0].start, states[done : done + count])
+        done += count
