@@ -15,7 +15,7 @@ from xlnet_retrieval import evaluate_per_query, read_corpus, read_queries
 from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.evaluation import judged_queries
 from xlnet_retrieval.evaluation.comparison import randomisation_test
-from xlnet_retrieval.index.opening import open_or_create
+from xlnet_retrieval.index.index import open_or_create
 from xlnet_retrieval.model.builtin import DEFAULT_MODEL
 
 

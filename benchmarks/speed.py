@@ -28,7 +28,7 @@ from xlnet_retrieval.cli import main as command_line
 from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.options import RERANK_DEPTH
-from xlnet_retrieval.search.candidates import FEWEST_RANKED_PASSAGES
+from xlnet_retrieval.search.rerank import FEWEST_RANKED_PASSAGES
 
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 BASE_SHAPE = {"d_model": 768, "n_layer": 12, "n_head": 12, "d_inner": 3072}
@@ -161,14 +161,8 @@ def against_a_cross_encoder(trial: Trial) -> Iterator[Row]:
     queries = trial.queries[:: max(1, len(trial.queries) // _QUERIES_A_ROUND)][:_QUERIES_A_ROUND]
 
     def passages(query: str) -> list[tuple[str, str]]:
-        with index._searching(query, None, dense=True) as search:
-            return [
-                (query, search.snapshot.document(found.entry).text[start:end])
-                for found in search.hybrid(100)[:RERANK_DEPTH]
-                for start, end in search.snapshot.offsets(
-                    search.best_passages(found, FEWEST_RANKED_PASSAGES, True)
-                )
-            ]
+        hits = index.search(query, RERANK_DEPTH, mode="hybrid", passages=FEWEST_RANKED_PASSAGES)
+        return [(query, passage.text) for hit in hits for passage in hit.passages]
 
     with index:
         pairs = {query: passages(query) for query in queries}

@@ -17,7 +17,7 @@ from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.cli.options import machine_options, require_free
 from xlnet_retrieval.evaluation import read_qrels, read_run
 from xlnet_retrieval.evaluation.runs import ranking
-from xlnet_retrieval.index.opening import open_or_create
+from xlnet_retrieval.index.index import open_or_create
 from xlnet_retrieval.index.runs import RUN_DEPTH, only_in
 
 FILE = click.Path(exists=True, path_type=Path)

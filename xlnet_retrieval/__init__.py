@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from xlnet_retrieval.evaluation import evaluate, evaluate_per_query, write_run
     from xlnet_retrieval.evaluation.comparison import compare
     from xlnet_retrieval.index.index import Index
-    from xlnet_retrieval.search.rerank import rerank
     from xlnet_retrieval.search.spreadsheet import hits_to_csv
+    from xlnet_retrieval.search.texts import rerank
     from xlnet_retrieval.train.finetuning.run import finetune
     from xlnet_retrieval.train.pretraining.run import pretrain
     from xlnet_retrieval.train.ranker.run import train_ranker
@@ -59,7 +59,7 @@ _HOMES = {
     "pretrain": "train.pretraining.run",
     "read_corpus": "corpus",
     "read_queries": "corpus",
-    "rerank": "search.rerank",
+    "rerank": "search.texts",
     "train_ranker": "train.ranker.run",
     "write_embeddings": "encoder.export",
     "write_run": "evaluation",

@@ -18,6 +18,7 @@ from tiny_models import PROSE, ROOT
 
 from xlnet_retrieval import ConfigError, Document, Index, ModelError, StorageError, read_corpus
 from xlnet_retrieval.cli import main
+from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.index.ray import reader, writer
 from xlnet_retrieval.index.ray.cluster import Cluster
 
@@ -71,7 +72,7 @@ def corpus(tmp_path, monkeypatch):
 
 def contents(index):
     """Every document, in the order stored, and all that a search says of each."""
-    with index._store.snapshot() as snapshot:
+    with core_of(index).store.snapshot() as snapshot:
         names = [entry.id for entry in snapshot.entries(snapshot.matching(None))]
     hits = index.search("the harbour pump", None, mode="dense")
     scores = {(hit.id, p.start, p.end): p.score for hit in hits for p in hit.passages}
@@ -117,7 +118,7 @@ def test_a_stopped_build_goes_on_and_each_fault_is_one_message(
             yield document
 
     def add(documents, progress=None):
-        return index._add(documents, cluster, progress, None, False, False)
+        return writer.ClusterWriter(cluster, core_of(index), progress, None, False).add(documents)
 
     with Cluster(head.address, "auto", FP32) as cluster:
         model = [cluster.share({}), "fingerprint"]

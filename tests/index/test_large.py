@@ -13,8 +13,10 @@ from stored_vectors import compress_early
 from tiny_models import DEMO, PROSE, ROOT
 
 from xlnet_retrieval import Document, Index, InputError, read_corpus
-from xlnet_retrieval.index import overlap, writer
-from xlnet_retrieval.search import pipeline
+from xlnet_retrieval.index import background, writer
+from xlnet_retrieval.index.index import core_of
+from xlnet_retrieval.options import SearchOptions
+from xlnet_retrieval.search import candidates, passages
 from xlnet_retrieval.storage import view
 from xlnet_retrieval.storage.lexical import files
 
@@ -31,7 +33,7 @@ def results(index):
 
 
 def test_compression_changes_no_result_through_deletes_and_repair(index, folder, monkeypatch):
-    monkeypatch.setattr(pipeline, "LIST_DEPTH", 10)
+    monkeypatch.setattr(candidates, "LIST_DEPTH", 10)
     index.add(DOCUMENTS)
     shutil.copytree(folder, twin := folder.with_name("exact"))
     gone = [f"d{n}" for n in range(0, 99, 2)]
@@ -58,19 +60,22 @@ def test_compression_changes_no_result_through_deletes_and_repair(index, folder,
         assert read_only.search("harbour", mode="bm25")
 
 
-def test_one_query_scores_the_wording_of_many_documents_as_many_do(index):
+def test_one_query_scores_the_passages_of_many_documents_as_many_do(index, monkeypatch):
     index.add([*DOCUMENTS[:40], Document("long", PROSE * 2)])
 
-    with index._searching("the harbour water was cold", None, dense=True) as search:
-        together, apart = search.hybrid(100), search.hybrid(100)
-        search.score_wording(together)
-        for one, other in zip(together, apart, strict=True):
-            assert one.wording == pytest.approx(search._wording(other))
-        assert max((candidate.wording > 0).sum() for candidate in together) == 32
+    with core_of(index).searching(["the harbour water was cold"], dense=True) as (seen, (query,)):
+        found = candidates.find_candidates(seen, query, SearchOptions(), None)
+        together = passages.with_passage_bm25(seen, query, found)
+        monkeypatch.setattr(passages, "_SHORT_DOCUMENT", 0)
+        for one, other in zip(
+            together, passages.with_passage_bm25(seen, query, found), strict=True
+        ):
+            assert one.passage_bm25 == pytest.approx(other.passage_bm25)
+        assert max((candidate.passage_bm25 > 0).sum() for candidate in together) == 32
 
 
 def test_reading_ahead_keeps_order_and_faults_and_is_bounded(monkeypatch):
-    monkeypatch.setattr(overlap, "AHEAD_CHARACTERS", 3000)
+    monkeypatch.setattr(background, "AHEAD_CHARACTERS", 3000)
     read, taken = [], []
 
     def documents():
@@ -79,13 +84,16 @@ def test_reading_ahead_keeps_order_and_faults_and_is_bounded(monkeypatch):
             yield document
         raise InputError("a bad record")
 
-    with overlap.read_ahead(documents()) as coming, pytest.raises(InputError, match="bad record"):
+    with (
+        background.read_ahead(documents()) as coming,
+        pytest.raises(InputError, match="bad record"),
+    ):
         for document in coming:
             taken.append(document)
             assert len(read) <= len(taken) + 4
     assert taken == DOCUMENTS[:20]
 
-    with overlap.read_ahead(documents()) as coming:
+    with background.read_ahead(documents()) as coming:
         next(coming)
     assert not read[-1].is_alive()
 

@@ -11,7 +11,7 @@ from tiny_models import PROSE
 from xlnet_retrieval import ConfigError, Document, Index, InputError
 from xlnet_retrieval.cli import main
 from xlnet_retrieval.index import index as index_module
-from xlnet_retrieval.search import pipeline
+from xlnet_retrieval.search import candidates
 
 DOCUMENTS = [
     Document(f"d{n}", f"{PROSE[300 * n :][:600]} harbour", metadata={"odd": n % 2})
@@ -68,7 +68,7 @@ def test_min_similarity_applies_before_the_cut(filled, monkeypatch, mode, passin
     near = [name for name in everything if best[name] >= least]
 
     hits = filled.search(query, None, mode=mode, among=among, min_similarity=least)
-    monkeypatch.setattr(pipeline, "LIST_DEPTH", 1)
+    monkeypatch.setattr(candidates, "LIST_DEPTH", 1)
     few = filled.search(query, 3, mode=mode, among=among, min_similarity=least)
 
     assert [hit.id for hit in hits] == near

@@ -6,7 +6,7 @@ from tiny_models import DEMO, PROSE
 
 from xlnet_retrieval import ConfigError, Document, Encoder, Index, InputError, read_corpus
 from xlnet_retrieval.encoder import cache
-from xlnet_retrieval.search.rerank import rerank
+from xlnet_retrieval.search.texts import rerank
 
 
 @pytest.mark.parametrize(("seed", "count"), [(0, 1), (1, 7), (2, 130)])

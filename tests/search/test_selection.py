@@ -12,6 +12,7 @@ from tiny_models import PROSE
 from xlnet_retrieval import ConfigError, Document, Encoder, Hit, Index, InputError, hits_to_csv
 from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.encoder.engine import Engine
+from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.records import RankerWeights
 
 MODES = ("bm25", "dense", "hybrid", "knrm")
@@ -125,7 +126,7 @@ def test_limits_refuse_before_the_model_is_loaded_and_can_be_raised(index, folde
         for options in ({"query": long}, {"phrase": long}, {"query": "kite", "where": deep}):
             with pytest.raises(InputError, match="--max-"):
                 light.search(**options)
-        assert light._encoder is None
+        assert core_of(light).loaded_encoder is None
     assert index.search(long, mode="bm25", where=deep, max_query_length=10**6, max_filter_depth=33)
     with pytest.raises(ConfigError, match="at most 100"):
         index.search("kite", where=deep, max_filter_depth=101)

@@ -9,7 +9,7 @@ from tiny_models import PROSE
 
 from xlnet_retrieval import Document
 from xlnet_retrieval.index.folder import write_lock
-from xlnet_retrieval.search.explain import explain
+from xlnet_retrieval.index.index import core_of
 
 JSON = {"Content-Type": "application/json"}
 ODD_IDS = ["a/b", "a/../b", "/", "..", "a%2Fb", "a b+c&id=d#e?", "line\nbreak", "🙂", "007", "7"]
@@ -47,7 +47,7 @@ def test_similar_explain_and_info_give_what_python_gives(client, demo):
     similar = client.post("/similar", json=likeness).json()["hits"]
 
     assert len(similar) == 3 and similar == list(map(asdict, demo.similar(**likeness)))
-    assert client.post("/explain", json=question).json() == asdict(explain(demo, **question))
+    assert client.post("/explain", json=question).json() == asdict(demo.explain(**question))
     assert client.get("/info").json()["documents"] == 8
     assert client.get("/health").json() == {"status": "ok"}
 
@@ -119,7 +119,7 @@ def test_one_bad_document_refuses_the_whole_request(start, empty, refused, bad, 
 def test_a_write_is_refused_while_another_program_writes(start, empty):
     client = start(writable=True)
 
-    with write_lock(empty._folder):
+    with write_lock(core_of(empty).folder):
         response = client.delete("/documents", params={"id": "a"})
 
     assert response.status_code == 409 and "another program" in response.text

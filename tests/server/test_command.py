@@ -14,6 +14,7 @@ from tiny_models import DEMO, ROOT
 
 from xlnet_retrieval import ConfigError
 from xlnet_retrieval.cli.serve import serve
+from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.server import ServerSettings, create_app
 
 TOKEN = "a-token-for-the-tests"
@@ -27,7 +28,16 @@ main()
 
 @pytest.mark.skipif(os.name == "nt", reason="sends SIGINT")
 def test_serve_takes_its_token_from_the_environment_and_stops_cleanly(demo):
-    command = [sys.executable, "-c", COMMAND, "serve", "--index", demo._folder, "--port", "0"]
+    command = [
+        sys.executable,
+        "-c",
+        COMMAND,
+        "serve",
+        "--index",
+        core_of(demo).folder,
+        "--port",
+        "0",
+    ]
     environment = os.environ | {"XLNET_RETRIEVAL_TOKEN": TOKEN}
 
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
@@ -68,7 +78,7 @@ def test_the_application_can_be_mounted_in_another(demo):
 
 def test_the_benchmark_runs(demo):
     main = runpy.run_path(str(ROOT / "benchmarks" / "serving.py"))["main"]
-    arguments = [demo._folder, DEMO / "queries.tsv", DEMO / "corpus", "--seconds", "0.2"]
+    arguments = [core_of(demo).folder, DEMO / "queries.tsv", DEMO / "corpus", "--seconds", "0.2"]
 
     result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 

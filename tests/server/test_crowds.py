@@ -10,7 +10,6 @@ from tiny_models import DEMO, PROSE
 
 from xlnet_retrieval import Document, read_queries
 from xlnet_retrieval.search import selection
-from xlnet_retrieval.server import search as searching
 from xlnet_retrieval.server.batcher import LARGEST_BATCH, Batcher
 
 QUERIES = list(read_queries(DEMO / "queries.tsv").values())
@@ -128,8 +127,7 @@ def test_a_long_filter_holds_up_nobody(client, monkeypatch):
         released.wait(60)
         return parse(*arguments)
 
-    for module in (selection, searching):
-        monkeypatch.setattr(module, "parse_filter", slowly)
+    monkeypatch.setattr(selection, "parse_filter", slowly)
     listed = {"query": "pump", "where": f"id in ({'1, ' * 1000}'pump-manual.md')"}
 
     with ThreadPoolExecutor(1) as pool:

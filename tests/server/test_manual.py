@@ -15,6 +15,7 @@ from tiny_models import ROOT
 
 from xlnet_retrieval.cli import main
 from xlnet_retrieval.cli.serve import serve
+from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.server import listener as listening
 from xlnet_retrieval.server.settings import TOKEN_VARIABLE
 
@@ -50,7 +51,7 @@ def served(demo, tmp_path, monkeypatch):
             listener.stop()
             thread.join()
 
-    shutil.copytree(demo._folder, tmp_path / "xlnet-index")
+    shutil.copytree(core_of(demo).folder, tmp_path / "xlnet-index")
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv(TOKEN_VARIABLE, raising=False)
     monkeypatch.setattr(listening, "_bound", lambda *_: bound("127.0.0.1", 0))

@@ -22,6 +22,7 @@ from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.evaluation import read_run
 from xlnet_retrieval.evaluation.runs import ranking
 from xlnet_retrieval.index.folder import write_lock
+from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.index.runs import only_in
 from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.search.plain_features import plain_features, query_vectors
@@ -83,7 +84,7 @@ def test_a_trained_ranker_of_format_1_scores_warns_and_keeps_its_folds(index, co
     )
     assert (index.info()["default_mode"], index.info()["ranker_queries"]) == ("knrm", 2)
     assert "trained on 2 of these 12 queries" in command("run q.tsv --output a.run").stderr
-    with index._store.snapshot() as snapshot:
+    with core_of(index).store.snapshot() as snapshot:
         training = Training.read(snapshot)
     assert training.blind_to(" Pump").features == {"document_bm25": (1.0, 1.0)}
     assert training.blind_to("wall") is None

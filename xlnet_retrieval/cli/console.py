@@ -6,20 +6,23 @@ import re
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from itertools import zip_longest
+from typing import Protocol
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SECONDS_BETWEEN_LINES = 15
 _RECENT_SECONDS = 60
 
-Report = Callable[[float, float], None]
+
+class Report(Protocol):
+    def __call__(self, share: float, units: float, remark: str = "") -> None: ...
 
 
 def printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
+    """Replace control characters, so that users' text cannot steer the terminal."""
     return _CONTROL.sub("\ufffd", text)
 
 
@@ -36,7 +39,7 @@ def warn(message: str) -> None:
 
 
 def print_table(rows: list[list[str]]) -> None:
-    """To stdout, in aligned columns. A row may stop short."""
+    """Print rows to stdout, in aligned columns. A row may stop short."""
     widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
     for row in rows:
         print("  ".join(map(str.ljust, map(printable, row), widths)).rstrip())
@@ -57,7 +60,7 @@ def show_log() -> None:
 
 @contextmanager
 def progress(label: str, unit: str) -> Iterator[Report]:
-    """Yield a function that takes the share done and the units done so far.
+    """Yield a function that takes the share done, the units done so far and a remark.
 
     A terminal gets a bar, and a log file a line now and then.
     """
@@ -65,7 +68,7 @@ def progress(label: str, unit: str) -> Iterator[Report]:
     # Only recent speed counts: a build that goes on after a stop races through what it has done.
     marks = deque([(said, 0.0, 0.0)])
 
-    def status(share: float, units: float) -> str:
+    def status(share: float, units: float, remark: str) -> str:
         now = time.monotonic()
         while len(marks) > 1 and now - marks[1][0] >= _RECENT_SECONDS:
             marks.popleft()
@@ -75,11 +78,12 @@ def progress(label: str, unit: str) -> Iterator[Report]:
         elapsed, gain = max(now - then, 1e-9), share - share_then
         seconds = elapsed * max(1 - share, 0) / gain if gain > 1e-9 else None
         left = "?" if seconds is None else timedelta(seconds=round(seconds))
-        return f"{share:4.0%}  {(units - units_then) / elapsed:,.0f} {unit}/s  {left} left"
+        speed = (units - units_then) / elapsed
+        return f"{share:4.0%}  {speed:,.0f} {unit}/s  {left} left  {remark}".rstrip()
 
-    def log_line(share: float, units: float) -> None:
+    def log_line(share: float, units: float, remark: str = "") -> None:
         nonlocal said
-        line = status(share, units)
+        line = status(share, units, remark)
         if time.monotonic() - said >= _SECONDS_BETWEEN_LINES:
             said = time.monotonic()
             note(f"{label} {line}")
@@ -95,6 +99,6 @@ def progress(label: str, unit: str) -> Iterator[Report]:
     console = Console(stderr=True)
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("", total=1)
-        yield lambda share, units: bar.update(
-            task, completed=share, description=status(share, units)
+        yield lambda share, units, remark="": bar.update(
+            task, completed=share, description=status(share, units, remark)
         )

@@ -1,9 +1,8 @@
 """`index`, `delete`, `info` and `check`."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, nullcontext
-from itertools import chain
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,16 +18,13 @@ from xlnet_retrieval.cli.options import (
     machine_options,
 )
 from xlnet_retrieval.cli.skips import most_telling, skip_report
-from xlnet_retrieval.corpus import Corpus
 from xlnet_retrieval.errors import InputError, StorageError
 from xlnet_retrieval.model.builtin import DEFAULT_MODEL
-from xlnet_retrieval.records import Document
+from xlnet_retrieval.records import Document, is_blank
 from xlnet_retrieval.storage.lexical.languages import LANGUAGES, language_named
 
 if TYPE_CHECKING:
-    from xlnet_retrieval import Index
     from xlnet_retrieval.index.intake import AddSummary
-    from xlnet_retrieval.index.ray.cluster import Cluster
 
 _MOST_WARNINGS = 20
 _FORMATS = "text, Markdown, HTML, PDF, DOCX, JSON Lines, JSON, CSV, TSV, Parquet, TREC and WARC"
@@ -105,9 +101,10 @@ def index(
 
     Example: xlnet-retrieve index papers/ notes.jsonl --prune
     """
+    from xlnet_retrieval.index.feed import Feed
     from xlnet_retrieval.index.folder import holds_index, require_vacant
-    from xlnet_retrieval.index.opening import open_or_create
-    from xlnet_retrieval.index.ray.reader import read_on
+    from xlnet_retrieval.index.index import open_or_create
+    from xlnet_retrieval.index.ray.cluster import require_reachable
     from xlnet_retrieval.index.runs import only_in
 
     if force and not prune:
@@ -124,15 +121,24 @@ def index(
     skipped: list[InputError] = []
     prune = prune and holds_index(folder.expanduser())
     source = reading.corpus(corpus, skipped.append, outputs=[folder], missing_ok=prune)
-    with ExitStack() as stack:
-        cluster = None if ray is None else stack.enter_context(_joined(ray, settings))
-        source = read_on(cluster, source) if cluster else source
-        wanted = only_in(only, source, only_depth) if only else source
-        documents = source if prune else _with_some_text(wanted, corpus, skipped, reading)
-        options = {"prune": source if prune else None, "force": force, "strict": reading.strict}
-        opened = stack.enter_context(open_or_create(folder, model, **settings))
+    feed = Feed(source, partial(only_in, only, depth=only_depth) if only else iter)
+    if ray is not None:
+        require_reachable(ray)
+    if not prune:
+        _require_text(feed.opening(), corpus, skipped, reading)
+    if ray is not None:
+        skipped.clear()  # the cluster reads the corpus from its start
+    with open_or_create(folder, model, remote=ray is not None, **settings) as opened:
         try:
-            summary = _add_with_progress(opened, documents, source, cluster, **options)
+            with progress("Indexing", "tokens") as report:
+                summary = opened.add(
+                    feed,
+                    progress=lambda tokens, characters: report(*feed.advance(tokens, characters)),
+                    prune=prune,
+                    force=force,
+                    strict=reading.strict,
+                    ray=ray,
+                )
         finally:
             for line in skip_report(skipped):
                 warn(line)
@@ -140,66 +146,20 @@ def index(
         note(f"{folder} holds {counted(len(opened), 'document')}.")
 
 
-def _joined(address: str, settings: dict[str, Any]) -> "Cluster":
-    """The device and precision pass to the workers, since this machine may have neither."""
-    from xlnet_retrieval.index.ray.cluster import Cluster
-
-    device, precision = settings["device"], settings["precision"]
-    settings.update(device="cpu" if device == "cpu" else "auto", precision="auto")
-    return Cluster(address, device, dict.fromkeys(("cpu", "cuda"), precision))
-
-
-def _with_some_text(
-    documents: Iterable[Document],
-    paths: Iterable[Path],
-    skipped: list[InputError],
-    reading: Reading,
-) -> Iterator[Document]:
+def _require_text(
+    opening: list[Document], paths: Iterable[Path], skipped: list[InputError], reading: Reading
+) -> None:
     """Refuse an empty corpus before a model is loaded or a folder made."""
-    from xlnet_retrieval.records import is_blank
-
-    remaining, read = iter(documents), []
-    for document in remaining:
-        read.append(document)
-        if not is_blank(document):
-            return chain(read, remaining)
+    if not all(map(is_blank, opening)):
+        return
     cause = f"We read {_FORMATS}."
     if skipped:
         cause = f"{len(skipped):,} skipped, such as {most_telling(skipped)}"
-    elif read:
-        cause = f"{counted(len(read), 'document')} found, but empty."
+    elif opening:
+        cause = f"{counted(len(opening), 'document')} found, but empty."
     elif reading.exclude or reading.keywords["include"]:
         cause = "Check --include and --exclude."
     raise InputError(f"{', '.join(map(str, paths))}: no documents with text to index. {cause}")
-
-
-def _add_with_progress(
-    opened: "Index",
-    documents: Iterable[Document],
-    source: Corpus,
-    cluster: "Cluster | None",
-    **options: Any,
-) -> "AddSummary":
-    from xlnet_retrieval.index.overlap import read_ahead
-
-    read = passed = tokens = 0.0
-
-    def measured() -> Iterator[Document]:
-        nonlocal read
-        for document in documents:
-            read += len(document.title) + len(document.text)
-            yield document
-
-    ahead = nullcontext(measured()) if cluster else read_ahead(measured())
-    with progress("Indexing", "tokens") as report, ahead as coming:
-
-        def advance(new_tokens: int, characters: float) -> None:
-            nonlocal passed, tokens
-            passed, tokens = passed + characters, tokens + new_tokens
-            # Reading runs ahead of encoding.
-            report(source.read_bytes / (source.total_bytes or 1) * passed / (read or 1), tokens)
-
-        return opened._add(coming, cluster, advance, **options)
 
 
 def _warn_of(messages: list[str], say: Callable[[str], None] = warn) -> None:
@@ -269,8 +229,8 @@ def check(folder: Path, repair: bool) -> None:
     from xlnet_retrieval import Index
 
     with Index.open(folder) as opened:
-        if faults := opened.check(repair=repair):
-            _warn_of(faults, lambda fault: click.echo(printable(fault)))
-            raise StorageError(f"{folder} has {counted(len(faults), 'fault')}. {faults[0]}")
+        if errors := opened.check(repair=repair):
+            _warn_of(errors, lambda error: click.echo(printable(error)))
+            raise StorageError(f"{folder} has {counted(len(errors), 'error')}. {errors[0]}")
         state = "was rebuilt from its store and is sound" if repair else "is sound"
         click.echo(printable(f"{folder} {state}: {counted(len(opened), 'document')}."))

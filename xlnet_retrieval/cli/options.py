@@ -9,6 +9,7 @@ import click
 
 from xlnet_retrieval.devices import PRECISIONS, check_device_name, limit_threads
 from xlnet_retrieval.errors import ConfigError, InputError
+from xlnet_retrieval.options import OPTIONS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -21,7 +22,7 @@ class _Path(click.Path):
         return super().convert(value, param, ctx)
 
 
-# The library checks paths itself: a missing one is a fault, not wrong usage.
+# The library checks paths itself: a missing one is an error, not wrong usage.
 PATH = _Path(path_type=Path, readable=False)
 
 
@@ -78,12 +79,22 @@ threads_option = click.option(
 )
 
 
+def search_option(name: str, *flags: str, **settings: Any) -> Callable[[Command], Command]:
+    """The flag for a field of `SearchOptions`, with that field's default, range and help."""
+    option = OPTIONS[name]
+    settings = {"default": option.default, "help": option.metadata["help"], **settings}
+    if (least := option.metadata["least"]) is not None:
+        settings.setdefault("type", click.IntRange(min=least))
+    flags = flags or (f"--{name.replace('_', '-')}",)
+    return click.option(*flags, show_default=bool(settings["default"]), **settings)
+
+
 def machine_options(command: Command) -> Command:
     return device_option(precision_option(threads_option(command)))
 
 
 def require_free(output: Path, option: str, index: Path, *inputs: Path | None) -> None:
-    """A result must not overwrite what the command reads."""
+    """Refuse an output that would overwrite what the command reads."""
     target = output.resolve()
     if target in [path.resolve() for path in inputs if path is not None]:
         raise InputError(f"{output} is an input of this command; choose another {option}")

@@ -19,15 +19,16 @@ from xlnet_retrieval.cli.options import (
     json_option,
     machine_options,
     require_free,
+    search_option,
 )
 from xlnet_retrieval.corpus import read_queries
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation import judged_queries, write_run
 from xlnet_retrieval.evaluation.runs import Ranked
-from xlnet_retrieval.options import MAX_QUERY_LENGTH, MODES, QUERY_BATCH, RERANK_DEPTH
+from xlnet_retrieval.options import MODES, QUERY_BATCH, checked_text
 from xlnet_retrieval.records import Hit
 from xlnet_retrieval.search.spreadsheet import hits_to_csv
-from xlnet_retrieval.storage.filter_syntax import HIGHEST_MAX_NESTING, MAX_NESTING
+from xlnet_retrieval.storage.filter_syntax import HIGHEST_MAX_NESTING
 
 if TYPE_CHECKING:
     from xlnet_retrieval import Index
@@ -35,47 +36,13 @@ if TYPE_CHECKING:
 
 def _ranking_options(command: Command) -> Command:
     for option in (
-        click.option(
-            "--max-filter-depth",
-            type=click.IntRange(1, HIGHEST_MAX_NESTING),
-            default=MAX_NESTING,
-            show_default=True,
-            help="How deep a filter's parentheses may nest.",
-        ),
-        click.option(
-            "--max-query-length",
-            type=click.IntRange(min=1),
-            default=MAX_QUERY_LENGTH,
-            show_default=True,
-            help="The most characters in a query or a phrase.",
-        ),
-        click.option(
-            "--rerank-depth",
-            type=click.IntRange(min=1),
-            default=RERANK_DEPTH,
-            show_default=True,
-            help="Documents that the KNRM ranker scores.",
-        ),
-        click.option(
-            "--min-similarity",
-            type=click.FloatRange(-1, 1),
-            metavar="COSINE",
-            help="Keep only documents whose best passage is at least this near.",
-        ),
-        click.option(
-            "--phrase",
-            metavar="TEXT",
-            multiple=True,
-            help="Keep only documents that hold these exact words. May be repeated.",
-        ),
-        click.option("--where", metavar="EXPR", help="A filter, such as: year >= 2020"),
-        click.option(
-            "--mode",
-            type=click.Choice(MODES),
-            default="knrm",
-            show_default=True,
-            help="Words, vectors, both, or both and then the ranker.",
-        ),
+        search_option("max_filter_depth", type=click.IntRange(1, HIGHEST_MAX_NESTING)),
+        search_option("max_query_length"),
+        search_option("rerank_depth"),
+        search_option("min_similarity", type=click.FloatRange(-1, 1), metavar="COSINE"),
+        search_option("phrase", metavar="TEXT", multiple=True),
+        search_option("where", metavar="EXPR"),
+        search_option("mode", type=click.Choice(MODES)),
     ):
         command = option(command)
     return command
@@ -84,24 +51,12 @@ def _ranking_options(command: Command) -> Command:
 @click.command()
 @click.argument("query", required=False)
 @index_option
-@click.option("-k", type=click.IntRange(min=1), default=10, show_default=True, help="Hits to show.")
+@search_option("k", "-k")
 @click.option("--like", metavar="ID", help="Find the documents most like this one, with no QUERY.")
 @click.option("--all", "every", is_flag=True, help="Show every document that passes the filters.")
 @_ranking_options
-@click.option(
-    "--passages",
-    type=click.IntRange(min=0),
-    default=3,
-    show_default=True,
-    help="The most passages for each hit.",
-)
-@click.option(
-    "--context",
-    type=click.IntRange(min=0),
-    default=0,
-    metavar="CHARS",
-    help="Widen each passage by this much each way.",
-)
+@search_option("passages")
+@search_option("context", metavar="CHARS")
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
 @machine_options
@@ -198,9 +153,7 @@ def _print_hits(index: "Index", query: str, hits: list[Hit]) -> None:
 @click.argument("queries", type=PATH)
 @click.option("--output", type=PATH, required=True, metavar="RUN", help="The TREC run to write.")
 @index_option
-@click.option(
-    "-k", type=click.IntRange(min=1), default=100, show_default=True, help="Hits for each query."
-)
+@search_option("k", "-k", default=100, help="Hits for each query.")
 @_ranking_options
 @click.option("--qrels", type=PATH, help="Run only the queries that are judged here.")
 @click.option(
@@ -228,8 +181,9 @@ def run(
     Example: xlnet-retrieve run queries.jsonl --qrels qrels/test.tsv --output knrm.run
     """
     from xlnet_retrieval import Index
-    from xlnet_retrieval.index.runs import candidates_of, rerank
-    from xlnet_retrieval.search.selection import checked_text
+    from xlnet_retrieval.index.index import core_of
+    from xlnet_retrieval.index.runs import candidates_of, rerank_candidates
+    from xlnet_retrieval.search.rankers import trained_on
 
     texts = read_queries(queries, field=query_field)
     if qrels is not None and not (texts := judged_queries(texts, qrels)):
@@ -252,14 +206,19 @@ def run(
                     found = index.search_many(map(texts.__getitem__, batch), passages=0, **options)
                     yield from zip(batch, found, strict=True)
                 else:
-                    yield batch[0], rerank(index, texts[batch[0]], candidates[batch[0]], **options)
+                    yield (
+                        batch[0],
+                        rerank_candidates(index, texts[batch[0]], candidates[batch[0]], **options),
+                    )
                 report((done + len(batch)) / len(names), done + len(batch))
 
     with Index.open(folder, device=device, precision=precision) as index:
         if given is not None:
             candidates = candidates_of(given, index, texts, options.pop("k"))
             texts = {name: texts[name] for name in candidates}
-        if options["mode"] == "knrm" and (seen := index._trained_on(texts)):
+        with core_of(index).store.snapshot() as snapshot:
+            seen = trained_on(snapshot, texts) if options["mode"] == "knrm" else []
+        if seen:
             warn(
                 f"the index's ranker was trained on {len(seen):,} of these {len(texts):,} queries "
                 f"(such as {seen[0]!r}), so their scores will flatter it. For a fair figure, "

@@ -17,6 +17,7 @@ from xlnet_retrieval.files import (
     writing,
 )
 from xlnet_retrieval.index.model_record import MODEL_FOLDER, ModelRecord
+from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.store import STORE_FILE, create_store
 from xlnet_retrieval.storage.view import LEXICAL_FOLDER
 
@@ -33,10 +34,33 @@ def holds_index(folder: Path) -> bool:
     return (folder / STORE_FILE).is_file()
 
 
-def require_vacant(folder: Path) -> None:
+def no_index(folder: object) -> StorageError:
+    """The error for a folder that should hold an index, with advice that will work there."""
+    path = Path(str(folder)).expanduser()
+    if (path / LEXICAL_FOLDER).is_dir() and not (path / _UNFINISHED).exists():
+        return StorageError(
+            f"{folder} has lost {STORE_FILE}, which held its documents. Put that file back from a "
+            "backup, or remove the folder and build the index again.",
+            path=path,
+        )
+    return StorageError(
+        f"{folder} holds no index. Build one with: xlnet-retrieve index CORPUS --index "
+        + (str(folder) if _has_room(path) else "NEW_FOLDER"),
+        path=path,
+    )
+
+
+def _has_room(folder: Path) -> bool:
     leftovers = (_UNFINISHED, *_PARTS) if (folder / _UNFINISHED).exists() else ()
+    return is_vacant(folder, ours=[WRITE_LOCK, *leftovers])
+
+
+def require_vacant(folder: Path) -> None:
+    """Refuse a folder that neither holds an index nor can take one."""
     # Another program may have finished an index here since the caller looked.
-    if not is_vacant(folder, ours=[WRITE_LOCK, *leftovers]) and not holds_index(folder):
+    if not _has_room(folder) and not holds_index(folder):
+        if (folder / LEXICAL_FOLDER).is_dir():
+            raise no_index(folder)
         what = "is not empty and holds no index" if folder.is_dir() else "is a file"
         raise StorageError(f"{folder} {what}. Choose a new or empty folder for the index.")
 
@@ -54,7 +78,7 @@ def write_lock(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def lay_out(folder: Path, encoder: "Encoder", language: str) -> None:
+def create_folder(folder: Path, encoder: "Encoder", language: str) -> None:
     """Make an empty index, unless another program just has."""
     from xlnet_retrieval.encoder.encoder import engine_of
 
@@ -73,11 +97,11 @@ def lay_out(folder: Path, encoder: "Encoder", language: str) -> None:
             if record.copied:
                 encoder.save(scratch / MODEL_FOLDER)
             (scratch / LEXICAL_FOLDER).mkdir()
-            settings = {
-                "index_id": uuid.uuid4().hex,
-                "model": asdict(record),
-                "ranker": ranker and ranker.to_json(),
-                "language": language,
+            settings: dict[str, object] = {
+                Setting.INDEX_ID: uuid.uuid4().hex,
+                Setting.MODEL: asdict(record),
+                Setting.RANKER: ranker and ranker.to_json(),
+                Setting.LANGUAGE: language,
             }
             create_store(scratch, settings)
         (folder / _UNFINISHED).unlink()

@@ -1,68 +1,55 @@
 """The public `Index`."""
 
-import logging
 import os
-import threading
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Iterable
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from xlnet_retrieval.corpus import Corpus
-from xlnet_retrieval.devices import PRECISIONS, check_device_name
-from xlnet_retrieval.errors import InputError, StorageError, require_choice
-from xlnet_retrieval.index.folder import holds_index, lay_out, require_vacant, write_lock
+from xlnet_retrieval.errors import InputError, StorageError, require_integer
+from xlnet_retrieval.index.core import IndexCore
+from xlnet_retrieval.index.folder import create_folder, holds_index, no_index, require_vacant
+from xlnet_retrieval.index.ingest import add_documents
 from xlnet_retrieval.index.intake import AddSummary
-from xlnet_retrieval.index.model_record import ModelRecord
-from xlnet_retrieval.index.overlap import read_ahead
-from xlnet_retrieval.index.ray.cluster import Cluster
-from xlnet_retrieval.index.ray.reader import read_on
-from xlnet_retrieval.index.ray.writer import ClusterWriter
-from xlnet_retrieval.index.sync import Pruning, corpus_to_prune
-from xlnet_retrieval.index.writer import Progress, Writer
-from xlnet_retrieval.options import MAX_QUERY_LENGTH, QUERY_BATCH, RERANK_DEPTH
-from xlnet_retrieval.records import Document, Hit, RankerWeights
-from xlnet_retrieval.search import explain as explaining
-from xlnet_retrieval.search.candidates import Search
-from xlnet_retrieval.search.listing import listing
-from xlnet_retrieval.search.pipeline import Rerank, alike, answer
+from xlnet_retrieval.index.writer import Progress
+from xlnet_retrieval.options import (
+    MAX_FILTER_DEPTH,
+    MAX_QUERY_LENGTH,
+    QUERY_BATCH,
+    RERANK_DEPTH,
+    SearchOptions,
+    checked_id,
+    checked_ids,
+)
+from xlnet_retrieval.records import Document, Hit
+from xlnet_retrieval.search import pipeline
+from xlnet_retrieval.search.explain import Explanation, explain
 from xlnet_retrieval.search.rankers import Training, current_ranker
-from xlnet_retrieval.search.request import Request
-from xlnet_retrieval.search.selection import Selection, checked_text
+from xlnet_retrieval.search.selection import Selection
 from xlnet_retrieval.storage import maintenance
-from xlnet_retrieval.storage.filter_syntax import MAX_NESTING
 from xlnet_retrieval.storage.lexical.analysis import matching_spans
 from xlnet_retrieval.storage.lexical.languages import DEFAULT_LANGUAGE, language_named
 from xlnet_retrieval.storage.schema import FORMAT_VERSION
-from xlnet_retrieval.storage.snapshot import Snapshot
-from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.vectors.stores import checked_vectors_uri, require_usable, vectors_uri
-from xlnet_retrieval.storage.view import Views
-from xlnet_retrieval.text import well_formed
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder
-    from xlnet_retrieval.encoder.engine import Engine
-
-logger = logging.getLogger(__name__)
 
 
 class Index:
-    """Documents in a folder, searchable by words and by meaning. Threads may share one."""
+    """Documents in a folder, searchable by words and by meaning. Threads may share one.
+
+    >>> with Index.create("harbour-index") as index:
+    ...     _ = index.add([Document("ferry", "Water in the fuel stopped both engines.")])
+    ...     _ = index.add([Document("rates", "Mooring fees go up in May.")])
+    ...     index.search("why did the boat lose power")[0].id
+    'ferry'
+    """
 
     def __init__(self, folder: Path, device: str, precision: str) -> None:
         """Use `Index.create` or `Index.open`."""
-        check_device_name(device)
-        require_choice("precision", precision, PRECISIONS)
-        self._folder, self._device, self._precision = folder, device, precision
-        self._store = Store(folder)
-        with self._store.snapshot() as snapshot:
-            self._model = ModelRecord(**snapshot.setting("model"))
-        self._views = Views(folder, self._store, self._model.dimension)
-        self._encoder: Encoder | None = None
-        self._given_precision: dict[str, str] = {}
-        self._loading, self._writing = threading.Lock(), threading.RLock()
-        self._said_no_ranker = False
+        self._core = IndexCore(folder, device, precision)
 
     @classmethod
     def create(
@@ -88,11 +75,11 @@ class Index:
             require_vacant(path)
             require_usable(vectors)
             encoder = encoder or Encoder.load()
-            lay_out(path, encoder, language or DEFAULT_LANGUAGE)
+            create_folder(path, encoder, language or DEFAULT_LANGUAGE)
         index = cls.open(path, encoder)
         try:
-            index._take_language(language)
-            index._take_vectors(vectors)
+            index._core.set_language(language)
+            index._core.set_vector_store(vectors)
         except BaseException:
             index.close()
             raise
@@ -110,28 +97,20 @@ class Index:
         """Open an index. Its own model is loaded when first needed, unless given as `encoder`."""
         path = Path(folder).expanduser().resolve()
         if not holds_index(path):
-            raise StorageError(
-                f"{folder} holds no index. Build one with: xlnet-retrieve index CORPUS --index DIR"
-            )
+            raise no_index(folder)
         index = cls(path, str(device), precision)
         if encoder is not None:
             try:
-                encoder = index._model.encoder_for(path, encoder)
+                index._core.set_encoder(encoder)
             except BaseException:
                 index.close()
                 raise
-            index._take_encoder(encoder)
-            index._given_precision = {encoder.device.partition(":")[0]: encoder.precision}
         return index
 
     @property
     def encoder(self) -> "Encoder":
-        with self._loading:
-            if self._encoder is None:
-                return self._take_encoder(
-                    self._model.load(self._folder, self._device, self._precision)
-                )
-            return self._encoder
+        """The index's model, which is loaded when first asked for."""
+        return core_of(self).encoder
 
     def add(
         self,
@@ -152,43 +131,35 @@ class Index:
         `prune=True` then removes the documents below the roots of `read_corpus(...)` whose source
         has gone. If `documents` is derived from a corpus, give that corpus as `prune`. It refuses
         without `force` when a root is missing, unreadable or empty, or over half would go.
+        Without `prune` too, it refuses to remove over half because their files are now empty.
 
         `ray` is the address of a Ray cluster, or `auto`. Its CPUs and GPUs then do the encoding,
         and for `read_corpus(...)` the reading too.
         """
         if isinstance(documents, Document):
             documents = [documents]
-        corpus = corpus_to_prune(documents, prune)
-        with ExitStack() as stack:
-            cluster = None
-            if ray is not None:
-                cluster = stack.enter_context(Cluster(ray, self._device, self._precisions()))
-            if isinstance(documents, Corpus) and cluster:
-                documents = read_on(cluster, documents)
-            elif isinstance(documents, Corpus):  # other iterables may be bound to this thread
-                documents = stack.enter_context(read_ahead(documents))
-            return self._add(documents, cluster, progress, corpus, force, strict)
+        return add_documents(core_of(self), documents, progress, prune, force, strict, ray)
 
     def delete(self, ids: str | Iterable[str]) -> int:
         """Delete those of `ids` that are here, and return how many there were."""
-        wanted = _ids(ids)
-        with self._locked():
-            # A restored store could reach the mark of the saved vectors by another deletion.
+        core, wanted = core_of(self), checked_ids(ids)
+        with core.locked():
+            # A restored store could reach the saved vectors' watermark by another deletion.
             with suppress(StorageError):
-                self._views.save_vectors(more_to_come=True)
-            with self._store.transaction() as transaction:
+                core.views.save_vectors(more_to_come=True)
+            with core.store.transaction() as transaction:
                 found = map(transaction.entry_in_either_spelling, wanted)
                 entries = dict.fromkeys(filter(None, found))
                 for entry in entries:
                     transaction.delete(entry)
-            self._views.save()
-            maintenance.reclaim(self._store, self._views)
+            core.views.save()
+            maintenance.reclaim(core.store, core.views)
         return len(entries)
 
     def get(self, id: str) -> Document | None:
         """The stored document with this id, or None."""
-        with self._store.snapshot() as snapshot:
-            entry = snapshot.entry_in_either_spelling(_id(id))
+        with core_of(self).store.snapshot() as snapshot:
+            entry = snapshot.entry_in_either_spelling(checked_id(id))
             return entry and snapshot.document(entry)
 
     def search(
@@ -205,7 +176,7 @@ class Index:
         min_similarity: float | None = None,
         rerank_depth: int = RERANK_DEPTH,
         max_query_length: int = MAX_QUERY_LENGTH,
-        max_filter_depth: int = MAX_NESTING,
+        max_filter_depth: int = MAX_FILTER_DEPTH,
     ) -> list[Hit]:
         """The `k` best documents among those that pass the filter `where`, best first.
 
@@ -217,20 +188,7 @@ class Index:
         Each hit has up to `passages` passages, widened by `context` characters each way and then
         to sentence ends. `rerank_depth` is how many documents the KNRM ranker scores.
         """
-        return self.search_many(
-            [query],
-            k,
-            where=where,
-            phrase=phrase,
-            among=among,
-            mode=mode,
-            passages=passages,
-            context=context,
-            min_similarity=min_similarity,
-            rerank_depth=rerank_depth,
-            max_query_length=max_query_length,
-            max_filter_depth=max_filter_depth,
-        )[0]
+        return search_with(self, [query], SearchOptions.of(locals()))[0]
 
     def search_many(
         self,
@@ -246,25 +204,12 @@ class Index:
         min_similarity: float | None = None,
         rerank_depth: int = RERANK_DEPTH,
         max_query_length: int = MAX_QUERY_LENGTH,
-        max_filter_depth: int = MAX_NESTING,
+        max_filter_depth: int = MAX_FILTER_DEPTH,
     ) -> list[list[Hit]]:
         """What `search` gives for each query. Queries are encoded, and filters run, in batches."""
         if isinstance(queries, str | bytes) or not isinstance(queries, Iterable):
             raise InputError(f"queries is {type(queries).__name__}; give a list of strings")
-        ids = None if among is None else _ids(among)
-        request = Request(
-            k=k,
-            selection=Selection.of(where, phrase, max_query_length, max_filter_depth, ids),
-            mode=mode,
-            passages=passages,
-            context=context,
-            min_similarity=min_similarity,
-            rerank_depth=rerank_depth,
-        )
-        texts = [checked_text("query", query, max_query_length) for query in queries]
-        texts = [text if request.lists(text) else _searchable(text) for text in texts]
-        batches = (texts[at : at + QUERY_BATCH] for at in range(0, len(texts), QUERY_BATCH))
-        return [hits for batch in batches for hits in self._answers(batch, request)]
+        return search_with(self, queries, SearchOptions.of(locals()))
 
     def similar(
         self,
@@ -278,82 +223,91 @@ class Index:
         context: int = 0,
         min_similarity: float | None = None,
         max_query_length: int = MAX_QUERY_LENGTH,
-        max_filter_depth: int = MAX_NESTING,
+        max_filter_depth: int = MAX_FILTER_DEPTH,
     ) -> list[Hit]:
         """The `k` other documents most like the one with this id. No model is loaded.
 
         A hit's score is the cosine of the two documents' vectors, and its passages are those
         nearest to the given document's vector. The options are those of `search`.
         """
-        ids = None if among is None else _ids(among)
-        request = Request(
-            k=k,
-            selection=Selection.of(where, phrase, max_query_length, max_filter_depth, ids),
-            passages=passages,
-            context=context,
-            min_similarity=min_similarity,
-        )
-        with self._views.current(dense=True) as view:
-            if not (entry := view.snapshot.entry_in_either_spelling(_id(id))):
-                raise InputError(f"{self._folder} has no document {id!r}")
-            return alike(view, entry, self._model.dimension, request)
+        options, core = SearchOptions.of(locals()), core_of(self)
+        selection = Selection.of(options)
+        with core.views.current(dense=True) as view:
+            entry, width = core.entry(view.snapshot, id), core.model.dimension
+            return pipeline.similar(view, entry, width, options, selection.among(view))
 
-    def check(self, *, repair: bool = False) -> list[str]:
-        """Verify the index, and return a sentence for each fault: none if it is sound.
+    def explain(
+        self,
+        query: str,
+        id: str,
+        *,
+        k: int = 10,
+        where: str | None = None,
+        phrase: str | Iterable[str] | None = None,
+        mode: str = "knrm",
+        passages: int = 3,
+        rerank_depth: int = RERANK_DEPTH,
+        among: Iterable[str] | None = None,
+    ) -> Explanation:
+        """Why `search` gives the document `id` its score. The options must be that search's.
 
-        `repair` first rebuilds the derived files from the store, which encodes nothing.
+        Which signals there are depends on the mode and the ranker.
         """
-        with self._locked() if repair else nullcontext():
-            errors = maintenance.find_errors(
-                self._store, self._views, self._model.dimension, repair=repair
-            )
-            return errors + self._model.copy_errors(self._folder)
+        require_integer("k", k, 1)
+        options, core = SearchOptions.of(locals()), core_of(self)
+        selection, text = Selection.of(options), SearchOptions().checked_query(query)
+        with core.searching([text], dense=options.needs_vectors) as (view, (asked,)):
+            entry, ranker = core.entry(view.snapshot, id), core.ranker(view.snapshot, options)
+            result = pipeline.search(view, asked, options, selection.among(view), ranker)
+            engine = core.engine if options.needs_vectors else None
+            return explain(view, asked, result.ranked, entry, options, ranker, engine)
 
     def highlight(self, query: str, text: str) -> list[tuple[int, int]]:
         """The (start, end) of each word of `text` that matches a word of `query`."""
-        with self._store.snapshot() as snapshot:
+        with core_of(self).store.snapshot() as snapshot:
             return matching_spans(query, text, snapshot.language())
 
-    explain = explaining.explain
+    def check(self, *, repair: bool = False) -> list[str]:
+        """Verify the index, and return a sentence for each error: none if it is sound.
+
+        `repair` first rebuilds the derived files from the store, which encodes nothing.
+        """
+        core = core_of(self)
+        with core.locked() if repair else nullcontext():
+            width = core.model.dimension
+            errors = maintenance.find_errors(core.store, core.views, width, repair=repair)
+            return errors + core.model.copy_errors(core.folder)
 
     def info(self) -> dict[str, Any]:
         """Counts, the model, the settings and the size on disk, as `info --json` prints them."""
-        with self._store.snapshot() as snapshot:
-            totals, language = snapshot.totals(), snapshot.language()
-            ranker, training = current_ranker(snapshot), Training.read(snapshot)
-            place = vectors_uri(snapshot)
-            compressed = self._views.vectors.files.compressed_passages(snapshot)
-        size = 0
-        for path in self._folder.rglob("*"):
-            with suppress(FileNotFoundError):  # a writer may be merging files
-                size += path.stat().st_size if path.is_file() else 0
-        return {
-            **totals,
-            "model": self._model.name,
-            "fingerprint": self._model.fingerprint,
-            "dimension": self._model.dimension,
-            **{n: self._model.walk[n] for n in ("segment_length", "memory_length", "layer")},
-            "language": language,
-            "vectors": place,
-            "compressed": compressed,
-            "default_mode": "knrm" if ranker else "hybrid",
-            "ranker_queries": len(training.held_out_in),
-            "bytes": size,
-            "format_version": FORMAT_VERSION,
-        }
+        core = core_of(self)
+        with core.store.snapshot() as snapshot:
+            return {
+                **snapshot.totals(),
+                "model": core.model.name,
+                "fingerprint": core.model.fingerprint,
+                "dimension": core.model.dimension,
+                **{n: core.model.walk[n] for n in ("segment_length", "memory_length", "layer")},
+                "language": snapshot.language(),
+                "vectors": vectors_uri(snapshot),
+                "compressed": core.views.vectors.files.compressed_passages(snapshot),
+                "default_mode": "knrm" if current_ranker(snapshot) else "hybrid",
+                "ranker_queries": len(Training.read(snapshot).held_out_in),
+                "bytes": _size_on_disk(core.folder),
+                "format_version": FORMAT_VERSION,
+            }
 
     def close(self) -> None:
         """Let go of the index's files. Leaving a `with` block does this."""
-        self._views.close()
-        self._store.close()
+        self._core.close()
 
     def __len__(self) -> int:
-        with self._store.snapshot() as snapshot:
+        with core_of(self).store.snapshot() as snapshot:
             return len(snapshot)
 
     def __contains__(self, id: object) -> bool:
-        with self._store.snapshot() as snapshot:
-            return isinstance(id, str) and bool(snapshot.entry_in_either_spelling(_id(id)))
+        with core_of(self).store.snapshot() as snapshot:
+            return isinstance(id, str) and bool(snapshot.entry_in_either_spelling(checked_id(id)))
 
     def __enter__(self) -> Self:
         return self
@@ -361,120 +315,77 @@ class Index:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _add(
-        self,
-        documents: Iterable[Document],
-        cluster: Cluster | None,
-        progress: Progress | None,
-        prune: Corpus | None,
-        force: bool,
-        strict: bool,
-    ) -> AddSummary:
-        with self._locked():
-            pruning = None if prune is None else Pruning(self._store, prune, force)
-            parts = (self._store, lambda: self.encoder, self._views, progress, pruning, strict)
-            writer = ClusterWriter(cluster, *parts) if cluster else Writer(*parts)
-            summary = writer.add(documents)
-            maintenance.reclaim(self._store, self._views)
-            return summary
 
-    def _precisions(self) -> dict[str, str]:
-        """For a cluster's workers. An encoder that was given sets it for its kind of device."""
-        return dict.fromkeys(("cpu", "cuda"), self._precision) | self._given_precision
-
-    def _engine(self) -> "Engine":
-        from xlnet_retrieval.encoder.encoder import engine_of
-
-        return engine_of(self.encoder)
-
-    def _answers(self, queries: list[str], request: Request) -> list[list[Hit]]:
-        worded = [query for query in queries if not request.lists(query)]
-        engine = self._engine() if worded and request.needs_vectors else None
-        encoded = dict(zip(worded, engine.encode_queries(worded), strict=True)) if engine else {}
-        with self._views.current(engine) as view:
-            selection = request.selection
-            among = selection.among(view) if worded else None
-            rerank = self._reranking(view.snapshot, request) if worded else None
-            return [
-                listing(view, selection, request.k, request.passages, request.context)
-                if request.lists(query)
-                else answer(Search(view, query, encoded.get(query), among), query, request, rerank)
-                for query in queries
-            ]
-
-    def _reranking(self, snapshot: Snapshot, request: Request) -> Rerank | None:
-        if request.mode != "knrm" or not (ranker := self._ranker(snapshot)):
-            return None
-        engine = self._engine()
-        return lambda search, ranked: search.rerank(ranked, ranker, request.rerank_depth, engine)
-
-    def _ranker(self, snapshot: Snapshot) -> RankerWeights | None:
-        """Read for each search, since another program may have trained one."""
-        if not (ranker := current_ranker(snapshot)) and not self._said_no_ranker:
-            self._said_no_ranker = True
-            logger.warning("This index's model has no KNRM ranker, so the mode is hybrid")
-        return ranker
-
-    def _trained_on(self, queries: Mapping[str, str]) -> list[str]:
-        with self._store.snapshot() as snapshot:
-            training = Training.read(snapshot)
-        return [name for name, text in queries.items() if training.blind_to(text)]
-
-    def _take_encoder(self, encoder: "Encoder") -> "Encoder":
-        from xlnet_retrieval.encoder.encoder import engine_of
-
-        self._encoder, self._views.device = encoder, engine_of(encoder).device
-        return encoder
-
-    def _take_vectors(self, place: str | None) -> None:
-        with self._store.snapshot() as snapshot:
-            if place is None or (place := checked_vectors_uri(place)) == vectors_uri(snapshot):
-                return
-        with self._locked():
-            self._views.vectors.move_to(place)
-
-    def _take_language(self, language: str | None) -> None:
-        with self._store.snapshot() as snapshot:
-            if not language or (language := language_named(language)) == snapshot.language():
-                return
-        with self._locked():
-            with self._store.transaction() as transaction:
-                transaction.set("language", language)
-            logger.info("The language of %s is now %s", self._folder, language)
-            self._views.sync()
-
-    @contextmanager
-    def _searching(
-        self, query: str, selection: Selection | None, *, dense: bool
-    ) -> Iterator[Search]:
-        query = _searchable(query)
-        engine = self._engine() if dense else None
-        encoded = engine.encode_query(query) if engine else None
-        with self._views.current(engine) as view:
-            yield Search(view, query, encoded, selection.among(view) if selection else None)
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        """Our own threads wait their turn. Another program is refused."""
-        if self._store.read_only:
-            raise StorageError(f"{self._folder} is read-only, so it can only be searched")
-        with self._writing, write_lock(self._folder):
-            yield
+def core_of(index: Index) -> IndexCore:
+    """The working parts of an index, for the package's other parts. Not public."""
+    return index._core
 
 
-def _searchable(query: object) -> str:
-    if not isinstance(query, str):
-        raise InputError(f"the query is {type(query).__name__}; give it as a string")
-    if not query.strip():
-        raise InputError("the query is empty; give some words to search for")
-    return well_formed(query)
+def search_with(index: Index, queries: Iterable[str], options: SearchOptions) -> list[list[Hit]]:
+    """The hits of each query. Bad options and queries are refused before a model is loaded."""
+    selection = Selection.of(options)
+    texts = list(map(options.checked_query, queries))
+    core, found = core_of(index), []
+    for at in range(0, len(texts), QUERY_BATCH):
+        batch = texts[at : at + QUERY_BATCH]
+        worded = [text for text in batch if not options.lists(text)]
+        with core.searching(worded, dense=options.needs_vectors) as (view, asked):
+            among = selection.among(view)
+            ranker = core.ranker(view.snapshot, options) if asked else None
+            results = (pipeline.search(view, query, options, among, ranker) for query in asked)
+            for text in batch:
+                if options.lists(text):
+                    found.append(pipeline.listing(view, selection, options, among))
+                else:
+                    found.append(next(results).hits)
+    return found
 
 
-def _ids(values: str | Iterable[str]) -> tuple[str, ...]:
-    return tuple(map(_id, [values] if isinstance(values, str) else values))
+def open_or_create(
+    folder: Path,
+    model: str | None,
+    *,
+    device: str,
+    precision: str,
+    language: str | None = None,
+    vectors: str | None = None,
+    remote: bool = False,
+    **walk: int | None,
+) -> Index:
+    """Open an index for more documents, making it if need be.
+
+    Settings that are None take the index's own, or else the model's. Others must match it, except
+    the language and the vector store, which change no vector. With `remote`, the device and the
+    precision are a cluster's, and this machine need not have them.
+    """
+    if not holds_index(folder.expanduser()):
+        from xlnet_retrieval.encoder.encoder import Encoder
+
+        require_vacant(folder.expanduser())  # before a download, not after
+        require_usable(vectors)
+        here = ("cpu", "fp32") if remote else (device, precision)
+        encoder = Encoder.load(model, device=here[0], precision=here[1], **walk)
+        index = Index.create(folder, encoder, language=language, vectors=vectors)
+        if not remote:
+            return index
+        index.close()
+    index = Index.open(folder, device=device, precision=precision)
+    try:
+        core = core_of(index)
+        if model is not None:
+            core.model.require_model(folder, model)
+        core.model.require_walk(folder, **walk)
+        core.set_language(language)
+        core.set_vector_store(vectors)
+    except BaseException:
+        index.close()
+        raise
+    return index
 
 
-def _id(value: object) -> str:
-    if not isinstance(value, str):
-        raise InputError(f"the id {value!r} is {type(value).__name__}; ids are strings")
-    return well_formed(value)
+def _size_on_disk(folder: Path) -> int:
+    size = 0
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):  # a writer may be merging files
+            size += path.stat().st_size if path.is_file() else 0
+    return size

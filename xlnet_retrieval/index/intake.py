@@ -9,11 +9,9 @@ from xlnet_retrieval.corpus.roots import is_missing
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.index.sync import Pruning
 from xlnet_retrieval.records import Document, is_blank
+from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.transaction import Transaction, content_hash, metadata_json
-
-# Settings. Ids that a corpus has given twice, and the moves seen by an `add` that has not ended.
-_REPEATED, _MOVES = "repeated", "moves"
 
 
 @dataclass
@@ -65,8 +63,8 @@ class Intake:
         self._drafts: dict[str, Incoming] = {}  # a later document with the id may yet come
         self._claims: list[tuple[Incoming, str]] = []  # with the source that has the id now
         with store.snapshot() as snapshot:
-            self._repeated_before = set(snapshot.setting(_REPEATED) or ())
-            self._moves = {tuple(move) for move in snapshot.setting(_MOVES) or ()}
+            self._repeated_before = set(snapshot.setting(Setting.REPEATED) or ())
+            self._moves = {tuple(move) for move in snapshot.setting(Setting.MOVES) or ()}
         self._moves_saved = len(self._moves)
 
     def admit(self, item: Incoming) -> None:
@@ -122,20 +120,20 @@ class Intake:
                 self._clash(item, owner)
 
     def save_moves(self, transaction: Transaction) -> None:
-        """With the documents that show them, since those no longer will after a kill."""
+        """Store the moves seen so far. After a kill, the documents would no longer show them."""
         if len(self._moves) != self._moves_saved:
-            transaction.set(_MOVES, sorted(self._moves))
+            transaction.set(Setting.MOVES, sorted(self._moves))
             self._moves_saved = len(self._moves)
 
     def finish(self, transaction: Transaction) -> None:
         if self._moves:
-            transaction.set(_MOVES, [])
+            transaction.set(Setting.MOVES, [])
         repeated = (self._repeated_before - self.given) | set(self._summary.repeated)
         if repeated != self._repeated_before:
-            transaction.set(_REPEATED, sorted(filter(transaction.entry, repeated)))
+            transaction.set(Setting.REPEATED, sorted(filter(transaction.entry, repeated)))
 
     def _contest(self, item: Incoming, owner: str) -> None:
-        """A file takes an id from another only if that one has moved or is being pruned."""
+        """Queue or refuse a claim to another file's id, which must have moved or be pruned."""
         pruned = self._pruning is not None and self._pruning.covers(owner)
         if item.document.id not in self.given and owner and (pruned or is_missing(owner)):
             self._claims.append((item, owner))

@@ -3,16 +3,14 @@
 import logging
 import os
 from collections.abc import Collection, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation.ids import encode_id, encode_query_id, match_ids
 from xlnet_retrieval.evaluation.runs import load_run, ranking
 from xlnet_retrieval.evaluation.tables import TableSource
+from xlnet_retrieval.index.index import Index, core_of
 from xlnet_retrieval.records import Document
-
-if TYPE_CHECKING:
-    from xlnet_retrieval.index.index import Index
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +22,7 @@ def _place(run: TableSource) -> object:
 
 
 def candidates_of(
-    run: TableSource, index: "Index", queries: Collection[str], depth: int
+    run: TableSource, index: Index, queries: Collection[str], depth: int
 ) -> dict[str, list[str]]:
     """The run's best documents for each of `queries` that it has, under the index's ids."""
     table = load_run(run)
@@ -34,26 +32,26 @@ def candidates_of(
     if not best:
         raise InputError(f"{_place(run)} has none of the queries; their ids must match")
     named = {name for names in best.values() for name in names}
-    with index._store.snapshot() as snapshot:
+    with core_of(index).store.snapshot() as snapshot:
         held = snapshot.ids()
     ids = match_ids(named, held, encode_id)
     if absent := sorted(named - held - ids.keys()):
-        fault = (
+        message = (
             f"{_place(run)}: {len(absent):,} of its {len(named):,} candidates are not in the index "
             f"(such as {', '.join(map(repr, absent[:3]))})"
         )
         if len(absent) == len(named):
-            raise InputError(f"{fault}. Add them with: xlnet-retrieve index CORPUS --only RUN")
-        logger.warning("%s. They keep their order below the others.", fault)
+            raise InputError(f"{message}. Add them with: xlnet-retrieve index CORPUS --only RUN")
+        logger.warning("%s. They keep their order below the others.", message)
     if left_out := len(queries) - len(best):
         logger.warning("%s lacks %d of the %d queries", _place(run), left_out, len(queries))
     return {query: [ids.get(name, name) for name in names] for query, names in best.items()}
 
 
-def rerank(
-    index: "Index", query: str, candidates: list[str], **options: Any
+def rerank_candidates(
+    index: Index, query: str, candidates: list[str], **options: Any
 ) -> list[tuple[str, float]]:
-    """All of `candidates` that pass the filters.
+    """Put in order all of `candidates` that pass the filters.
 
     Those that the search does not return keep their order below, with those that the index lacks
     last.
@@ -84,9 +82,11 @@ def only_in(
         if names := wanted & {document.id, encode_id(document.id), encoded.get(document.id)}:
             unseen -= names
             yield document
-    fault = f"{_place(run)}: {len(unseen):,} of its {len(wanted):,} documents are not in the corpus"
+    message = (
+        f"{_place(run)}: {len(unseen):,} of its {len(wanted):,} documents are not in the corpus"
+    )
     such_as = ", ".join(map(repr, sorted(unseen)[:3]))
     if unseen == wanted:
-        raise InputError(f"{fault} (such as {such_as}). Their ids must match.")
+        raise InputError(f"{message} (such as {such_as}). Their ids must match.")
     if unseen:
-        logger.warning("%s (such as %s)", fault, such_as)
+        logger.warning("%s (such as %s)", message, such_as)

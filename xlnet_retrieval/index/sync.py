@@ -4,20 +4,12 @@ from collections.abc import Container, Sequence
 from pathlib import PurePath
 
 from xlnet_retrieval.corpus import Corpus
-from xlnet_retrieval.errors import ConfigError, InputError
+from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.storage.filters import spellings
 from xlnet_retrieval.storage.snapshot import Entry
 from xlnet_retrieval.storage.store import Store
 
 _ADVICE = "If that is right, run it again with --force"
-
-
-def corpus_to_prune(documents: object, prune: bool | Corpus) -> Corpus | None:
-    if isinstance(prune, Corpus) or not prune:
-        return prune if isinstance(prune, Corpus) else None
-    if not isinstance(documents, Corpus):
-        raise ConfigError("prune needs to know the roots: give it the result of read_corpus")
-    return documents
 
 
 class Pruning:

@@ -2,19 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from concurrent.futures import Future, wait
 
+from xlnet_retrieval.index.background import in_background
+from xlnet_retrieval.index.core import IndexCore
 from xlnet_retrieval.index.intake import AddSummary, Incoming, Intake
-from xlnet_retrieval.index.overlap import Chore
 from xlnet_retrieval.index.pace import Pace
 from xlnet_retrieval.index.sync import Pruning
 from xlnet_retrieval.records import Document, Encoded, is_blank
-from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.transaction import Transaction
-from xlnet_retrieval.storage.view import Views
-
-if TYPE_CHECKING:
-    from xlnet_retrieval.encoder.encoder import Encoder
 
 # A batch grows with the encoder's speed. `Pace` commits within one where that takes long.
 BATCH_CHARACTERS, MOST_BATCH_CHARACTERS = 300_000, 8_000_000
@@ -27,20 +23,13 @@ class Writer:
     """One call of `add`. The caller holds the index's write lock."""
 
     def __init__(
-        self,
-        store: Store,
-        encoder: Callable[[], "Encoder"],
-        views: Views,
-        progress: Progress | None,
-        pruning: Pruning | None,
-        strict: bool,
+        self, core: IndexCore, progress: Progress | None, pruning: Pruning | None, strict: bool
     ) -> None:
-        self._store, self._encoder, self._views = store, encoder, views
-        # The derived files catch up while the next batch is encoded.
-        self._saving = Chore(lambda: views.save(more_to_come=True))
+        self._core, self._store, self._views = core, core.store, core.views
+        self._saving: list[Future[None]] = []  # at most one
         self._progress, self._pruning = progress, pruning
         self._summary, self._pace = AddSummary(), Pace()
-        self._intake = Intake(store, self._summary, pruning, strict)
+        self._intake = Intake(core.store, self._summary, pruning, strict)
         self._outcomes: dict[str, str] = {}  # by id, so that one given twice counts once
 
     def add(self, documents: Iterable[Document]) -> AddSummary:
@@ -48,8 +37,9 @@ class Writer:
         try:
             self._add(documents)
         finally:
-            self._saving.wait()
-        self._saving.finish()
+            wait(self._saving)
+        for saving in self._saving:
+            saving.result()
         self._views.save()
         summary, counts = self._summary, Counter(self._outcomes.values())
         summary.added, summary.replaced = counts["added"], counts["replaced"]
@@ -112,9 +102,7 @@ class Writer:
         sizes = [batch[at].characters for at in fresh]
         written = 0
         if fresh:  # an unchanged corpus does not even load the model
-            from xlnet_retrieval.encoder.encoder import engine_of
-
-            engine = engine_of(self._encoder())
+            engine = self._core.engine
             for group in self._pace.groups(sizes):
                 characters, first = sum(sizes[group]), fresh[group.start]
                 if self._pace.is_due(characters):
@@ -150,8 +138,15 @@ class Writer:
                 for item in items:
                     self._write(transaction, item, encodings.get(item.content_hash))
                 self._intake.save_moves(transaction)
-            self._saving.start()
+            self._save_meanwhile()
         self._pace.committed()
+
+    def _save_meanwhile(self) -> None:
+        """Sync the derived files while the next batch is encoded, unless that is under way."""
+        if all(saving.done() for saving in self._saving):
+            for saving in self._saving:
+                saving.result()
+            self._saving = [in_background(lambda: self._views.save(more_to_come=True))]
 
     def _write(self, store: Transaction, item: Incoming, encoded: Encoded | None) -> None:
         name = item.document.id

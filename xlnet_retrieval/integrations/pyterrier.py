@@ -15,8 +15,9 @@ from xlnet_retrieval.evaluation.runs import descending
 from xlnet_retrieval.index import runs
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.integrations.opening import IndexSource, add_and_warn, as_index
+from xlnet_retrieval.options import OPTIONS
 from xlnet_retrieval.records import Document, Hit
-from xlnet_retrieval.search import rerank
+from xlnet_retrieval.search.texts import rerank
 
 require_extra("pyterrier", "The PyTerrier adapter", "pyterrier")
 
@@ -92,7 +93,7 @@ class XLNetRetriever(pt.Transformer):
         metadata: str | Sequence[str] = (),
         **options: Any,
     ) -> None:
-        if unknown := options.keys() - (Index.search.__kwdefaults__ or {}).keys():
+        if unknown := options.keys() - (OPTIONS.keys() - {"k"}):
             raise ConfigError(
                 f"XLNetRetriever has no option {min(unknown)}. It takes num_results, metadata "
                 "and the keywords of Index.search, such as where"
@@ -171,10 +172,10 @@ class XLNetReranker(pt.Transformer):
     def _ranked(self, query: str, rows: "pd.DataFrame") -> list[tuple[str, float]]:
         names = list(rows["docno"])
         if self.index is not None:
-            return runs.rerank(self.index, query, names, rerank_depth=len(names))
+            return runs.rerank_candidates(self.index, query, names, rerank_depth=len(names))
         titles = _strings(rows["title"]) if "title" in rows else [""] * len(rows)
         documents = map(Document, names, _strings(rows[self.text_field]), titles)
-        ranked = rerank.rerank(query, documents, encoder=self.encoder, passages=0)
+        ranked = rerank(query, documents, encoder=self.encoder, passages=0)
         return [(names[text.position], text.score) for text in ranked]
 
     def __repr__(self) -> str:

@@ -6,9 +6,12 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.records import Hit, Passage
+from xlnet_retrieval.search.candidates import Candidate
+from xlnet_retrieval.search.passages import Chosen
 from xlnet_retrieval.storage.lexical.analysis import query_words, words
-from xlnet_retrieval.storage.snapshot import Entry, Snapshot
+from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.text import widen
 
 
@@ -20,34 +23,27 @@ class _Piece(NamedTuple):
 
 
 def make_hit(
-    snapshot: Snapshot,
-    entry: Entry,
-    score: float,
-    passages: dict[int, float],
-    context: int,
-    query: str = "",
-    most: int | None = None,
+    snapshot: Snapshot, candidate: Candidate, passages: Chosen, query: str, options: SearchOptions
 ) -> Hit:
-    """`passages` holds the numbers of the stored passages to show, with their scores."""
+    """A hit that shows these stored passages."""
     numbered = zip(sorted(passages), snapshot.offsets(passages), strict=True)
     spans = [(*span, passages[number]) for number, span in numbered]
-    return hit_at(snapshot, entry, score, spans, context, query, most)
+    return hit_at(snapshot, candidate, spans, query, options)
 
 
 def hit_at(
     snapshot: Snapshot,
-    entry: Entry,
-    score: float,
+    candidate: Candidate,
     spans: Sequence[tuple[int, int, float]],
-    context: int,
     query: str,
-    most: int | None,
+    options: SearchOptions,
 ) -> Hit:
-    """Spans are widened to sentence ends, merged where they overlap, and put best first.
+    """A hit that shows these spans, widened to sentence ends, merged and best first.
 
     One that crosses a page break is cut there, so that a passage's page is always right. The
     part with most of the query's words leads, and the others follow while there is room.
     """
+    entry = candidate.entry
     text, pages = (snapshot.text(entry), snapshot.page_starts(entry)) if spans else ("", ())
     language = snapshot.language() if pages else ""
     terms = {word.term for word in query_words(query, language)} if pages else set()
@@ -58,17 +54,17 @@ def hit_at(
 
     pieces = []
     for start, end, best in spans:
-        parts = _by_page(text, pages, *widen(text, start, end, context))
+        parts = _by_page(text, pages, *widen(text, start, end, options.context))
         merits = [merit(part, (start, end)) for part in parts] if len(parts) > 1 else [(0, 0)]
         lead = merits.index(max(merits))
         pieces += [_Piece(*part, best, at == lead) for at, part in enumerate(parts)]
     kept = sorted(_merged(pieces), key=lambda piece: (not piece.leads, -piece.score))
     passages = [
         Passage(start, end, text[start:end], best, bisect_right(pages, start) or None)
-        for start, end, best, _ in kept[: len(spans) if most is None else most]
+        for start, end, best, _ in kept[: options.passages]
     ]
     passages.sort(key=lambda passage: -passage.score)
-    return Hit(entry.id, score, entry.title, json.loads(entry.metadata), passages)
+    return Hit(entry.id, candidate.score, entry.title, json.loads(entry.metadata), passages)
 
 
 def _by_page(text: str, pages: Sequence[int], start: int, end: int) -> list[tuple[int, int]]:

@@ -1,17 +1,10 @@
-"""Where in a document the words of a query lie, from the word index: no text is scanned."""
+"""Where in a document the words of a query lie, from the inverted index: no text is scanned."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from xlnet_retrieval.options import MAX_QUERY_LENGTH
-from xlnet_retrieval.search.selection import checked_text
-from xlnet_retrieval.storage.lexical.analysis import query_words
-from xlnet_retrieval.storage.lexical.bm25 import any_of
-from xlnet_retrieval.text import well_formed
-
-if TYPE_CHECKING:
-    from xlnet_retrieval.index.index import Index
+from xlnet_retrieval.search.query import Query
+from xlnet_retrieval.storage.view import View
 
 MOST_PLACES = 100
 
@@ -26,24 +19,21 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The length of a document's text, and its best-worded passages in reading order."""
+class Locations:
+    """The length of a document's text, and its best passages by BM25 in reading order."""
 
     length: int
     places: list[Place]
 
 
-def locate(index: "Index", query: str, ids: str | Iterable[str]) -> dict[str, Layout]:
-    """Where the words of `query` lie in each of the documents `ids` that is here."""
-    query = well_formed(checked_text("query", query, MAX_QUERY_LENGTH))
-    layouts = {}
-    with index._views.current() as view:
-        snapshot = view.snapshot
-        terms = any_of(word.term for word in query_words(query, snapshot.language()))
-        for name in [ids] if isinstance(ids, str) else ids:
-            if entry := snapshot.entry_in_either_spelling(well_formed(name)):
-                scores = view.inverted.passages.best_passages(terms, entry.number, MOST_PLACES)
-                spans = zip(snapshot.offsets(scores), sorted(scores), strict=True)
-                places = [Place(start, end, scores[number]) for (start, end), number in spans]
-                layouts[name] = Layout(len(snapshot.text(entry)), places)
-    return layouts
+def locate(view: View, query: str, ids: Iterable[str]) -> dict[str, Locations]:
+    """Where the words of `query` lie in each of the documents `ids` that the view has."""
+    snapshot, found = view.snapshot, {}
+    terms = Query(query, snapshot.language()).terms
+    for name in ids:
+        if entry := snapshot.entry_in_either_spelling(name):
+            scores = view.inverted.passages.best_passages(terms, entry.number, MOST_PLACES)
+            spans = zip(snapshot.offsets(scores), sorted(scores), strict=True)
+            places = [Place(start, end, scores[number]) for (start, end), number in spans]
+            found[name] = Locations(len(snapshot.text(entry)), places)
+    return found

@@ -1,69 +1,77 @@
-"""From a request to its hits: for a query in each mode, and for a document to find the like of."""
+"""The whole of a search, stage by stage. Each stage returns a new value."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
-import numpy as np
-
+from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.records import Hit
-from xlnet_retrieval.search.candidates import LIST_DEPTH, Candidate, Search, by_score, highest
-from xlnet_retrieval.search.hits import make_hit
-from xlnet_retrieval.search.request import Request
-from xlnet_retrieval.storage.snapshot import Entry, Snapshot
-from xlnet_retrieval.storage.vectors.int8 import unit_vectors
+from xlnet_retrieval.search.candidates import (
+    Among,
+    Candidate,
+    every_document,
+    find_candidates,
+    fuse,
+    list_depth,
+    near,
+    similar_to,
+)
+from xlnet_retrieval.search.hits import hit_at, make_hit
+from xlnet_retrieval.search.passages import choose_passages, highest
+from xlnet_retrieval.search.query import Query
+from xlnet_retrieval.search.rerank import Ranker, rerank
+from xlnet_retrieval.search.selection import Selection
+from xlnet_retrieval.storage.snapshot import Entry
 from xlnet_retrieval.storage.view import View
 
-Rerank = Callable[[Search, list[Candidate]], list[Candidate]]
+
+class Result(NamedTuple):
+    """A search's hits, with the ranking that `explain` and training read."""
+
+    ranked: list[Candidate]  # every candidate, best first
+    hits: list[Hit]
 
 
-def answer(search: Search, query: str, request: Request, rerank: Rerank | None) -> list[Hit]:
-    k, least, passages = request.k, request.min_similarity, request.passages
-    depth = _depth(search.snapshot, k)
-    if request.mode == "bm25" and k is not None and least is not None:
-        ranked = search.bm25_near(depth, k, least)
-    else:
-        if request.mode == "bm25":
-            ranked = search.bm25(depth)
-            ranked += search.unmatched(ranked) if k is None else []
-        else:
-            ranked = search.dense(depth) if request.mode == "dense" else search.hybrid(depth)
-        ranked = rerank(search, ranked) if rerank else ranked
-        ranked = ranked if least is None else search.near(ranked, least)
-    if passages and request.mode != "dense":
-        search.score_wording(ranked[:k])
-    hits = []
-    for found in ranked[:k]:
-        best = search.best_passages(found, passages, request.mode != "dense") if passages else {}
-        shown = (best, request.context, query, passages)
-        hits.append(make_hit(search.snapshot, found.entry, found.score, *shown))
-    return hits
-
-
-def alike(view: View, entry: Entry, width: int, request: Request) -> list[Hit]:
-    """Candidates have a passage near the document's vector. They rank by their own vectors."""
-    assert view.vectors is not None
-    snapshot, least = view.snapshot, request.min_similarity
-    (vector,) = unit_vectors(snapshot.document_vectors([entry.number]), width)
-    depth = 2 * _depth(snapshot, request.k)
-    nearest = view.vectors.nearest_documents(vector, depth, request.selection.among(view))
-    if not (entries := snapshot.entries(set(nearest) - {entry.number})):
-        return []
-    wholes = unit_vectors(snapshot.document_vectors(e.number for e in entries), width)
-    scores = np.einsum("bd,d->b", wholes, vector).tolist()
-    candidates = [
-        Candidate(other, score, cosines)
-        for other, score, cosines in zip(
-            entries, scores, view.vectors.similarities(vector, entries), strict=True
-        )
-        if least is None or cosines.max() >= least
+def search(
+    view: View, query: Query, options: SearchOptions, among: Among, ranker: Ranker | None
+) -> Result:
+    """Answer one query: find candidates, fuse, rerank, choose passages and make hits."""
+    ranked = find_candidates(view, query, options, among)
+    if options.mode in ("hybrid", "knrm"):
+        ranked = fuse(ranked, query)
+    if ranker:
+        ranked = rerank(view, query, ranked, ranker, options.rerank_depth)
+    best = near(view, query, ranked, options.min_similarity)[: options.k]
+    passages = choose_passages(view, query, best, options.passages, options.mode)
+    hits = [
+        make_hit(view.snapshot, candidate, chosen, query.text, options)
+        for candidate, chosen in zip(best, passages, strict=True)
     ]
+    return Result(ranked, hits)
+
+
+def listing(view: View, selection: Selection, options: SearchOptions, among: Among) -> list[Hit]:
+    """Every document that passes the filters, by the phrases' words and then by id.
+
+    A hit shows the phrases, or else how the document begins.
+    """
+    snapshot = view.snapshot
+    query = Query(" ".join(options.phrase), snapshot.language())
+    ranked = every_document(view, query, snapshot.matching(None) if among is None else among)
     hits = []
-    for found in by_score(candidates)[: request.k]:
-        assert found.cosines is not None
-        best = highest(found.entry, found.cosines, request.passages)
-        shown = (best, request.context, "", request.passages)
-        hits.append(make_hit(snapshot, found.entry, found.score, *shown))
+    for found in ranked[: options.k]:
+        spans = selection.spans(snapshot, found.entry, options.passages)
+        scored = [(start, end, found.score) for start, end in spans]
+        hits.append(hit_at(snapshot, found, scored, query.text, options))
     return hits
 
 
-def _depth(snapshot: Snapshot, k: int | None) -> int:
-    return max(len(snapshot) if k is None else int(k), LIST_DEPTH)
+def similar(
+    view: View, entry: Entry, width: int, options: SearchOptions, among: Among
+) -> list[Hit]:
+    """The documents most like one document, each with its passages that are nearest to it."""
+    ranked = similar_to(view, entry, width, 2 * list_depth(view, options.k), among)
+    least = options.min_similarity
+    best = [c for c in ranked if least is None or c.cosines.max() >= least][: options.k]
+    return [
+        make_hit(view.snapshot, c, highest(c.entry, c.cosines, options.passages), "", options)
+        for c in best
+    ]

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from xlnet_retrieval.encoder.engine import Engine
+from xlnet_retrieval.encoder.plan import plan_document
 from xlnet_retrieval.ranking import plain
 from xlnet_retrieval.records import Document
 
@@ -22,12 +23,10 @@ def query_vectors(engine: Engine, query: str) -> Tensor:
 
 def plain_features(engine: Engine, document: Document, queries: Sequence[Tensor]) -> np.ndarray:
     """(queries, K). One walk serves all the queries, and no token's vector is kept."""
-    ids = [engine.tokenizer.encode(part).ids for part in (document.title, document.text)]
+    plan = plan_document(engine.tokenizer, document, engine.bundle.walk.passage_length)
     tokens = torch.cat(list(queries)).to(engine.device)
     totals = tokens.new_zeros(len(tokens), len(plain.FEATURES))
-    for stretch in engine.chunks([np.concatenate(ids)]):
-        totals += plain.counts(
-            tokens, functional.normalize(stretch.states.to(engine.device), dim=1)
-        )
+    for chunk in engine.chunks([plan.ids]):
+        totals += plain.counts(tokens, functional.normalize(chunk.states.to(engine.device), dim=1))
     by_query = totals.cpu().split(list(map(len, queries)))
     return torch.stack(list(map(plain.features, by_query))).double().numpy()

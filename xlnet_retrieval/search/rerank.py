@@ -1,140 +1,97 @@
-"""Ranking texts that are in no index, by the index's own search over a store in memory."""
+"""Rescoring the best candidates with the KNRM ranker. B candidates, Q query tokens, F features."""
 
-import logging
-import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
-from functools import cache
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from xlnet_retrieval.encoder.cache import shared_encoder
-from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.options import MAX_QUERY_LENGTH
-from xlnet_retrieval.records import Document, Hit, Passage, is_blank
-from xlnet_retrieval.search.candidates import Candidate, Search
-from xlnet_retrieval.search.pipeline import answer
-from xlnet_retrieval.search.request import Request
-from xlnet_retrieval.search.selection import Selection, checked_text
-from xlnet_retrieval.storage.lexical import files
-from xlnet_retrieval.storage.lexical.languages import DEFAULT_LANGUAGE, language_named
-from xlnet_retrieval.storage.schema import SCHEMA
-from xlnet_retrieval.storage.transaction import Transaction
-from xlnet_retrieval.storage.vectors.protocol import Vectors
+from xlnet_retrieval.ranking import fusion
+from xlnet_retrieval.records import RankerWeights
+from xlnet_retrieval.search.candidates import Candidate, by_score
+from xlnet_retrieval.search.passages import best_passages, with_passage_bm25
+from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.storage.view import View
-from xlnet_retrieval.text import well_formed
 
 if TYPE_CHECKING:
-    from xlnet_retrieval.encoder.encoder import Encoder
+    import torch
+
     from xlnet_retrieval.encoder.engine import Engine
 
-logger = logging.getLogger(__name__)
-
-_ENCODED_AT_ONCE = 64  # texts
+FEWEST_RANKED_PASSAGES, MOST_RANKED_PASSAGES = 4, 12  # for short and for long queries
 
 
-@dataclass(frozen=True)
-class RankedText:
-    """One of the texts given to `rerank`."""
+class Ranker(NamedTuple):
+    """A ranker's weights, with the engine that encoded the query."""
 
-    position: int  # in the list that was given
-    score: float  # compares within one call
-    passages: list[Passage]  # best first
+    weights: RankerWeights
+    engine: "Engine"
 
 
 def rerank(
-    query: str,
-    texts: Iterable[str | Document],
-    k: int | None = None,
-    *,
-    encoder: "Encoder | None" = None,
-    passages: int = 3,
-    context: int = 0,
-    language: str = DEFAULT_LANGUAGE,
-) -> list[RankedText]:
-    """Put texts of any length in order for a query, best first: all of them, or the best `k`.
+    view: View, query: Query, fused: list[Candidate], ranker: Ranker, depth: int
+) -> list[Candidate]:
+    """Rescore the first `depth` fused candidates. The rest keep their order below them."""
+    from xlnet_retrieval.ranking import knrm
 
-    The scores are those of a default search of an index that holds just these texts, with the
-    ranker scoring every one. Nothing is written to disk. Empty texts come last. Without `encoder`
-    the default model is loaded, and kept for the next call.
-    """
-    query = well_formed(checked_text("query", query, MAX_QUERY_LENGTH))
-    if not query.strip():
-        raise InputError("the query is empty; give some words to rank by")
-    request = Request(
-        k=k,
-        selection=Selection(None, ()),
-        mode="knrm",
-        passages=passages,
-        context=context,
-        min_similarity=None,
+    if not (top := with_passage_bm25(view, query, fused[:depth])):
+        return fused
+    if ranker.weights.is_plain:
+        table = _plain_features(view, query, top, ranker.engine)
+    else:
+        table = features(view, query, top, ranker.engine.device)
+    scores = knrm.score(ranker.weights, table, query.length)
+    drop = float(scores.min()) - top[-1].score - 1e-3
+    rescored = (
+        candidate._replace(score=float(score), features=row)
+        for candidate, score, row in zip(top, scores, table, strict=True)
     )
-    language, documents = language_named(language), _documents(texts)
-    hits = []
-    if worded := [document for document in documents if not is_blank(document)]:
-        request = replace(request, k=len(worded))  # so that every text is a candidate
-        hits = _hits(query, worded, encoder or shared_encoder(), language, request)
-    found = {hit.id: hit for hit in hits}
-    floor = min((hit.score for hit in hits), default=0.0) - 1
-    ranked = [
-        RankedText(at, *((hit.score, hit.passages) if (hit := found.get(d.id)) else (floor, [])))
-        for at, d in enumerate(documents)
-    ]
-    return sorted(ranked, key=lambda text: -text.score)[:k]
+    return by_score(rescored) + [c._replace(score=c.score + drop) for c in fused[depth:]]
 
 
-def _documents(texts: object) -> list[Document]:
-    """Under their positions as ids, so that two with one id are both ranked."""
-    keyed = isinstance(texts, Mapping) or hasattr(texts, "columns")  # its keys would be ranked
-    if keyed or isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
-        raise InputError(f"texts is {type(texts).__name__}; give a list of strings")
-    documents = []
-    for position, text in enumerate(texts):
-        if not isinstance(text, str | Document):
-            raise InputError(f"text {position} is {type(text).__name__}; give it as a string")
-        name = str(position)
-        documents.append(Document(name, text) if isinstance(text, str) else replace(text, id=name))
-    return documents
+def features(
+    view: View, query: Query, fused: Sequence[Candidate], device: "torch.device"
+) -> np.ndarray:
+    """The ranker's (B, F) inputs."""
+    from xlnet_retrieval.ranking import knrm
+
+    candidates = with_passage_bm25(view, query, fused)
+    idfs = [view.inverted.passages.idf(word.term) for word in query.words]
+    scores = fusion.fuse(np.stack([candidate.signals for candidate in candidates]), query.length)
+    neighbours = knrm.neighbours(np.stack([candidate.vector for candidate in candidates]), scores)
+    more = round((MOST_RANKED_PASSAGES - FEWEST_RANKED_PASSAGES) * query.length)
+    evidence = []
+    for candidate, likeness in zip(candidates, neighbours, strict=True):
+        bm25 = np.sort(candidate.passage_bm25)[-3:] / (sum(idfs) or 1.0)
+        evidence.append(
+            knrm.Evidence(
+                signals=candidate.signals,
+                passage_bm25=float(bm25[-1]),
+                three_passages_bm25=float(bm25.sum()) / 3,
+                passage_cosine=float(candidate.cosines.max()),
+                neighbours=float(likeness),
+                codes=view.snapshot.codes(best_passages(candidate, FEWEST_RANKED_PASSAGES + more)),
+            )
+        )
+    return knrm.features(query.encoded.tokens, _token_weights(query, idfs), evidence, device)
 
 
-def _hits(
-    query: str, documents: Sequence[Document], encoder: "Encoder", language: str, request: Request
-) -> list[Hit]:
-    from xlnet_retrieval.encoder.encoder import engine_of
-
-    engine = engine_of(encoder)
-
-    def by_ranker(search: Search, ranked: list[Candidate]) -> list[Candidate]:
-        if weights := engine.bundle.ranker:
-            return search.rerank(ranked, weights, len(ranked), engine)
-        _warn_once(f"The model {encoder.name} has no KNRM ranker, so the scores are hybrid's")
-        return ranked
-
-    with _view(documents, engine, language) as view:
-        search = Search(view, query, engine.encode_query(query), None)
-        return answer(search, query, request, by_ranker)
+def _token_weights(query: Query, idfs: Sequence[float]) -> np.ndarray:
+    """(Q,) weights that sum to 1: each word's IDF, shared among its tokens."""
+    starts, ends = query.encoded.offsets.T
+    weights = np.zeros(len(starts))
+    for word, idf in zip(query.words, idfs, strict=True):
+        first, last = np.searchsorted(ends, word.start, "right"), np.searchsorted(starts, word.end)
+        weights[first:last] += idf / max(int(last - first), 1)
+    if not weights.any():
+        weights += 1
+    return np.asarray(weights / weights.sum())
 
 
-@cache
-def _warn_once(message: str) -> None:
-    logger.warning(message)
+def _plain_features(
+    view: View, query: Query, candidates: Sequence[Candidate], engine: "Engine"
+) -> np.ndarray:
+    from xlnet_retrieval.search.plain_features import plain_features, query_vectors
 
-
-@contextmanager
-def _view(documents: Sequence[Document], engine: "Engine", language: str) -> Iterator[View]:
-    from xlnet_retrieval.storage.vectors.exact import Flat
-
-    with closing(sqlite3.connect(":memory:")) as connection:
-        connection.executescript(f"{SCHEMA}; PRAGMA temp_store = MEMORY")
-        store = Transaction(connection)
-        store.set("language", language)
-        for start in range(0, len(documents), _ENCODED_AT_ONCE):
-            batch = documents[start : start + _ENCODED_AT_ONCE]
-            for document, encoded in zip(batch, engine.encode_documents(batch), strict=True):
-                if encoded.codes:  # control characters have no tokens
-                    store.insert(document, "{}", encoded)
-        exact = Flat.after(0, engine.width, None).synced(store)
-        vectors = Vectors(store, (exact,), deleted=np.empty(0, np.int64))
-        yield View(store, files.in_memory(store), vectors)
+    vectors = [query_vectors(engine, query.text)]
+    documents = (view.snapshot.document(candidate.entry) for candidate in candidates)
+    return np.concatenate([plain_features(engine, document, vectors) for document in documents])

@@ -1,32 +1,18 @@
 """Which documents a search may return: those that pass its filter and hold its phrases."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice, zip_longest
 from typing import Self
 
-from xlnet_retrieval.errors import InputError, require_integer
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.storage.filter_syntax import Node, parse_filter
 from xlnet_retrieval.storage.lexical.phrases import Phrase
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
 from xlnet_retrieval.storage.view import View
-from xlnet_retrieval.text import composed
 
 _phrase = lru_cache(maxsize=16)(Phrase)
-
-
-def checked_text(name: str, text: object, max_length: int) -> str:
-    """A query or a phrase with its accents composed, as the readers give documents."""
-    require_integer("max_query_length", max_length, 1)
-    if not isinstance(text, str):
-        raise InputError(f"the {name} is {type(text).__name__}; give it as a string")
-    if len(text) > max_length:
-        raise InputError(
-            f"the {name} has {len(text):,} characters, and the limit is {max_length:,}. "
-            "Shorten it, or raise --max-query-length"
-        )
-    return composed(text)
 
 
 @dataclass(frozen=True)
@@ -36,21 +22,15 @@ class Selection:
     ids: tuple[str, ...] | None = None
 
     @classmethod
-    def of(
-        cls,
-        where: str | None,
-        phrase: str | Iterable[str] | None,
-        max_length: int,
-        max_depth: int,
-        ids: tuple[str, ...] | None = None,
-    ) -> Self:
-        """Refuses bad input at once, before a model is loaded."""
-        several = isinstance(phrase, Iterable) and not isinstance(phrase, str | bytes)
-        given = () if phrase is None else phrase if several else [phrase]
-        phrases = tuple(checked_text("phrase", text, max_length) for text in given)
-        if not all(text.strip() for text in phrases):
-            raise InputError("the phrase is empty; give the words that a document must hold")
-        return cls(None if where is None else parse_filter(where, max_depth), phrases, ids)
+    def of(cls, options: SearchOptions) -> Self:
+        """Parse the filter, so that a bad one is refused before a model is loaded."""
+        try:
+            given = options.where
+            where = None if given is None else parse_filter(given, options.max_filter_depth)
+        except InputError as error:
+            error.param = "where"
+            raise
+        return cls(where, options.phrase, options.among)
 
     def among(self, view: View) -> list[int] | None:
         """The numbers of the documents that pass, or None if nothing is asked of them."""
@@ -66,7 +46,7 @@ class Selection:
         if not self.phrases:
             return snapshot.matching(self.where) if self.where else None
         phrases = self._compiled(snapshot)
-        # The word index keeps no positions, so it only narrows down the texts to read.
+        # The inverted index keeps no positions, so it only narrows down the texts to read.
         if terms := {term for phrase in phrases for term in phrase.terms()}:
             numbers = view.inverted.documents.holding_all(terms)
             numbers &= set(snapshot.matching(self.where)) if self.where else numbers

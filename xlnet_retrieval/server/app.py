@@ -9,7 +9,7 @@ from fastapi.security import HTTPBearer
 
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.server import documents, embeddings, search
-from xlnet_retrieval.server.errors import report_faults
+from xlnet_retrieval.server.errors import report_errors
 from xlnet_retrieval.server.guard import Guard
 from xlnet_retrieval.server.schemas import Failure
 from xlnet_retrieval.server.settings import ServerSettings
@@ -49,7 +49,7 @@ def build_app(index: Index, settings: ServerSettings) -> FastAPI:
     page = _page_files()
     for path, file in page.items():
         app.add_api_route(path, file, methods=["GET", "HEAD"], include_in_schema=False)
-    report_faults(app)
+    report_errors(app)
     app.add_middleware(Guard, settings=settings, open_paths={"/health", "/openapi.json", *page})
     return app
 

@@ -7,10 +7,15 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from filelock import Timeout
 from starlette.exceptions import HTTPException
 
-from xlnet_retrieval.errors import ConfigError, InputError, RetrievalError
+from xlnet_retrieval.errors import (
+    ConfigError,
+    InputError,
+    LockedError,
+    MissingDocumentError,
+    RetrievalError,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +36,7 @@ class Refusal(Exception):
         return Response(json.dumps({"error": error}), self.status, self.headers, "application/json")
 
 
-def report_faults(app: FastAPI) -> None:
+def report_errors(app: FastAPI) -> None:
     async def answer(request: Request, error: Exception) -> Response:
         return _refusal(request, error).response()
 
@@ -49,11 +54,13 @@ def _refusal(request: Request, error: Exception) -> Refusal:
             return Refusal(400, "body", "it is not JSON in UTF-8, or it nests too deeply")
         cause = f"there is no {request.method} {request.scope['path']}; see /openapi.json"
         return Refusal(error.status_code, None, cause, error.headers)
+    if isinstance(error, MissingDocumentError):
+        return Refusal(404, error.param, str(error))
     if isinstance(error, InputError | ConfigError):
-        return Refusal(400, None, str(error))
+        return Refusal(400, error.param, str(error))
+    if isinstance(error, LockedError):
+        return Refusal(409, None, str(error))
     if isinstance(error, RetrievalError):
-        if isinstance(error.__context__, Timeout):  # another program holds the write lock
-            return Refusal(409, None, str(error))
         logger.warning("%s", error)
         return Refusal(503, None, str(error))
     return Refusal(500, None, "the server failed; its log has the cause")

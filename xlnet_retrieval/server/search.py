@@ -1,26 +1,25 @@
 """The routes that search, find similar documents and explain a hit."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.index.index import Index
-from xlnet_retrieval.options import MAX_QUERY_LENGTH, RERANK_DEPTH
+from xlnet_retrieval.errors import MissingDocumentError
+from xlnet_retrieval.index.index import Index, core_of
+from xlnet_retrieval.options import MAX_QUERY_LENGTH, OPTIONS
 from xlnet_retrieval.records import Hit, Passage
 from xlnet_retrieval.search.candidates import LIST_DEPTH
-from xlnet_retrieval.search.explain import Explanation, explain
-from xlnet_retrieval.search.locations import Layout, Place, locate
+from xlnet_retrieval.search.explain import Explanation
+from xlnet_retrieval.search.locations import Locations, Place, locate
 from xlnet_retrieval.server.batcher import Batcher
 from xlnet_retrieval.server.documents import absent
 from xlnet_retrieval.server.errors import Refusal
 from xlnet_retrieval.server.schemas import Body, Id, Span, answer
 from xlnet_retrieval.server.settings import ServerSettings
-from xlnet_retrieval.storage.filter_syntax import parse_filter
+from xlnet_retrieval.text import composed
 
 MAX_PASSAGES, MAX_CONTEXT, MAX_PHRASES = 100, 100_000, 20
 _QUICK_CHARACTERS = 2_000
@@ -28,18 +27,12 @@ _MARKED_CHARACTERS = 1_000  # of the query: a longer one would mark nearly every
 _QUERIES = ["why did the ferry lose power"]
 
 
-@contextmanager
-def _blaming(where: str | None) -> Iterator[None]:
-    """Names the filter if it is at fault. Parsed with the body, a long one would stall everyone."""
-    try:
-        yield
-    except InputError:
-        try:
-            if where is not None:
-                parse_filter(where)
-        except InputError as error:
-            raise Refusal(400, "where", str(error)) from None
-        raise
+def _option(name: str, more: str = "", **settings: Any) -> Any:
+    """The body's field for a field of `SearchOptions`, with its default, range and help."""
+    option = OPTIONS[name]
+    description = f"{option.metadata['help']} {more}".strip()
+    ours = {"default": option.default, "ge": option.metadata["least"], "description": description}
+    return Field(**ours | settings)
 
 
 def _not_blank(text: str) -> str:
@@ -58,23 +51,24 @@ Phrases = Annotated[list[Words], Field(max_length=MAX_PHRASES)]
 
 
 class _Selecting(Body):
-    k: int = Field(10, ge=1, description="At most the server's max_k")
-    where: str | None = Field(None, examples=["year >= 2020"])
+    k: int = _option("k", "At most the server's max_k.")
+    where: str | None = _option("where", examples=["year >= 2020"])
     phrase: Annotated[
         Phrases, BeforeValidator(_listed, json_schema_input_type=Words | Phrases | None)
-    ] = Field([], description="Keep only documents that hold these exact words")
-    passages: int = Field(3, ge=0, le=MAX_PASSAGES)
+    ] = _option("phrase", default=[])
+    among: list[str] | None = _option("among")
+    passages: int = _option("passages", le=MAX_PASSAGES)
 
 
 class _Showing(_Selecting):
-    context: int = Field(0, ge=0, le=MAX_CONTEXT, description="Characters around each passage")
-    min_similarity: float | None = Field(None, ge=-1, le=1)
+    context: int = _option("context", le=MAX_CONTEXT)
+    min_similarity: float | None = _option("min_similarity", ge=-1, le=1)
     marks: bool = Field(False, description="Add what a page needs to highlight each hit")
 
 
 class _Ranking(Body):
-    mode: Literal["bm25", "dense", "hybrid", "knrm"] = "knrm"
-    rerank_depth: int = Field(RERANK_DEPTH, ge=1, description="At most the server's max_k")
+    mode: Literal["bm25", "dense", "hybrid", "knrm"] = _option("mode")
+    rerank_depth: int = _option("rerank_depth", "At most the server's max_k.")
 
 
 class Query(_Ranking, _Showing):
@@ -116,8 +110,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
     def search_together(
         options: tuple[tuple[str, Any], ...], queries: list[str]
     ) -> list[list[Hit]]:
-        with _blaming(dict(options)["where"]):
-            return index.search_many(queries, **dict(options))
+        return index.search_many(queries, **dict(options))
 
     batcher = Batcher(search_together)
 
@@ -126,7 +119,12 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
         for name in {"k", "rerank_depth"} & body.model_fields_set:
             if options[name] > settings.max_k:
                 raise Refusal(400, name, f"the limit is {settings.max_k:,} (--max-k)")
-        return options | {"k": min(body.k, settings.max_k), "phrase": tuple(body.phrase)}
+        among = None if body.among is None else tuple(body.among)  # a batch's key is hashed
+        return options | {
+            "k": min(body.k, settings.max_k),
+            "phrase": tuple(body.phrase),
+            "among": among,
+        }
 
     def shown(hits: list[Hit], body: _Showing, query: str = "") -> Response:
         words = " ".join([*body.phrase, query])[:_MARKED_CHARACTERS]
@@ -138,7 +136,9 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
         if not body.query.strip() and (not body.phrase or body.min_similarity is not None):
             raise Refusal(400, "query", "it is empty; give some words to search for")
         options = tuple(options_of(body, "query", "marks").items())
-        size = body.context + sum(map(len, (body.query, body.where or "", *body.phrase)))
+        size = body.context + sum(
+            map(len, (body.query, body.where or "", *body.phrase, *(body.among or ())))
+        )
         slow = size > _QUICK_CHARACTERS or max(body.k, body.rerank_depth) > LIST_DEPTH
         hits = await batcher.submit(options, body.query, slow=slow)
         if body.marks or slow:
@@ -149,29 +149,25 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
     def similar(body: Likeness) -> Response:
         """The other documents most like the one with this id."""
         try:
-            with _blaming(body.where):
-                return shown(index.similar(**options_of(body, "marks")), body)
-        except InputError:  # all but the id has been checked
+            return shown(index.similar(**options_of(body, "marks")), body)
+        except MissingDocumentError:
             raise absent(body.id) from None
 
     @router.post("/explain", response_model=Explanation, name="explain")
     def explain_hit(body: Question) -> Response:
         """What each signal added to a hit's score, and how its passages match the query."""
-        try:
-            with _blaming(body.where):
-                return answer(explain(index, **options_of(body)))
-        except InputError as error:
-            raise Refusal(404, "id", str(error)) from None
+        return answer(index.explain(**options_of(body)))
 
     return router
 
 
 def _marked(index: Index, words: str, hits: Sequence[Hit]) -> list[dict[str, Any]]:
-    layouts = locate(index, words, [hit.id for hit in hits])
+    with core_of(index).views.current() as view:
+        layouts = locate(view, composed(words), [hit.id for hit in hits])
     marked = []
     for hit in hits:
         # One that was deleted a moment ago is still a hit.
-        layout = layouts.get(hit.id) or Layout(max((p.end for p in hit.passages), default=0), [])
+        layout = layouts.get(hit.id) or Locations(max((p.end for p in hit.passages), default=0), [])
         title = index.highlight(words, hit.title)
         passages = [index.highlight(words, passage.text) for passage in hit.passages]
         marked.append(vars(hit) | {"marks": vars(layout) | {"title": title, "passages": passages}})

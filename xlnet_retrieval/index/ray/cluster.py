@@ -23,7 +23,7 @@ _JOBS_A_WORKER = {"cpu": 3, "cuda": 100}
 _RESOURCES = {"cpu": {"num_cpus": 1}, "cuda": {"num_cpus": 0, "num_gpus": 1}}
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.5
-_SURVEY_SECONDS = 10
+_RECOUNT_SECONDS = 10
 _PATIENCE_SECONDS = 60
 _GO_ON = "What was committed is safe, and the same command goes on from there."
 
@@ -44,8 +44,9 @@ def _last_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [repr(error)])[-1].strip()[:300].rstrip(".")
 
 
-def _require_reachable(address: object) -> None:
-    """Ray itself would keep trying for many minutes, or for `local` start a cluster of its own."""
+def require_reachable(address: object) -> None:
+    """Refuse an address with no cluster. Ray would try for minutes, or start one of its own."""
+    require_extra("ray", "Indexing on a cluster", "ray")
     if address == "auto":
         return
     host = port = None
@@ -71,7 +72,7 @@ class Cluster:
     """
 
     def __init__(self, address: str, device: str, precisions: dict[str, str]) -> None:
-        """`precisions` has one for `cpu` and one for `cuda`."""
+        """Join the cluster. `precisions` has one for `cpu` and one for `cuda`."""
         require_extra("ray", "Indexing on a cluster", "ray")
         if device not in ("auto", "cpu", "cuda"):
             raise ConfigError(f"device is {device!r}; on a cluster, use auto, cpu or cuda")
@@ -81,11 +82,11 @@ class Cluster:
         self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._workers, self._ready = Counter[str](), set[int]()
-        self._closed, self._surveyed = threading.Event(), monotonic()
-        self._fault: BaseException | None = None
+        self._closed, self._counted = threading.Event(), monotonic()
+        self._error: BaseException | None = None
         self._connected_here = not ray.is_initialized()
         if self._connected_here:
-            _require_reachable(address)
+            require_reachable(address)
             try:
                 ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
             except (OSError, RuntimeError, ValueError) as error:
@@ -94,7 +95,7 @@ class Cluster:
                 raise ConfigError(f"cannot join the Ray cluster at {address}: {cause}") from None
         try:
             self._actor_class = ray.remote(Worker)
-            self._hire()
+            self._add_workers()
         except BaseException:
             self.close()
             raise
@@ -105,19 +106,19 @@ class Cluster:
         return sum(_JOBS_A_WORKER[kind] * count for kind, count in self._workers.items())
 
     def share(self, value: object) -> list[Any]:
-        """For a job's arguments. In a list, so that a worker fetches it only if it needs to."""
+        """Store a value for jobs. It comes in a list, so a worker fetches it only if need be."""
         return [self._ray.put(value)]
 
     def submit(self, method: str, *arguments: Any) -> Future:
         """Have some `Worker` run one of its methods."""
-        self._survey()
+        self._check_workers()
         self._jobs.put(job := _Job(method, arguments))
         return job.future
 
     def result(self, future: Future) -> Any:
         began: float | None = monotonic()
         while not wait([future], _POLL_SECONDS).done:
-            self._survey()
+            self._check_workers()
             if began and not self._ready and monotonic() - began > _PATIENCE_SECONDS:
                 logger.warning("Waiting for the Ray cluster to have a free CPU or GPU")
                 began = None
@@ -136,15 +137,15 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _survey(self) -> None:
-        if self._fault:
-            raise self._fault
-        if monotonic() - self._surveyed > _SURVEY_SECONDS:
-            self._hire()
+    def _check_workers(self) -> None:
+        if self._error:
+            raise self._error
+        if monotonic() - self._counted > _RECOUNT_SECONDS:
+            self._add_workers()
 
-    def _hire(self) -> None:
-        """Machines may join at any time. Asking for one worker wakes a cluster that scales."""
-        self._surveyed, resources = monotonic(), self._ray.cluster_resources()
+    def _add_workers(self) -> None:
+        """Start a worker for each new CPU and GPU. Asking for one wakes a cluster that scales."""
+        self._counted, resources = monotonic(), self._ray.cluster_resources()
         gpus = 0 if self._device == "cpu" else int(resources.get("GPU", 0))
         cpus = 0 if self._device == "cuda" else int(resources.get("CPU", 0)) - gpus
         if self._device == "cuda" and not gpus and not self._workers:
@@ -156,10 +157,12 @@ class Cluster:
             counts = (self._workers["cpu"], self._workers["cuda"])
             logger.info("Ray workers: %d on CPUs, %d on GPUs", *counts)
             for kind in more.elements():
-                self._threads.append(threading.Thread(target=self._keep, args=[kind], daemon=True))
+                self._threads.append(
+                    threading.Thread(target=self._supervise, args=[kind], daemon=True)
+                )
                 self._threads[-1].start()
 
-    def _keep(self, kind: str) -> None:
+    def _supervise(self, kind: str) -> None:
         """Keep one worker alive and busy. Its replacement gets no job until it has started."""
         failed_starts, me = 0, threading.get_ident()
         try:
@@ -182,11 +185,11 @@ class Cluster:
                     self._ray.kill(actor)
         except _Closed:
             pass
-        except BaseException as fault:
-            self._fault = fault
+        except BaseException as error:
+            self._error = error
 
     def _serve(self, actor: Any) -> None:
-        """Returns when the worker is lost."""
+        """Hand jobs to one worker until it is lost."""
         while not self._closed.is_set():
             try:
                 job = self._jobs.get(timeout=_POLL_SECONDS)
@@ -195,11 +198,11 @@ class Cluster:
             try:
                 job.future.set_result(self._get(getattr(actor, job.method).remote(*job.arguments)))
             except self._ray.exceptions.RayTaskError as error:
-                fault = error.cause
-                if not isinstance(fault, RetrievalError):
-                    cause = f"{type(fault).__name__}: {_last_line(fault)}"
-                    fault = StorageError(f"a Ray worker failed with {cause}. {_GO_ON}")
-                job.future.set_exception(fault)
+                raised = error.cause
+                if not isinstance(raised, RetrievalError):
+                    cause = f"{type(raised).__name__}: {_last_line(raised)}"
+                    raised = StorageError(f"a Ray worker failed with {cause}. {_GO_ON}")
+                job.future.set_exception(raised)
             except self._ray.exceptions.RayError as error:
                 self._retry(job, error)
                 return

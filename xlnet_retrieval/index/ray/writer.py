@@ -78,7 +78,8 @@ class ClusterWriter(Writer):
 
     def _shared_model(self) -> tuple[list[Any], str]:
         if self._model is None:
-            encoder = self._encoder()
+            core = self._core  # whose device is the workers', and may not be here
+            encoder = core.loaded_encoder or core.model.load(core.folder, "cpu", "fp32")
             with tempfile.TemporaryDirectory() as folder:
                 encoder.save(folder)
                 files = {path.name: path.read_bytes() for path in Path(folder).iterdir()}

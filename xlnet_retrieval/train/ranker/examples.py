@@ -7,12 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from xlnet_retrieval.encoder.encoder import engine_of
-from xlnet_retrieval.index.index import Index
+from xlnet_retrieval.index.index import Index, core_of
+from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.ranking import knrm, plain
 from xlnet_retrieval.records import RankerWeights
+from xlnet_retrieval.search import pipeline, rerank
 from xlnet_retrieval.search.candidates import LIST_DEPTH
 from xlnet_retrieval.search.plain_features import plain_features, query_vectors
 from xlnet_retrieval.search.selection import Selection
+from xlnet_retrieval.text import well_formed
 
 Progress = Callable[[str, int, int], object]
 
@@ -51,15 +54,21 @@ def examples(
     names = [name for name in queries if given is None or name in given]
     for done, name in enumerate(names, 1):
         among = None if given is None else given[name]
-        selection = Selection(None, (), None if among is None else tuple(among))
-        with index._searching(queries[name], selection, dense=True) as search:
-            ranked = search.hybrid(max(depth, LIST_DEPTH))[: max(depth, LIST_DEPTH)]
+        options = SearchOptions(
+            k=max(depth, LIST_DEPTH),
+            mode="hybrid",
+            passages=0,
+            among=None if among is None else tuple(among),
+        )
+        with core_of(index).searching([well_formed(queries[name])], dense=True) as (view, (query,)):
+            numbers = Selection.of(options).among(view)
+            ranked = pipeline.search(view, query, options, numbers, None).ranked[: options.k]
             if top := ranked[:depth]:
                 ids = [candidate.entry.id for candidate in ranked]
                 below = ids[depth:] if among is None else [d for d in among if d not in ids]
                 grades = np.array([max(0, qrels[name].get(d, 0)) for d in ids[:depth]])
-                features = search.features(top, engine.device)
-                found.append(Example(name, ids[:depth], below, features, grades, search.length))
+                features = rerank.features(view, query, top, engine.device)
+                found.append(Example(name, ids[:depth], below, features, grades, query.length))
         if progress:
             progress("queries", done, len(names))
     return found

@@ -9,7 +9,7 @@ from xlnet_retrieval.errors import InputError, require_integer
 from xlnet_retrieval.evaluation.comparison import compare
 from xlnet_retrieval.evaluation.runs import Run
 from xlnet_retrieval.evaluation.tables import TableSource
-from xlnet_retrieval.index.index import Index
+from xlnet_retrieval.index.index import Index, core_of
 from xlnet_retrieval.index.runs import RUN_DEPTH, candidates_of
 from xlnet_retrieval.options import RERANK_DEPTH
 from xlnet_retrieval.ranking import fusion, knrm
@@ -59,10 +59,11 @@ def train_ranker(
     if rerank_depth is None:
         rerank_depth = RERANK_DEPTH if rerank is None else RUN_DEPTH
     require_integer("rerank_depth", rerank_depth, 1)
+    core = core_of(index)
     if store:
-        with index._locked():  # refuse a read-only or busy index now, not after the training
+        with core.locked():  # refuse a read-only or busy index now, not after the training
             pass
-    with index._store.snapshot() as snapshot:
+    with core.store.snapshot() as snapshot:
         default = rankers.default_ranker(snapshot) or fusion.as_ranker()
         current, earlier = rankers.current_ranker(snapshot), rankers.Training.read(snapshot)
         judged = line_up(queries, qrels, snapshot.ids())
@@ -96,7 +97,7 @@ def train_ranker(
     if stored := store and after.mean > before.mean:
         # The layer is linear, so the mean of the folds' weights scores as their ensemble would.
         ranker = RankerWeights.of(names, np.mean([w.matrix(names) for w in fitted], axis=0))
-        with index._locked(), index._store.transaction() as transaction:
+        with core.locked(), core.store.transaction() as transaction:
             rankers.Training(fitted, fold_of).store(transaction, ranker)
     return RankerReport(len(found), before.mean, after.mean, after.p or 0.0, stored, runs["after"])
 

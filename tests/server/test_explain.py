@@ -3,8 +3,9 @@ import pytest
 from tiny_models import DEMO, PROSE
 
 from xlnet_retrieval import Document, Index, InputError, read_corpus
+from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.ranking import knrm, plain
-from xlnet_retrieval.search.explain import MOST_GRID_ROWS, explain
+from xlnet_retrieval.search.explain import MOST_GRID_ROWS
 from xlnet_retrieval.search.locations import locate
 
 QUERY = "why did the ferry lose power, and the pumps lose power"
@@ -12,7 +13,7 @@ QUERY = "why did the ferry lose power, and the pumps lose power"
 
 def assert_signals_sum_to_scores(index, query, **options):
     hits = index.search(query, **options)
-    found = [explain(index, query, hit.id, **options) for hit in hits]
+    found = [index.explain(query, hit.id, **options) for hit in hits]
 
     assert len(hits) > 1
     scores = pytest.approx([hit.score for hit in hits], abs=1e-4)
@@ -46,7 +47,7 @@ def test_the_plain_ranker_is_explained(with_ranker, tmp_path):
 
 
 def test_in_bm25_each_word_is_a_signal(demo):
-    found = explain(demo, "the Ferries of Mars", "ferry-inquiry.txt", mode="bm25", passages=1)
+    found = demo.explain("the Ferries of Mars", "ferry-inquiry.txt", mode="bm25", passages=1)
 
     (alone,) = demo.search("ferry", mode="bm25", among=["ferry-inquiry.txt"])
     added = {signal.name: signal.added for signal in found.signals}
@@ -60,7 +61,7 @@ def test_a_token_read_in_the_same_context_matches_itself(empty):
     text = "ferry harbour lighthouse"
     empty.add([Document("a", text)])
 
-    (grid,) = explain(empty, text, "a").grids
+    (grid,) = empty.explain(text, "a").grids
 
     assert grid.query_tokens == grid.passage_tokens
     assert np.diag(grid.matches) == pytest.approx(1, abs=1e-3)
@@ -70,8 +71,8 @@ def test_every_column_of_a_grid_has_its_token(empty):
     text = "🙂 İzmir… ﬁne 東京 " + PROSE[:900]
     empty.add([Document("a", text, "Title"), Document("b", "", "Title")])
 
-    grids = explain(empty, PROSE[:3000], "a", passages=100).grids
-    (titled,) = explain(empty, "?!", "b").grids
+    grids = empty.explain(PROSE[:3000], "a", passages=100).grids
+    (titled,) = empty.explain("?!", "b").grids
 
     assert len(grids) > 3
     for grid in grids:
@@ -86,13 +87,14 @@ def test_every_column_of_a_grid_has_its_token(empty):
 )
 def test_a_document_that_is_no_hit_is_named(demo, id, cause):
     with pytest.raises(InputError, match=cause):
-        explain(demo, QUERY, id, where="type = 'md'")
+        demo.explain(QUERY, id, where="type = 'md'")
 
 
 def test_places_are_the_passages_that_hold_the_words(demo):
     text = demo.get("ferry-inquiry.txt").text
 
-    (layout,) = locate(demo, "the ferries", ["ferry-inquiry.txt", "none"]).values()
+    with core_of(demo).views.current() as view:
+        (layout,) = locate(view, "the ferries", ["ferry-inquiry.txt", "none"]).values()
 
     held = [text[place.start : place.end].count("ferry") for place in layout.places]
     assert layout.length == len(text)

@@ -1,0 +1,126 @@
+"""The working parts of an open index, which `Index` and the package's other parts share."""
+
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xlnet_retrieval.devices import PRECISIONS, check_device_name
+from xlnet_retrieval.errors import MissingDocumentError, StorageError, require_choice
+from xlnet_retrieval.index.folder import holds_index, no_index, write_lock
+from xlnet_retrieval.index.model_record import ModelRecord
+from xlnet_retrieval.options import SearchOptions, checked_id
+from xlnet_retrieval.search.query import Query
+from xlnet_retrieval.search.rankers import current_ranker
+from xlnet_retrieval.search.rerank import Ranker
+from xlnet_retrieval.storage.lexical.languages import language_named
+from xlnet_retrieval.storage.schema import Setting
+from xlnet_retrieval.storage.snapshot import Entry, Snapshot
+from xlnet_retrieval.storage.store import Store
+from xlnet_retrieval.storage.vectors.stores import checked_vectors_uri, vectors_uri
+from xlnet_retrieval.storage.view import View, Views
+
+if TYPE_CHECKING:
+    from xlnet_retrieval.encoder.encoder import Encoder
+    from xlnet_retrieval.encoder.engine import Engine
+
+logger = logging.getLogger(__name__)
+
+
+class IndexCore:
+    """An index's store, its views and its model. The model is loaded when first needed."""
+
+    def __init__(self, folder: Path, device: str, precision: str) -> None:
+        check_device_name(device)
+        require_choice("precision", precision, PRECISIONS)
+        if not holds_index(folder):
+            raise no_index(folder)
+        self.folder, self.device, self.precision = folder, device, precision
+        self.store = Store(folder)
+        with self.store.snapshot() as snapshot:
+            self.model = ModelRecord(**snapshot.setting(Setting.MODEL))
+        self.views = Views(folder, self.store, self.model.dimension)
+        self.loaded_encoder: Encoder | None = None
+        self.precisions = dict.fromkeys(("cpu", "cuda"), precision)  # of a cluster's workers
+        self._loading, self._writing = threading.Lock(), threading.RLock()
+        self._said_no_ranker = False
+
+    @property
+    def encoder(self) -> "Encoder":
+        with self._loading:
+            return self.loaded_encoder or self._use(
+                self.model.load(self.folder, self.device, self.precision)
+            )
+
+    @property
+    def engine(self) -> "Engine":
+        from xlnet_retrieval.encoder.encoder import engine_of
+
+        return engine_of(self.encoder)
+
+    def set_encoder(self, given: "Encoder") -> None:
+        """Use the caller's encoder, which must give this index's vectors."""
+        encoder = self._use(self.model.encoder_for(self.folder, given))
+        self.precisions[encoder.device.partition(":")[0]] = encoder.precision
+
+    def set_language(self, language: str | None) -> None:
+        """Change the stemmer and stop words, which rebuilds the inverted index."""
+        with self.store.snapshot() as snapshot:
+            if not language or (language := language_named(language)) == snapshot.language():
+                return
+        with self.locked():
+            with self.store.transaction() as transaction:
+                transaction.set(Setting.LANGUAGE, language)
+            logger.info("The language of %s is now %s", self.folder, language)
+            self.views.sync()
+
+    def set_vector_store(self, uri: str | None) -> None:
+        with self.store.snapshot() as snapshot:
+            if uri is None or (uri := checked_vectors_uri(uri)) == vectors_uri(snapshot):
+                return
+        with self.locked():
+            self.views.vectors.move_to(uri)
+
+    @contextmanager
+    def searching(self, texts: Sequence[str], *, dense: bool) -> Iterator[tuple[View, list[Query]]]:
+        """Yield one view, and the queries for it. With `dense` they are encoded."""
+        engine = self.engine if dense and texts else None
+        encodings = engine.encode_queries(texts) if engine else [None] * len(texts)
+        with self.views.current(engine) as view:
+            language = view.snapshot.language()
+            yield view, [Query(t, language, e) for t, e in zip(texts, encodings, strict=True)]
+
+    def ranker(self, snapshot: Snapshot, options: SearchOptions) -> Ranker | None:
+        """The ranker for a search. It is read each time, since another program may train one."""
+        if options.mode != "knrm":
+            return None
+        if not (weights := current_ranker(snapshot)) and not self._said_no_ranker:
+            self._said_no_ranker = True
+            logger.warning("This index's model has no KNRM ranker, so the mode is hybrid")
+        return Ranker(weights, self.engine) if weights else None
+
+    def entry(self, snapshot: Snapshot, id: str) -> Entry:
+        """The stored document with this id, which must be there."""
+        if not (entry := snapshot.entry_in_either_spelling(checked_id(id))):
+            raise MissingDocumentError(f"the index has no document {id!r}", param="id")
+        return entry
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the write lock. Our own threads wait their turn, and another program is refused."""
+        if self.store.read_only:
+            raise StorageError(f"{self.folder} is read-only, so it can only be searched")
+        with self._writing, write_lock(self.folder):
+            yield
+
+    def close(self) -> None:
+        self.views.close()
+        self.store.close()
+
+    def _use(self, encoder: "Encoder") -> "Encoder":
+        from xlnet_retrieval.encoder.encoder import engine_of
+
+        self.loaded_encoder, self.views.device = encoder, engine_of(encoder).device
+        return encoder

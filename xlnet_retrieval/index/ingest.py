@@ -1,0 +1,69 @@
+"""One call of `Index.add`: who reads the documents, who encodes them, and what is pruned."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from xlnet_retrieval.corpus import Corpus
+from xlnet_retrieval.errors import ConfigError
+from xlnet_retrieval.index.background import read_ahead
+from xlnet_retrieval.index.core import IndexCore
+from xlnet_retrieval.index.feed import Feed
+from xlnet_retrieval.index.intake import AddSummary
+from xlnet_retrieval.index.ray.cluster import Cluster
+from xlnet_retrieval.index.ray.reader import read_on
+from xlnet_retrieval.index.ray.writer import ClusterWriter
+from xlnet_retrieval.index.sync import Pruning
+from xlnet_retrieval.index.writer import Progress, Writer
+from xlnet_retrieval.records import Document
+from xlnet_retrieval.storage import maintenance
+
+
+def add_documents(
+    core: IndexCore,
+    documents: Iterable[Document],
+    progress: Progress | None,
+    prune: bool | Corpus,
+    force: bool,
+    strict: bool,
+    ray: str | None,
+) -> AddSummary:
+    corpus = _corpus_of(prune) or _corpus_of(documents)
+    if prune and corpus is None:
+        raise ConfigError("prune needs to know the roots: give it the result of read_corpus")
+    with ExitStack() as stack:
+        cluster = None
+        if ray is not None:
+            cluster = stack.enter_context(Cluster(ray, core.device, core.precisions))
+        coming = stack.enter_context(_reading(documents, cluster))
+        stack.enter_context(core.locked())
+        pruning = Pruning(core.store, corpus, force) if corpus and prune else None
+        parts = (core, progress, pruning, strict)
+        summary = (ClusterWriter(cluster, *parts) if cluster else Writer(*parts)).add(coming)
+        maintenance.reclaim(core.store, core.views)
+        return summary
+
+
+def _corpus_of(given: object) -> Corpus | None:
+    if isinstance(given, Feed):
+        return given.corpus
+    return given if isinstance(given, Corpus) else None
+
+
+@contextmanager
+def _reading(
+    documents: Iterable[Document], cluster: Cluster | None
+) -> Iterator[Iterable[Document]]:
+    """Read a corpus beside the encoder: on the cluster, or else on another thread."""
+    if isinstance(documents, Feed) and cluster:
+        documents.restart(read_on(cluster, documents.corpus))
+        yield documents
+    elif isinstance(documents, Corpus) and cluster:
+        yield read_on(cluster, documents)
+    elif isinstance(documents, Corpus):
+        # `on_skip` is the user's own code, which may be bound to their thread.
+        yield documents
+    elif isinstance(documents, Feed):
+        with read_ahead(documents) as coming:
+            yield coming
+    else:  # other iterables may be bound to this thread
+        yield documents
