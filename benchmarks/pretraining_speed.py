@@ -22,13 +22,13 @@ from transformers import XLNetLMHeadModel
 from xlnet_retrieval import read_corpus
 from xlnet_retrieval.model.checkpoint import save_model
 from xlnet_retrieval.model.xlnet import XLNet
-from xlnet_retrieval.train.loop.machine import open_machine
-from xlnet_retrieval.train.loop.optimizer import Optimising
+from xlnet_retrieval.train.loop.optimizer import Optimizer
+from xlnet_retrieval.train.loop.runtime import open_runtime
 from xlnet_retrieval.train.pretraining.examples import Batch, Examples
 from xlnet_retrieval.train.pretraining.objective import Objective
 from xlnet_retrieval.train.pretraining.settings import PRESETS, PretrainSettings, chosen_values
 from xlnet_retrieval.train.pretraining.streams import Stream
-from xlnet_retrieval.train.pretraining.task import Pretraining
+from xlnet_retrieval.train.pretraining.task import PretrainTask
 from xlnet_retrieval.train.pretraining.vocabulary import train_tokenizer
 
 DEMO = Path(__file__).resolve().parents[1] / "demo" / "corpus"
@@ -98,12 +98,12 @@ def main(preset: str, rows: int, rounds: int, cpu_time: bool) -> None:
     batches = [examples.batch(step, range(rows)) for step in range(filling + 1 + rounds)]
     peer = twin_steps(twin(model, settings), batches)
 
-    with open_machine("cpu", "fp32") as machine:
-        task = Pretraining(Objective(model, settings), examples, None, machine, lambda: None)
-        optimising, steps = Optimising(task, settings, machine), count()
+    with open_runtime("cpu", "fp32") as runtime:
+        task = PretrainTask(Objective(model, settings), examples, None, runtime, lambda: None)
+        optimizer, steps = Optimizer(task, settings, runtime), count()
 
         def ours() -> float:
-            return optimising.update(next(steps))["loss"]
+            return optimizer.update(next(steps))["loss"]
 
         for _ in range(filling + 1):
             np.testing.assert_allclose(ours(), peer(), atol=1e-4)

@@ -47,8 +47,8 @@ class Stopped(Exception):
 
 
 def stop_after(step):
-    def progress(figures):
-        if figures["step"] == step:
+    def progress(metrics):
+        if metrics["step"] == step:
             raise Stopped
 
     return progress
@@ -56,7 +56,7 @@ def stop_after(step):
 
 def logged(folder, name="loss"):
     lines = map(json.loads, (folder / "training" / "log.jsonl").read_text().splitlines())
-    return [figures[name] for figures in lines if name in figures]
+    return [metrics[name] for metrics in lines if name in metrics]
 
 
 def checkpoints(folder):

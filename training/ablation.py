@@ -19,10 +19,10 @@ from xlnet_retrieval.evaluation import judged_queries
 from xlnet_retrieval.model.checkpoint import load_model
 from xlnet_retrieval.model.tokenizer import load_tokenizer
 from xlnet_retrieval.train.loop.run_folder import WORK
-from xlnet_retrieval.train.pretraining.held_out import HeldOut
 from xlnet_retrieval.train.pretraining.objective import Objective
 from xlnet_retrieval.train.pretraining.settings import PRESETS, PretrainSettings, chosen_values
 from xlnet_retrieval.train.pretraining.streams import split
+from xlnet_retrieval.train.pretraining.task import HeldOut
 from xlnet_retrieval.train.pretraining.token_cache import TokenCache
 
 VARIANTS: dict[str, dict[str, Any]] = {

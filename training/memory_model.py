@@ -27,17 +27,17 @@ from xlnet_retrieval.model.checkpoint import write_tensors
 from xlnet_retrieval.model.files import digest, read_json, write_json
 from xlnet_retrieval.storage.vectors.int8 import unit_vectors
 from xlnet_retrieval.train.finetuning.batches import Batch, Batches
-from xlnet_retrieval.train.finetuning.models import contrast_for, walked_for
+from xlnet_retrieval.train.finetuning.models import contrastive_loss, with_walk_settings
 from xlnet_retrieval.train.finetuning.negatives import Mined, Place, judged_questions
 from xlnet_retrieval.train.finetuning.questions import tokenised
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings, chosen_settings
-from xlnet_retrieval.train.finetuning.task import Finetuning
+from xlnet_retrieval.train.finetuning.task import FinetuneTask
 from xlnet_retrieval.train.judgments import Judged
 from xlnet_retrieval.train.loop.checkpoints import Checkpoints
-from xlnet_retrieval.train.loop.machine import open_machine
 from xlnet_retrieval.train.loop.run_folder import claim
+from xlnet_retrieval.train.loop.runtime import open_runtime
 from xlnet_retrieval.train.loop.trainer import train
-from xlnet_retrieval.train.transplant.run import log_now_and_then, write_head
+from xlnet_retrieval.train.transplant.run import log_progress, write_head
 
 START = "xlnet-mini-v1"
 SETTINGS = {
@@ -154,7 +154,7 @@ def main(
 ) -> None:
     show_log()
     settings = chosen_settings(None, SETTINGS | given)
-    source = walked_for(load_bundle(start), settings)
+    source = with_walk_settings(load_bundle(start), settings)
     settings = settings.for_model(tuned=True, width=source.model.config.d_model)
     plain = {
         path.name.split(".")[0]: list(read_corpus(path))
@@ -174,11 +174,11 @@ def main(
         for name, share in ENCODER_SHARES.items()
         if (data_dir / name).is_dir()
     ]
-    with open_machine("auto", "auto") as machine, claim(output / "fit", "memory", machine) as run:
-        contrast = contrast_for(source, settings)
-        task = Finetuning(contrast, Mixture(sources), [], settings.seed, machine, lambda: None)
-        checkpoints = Checkpoints(run, {"start": start, **settings.binding()}, machine)
-        train(task, settings, machine, checkpoints, log_now_and_then)
+    with open_runtime("auto", "auto") as runtime, claim(output / "fit", "memory", runtime) as run:
+        contrast = contrastive_loss(source, settings)
+        task = FinetuneTask(contrast, Mixture(sources), [], settings.seed, runtime, lambda: None)
+        checkpoints = Checkpoints(run, {"start": start, **settings.fixed_on_resume()}, runtime)
+        train(task, settings, runtime, checkpoints, log_progress)
     changes = {
         key: value.detach().cpu() * (1 if key.endswith(":right") else keep)
         for key, value in contrast.changes().items()

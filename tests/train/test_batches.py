@@ -7,10 +7,9 @@ from tiny_models import PROSE, write_wordpiece
 from tiny_runs import SMALL, examples, prose_ids, tokenizer
 
 from xlnet_retrieval.model.tokenizer import load_tokenizer
-from xlnet_retrieval.train.pretraining.boundaries import SENTENCE, Boundaries
 from xlnet_retrieval.train.pretraining.settings import PretrainSettings
 from xlnet_retrieval.train.pretraining.streams import split
-from xlnet_retrieval.train.pretraining.targets import span_targets
+from xlnet_retrieval.train.pretraining.targets import SENTENCE, Boundaries, span_targets
 from xlnet_retrieval.train.pretraining.token_cache import TokenCache
 
 SEP, CLS = 4, 3

@@ -20,7 +20,7 @@ from xlnet_retrieval.ranking import fusion
 from xlnet_retrieval.train.finetuning import walk as walking
 from xlnet_retrieval.train.finetuning.batches import Batches
 from xlnet_retrieval.train.finetuning.models import starting_model
-from xlnet_retrieval.train.finetuning.objective import Contrast
+from xlnet_retrieval.train.finetuning.objective import ContrastiveLoss
 from xlnet_retrieval.train.finetuning.questions import Question, Span, Text
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings
 
@@ -60,7 +60,9 @@ def test_gradients_reach_the_segment_before_through_memory(tiny_encoder):
 @pytest.mark.parametrize(("int8", "least"), [(False, 0.9999), (True, 0.98)])
 def test_low_rank_changes_beside_their_maps_act_and_learn_as_merged_ones(tiny_encoder, int8, least):
     torch.manual_seed(0)
-    contrast = Contrast(walk_of(tiny_encoder, int8), FinetuneSettings(weights="lora", rank=2))
+    contrast = ContrastiveLoss(
+        walk_of(tiny_encoder, int8), FinetuneSettings(weights="lora", rank=2)
+    )
     for value in contrast.values:
         value.data += 0.02 * torch.randn_like(value)
     ids, model = np.arange(20, 34), contrast.walk.model
@@ -83,7 +85,7 @@ def test_low_rank_changes_beside_their_maps_act_and_learn_as_merged_ones(tiny_en
 @pytest.mark.parametrize("weights", ["lora", "full"])
 def test_rates_fall_layer_by_layer(tiny_encoder, weights):
     settings = FinetuneSettings(weights=weights, learning_rate=1.0, layer_decay=0.5)
-    contrast = Contrast(walk_of(tiny_encoder), settings)
+    contrast = ContrastiveLoss(walk_of(tiny_encoder), settings)
 
     rates = {id(p): group["lr"] for group in contrast.parameter_groups() for p in group["params"]}
 
@@ -94,7 +96,9 @@ def test_rates_fall_layer_by_layer(tiny_encoder, weights):
 
 
 def test_norms_and_biases_do_not_decay(tiny_encoder):
-    contrast = Contrast(walk_of(tiny_encoder), FinetuneSettings(weights="full", weight_decay=0.5))
+    contrast = ContrastiveLoss(
+        walk_of(tiny_encoder), FinetuneSettings(weights="full", weight_decay=0.5)
+    )
 
     decays = {id(p): g["weight_decay"] for g in contrast.parameter_groups() for p in g["params"]}
 
@@ -166,7 +170,7 @@ def test_a_run_begun_with_an_earlier_default_model_resumes_with_that_one(encoder
 
     with pytest.raises(KeyboardInterrupt):
         tune(model="xlnet-mini-v1", progress=interrupt)
-    tune(progress=lambda figures: steps.append(figures["step"]))
+    tune(progress=lambda metrics: steps.append(metrics["step"]))
 
     assert steps == [2]
 
@@ -176,8 +180,8 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tiny_folder, tmp_path):
         options = {"queries": QUERIES, "qrels": QRELS, "settings": QUICK} | more
         return finetune(CORPUS, tmp_path / name, model=tiny_folder, **options)
 
-    def interrupt(figures):
-        if figures["step"] == 3:
+    def interrupt(metrics):
+        if metrics["step"] == 3:
             raise KeyboardInterrupt
 
     tune("whole")
@@ -187,7 +191,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tiny_folder, tmp_path):
         tune("broken", settings=QUICK | {"scale": 5})
     steps, half_written = [], tmp_path / "broken" / ".staging-0"
     half_written.mkdir()
-    tune("broken", progress=lambda figures: steps.append(figures["step"]))
+    tune("broken", progress=lambda metrics: steps.append(metrics["step"]))
 
     assert steps == [3, 4]
     assert not half_written.exists()
@@ -202,10 +206,10 @@ def test_the_default_model_keeps_its_walk_and_stays_near(encoder, tmp_path):
     (tmp_path / "a.txt").write_text(PROSE[:1500])
     (tmp_path / "b.txt").write_text(PROSE[-1500:])
 
-    figures = finetune(tmp_path, tmp_path / "tuned", settings=settings | {"memory": False})
+    metrics = finetune(tmp_path, tmp_path / "tuned", settings=settings | {"memory": False})
 
     tuned = Encoder.load(tmp_path / "tuned")
-    assert figures["anchor"] > 0
+    assert metrics["anchor"] > 0
     assert (tuned.segment_length, tuned.memory_length) == (encoder.segment_length, 0)
     assert 0.9 < tuned.embed("the tide is out") @ encoder.embed("the tide is out") < 0.99999
 
@@ -226,9 +230,9 @@ def test_a_held_out_loss_needs_wrong_passages(tiny_folder, tmp_path, documents, 
     records = ({"id": n, "text": PROSE[60 * n : 60 * n + 60]} for n in range(documents))
     (tmp_path / "c.jsonl").write_text("\n".join(map(json.dumps, records)))
 
-    figures = finetune(tmp_path, tmp_path / "m", model=tiny_folder, settings=QUICK | {"steps": 1})
+    metrics = finetune(tmp_path, tmp_path / "m", model=tiny_folder, settings=QUICK | {"steps": 1})
 
-    assert ("held_out_loss" in figures) == reported
+    assert ("held_out_loss" in metrics) == reported
 
 
 def test_unknown_judgments_are_counted_with_examples(tiny_folder, tmp_path, caplog, monkeypatch):
@@ -277,7 +281,9 @@ def test_judged_queries_without_tokens_do_not_pass_for_training_without_labels(
 
 
 def test_running_out_of_memory_says_what_to_lower(tiny_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(Contrast, "forward", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(
+        ContrastiveLoss, "forward", lambda *_: torch.empty(2**60, dtype=torch.uint8)
+    )
 
     with pytest.raises(ConfigError, match=r"out of memory\. Lower batch_size"):
         finetune(CORPUS, tmp_path / "m", model=tiny_folder, settings=QUICK, device="cpu")

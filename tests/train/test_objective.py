@@ -7,7 +7,7 @@ from tiny_runs import examples, tokenizer
 
 from benchmarks.pretraining_speed import twin, twin_inputs
 from xlnet_retrieval.model.xlnet import XLNet
-from xlnet_retrieval.train.pretraining.initial_model import starting_model
+from xlnet_retrieval.train.pretraining.models import starting_model
 from xlnet_retrieval.train.pretraining.objective import Memory, Objective
 
 
@@ -39,7 +39,7 @@ def random_examples(seed, **changes):
 def test_a_prediction_depends_on_the_tokens_before_it_in_the_order_and_on_no_others(seed):
     data = random_examples(seed)
     objective = objective_for(data, seed)
-    store, seen = objective.new_store(4), []
+    store, seen = objective.new_memory(4), []
     objective.model.register_forward_hook(lambda _model, _inputs, output: seen.append(output))
     for step in range(1 + seed % 3):
         batch = data.batch(step, range(4))
@@ -61,7 +61,7 @@ def test_memory_holds_nothing_of_the_text_that_the_next_step_predicts(kind, seed
     objective, batch = objective_for(data), data.batch(0, range(4))
 
     def memory_with_other_text_from(place):
-        ids, store = batch.ids.clone(), objective.new_store(4)
+        ids, store = batch.ids.clone(), objective.new_memory(4)
         ids[:, place:] = 20
         objective((batch._replace(ids=ids), Memory(store, 0)))
         return store
@@ -75,7 +75,7 @@ def test_memory_holds_nothing_of_the_text_that_the_next_step_predicts(kind, seed
 def test_loss_and_gradients_agree_with_transformers_over_steps(seed):
     data = random_examples(seed, next_sentence=False, recompute=seed % 2 == 1)
     settings, objective = data.settings, objective_for(data, seed)
-    theirs, store, mems = twin(objective.model, settings).train(), objective.new_store(4), None
+    theirs, store, mems = twin(objective.model, settings).train(), objective.new_memory(4), None
 
     for step in range(3):
         batch = data.batch(step, range(4))
@@ -98,7 +98,7 @@ def test_the_denoising_loss_agrees_with_transformers_content_stream():
     labels = torch.full_like(batch.ids, -100).scatter(1, batch.targets, batch.labels)
     inputs = twin_inputs(batch) | {"target_mapping": None, "labels": labels}
 
-    loss = objective((batch, Memory(objective.new_store(4), 0)))["token_loss"]
+    loss = objective((batch, Memory(objective.new_memory(4), 0)))["token_loss"]
 
     expected = twin(objective.model, data.settings)(**inputs).loss
     assert loss.item() == pytest.approx(expected.item(), abs=1e-4)

@@ -3,6 +3,7 @@ import re
 import shutil
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
@@ -33,12 +34,12 @@ def test_it_learns_what_token_frequencies_cannot_tell(tmp_path, objective):
     longer = {"steps": 100, "batch_size": 8, "micro_batch": 8, "learning_rate": 0.01}
     rarely = {"checkpoint_every": 100, "evaluate_every": 100, "held_out_tokens": 1000}
 
-    figures = run(
+    metrics = run(
         tmp_path / "m", tmp_path / "a.jsonl", objective=objective, vocab_size=39, **longer, **rarely
     )
 
-    assert figures["held_out_unigram_loss"] == pytest.approx(math.log(7), abs=0.2)
-    assert figures["held_out_loss"] < figures["held_out_unigram_loss"] - 0.7
+    assert metrics["held_out_unigram_loss"] == pytest.approx(math.log(7), abs=0.2)
+    assert metrics["held_out_loss"] < metrics["held_out_unigram_loss"] - 0.7
 
 
 @pytest.mark.parametrize("change", [{"micro_batch": 3}, {"recompute": True}])
@@ -81,13 +82,13 @@ def test_the_rate_warms_up_and_decays_and_clipping_acts(plain, tmp_path):
 def test_the_log_tensorboard_and_the_curve_hold_the_losses(plain):
     board = EventAccumulator(str(plain / "training" / "tensorboard")).Reload()
     curve = ElementTree.parse(plain / "training" / "loss.svg")
-    lines = [line.get("points").split() for line in curve.findall("{*}polyline")]
 
     assert [event.step for event in board.Scalars("held_out_loss")] == [3, 6]
-    for name, line in zip(("loss", "held_out_loss"), lines, strict=True):
-        losses, heights = logged(plain, name), [-float(point.split(",")[1]) for point in line]
+    for name in ("loss", "held_out_loss"):
+        markers = curve.findall(f".//*[@id='{name}']//{{*}}use")
+        losses, heights = logged(plain, name), [-float(marker.get("y")) for marker in markers]
         assert [event.value for event in board.Scalars(name)] == pytest.approx(losses)
-        assert heights.index(max(heights)) == losses.index(max(losses))
+        assert np.argsort(heights).tolist() == np.argsort(losses).tolist()
 
 
 def test_the_command_reports_on_stderr_and_skips_bad_files(plain, tmp_path):
@@ -110,13 +111,13 @@ def test_an_output_inside_the_corpus_is_not_read_as_text(tmp_path):
 def test_a_continued_model_starts_where_it_ended_and_the_source_stays(plain, tmp_path):
     before, still = contents(plain), SCHEDULE | {"learning_rate": 0, "steps": 1}
 
-    figures = pretrain(CORPUS, tmp_path, from_model=plain, settings=still, precision="fp32")
+    metrics = pretrain(CORPUS, tmp_path, from_model=plain, settings=still, precision="fp32")
 
-    assert figures["held_out_loss"] == pytest.approx(logged(plain, "held_out_loss")[-1], abs=1e-5)
+    assert metrics["held_out_loss"] == pytest.approx(logged(plain, "held_out_loss")[-1], abs=1e-5)
     assert contents(plain) == before
 
 
-def test_faults_in_continuing_are_named(plain, tmp_path, monkeypatch):
+def test_errors_in_continuing_are_named(plain, tmp_path, monkeypatch):
     with pytest.raises(ConfigError, match=r"d_model is 64, but .* has 16"):
         pretrain(CORPUS, tmp_path, from_model=plain, settings={"d_model": 64})
     with pytest.raises(ConfigError, match="is the model to continue"):
@@ -136,10 +137,10 @@ def test_faults_in_continuing_are_named(plain, tmp_path, monkeypatch):
 
 
 def test_a_corpus_too_small_for_the_vocabulary_is_told_a_size_that_works(tmp_path):
-    with pytest.raises(InputError, match="too small for a vocabulary of 9,000") as fault:
+    with pytest.raises(InputError, match="too small for a vocabulary of 9,000") as error:
         run(tmp_path, vocab_size=9000)
 
-    size = int(re.search(r"vocab_size=(\d+)", str(fault.value))[1])
+    size = int(re.search(r"vocab_size=(\d+)", str(error.value))[1])
     run(tmp_path, vocab_size=size, steps=1)
     assert load_model(tmp_path).config.vocab_size == size
 
@@ -167,8 +168,8 @@ def test_a_run_that_cannot_start_says_why(tmp_path, text, changes, kind, message
 def test_a_loss_that_is_not_finite_stops_the_run_and_the_checkpoint_stays(
     plain, tmp_path, monkeypatch
 ):
-    def spoil(figures):
-        if figures["step"] == 3:
+    def spoil(metrics):
+        if metrics["step"] == 3:
             monkeypatch.setattr(
                 Objective, "forward", lambda self, _: {"x": self.model.lm_bias.sum() * math.nan}
             )

@@ -13,10 +13,10 @@ from xlnet_retrieval import ConfigError, finetune
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 
-# Three rows a process, in portions of two and one.
+# Three rows a process, in micro-batches of two and one.
 SETTINGS = {"batch_size": 6, "micro_batch": 2, "next_sentence": True}
 TUNING = {"settings": {"steps": 2, "batch_size": 2}, "device": "cpu", "precision": "fp32"}
-# One launch, since starting processes is slow: two faults, a run that stops and resumes, and
+# One launch, since starting processes is slow: two errors, a run that stops and resumes, and
 # fine-tuning of its result.
 SCRIPT = f"""
 import sys
@@ -25,15 +25,15 @@ from tiny_models import DEMO
 from tiny_runs import CORPUS, arguments, run
 from xlnet_retrieval import RetrievalError, finetune
 from xlnet_retrieval.cli import main
-from xlnet_retrieval.train.pretraining.task import Pretraining
+from xlnet_retrieval.train.pretraining.task import PretrainTask
 
-def portions(task, step, usual=Pretraining.portions):
+def micro_batches(task, step, usual=PretrainTask.micro_batches):
     if step == 3:
-        Pretraining.portions = usual
+        PretrainTask.micro_batches = usual
         raise RetrievalError("stopped")
     return usual(task, step)
 
-Pretraining.portions = portions
+PretrainTask.micro_batches = micro_batches
 for change in ({{"vocab_size": 9000}}, {{"batch_size": 1, "bidirectional": False}}, {{}}):
     try:
         run(Path(sys.argv[1]), **{SETTINGS} | change)
@@ -92,7 +92,7 @@ def test_two_processes_fine_tune_on_batches_of_their_own(two, tmp_path):
     assert together[0] != pytest.approx(alone[0], abs=1e-4)
 
 
-def test_every_process_gets_the_message_of_a_fault(two):
+def test_every_process_gets_the_message_of_an_error(two):
     assert two[1].stdout.count("too small for a vocabulary") == 2
     assert two[1].stdout.count("at least a row for each of the 2 processes") == 2
 

@@ -58,7 +58,7 @@ def stopped(stopped_once, tmp_path):
 def resume(folder, **changes):
     """The steps that it did."""
     steps = []
-    run(folder, progress=lambda figures: steps.append(figures["step"]), **NOISY | changes)
+    run(folder, progress=lambda metrics: steps.append(metrics["step"]), **NOISY | changes)
     return steps
 
 
@@ -90,7 +90,7 @@ def test_the_ablations_resume_too(tmp_path, switches):
     assert_same_run(tmp_path / "broken", tmp_path / "whole")
 
 
-def test_a_finished_run_does_nothing_more_and_gives_its_last_figures(unbroken, tmp_path):
+def test_a_finished_run_does_nothing_more_and_gives_its_last_metrics(unbroken, tmp_path):
     folder = shutil.copytree(unbroken, tmp_path / "copy")
 
     assert run(folder, progress=pytest.fail, **NOISY)["loss"] == logged(unbroken)[-1]

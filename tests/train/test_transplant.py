@@ -70,7 +70,7 @@ def test_a_fit_that_is_stopped_resumes_to_the_same_changes(donor, tmp_path_facto
     with pytest.raises(Stopped):
         fit(output, progress=stop_after(3))
 
-    resumed = fit(output, progress=lambda figures: steps.append(figures["step"]))
+    resumed = fit(output, progress=lambda metrics: steps.append(metrics["step"]))
 
     assert steps == [3, 4, 5]
     torch.testing.assert_close(resumed, fit())

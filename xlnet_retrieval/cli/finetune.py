@@ -17,7 +17,7 @@ from xlnet_retrieval.cli.train_options import (
 from xlnet_retrieval.corpus import read_queries
 from xlnet_retrieval.model.builtin import DEFAULT_MODEL
 from xlnet_retrieval.train.finetuning.settings import chosen_settings
-from xlnet_retrieval.train.loop.configuration import to_toml
+from xlnet_retrieval.train.loop.settings import to_toml
 
 
 @click.command()
@@ -58,7 +58,7 @@ def finetune(
     from xlnet_retrieval import finetune
 
     with training_progress(chosen.steps) as show:
-        figures = finetune(
+        metrics = finetune(
             training_corpus(reading, corpus, output),
             output,
             queries=texts,
@@ -66,4 +66,4 @@ def finetune(
             progress=show,
             **options,
         )
-    report_training(figures, output)
+    report_training(metrics, output)

@@ -13,7 +13,7 @@ from xlnet_retrieval.cli.train_options import (
     training_options,
     training_progress,
 )
-from xlnet_retrieval.train.loop.configuration import to_toml
+from xlnet_retrieval.train.loop.settings import to_toml
 from xlnet_retrieval.train.pretraining.settings import (
     FROM_SCRATCH_ONLY,
     PRESETS,
@@ -61,7 +61,7 @@ def pretrain(
     from xlnet_retrieval import pretrain
 
     with training_progress(settings["steps"]) as show:
-        figures = pretrain(
+        metrics = pretrain(
             training_corpus(reading, corpus, output),
             output,
             preset=preset,
@@ -71,4 +71,4 @@ def pretrain(
             precision=precision,
             progress=show,
         )
-    report_training(figures, output)
+    report_training(metrics, output)

@@ -17,8 +17,7 @@ from xlnet_retrieval.cli.corpus_options import Reading
 from xlnet_retrieval.cli.options import PATH, Command, device_option, threads_option
 from xlnet_retrieval.corpus import Corpus
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.train.loop.configuration import parse_value
-from xlnet_retrieval.train.loop.settings import PRECISIONS
+from xlnet_retrieval.train.loop.settings import PRECISIONS, parse_value
 
 _MOST_WARNINGS = 20
 _SECONDS_BETWEEN_LINES = 15
@@ -90,11 +89,11 @@ def training_corpus(reading: Reading, paths: Iterable[Path], output: Path) -> Co
     return reading.corpus(paths, skip, outputs=[output])
 
 
-def report_training(figures: dict[str, float], output: Path) -> None:
+def report_training(metrics: dict[str, float], output: Path) -> None:
     if _is_first_process():
-        guess = figures.get("held_out_unigram_loss")
+        guess = metrics.get("held_out_unigram_loss")
         baseline = f" ({guess:.3f} by token frequencies alone)" if guess else ""
-        note(f"Step {figures['step']:,}: {_losses(figures)}{baseline}. The model is in {output}.")
+        note(f"Step {metrics['step']:,}: {_losses(metrics)}{baseline}. The model is in {output}.")
 
 
 def _is_first_process() -> bool:
@@ -102,9 +101,9 @@ def _is_first_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def _losses(figures: dict[str, float]) -> str:
-    held_out = f", held out {figures['held_out_loss']:.3f}" if "held_out_loss" in figures else ""
-    return f"loss {figures['loss']:.3f}{held_out}"
+def _losses(metrics: dict[str, float]) -> str:
+    held_out = f", held out {metrics['held_out_loss']:.3f}" if "held_out_loss" in metrics else ""
+    return f"loss {metrics['loss']:.3f}{held_out}"
 
 
 @contextmanager
@@ -119,16 +118,16 @@ def training_progress(steps: int) -> Iterator[Callable[[dict[str, float]], None]
     latest: dict[str, float] = {}
     began = said = first_step = 0.0
 
-    def show(figures: dict[str, float]) -> None:
+    def show(metrics: dict[str, float]) -> None:
         nonlocal began, said, first_step
-        now, step = time.monotonic(), figures["step"]
+        now, step = time.monotonic(), metrics["step"]
         if not latest:
             began, first_step = now, step
             if sys.stderr.isatty():
                 stack.enter_context(bar)
-        latest.update(figures)
+        latest.update(metrics)
         status = f"{step:,}/{steps:,}: {_losses(latest)}"
-        status += f", {figures['tokens_per_second']:,.0f} tokens/s"
+        status += f", {metrics['tokens_per_second']:,.0f} tokens/s"
         if step > first_step:
             seconds = (now - began) / (step - first_step) * (steps - step)
             status += f", {timedelta(seconds=round(seconds))} left"

@@ -69,13 +69,13 @@ def train_ranker(
     """
     from xlnet_retrieval import Index, train_ranker
 
-    texts, figures = read_queries(queries, field=query_field), {}
+    texts, metrics = read_queries(queries, field=query_field), {}
 
     def results() -> Iterator[tuple[str, "Ranked"]]:
         with Index.open(folder, device=device, precision=precision) as index, _stages() as show:
             report = train_ranker(index, texts, qrels, store=not dry_run, progress=show, **options)
-        figures.update(asdict(report))
-        yield from figures.pop("run").items()
+        metrics.update(asdict(report))
+        yield from metrics.pop("run").items()
 
     if output_run is None:
         list(results())
@@ -83,16 +83,16 @@ def train_ranker(
         require_free(output_run, "--output-run", folder, queries, qrels, options["rerank"])
         write_run(output_run, results(), tag="xlnet-knrm")
     if as_json:
-        click.echo(json.dumps(figures))
+        click.echo(json.dumps(metrics))
         return
-    cells = [f"{figures[name]:.4f}" for name in ("before", "after", "p")]
+    cells = [f"{metrics[name]:.4f}" for name in ("before", "after", "p")]
     print_table(
         [
             ["held-out queries", "ndcg@20 before", "ndcg@20 after", "p"],
-            [f"{figures['queries']:,}", *cells],
+            [f"{metrics['queries']:,}", *cells],
         ]
     )
-    if figures["stored"]:
+    if metrics["stored"]:
         note(f"The new ranker is better, and {folder} now uses it.")
     else:
         note(f"{'This was a dry run' if dry_run else 'It is no better'}, so {folder} is unchanged.")

@@ -51,22 +51,22 @@ def line_up(queries: QuerySource, qrels: TableSource, documents: Collection[str]
     }
     wanted = {name for query in judged.keys() & texts.keys() for name in relevant[query]}
 
-    faults = []
+    errors = []
     if unknown := judged.keys() - texts.keys():
-        faults.append(
+        errors.append(
             f"{len(unknown):,} of {len(judged):,} judged queries are not among the queries "
             f"(such as {examples_of(unknown)})"
         )
     if unknown := {name for name in wanted if name not in documents}:
-        faults.append(
+        errors.append(
             f"{len(unknown):,} of {len(wanted):,} relevant documents are not among the documents "
             f"(such as {examples_of(unknown)})"
         )
     usable = [query for query in texts if relevant.get(query, set()) - unknown]
     place = qrels if isinstance(qrels, str | os.PathLike) else "qrels"
     if not usable:
-        cause = "; ".join(faults) or "no grade is above 0"
+        cause = "; ".join(errors) or "no grade is above 0"
         raise InputError(f"{place}: nothing to train on: {cause}. The ids must match.")
-    if faults:
-        logger.warning("%s: %s. That leaves %s queries.", place, "; ".join(faults), len(usable))
+    if errors:
+        logger.warning("%s: %s. That leaves %s queries.", place, "; ".join(errors), len(usable))
     return Judged({name: texts[name] for name in usable}, {name: judged[name] for name in usable})

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from xlnet_retrieval.train.finetuning.questions import Question, Span, Text, made_question
+from xlnet_retrieval.train.finetuning.questions import Question, Span, Text, cropped_question
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings
 
 _COMMON_TOKENS = 150
@@ -68,7 +68,7 @@ class Batches:
             else:
                 windows.append(window := self._anywhere(rng))
                 questions += [
-                    made_question(self._texts[window.document], window, self._passage, rng)
+                    cropped_question(self._texts[window.document], window, self._passage, rng)
                     for _ in range(settings.window_queries)
                 ]
         questions.sort(key=lambda question: len(question.ids))

@@ -13,13 +13,13 @@ from xlnet_retrieval.encoder.head import calibration_texts
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.model.checkpoint import assemble
 from xlnet_retrieval.model.xlnet import XLNet
-from xlnet_retrieval.train.finetuning.objective import Contrast
+from xlnet_retrieval.train.export import write_model_folder
+from xlnet_retrieval.train.finetuning.objective import ContrastiveLoss
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings
 from xlnet_retrieval.train.finetuning.walk import TrainableWalk
-from xlnet_retrieval.train.pretraining.export import write_trained
 
 
-def walked_for(source: Bundle, settings: FinetuneSettings) -> Bundle:
+def with_walk_settings(source: Bundle, settings: FinetuneSettings) -> Bundle:
     layer, layers = settings.layer or source.walk.layer, source.model.config.n_layer
     if not 1 <= layer <= layers:
         raise ConfigError(f"layer is {layer}; {source.name} can be tuned at layers 1 to {layers}")
@@ -41,11 +41,11 @@ def starting_model(source: Bundle) -> XLNet:
     return assemble(config, weights, Path(source.name))
 
 
-def contrast_for(source: Bundle, settings: FinetuneSettings) -> Contrast:
+def contrastive_loss(source: Bundle, settings: FinetuneSettings) -> ContrastiveLoss:
     torch.manual_seed(settings.seed)
     ending = (source.tokenizer.sep_id, source.tokenizer.cls_id)
     walk = TrainableWalk(starting_model(source), source.walk, ending, settings.int8)
-    return Contrast(walk, settings)
+    return ContrastiveLoss(walk, settings)
 
 
 @torch.no_grad()
@@ -53,4 +53,4 @@ def export(output: Path, source: Bundle, weights: dict[str, Tensor], sample: Seq
     """A retriever's ranker carries over, since its features keep their meaning."""
     config = replace(source.model.config, n_layer=source.walk.layer)
     model = assemble(config, {name: weight.cpu() for name, weight in weights.items()}, output)
-    write_trained(output, replace(source, model=model, tuned=True), sample)
+    write_model_folder(output, replace(source, model=model, tuned=True), sample)

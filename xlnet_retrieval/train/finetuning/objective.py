@@ -6,38 +6,30 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from xlnet_retrieval.model.donor import with_changes
 from xlnet_retrieval.train.finetuning.batches import Batch
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings
 from xlnet_retrieval.train.finetuning.walk import Reader, TrainableWalk
+from xlnet_retrieval.train.lora import LINEAR_MAPS, TrainableChanges, zero_changes
 
-_LOW_RANK = re.compile(r"rel_attn\.[qkvor]$|ff\.layer_[12]\.weight$")
 _RELATIVE = re.compile(r"r_[rs]_bias|seg_embed")
 _UNDECAYED = re.compile(r"bias:|layer_norm")
 _LAYER = re.compile(r"layer\.(\d+)\.")
 
 
-class Contrast(nn.Module):
+class ContrastiveLoss(TrainableChanges):
     """What is trained is changes to frozen weights, so the starting model stays as the anchor."""
 
     def __init__(self, walk: TrainableWalk, settings: FinetuneSettings) -> None:
-        super().__init__()
+        full = settings.weights == "full"
+        trained = ("layer.", "word_embedding.") if full else ("layer.",)
+        weights = {n: w for n, w in walk.model.state_dict().items() if n.startswith(trained)}
+        low_rank = () if full else (*LINEAR_MAPS, "rel_attn.r")
+        super().__init__(zero_changes(weights, low_rank, settings.rank))
         self.walk, self._settings = walk.requires_grad_(False), settings
-        start, full = {}, settings.weights == "full"
-        for name, weight in walk.model.state_dict().items():
-            if _LOW_RANK.search(name) and not full:
-                rows, columns = weight.flatten(1).shape
-                start[f"{name}:left"] = torch.zeros(rows, settings.rank)
-                start[f"{name}:right"] = torch.randn(settings.rank, columns) / columns**0.5
-            elif name.startswith("layer.") or (full and name.startswith("word_embedding.")):
-                start[f"{name}:shift"] = torch.zeros_like(weight)
-        self.keys, self.values = list(start), nn.ParameterList(start.values())
-
-    def changes(self) -> dict[str, Tensor]:
-        return dict(zip(self.keys, self.values, strict=True))
 
     def weights(self) -> dict[str, Tensor]:
         with torch.autocast(self.values[0].device.type, enabled=False):
@@ -60,7 +52,7 @@ class Contrast(nn.Module):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         vectors = self._vectors(batch)
-        terms = {"contrast": self._misses(batch, *vectors).mean()}
+        terms = {"contrast": self._query_losses(batch, *vectors).mean()}
         if self._settings.anchor:
             before, drift = self.walk.reader({}), vectors[0].new_zeros(())
             for new, part, weight in zip(vectors, _parts(batch), batch.anchors, strict=True):
@@ -69,11 +61,11 @@ class Contrast(nn.Module):
             terms["anchor"] = self._settings.anchor * drift
         return terms
 
-    def misses(self, batch: Batch) -> Tensor:
+    def query_losses(self, batch: Batch) -> Tensor:
         """(n,) each query's contrastive loss."""
-        return self._misses(batch, *self._vectors(batch))
+        return self._query_losses(batch, *self._vectors(batch))
 
-    def _misses(self, batch: Batch, queries: Tensor, passages: Tensor) -> Tensor:
+    def _query_losses(self, batch: Batch, queries: Tensor, passages: Tensor) -> Tensor:
         positive, ignored = (
             torch.from_numpy(mask).to(queries.device) for mask in (batch.positive, batch.ignored)
         )

@@ -49,7 +49,7 @@ class Question:
     negatives: tuple[Span, ...] = ()
 
 
-def made_question(text: Text, window: Span, passage: int, rng: np.random.Generator) -> Question:
+def cropped_question(text: Text, window: Span, passage: int, rng: np.random.Generator) -> Question:
     """A query about one of the window's passages, cut from the document itself.
 
     Its own words teach matching, and words from nearby teach topic. Words from just before it

@@ -15,31 +15,37 @@ from xlnet_retrieval.encoder.encoder import Encoder
 from xlnet_retrieval.encoder.engine import Engine
 from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.evaluation.tables import TableSource
-from xlnet_retrieval.files import replace_text, writing
+from xlnet_retrieval.files import writing
 from xlnet_retrieval.model import builtin
 from xlnet_retrieval.model.files import digest
 from xlnet_retrieval.records import Document
+from xlnet_retrieval.train.corpus import CorpusSource, corpus_of, require_text, sample_corpus
+from xlnet_retrieval.train.export import HEAD_CHARACTERS
 from xlnet_retrieval.train.finetuning.batches import Batch, Batches
-from xlnet_retrieval.train.finetuning.models import contrast_for, export, walked_for
+from xlnet_retrieval.train.finetuning.models import contrastive_loss, export, with_walk_settings
 from xlnet_retrieval.train.finetuning.negatives import Mined, judged_questions, mine
 from xlnet_retrieval.train.finetuning.questions import Question, Text, tokenised
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings, chosen_settings
-from xlnet_retrieval.train.finetuning.task import Finetuning
+from xlnet_retrieval.train.finetuning.task import FinetuneTask
 from xlnet_retrieval.train.judgments import Judged, QuerySource, examples_of, line_up
 from xlnet_retrieval.train.loop.checkpoints import Checkpoints, saved_identity
-from xlnet_retrieval.train.loop.configuration import to_toml
-from xlnet_retrieval.train.loop.machine import Machine, memory_advice, open_machine
-from xlnet_retrieval.train.loop.records import read_record, write_record
-from xlnet_retrieval.train.loop.run_folder import WORK, claim, require_resumable, require_usable
+from xlnet_retrieval.train.loop.run_folder import (
+    WORK,
+    claim,
+    read_record,
+    require_usable,
+    start_run,
+    write_record,
+)
+from xlnet_retrieval.train.loop.runtime import Runtime, memory_advice, open_runtime
 from xlnet_retrieval.train.loop.trainer import train
-from xlnet_retrieval.train.pretraining.export import HEAD_CHARACTERS
-from xlnet_retrieval.train.pretraining.survey import CorpusSource, corpus_of, report_skipped, survey
 
 logger = logging.getLogger(__name__)
 
 _KIND = "fine-tuning"
 _MINED = "mined.json"
 _HELD_OUT_ONE_IN, _HELD_OUT_BATCHES = 25, 4
+_TUNE_FURTHER = "--model can tune the model there further"
 _ADVICE = 'Lower batch_size or window_passages, or set weights = "lora".'
 
 
@@ -60,7 +66,7 @@ def finetune(
 
     With `queries` and `qrels` it learns from those judgments, and without them from pairs that it
     cuts from the corpus. The TOML file `config` overrides the default settings, and `settings`
-    overrides that. The same call again resumes. The last step's figures are returned.
+    overrides that. The same call again resumes. The last step's metrics are returned.
 
         finetune("papers/", "my-retriever", model="my-model")["held_out_loss"]
     """
@@ -79,7 +85,7 @@ def finetune(
     chosen = chosen.for_model(tuned=source.tuned, width=source.model.config.d_model)
     texts = _tokenised(documents, source)
 
-    found = survey(documents, HEAD_CHARACTERS)
+    found = sample_corpus(documents, HEAD_CHARACTERS)
     labels = judged and (judged.queries, judged.qrels, [document.id for document in documents])
     inputs = {
         "corpus": found.digest,
@@ -87,50 +93,54 @@ def finetune(
         "judgments": digest(labels)[:16] if labels else "none",
     }
     with (
-        open_machine(device, precision) as machine,
-        claim(folder, _KIND, machine) as work,
+        open_runtime(device, precision) as runtime,
+        claim(folder, _KIND, runtime) as work,
         memory_advice(_ADVICE),
     ):
-        checkpoints = Checkpoints(work, inputs | chosen.binding(), machine)
-        machine.on_first(partial(_begin, folder, checkpoints, chosen))
+        checkpoints = Checkpoints(work, inputs | chosen.fixed_on_resume(), runtime)
+        runtime.on_main(partial(start_run, folder, checkpoints.last_step, chosen, _TUNE_FURTHER))
         questions: Mapping[str, list[Question]] = {}
         if judged:
-            mining = partial(_mined, work, inputs, source, documents, judged, machine)
-            mined = machine.from_first(machine.on_first(mining)) or {}
+            mining = partial(_mined, work, inputs, source, documents, judged, runtime)
+            mined = runtime.broadcast(runtime.on_main(mining)) or {}
             questions = judged_questions(mined, judged, documents, source.tokenizer)
         batches, held_out = _split(texts, questions, chosen, source.walk.passage_length)
 
-        contrast = contrast_for(source, chosen)
-        if machine.is_first:
+        contrast = contrastive_loss(source, chosen)
+        if runtime.is_main:
             logger.info(
                 "Fine-tuning %s parameters of %s on %s, on %s in %s",
                 f"{sum(value.numel() for value in contrast.values):,}",
                 source.name,
                 f"{len(questions):,} judged queries" if judged else "pairs cut from the corpus",
-                machine.device,
-                machine.precision,
+                runtime.device,
+                runtime.precision,
             )
 
         def publish() -> None:
             export(folder, source, contrast.weights(), found.excerpts)
 
-        task = Finetuning(contrast, batches, held_out, chosen.seed, machine, publish)
-        return train(task, chosen, machine, checkpoints, progress)
+        task = FinetuneTask(contrast, batches, held_out, chosen.seed, runtime, publish)
+        return train(task, chosen, runtime, checkpoints, progress)
 
 
 def _source(model: StrPath | None, folder: Path, settings: FinetuneSettings) -> Bundle:
     """A run that began with the default model keeps that one, whatever the default has become."""
     if model is None and (begun_with := saved_identity(folder / WORK).get("model")):
         for name in builtin.NAMES:
-            if (source := walked_for(load_bundle(name), settings)).fingerprint[:16] == begun_with:
+            if (source := with_walk_settings(load_bundle(name), settings)).fingerprint[
+                :16
+            ] == begun_with:
                 return source
-    return walked_for(load_bundle(builtin.DEFAULT_MODEL if model is None else model), settings)
+    return with_walk_settings(
+        load_bundle(builtin.DEFAULT_MODEL if model is None else model), settings
+    )
 
 
 def _documents(corpus: CorpusSource, folder: Path) -> list[Document]:
     skipped: list[InputError] = []
     documents = [d for d in corpus_of(corpus, folder, skipped) if d.text.strip()]
-    report_skipped(skipped, any_text=bool(documents))
+    require_text(skipped, any_text=bool(documents))
     return documents
 
 
@@ -157,23 +167,17 @@ def _tokenised(documents: Sequence[Document], source: Bundle) -> list[Text]:
     return texts
 
 
-def _begin(folder: Path, checkpoints: Checkpoints, settings: FinetuneSettings) -> None:
-    require_resumable(folder, checkpoints.last_step, "--model can tune the model there further")
-    with writing(folder):
-        replace_text(checkpoints.work / "settings.toml", to_toml(settings))
-
-
 def _mined(
     work: Path,
     inputs: dict[str, str],
     source: Bundle,
     documents: Sequence[Document],
     judged: Judged,
-    machine: Machine,
+    runtime: Runtime,
 ) -> Mined:
     record = read_record(work / _MINED)
     if not record or record.get("inputs") != inputs:
-        encoder = Encoder(Engine(source, machine.device, "fp32"))
+        encoder = Encoder(Engine(source, runtime.device, "fp32"))
         mined = mine(work / f"index-{digest(inputs)[:8]}", encoder, documents, judged)
         with writing(work):
             write_record(work / _MINED, record := {"inputs": inputs, "queries": mined})

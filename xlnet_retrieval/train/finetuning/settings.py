@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from xlnet_retrieval.errors import ConfigError, require_choice
-from xlnet_retrieval.train.loop.configuration import read_toml, require_known
-from xlnet_retrieval.train.loop.settings import LoopSettings, setting
+from xlnet_retrieval.train.loop.settings import LoopSettings, read_toml, require_valid, setting
 
 _LORA_RATE = 5e-4
 # Over the width squared: 1e-3 at width 128, and the paper's 3e-5 at 768.
@@ -65,5 +64,5 @@ def chosen_settings(
     config: str | os.PathLike[str] | None, overrides: Mapping[str, Any]
 ) -> FinetuneSettings:
     values = {} if config is None else read_toml(Path(config).expanduser(), FinetuneSettings)
-    require_known(overrides, FinetuneSettings)
+    require_valid(overrides, FinetuneSettings)
     return FinetuneSettings(**(values | dict(overrides)))

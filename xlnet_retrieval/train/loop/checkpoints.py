@@ -13,8 +13,8 @@ from torch import Tensor
 
 from xlnet_retrieval.errors import ConfigError, StorageError
 from xlnet_retrieval.files import writing
-from xlnet_retrieval.train.loop.machine import Machine
-from xlnet_retrieval.train.loop.records import read_record, write_record
+from xlnet_retrieval.train.loop.run_folder import read_record, write_record
+from xlnet_retrieval.train.loop.runtime import Runtime
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ _KEPT = 2
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class TrainingState:
     step: int
     shared: dict[str, Tensor]  # weights and optimiser moments, the same in every process
     own: dict[str, Tensor]  # what this process carries between steps
@@ -42,33 +42,35 @@ def saved_identity(work: Path) -> dict[str, Any]:
 class Checkpoints:
     """`identity` is everything that a run must share with a checkpoint to resume from it."""
 
-    def __init__(self, work: Path, identity: dict[str, Any], machine: Machine) -> None:
+    def __init__(self, work: Path, identity: dict[str, Any], runtime: Runtime) -> None:
         self.work = work
-        self._root, self._machine = work / _FOLDER, machine
-        self._identity = {**identity, "processes": machine.processes}
+        self._root, self._runtime = work / _FOLDER, runtime
+        self._identity = {**identity, "processes": runtime.processes}
         self.last_step = self._newest_good_step()
 
-    def load(self) -> Snapshot:
+    def load(self) -> TrainingState:
         folder = self._folder(self.last_step)
         shared, own = (
             safetensors.torch.load_file(folder / name)
-            for name in (_SHARED, _own_file(self._machine.rank))
+            for name in (_SHARED, _own_file(self._runtime.rank))
         )
-        return Snapshot(self.last_step, shared, own, (read_record(folder / _STATE) or {})["notes"])
+        return TrainingState(
+            self.last_step, shared, own, (read_record(folder / _STATE) or {})["notes"]
+        )
 
-    def save(self, snapshot: Snapshot) -> None:
-        folder, machine = self._folder(snapshot.step), self._machine
+    def save(self, state: TrainingState) -> None:
+        folder, runtime = self._folder(state.step), self._runtime
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
             (folder / _STATE).unlink(missing_ok=True)  # that of a damaged checkpoint
-            _write(folder / _own_file(machine.rank), snapshot.own)
-            if machine.is_first:
-                _write(folder / _SHARED, snapshot.shared)
-            machine.wait()
-            if machine.is_first:
-                write_record(folder / _STATE, {"identity": self._identity, "notes": snapshot.notes})
-                self._prune(snapshot.step)
-        self.last_step = snapshot.step
+            _write(folder / _own_file(runtime.rank), state.own)
+            if runtime.is_main:
+                _write(folder / _SHARED, state.shared)
+            runtime.barrier()
+            if runtime.is_main:
+                write_record(folder / _STATE, {"identity": self._identity, "notes": state.notes})
+                self._prune(state.step)
+        self.last_step = state.step
 
     def _folder(self, step: int) -> Path:
         return self._root / f"step-{step:08d}"
@@ -86,9 +88,9 @@ class Checkpoints:
                 continue
             if state := read_record(folder / _STATE):
                 self._require_same(state.get("identity", {}), step)
-                names = [_SHARED, *map(_own_file, range(self._machine.processes))]
+                names = [_SHARED, *map(_own_file, range(self._runtime.processes))]
                 if all(_is_whole(folder / name) for name in names):
-                    for other in damaged if self._machine.is_first else ():
+                    for other in damaged if self._runtime.is_main else ():
                         logger.warning("%s is damaged; going back to step %d", other, step)
                     return step
             damaged.append(folder)

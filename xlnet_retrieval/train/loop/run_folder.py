@@ -1,22 +1,26 @@
 """An output folder: the model at the top, and all that resuming needs under `training/`."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import BaseFileLock
 
-from xlnet_retrieval.errors import StorageError
+from xlnet_retrieval.errors import StorageError, require_known_version
 from xlnet_retrieval.files import (
     is_vacant,
     remove_stale_staging,
+    replace_text,
     staged_folder,
     take_lock,
 )
 from xlnet_retrieval.model.folder import WEIGHTS
-from xlnet_retrieval.train.loop.machine import Machine
-from xlnet_retrieval.train.loop.records import read_record, write_record
+from xlnet_retrieval.train.loop.runtime import Runtime
+from xlnet_retrieval.train.loop.settings import LoopSettings, to_toml
 
+FORMAT_VERSION = 1
 WORK = "training"
 _MARK = "run.json"
 
@@ -25,22 +29,24 @@ def require_usable(output: Path, kind: str) -> None:
     mark = read_record(output / WORK / _MARK)
     if (mark or {}).get("kind") != kind and not is_vacant(output):
         what = f"is not empty and holds no {kind} run" if output.is_dir() else "is a file"
-        raise StorageError(f"{output} {what}. Choose a new or empty folder.")
+        raise StorageError(f"{output} {what}. Choose a new or empty folder.", path=output)
 
 
-def require_resumable(output: Path, last_step: int, remedy: str) -> None:
-    """A model whose checkpoints are gone would be overwritten by a run that starts afresh."""
+def start_run(output: Path, last_step: int, settings: LoopSettings, remedy: str) -> None:
+    """Write `settings.toml`, unless the run would overwrite a model whose checkpoints are gone."""
     if (output / WEIGHTS).exists() and not last_step:
         raise StorageError(
             f"{output} holds a model but no checkpoint to resume from. "
-            f"Choose a new folder; {remedy}."
+            f"Choose a new folder; {remedy}.",
+            path=output,
         )
+    replace_text(output / WORK / "settings.toml", to_toml(settings))
 
 
 @contextmanager
-def claim(output: Path, kind: str, machine: Machine) -> Iterator[Path]:
+def claim(output: Path, kind: str, runtime: Runtime) -> Iterator[Path]:
     """Yield the run's working folder, and keep other runs out of it meanwhile."""
-    lock = machine.on_first(lambda: _lock(output, kind))
+    lock = runtime.on_main(lambda: _lock(output, kind))
     try:
         yield output / WORK
     finally:
@@ -58,3 +64,17 @@ def _lock(output: Path, kind: str) -> BaseFileLock:
     lock = take_lock(output, f"{WORK}/run.lock", refusal)
     remove_stale_staging(output)  # half a model, left by a kill
     return lock
+
+
+def write_record(path: Path, values: dict[str, Any]) -> None:
+    replace_text(path, json.dumps({"format_version": FORMAT_VERSION, **values}, indent=2) + "\n")
+
+
+def read_record(path: Path) -> dict[str, Any] | None:
+    """Read a file of `write_record`, or return None if it is missing or damaged."""
+    try:
+        record: dict[str, Any] = json.loads(path.read_bytes())
+        require_known_version(path, record["format_version"], FORMAT_VERSION)
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return None
+    return record

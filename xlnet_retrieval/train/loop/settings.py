@@ -1,10 +1,18 @@
 """The settings that every kind of training has."""
 
+import difflib
+import json
 import math
+import tomllib
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import Field, dataclass, field, fields
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
+from xlnet_retrieval.corpus.decoding import open_text
+from xlnet_retrieval.corpus.streams import open_bytes
 from xlnet_retrieval.errors import ConfigError
 
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
@@ -16,7 +24,7 @@ def setting(default: Any, about: str, *, least: float = 0, free: bool = False) -
     return field(default=default, metadata={"about": about, "least": least, "free": free})
 
 
-def checked(spec: Field, value: Any, place: str = "") -> Any:
+def _checked(spec: Field, value: Any, place: str = "") -> Any:
     """`value` as the setting's own type, so numpy's numbers pass too."""
     kind: type = type(spec.default)
     least = spec.metadata["least"]
@@ -27,7 +35,9 @@ def checked(spec: Field, value: Any, place: str = "") -> Any:
     elif isinstance(value, family) and not isinstance(value, bool) and least <= value < math.inf:
         return kind(value)
     bound = f" of {least} or more" if family else ""
-    raise ConfigError(f"{place}{spec.name} is {value!r}; use {_KINDS[kind]}{bound}")
+    raise ConfigError(
+        f"{place}{spec.name} is {value!r}; use {_KINDS[kind]}{bound}", param=spec.name
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +54,7 @@ class LoopSettings:
 
     def __post_init__(self) -> None:
         for spec in fields(self):
-            object.__setattr__(self, spec.name, checked(spec, getattr(self, spec.name)))
+            object.__setattr__(self, spec.name, _checked(spec, getattr(self, spec.name)))
         self.require_below_one("warmup_share", "adam_beta2")
         if self.seed >= 2**64:  # torch's limit
             raise ConfigError(f"seed is {self.seed}; use an integer below 2^64")
@@ -54,7 +64,7 @@ class LoopSettings:
             if getattr(self, name) >= 1:
                 raise ConfigError(f"{name} is {getattr(self, name)}; use a number below 1")
 
-    def binding(self) -> dict[str, Any]:
+    def fixed_on_resume(self) -> dict[str, Any]:
         """The settings that a resumed run must share with its checkpoint."""
         return {f.name: getattr(self, f.name) for f in fields(self) if not f.metadata["free"]}
 
@@ -62,3 +72,47 @@ class LoopSettings:
         """The share of the peak learning rate at a step, counted from 0."""
         warmup = int(self.steps * self.warmup_share) + 1
         return min((step + 1) / warmup, (self.steps - step) / max(self.steps - warmup, 1))
+
+
+def read_toml(path: Path, kind: type[LoopSettings]) -> dict[str, Any]:
+    with open_bytes(path) as stream, open_text(stream, path) as file:
+        text = file.read()
+    try:
+        values = tomllib.loads(text.lstrip("\ufeff").rstrip("\x1a"))
+    except ValueError as error:
+        raise ConfigError(f"{path} is not TOML: {error}", path=path) from None
+    require_valid(values, kind, f"{path}: ")
+    return values
+
+
+def require_valid(values: Mapping[str, Any], kind: type[LoopSettings], place: str = "") -> None:
+    """Each key must be a setting, and each value of its type."""
+    known = {spec.name: spec for spec in fields(kind)}
+    for key, value in values.items():
+        if key not in known:
+            near = difflib.get_close_matches(str(key), known, n=1)
+            hint = f"Did you mean {near[0]}? " if near else ""
+            raise ConfigError(
+                f"{place}there is no setting {key!r}. {hint}--print-config lists all."
+            )
+        _checked(known[key], value, place)
+
+
+def parse_value(text: str) -> Any:
+    """A TOML value, as people type it in a shell: `.5` and `False` pass, and bare words."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    with suppress(ValueError):
+        return tomllib.loads(f"value = {text}")["value"]
+    with suppress(ValueError):
+        return float(text)
+    return text
+
+
+def to_toml(settings: LoopSettings, leave_out: Collection[str] = ()) -> str:
+    lines = []
+    for spec in fields(settings):
+        if spec.name not in leave_out:
+            assignment = f"{spec.name} = {json.dumps(getattr(settings, spec.name))}"
+            lines.append(f"{assignment:<34}# {spec.metadata['about']}\n")
+    return "".join(lines)

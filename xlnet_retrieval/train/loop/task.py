@@ -9,16 +9,16 @@ from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
-class Portion:
+class MicroBatch:
     """As much of a step's batch as one process runs at a time."""
 
     batch: Any
     tokens: int
-    share: float = 1.0  # of the step's loss. Over all portions and processes, shares sum to 1.
+    share: float = 1.0  # of the step's loss. Over all micro_batches and processes, shares sum to 1.
 
 
 class Task(ABC):
-    """`module(portion.batch)` gives named terms, whose sum is the loss.
+    """`module(micro_batch.batch)` gives named terms, whose sum is the loss.
 
     Checkpoints hold the parameters that require a gradient, and each of them must get one.
     """
@@ -30,11 +30,11 @@ class Task(ABC):
         """As AdamW takes them, each with its peak `lr`."""
 
     @abstractmethod
-    def portions(self, step: int) -> Iterable[Portion]:
+    def micro_batches(self, step: int) -> Iterable[MicroBatch]:
         """This process's part of a step. It must follow from `step` and `carried` alone."""
 
     def held_out(self) -> dict[str, float]:
-        """Figures on data that is not trained on, with `loss` among them if there are any."""
+        """Metrics on data that is not trained on, with `loss` among them if there are any."""
         return {}
 
     def carried(self) -> dict[str, Tensor]:

@@ -14,10 +14,14 @@ from torch import Tensor
 from xlnet_retrieval.encoder.blocks import CLS_SEGMENT
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.model.tokenizer import Tokenizer
-from xlnet_retrieval.train.pretraining.boundaries import SENTENCE, Boundaries
 from xlnet_retrieval.train.pretraining.settings import PretrainSettings
 from xlnet_retrieval.train.pretraining.streams import Stream
-from xlnet_retrieval.train.pretraining.targets import span_targets, token_targets
+from xlnet_retrieval.train.pretraining.targets import (
+    SENTENCE,
+    Boundaries,
+    span_targets,
+    token_targets,
+)
 
 
 class Batch(NamedTuple):

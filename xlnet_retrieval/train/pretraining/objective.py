@@ -37,7 +37,7 @@ class Objective(nn.Module):
                 nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 1)
             )
 
-    def new_store(self, rows: int) -> Tensor:
+    def new_memory(self, rows: int) -> Tensor:
         config = self.model.config
         shape = (config.n_layer, rows, self._settings.memory_length, config.d_model)
         return torch.zeros(shape, device=self.model.lm_bias.device)

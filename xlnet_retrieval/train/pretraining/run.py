@@ -13,34 +13,32 @@ from xlnet_retrieval.corpus import Corpus
 from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.encoder.bundle import Bundle, load_bundle
 from xlnet_retrieval.errors import ConfigError, InputError
-from xlnet_retrieval.files import replace_text, writing
 from xlnet_retrieval.model.folder import WEIGHTS
 from xlnet_retrieval.model.tokenizer import load_tokenizer
+from xlnet_retrieval.train.corpus import (
+    CorpusSample,
+    CorpusSource,
+    corpus_of,
+    require_text,
+    sample_corpus,
+    texts_of,
+)
+from xlnet_retrieval.train.export import HEAD_CHARACTERS, head_sample
 from xlnet_retrieval.train.loop.checkpoints import Checkpoints
-from xlnet_retrieval.train.loop.configuration import to_toml
-from xlnet_retrieval.train.loop.machine import Machine, memory_advice, open_machine
-from xlnet_retrieval.train.loop.run_folder import claim, require_resumable, require_usable
+from xlnet_retrieval.train.loop.run_folder import claim, require_usable, start_run
+from xlnet_retrieval.train.loop.runtime import Runtime, memory_advice, open_runtime
 from xlnet_retrieval.train.loop.trainer import train
 from xlnet_retrieval.train.pretraining.examples import Examples
-from xlnet_retrieval.train.pretraining.export import HEAD_CHARACTERS, export, head_sample
-from xlnet_retrieval.train.pretraining.held_out import HeldOut
-from xlnet_retrieval.train.pretraining.initial_model import (
+from xlnet_retrieval.train.pretraining.models import (
+    export,
     starting_model,
-    walk_after,
+    trained_walk,
     with_shape_of,
 )
 from xlnet_retrieval.train.pretraining.objective import Objective
 from xlnet_retrieval.train.pretraining.settings import PretrainSettings, chosen_values
-from xlnet_retrieval.train.pretraining.streams import split, surprises
-from xlnet_retrieval.train.pretraining.survey import (
-    CorpusSource,
-    Survey,
-    corpus_of,
-    report_skipped,
-    survey,
-    texts_of,
-)
-from xlnet_retrieval.train.pretraining.task import Pretraining
+from xlnet_retrieval.train.pretraining.streams import split, unigram_losses
+from xlnet_retrieval.train.pretraining.task import HeldOut, PretrainTask
 from xlnet_retrieval.train.pretraining.token_cache import TokenCache
 from xlnet_retrieval.train.pretraining.vocabulary import train_tokenizer
 
@@ -65,7 +63,7 @@ def pretrain(
 
     It starts from `preset` (by default `tiny`) or continues `from_model`. The TOML file `config`
     overrides their settings, and `settings` overrides that. The same call again resumes.
-    `progress` gets each step's figures, as in the log, and the last step's are returned.
+    `progress` gets each step's metrics, as in the log, and the last step's are returned.
 
         pretrain("papers/", "my-model", settings={"steps": 2000})["held_out_loss"]
     """
@@ -79,30 +77,30 @@ def pretrain(
     skipped: list[InputError] = []
     documents = corpus_of(corpus, folder, skipped)
 
-    with open_machine(device, precision) as machine, memory_advice(_advice(chosen, machine)):
-        if chosen.batch_size < machine.processes:
+    with open_runtime(device, precision) as runtime, memory_advice(_advice(chosen, runtime)):
+        if chosen.batch_size < runtime.processes:
             raise ConfigError(
                 f"batch_size is {chosen.batch_size}; use at least a row for each of the "
-                f"{machine.processes} processes"
+                f"{runtime.processes} processes"
             )
-        surveying = partial(_survey, documents, skipped, source, chosen)
-        found = machine.on_first(surveying) or Survey("", [])
-        found = replace(found, digest=machine.from_first(found.digest))
-        with claim(folder, _KIND, machine) as work:
+        sampling = partial(_sample, documents, skipped, source, chosen)
+        found = runtime.on_main(sampling) or CorpusSample("", [])
+        found = replace(found, digest=runtime.broadcast(found.digest))
+        with claim(folder, _KIND, runtime) as work:
             start = source.identity[:16] if source else "none"
-            identity = {"corpus": found.digest, "from_model": start, **chosen.binding()}
-            checkpoints = Checkpoints(work, identity, machine)
+            identity = {"corpus": found.digest, "from_model": start, **chosen.fixed_on_resume()}
+            checkpoints = Checkpoints(work, identity, runtime)
             cache = TokenCache(work / "tokens")
-            machine.on_first(
+            runtime.on_main(
                 partial(_prepare, folder, checkpoints, cache, documents, found, source, chosen)
             )
-            task = _task(folder, cache, head_sample(found.excerpts), source, chosen, machine)
+            task = _task(folder, cache, head_sample(found.excerpts), source, chosen, runtime)
             del found  # the tokenizer's sample can take a gigabyte
-            return train(task, chosen, machine, checkpoints, progress)
+            return train(task, chosen, runtime, checkpoints, progress)
 
 
-def _advice(settings: PretrainSettings, machine: Machine) -> str:
-    rows = -(-settings.batch_size // machine.processes)
+def _advice(settings: PretrainSettings, runtime: Runtime) -> str:
+    rows = -(-settings.batch_size // runtime.processes)
     held = 4 * rows * settings.n_layer * settings.memory_length * settings.d_model / 1e9
     advice = "Lower micro_batch, or set recompute = true."
     if held >= 1:
@@ -113,14 +111,14 @@ def _advice(settings: PretrainSettings, machine: Machine) -> str:
     return advice
 
 
-def _survey(
+def _sample(
     documents: Corpus,
     skipped: list[InputError],
     source: Bundle | None,
     settings: PretrainSettings,
-) -> Survey:
-    found = survey(documents, HEAD_CHARACTERS if source else settings.tokenizer_sample)
-    report_skipped(skipped, any_text=bool(found.excerpts))
+) -> CorpusSample:
+    found = sample_corpus(documents, HEAD_CHARACTERS if source else settings.tokenizer_sample)
+    require_text(skipped, any_text=bool(found.excerpts))
     return found
 
 
@@ -129,12 +127,12 @@ def _prepare(
     checkpoints: Checkpoints,
     cache: TokenCache,
     documents: Corpus,
-    found: Survey,
+    found: CorpusSample,
     source: Bundle | None,
     settings: PretrainSettings,
 ) -> None:
     """Make the tokenizer and the tokens, unless an earlier run has."""
-    require_resumable(folder, checkpoints.last_step, "--from can continue the model there")
+    start_run(folder, checkpoints.last_step, settings, "--from can continue the model there")
     recipe = (
         source.tokenizer.fingerprint if source else [settings.vocab_size, settings.tokenizer_sample]
     )
@@ -148,8 +146,6 @@ def _prepare(
             logger.info("Training a tokenizer of %s pieces", f"{settings.vocab_size:,}")
             tokenizer = train_tokenizer(found.excerpts, settings.vocab_size)
         cache.write(origin, texts_of(documents), tokenizer)
-    with writing(folder):
-        replace_text(checkpoints.work / "settings.toml", to_toml(settings))
 
 
 def _task(
@@ -158,14 +154,14 @@ def _task(
     sample: list[str],
     source: Bundle | None,
     settings: PretrainSettings,
-    machine: Machine,
-) -> Pretraining:
+    runtime: Runtime,
+) -> PretrainTask:
     training, held_out = split(cache.ids(), settings)
-    tokenizer, walk = load_tokenizer(cache.folder), walk_after(source, settings)
+    tokenizer, walk = load_tokenizer(cache.folder), trained_walk(source, settings)
     torch.manual_seed(settings.seed)
     counts = training.counts(settings.vocab_size)
     model = starting_model(source, tokenizer, settings, counts)
-    if machine.is_first:
+    if runtime.is_main:
         read = settings.steps * settings.streams * settings.reuse_length
         logger.info(
             "Pretraining %.1fM parameters on %s tokens (%.2f passes, unigram entropy %.3f), "
@@ -173,15 +169,15 @@ def _task(
             sum(weight.numel() for weight in model.parameters()) / 1e6,
             f"{len(training):,}",
             read / len(training),
-            counts @ surprises(counts) / counts.sum(),
-            machine.device,
-            machine.precision,
-            f", with {machine.processes} processes" if machine.processes > 1 else "",
+            counts @ unigram_losses(counts) / counts.sum(),
+            runtime.device,
+            runtime.precision,
+            f", with {runtime.processes} processes" if runtime.processes > 1 else "",
         )
-    return Pretraining(
+    return PretrainTask(
         Objective(model, settings),
         Examples(training, tokenizer, settings, walk.text_segment),
         HeldOut(held_out, tokenizer, settings, counts, walk.text_segment) if held_out else None,
-        machine,
+        runtime,
         partial(export, folder, model, tokenizer, walk, sample),
     )

@@ -8,8 +8,7 @@ from typing import Any
 
 from xlnet_retrieval.errors import ConfigError, require_choice
 from xlnet_retrieval.model.config import XLNetConfig
-from xlnet_retrieval.train.loop.configuration import read_toml, require_known
-from xlnet_retrieval.train.loop.settings import LoopSettings, setting
+from xlnet_retrieval.train.loop.settings import LoopSettings, read_toml, require_valid, setting
 
 PRESETS = ("tiny", "small", "base", "large")
 # A model that is continued brings these with it.
@@ -100,5 +99,5 @@ def chosen_values(
     values = read_toml(Path(__file__).parent / "presets" / f"{name}.toml", PretrainSettings)
     if config is not None:
         values |= read_toml(Path(config).expanduser(), PretrainSettings)
-    require_known(overrides, PretrainSettings)
+    require_valid(overrides, PretrainSettings)
     return values | dict(overrides)

@@ -43,7 +43,7 @@ class Stream:
         return np.bincount(self.read(0, len(self) // stride, stride), minlength=vocab_size)
 
 
-def surprises(counts: np.ndarray) -> np.ndarray:
+def unigram_losses(counts: np.ndarray) -> np.ndarray:
     """(V,) each token's loss if it is guessed from `counts` alone, in nats."""
     return -np.log((counts + 1) / (counts + 1).sum())
 

@@ -12,7 +12,7 @@ import numpy as np
 from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.files import writing
 from xlnet_retrieval.model.tokenizer import JsonTokenizer, SentencePieceTokenizer, Tokenizer
-from xlnet_retrieval.train.loop.records import read_record, write_record
+from xlnet_retrieval.train.loop.run_folder import read_record, write_record
 
 logger = logging.getLogger(__name__)
 

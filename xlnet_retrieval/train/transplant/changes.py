@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from xlnet_retrieval.model.donor import Converted
 from xlnet_retrieval.model.xlnet import sinusoids
+from xlnet_retrieval.train.lora import LINEAR_MAPS, TrainableChanges, zero_changes
 
-_LOW_RANK = ("rel_attn.q", "rel_attn.k", "rel_attn.v", "rel_attn.o", "1.weight", "2.weight")
 _RELATIVE = ("r_r_bias", "r_s_bias", "seg_embed")
 # Exact offsets reach 65 in some channels, which ruins int8. This ridge keeps them below 1 and
 # leaves about a tenth of each bias for the fit to absorb.
@@ -33,44 +33,39 @@ def input_offsets(converted: Converted) -> list[Tensor]:
     return offsets
 
 
-class Changes(nn.Module):
+class TransplantChanges(TrainableChanges):
     def __init__(self, converted: Converted, offsets: list[Tensor], rank: int) -> None:
-        super().__init__()
         weights, config = converted.model.state_dict(), converted.model.config
         # The sinusoids are badly conditioned, so `r` is learned in their whitened basis.
         table = sinusoids(torch.arange(-config.clamp_len, config.clamp_len + 1), config)
         _, strengths, directions = torch.linalg.svd(table.double(), full_matrices=False)
         strong = strengths > _WEAKEST_DIRECTION * strengths[0]
-        self.basis = nn.Buffer((directions[strong].T / strengths[strong]).float().contiguous())
+        basis = (directions[strong].T / strengths[strong]).float().contiguous()
 
         start = {"word_embedding.weight:shift": offsets[0].clone()}
-        for name, weight in weights.items():
-            if name.endswith(_LOW_RANK):
-                rows, columns = weight.flatten(1).shape
-                start[f"{name}:left"] = torch.zeros(rows, rank)
-                start[f"{name}:right"] = torch.randn(rank, columns) / columns**0.5
-            elif name.endswith("rel_attn.r"):
-                start[f"{name}:right"] = torch.zeros(self.basis.shape[1], config.d_model)
-            elif name.startswith("layer."):
-                start[f"{name}:shift"] = torch.zeros_like(weight)
+        layers = {name: weight for name, weight in weights.items() if name.startswith("layer.")}
+        for key, change in zero_changes(layers, LINEAR_MAPS, rank).items():
+            if key.endswith("rel_attn.r:shift"):
+                start[key.replace(":shift", ":right")] = torch.zeros(basis.shape[1], config.d_model)
+            else:
+                start[key] = change
         for depth, offset in enumerate(offsets):
             if depth:
                 start[f"layer.{depth - 1}.ff.layer_norm.bias:shift"] += offset
             in_query = torch.einsum("d,dnh->nh", offset, weights[f"layer.{depth}.rel_attn.q"])
             for bias in ("r_w_bias", "r_r_bias", "r_s_bias"):
                 start[f"layer.{depth}.rel_attn.{bias}:shift"] -= in_query
-        self.keys = list(start)
-        self.values = nn.ParameterList(start.values())
+        super().__init__(start)
+        self.basis = nn.Buffer(basis)
 
     def tensors(self) -> dict[str, Tensor]:
-        changes: dict[str, Tensor] = dict(zip(self.keys, self.values, strict=True))
         positions = [key for key in self.keys if key.endswith("rel_attn.r:right")]
-        return changes | {key.replace(":right", ":left"): self.basis for key in positions}
+        return self.changes() | {key.replace(":right", ":left"): self.basis for key in positions}
 
     def by_kind(self) -> dict[str, list[nn.Parameter]]:
         """The parameters of each kind, since each kind needs a learning rate of its own."""
         kinds: dict[str, list[nn.Parameter]] = {"position": [], "relative": [], "other": []}
-        for key, value in zip(self.keys, self.values, strict=True):
+        for key, value in self.changes().items():
             name = key.split(":")[0]
             kind = "relative" if name.endswith(_RELATIVE) else "other"
             kinds["position" if name.endswith("rel_attn.r") else kind].append(value)

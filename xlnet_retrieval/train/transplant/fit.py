@@ -19,7 +19,7 @@ from xlnet_retrieval.errors import InputError, require_extra
 from xlnet_retrieval.model.donor import convert, with_changes
 from xlnet_retrieval.model.tokenizer import Tokenizer
 from xlnet_retrieval.model.xlnet import XLNetOutput, next_memory
-from xlnet_retrieval.train.transplant.changes import Changes, input_offsets
+from xlnet_retrieval.train.transplant.changes import TransplantChanges, input_offsets
 
 SHORTEST_WINDOW, LONGEST_WINDOW = 6, 254
 TEXT_SEGMENT, CLS_SEGMENT = 1, 2
@@ -88,7 +88,7 @@ class Transplant(nn.Module):
         self.donor = BertModel.from_pretrained(donor_folder, attn_implementation="eager")
         self.donor.requires_grad_(False)
         offsets = input_offsets(converted)
-        self.changes = Changes(converted, offsets, rank)
+        self.changes = TransplantChanges(converted, offsets, rank)
         # Layer n's output carries layer n + 1's offset, and the last carries none.
         self.output_offsets = nn.Buffer(torch.stack([*offsets[1:], torch.zeros_like(offsets[0])]))
 
@@ -136,16 +136,16 @@ class Transplant(nn.Module):
             log_weights = output.scores[depth].float().log_softmax(dim=-1)
             attention.append((wanted.xlogy(wanted) - wanted * log_weights).sum(dim=-1).mean())
             wanted = ours(donor.hidden_states[depth + 1], 1)
-            states.append(_apart(output.states[depth + 1] - offset, wanted))
+            states.append(_cosine_distance(output.states[depth + 1] - offset, wanted))
         # The encoder pools text tokens only, so their mean must stand for the donor's whole mean.
         pooled = torch.cat(text_states, dim=1).mean(dim=1)
         return {
             "attention": 0.5 * torch.stack(attention).mean(),
             "states": 2 * torch.stack(states).mean(),
             "tokens": 2 * states[-1],
-            "pooled": 10 * _apart(pooled, donor.last_hidden_state.mean(dim=1)),
+            "pooled": 10 * _cosine_distance(pooled, donor.last_hidden_state.mean(dim=1)),
         }
 
 
-def _apart(ours: Tensor, theirs: Tensor) -> Tensor:
+def _cosine_distance(ours: Tensor, theirs: Tensor) -> Tensor:
     return 1 - functional.cosine_similarity(ours.float(), theirs.float(), dim=-1).mean()

@@ -17,10 +17,10 @@ from xlnet_retrieval.model.checkpoint import write_tensors
 from xlnet_retrieval.model.files import digest, file_digest, write_json
 from xlnet_retrieval.model.folder import WalkSettings, weight_files
 from xlnet_retrieval.train.loop.checkpoints import Checkpoints
-from xlnet_retrieval.train.loop.machine import Machine, open_machine
 from xlnet_retrieval.train.loop.run_folder import claim
+from xlnet_retrieval.train.loop.runtime import Runtime, open_runtime
 from xlnet_retrieval.train.loop.settings import LoopSettings
-from xlnet_retrieval.train.loop.task import Portion, Task
+from xlnet_retrieval.train.loop.task import MicroBatch, Task
 from xlnet_retrieval.train.loop.trainer import Progress, train
 from xlnet_retrieval.train.transplant.fit import TEXT_SEGMENT, Transplant, TransplantConfig, Windows
 
@@ -31,25 +31,25 @@ _HEAD_TEXTS_A_SOURCE, _HEAD_TEXT_CHARACTERS = 25, 2000
 _CHECKPOINT_EVERY = 100
 
 
-class _Fitting(Task):
+class _TransplantTask(Task):
     module: Transplant
 
     def __init__(
-        self, transplant: Transplant, windows: Windows, config: TransplantConfig, machine: Machine
+        self, transplant: Transplant, windows: Windows, config: TransplantConfig, runtime: Runtime
     ) -> None:
         self.module, self._windows = transplant, windows
-        self._config, self._machine = config, machine
+        self._config, self._runtime = config, runtime
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return self.module.parameter_groups(self._config)
 
-    def portions(self, step: int) -> list[Portion]:
-        config, machine = self._config, self._machine
+    def micro_batches(self, step: int) -> list[MicroBatch]:
+        config, runtime = self._config, self._runtime
         whole = self._windows.batch(np.random.default_rng([config.seed, step]), config.batch_tokens)
-        ids = whole.ids[machine.rank :: machine.processes]
+        ids = whole.ids[runtime.rank :: runtime.processes]
         if not len(ids):  # more processes than windows; each must still join the backward pass
-            return [Portion(whole, 0, share=0.0)]
-        return [Portion(replace(whole, ids=ids), ids.numel(), len(ids) / len(whole.ids))]
+            return [MicroBatch(whole, 0, share=0.0)]
+        return [MicroBatch(replace(whole, ids=ids), ids.numel(), len(ids) / len(whole.ids))]
 
 
 def fit_changes(
@@ -73,23 +73,23 @@ def fit_changes(
         checkpoint_every=_CHECKPOINT_EVERY,
     )
     with ExitStack() as stack:
-        machine, checkpoints = stack.enter_context(open_machine(device, precision)), None
+        runtime, checkpoints = stack.enter_context(open_runtime(device, precision)), None
         torch.manual_seed(config.seed)
         transplant = Transplant(donor, config.rank)
-        task = _Fitting(transplant, Windows(sources, transplant.tokenizer), config, machine)
+        task = _TransplantTask(transplant, Windows(sources, transplant.tokenizer), config, runtime)
         if output is not None:
-            work = stack.enter_context(claim(output, "transplant", machine))
+            work = stack.enter_context(claim(output, "transplant", runtime))
             weights = digest(*map(file_digest, weight_files(donor)))
             identity = {"donor": weights[:16], "text": digest(sources)[:16], **asdict(config)}
-            checkpoints = Checkpoints(work, identity, machine)
-        train(task, settings, machine, checkpoints, progress or log_now_and_then)
+            checkpoints = Checkpoints(work, identity, runtime)
+        train(task, settings, runtime, checkpoints, progress or log_progress)
     changes = transplant.changes.tensors()
     return {name: tensor.detach().to("cpu", copy=True) for name, tensor in changes.items()}
 
 
-def log_now_and_then(figures: dict[str, float]) -> None:
-    if figures["step"] % 50 == 0:
-        logger.info("Step %d: loss %.3f", figures["step"], figures["loss"])
+def log_progress(metrics: dict[str, float]) -> None:
+    if metrics["step"] % 50 == 0:
+        logger.info("Step %d: loss %.3f", metrics["step"], metrics["loss"])
 
 
 def write_changes(

@@ -1,6 +1,8 @@
 """The model that a run starts from: a new one, or one that is continued."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,9 +10,11 @@ import torch
 
 from xlnet_retrieval.encoder.bundle import Bundle
 from xlnet_retrieval.errors import ConfigError
+from xlnet_retrieval.model.checkpoint import assemble
 from xlnet_retrieval.model.folder import WalkSettings, untuned_layer
 from xlnet_retrieval.model.tokenizer import Tokenizer
 from xlnet_retrieval.model.xlnet import XLNet, sinusoids
+from xlnet_retrieval.train.export import write_model_folder
 from xlnet_retrieval.train.pretraining.settings import SHAPE, PretrainSettings
 
 # A key loses one nat of attention for each token that it lies from a head's place, up to this.
@@ -70,7 +74,7 @@ def _aim_heads(model: XLNet, reach: int) -> None:
         layer.get_parameter("rel_attn.r").add_(fitted[..., None] * direction / _BIAS_SHARE)
 
 
-def walk_after(source: Bundle | None, settings: PretrainSettings) -> WalkSettings:
+def trained_walk(source: Bundle | None, settings: PretrainSettings) -> WalkSettings:
     """How the encoder should walk the result."""
     layer = untuned_layer(settings.n_layer)
     if source is not None:
@@ -83,3 +87,16 @@ def walk_after(source: Bundle | None, settings: PretrainSettings) -> WalkSetting
         segment_length=min(usual.segment_length, settings.sequence_length - 2),
         memory_length=min(usual.memory_length, settings.memory_length),
     )
+
+
+def export(
+    output: Path, model: XLNet, tokenizer: Tokenizer, walk: WalkSettings, sample: Sequence[str]
+) -> None:
+    """Nothing of a continued model's name, head or ranker carries over to the new weights.
+
+    The head is fitted to `sample`, since the built-in calibration text is English.
+    """
+    weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
+    on_cpu = assemble(model.config, weights, output)
+    bundle = Bundle(name="", model=on_cpu, tokenizer=tokenizer, weights_digest="", walk=walk)
+    write_model_folder(output, bundle, sample)

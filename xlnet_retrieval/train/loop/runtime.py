@@ -26,7 +26,7 @@ Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
-class Machine:
+class Runtime:
     accelerator: Accelerator
     device: torch.device
     precision: str
@@ -34,31 +34,31 @@ class Machine:
     processes: int
 
     @property
-    def is_first(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
-    def wait(self) -> None:
+    def barrier(self) -> None:
         self.accelerator.wait_for_everyone()
 
-    def from_first(self, value: Value) -> Value:
+    def broadcast(self, value: Value) -> Value:
         """The first process's `value`, in every process."""
-        parcel = [value]
+        values = [value]
         if self.processes > 1:
-            torch.distributed.broadcast_object_list(parcel)
-        return parcel[0]
+            torch.distributed.broadcast_object_list(values)
+        return values[0]
 
-    def on_first(self, work: Callable[[], Value]) -> Value | None:
-        """Only the first process works. The others wait, and raise its fault if it has one."""
-        result = fault = None
+    def on_main(self, work: Callable[[], Value]) -> Value | None:
+        """Only the first process works. The others wait, and raise its error if it has one."""
+        result = failure = None
         try:
-            result = work() if self.is_first else None
+            result = work() if self.is_main else None
         except RetrievalError as error:
-            fault = error
-        if fault := self.from_first(fault):
-            raise fault
+            failure = error
+        if failure := self.broadcast(failure):
+            raise failure
         return result
 
-    def total(self, values: torch.Tensor) -> list[float]:
+    def all_reduce(self, values: torch.Tensor) -> list[float]:
         """Sums over all processes."""
         return list(self.accelerator.reduce(values.to(self.device), "sum").tolist())
 
@@ -69,6 +69,11 @@ def _fastest_precision(device: torch.device) -> str:
     # Emulated bf16 is several times slower than float32.
     abilities: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
     return "bf16" if device.type == "cpu" and abilities.get("avx512_bf16") else "fp32"
+
+
+def _reset_accelerate() -> None:
+    """Clear Accelerate's global state, which otherwise refuses a second run's other settings."""
+    AcceleratorState._reset_state(reset_partial_state=True)
 
 
 @atexit.register
@@ -91,7 +96,7 @@ def memory_advice(advice: str) -> Iterator[None]:
 
 
 @contextmanager
-def open_machine(device: str = "auto", precision: str = "auto") -> Iterator[Machine]:
+def open_runtime(device: str = "auto", precision: str = "auto") -> Iterator[Runtime]:
     require_choice("precision", precision, PRECISIONS)
     place = choose_device(str(device))
     if precision == "auto":
@@ -99,8 +104,7 @@ def open_machine(device: str = "auto", precision: str = "auto") -> Iterator[Mach
         precision = launched if launched in ("bf16", "fp16") else _fastest_precision(place)
     if precision == "fp16" and place.type == "cpu":
         raise ConfigError("precision fp16 trains on a GPU only; on the CPU use bf16 or fp32")
-    # Accelerate keeps one state for a whole program, and refuses other settings while it stands.
-    AcceleratorState._reset_state(reset_partial_state=True)
+    _reset_accelerate()
     try:
         accelerator = Accelerator(
             cpu=place.type == "cpu",
@@ -119,8 +123,8 @@ def open_machine(device: str = "auto", precision: str = "auto") -> Iterator[Mach
             raise ConfigError(f"Accelerate is set up for {kind}; use plain data parallelism")
         if accelerator.num_processes > 1 and place.type != "cpu":
             place = accelerator.device
-        yield Machine(
+        yield Runtime(
             accelerator, place, precision, accelerator.process_index, accelerator.num_processes
         )
     finally:
-        AcceleratorState._reset_state(reset_partial_state=True)
+        _reset_accelerate()

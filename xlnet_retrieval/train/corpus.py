@@ -18,13 +18,12 @@ logger = logging.getLogger(__name__)
 
 # Up to 1,000 characters, ending at a word's end if there is one.
 _EXCERPT = re.compile(r"\S.{0,999}(?!\S)|\S{1,1000}", re.DOTALL)
-_MOST_WARNINGS = 20
 
 CorpusSource = StrPath | Iterable[StrPath] | Corpus
 
 
 @dataclass(frozen=True)
-class Survey:
+class CorpusSample:
     digest: str  # of the texts in order, wherever their files lie
     excerpts: list[str]  # in random order
 
@@ -46,7 +45,7 @@ def texts_of(documents: Iterable[Document]) -> Iterator[str]:
             yield text
 
 
-def survey(documents: Iterable[Document], characters: int) -> Survey:
+def sample_corpus(documents: Iterable[Document], characters: int) -> CorpusSample:
     """The sample has about so many characters, and does not depend on the run's seed."""
     digest, rng = hashlib.sha256(), random.Random(0)
     sample: list[str] = []
@@ -61,14 +60,13 @@ def survey(documents: Iterable[Document], characters: int) -> Survey:
             elif (slot := rng.randrange(seen)) < len(sample):
                 sample[slot] = match.group()
     rng.shuffle(sample)
-    return Survey(digest.hexdigest()[:16], sample)
+    return CorpusSample(digest.hexdigest()[:16], sample)
 
 
-def report_skipped(skipped: list[InputError], *, any_text: bool) -> None:
+def require_text(skipped: list[InputError], *, any_text: bool) -> None:
+    """Refuse a corpus that has no text. Otherwise log what its first pass skipped."""
     if not any_text:
         cause = f" {len(skipped):,} skipped; the first: {skipped[0]}" if skipped else ""
         raise InputError(f"the corpus has no documents with text to train on.{cause}")
-    for error in skipped[:_MOST_WARNINGS]:
+    for error in skipped:
         logger.warning("skipped %s", error)
-    if len(skipped) > _MOST_WARNINGS:
-        logger.warning("and %d more like these", len(skipped) - _MOST_WARNINGS)
