@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from xlnet_retrieval.errors import ModelError
 from xlnet_retrieval.model import builtin
+from xlnet_retrieval.model.files import LibraryError
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder
@@ -60,6 +61,8 @@ class ModelRecord:
         """Report a `ModelError` as damage to the index's copy, with the way to restore it."""
         try:
             yield
+        except LibraryError:
+            raise
         except ModelError as error:
             copy = str(folder / MODEL_FOLDER)
             cause = f"{error.path} cannot be read" if error.path else "it is missing or has changed"

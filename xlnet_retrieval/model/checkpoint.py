@@ -8,7 +8,7 @@ from torch import Tensor
 
 from xlnet_retrieval.errors import ModelError
 from xlnet_retrieval.model.config import XLNetConfig
-from xlnet_retrieval.model.files import reading, write_json
+from xlnet_retrieval.model.files import reading, using, write_json
 from xlnet_retrieval.model.folder import CONFIG, WEIGHTS, read_config, weight_files
 from xlnet_retrieval.model.xlnet import XLNet
 
@@ -20,8 +20,11 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     with reading(path):
         if path.suffix == ".safetensors":
             # Not mapped: a model in use must not change when its file is overwritten.
-            return safetensors.torch.load(path.read_bytes())
-        return dict(torch.load(path, map_location="cpu", weights_only=True))
+            with using("safetensors"):
+                return safetensors.torch.load(path.read_bytes())
+        with using("torch"):
+            tensors = torch.load(path, map_location="cpu", weights_only=True)
+        return dict(tensors)
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], **metadata: str) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from xlnet_retrieval.errors import ModelError
-from xlnet_retrieval.model.files import digest, read_json, reading, write_json
+from xlnet_retrieval.model.files import digest, read_json, reading, using, write_json
 from xlnet_retrieval.text import well_formed
 
 SETTINGS = "tokenizer_config.json"
@@ -91,11 +91,16 @@ class JsonTokenizer(Tokenizer):
     )
 
     def __init__(self, description: dict[str, Any]) -> None:
-        import tokenizers
-
         self._description: dict[str, Any] = {**description, "truncation": None, "padding": None}
-        self._backend: Any = tokenizers.Tokenizer.from_str(json.dumps(self._for_plain_text()))
-        find = self._backend.token_to_id
+        text = json.dumps(self._for_plain_text())
+        with using("tokenizers"):
+            import tokenizers
+
+            self._backend: Any = tokenizers.Tokenizer.from_str(text)
+            self._backend.encode_special_tokens = True
+            self.vocab_size = self._backend.get_vocab_size()
+            find = self._backend.token_to_id
+            self._encode("a")  # so that a library without offsets fails here, and is named
         known = [s for s in self._SPECIAL if None not in (find(s["sep"]), find(s["cls"]))]
         if not known:
             raise ValueError("its vocabulary has no separator and class tokens")
@@ -103,8 +108,6 @@ class JsonTokenizer(Tokenizer):
         self.sep_id, self.cls_id = find(known[0]["sep"]), find(known[0]["cls"])
         self.mask_id = find(known[0]["mask"])
         self.document_end_id = find("<eod>") or self.sep_id
-        self.vocab_size = self._backend.get_vocab_size()
-        self._backend.encode_special_tokens = True
         rules = ("normalizer", "pre_tokenizer", "model", "added_tokens")
         self.fingerprint = digest(*(description.get(name) for name in rules))
 
@@ -172,10 +175,11 @@ class SentencePieceTokenizer(Tokenizer):
     FILE = "spiece.model"
 
     def __init__(self, proto: bytes, *, lower_case: bool = False) -> None:
-        import sentencepiece
-
         self._proto, self._lower_case = proto, lower_case
-        self._backend = sentencepiece.SentencePieceProcessor(model_proto=proto)
+        with using("sentencepiece"):
+            import sentencepiece
+
+            self._backend = sentencepiece.SentencePieceProcessor(model_proto=proto)
         self.sep_id, self.cls_id = self.piece_id("<sep>"), self.piece_id("<cls>")
         self.vocab_size = self._backend.vocab_size()
         self.fingerprint = digest(hashlib.sha256(proto).hexdigest(), lower_case)
@@ -183,6 +187,8 @@ class SentencePieceTokenizer(Tokenizer):
         self.mask_id = self._backend.piece_to_id("<mask>") or None
         self.document_end_id = self._backend.piece_to_id("<eod>") or self.sep_id
         self._paragraph_end = self._backend.piece_to_id("<eop>")
+        with using("sentencepiece", known_input=True):
+            self._encode("a")  # older releases give no offsets
 
     def piece_id(self, piece: str) -> int:
         number: int = self._backend.piece_to_id(piece)

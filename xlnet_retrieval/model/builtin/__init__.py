@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from xlnet_retrieval.errors import ModelError
-from xlnet_retrieval.model.files import digest, file_digest, read_json, reading
+from xlnet_retrieval.model.files import (
+    LibraryError,
+    digest,
+    file_digest,
+    first_line,
+    read_json,
+    reading,
+)
 
 if TYPE_CHECKING:
     from xlnet_retrieval.model.tokenizer import Tokenizer
@@ -37,7 +44,16 @@ def merge(folder: Path) -> tuple["XLNet", "Tokenizer", str]:
                 f"{source / name} is damaged: its checksum is wrong. "
                 f"Delete {source.parents[1]} and it will be downloaded again."
             )
-    converted = donor.convert(source)
+    try:
+        converted = donor.convert(source)
+    except LibraryError:
+        raise
+    except ModelError as error:  # the checksums hold, so no file is damaged
+        raise LibraryError(
+            f"the installed libraries cannot read {error.path or source}, which is intact "
+            f"({first_line(error.__cause__ or error)}). Run `pip check`, or install "
+            "xlnet-retrieval again."
+        ) from error
     # A later model's changes are added to those of the models that it was trained from.
     paths = [each / CHANGES for each in (*map(folder_of, record.get("after", ())), folder)]
     weights = converted.model.state_dict()
