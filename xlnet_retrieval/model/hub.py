@@ -1,11 +1,14 @@
 """Fetching models from the Hugging Face hub. A cached model never touches the network."""
 
+import errno
 import logging
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from xlnet_retrieval.errors import ModelError
-from xlnet_retrieval.model.files import first_line
+from xlnet_retrieval.model.files import first_line, using
 
 logger = logging.getLogger(__name__)
 
@@ -16,11 +19,19 @@ _NEEDED = (
     ("spiece.model", "tokenizer.json"),
 )
 _OPTIONAL = ("tokenizer_config.json", "retrieval.json", "retrieval.safetensors")
+_REPLY_SECONDS = 5
+_DISK_ERRORS = (errno.ENOSPC, errno.EACCES, errno.EROFS)
 
 
 def fetch(repository: str, revision: str | None = None, files: Sequence[str] = ()) -> Path:
     """The local folder of a hub model: exactly `files`, or else whatever an XLNet needs."""
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    with using("huggingface_hub"):
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub.errors import (
+            HFValidationError,
+            RemoteEntryNotFoundError,
+            RepositoryNotFoundError,
+        )
 
     needed: Sequence[Sequence[str]] = [(name,) for name in files] if files else _NEEDED
 
@@ -31,8 +42,9 @@ def fetch(repository: str, revision: str | None = None, files: Sequence[str] = (
     def download(names: Sequence[str]) -> Path | None:
         for name in names:
             try:
-                return Path(hf_hub_download(repository, name, revision=revision))
-            except errors.RemoteEntryNotFoundError:
+                with using("huggingface_hub"):
+                    return Path(hf_hub_download(repository, name, revision=revision))
+            except RemoteEntryNotFoundError:
                 continue
         return None
 
@@ -40,16 +52,24 @@ def fetch(repository: str, revision: str | None = None, files: Sequence[str] = (
         found = [cached(names) for names in needed]
         if not all(found):
             logger.info("Downloading %s from huggingface.co (first use only)", repository)
+            _require_reply(repository, needed[0][0], revision)
             # Optional files come first: having the needed ones marks the download as complete.
             for name in () if files else _OPTIONAL:
                 download([name])
             found = [download(names) for names in needed]
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+    except (RepositoryNotFoundError, HFValidationError):
         raise ModelError(
             f"the model {repository!r} is neither a folder here nor a public model "
             "on huggingface.co"
         ) from None
+    except ModelError:
+        raise
     except Exception as error:  # the HTTP client's own error types come through
+        if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
+            raise ModelError(
+                f"cannot store {repository} in the model cache ({error}). "
+                "Set HF_HOME to a folder that is writable and has room."
+            ) from error
         raise ModelError(
             f"cannot download {repository} from huggingface.co ({_cause(error)}). "
             "The first use needs a network. Without one, run Encoder.load().save(DIR) on another "
@@ -61,8 +81,19 @@ def fetch(repository: str, revision: str | None = None, files: Sequence[str] = (
     return next(path.parent for path in found if path)
 
 
+def _require_reply(repository: str, name: str, revision: str | None) -> None:
+    """Ask the hub once, and raise if nothing answers. A download would retry for half a minute."""
+    with using("huggingface_hub"):
+        from huggingface_hub import get_hf_file_metadata, hf_hub_url
+        from huggingface_hub.errors import HfHubHTTPError
+
+        seconds = float(os.environ.get("HF_HUB_ETAG_TIMEOUT") or _REPLY_SECONDS)
+        with suppress(HfHubHTTPError):  # a refusal is a reply too, which the download will explain
+            get_hf_file_metadata(hf_hub_url(repository, name, revision=revision), timeout=seconds)
+
+
 def _cause(error: BaseException) -> str:
-    """The hub wraps the network's short message in a long one of its own."""
+    """The network's own short message, which the hub's library wraps in a long one."""
     while error.__cause__ is not None:
         error = error.__cause__
     return first_line(error).split(". ")[0]
