@@ -10,7 +10,7 @@ from tiny_models import PROSE, random_xlnet, write_sentencepiece
 
 from xlnet_retrieval import Encoder, ModelError
 from xlnet_retrieval.encoder import precision
-from xlnet_retrieval.encoder.backends.linear import has_int8_kernels
+from xlnet_retrieval.encoder.backends import linear
 from xlnet_retrieval.encoder.encoder import engine_of
 
 CPU = torch.device("cpu")
@@ -34,7 +34,8 @@ def test_int8_vectors_do_not_depend_on_the_batch(rounded, seed):
     np.testing.assert_allclose(rounded.embed(texts), alone, atol=1e-5)
 
 
-def test_auto_keeps_each_passage_s_vector(encoder):
+def test_auto_keeps_each_passage_s_vector(encoder, monkeypatch):
+    monkeypatch.setattr(precision, "has_fast_int8", lambda: True)
     exact = encoder.embed_passages(PROSE[:2500]).vectors
 
     fast = Encoder.load(device="cpu").embed_passages(PROSE[:2500]).vectors
@@ -53,9 +54,8 @@ torch.testing.assert_close(make_linear(signs, None, "int8")(signs), signs @ sign
     subprocess.run([sys.executable, "-c", script], env=env, check=True)
 
 
-def test_auto_tries_another_model_before_it_rounds_it(encoder):
-    if not has_int8_kernels():
-        pytest.skip("this CPU has no int8 kernels")
+def test_auto_tries_another_model_before_it_rounds_it(encoder, monkeypatch):
+    monkeypatch.setattr(precision, "has_fast_int8", lambda: True)
     bundle = replace(engine_of(encoder).bundle, name="mine")
     # Every vector is then a small difference of large numbers, as in an untuned model.
     centre = engine_of(encoder).token_states(encoder.embed_tokens(PROSE[:300]).ids).mean(dim=0)
@@ -71,16 +71,20 @@ def test_auto_leaves_a_narrow_model_in_fp32(tiny_folder):
 
 
 @pytest.mark.parametrize(
-    ("int8", "features", "expected"),
+    ("weight_limit", "features", "expected"),
     [
-        (True, {"avx512_bf16": True}, ["int8", "bf16"]),
-        (True, {"avx2": True, "avx512_bf16": False}, ["int8"]),
-        (False, {"bf16": True}, ["bf16"]),
-        (False, {}, []),
+        pytest.param(127, {"avx512_bf16": True}, ["int8", "bf16"], id="VNNI and bf16"),
+        pytest.param(127, {"avx_vnni": True}, ["int8"], id="VNNI"),
+        pytest.param(63, {"avx512_f": True, "sse4a": False}, [], id="Intel AVX-512, no VNNI"),
+        pytest.param(63, {"avx2": True, "sse4a": False}, [], id="Intel AVX2"),
+        pytest.param(63, {"avx2": True, "sse4a": True}, ["int8"], id="AMD AVX2"),
+        pytest.param(None, {"sse4a": True}, [], id="AMD, no AVX2"),
+        pytest.param(None, {"bf16": True}, ["bf16"], id="ARM"),
     ],
 )
-def test_auto_takes_only_what_the_cpu_has_instructions_for(monkeypatch, int8, features, expected):
-    monkeypatch.setattr(precision, "has_int8_kernels", lambda: int8)
+def test_auto_takes_only_what_is_faster_on_the_cpu(monkeypatch, weight_limit, features, expected):
+    monkeypatch.setattr(linear, "_exact_weight_limit", lambda: weight_limit)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features, raising=False)
 
     assert precision.fast_precisions(CPU) == expected

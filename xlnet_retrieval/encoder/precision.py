@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional
 
 from xlnet_retrieval.devices import PRECISIONS, has_fast_bf16
-from xlnet_retrieval.encoder.backends.linear import has_int8_kernels
+from xlnet_retrieval.encoder.backends.linear import has_fast_int8
 from xlnet_retrieval.encoder.bundle import Bundle
 from xlnet_retrieval.encoder.head import calibration_texts
 from xlnet_retrieval.encoder.walk import Walker
@@ -43,7 +43,7 @@ def fast_precisions(device: torch.device) -> list[str]:
         # As fast as bf16 and finer, but a model may overflow it.
         generation, _ = torch.cuda.get_device_capability(device)
         return ["fp16"] * (generation >= 7) + ["bf16"] * has_fast_bf16(device)
-    return ["int8"] * has_int8_kernels() + ["bf16"] * has_fast_bf16(device)
+    return ["int8"] * has_fast_int8() + ["bf16"] * has_fast_bf16(device)
 
 
 def _keeps_vectors(bundle: Bundle, device: torch.device, precision: str) -> bool:

@@ -48,8 +48,16 @@ def _has_onednn() -> bool:
     return torch.equal(product, (rows[:, None] * weight).sum(dim=2))
 
 
-def has_int8_kernels() -> bool:
-    return _exact_weight_limit() is not None
+def has_fast_int8() -> bool:
+    """Whether int8 is faster than fp32 on this CPU.
+
+    It is with VNNI, the int8 dot-product instructions. Without them a product takes three
+    instructions, and only AMD's cores run enough of those at once to repay the rounding.
+    """
+    limit = _exact_weight_limit()
+    features: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
+    is_amd = bool(features.get("sse4a"))  # an extension that Intel never took up
+    return limit == 127 or (limit is not None and is_amd)
 
 
 def _int8_linear(weight: Tensor, bias: Tensor | None) -> Linear:
@@ -82,7 +90,7 @@ def _row_scales(rows: Tensor, limit: int) -> Tensor:
 def _integer_product(whole: Tensor, scales: Tensor) -> Linear:
     """An integer product by oneDNN, for rows within 127 of zero.
 
-    `torch._int_mm` is 60 times slower on a CPU without VNNI (the int8 dot-product instructions).
+    `torch._int_mm` is 60 times slower on a CPU without VNNI.
     """
     packed = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8).contiguous(), None)
     weights = (packed, scales.contiguous(), torch.zeros(len(whole), dtype=torch.int64), None)
