@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from xlnet_retrieval.devices import has_fast_bf16, is_out_of_memory
+from xlnet_retrieval import ConfigError
+from xlnet_retrieval.devices import choose_devices, has_fast_bf16, is_out_of_memory
 
 
 @pytest.mark.parametrize(
@@ -28,3 +29,32 @@ def test_bf16_is_fast_on_cards_since_ampere(monkeypatch, capability, expected):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
 
     assert has_fast_bf16(torch.device("cuda:0")) == expected
+
+
+@pytest.fixture
+def cards(monkeypatch):
+    """The compute capabilities of a stand-in machine's cards."""
+    found = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(found))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", found.__getitem__)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_80", "compute_100"])
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    return found
+
+
+def test_cards_without_kernels_are_left_out(cards, caplog):
+    cards += [(6, 1), (7, 0), (7, 5), (8, 9), (9, 0), (12, 0)]
+
+    for name in ("auto", "cuda"):
+        assert [device.index for device in choose_devices(name)] == [2, 3, 5]
+    assert "no kernels for cuda:0, cuda:1, cuda:4" in caplog.text
+
+
+def test_with_no_usable_card_only_auto_takes_the_cpu(cards):
+    cards.append((6, 1))
+
+    assert choose_devices("auto") == [torch.device("cpu")]
+    for name in ("cuda", "cuda:0"):
+        with pytest.raises(ConfigError, match="no kernels for cuda:0"):
+            choose_devices(name)

@@ -1,14 +1,18 @@
 """Choosing a device and capping threads. torch is imported only when a device is asked for."""
 
+import logging
 import os
 import re
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from xlnet_retrieval.errors import ConfigError, require_integer
 
 if TYPE_CHECKING:
     import torch
+
+logger = logging.getLogger(__name__)
 
 PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
 _THREAD_VARIABLES = (
@@ -33,33 +37,58 @@ def check_device_name(name: str) -> None:
 
 
 def choose_device(name: str = "auto") -> "torch.device":
-    """`auto` takes CUDA, then MPS, then the CPU. A device named outright must be there."""
-    import torch
-
-    check_device_name(name)
-    cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    has_mps = torch.backends.mps.is_available()
-    if name == "auto":
-        name = "cuda" if cards else "mps" if has_mps else "cpu"
-    kind, _, number = name.partition(":")
-    if kind == "cuda" and int(number or 0) >= cards:
-        raise ConfigError(
-            f"device is {name!r}, but torch {torch.__version__} finds {cards} CUDA devices; "
-            "use auto or cpu"
-        )
-    if kind == "mps" and not has_mps:
-        raise ConfigError("device is 'mps', but torch finds no Apple GPU; use auto or cpu")
-    return torch.device("cuda", int(number or 0)) if kind == "cuda" else torch.device(kind)
+    """The device that `name` stands for. `auto` takes CUDA, then MPS, then the CPU."""
+    return choose_devices(name)[0]
 
 
 def choose_devices(name: str = "auto") -> list["torch.device"]:
-    """As `choose_device`, but with every visible CUDA device unless one is named."""
+    """As `choose_device`, but with every usable CUDA device unless one is named.
+
+    A device that is named must be there and usable: it is never replaced by another kind.
+    """
     import torch
 
-    first = choose_device(name)
-    if first.type != "cuda" or ":" in name:
-        return [first]
-    return [torch.device("cuda", number) for number in range(torch.cuda.device_count())]
+    check_device_name(name)
+    kind, _, number = name.partition(":")
+    if kind in ("auto", "cuda"):
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        if kind == "cuda" and int(number or 0) >= count:
+            raise ConfigError(
+                f"device is {name!r}, but torch {torch.__version__} finds {count} CUDA devices; "
+                "use auto or cpu"
+            )
+        if cards := _usable_cards([int(number)] if number else range(count), kind == "cuda"):
+            return [torch.device("cuda", card) for card in cards]
+        return [torch.device("mps" if torch.backends.mps.is_available() else "cpu")]
+    if kind == "mps" and not torch.backends.mps.is_available():
+        raise ConfigError("device is 'mps', but torch finds no Apple GPU; use auto or cpu")
+    return [torch.device(kind)]
+
+
+def _usable_cards(cards: Sequence[int], required: bool) -> list[int]:
+    """The cards that torch has kernels for. The rest are named in a warning, or else an error."""
+    usable = [card for card in cards if _has_kernels(card)]
+    if others := ", ".join(f"cuda:{card}" for card in cards if card not in usable):
+        problem = f"this build of torch has no kernels for {others}"
+        if required and not usable:
+            raise ConfigError(f"{problem}; install a build that has, or use device cpu")
+        logger.warning("Leaving out a GPU: %s", problem)
+    return usable
+
+
+def _has_kernels(card: int) -> bool:
+    """Whether torch was compiled for a card, or carries source that its driver can compile."""
+    import torch
+
+    builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    if not builds:  # ROCm names its cards otherwise
+        return True
+    capability = torch.cuda.get_device_capability(card)
+    return any(
+        (int(major), int(minor)) <= capability
+        and (form == "compute" or int(major) == capability[0])
+        for form, major, minor in builds
+    )
 
 
 def has_fast_bf16(device: "torch.device") -> bool:
@@ -84,7 +113,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def limit_threads(count: int) -> None:
-    """Cap every pool. Libraries that are not loaded yet read the variables when they are."""
+    """Cap every library's thread pool. Those not loaded yet read the cap from the environment."""
     require_integer("threads", count, 1)
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(count)))
     if "torch" in sys.modules:
