@@ -4,7 +4,9 @@ import logging
 import os
 import re
 import sys
+import threading
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 from xlnet_retrieval.errors import ConfigError, require_integer
@@ -25,6 +27,7 @@ _THREAD_VARIABLES = (
 _NO_MEMORY = re.compile(
     "out of memory|not enough memory|can.t allocate memory|CU(BLAS|DNN)_STATUS_\\w*ALLOC\\w*_FAILED"
 )
+_MPS_LOCK = threading.RLock()
 
 if sys.platform == "darwin":
     # torch and FAISS each bundle libomp, and the second to load would abort the process.
@@ -89,6 +92,11 @@ def _has_kernels(card: int) -> bool:
         and (form == "compute" or int(major) == capability[0])
         for form, major, minor in builds
     )
+
+
+def exclusive(device: "torch.device") -> AbstractContextManager[object]:
+    """A context for any work on `device`. On MPS, which is not thread-safe, threads take turns."""
+    return _MPS_LOCK if device.type == "mps" else nullcontext()
 
 
 def has_fast_bf16(device: "torch.device") -> bool:

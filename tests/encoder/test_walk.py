@@ -2,6 +2,8 @@
 
 import itertools
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -176,3 +178,22 @@ def test_a_device_with_no_room_for_the_model_is_left_out(tiny_encoder, monkeypat
     assert "cuda:0 has no room" in caplog.text
     with pytest.raises(ConfigError, match="cuda:0 has no room"):
         Engine(bundle, full, "fp32")
+
+
+@pytest.mark.parametrize(("device", "overlaps"), [("mps", False), ("cpu", True)])
+def test_threads_take_turns_on_mps_only(make, device, overlaps):
+    walker, _ = make(segment_length=8)
+    backend, running, counts = walker.loop.backend, [], []
+
+    def watched(block, memory):
+        running.append(block)
+        time.sleep(0.05)
+        counts.append(len(running))
+        running.pop()
+        return backend(block, memory)
+
+    walker.device, walker.loop.backend = torch.device(device), watched
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda ids: walked(walker, [ids]), [np.arange(9, 40)] * 8))
+
+    assert (max(counts) > 1) == overlaps

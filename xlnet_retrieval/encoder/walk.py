@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xlnet_retrieval.devices import exclusive
 from xlnet_retrieval.encoder.backends.loop import BlockLoop
 from xlnet_retrieval.encoder.backends.packed import frozen_xlnet
 from xlnet_retrieval.encoder.blocks import Segment
@@ -45,7 +46,8 @@ class Walker:
                 f"layer is {settings.layer}; this model has layers 0 to {model.config.n_layer}"
             )
         self.device = device
-        backend = frozen_xlnet(model, settings, device, precision)
+        with exclusive(device):
+            backend = frozen_xlnet(model, settings, device, precision)
         self.loop = BlockLoop(backend, settings, (tokenizer.sep_id, tokenizer.cls_id), shrink=True)
 
     def walk(self, texts: Iterable[np.ndarray]) -> Iterator[Chunk]:
@@ -56,17 +58,24 @@ class Walker:
         """As `walk`, for texts that come with their numbers."""
         # One block behind, so that a GPU has work while the caller pools the last one.
         waiting: Iterator[Chunk] = iter(())
-        for segments, states in self.loop.run(texts):
-            arriving = _chunks(segments, _to_cpu(states))
+        blocks = self.loop.run(texts)
+        while (arriving := self._start_next(blocks)) is not None:
             yield from waiting
             waiting = arriving
         yield from waiting
+
+    def _start_next(self, blocks: Iterator[tuple[list[Segment], Tensor]]) -> Iterator[Chunk] | None:
+        """Run the next block, if any. All use of the device is here, so no lock spans a yield."""
+        with exclusive(self.device):
+            block = next(blocks, None)
+            return None if block is None else _chunks(block[0], _to_cpu(block[1]))
 
 
 def _to_cpu(states: Tensor) -> Callable[[], Tensor]:
     """Start copying `states` to the CPU, and return a function that waits for the copy."""
     if states.device.type != "cuda":
-        return states.cpu
+        on_cpu = states.cpu()
+        return lambda: on_cpu
     pinned = torch.empty(states.shape, pin_memory=True).copy_(states, non_blocking=True)
     copied = torch.cuda.current_stream(states.device).record_event()
 
