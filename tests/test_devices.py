@@ -4,7 +4,12 @@ import pytest
 import torch
 
 from xlnet_retrieval import ConfigError
-from xlnet_retrieval.devices import choose_devices, has_fast_bf16, is_out_of_memory
+from xlnet_retrieval.devices import (
+    choose_devices,
+    has_fast_bf16,
+    is_out_of_memory,
+    without_cudnn_attention,
+)
 
 
 @pytest.mark.parametrize(
@@ -58,3 +63,29 @@ def test_with_no_usable_card_only_auto_takes_the_cpu(cards):
     for name in ("cuda", "cuda:0"):
         with pytest.raises(ConfigError, match="no kernels for cuda:0"):
             choose_devices(name)
+
+
+def test_encoding_never_offers_cudnn_attention(tiny_encoder, monkeypatch):
+    attend, offered = torch.nn.functional.scaled_dot_product_attention, set()
+
+    def watched(*args, **options):
+        offered.add(torch.backends.cuda.cudnn_sdp_enabled())
+        return attend(*args, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
+    tiny_encoder.embed("red kite")
+
+    assert offered == {False}
+    assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
+def test_cudnn_attention_stays_off_until_the_last_thread_is_done():
+    first, second = without_cudnn_attention(), without_cudnn_attention()
+    first.__enter__()
+    second.__enter__()
+
+    first.__exit__(None, None, None)
+    meanwhile = torch.backends.cuda.cudnn_sdp_enabled()
+    second.__exit__(None, None, None)
+
+    assert (meanwhile, torch.backends.cuda.cudnn_sdp_enabled()) == (False, True)

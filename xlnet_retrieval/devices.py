@@ -5,8 +5,8 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from xlnet_retrieval.errors import ConfigError, require_integer
@@ -97,6 +97,42 @@ def _has_kernels(card: int) -> bool:
 def exclusive(device: "torch.device") -> AbstractContextManager[object]:
     """A context for any work on `device`. On MPS, which is not thread-safe, threads take turns."""
     return _MPS_LOCK if device.type == "mps" else nullcontext()
+
+
+class _CudnnAttention:
+    """torch's one switch for cuDNN attention, held off while any of our threads needs it off."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._was_on = threading.Lock(), 0, False
+
+    @contextmanager
+    def off(self) -> Iterator[None]:
+        import torch
+
+        with self._lock:
+            if not self._holders:
+                self._was_on = torch.backends.cuda.cudnn_sdp_enabled()
+                torch.backends.cuda.enable_cudnn_sdp(False)
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    torch.backends.cuda.enable_cudnn_sdp(self._was_on)
+
+
+_CUDNN_ATTENTION = _CudnnAttention()
+
+
+def without_cudnn_attention() -> AbstractContextManager[None]:
+    """A context in which attention avoids cuDNN, which builds a graph for each new shape.
+
+    That takes some 400 ms on an H100, and nearly every block has a new shape. torch's own
+    `sdpa_kernel` would not do: threads that overlap restore each other's setting.
+    """
+    return _CUDNN_ATTENTION.off()
 
 
 def has_fast_bf16(device: "torch.device") -> bool:

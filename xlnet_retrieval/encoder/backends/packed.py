@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from xlnet_retrieval.devices import without_cudnn_attention
 from xlnet_retrieval.encoder.backends.linear import DTYPES, Linear, make_linear
 from xlnet_retrieval.encoder.blocks import Block, Group
 from xlnet_retrieval.model.config import XLNetConfig
@@ -175,9 +176,10 @@ class PackedXLNet:
         )
         states = self._embeddings.index_select(0, self._move(_rounded_up(block.ids)))
         carry = []
-        for depth, layer in enumerate(self._layers):
-            states, pairs = layer(states, memory[depth] if memory else None, moved)
-            carry.append(pairs)
+        with without_cudnn_attention():
+            for depth, layer in enumerate(self._layers):
+                states, pairs = layer(states, memory[depth] if memory else None, moved)
+                carry.append(pairs)
         return states.index_select(0, self._move(block.text_tokens)), carry
 
     def _move(self, array: np.ndarray) -> Tensor:
