@@ -87,3 +87,16 @@ def test_a_saved_tokenizer_gives_transformers_our_ids_and_layout(tokenizer, tmp_
 
     assert theirs == [*tokenizer.encode(text).ids, tokenizer.sep_id, tokenizer.cls_id]
     assert load_tokenizer(tmp_path).fingerprint == tokenizer.fingerprint
+
+
+@pytest.mark.parametrize("unit", ["x", "aGk+/9", "東京。"])
+def test_a_text_with_no_spaces_reaches_the_library_in_bounded_parts(tokenizer, monkeypatch, unit):
+    monkeypatch.setattr(tokenizer_module, "_PART_CHARACTERS", 100)
+    monkeypatch.setattr(tokenizer_module, "_LONGEST_PART", 500)
+    text, parts, encode = unit * 2000, [], tokenizer._encode
+    monkeypatch.setattr(tokenizer, "_encode", lambda part: parts.append(part) or encode(part))
+
+    tokenizer.encode(text)
+
+    assert "".join(parts) == text
+    assert max(map(len, parts)) <= 500

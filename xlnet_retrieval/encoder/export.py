@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from xlnet_retrieval.encoder.export_files import Row, vector_file
+from xlnet_retrieval.encoder.plan import overlong_run_error
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document, is_blank
 
@@ -32,7 +33,8 @@ def write_embeddings(
 
     `NAME.parquet` holds the ids too. Beside `NAME.npy` they go to `NAME.ids.jsonl`, a line for
     each row. Documents are streamed, and an existing file is replaced only by a complete one.
-    An empty document goes to `on_skip`, or else is logged. `progress` is as for `Index.add`.
+    A document that is empty, or has a million characters with no space, goes to `on_skip` or else
+    is logged. `progress` is as for `Index.add`.
 
     >>> import numpy as np
     >>> documents = [Document("ferry", "The ferry leaves at six."), Document("tide", "High tide.")]
@@ -80,8 +82,8 @@ def _batches(
     for number, document in enumerate(documents):
         if not isinstance(document, Document):
             raise InputError(f"item {number} is {type(document).__name__}; give Document objects")
-        if is_blank(document):
-            skip(_empty(document))
+        if error := _empty(document) if is_blank(document) else overlong_run_error(document):
+            skip(error)
             continue
         batch.append(document)
         size += len(document.title) + len(document.text)

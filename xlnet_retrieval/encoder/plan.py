@@ -9,12 +9,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.model.tokenizer import Tokenizer
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.text import SENTENCE_GAP
 
 # Places to cut, from the least good to the best.
 _GAPS = (re.compile(r"\s+"), re.compile(r"\n\s*"), SENTENCE_GAP)
+LONGEST_RUN = 1_000_000
+# ASCII only, since Chinese and Japanese prose has no spaces. The look-behind keeps it linear.
+_OVERLONG_RUN = re.compile(rf"(?<![!-~])[!-~]{{{LONGEST_RUN + 1}}}")
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,21 @@ class Plan:
     offsets: np.ndarray  # (P, 2) each passage's start and end in the text, in code points
     token_offsets: np.ndarray  # (T, 2) the same for each token; (0, 0) for those of the title
     title_tokens: int
+
+
+def overlong_run_error(document: Document) -> InputError | None:
+    """The reason to skip a document that holds encoded data, such as base64, or else None.
+
+    Such data makes three times the tokens of prose, and nothing in it can be searched for.
+    """
+    if not any(map(_OVERLONG_RUN.search, (document.title, document.text))):
+        return None
+    place = f"{document.source}: " if document.source else ""
+    return InputError(
+        f"{place}{document.id!r}: it has over {LONGEST_RUN:,} characters in a row with no space, "
+        "which is data and not text. Remove that part.",
+        path=document.source or None,
+    )
 
 
 def plan_document(tokenizer: Tokenizer, document: Document, passage_length: int) -> Plan:

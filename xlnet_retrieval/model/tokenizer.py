@@ -20,7 +20,9 @@ from xlnet_retrieval.text import well_formed
 SETTINGS = "tokenizer_config.json"
 # The libraries spend hundreds of bytes a token, so a long text goes through them in parts.
 _PART_CHARACTERS = 50_000
-_PART_END = re.compile(r"[ \n]")
+_LONGEST_PART = 250_000
+# Where a part may end, best first. No token crosses a space; few cross punctuation.
+_PART_ENDS = (re.compile(r"[ \n]"), re.compile(r"[\t\r!-/:-@\u3001\u3002\uff0c]"))
 # Python counts four control characters as white space that Unicode and transformers do not.
 _SPACE = r"[^\S\x1c-\x1f]"
 
@@ -71,11 +73,13 @@ class Tokenizer(ABC):
 
 
 def _parts(text: str) -> Iterator[tuple[int, str]]:
-    """Cut at white space, which no token crosses."""
+    """Cut a text into (start, part) pairs of bounded length, at white space where it has any."""
     start = 0
     while start < len(text):
-        cut = _PART_END.search(text, start + _PART_CHARACTERS)
-        end = cut.start() if cut else len(text)
+        earliest, latest = start + _PART_CHARACTERS, start + _LONGEST_PART
+        ends = _PART_ENDS if latest < len(text) else _PART_ENDS[:1]
+        cuts = (cut.start() for gap in ends if (cut := gap.search(text, earliest, latest)))
+        end = next(cuts, min(latest, len(text)))
         yield start, text[start:end]
         start = end
 
