@@ -85,8 +85,8 @@ class ModelRecord:
         return []
 
     def encoder_for(self, folder: Path, given: "Encoder") -> "Encoder":
-        """The encoder to use: `given`, unless it is only a newer default than the index's."""
-        from xlnet_retrieval.encoder.encoder import is_unnamed
+        """The encoder to use: `given`, or the index's own if `given` is only a newer default."""
+        from xlnet_retrieval.encoder.encoder import engine_of, is_unnamed
 
         if is_unnamed(given) and not self.copied and given.name != self.name:
             self._require_same_walk(folder, self.of(given))
@@ -96,6 +96,10 @@ class ModelRecord:
                 self.name,
                 given.name,
             )
+            return self.load(folder, given.device, given.precision)
+        older = engine_of(given).bundle.without_comma_rule().fingerprint
+        if self.copied and older == self.fingerprint != given.fingerprint:
+            # The same model, indexed before the comma rule. Its copy tokenises as it did then.
             return self.load(folder, given.device, given.precision)
         self.require_encoder(folder, given)
         return given

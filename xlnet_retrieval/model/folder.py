@@ -11,7 +11,7 @@ from typing import Any
 from xlnet_retrieval.errors import ConfigError, ModelError, require_integer, require_known_version
 from xlnet_retrieval.model.config import XLNetConfig
 from xlnet_retrieval.model.files import digest, file_digest, read_json, reading
-from xlnet_retrieval.model.tokenizer import Tokenizer, load_tokenizer
+from xlnet_retrieval.model.tokenizer import COMMA_RULE, Tokenizer, load_tokenizer
 from xlnet_retrieval.records import RankerWeights
 
 CONFIG = "config.json"
@@ -115,6 +115,8 @@ class ModelFacts:
         """A digest of the identity and the settings. Vectors compare only if theirs are equal."""
         later = self.profile.walk.to_json()
         layer, *lengths, text_segment = [later.pop(name) for name in _FIRST_SETTINGS]
+        if self.tokenizer.splits_digit_comma:
+            later[COMMA_RULE] = True
         first = (self.identity, layer, lengths, text_segment, self.profile.head_digest)
         return digest(*first, later) if later else digest(*first)
 

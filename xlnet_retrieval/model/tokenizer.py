@@ -1,5 +1,6 @@
 """SentencePiece and WordPiece behind one interface that gives character offsets."""
 
+import copy
 import hashlib
 import json
 import re
@@ -7,9 +8,9 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from xlnet_retrieval.model.files import digest, read_json, reading, using, write
 from xlnet_retrieval.text import well_formed
 
 SETTINGS = "tokenizer_config.json"
+COMMA_RULE = "split_digit_comma"  # our key in SETTINGS
+# A model folder or a training run's tokens. Those of ours without the key predate the rule.
+_OUR_FILES = ("retrieval.json", "tokens.json")
 # The libraries spend hundreds of bytes a token, so a long text goes through them in parts.
 _PART_CHARACTERS = 50_000
 _LONGEST_PART = 250_000
@@ -44,19 +48,63 @@ class Tokenizer(ABC):
     mask_id: int | None
     document_end_id: int  # <eod>, or the separator in a vocabulary that has none
     vocab_size: int
-    fingerprint: str
+    fingerprint: str  # of the vocabulary and its clean-up. The comma rule counts apart.
+    is_xlnet: bool  # whether the vocabulary is in XLNet's style, for which the comma rule is made
+    # XLNet's comma rule: a piece that ends in a digit and a comma, like "1999,", is split.
+    splits_digit_comma = False
+
+    def with_comma_rule(self, on: bool) -> Self:
+        """A copy with the comma rule on or off."""
+        other = copy.copy(self)
+        other.splits_digit_comma = on
+        return other
 
     def encode(self, text: str) -> Tokens:
         ids, offsets = [np.empty(0, np.int64)], [np.empty((0, 2), np.int64)]
         for start, part in _parts(well_formed(text)):
-            part_ids, spans = self._encode(part)
+            part_ids, spans = self._split_commas(*self._encode(part))
             ids.append(np.array(part_ids, np.int64))
             offsets.append(np.array(spans, np.int64).reshape(-1, 2) + start)
         return Tokens(np.concatenate(ids), np.concatenate(offsets))
 
     def ids_in_parts(self, text: str) -> Iterator[list[int]]:
         """The ids of `encode`, some thousands at a time, without the cost of offsets."""
-        return (self._ids(part) for _, part in _parts(well_formed(text)))
+        for _, part in _parts(well_formed(text)):
+            ids = self._ids(part)
+            yield self._split_commas(ids, [(0, 0)] * len(ids))[0]
+
+    def _split_commas(
+        self, ids: list[int], spans: list[tuple[int, int]]
+    ) -> tuple[list[int], list[tuple[int, int]]]:
+        """Apply the comma rule, if it is on."""
+        if not self.splits_digit_comma or self._comma_splits.keys().isdisjoint(ids):
+            return ids, spans
+        new_ids, new_spans = [], []
+        for number, (start, end) in zip(ids, spans, strict=True):
+            for piece, following in self._comma_splits.get(number, [(number, 0)]):
+                stop = max(start, end - following)
+                new_ids.append(piece)
+                new_spans.append((start, stop))
+                start = stop
+        return new_ids, new_spans
+
+    @cached_property
+    def _comma_splits(self) -> dict[int, list[tuple[int, int]]]:
+        """For each id that the comma rule splits: its parts' ids, and the characters after each."""
+        pieces = self.pieces()
+        id_of = {piece: number for number, piece in enumerate(pieces)}
+        splits = {}
+        for number, piece in enumerate(pieces):
+            if ends_in_digit_comma(piece):
+                parts = [pieces[part] for part in self._ids(piece[:-1].strip())]
+                if not piece.startswith(" "):  # encoding it alone has made it begin a word
+                    parts[0] = parts[0].removeprefix(" ")
+                parts = [*filter(None, parts), ","]
+                splits[number] = [
+                    (id_of.get(part, 0), sum(map(len, parts[at:])))  # 0 is <unk>
+                    for at, part in enumerate(parts, 1)
+                ]
+        return splits
 
     def _ids(self, text: str) -> list[int]:
         return self._encode(text)[0]
@@ -70,6 +118,10 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def save(self, folder: Path) -> None: ...
+
+
+def ends_in_digit_comma(piece: str) -> bool:
+    return piece.endswith(",") and piece[-2:-1].isdigit()
 
 
 def _parts(text: str) -> Iterator[tuple[int, str]]:
@@ -109,6 +161,7 @@ class JsonTokenizer(Tokenizer):
         if not known:
             raise ValueError("its vocabulary has no separator and class tokens")
         self._special = known[0]
+        self.is_xlnet = known[0]["sep"] == "<sep>" and description["model"].get("type") == "Unigram"
         self.sep_id, self.cls_id = find(known[0]["sep"]), find(known[0]["cls"])
         self.mask_id = find(known[0]["mask"])
         self.document_end_id = find("<eod>") or self.sep_id
@@ -147,6 +200,7 @@ class JsonTokenizer(Tokenizer):
                 "tokenizer_class": "PreTrainedTokenizerFast",
                 "padding_side": "left",
                 "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
+                COMMA_RULE: self.splits_digit_comma,
                 **names,
             },
         )
@@ -174,9 +228,10 @@ class JsonTokenizer(Tokenizer):
 
 
 class SentencePieceTokenizer(Tokenizer):
-    """XLNet's `spiece.model`, with the preprocessing that transformers gives it."""
+    """XLNet's `spiece.model`, with XLNet's clean-up of the text."""
 
     FILE = "spiece.model"
+    is_xlnet = True
 
     def __init__(self, proto: bytes, *, lower_case: bool = False) -> None:
         self._proto, self._lower_case = proto, lower_case
@@ -228,7 +283,7 @@ class SentencePieceTokenizer(Tokenizer):
     def save(self, folder: Path) -> None:
         (folder / self.FILE).write_bytes(self._proto)
         settings = {"tokenizer_class": "XLNetTokenizer", "do_lower_case": self._lower_case}
-        write_json(folder / SETTINGS, settings)
+        write_json(folder / SETTINGS, settings | {COMMA_RULE: self.splits_digit_comma})
 
 
 def preprocess(text: str, lower_case: bool = False) -> tuple[str, list[tuple[int, int]]]:
@@ -262,10 +317,18 @@ def _fold(character: str, lower_case: bool) -> str:
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:
+    """Load a folder's tokenizer. The comma rule is as recorded, else on for another's XLNet."""
+    settings = read_json(folder / SETTINGS) if (folder / SETTINGS).is_file() else {}
+    tokenizer = _read_vocabulary(folder, lower_case=bool(settings.get("do_lower_case")))
+    is_ours = any((folder / name).exists() for name in _OUR_FILES)
+    return tokenizer.with_comma_rule(
+        bool(settings.get(COMMA_RULE, tokenizer.is_xlnet and not is_ours))
+    )
+
+
+def _read_vocabulary(folder: Path, lower_case: bool) -> Tokenizer:
     if (path := folder / SentencePieceTokenizer.FILE).is_file():
-        settings = read_json(folder / SETTINGS) if (folder / SETTINGS).is_file() else {}
         with reading(path):
-            lower_case = bool(settings.get("do_lower_case"))
             return SentencePieceTokenizer(path.read_bytes(), lower_case=lower_case)
     if (path := folder / JsonTokenizer.FILE).is_file():
         with reading(path):

@@ -9,12 +9,13 @@ from sentencepiece import sentencepiece_model_pb2
 
 from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.model.files import first_line
-from xlnet_retrieval.model.tokenizer import SentencePieceTokenizer, cleaned
+from xlnet_retrieval.model.tokenizer import SentencePieceTokenizer, cleaned, ends_in_digit_comma
 
 # In this order they get the ids of the published models, 3 to 16.
 _CONTROL = ["<cls>", "<sep>", "<pad>", "<mask>", "<eod>"]
 _WHOLE = ["<eop>", ".", "(", ")", '"', "-", "–", "£", "€"]
 _SCORE_GRID = 32
+_NEVER_CHOSEN = -1000.0  # a score
 
 
 def train_tokenizer(texts: Sequence[str], size: int) -> SentencePieceTokenizer:
@@ -52,4 +53,7 @@ def train_tokenizer(texts: Sequence[str], size: int) -> SentencePieceTokenizer:
     # float64, so rounding would settle ties differently. On this grid both add exactly.
     for piece in model.pieces:
         piece.score = round(piece.score * _SCORE_GRID) / _SCORE_GRID
-    return SentencePieceTokenizer(model.SerializeToString())
+        # The comma rule would split it, but transformers lacks that rule and must give our ids.
+        if ends_in_digit_comma(piece.piece):
+            piece.score = _NEVER_CHOSEN
+    return SentencePieceTokenizer(model.SerializeToString()).with_comma_rule(True)
