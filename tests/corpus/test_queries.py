@@ -128,3 +128,26 @@ def test_classic_topics_get_the_numbers_of_their_judgments(shared_data, first, t
     found = read_queries(shared_data / "formats" / "topics" / name)
     assert list(found) == [str(number) for number in range(first, first + 50)]
     assert found[str(first)] == title
+
+
+@pytest.mark.parametrize("title", ["", "My queries\n\n", "Queries 2024|\n|\n", "Questions\n"])
+@pytest.mark.parametrize("header", ["Query ID|Search term", "Nr|Frage", "Clé|Requête", "ID|Ask"])
+@pytest.mark.parametrize(("name", "separator"), [("q.csv", ","), ("q.csv", ";"), ("q.txt", "\t")])
+def test_a_header_never_runs_as_a_query(tmp_path, title, header, name, separator):
+    text = f"{title}{header}\n1|ferry\n".replace("|", separator)
+    assert queries(tmp_path, name, text) == {"1": "ferry"}
+
+
+def test_a_doubtful_header_is_named(tmp_path, caplog):
+    assert queries(tmp_path, "q.tsv", "Clé\tRequête\nq1\tferry\n") == {"q1": "ferry"}
+    assert "q.tsv:1: 'Clé" in caplog.text
+    with pytest.raises(InputError, match=r"'Frage', 'Sprache'.*--query-field"):
+        queries(tmp_path, "q.csv", "Nr,Frage,Sprache\n7,ferry,de\n")
+    assert read_queries(tmp_path / "q.csv", field="frage") == {"7": "ferry"}
+
+
+def test_a_first_query_is_not_taken_for_a_header(tmp_path):
+    assert list(queries(tmp_path, "q.tsv", "kite\tred kite\ntide\tlow\n")) == ["kite", "tide"]
+    assert list(queries(tmp_path, "q.tsv", "a1\tred kite\n2\tlow\n")) == ["a1", "2"]
+    assert len(queries(tmp_path, "q.txt", "red kite\n1,000 ferries\n")) == 2
+    assert len(queries(tmp_path, "q.txt", "no, it is late\nwell, is it\n")) == 2

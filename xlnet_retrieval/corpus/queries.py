@@ -9,26 +9,43 @@ from xlnet_retrieval.corpus import irds
 from xlnet_retrieval.corpus.beir import beir_file
 from xlnet_retrieval.corpus.decoding import Line, all_lines, open_text
 from xlnet_retrieval.corpus.fields import Record, Role, Roles
-from xlnet_retrieval.corpus.formats.cells import split_line
+from xlnet_retrieval.corpus.formats.cells import SEPARATORS, Row, split_line, split_rows
 from xlnet_retrieval.corpus.formats.delimited import table_records
 from xlnet_retrieval.corpus.formats.json_records import json_records
 from xlnet_retrieval.corpus.formats.registry import SUFFIXES, format_suffix
 from xlnet_retrieval.corpus.formats.table_layout import (
     Layout,
+    column_names,
     find_header,
     first_rows,
     opens_with_id,
 )
 from xlnet_retrieval.corpus.formats.topics import are_topics, topic_records
 from xlnet_retrieval.corpus.limits import Limits
+from xlnet_retrieval.corpus.source import log
 from xlnet_retrieval.corpus.streams import StrPath, open_bytes, unreadable
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.text import composed
 
-_IDS = ("_id", "id", "query_id", "qid", "topic_id", "question_id", "topic", "number", "num")
+_IDS = (
+    "_id",
+    "id",
+    "query_id",
+    "qid",
+    "topic_id",
+    "question_id",
+    "topic",
+    "number",
+    "num",
+    "nr",
+    "no",
+)
 _TEXTS = ("text", "query", "question", "query_text", "title", "description")
+_SPREADSHEET_TEXTS = ("search_term", "search_query", "queries", "questions")
 _TOPIC_FIELDS = {"desc": "description", "narr": "narrative"}
 _FORMS = "Write each line as ID<TAB>TEXT, as a JSON object with id and text, or as the text alone"
+_TOP_LINES = 200  # enough to tell the layout
+_MOST_HEADINGS = 10  # rows of title and header
 _LIMITS = Limits(document_size=2**31)  # a file of queries is held whole in any case
 
 Records = Iterable[Record | InputError]
@@ -40,7 +57,9 @@ def read_queries(path: StrPath, *, field: str | None = None) -> dict[str, str]:
     `field` names the field or column that holds the text, such as a topic's `description`.
     Empty texts are kept.
     """
-    names = (field, _TOPIC_FIELDS.get(field.lower(), field)) if field else _TEXTS
+    names = (
+        (field, _TOPIC_FIELDS.get(field.lower(), field)) if field else _TEXTS + _SPREADSHEET_TEXTS
+    )
     text_role = Role("text", names, "--query-field", chosen=bool(field))
     roles = Roles(Role("id", _IDS), (text_role,), Role("title", ()))
     if (dataset := irds.dataset_name(path)) is not None:
@@ -102,6 +121,12 @@ def _records(content: str, path: Path, roles: Roles) -> Records:
 
 def _layout(lines: list[Line], path: Path, roles: Roles, is_table: bool) -> Layout | None:
     header = find_header(lines, roles)
+    # A row with one known name may be a title, with the real header below it.
+    weak = header is None or sum(map(bool, header.names)) == 1
+    if weak and not roles.texts[0].chosen:
+        for separator in SEPARATORS:
+            if layout := _below_headings(lines, path, roles, separator, is_table):
+                return layout
     # Outside a table, a line that says "question" or "summary, brief" is a query like any other.
     if header and (is_table or roles.id.keys(header.names) or roles.texts[0].chosen):
         return header
@@ -116,6 +141,49 @@ def _layout(lines: list[Line], path: Path, roles: Roles, is_table: bool) -> Layo
         if keyed and (len(keyed) == len(rows) or any(re.search(r"\d", c[0]) for c in keyed)):
             return Layout(separator, ["id", "text"])
     return None
+
+
+def _below_headings(
+    lines: list[Line], path: Path, roles: Roles, separator: str, is_table: bool
+) -> Layout | None:
+    """Find rows of id and text below a title, or below a header whose names are not known."""
+    split = split_rows(lines[:_TOP_LINES], separator, _LIMITS.document_size)
+    rows = [row for row in split if isinstance(row, Row) and any(map(str.strip, row.cells))]
+    count = _count_headings([column_names(row.cells) for row in rows], roles)
+    if not count:
+        return None
+    last = rows[count - 1]
+    names = column_names(last.cells)
+    names_id = len(names) > 1 and bool(roles.id.keys(names[:1]))
+    # Queries hold commas too, so a comma alone does not make a table.
+    numbered = names_id and bool(re.search(r"\d", rows[count].cells[0]))
+    if not (separator == "\t" or numbered or (is_table and len(names) > 1)):
+        return None
+    if sum(map(bool, names)) > 2:
+        raise roles.texts[0].missing(f"{path}:{last.number}", names)
+    if not names_id:
+        log.warning(
+            f"{path}:{last.number}: {separator.join(names)[:80]!r} is read as a heading, not a "
+            "query. If it is a query, put the header id,text above it"
+        )
+    return Layout(separator, ["id", "text"], rows[count].number - 1)
+
+
+def _count_headings(rows: list[list[str]], roles: Roles) -> int:
+    """Count the rows above the first query: those down to a header, or above a series of ids."""
+    tops = range(1, min(len(rows), _MOST_HEADINGS + 1))
+    shapes = [re.sub(r"\d+", "0", cells[0]) if opens_with_id(cells) else "" for cells in rows]
+    for count in tops:
+        above, series = rows[:count], set(shapes[count:])
+        names_id = all(above[-1][:2]) and len(above[-1]) > 1 and roles.id.keys(above[-1][:1])
+        if names_id and all(shapes[count:]) and not any("0" in shape for shape in shapes[:count]):
+            return count
+        numbered = all("0" in shape for shape in series)
+        # A line that opens with an id is a query, even one that has lost its separator.
+        openings = {re.sub(r"\d+", "0", cells[0].partition(" ")[0]) for cells in above}
+        if numbered and series.isdisjoint(openings) and "0" not in shapes[count - 1]:
+            return count
+    return 0
 
 
 def _plain_lines(lines: list[Line], path: Path, quoted: bool) -> Iterator[Record]:
