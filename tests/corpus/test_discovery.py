@@ -117,10 +117,19 @@ def test_pipes_and_broken_links_are_reported_not_opened(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
-def test_a_name_that_is_not_utf8_gives_storable_text(tmp_path):
-    (tmp_path / os.fsdecode(b"caf\xe9.txt")).write_text("words")
-    (document,) = read_corpus(tmp_path)
-    assert document.id == document.metadata["path"] == "caf\ufffd.txt"
+def test_names_that_are_not_utf8_stay_apart_and_can_be_found_again(tmp_path):
+    folder = tmp_path / os.fsdecode(b"\xe9t\xe9")
+    folder.mkdir()
+    for name in (b"caf\xe8.txt", b"caf\xe9.txt", "café.txt".encode()):
+        (folder / os.fsdecode(name)).write_text("words")
+    corpus = read_corpus(folder)
+
+    documents = sorted(corpus, key=lambda document: document.id)
+
+    assert [d.id for d in documents] == [r"caf\xe8.txt", r"caf\xe9.txt", "café.txt"]
+    assert corpus.whole_sources == {d.source for d in documents}
+    (folder / os.fsdecode(b"caf\xe9.txt")).unlink()
+    assert [corpus.has_gone(d.source) for d in documents] == [False, True, False]
 
 
 def test_readers_and_metrics_import_nothing_heavy():

@@ -66,8 +66,7 @@ class Corpus:
 
     def has_gone(self, source: str) -> bool:
         """Whether a source below the roots no longer exists. One that cannot be seen may exist."""
-        # A stored source has lost the bytes of its name that are not text, so it cannot be sought.
-        return self.covers(source) and "\ufffd" not in source and is_missing(source)
+        return self.covers(source) and is_missing(source)
 
     def _documents(self, source: Source) -> Iterator[Document]:
         good = bad = 0

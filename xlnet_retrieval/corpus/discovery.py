@@ -13,7 +13,7 @@ from xlnet_retrieval.corpus.beir import beir_corpus
 from xlnet_retrieval.corpus.formats.registry import READERS, SUFFIXES, format_suffix
 from xlnet_retrieval.corpus.formats.signatures import guessed_format, marked_format
 from xlnet_retrieval.corpus.globs import Globs
-from xlnet_retrieval.corpus.roots import is_visible
+from xlnet_retrieval.corpus.roots import is_visible, source_name
 from xlnet_retrieval.corpus.source import Settings, Source
 from xlnet_retrieval.corpus.streams import StrPath, unreadable
 from xlnet_retrieval.errors import InputError
@@ -81,7 +81,9 @@ class Finder:
             elif self._new(resolved):
                 name = _as_text(path.name if named else path.relative_to(root).as_posix())
                 size, modified = status.st_size, status.st_mtime
-                yield Source(path, str(resolved), name, size, modified, kind, self._settings)
+                yield Source(
+                    path, source_name(resolved), name, size, modified, kind, self._settings
+                )
 
     def _format(self, path: Path, named: bool) -> str | None:
         suffix = format_suffix(path)
@@ -126,7 +128,7 @@ def _resolve(path: StrPath) -> Path:
 
 def _as_text(name: str) -> str:
     """A name gives the same id in every locale, and on every system."""
-    return composed(os.fsencode(name).decode(errors="replace"))
+    return composed(os.fsencode(name).decode(errors="backslashreplace"))
 
 
 def _unknown_type(path: Path) -> InputError:

@@ -1,6 +1,7 @@
 """The paths that a user names, and what can be said of the files that they held before."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,8 @@ from xlnet_retrieval.corpus.streams import StrPath, unreadable
 Problem = Literal["", "missing", "unreadable", "empty"]
 
 _HIDDEN_BY_WINDOWS = ("thumbs.db", "desktop.ini", "$recycle.bin", "system volume information")
+_RAW_BYTE = re.compile("[\udc80-\udcff]")  # how Python holds a byte of a name that is not text
+_ESCAPED_BYTE = re.compile(r"\\x([89a-f][0-9a-f])")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +35,8 @@ def survey(path: StrPath, missing_ok: bool) -> Root:
     except OSError as error:
         if not (missing_ok and os.fspath(path) and is_missing(path)):
             raise unreadable(path, error) from None
-        return Root(Path(path), os.path.realpath(path), "missing")
-    return Root(Path(path), os.path.realpath(path), _problem(Path(path)))
+        return Root(Path(path), source_name(os.path.realpath(path)), "missing")
+    return Root(Path(path), source_name(os.path.realpath(path)), _problem(Path(path)))
 
 
 def _problem(path: Path) -> Problem:
@@ -63,10 +66,21 @@ def is_visible(name: str) -> bool:
     return not name.startswith((".", "~$")) and name.lower() not in _HIDDEN_BY_WINDOWS
 
 
+def source_name(path: StrPath) -> str:
+    """Spell a path as text that can be stored. A byte that is not text becomes an escape."""
+    return _RAW_BYTE.sub(lambda byte: f"\\x{ord(byte[0]) & 0xFF:02x}", os.fspath(path))
+
+
 def is_missing(path: StrPath) -> bool:
+    """Whether a path or a stored source is known not to exist."""
+    name = os.fspath(path)
+    raw = _ESCAPED_BYTE.sub(lambda byte: chr(0xDC00 + int(byte[1], 16)), name)
+    return dataset_name(path) is None and all(map(_is_absent, {name, raw}))
+
+
+def _is_absent(path: str) -> bool:
     try:
         Path(path).stat()
     except OSError as error:
-        absent = isinstance(error, FileNotFoundError | NotADirectoryError)
-        return absent and dataset_name(path) is None
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
     return False
