@@ -18,7 +18,7 @@ from xlnet_retrieval.cli.errors import Reporting
 
 
 @click.command(cls=Reporting, help=__doc__)
-@click.argument("corpus", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.argument("corpus", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("--index", "folder", required=True, type=click.Path(path_type=Path))
 @click.option("--ray", "address", default="auto", show_default=True, metavar="ADDRESS")
 def main(corpus: tuple[Path, ...], folder: Path, address: str) -> None:

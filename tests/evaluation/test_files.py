@@ -205,3 +205,11 @@ def test_a_dash_is_standard_output(capfd, tmp_path, monkeypatch):
 
     assert capfd.readouterr().out == "q Q0 a 1 1.0 t\n"
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("gap", [" ", "\t"])
+def test_five_column_prels_are_judgments(tmp_path, gap):
+    lines = "1 clueweb09-en0003-55-31884 0 0 1\n1 clueweb09-en0009-30-02610 2 1 0.0136\n"
+    (tmp_path / "prels").write_text(lines.replace(" ", gap))
+    grades = {"clueweb09-en0003-55-31884": 0, "clueweb09-en0009-30-02610": 2}
+    assert read_qrels(tmp_path / "prels") == {"1": grades}

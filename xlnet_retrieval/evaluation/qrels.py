@@ -1,4 +1,4 @@
-"""Relevance judgments, in TREC's four columns, BEIR's three, or under a header."""
+"""Relevance judgments, in TREC's four or five columns, BEIR's three, or under a header."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -38,7 +38,7 @@ def read_qrels(path: StrPath) -> Qrels:
     qrels: Qrels = {}
     trec = False
     for number, (query, document, field), width in _rows(path):
-        trec = width == 4
+        trec = width >= 4
         grade = _as_grade(field)
         if grade is None:
             raise InputError(f"{path}:{number}: the grade {field!r} is not an integer. {_FORMS}")
@@ -82,7 +82,10 @@ def _rows(path: StrPath) -> Iterator[tuple[int, list[str], int]]:
             if named := find_columns(cells, *_HEADER):
                 header, columns, width = cells, named, len(cells)
                 continue
-            columns, width = ([0, 1, 2], 3) if len(cells) == 3 else ([0, 2, 3], 4)
+            if len(cells) == 3 or _is_prel(cells):
+                columns, width = [0, 1, 2], len(cells)
+            else:
+                columns, width = [0, 2, 3], 4
         # Under a header, a column of remarks may be empty or hold spaces.
         if header and "\t" in line and len(tabbed := split_line(line, "\t")) == width:
             cells = tabbed
@@ -93,6 +96,15 @@ def _rows(path: StrPath) -> Iterator[tuple[int, list[str], int]]:
         if not all(cells[column] for column in columns):
             raise InputError(f"{path}:{number}: a column is empty. {_FORMS}")
         yield number, [cells[column] for column in columns], width
+
+
+def _is_prel(cells: list[str]) -> bool:
+    """Whether a line is a sampled judgment: QUERY DOCUMENT GRADE METHOD PROBABILITY."""
+    if len(cells) != 5 or cells[1] in ("0", "Q0"):
+        return False
+    probability = as_number(cells[4])
+    graded = _as_grade(cells[2]) is not None and cells[3].isdigit()
+    return graded and probability is not None and 0 <= probability <= 1
 
 
 def _split(line: str, width: int) -> list[str]:
