@@ -68,12 +68,9 @@ def test_unusual_text_is_not_garbled(tmp_path, text, encoding):
     assert text_of(tmp_path, text.encode(encoding)) == text
 
 
-def test_a_doubtful_encoding_is_refused_rather_than_garbled(tmp_path):
-    text = "灯台守は毎晩階段を上って、ランプに火をともしました。\n"  # a detector may say Korean
-    try:
-        assert text_of(tmp_path, text.encode("shift_jis")) == text
-    except InputError as error:
-        assert "Save it as UTF-8" in str(error)
+def test_a_short_japanese_text_is_not_taken_for_korean(tmp_path):
+    text = "灯台守は毎晩階段を上って、ランプに火をともしました。\n"
+    assert text_of(tmp_path, text.encode("shift_jis")) == text
 
 
 def test_a_stray_windows_byte_does_not_garble_utf8(tmp_path):

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sample_files import docx, every_format, zipped
+from sample_files import docx, every_format, paragraph, zipped
 
 from xlnet_retrieval.corpus import read_queries
 from xlnet_retrieval.errors import InputError
@@ -83,7 +83,7 @@ tags = st.sampled_from(
     ["p", "t", "tc", "tr", "tbl", "del", "br", "pStyle", "Choice", "Fallback", "AlternateContent"]
 )
 elements = st.recursive(
-    st.just("kite"),
+    st.sampled_from(["kite", paragraph("kite")]),
     lambda inner: st.builds(lambda t, c: f"<w:{t}>{''.join(c)}</w:{t}>", tags, st.lists(inner)),
 )
 
@@ -91,7 +91,12 @@ elements = st.recursive(
 @seeded
 @given(body=elements)
 def test_any_word_markup(read, body):
-    assert read("a.docx", docx(body)).only.text.count("kite") <= body.count("kite")
+    text = read("a.docx", docx(paragraph("first") + body + paragraph("last"))).only.text
+
+    assert (text[:5], text[-4:]) == ("first", "last")
+    assert text.count("kite") <= body.count("kite")
+    if not any(tag in body for tag in ("<w:del>", "<w:Choice>", "<w:Fallback>")):
+        assert text.count("kite") >= body.count("<w:t>kite")
 
 
 @pytest.mark.parametrize("reader", [read_queries, read_qrels, read_run])
