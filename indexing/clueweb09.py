@@ -22,20 +22,16 @@ from xlnet_retrieval.index.index import open_or_create
 from xlnet_retrieval.index.runs import RUN_DEPTH, only_in
 
 FILE = click.Path(exists=True, path_type=Path)
-FILE_OR_DATASET = click.Path(path_type=Path)  # the readers name a missing file
+INPUT = click.Path(path_type=Path)  # a file or irds:NAME; its reader names a missing one
 METRICS = ("ndcg@20", "err@20")
 RANKERS = {"plain": "plain K-NRM", "knrm": "our KNRM"}
 
 
 @click.command(cls=Reporting, help=__doc__)
-@click.argument("corpus", nargs=-1, required=True, type=FILE_OR_DATASET)
+@click.argument("corpus", nargs=-1, required=True, type=INPUT)
 @click.option("--run", "baseline", required=True, type=FILE, help="The run to rerank.")
-@click.option(
-    "--topics", required=True, multiple=True, type=FILE_OR_DATASET, help="One for each year."
-)
-@click.option(
-    "--qrels", required=True, multiple=True, type=FILE_OR_DATASET, help="One for each year."
-)
+@click.option("--topics", required=True, multiple=True, type=INPUT, help="One for each year.")
+@click.option("--qrels", required=True, multiple=True, type=INPUT, help="One for each year.")
 @click.option("--output", required=True, type=click.Path(file_okay=False, path_type=Path))
 @click.option("--model", help="The paper used a pretrained one: xlnet/xlnet-base-cased.")
 @click.option("--layer", type=int, help="The layer that gives the token vectors.")

@@ -35,6 +35,9 @@ def read(tmp_path_factory):
         skipped = []
         documents = list(read_corpus(folder / name, on_skip=skipped.append, **options))
         for error in skipped:
+            assert error.path == folder / name
+            place = str(error).removeprefix(str(error.path)).partition(": ")[0]
+            assert str(error.line) in place if place else error.line is None
             if error.__cause__:  # a reader failed in a way that it did not foresee
                 raise error
         return Read(documents, [str(error).removeprefix(str(folder))[1:] for error in skipped])

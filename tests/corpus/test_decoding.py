@@ -4,9 +4,10 @@ import random
 import unicodedata
 
 import pytest
+from sample_files import every_format
 
 from xlnet_retrieval.corpus import read_corpus, read_queries
-from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.errors import ConfigError, InputError
 
 TEXT = "Zoë’s café costs €5 – „groß“.\n\nThe lighthouse is open.\n"
 SAVED = {
@@ -26,9 +27,9 @@ SAVED = {
 }
 
 
-def text_of(folder, data):
+def text_of(folder, data, **options):
     (folder / "a.txt").write_bytes(data)
-    (document,) = read_corpus(folder / "a.txt")
+    (document,) = read_corpus(folder / "a.txt", **options)
     return document.text
 
 
@@ -60,7 +61,6 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, form):
         ("Смотритель маяка каждый вечер зажигал лампу.\n", "utf-16-le"),
         ("été", "cp1252"),
         ("Notes\n———————————————\n1. Café………………………7\n•••••\n", "cp1252"),
-        ("a page\x0cwith one \x00 and \x1b[1mcolour\x1b[0m", "utf-8"),
         ("a \ufffd of its own", "utf-8"),
     ],
 )
@@ -73,8 +73,39 @@ def test_a_short_japanese_text_is_not_taken_for_korean(tmp_path):
     assert text_of(tmp_path, text.encode("shift_jis")) == text
 
 
-def test_a_stray_windows_byte_does_not_garble_utf8(tmp_path):
-    assert text_of(tmp_path, "東京 café ".encode() + b"it\x92s") == "東京 café it’s"
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("a page\x0cwith one \x00 and \x1b[1mcolour\x1b[0m", "utf-8"),
+        ("灯台", "utf-16-le"),
+        ("café", "mac-roman"),
+    ],
+)
+def test_a_named_encoding_reads_what_cannot_be_detected(tmp_path, text, encoding):
+    assert text_of(tmp_path, text.encode(encoding), encoding=encoding) == text
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.md", "a.html", "a.csv", "a.jsonl", "a.sgml"])
+def test_a_named_encoding_reaches_every_reader(read, name):
+    content = every_format("café")[name].decode().replace("\\u00e9", "é").encode("mac-roman")
+    assert read(name, content, encoding="mac-roman").only.text == "café"
+
+
+def test_a_named_encoding_is_checked(tmp_path):
+    (tmp_path / "q.txt").write_bytes("café".encode("mac-roman"))
+    assert read_queries(tmp_path / "q.txt", encoding="mac-roman") == {"1": "café"}
+    with pytest.raises(InputError, match=r"a\.txt: .*decoded as utf-8.*--encoding"):
+        text_of(tmp_path, "東京 café ".encode() + b"it\x92s", encoding="utf-8")
+    for name in ("klingon", "zlib"):
+        with pytest.raises(ConfigError, match=name):
+            read_corpus(tmp_path, encoding=name)
+
+
+def test_a_stream_may_be_ascii_for_longer_than_the_sample(read):
+    content = "id,text\n1," + "a " * 2**20 + "\n2,café\n"
+    assert read("a.csv", content).texts["2"] == "café"
+    assert "--encoding" in read("a.csv", content.encode("cp1252")).fault
+    assert read("a.csv", content.encode("cp1252"), encoding="cp1252").texts["2"] == "café"
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])

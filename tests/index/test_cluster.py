@@ -131,7 +131,7 @@ def test_a_stopped_build_goes_on_and_each_fault_is_one_message(
         with pytest.raises(KeyboardInterrupt):
             add(stopping(documents))
         kept = len(index)
-        documents._files[0] = replace(documents._files[0], size=1)  # as if elsewhere
+        documents.plan.files[0] = replace(documents.plan.files[0], size=1)  # as if elsewhere
         with caplog.at_level("INFO", "xlnet_retrieval"):
             summary = add(documents)
 

@@ -9,8 +9,9 @@ from typing import Any, cast
 
 import click
 
-from xlnet_retrieval.cli.options import Command
+from xlnet_retrieval.cli.options import Command, as_wrong_usage
 from xlnet_retrieval.corpus import Corpus, read_corpus
+from xlnet_retrieval.corpus.decoding import codec_name
 from xlnet_retrieval.corpus.formats.registry import READERS
 from xlnet_retrieval.corpus.limits import (
     DOCUMENT_SIZE,
@@ -38,7 +39,7 @@ class Reading:
         outputs: Iterable[Path] = (),
         missing_ok: bool = False,
     ) -> Corpus:
-        """`outputs` are the folders that the command writes, which are never read."""
+        """List the corpus at `paths`, less `outputs`: the folders that the command writes."""
         return read_corpus(
             paths,
             on_skip=self.skipping(on_skip),
@@ -67,6 +68,16 @@ class _Size(click.ParamType):
         self.fail(f"{value!r} is not a size. Write one like 500KB, 200MB or 2GB", param, ctx)
 
 
+def _checked_encoding(_context: click.Context, _option: click.Parameter, name: str | None) -> Any:
+    with as_wrong_usage():
+        return codec_name(name)
+
+
+_ENCODING: dict[str, Any] = {
+    "metavar": "NAME",
+    "callback": _checked_encoding,
+    "help": "Read text files in this encoding, such as cp1250.  [default: detected for each]",
+}
 _OPTIONS: dict[str, dict[str, Any]] = {
     "id_field": {"metavar": "NAME", "help": "The field or column that holds a record's id."},
     "text_field": {
@@ -80,6 +91,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "NAME",
         "help": f"Read every file as this, whatever its suffix: {', '.join(READERS)}.",
     },
+    "encoding": _ENCODING,
     "include": {"metavar": "GLOB", "multiple": True, "help": "Read only the files that match."},
     "exclude": {
         "metavar": "GLOB",
@@ -121,6 +133,8 @@ def reading_options(command: Command) -> Command:
     return decorated
 
 
+# For a command that reads queries but no corpus.
+encoding_option = click.option("--encoding", **_ENCODING)
 query_field_option = click.option(
     "--query-field",
     metavar="NAME",

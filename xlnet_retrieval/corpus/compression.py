@@ -10,9 +10,10 @@ from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, cast
 
 from xlnet_retrieval.corpus.limits import Limits
+from xlnet_retrieval.corpus.places import Where
 
 GZIP_MARK = b"\x1f\x8b"
-GZIP_FAULTS = (EOFError, zlib.error, gzip.BadGzipFile)
+GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
 
 _CHUNK = 1 << 16
 _BEST_GZIP_RATIO = 1032
@@ -30,7 +31,7 @@ def head_of(stream: BinaryIO, size: int) -> bytes:
     return head
 
 
-def unpacked(stream: BinaryIO, place: object, limits: Limits) -> BinaryIO:
+def unpacked(stream: BinaryIO, place: Where, limits: Limits) -> BinaryIO:
     """Gunzip if need be. The content decides, because browsers unzip and keep the name."""
     if head_of(stream, 2) != GZIP_MARK:
         return stream
@@ -39,7 +40,7 @@ def unpacked(stream: BinaryIO, place: object, limits: Limits) -> BinaryIO:
     unzipped = io.BufferedReader(_Gunzipped(stream, place, limits), _CHUNK)
     if size * _BEST_GZIP_RATIO > limits.unpacked_limit(0):
         # Unpacking is far quicker than parsing, so a dry run of the start refuses a bomb at once.
-        with suppress(*GZIP_FAULTS):
+        with suppress(*GZIP_ERRORS):
             while stream.tell() < _PROBE_BYTES and unzipped.read(1 << 20):
                 pass
         unzipped.seek(0)
@@ -47,7 +48,7 @@ def unpacked(stream: BinaryIO, place: object, limits: Limits) -> BinaryIO:
 
 
 class _Gunzipped(io.RawIOBase):
-    def __init__(self, packed: BinaryIO, place: object, limits: Limits) -> None:
+    def __init__(self, packed: BinaryIO, place: Where, limits: Limits) -> None:
         self._packed, self._place, self._limits = packed, place, limits
         self._file = gzip.GzipFile(fileobj=packed, mode="rb")
 

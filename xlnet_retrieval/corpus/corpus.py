@@ -1,37 +1,43 @@
 """A corpus: the documents of some files and folders, read as they are asked for."""
 
+import copy
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import BinaryIO, TypeVar
 
 from xlnet_retrieval.corpus import irds
 from xlnet_retrieval.corpus.compression import unpacked
+from xlnet_retrieval.corpus.decoding import codec_name
 from xlnet_retrieval.corpus.discovery import Finder, Skipped
 from xlnet_retrieval.corpus.formats.registry import READERS
 from xlnet_retrieval.corpus.formats.signatures import marked_format
 from xlnet_retrieval.corpus.limits import DOCUMENT_SIZE, JSON_DEPTH, Limits
+from xlnet_retrieval.corpus.places import input_error
 from xlnet_retrieval.corpus.roots import Root, is_missing, survey
 from xlnet_retrieval.corpus.source import Settings, Source
-from xlnet_retrieval.corpus.stdin import STDIN, spool_standard_input
-from xlnet_retrieval.corpus.streams import StrPath, faults_named, is_standard_input
+from xlnet_retrieval.corpus.stdin import spool_standard_input
+from xlnet_retrieval.corpus.streams import StrPath, errors_named, is_standard_input
 from xlnet_retrieval.errors import InputError, require_choice
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.text import well_formed
 
 Name = TypeVar("Name", str, StrPath)
 
-_MOST_OPENING_FAULTS = 1000
+# Reads one file, and calls its second argument with the number of the file's bytes read so far.
+FileReader = Callable[[Source, Callable[[int], object]], Iterator[Document | InputError]]
+
+_MOST_OPENING_ERRORS = 1000
 
 
 class Corpus:
-    """Documents, read afresh on each pass.
+    """The documents of some files and folders, read afresh on each pass. `read_corpus` makes one.
 
     `read_bytes` climbs to `total_bytes` during a pass. Both count bytes as they are on disk,
     and 1,000 for each document of a data set.
-    `whole_sources` holds the sources that the pass has read to their end without a fault.
+    `whole_sources` holds the sources that the pass has read to their end without an error.
     """
 
     def __init__(
@@ -43,22 +49,18 @@ class Corpus:
     ) -> None:
         self.roots = roots
         self.whole_sources: set[str] = set()
-        self._files, self._on_skip, self._piped = files, on_skip, piped
         self.total_bytes = sum(file.size for file in files if isinstance(file, Source))
         self.read_bytes = 0
+        self.plan = Plan(files, on_skip)  # for this package's own use
         if piped is not None:
             weakref.finalize(self, piped.close)
 
     def __iter__(self) -> Iterator[Document]:
-        self.read_bytes = 0
-        self.whole_sources.clear()
-        for file in self._files:
-            if isinstance(file, Skipped):
-                self._skip(file.error, file.harmless)
+        for item in documents_and_skips(self):
+            if isinstance(item, Skipped):
+                self.plan.report(item)
             else:
-                start = self.read_bytes
-                yield from self._documents(file)
-                self.read_bytes = start + file.size
+                yield item
 
     def covers(self, source: str) -> bool:
         """Whether a document's source is one of the roots, or lies below one."""
@@ -68,56 +70,96 @@ class Corpus:
         """Whether a source below the roots no longer exists. One that cannot be seen may exist."""
         return self.covers(source) and is_missing(source)
 
-    def _documents(self, source: Source) -> Iterator[Document]:
-        good = bad = 0
-        for item in self._read(source):
-            if isinstance(item, Document):
-                good += 1
-                yield item
-                continue
-            bad += 1
-            self._skip(item)
-            if bad == _MOST_OPENING_FAULTS and not good:
-                cause = f"its first {bad:,} records are all bad, so the rest were not read"
-                self._skip(InputError(f"{source.path}: {cause}"))
-                return
-        if not bad:
-            self.whole_sources.add(well_formed(source.resolved))
-        if not good and not bad:
-            self._skip(InputError(f"{source.path}: it holds no documents"), harmless=True)
 
-    def _read(self, source: Source) -> Iterator[Document | InputError]:
-        start = self.read_bytes
-        if source.format == irds.FORMAT:
-            for count, item in enumerate(irds.read_documents(source), 1):
-                self.read_bytes = start + min(count * irds.DOCUMENT_BYTES, source.size)
-                yield item
+@dataclass(frozen=True)
+class Plan:
+    """What a corpus reads, what reads it, and who is told of skips."""
+
+    files: list[Source | Skipped]
+    on_skip: Callable[[InputError], object] | None
+    new_reader: Callable[[], FileReader] = field(default=lambda: read_source)  # once for each pass
+
+    def report(self, skipped: Skipped) -> None:
+        """Give a skip to `on_skip`. Without one, raise its error unless it is harmless."""
+        if self.on_skip is not None:
+            self.on_skip(skipped.error)
+        elif not skipped.harmless:
+            raise skipped.error
+
+
+def with_reader(corpus: Corpus, new_reader: Callable[[], FileReader]) -> Corpus:
+    """Copy a corpus, to read its files another way. The two share `whole_sources`."""
+    other = copy.copy(corpus)
+    other.plan = replace(corpus.plan, new_reader=new_reader)
+    return other
+
+
+def documents_and_skips(corpus: Corpus) -> Iterator[Document | Skipped]:
+    """Make one pass over a corpus, in order. The caller gives each skip to `corpus.plan.report`."""
+    corpus.read_bytes = start = 0
+    corpus.whole_sources.clear()
+    read = corpus.plan.new_reader()
+
+    def advance(done: int) -> None:
+        corpus.read_bytes = max(corpus.read_bytes, start + done)
+
+    for file in corpus.plan.files:
+        if isinstance(file, Skipped):
+            yield file
+        else:
+            yield from _outcomes(file, read(file, advance), corpus.whole_sources)
+            corpus.read_bytes = start = start + file.size
+
+
+def _outcomes(
+    source: Source, items: Iterator[Document | InputError], whole_sources: set[str]
+) -> Iterator[Document | Skipped]:
+    """Pass on a file's documents and errors, and note whether it was read whole."""
+    path, good, bad = source.path, 0, 0
+    for item in items:
+        if isinstance(item, Document):
+            good += 1
+            yield item
+            continue
+        bad += 1
+        yield Skipped(path, item)
+        if bad == _MOST_OPENING_ERRORS and not good:
+            cause = f"its first {bad:,} records are all bad, so the rest were not read"
+            yield Skipped(path, input_error(path, cause))
             return
-        piped = self._piped if source.resolved == STDIN else None
-        try:
-            with (
-                faults_named(source.path),
-                nullcontext(piped) if piped else source.path.open("rb") as file,
-            ):
-                file.seek(0)
-                if source.format == "txt" and not source.settings.format:
-                    source = replace(source, format=marked_format(file) or "txt")
-                stream = unpacked(file, source.path, source.limits)
-                for item in READERS[source.format](source, stream):
-                    self.read_bytes = max(self.read_bytes, start + min(file.tell(), source.size))
-                    yield item
-        except InputError as error:
-            yield error
-        except Exception as error:  # no file may stop a build, even one that trips up its reader
-            fault = InputError(f"{source.path}: the {source.format} reader failed with {error!r}")
-            fault.__cause__ = error
-            yield fault
+    if not bad:
+        whole_sources.add(well_formed(source.resolved))
+    if not good and not bad:
+        yield Skipped(path, input_error(path, "it holds no documents"), harmless=True)
 
-    def _skip(self, error: InputError, harmless: bool = False) -> None:
-        if self._on_skip is not None:
-            self._on_skip(error)
-        elif not harmless:
-            raise error
+
+def read_source(
+    source: Source, advance: Callable[[int], object] = lambda done: None
+) -> Iterator[Document | InputError]:
+    """Read one file or data set. Its errors are yielded, never raised."""
+    if source.format == irds.FORMAT:
+        for count, item in enumerate(irds.read_documents(source), 1):
+            advance(min(count * irds.DOCUMENT_BYTES, source.size))
+            yield item
+        return
+    try:
+        with (
+            errors_named(source.path),
+            nullcontext(source.spool) if source.spool else source.path.open("rb") as file,
+        ):
+            file.seek(0)
+            if source.format == "txt" and not source.settings.format:
+                source = replace(source, format=marked_format(file) or "txt")
+            stream = unpacked(file, source.path, source.limits)
+            for item in READERS[source.format](source, stream):
+                advance(min(file.tell(), source.size))
+                yield item
+    except InputError as error:
+        yield error
+    except Exception as error:  # no file may stop a build, even one that trips up its reader
+        failure = input_error(source.path, f"the {source.format} reader failed with {error!r}")
+        failure.__cause__ = error
+        yield failure
 
 
 def read_corpus(
@@ -134,18 +176,26 @@ def read_corpus(
     max_document_size: int = DOCUMENT_SIZE,
     max_unpacked_size: int | None = None,
     max_json_depth: int = JSON_DEPTH,
+    encoding: str | None = None,
 ) -> Corpus:
     """Find the documents in files and folders. `-` is standard input, and `irds:NAME` a data set.
 
     `include` takes globs, and `exclude` globs and paths. A missing path raises InputError at
     once, unless `missing_ok`. A bad file or record, or a file of another type, is given to
     `on_skip` when its turn comes. Without `on_skip` it raises, except that files of other types
-    inside folders, and files with no records, are passed over.
+    inside folders, and files with no records, are passed over. `encoding` names the encoding of
+    every text file, which is otherwise detected for each.
+
+    >>> from pathlib import Path
+    >>> _ = Path("notes.csv").write_text("id,text,year\\n7,Low tide is at noon.,2021\\n")
+    >>> [(d.id, d.text, d.metadata) for d in read_corpus("notes.csv")]
+    [('7', 'Low tide is at noon.', {'year': 2021})]
     """
     if format is not None:
         require_choice("format", format, tuple(READERS))
     limits = Limits(max_document_size, max_unpacked_size, max_json_depth)
-    settings = Settings(id_field, tuple(_several(text_field or ())), title_field, format, limits)
+    texts = tuple(_several(text_field or ()))
+    settings = Settings(id_field, texts, title_field, format, limits, codec_name(encoding))
     finder = Finder(settings, _several(include), _several(exclude))
     named = [_named(path, settings, missing_ok) for path in _several(paths)]
     roots: list[Root] = []
@@ -156,7 +206,8 @@ def read_corpus(
             roots.append(given)
             files += finder.files(given.path) if given.problem != "missing" else []
         elif given is None and piped is None:
-            source, piped = spool_standard_input(settings)
+            source = spool_standard_input(settings)
+            piped = source.spool
             files.append(source)
         elif given is not None and given.resolved not in (root.resolved for root in roots):
             roots.append(Root(given.path, given.resolved))

@@ -2,90 +2,104 @@
 
 import codecs
 import io
-import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from xlnet_retrieval.corpus.compression import head_of
 from xlnet_retrieval.corpus.limits import Limits
+from xlnet_retrieval.corpus.places import Place, Where, input_error
 from xlnet_retrieval.corpus.streams import StrPath, open_bytes
-from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.errors import ConfigError, InputError
 
 Line = tuple[int, str]  # its number and its text
 
-_CHUNK = 1 << 16
-_SAMPLE_BYTES = 1 << 20
-# UTF-32 comes first: its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
+UNICODE = (
+    *("utf-8", "utf-8-sig"),
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
 )
-# Leaves out what text files do hold: white space, backspace, Ctrl-Z and colour escapes.
-_CONTROL = re.compile("[\x00-\x06\x0e-\x19]")
-# No-break spaces, and the rows of dashes, dots or bullets with which people draw lines.
-_SPACES_AND_RULES = re.compile(rb"\xa0|([\x80-\xff])\1{2,}")
-_STRAY_BYTES = "xlnet-retrieval-cp1252"
-# What browsers take these names to mean: pages that use them hold characters of the wider set.
-_WIDER = {
-    "ascii": "cp1252",
-    "iso8859-1": "cp1252",
-    "iso8859-9": "cp1254",
-    "gb2312": "gb18030",
-    "gbk": "gb18030",
-    "shift_jis": "cp932",
-    "euc_kr": "cp949",
-}
-_CHARSETS = re.compile(r"cp\d+|iso8859|iso2022|gb|big5|euc|koi8|mac-|tis|shift")
+# What people save files in. With every encoding allowed, short texts are mistaken more often.
+COMMON = (
+    "ascii",
+    *UNICODE,
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
+    *("cp932", "cp949", "gb18030", "big5hkscs", "euc_jis_2004", "iso2022_jp_2"),
+    *("koi8-r", "cp866", "iso8859-2"),
+)
+SAMPLE_BYTES = 1 << 20  # of a file that is streamed
+_CHUNK = 1 << 16
+_REMEDY = "Save it as UTF-8 text, or for a corpus or queries name its encoding with --encoding"
 
 
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+def codec_name(encoding: str | None) -> str | None:
+    """Check the name of an encoding that a user gave, and return Python's name for it."""
+    if encoding is None:
+        return None
+    try:
+        "a".encode(encoding)  # also refuses codecs that are not for text, such as zlib
+    except (LookupError, ValueError, TypeError):
+        raise ConfigError(
+            f"encoding is {encoding!r}; use a name such as utf-8, cp1252 or shift_jis",
+            param="encoding",
+        ) from None
+    name = codecs.lookup(encoding).name
+    return "utf-8-sig" if name == "utf-8" else name  # with or without a byte order mark
 
 
-# A stream can be ASCII for longer than the sample, or be joined from files in both encodings.
-codecs.register_error(_STRAY_BYTES, _as_windows_1252)
+def detect_encoding(
+    data: bytes, most: int | None = None, among: Collection[str] = COMMON, otherwise: str = "cp1252"
+) -> str | None:
+    """Name the encoding of `data` from its first `most` bytes, or all. None means binary data."""
+    import chardet  # here, so that --help stays fast
+
+    return chardet.detect(
+        data,
+        max_bytes=most or len(data) + 1,
+        include_encodings=among,
+        no_match_encoding=otherwise,
+        prefer_superset=False,
+        compat_names=False,
+    )["encoding"]
 
 
 @contextmanager
-def open_text(stream: BinaryIO, place: object, declared: str = "") -> Iterator[TextIO]:
-    """Decode a stream from its start. Every line ending becomes a line feed.
-
-    `declared` is the encoding that the content claims. A mark or sound UTF-8 overrules it.
-    """
+def open_text(
+    stream: BinaryIO, place: Where, encoding: str | None = None, errors: str = "strict"
+) -> Iterator[TextIO]:
+    """Decode a stream from its start. Every line ending becomes a line feed."""
     stream.seek(0)
-    encoding = stream_encoding(stream, declared)
+    encoding = encoding or detect_encoding(head_of(stream, SAMPLE_BYTES + 1), SAMPLE_BYTES)
     if encoding is None:
-        raise InputError(
-            f"{place}: this is binary data, or text in an encoding that cannot be told. "
-            "Save it as UTF-8 text"
-        )
-    lenient = encoding in ("utf-8", "utf-8-sig", "cp1252")
-    errors = _STRAY_BYTES if lenient else "replace" if declared else "strict"
-    text = io.TextIOWrapper(stream, encoding, errors)
+        raise _binary(place)
+    # UTF-8 may be ASCII for longer than the sample.
+    text = io.TextIOWrapper(stream, "utf-8" if encoding == "ascii" else encoding, errors)
     try:
         yield text
-    except UnicodeError as error:
-        raise InputError(
-            f"{place}: the text cannot be decoded ({error}). Save it as UTF-8"
-        ) from None
+    except UnicodeError:
+        name = text.encoding.removesuffix("-sig")
+        raise input_error(place, f"the text cannot be decoded as {name}. {_REMEDY}") from None
     finally:
         if not stream.closed:
             text.detach()  # the stream is the caller's to close
 
 
-def decoded(data: bytes, place: object, declared: str = "") -> str:
-    with open_text(io.BytesIO(data), place, declared) as text:
+def decoded(data: bytes, place: Where, encoding: str | None = None, errors: str = "strict") -> str:
+    """Decode a whole document. Unless `encoding` is given, all its bytes help to detect it."""
+    encoding = encoding or detect_encoding(data)
+    if encoding is None:
+        raise _binary(place)
+    with open_text(io.BytesIO(data), place, encoding, errors) as text:
         return text.read()
 
 
-def read_whole(stream: BinaryIO, place: object, limits: Limits) -> bytes:
+def _binary(place: Where) -> InputError:
+    cause = "this is binary data, or text in an encoding that cannot be told"
+    return input_error(place, f"{cause}. {_REMEDY}")
+
+
+def read_whole(stream: BinaryIO, place: Where, limits: Limits) -> bytes:
     """The bytes of a file that is one document."""
     data = io.BytesIO()
     while chunk := stream.read(1 << 20):
@@ -94,7 +108,7 @@ def read_whole(stream: BinaryIO, place: object, limits: Limits) -> bytes:
     return data.getvalue()
 
 
-def all_lines(text: TextIO, path: object, limits: Limits) -> Iterator[Line | InputError]:
+def all_lines(text: TextIO, path: StrPath, limits: Limits) -> Iterator[Line | InputError]:
     """Stream every line, with an error for one past the limit. U+2028 does not end a line."""
     number, limit = 1, limits.document_size
     # Lines that lie within one chunk need no measuring, and are split in bulk.
@@ -110,7 +124,7 @@ def all_lines(text: TextIO, path: object, limits: Limits) -> Iterator[Line | Inp
         if len(last) <= limit or last.endswith("\n"):
             yield number, _without_marks(last)
         else:
-            yield limits.too_large(f"{path}:{number}")
+            yield limits.too_large(Place(path, number))
             while last and not last.endswith("\n"):
                 last = text.readline(_CHUNK)
         number += 1
@@ -126,73 +140,6 @@ def read_lines(path: StrPath) -> Iterator[Line]:
     with open_bytes(Path(path)) as stream, open_text(stream, path) as text:
         for line in all_lines(text, path, Limits()):
             if isinstance(line, InputError):
-                raise InputError(f"{path}: a line is too long to be a row. Check the file")
+                raise input_error(path, "a line is too long to be a row. Check the file")
             if line[1].strip():
                 yield line
-
-
-def stream_encoding(stream: BinaryIO, declared: str = "") -> str | None:
-    """Name the encoding of a stream from its first bytes, or None if it is not text."""
-    sample = head_of(stream, _SAMPLE_BYTES)
-    marked = next((name for mark, name in _MARKS if sample.startswith(mark)), None)
-    claim = _legacy_codec(declared)
-    if claim.startswith("iso2022") and not marked and sample.isascii():
-        return claim
-    encoding = marked or _wide_encoding(sample) or "utf-8"
-    text = sample.decode(encoding, "replace")
-    controls = len(_CONTROL.findall(text))
-    if controls > max(1, len(text) // 50):  # random bytes have 7 in 100
-        return None
-    if encoding != "utf-8":
-        return encoding
-    invalid = text.count("\ufffd") - sample.count("\ufffd".encode())
-    if len(sample) == _SAMPLE_BYTES and text.endswith("\ufffd"):
-        invalid -= 1  # the sample may end inside a character
-    valid = len(text) - len(text.encode("ascii", "ignore")) - invalid
-    # Double-byte encodings pass for UTF-8 here and there.
-    if claim not in ("", "cp1252") and invalid * 5 > valid:
-        return claim
-    return "utf-8" if valid >= invalid else claim or _legacy_encoding(sample)
-
-
-def _legacy_codec(declared: str) -> str:
-    try:
-        name = codecs.lookup(declared.lower().removeprefix("x-")).name if declared else ""
-    except (LookupError, ValueError):
-        return ""
-    name = _WIDER.get(name, name)
-    return name if _CHARSETS.match(name) else ""
-
-
-def _wide_encoding(sample: bytes) -> str | None:
-    """Know UTF-16 and UTF-32 without a mark by where their zero bytes fall."""
-    head = sample[:4096]
-    if b"\0" not in head or len(sample) % 2:
-        return None
-    zeros = [head[n::4].count(0) / max(1, len(head[n::4])) for n in range(4)]
-    if zeros[3] == 1 and zeros[2] > 0.5 > zeros[0]:
-        return "utf-32-le"
-    if zeros[0] == 1 and zeros[1] > 0.5 > zeros[3]:
-        return "utf-32-be"
-    even, odd = (zeros[0] + zeros[2]) / 2, (zeros[1] + zeros[3]) / 2
-    # In other alphabets than Latin, only the spaces and punctuation have a zero byte.
-    if head.count(0) > 1 and max(even, odd) > 0.1 and min(even, odd) < 0.02:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
-def _legacy_encoding(sample: bytes) -> str | None:
-    # Western text has accents among plain letters; other scripts have whole words of high bytes.
-    # Detectors often take the first kind for Central European, so they get only the second.
-    words = _SPACES_AND_RULES.sub(b" ", sample)
-    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", words)]
-    in_words = sum(length for length in runs if length > 3)
-    if in_words * 3 <= sum(runs) or in_words * 20 <= len(sample):
-        return "cp1252"
-    from charset_normalizer import from_bytes  # here, because it is slow to import
-
-    if len(sample) == _SAMPLE_BYTES:
-        sample = sample.rpartition(b"\n")[0] or sample
-    best = from_bytes(sample).best()
-    # A guess that resembles no language is often wrong, and garbled text would go unnoticed.
-    return best.encoding if best and best.coherence > 0.2 else None

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import stat
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -9,14 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from xlnet_retrieval.corpus.beir import beir_corpus
 from xlnet_retrieval.corpus.formats.registry import READERS, SUFFIXES, format_suffix
 from xlnet_retrieval.corpus.formats.signatures import guessed_format, marked_format
-from xlnet_retrieval.corpus.globs import Globs
+from xlnet_retrieval.corpus.places import input_error
 from xlnet_retrieval.corpus.roots import is_visible, source_name
 from xlnet_retrieval.corpus.source import Settings, Source
 from xlnet_retrieval.corpus.streams import StrPath, unreadable
-from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.text import composed
 
 
@@ -74,7 +74,7 @@ class Finder:
             elif not stat.S_ISREG(status.st_mode):
                 cause = "this is a pipe, socket or device. Pipe it to standard input, and name -"
                 harmless = not named and format_suffix(path) not in SUFFIXES
-                yield Skipped(path, InputError(f"{path}: {cause}"), harmless)
+                yield Skipped(path, input_error(path, cause), harmless)
             elif (kind := self._format(path, named)) is None:
                 # Not marked as seen: a link to this file may have a suffix that we do read.
                 yield Skipped(path, _unknown_type(path), harmless=not named)
@@ -104,7 +104,7 @@ class Finder:
             entries = sorted(folder.iterdir(), key=lambda path: path.name)
             if (folder / "index.sqlite").is_file() and (folder / "lexical").is_dir():
                 return
-            corpus = beir_corpus(entries)
+            corpus = _beir_corpus(entries)
             for path in [corpus] if corpus else entries:
                 if not is_visible(path.name):
                     continue
@@ -136,5 +136,54 @@ def _unknown_type(path: Path) -> InputError:
     kind = f"{suffix} files" if suffix else "files without a suffix"
     return OtherTypeError(
         f"{path}: {kind} are not read. Convert it to one of {', '.join(READERS)}, "
-        "or give --format if it is one already"
+        "or give --format if it is one already",
+        path=path,
     )
+
+
+class Globs:
+    """Patterns for the paths below one root, by .gitignore's rules but in any letter case."""
+
+    def __init__(self, patterns: Sequence[str], root: Path) -> None:
+        self._root, self._spec = root, None
+        if not patterns:
+            return
+        from pathspec import GitIgnoreSpec
+
+        lines, prefix = [], _plain(root.as_posix()) + "/"
+        for pattern in filter(None, patterns):
+            line = _plain(pattern.replace(os.sep, "/")).removeprefix("./")
+            lines.append(re.sub("^[#!]", r"\\\g<0>", line))  # neither comment nor exception
+            if line.startswith(prefix):  # as a shell completes it
+                lines.append(line[len(prefix) - 1 :])
+        try:
+            self._spec = GitIgnoreSpec.from_lines(lines)
+        except (ValueError, re.error):
+            raise ConfigError(f"{' '.join(patterns)}: not a glob. Write one like '*.pdf'") from None
+
+    def match(self, path: Path, is_folder: bool = False) -> bool:
+        if self._spec is None or (is_folder and path == self._root):
+            return False
+        name = path.name if path == self._root else path.relative_to(self._root).as_posix()
+        return self._spec.match_file(_plain(name) + "/" * is_folder)
+
+
+def _plain(name: str) -> str:
+    return composed(name).lower()
+
+
+def beir_file(entries: Sequence[Path], part: str) -> Path | None:
+    """Find `corpus` or `queries` among a folder's entries, the unzipped one if there are both."""
+    found = [path for path in entries if path.name.lower().removesuffix(".gz") == f"{part}.jsonl"]
+    return min(found, key=lambda path: (len(path.name), path.name), default=None)
+
+
+def _beir_corpus(entries: Sequence[Path]) -> Path | None:
+    """The one file that holds documents, if these are the entries of a BEIR folder."""
+    corpus = beir_file(entries, "corpus")
+    if corpus and (
+        beir_file(entries, "queries")
+        or any(path.name.lower() == "qrels" and path.is_dir() for path in entries)
+    ):
+        return corpus
+    return None

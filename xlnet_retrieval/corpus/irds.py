@@ -8,9 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from xlnet_retrieval.corpus.fields import Record, Role, Roles
 from xlnet_retrieval.corpus.formats.html import charset_in, page_text
-from xlnet_retrieval.corpus.objects import as_json, documents_of
+from xlnet_retrieval.corpus.formats.records.fields import Record, Role, Roles
+from xlnet_retrieval.corpus.objects import documents_of, fields_of
+from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.source import Settings, Source
 from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.errors import InputError, RetrievalError, require_extra
@@ -34,7 +35,7 @@ def source_of(name: str, settings: Settings) -> Source:
     dataset = _load(name, "docs")
     import ir_datasets
 
-    with _faults_named(name):
+    with _errors_named(name):
         owner, count = ir_datasets.docs_parent_id(name), dataset.docs_count() or 0
     settings = replace(settings, id_field=settings.id_field or "doc_id")
     size = count * DOCUMENT_BYTES
@@ -44,7 +45,7 @@ def source_of(name: str, settings: Settings) -> Source:
 def read_documents(source: Source) -> Iterator[Document | InputError]:
     chosen, title = source.settings.text_fields, Roles.of_documents(source.settings).title
     try:
-        with _faults_named(source.id):
+        with _errors_named(source.id):
             items = _load(source.id, "docs").docs_iter()
             fields = (i._asdict() if chosen else _with_default_text(i, title) for i in items)
             yield from documents_of(source, fields)
@@ -54,26 +55,26 @@ def read_documents(source: Source) -> Iterator[Document | InputError]:
 
 def query_records(name: str, *, default_text: bool) -> Iterator[Record]:
     dataset = _load(name, "queries")
-    with _faults_named(name):
+    with _errors_named(name):
         for number, query in enumerate(dataset.queries_iter(), 1):
-            fields = as_json(query)
+            fields = fields_of(query)
             fields.pop("id", None)  # or it would be taken for the id in place of query_id
             if default_text and hasattr(query, "default_text"):
                 fields["text"] = query.default_text()
-            yield Record(fields, f"{PREFIX}{name} (record {number})")
+            yield Record(fields, Place.of_record(PREFIX + name, number))
 
 
 def judgments(name: str) -> dict[str, dict[str, int]]:
     """A document that is judged for several subtopics or spans gets its highest grade."""
     dataset = _load(name, "qrels")
     table: dict[str, dict[str, int]] = {}
-    with _faults_named(name):
+    with _errors_named(name):
         for qrel in dataset.qrels_iter():
             grades = table.setdefault(composed(str(qrel.query_id)), {})
             document, grade = composed(str(qrel.doc_id)), int(qrel.relevance)
             grades[document] = max(grade, grades.get(document, grade))
     if not table:
-        raise InputError(f"{PREFIX}{name}: there are no judgments. Choose another data set")
+        raise input_error(PREFIX + name, "there are no judgments. Choose another data set")
     return table
 
 
@@ -87,7 +88,7 @@ def _with_default_text(item: Any, title: Role) -> dict[str, Any]:
             fields["title"], fields["text"] = page_text(fields["body"], item.doc_id, charset)
             return fields
     if hasattr(item, "default_text"):
-        text, heading = item.default_text(), Record(fields, "").take(title, set())
+        text, heading = item.default_text(), Record(fields, Place(PREFIX, 1)).take(title, set())
         if heading and text not in fields.values():
             text = composed(text).removeprefix(heading).lstrip()
         fields["text"] = text
@@ -96,7 +97,7 @@ def _with_default_text(item: Any, title: Role) -> dict[str, Any]:
 
 def _load(name: str, part: str) -> Any:
     require_extra("ir-datasets", f"{PREFIX}{name}", "ir_datasets")
-    with _faults_named(name):
+    with _errors_named(name):
         import ir_datasets
 
         try:
@@ -104,14 +105,14 @@ def _load(name: str, part: str) -> Any:
         except KeyError:
             close = difflib.get_close_matches(name, list(ir_datasets.registry))
             remedy = f"Did you mean {_listed(close)}?" if close else "List them: ir_datasets list"
-            raise InputError(f"{PREFIX}{name}: there is no such data set. {remedy}") from None
+            raise input_error(PREFIX + name, f"there is no such data set. {remedy}") from None
         if not dataset.has(part):
             below = [other for other in ir_datasets.registry if other.startswith(f"{name}/")]
             having = [other for other in below if ir_datasets.load(other).has(part)]
             remedy = (
                 f"Name a part that has, such as {_listed(having)}" if having else "Name another"
             )
-            raise InputError(f"{PREFIX}{name}: this data set has no {_PARTS[part]}. {remedy}")
+            raise input_error(PREFIX + name, f"this data set has no {_PARTS[part]}. {remedy}")
     return dataset
 
 
@@ -120,7 +121,7 @@ def _listed(names: list[str]) -> str:
 
 
 @contextmanager
-def _faults_named(name: str) -> Iterator[None]:
+def _errors_named(name: str) -> Iterator[None]:
     """Its downloaders and parsers raise errors of every type."""
     try:
         yield
@@ -128,7 +129,8 @@ def _faults_named(name: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-        raise InputError(
-            f"{PREFIX}{name}: ir_datasets could not read it ({cause}). Check the network, or for "
-            "a licensed collection that its files are in place under IR_DATASETS_HOME"
+        raise input_error(
+            PREFIX + name,
+            f"ir_datasets could not read it ({cause}). Check the network, or for "
+            "a licensed collection that its files are in place under IR_DATASETS_HOME",
         ) from error

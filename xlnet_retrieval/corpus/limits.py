@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from xlnet_retrieval.corpus.places import Where, input_error
 from xlnet_retrieval.errors import ConfigError, InputError, require_integer
 
 DOCUMENT_SIZE = 100_000_000
@@ -25,30 +26,33 @@ class Limits:
         if self.json_depth > MOST_JSON_DEPTH:
             raise ConfigError(f"max_json_depth is {self.json_depth}; use {MOST_JSON_DEPTH} or less")
 
-    def check_document(self, size: int, place: object) -> None:
+    def check_document(self, size: int, place: Where) -> None:
         if size > self.document_size:
             raise self.too_large(place)
 
-    def too_large(self, place: object) -> InputError:
-        return InputError(
-            f"{place}: this is larger than {_spelled(self.document_size)}, the limit for one "
-            "document. Split it, or raise --max-document-size"
+    def too_large(self, place: Where) -> InputError:
+        return input_error(
+            place,
+            f"this is larger than {_spelled(self.document_size)}, the limit for one "
+            "document. Split it, or raise --max-document-size",
         )
 
     def unpacked_limit(self, packed: int) -> int:
         return self.unpacked_size or max(UNPACKED_SIZE, UNPACKED_RATIO * packed)
 
-    def check_unpacked(self, size: int, packed: int, place: object) -> None:
+    def check_unpacked(self, size: int, packed: int, place: Where) -> None:
         if size > (limit := self.unpacked_limit(packed)):
-            raise InputError(
-                f"{place}: this unpacks to more than {_spelled(limit)}, the limit. "
-                "If you trust it, raise --max-unpacked-size"
+            raise input_error(
+                place,
+                f"this unpacks to more than {_spelled(limit)}, the limit. "
+                "If you trust it, raise --max-unpacked-size",
             )
 
-    def too_deep(self, place: object) -> InputError:
-        return InputError(
-            f"{place}: the JSON is nested more than {self.json_depth} deep, the limit. "
-            "Flatten it, or raise --max-json-depth"
+    def too_deep(self, place: Where) -> InputError:
+        return input_error(
+            place,
+            f"the JSON is nested more than {self.json_depth} deep, the limit. "
+            "Flatten it, or raise --max-json-depth",
         )
 
 

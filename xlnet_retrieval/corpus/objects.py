@@ -3,14 +3,11 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from datetime import date
-from decimal import Decimal
-from enum import Enum
-from pathlib import PurePath
 from typing import Any
-from uuid import UUID
 
-from xlnet_retrieval.corpus.fields import Record, documents
+from xlnet_retrieval.corpus.formats.records.fields import Record, documents
+from xlnet_retrieval.corpus.json_values import as_json
+from xlnet_retrieval.corpus.places import Place
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
@@ -24,35 +21,23 @@ def documents_of(
 ) -> Iterator[Document | InputError]:
     """Fields are found as in a file of records."""
     records = (
-        Record(as_json(item), f"{source.path} (record {number})")
+        Record(fields_of(item), Place.of_record(source.path, number))
         for number, item in enumerate(items, 1)
     )
     for made in documents(source, records):
         yield made if isinstance(made, InputError) else replace(made, metadata=_brief(made))
 
 
-def as_json(value: Any) -> Any:
-    """Fields of bytes are left out, and whatever else JSON cannot hold becomes null."""
-    if hasattr(value, "_asdict"):
-        value = value._asdict()
-    elif hasattr(value, "tolist"):  # numpy's arrays and numbers
-        value = value.tolist()
-    match value:
-        case Enum():
-            return value.name
-        case str() | int() | float():
-            return value
-        case Mapping():
-            return {str(k): as_json(v) for k, v in value.items() if not isinstance(v, bytes)}
-        case list() | tuple() | set():
-            return list(map(as_json, value))
-        case date() if value == value:  # pandas's NaT is a date that equals nothing
-            return value.isoformat()
-        case Decimal():
-            return float(value) if value.is_finite() else None
-        case UUID() | PurePath():
-            return str(value)
-    return None
+def fields_of(item: Any) -> dict[str, Any]:
+    """Convert a mapping or a named tuple to JSON's values. Fields of bytes are left out."""
+    fields = item._asdict() if hasattr(item, "_asdict") else item
+    kept = {str(name): value for name, value in fields.items() if not isinstance(value, bytes)}
+    return dict(as_json(kept, _set_or_none, by_name=True))
+
+
+def _set_or_none(value: object) -> list[Any] | None:
+    """Keep a set's members. No other odd field is a reason to lose its document."""
+    return as_json(list(value), _set_or_none, by_name=True) if isinstance(value, set) else None
 
 
 def _brief(document: Document) -> dict[str, Any]:

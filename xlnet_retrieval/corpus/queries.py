@@ -6,22 +6,23 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from xlnet_retrieval.corpus import irds
-from xlnet_retrieval.corpus.beir import beir_file
-from xlnet_retrieval.corpus.decoding import Line, all_lines, open_text
-from xlnet_retrieval.corpus.fields import Record, Role, Roles
-from xlnet_retrieval.corpus.formats.cells import SEPARATORS, Row, split_line, split_rows
-from xlnet_retrieval.corpus.formats.delimited import table_records
-from xlnet_retrieval.corpus.formats.json_records import json_records
-from xlnet_retrieval.corpus.formats.registry import SUFFIXES, format_suffix
-from xlnet_retrieval.corpus.formats.table_layout import (
+from xlnet_retrieval.corpus.decoding import Line, all_lines, codec_name, decoded
+from xlnet_retrieval.corpus.discovery import beir_file
+from xlnet_retrieval.corpus.formats.records.cells import SEPARATORS, Row, split_line, split_rows
+from xlnet_retrieval.corpus.formats.records.delimited import table_records
+from xlnet_retrieval.corpus.formats.records.fields import Record, Role, Roles
+from xlnet_retrieval.corpus.formats.records.json_records import json_records
+from xlnet_retrieval.corpus.formats.records.table_layout import (
     Layout,
     column_names,
     find_header,
     first_rows,
     opens_with_id,
 )
-from xlnet_retrieval.corpus.formats.topics import are_topics, topic_records
+from xlnet_retrieval.corpus.formats.records.topics import are_topics, topic_records
+from xlnet_retrieval.corpus.formats.registry import SUFFIXES, format_suffix
 from xlnet_retrieval.corpus.limits import Limits
+from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.source import log
 from xlnet_retrieval.corpus.streams import StrPath, open_bytes, unreadable
 from xlnet_retrieval.errors import InputError
@@ -51,12 +52,19 @@ _LIMITS = Limits(document_size=2**31)  # a file of queries is held whole in any 
 Records = Iterable[Record | InputError]
 
 
-def read_queries(path: StrPath, *, field: str | None = None) -> dict[str, str]:
+def read_queries(
+    path: StrPath, *, field: str | None = None, encoding: str | None = None
+) -> dict[str, str]:
     """Map each query's id to its text, from a file, a BEIR folder or `irds:NAME`.
 
     `field` names the field or column that holds the text, such as a topic's `description`.
-    Empty texts are kept.
+    `encoding` names the file's encoding, which is otherwise detected. Empty texts are kept.
+
+    >>> _ = Path("queries.csv").write_text("Query ID,Search term\\n1,ferry times\\n")
+    >>> read_queries("queries.csv")
+    {'1': 'ferry times'}
     """
+    encoding = codec_name(encoding)
     names = (
         (field, _TOPIC_FIELDS.get(field.lower(), field)) if field else _TEXTS + _SPREADSHEET_TEXTS
     )
@@ -65,8 +73,8 @@ def read_queries(path: StrPath, *, field: str | None = None) -> dict[str, str]:
     if (dataset := irds.dataset_name(path)) is not None:
         return _by_id(irds.query_records(dataset, default_text=not field), roles, path)
     file = _queries_file(Path(path))
-    with open_bytes(file) as stream, open_text(stream, file) as opened:
-        content = opened.read()
+    with open_bytes(file) as stream:
+        content = decoded(stream.read(), file, encoding)
     return _by_id(_records(content, file, roles), roles, file)
 
 
@@ -81,14 +89,14 @@ def _by_id(records: Records, roles: Roles, place: StrPath) -> dict[str, str]:
         name = composed(record.key) or None if name is None else name
         numbered = name is None if numbered is None else numbered
         if numbered != (name is None) or not (numbered or (name or "").strip()):
-            raise InputError(f"{record.place}: some queries have an id and some no id. {_FORMS}")
+            raise input_error(record.place, f"some queries have an id and some no id. {_FORMS}")
         if queries.setdefault(name or str(number), text) != text:
-            raise InputError(
-                f"{record.place}: the id {name!r} already belongs to another query. "
-                "Give each query its own id"
+            raise input_error(
+                record.place,
+                f"the id {name!r} already belongs to another query. Give each query its own id",
             )
     if not queries:
-        raise InputError(f"{place}: there are no queries. {_FORMS}")
+        raise input_error(place, f"there are no queries. {_FORMS}")
     return queries
 
 
@@ -98,7 +106,7 @@ def _queries_file(path: Path) -> Path:
     except OSError as error:
         raise unreadable(path, error) from None
     if file is None:
-        raise InputError(f"{path}: this folder has no queries.jsonl. Name the file of queries")
+        raise input_error(path, "this folder has no queries.jsonl. Name the file of queries")
     return file
 
 
@@ -160,7 +168,7 @@ def _below_headings(
     if not (separator == "\t" or numbered or (is_table and len(names) > 1)):
         return None
     if sum(map(bool, names)) > 2:
-        raise roles.texts[0].missing(f"{path}:{last.number}", names)
+        raise roles.texts[0].missing(Place(path, last.number), names)
     if not names_id:
         log.warning(
             f"{path}:{last.number}: {separator.join(names)[:80]!r} is read as a heading, not a "
@@ -189,4 +197,4 @@ def _count_headings(rows: list[list[str]], roles: Roles) -> int:
 def _plain_lines(lines: list[Line], path: Path, quoted: bool) -> Iterator[Record]:
     for number, line in lines:
         if text := split_line(line, "\t")[0] if quoted else line.strip():
-            yield Record({"text": text}, f"{path}:{number}")
+            yield Record({"text": text}, Place(path, number))

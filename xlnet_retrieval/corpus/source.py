@@ -27,6 +27,7 @@ class Settings:
     title_field: str | None = None
     format: str | None = None
     limits: Limits = field(default_factory=Limits)
+    encoding: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,10 +41,15 @@ class Source:
     modified: float | None
     format: str
     settings: Settings
+    spool: BinaryIO | None = None  # the copy of standard input, which has no path to open
 
     @property
     def limits(self) -> Limits:
         return self.settings.limits
+
+    @property
+    def encoding(self) -> str | None:
+        return self.settings.encoding
 
     def document(self, text: str, title: str = "", pages: tuple[int, ...] = ()) -> Document:
         """The document of a file that holds just one."""

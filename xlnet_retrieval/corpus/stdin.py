@@ -8,16 +8,16 @@ from typing import BinaryIO, cast
 from xlnet_retrieval.corpus.compression import chunks
 from xlnet_retrieval.corpus.formats.signatures import guessed_format
 from xlnet_retrieval.corpus.source import Settings, Source
-from xlnet_retrieval.corpus.streams import faults_named, standard_input
+from xlnet_retrieval.corpus.streams import errors_named, standard_input
 
 STDIN = "<stdin>"
 
 
-def spool_standard_input(settings: Settings) -> tuple[Source, BinaryIO]:
+def spool_standard_input(settings: Settings) -> Source:
     """Copy it to a temporary file, since readers rewind and a corpus can be read again."""
     copy = cast(BinaryIO, tempfile.TemporaryFile())  # noqa: SIM115 (the corpus closes it)
     digest, kind = hashlib.sha256(), settings.format
-    with faults_named(STDIN):
+    with errors_named(STDIN):
         for chunk in chunks(standard_input(), 1 << 20):
             copy.write(chunk)
             digest.update(chunk)
@@ -30,4 +30,4 @@ def spool_standard_input(settings: Settings) -> tuple[Source, BinaryIO]:
         copy.flush()
     # Named by content, so that one piped text does not replace the one before it.
     name = f"stdin-{digest.hexdigest()[:12]}"
-    return Source(Path(STDIN), STDIN, name, copy.tell(), None, kind or "txt", settings), copy
+    return Source(Path(STDIN), STDIN, name, copy.tell(), None, kind or "txt", settings, copy)

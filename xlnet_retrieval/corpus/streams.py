@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from xlnet_retrieval.corpus.compression import GZIP_FAULTS, unpacked
+from xlnet_retrieval.corpus.compression import GZIP_ERRORS, unpacked
 from xlnet_retrieval.corpus.limits import Limits
+from xlnet_retrieval.corpus.places import input_error
 from xlnet_retrieval.errors import InputError
 
 StrPath = str | os.PathLike[str]
@@ -21,38 +22,38 @@ def is_standard_input(path: StrPath) -> bool:
 
 def standard_input() -> BinaryIO:
     if not hasattr(sys.stdin, "buffer"):
-        raise InputError("standard input is closed. Pipe data in, or name a file")
+        raise InputError("standard input is closed. Pipe data in, or name a file", path="-")
     return sys.stdin.buffer
 
 
 @contextmanager
-def faults_named(path: StrPath) -> Iterator[None]:
+def errors_named(path: StrPath) -> Iterator[None]:
     try:
         yield
-    except GZIP_FAULTS:
-        raise InputError(
-            f"{path}: the gzip data is damaged or cut short. Copy or compress the file again"
+    except GZIP_ERRORS:
+        raise input_error(
+            path, "the gzip data is damaged or cut short. Copy or compress the file again"
         ) from None
     except MemoryError:
-        raise InputError(f"{path}: there is not enough memory to read this. Split it") from None
+        raise input_error(path, "there is not enough memory to read this. Split it") from None
     except OSError as error:
         raise unreadable(path, error) from None
 
 
 def unreadable(path: StrPath, error: OSError) -> InputError:
     if isinstance(error, FileNotFoundError | NotADirectoryError):
-        return InputError(f"{os.fspath(path) or repr('')}: no such file or folder. Check the path")
+        return input_error(os.fspath(path) or "''", "no such file or folder. Check the path")
     if isinstance(error, IsADirectoryError):
-        return InputError(f"{path}: this is a folder. Name a file in it")
-    return InputError(
-        f"{path}: cannot be read ({error.strerror or error}). Check the path and its permissions"
+        return input_error(path, "this is a folder. Name a file in it")
+    return input_error(
+        path, f"cannot be read ({error.strerror or error}). Check the path and its permissions"
     )
 
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[BinaryIO]:
     """Open and unpack a file or a pipe that is not part of a corpus."""
-    with faults_named(path):
+    with errors_named(path):
         file = io.BytesIO(standard_input().read()) if is_standard_input(path) else path.open("rb")
         with file:
             # Telling the encoding needs a rewind, which a pipe lacks.

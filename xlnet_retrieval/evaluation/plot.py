@@ -8,7 +8,7 @@ import numpy as np
 
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.evaluation.comparison import Comparison, PerQuery, column
-from xlnet_retrieval.files import writing
+from xlnet_retrieval.files import replacing, writing
 
 FORMATS = ("png", "svg", "pdf")
 
@@ -50,5 +50,5 @@ def plot(path: Path, rows: Sequence[Comparison], scores: Mapping[str, PerQuery])
             else:
                 gaps.remove()
         figure.savefig(picture, format=plot_format(path), dpi=130)
-    with writing(path):
-        path.write_bytes(picture.getvalue())
+    with replacing(path) as (file,), writing(path):
+        file.write(picture.getvalue())

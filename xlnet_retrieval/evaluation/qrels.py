@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from xlnet_retrieval.corpus import irds
-from xlnet_retrieval.corpus.formats.cells import find_columns, split_line
+from xlnet_retrieval.corpus.formats.records.cells import find_columns, split_line
+from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation.ids import decode_ids, encode_query_id, match_ids
@@ -41,15 +42,18 @@ def read_qrels(path: StrPath) -> Qrels:
         trec = width >= 4
         grade = _as_grade(field)
         if grade is None:
-            raise InputError(f"{path}:{number}: the grade {field!r} is not an integer. {_FORMS}")
+            raise input_error(
+                Place(path, number), f"the grade {field!r} is not an integer. {_FORMS}"
+            )
         earlier = qrels.setdefault(query, {}).setdefault(document, grade)
         if earlier != grade:
-            raise InputError(
-                f"{path}:{number}: query {query!r} grades the document {document!r} both "
-                f"{earlier} and {grade}. Keep one of the lines"
+            raise input_error(
+                Place(path, number),
+                f"query {query!r} grades the document {document!r} both "
+                f"{earlier} and {grade}. Keep one of the lines",
             )
     if not qrels:
-        raise InputError(f"{path}: there are no judgments. {_FORMS}")
+        raise input_error(path, f"there are no judgments. {_FORMS}")
     return decode_ids(qrels) if trec else qrels
 
 
@@ -90,11 +94,11 @@ def _rows(path: StrPath) -> Iterator[tuple[int, list[str], int]]:
         if header and "\t" in line and len(tabbed := split_line(line, "\t")) == width:
             cells = tabbed
         if len(cells) != width:
-            raise InputError(
-                f"{path}:{number}: expected {width} columns but found {len(cells)}. {_FORMS}"
+            raise input_error(
+                Place(path, number), f"expected {width} columns but found {len(cells)}. {_FORMS}"
             )
         if not all(cells[column] for column in columns):
-            raise InputError(f"{path}:{number}: a column is empty. {_FORMS}")
+            raise input_error(Place(path, number), f"a column is empty. {_FORMS}")
         yield number, [cells[column] for column in columns], width
 
 

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from xlnet_retrieval.corpus.formats.cells import find_columns, split_line
+from xlnet_retrieval.corpus.formats.records.cells import find_columns, split_line
+from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.evaluation.ids import decode_ids, encode_id, encode_query_id
@@ -39,20 +40,22 @@ def read_run(path: StrPath) -> Run:
     for number, (query, document, field) in _rows(path):
         score = as_number(field.replace(",", "."))
         if score is None:
-            raise InputError(f"{path}:{number}: the score {field!r} is not a number. {_FORM}")
+            raise input_error(Place(path, number), f"the score {field!r} is not a number. {_FORM}")
         if "," in field and _THOUSANDS.fullmatch(field):
-            doubtful = doubtful or f"{path}:{number}: the comma in the score {field!r}"
+            doubtful = doubtful or (Place(path, number), field)
         elif "," in field:
             decimal_commas = True
         scores = run.setdefault(query, {})
         if document in scores:
-            raise InputError(
-                f"{path}:{number}: query {query!r} lists the document {document!r} twice. "
-                "Keep one of the lines"
+            raise input_error(
+                Place(path, number),
+                f"query {query!r} lists the document {document!r} twice. Keep one of the lines",
             )
         scores[document] = score
     if doubtful and not decimal_commas:
-        raise InputError(f"{doubtful} may mark decimals or thousands. Use a decimal point")
+        place, field = doubtful
+        cause = f"the comma in the score {field!r} may mark decimals or thousands"
+        raise input_error(place, f"{cause}. Use a decimal point")
     return decode_ids(run)
 
 
@@ -68,7 +71,7 @@ def _rows(path: StrPath) -> Iterator[tuple[int, list[str]]]:
             continue
         if header and len(cells) == len(header):
             if not all(cells[column] for column in columns):
-                raise InputError(f"{path}:{number}: a column is empty. {_FORM}")
+                raise input_error(Place(path, number), f"a column is empty. {_FORM}")
             yield number, [cells[column] for column in columns]
             continue
         cells = _split(line)
@@ -76,14 +79,14 @@ def _rows(path: StrPath) -> Iterator[tuple[int, list[str]]]:
         shifted = len(cells) > 6 and as_number(cells[5]) is not None
         if len(cells) < 5 or shifted or (header and columns != [0, 2, 4]):
             expected = len(header) or 6
-            raise InputError(
-                f"{path}:{number}: expected {expected} columns but found {len(cells)}. {_FORM}"
+            raise input_error(
+                Place(path, number), f"expected {expected} columns but found {len(cells)}. {_FORM}"
             )
         query, _, document, rank, score = cells[:5]
         if as_number(rank) is not None:
             yield number, [query, document, score]
         elif find_columns(cells, ["rank"], ["score"]) != [3, 4]:
-            raise InputError(f"{path}:{number}: the rank {rank!r} is not a number. {_FORM}")
+            raise input_error(Place(path, number), f"the rank {rank!r} is not a number. {_FORM}")
 
 
 def load_run(run: TableSource) -> Run:

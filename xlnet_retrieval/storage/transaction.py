@@ -1,14 +1,9 @@
 """Changing the store. All of a transaction lands, or none of it."""
 
-import datetime
 import hashlib
 import json
-import math
-import os
-from typing import Any
 
-import numpy as np
-
+from xlnet_retrieval.corpus.json_values import as_json
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document, Encoded
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
@@ -24,28 +19,11 @@ def content_hash(document: Document) -> bytes:
 
 def metadata_json(document: Document) -> str:
     try:
-        return well_formed(json.dumps(_plain(document.metadata), ensure_ascii=False))
+        return well_formed(json.dumps(as_json(document.metadata), ensure_ascii=False))
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(
             f"document {document.id!r}: its metadata cannot be stored as JSON: {error}"
         ) from None
-
-
-def _plain(value: Any) -> Any:
-    """What data frames hand out, as JSON holds it."""
-    if isinstance(value, np.datetime64):
-        value = value.astype("datetime64[us]")
-    if isinstance(value, np.generic | np.ndarray):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, datetime.date):
-        return value.isoformat()
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _pages_json(document: Document) -> str | None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from xml.parsers import expat
 
 from xlnet_retrieval.corpus.compression import chunks, head_of, random_access
+from xlnet_retrieval.corpus.places import input_error
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
@@ -30,9 +31,9 @@ def read_docx(source: Source, stream: BinaryIO) -> Iterator[Document]:
     import zipfile
 
     if head_of(stream, 4) == _OLE_MARK:
-        raise InputError(
-            f"{source.path}: it needs a password, or is in Word's old format. "
-            "Save a .docx copy without a password"
+        raise input_error(
+            source.path,
+            "it needs a password, or is in Word's old format. Save a .docx copy without a password",
         )
     with random_access(stream) as file:
         try:
@@ -50,8 +51,8 @@ def read_docx(source: Source, stream: BinaryIO) -> Iterator[Document]:
             RuntimeError,  # an unknown method of packing
             ValueError,
         ):
-            raise InputError(
-                f"{source.path}: this is not a Word document, or is damaged. Save it again as .docx"
+            raise input_error(
+                source.path, "this is not a Word document, or is damaged. Save it again as .docx"
             ) from None
     yield source.document(text, title)
 

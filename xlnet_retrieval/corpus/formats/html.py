@@ -1,12 +1,14 @@
 """HTML: the text that a visitor reads, without scripts, styles or menus."""
 
+import codecs
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, BinaryIO
 
-from xlnet_retrieval.corpus.decoding import decoded, read_whole
+from xlnet_retrieval.corpus.decoding import UNICODE, decoded, detect_encoding, read_whole
+from xlnet_retrieval.corpus.places import Where, input_error
 from xlnet_retrieval.corpus.source import Source
-from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
 
 if TYPE_CHECKING:
@@ -36,6 +38,16 @@ _GAPS = ("", " ", "\n", "\n\n")
 
 _CHARSET = re.compile(rb"""(?:charset|encoding)\s{0,9}=\s{0,9}["']?([\w.:-]{1,40})""", re.I)
 _DECLARATION = re.compile(rb"<(?:meta|\?xml)\b[^<>]*", re.IGNORECASE)
+# What browsers take these names to mean: pages that use them hold characters of the wider set.
+_WIDER = {
+    "ascii": "cp1252",
+    "iso8859-1": "cp1252",
+    "iso8859-9": "cp1254",
+    "tis-620": "cp874",
+    "shift_jis": "cp932",
+    "euc_kr": "cp949",
+}
+_LEGACY = re.compile(r"cp(?:8|9|12)\d\d$|iso8859|iso2022|gb|big5|euc|koi8|mac-")
 _TAG = re.compile(r"<(/?)([a-zA-Z][a-zA-Z0-9-]*)")
 _NEVER_NESTED = _names("br img hr input meta link wbr area col source p li dt dd tr td th option a")
 _SELF_CLOSED = re.compile(r"<(script|title|style|textarea|iframe)\b([^<>]*)/>", re.IGNORECASE)
@@ -43,7 +55,8 @@ _MOST_OPEN_TAGS = 20_000  # parsing takes time in the square of the depth
 
 
 def read_html(source: Source, stream: BinaryIO) -> Iterator[Document]:
-    title, text = page_text(read_whole(stream, source.path, source.limits), source.path)
+    data = read_whole(stream, source.path, source.limits)
+    title, text = page_text(data, source.path, encoding=source.encoding)
     yield source.document(text, title)
 
 
@@ -52,12 +65,32 @@ def charset_in(content_type: bytes) -> str:
     return found[1].decode() if found else ""
 
 
-def page_text(data: bytes, place: object, charset: str = "") -> tuple[str, str]:
-    """A page's title and text. `charset` is what its server said."""
+def web_text(data: bytes, place: Where, charset: str = "", encoding: str | None = None) -> str:
+    """Decode content from the web. A declared `charset` holds unless the bytes are Unicode."""
+    if not encoding and (declared := _legacy_codec(charset)):
+        with suppress(ValueError):  # a name that the detector does not know
+            encoding = detect_encoding(data, among=(*UNICODE, declared), otherwise=declared)
+    return decoded(data, place, encoding, "replace")  # crawlers cut pages off mid-character
+
+
+def _legacy_codec(charset: str) -> str:
+    try:
+        name = codecs.lookup(charset.lower().removeprefix("x-")).name
+    except (LookupError, ValueError):
+        return ""
+    name = _WIDER.get(name, name)
+    return name if _LEGACY.match(name) else ""
+
+
+def page_text(
+    data: bytes, place: Where, charset: str = "", encoding: str | None = None
+) -> tuple[str, str]:
+    """Extract a page's title and text. `charset` is its server's word, `encoding` the user's."""
     from selectolax.lexbor import LexborHTMLParser
 
+    # The parser's own decoding garbles Windows-1252, declared as Latin-1 or not declared.
     declared = map(charset_in, _DECLARATION.findall(data[:8192]))
-    markup = decoded(data, place, next(filter(None, declared), charset))
+    markup = web_text(data, place, next(filter(None, declared), charset), encoding)
     _check_depth(markup, place)
     # In XHTML <script/> is whole, while in HTML it would hide the rest of the page.
     page = LexborHTMLParser(_SELF_CLOSED.sub(r"<\1\2></\1>", markup))
@@ -66,7 +99,7 @@ def page_text(data: bytes, place: object, charset: str = "") -> tuple[str, str]:
     return next(filter(None, titles), ""), _text(page.root) if page.root else ""
 
 
-def _check_depth(markup: str, place: object) -> None:
+def _check_depth(markup: str, place: Where) -> None:
     if markup.count("<") <= _MOST_OPEN_TAGS:
         return
     opened: dict[str, int] = {}
@@ -78,9 +111,10 @@ def _check_depth(markup: str, place: object) -> None:
             opened[name] = opened.get(name, 0) + step
             depth += step
             if depth > _MOST_OPEN_TAGS:
-                raise InputError(
-                    f"{place}: more than {_MOST_OPEN_TAGS:,} tags are open at once. "
-                    "Close them, or save the page as text"
+                raise input_error(
+                    place,
+                    f"more than {_MOST_OPEN_TAGS:,} tags are open at once. "
+                    "Close them, or save the page as text",
                 )
 
 

@@ -8,8 +8,8 @@ from typing import Any, BinaryIO
 
 from xlnet_retrieval.corpus.compression import chunks, head_of, inflated, random_access
 from xlnet_retrieval.corpus.limits import Limits
+from xlnet_retrieval.corpus.places import Where, input_error
 from xlnet_retrieval.corpus.source import Source, join_pages, log
-from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
 
 _PDFIUM = threading.Lock()  # the library allows one caller at a time
@@ -28,12 +28,12 @@ def read_pdf(source: Source, stream: BinaryIO) -> Iterator[Document]:
     yield source.document(text, title, page_starts)
 
 
-def pdf_text(file: BinaryIO, place: object, limits: Limits) -> tuple[str, str, tuple[int, ...]]:
+def pdf_text(file: BinaryIO, place: Where, limits: Limits) -> tuple[str, str, tuple[int, ...]]:
     """The title, the text, and where each page begins in it."""
     import pypdfium2
 
     if b"%PDF" not in head_of(file, 1024):
-        raise InputError(f"{place}: this is not a PDF, whatever its name. Download it again")
+        raise input_error(place, "this is not a PDF, whatever its name. Download it again")
     _check_streams(file, place, limits)
     try:
         with _PDFIUM, closing(pypdfium2.PdfDocument(file)) as pdf:
@@ -43,9 +43,9 @@ def pdf_text(file: BinaryIO, place: object, limits: Limits) -> tuple[str, str, t
             message = "it needs a password. Save a copy without one"
         else:
             message = "the PDF is damaged or cut short. Copy or export it again"
-        raise InputError(f"{place}: {message}") from None
+        raise input_error(place, f"{message}") from None
     if not any(page.strip() for page in pages):
-        raise InputError(f"{place}: no text, run OCR. Its pages are scans, pictures or blank")
+        raise input_error(place, "no text, run OCR. Its pages are scans, pictures or blank")
     return title, *join_pages(_mended(pages))
 
 
@@ -57,7 +57,7 @@ def _title(pdf: Any) -> str:
     return "" if _NOT_A_TITLE.fullmatch(title) else title
 
 
-def _pages(pdf: Any, place: object, limits: Limits) -> list[str]:
+def _pages(pdf: Any, place: Where, limits: Limits) -> list[str]:
     import pypdfium2
 
     pages, damaged, size = [], [], 0
@@ -89,7 +89,7 @@ def _mended(pages: list[str]) -> list[str]:
     return ["\n".join(_NOT_TEXT.sub("", line).rstrip() for line in lines) for lines in joined]
 
 
-def _check_streams(file: BinaryIO, place: object, limits: Limits) -> None:
+def _check_streams(file: BinaryIO, place: Where, limits: Limits) -> None:
     """PDFium unpacks without bounds, and ends the process when memory runs out."""
     streams, offset, before = [], 0, b""
     for chunk in chunks(file, 1 << 20):

@@ -13,4 +13,4 @@ def read_plain(source: Source, stream: BinaryIO) -> Iterator[Document]:
 
 
 def whole_text(source: Source, stream: BinaryIO) -> str:
-    return decoded(read_whole(stream, source.path, source.limits), source.path)
+    return decoded(read_whole(stream, source.path, source.limits), source.path, source.encoding)

@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from xlnet_retrieval.corpus.formats.delimited import read_delimited
 from xlnet_retrieval.corpus.formats.docx import read_docx
 from xlnet_retrieval.corpus.formats.html import read_html
-from xlnet_retrieval.corpus.formats.json_records import read_json
 from xlnet_retrieval.corpus.formats.markdown import read_markdown
-from xlnet_retrieval.corpus.formats.parquet import read_parquet
 from xlnet_retrieval.corpus.formats.pdf import read_pdf
 from xlnet_retrieval.corpus.formats.plain import read_plain
-from xlnet_retrieval.corpus.formats.sgml import read_sgml
-from xlnet_retrieval.corpus.formats.warc import read_warc
+from xlnet_retrieval.corpus.formats.records.delimited import read_delimited
+from xlnet_retrieval.corpus.formats.records.json_records import read_json
+from xlnet_retrieval.corpus.formats.records.parquet import read_parquet
+from xlnet_retrieval.corpus.formats.records.sgml import read_sgml
+from xlnet_retrieval.corpus.formats.records.warc import read_warc
 from xlnet_retrieval.corpus.source import Reader
 
 # A format's name, its reader and its suffixes.

@@ -1,15 +1,14 @@
 """Telling a format from the content, where there is no suffix to go by."""
 
-import io
 import re
 import zlib
 from contextlib import suppress
 from typing import BinaryIO
 
 from xlnet_retrieval.corpus.compression import GZIP_MARK, head_of
-from xlnet_retrieval.corpus.decoding import stream_encoding
-from xlnet_retrieval.corpus.fields import Roles
-from xlnet_retrieval.corpus.formats.delimited import find_layout
+from xlnet_retrieval.corpus.decoding import detect_encoding
+from xlnet_retrieval.corpus.formats.records.delimited import find_layout
+from xlnet_retrieval.corpus.formats.records.fields import Roles
 from xlnet_retrieval.corpus.source import Settings
 
 _HEAD_BYTES = 1 << 16
@@ -31,7 +30,9 @@ def marked_format(stream: BinaryIO) -> str | None:
     for name, signature in _SIGNATURES.items():
         if re.match(signature, head):
             return name
-    return "trec" if _TREC.match(_text(head[:4096])) else None
+    # The tags are ASCII, with zero bytes between the letters in UTF-16 and UTF-32.
+    opening = head[:4096].replace(b"\0", b"").decode("ascii", "ignore")
+    return "trec" if _TREC.match(opening) else None
 
 
 def guessed_format(stream: BinaryIO, settings: Settings) -> str:
@@ -41,7 +42,7 @@ def guessed_format(stream: BinaryIO, settings: Settings) -> str:
     head = _head(stream)
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return "docx"
-    text = _text(head)
+    text = _text(head, settings.encoding)
     for name, opening in _OPENINGS.items():
         if re.match(opening, text):
             return name
@@ -63,6 +64,6 @@ def _head(stream: BinaryIO) -> bytes:
     return head
 
 
-def _text(head: bytes) -> str:
-    encoding = stream_encoding(io.BytesIO(head), "latin-1") or "utf-8"
+def _text(head: bytes, encoding: str | None = None) -> str:
+    encoding = encoding or detect_encoding(head, _HEAD_BYTES - 1) or "utf-8"
     return re.sub("\r\n?", "\n", head.decode(encoding, "replace"))

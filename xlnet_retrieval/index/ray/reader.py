@@ -2,11 +2,12 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
 
 from xlnet_retrieval.corpus import Corpus
+from xlnet_retrieval.corpus.corpus import read_source, with_reader
 from xlnet_retrieval.corpus.formats.registry import READERS
 from xlnet_retrieval.corpus.source import Source, log
 from xlnet_retrieval.corpus.stdin import STDIN
@@ -39,38 +40,36 @@ def _bundles(sources: Iterable[Source]) -> Iterator[list[Source]]:
         yield bundle
 
 
-class _ClusterCorpus(Corpus):
-    """It shares `whole_sources` with the corpus that it is made from, so either can prune."""
+class _ClusterReader:
+    """Reads the files of one pass over a corpus, which it must be given in order."""
 
     def __init__(self, corpus: Corpus, cluster: Cluster) -> None:
-        vars(self).update(vars(corpus))
-        self._original, self._cluster = corpus, cluster  # the original owns any piped copy
+        self._corpus, self._cluster = corpus, cluster
         self._said_unseen = False
-
-    def __iter__(self) -> Iterator[Document]:
         self._results = self._in_order()
-        return super().__iter__()
 
-    def _read(self, source: Source) -> Iterator[Document | InputError]:
+    def __call__(
+        self, source: Source, advance: Callable[[int], object]
+    ) -> Iterator[Document | InputError]:
         if not _goes_out(source):
-            yield from super()._read(source)
+            yield from read_source(source, advance)
         elif (result := next(self._results)) is None:
             if not self._said_unseen:
                 self._said_unseen = True
                 logger.info("Reading here the files that workers lack, such as %s", source.path)
-            yield from super()._read(source)
+            yield from read_source(source, advance)
         else:
             for message in result.messages:
                 log.log(*message)
-            start = self.read_bytes
             for done, item in enumerate(result.items, 1):
-                self.read_bytes = start + source.size * done // len(result.items)
+                advance(source.size * done // len(result.items))
                 yield item
 
     def _in_order(self) -> Iterator[FileRead | None]:
         cluster, directory, ahead = self._cluster, str(Path.cwd()), 0
         jobs: deque[tuple[Future, int]] = deque()
-        for bundle in _bundles(f for f in self._files if isinstance(f, Source) and _goes_out(f)):
+        files = self._corpus.plan.files
+        for bundle in _bundles(f for f in files if isinstance(f, Source) and _goes_out(f)):
             size = sum(source.size for source in bundle)
             jobs.append((cluster.submit("read", bundle, directory), size))
             ahead += size
@@ -83,5 +82,5 @@ class _ClusterCorpus(Corpus):
 
 
 def read_on(cluster: Cluster, corpus: Corpus) -> Corpus:
-    """Only a plain corpus of files can be spread."""
-    return _ClusterCorpus(corpus, cluster) if type(corpus) is Corpus else corpus
+    """Return the same corpus, with its files parsed on the cluster."""
+    return with_reader(corpus, lambda: _ClusterReader(corpus, cluster))

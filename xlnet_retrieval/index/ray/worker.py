@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from xlnet_retrieval.corpus import Corpus
+from xlnet_retrieval.corpus.corpus import read_source
 from xlnet_retrieval.corpus.source import Source, log
 from xlnet_retrieval.devices import limit_threads
 from xlnet_retrieval.errors import InputError, ModelError
@@ -84,7 +84,7 @@ def _read(source: Source) -> FileRead:
     result = FileRead()
     log.addHandler(handler := _Noting(result.messages))
     try:
-        result.items += Corpus([], [], None)._read(source)
+        result.items += read_source(source)
     finally:
         log.removeHandler(handler)
     return result

@@ -18,13 +18,13 @@ _INSIDE = re.compile(r'(?:[^"]++|"")*+')
 _BARE_ID = re.compile(r'[^\s"]++\t')
 _LEAST_LINE_COST = 10  # characters, since even an empty line takes memory
 
-Fault = Literal["", "unclosed", "oversize"]
+Problem = Literal["", "unclosed", "oversize"]
 
 
 class Row(NamedTuple):
     number: int  # of its first line
     cells: list[str]  # as written, less their quotes
-    fault: Fault  # of a quoted cell
+    problem: Problem  # of a quoted cell
 
 
 def split_line(line: str, separator: str) -> list[str]:
@@ -49,7 +49,7 @@ class _Splitter:
         self._lines, self._separator, self._longest = iter(lines), separator, longest
         self._returned: deque[Line | InputError] = deque()
         self._closing = re.compile(rf'" *+(?={re.escape(separator)}|\Z)')
-        self._fault: Fault = ""
+        self._problem: Problem = ""
 
     def next_line(self) -> Line | InputError | None:
         return self._returned.popleft() if self._returned else next(self._lines, None)
@@ -58,7 +58,7 @@ class _Splitter:
         number, line = numbered
         if '"' not in line:
             return Row(number, line.split(self._separator), "")
-        cells, at, self._fault = [], 0, ""
+        cells, at, self._problem = [], 0, ""
         while at <= len(line):
             opening = _OPENING.match(line, at)
             if opening and (quoted := self._quoted(line, opening.end())):
@@ -69,7 +69,7 @@ class _Splitter:
                 cell = line[at:end]
             cells.append(cell)
             at = end + 1
-        return Row(number, cells, self._fault)
+        return Row(number, cells, self._problem)
 
     def _quoted(self, first: str, start: int) -> tuple[str, str, int] | None:
         """The cell's text, the line on which it ends, and where."""
@@ -87,14 +87,14 @@ class _Splitter:
             if size > self._longest:
                 if self._are_rows(first, taken):
                     break
-                self._fault = "oversize"
+                self._problem = "oversize"
                 return "", *self._pass_cell(line, end)
         closing = self._closing.match(line, end)
         if closing and not (taken and self._are_rows(first, taken)):
             parts = [opening, *(text for _, text in taken[:-1]), line[:end]] if taken else [opening]
             return "\n".join(parts).replace('""', '"'), line, closing.end()
         if taken or end == len(line):
-            self._fault = "unclosed"
+            self._problem = "unclosed"
         self._returned.extendleft(reversed(taken))
         return None
 

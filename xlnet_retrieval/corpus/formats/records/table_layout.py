@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from xlnet_retrieval.corpus.decoding import Line
-from xlnet_retrieval.corpus.fields import Roles
-from xlnet_retrieval.corpus.formats.cells import SEPARATORS, Row, split_rows
+from xlnet_retrieval.corpus.formats.records.cells import SEPARATORS, Row, split_rows
+from xlnet_retrieval.corpus.formats.records.fields import Roles
 
 _TOP_LINES = 30
 _LONGEST_HEADER = 100_000

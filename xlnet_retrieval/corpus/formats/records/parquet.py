@@ -2,12 +2,12 @@
 
 import io
 from collections.abc import Iterator
-from datetime import date, time
-from decimal import Decimal
 from typing import Any, BinaryIO
 
 from xlnet_retrieval.corpus.compression import random_access
-from xlnet_retrieval.corpus.fields import Record, Roles, documents
+from xlnet_retrieval.corpus.formats.records.fields import Record, Roles, documents
+from xlnet_retrieval.corpus.json_values import as_json
+from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
@@ -26,8 +26,8 @@ def read_parquet(source: Source, stream: BinaryIO) -> Iterator[Document | InputE
             raise
         except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
             cause = " ".join(str(error).split())[:150]
-            raise InputError(
-                f"{source.path}: this is not a sound Parquet file ({cause}). Export it again"
+            raise input_error(
+                source.path, f"this is not a sound Parquet file ({cause}). Export it again"
             ) from None
 
 
@@ -47,8 +47,8 @@ def _records(source: Source, file: BinaryIO) -> Iterator[Record]:
         limits.check_unpacked(size, packed, source.path)
         for cells in zip(*map(_as_list, batch.columns), strict=True):
             number += 1
-            fields = dict(zip(batch.schema.names, map(_as_json, cells), strict=True))
-            yield Record(fields, f"{source.path} (row {number})")
+            fields = dict(zip(batch.schema.names, as_json(cells, _spelled), strict=True))
+            yield Record(fields, Place.of_record(source.path, number, "row"))
 
 
 def _columns(source: Source, schema: Any) -> list[str]:
@@ -89,18 +89,6 @@ def _as_list(column: Any) -> list[Any]:
     return values
 
 
-def _as_json(value: Any) -> Any:
-    match value:
-        case None | str() | int() | float():
-            return value
-        case dict():
-            return {str(key): _as_json(item) for key, item in value.items()}
-        case list() | tuple():
-            return [_as_json(item) for item in value]
-        case date() | time():
-            return value.isoformat()
-        case Decimal():
-            return int(value) if value == value.to_integral_value() else float(value)
-        case bytes():
-            return value.decode(errors="replace")
-    return str(value)
+def _spelled(value: object) -> str:
+    """Spell a value that JSON has no form for. Parquet's text in a column of bytes is UTF-8."""
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from xlnet_retrieval.corpus.compression import chunks
-from xlnet_retrieval.corpus.decoding import decoded, open_text, stream_encoding
-from xlnet_retrieval.corpus.fields import Record, Role, Roles, documents
+from xlnet_retrieval.corpus.compression import chunks, head_of
+from xlnet_retrieval.corpus.decoding import decoded, detect_encoding, open_text
 from xlnet_retrieval.corpus.formats.html import charset_in, page_text
-from xlnet_retrieval.corpus.formats.scanner import Scanner
-from xlnet_retrieval.corpus.formats.tags import Piece, attribute, pieces
+from xlnet_retrieval.corpus.formats.records.fields import Record, Role, Roles, documents
+from xlnet_retrieval.corpus.formats.records.scanner import Scanner
+from xlnet_retrieval.corpus.formats.records.tags import Piece, attribute, pieces
+from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
@@ -30,23 +31,25 @@ _BLANK_LINES = re.compile(r"\n\s*\n")
 
 
 def read_sgml(source: Source, stream: BinaryIO) -> Iterator[Document | InputError]:
-    encoding = stream_encoding(stream) or ""
+    encoding = source.encoding or detect_encoding(head_of(stream, 4097), 4096) or ""
     if encoding.startswith(("utf-16", "utf-32")):
-        with open_text(stream, source.path) as text:
+        with open_text(stream, source.path, encoding) as text:
             recoded = iter(lambda: text.read(1 << 16).encode(), b"")
-            yield from documents(source, _records(source, Scanner(recoded), ""))
+            yield from documents(source, _records(source, Scanner(recoded), "utf-8"))
     else:  # decoded record by record, since each web page has an encoding of its own
-        yield from documents(source, _records(source, Scanner(chunks(stream)), encoding))
+        yield from documents(source, _records(source, Scanner(chunks(stream)), source.encoding))
 
 
-def _records(source: Source, scanner: Scanner, encoding: str) -> Iterator[Record | InputError]:
+def _records(
+    source: Source, scanner: Scanner, encoding: str | None
+) -> Iterator[Record | InputError]:
     while length := scanner.skip_to(_START):
-        place = f"{source.path}:{scanner.line}"
+        place = Place(source.path, scanner.line)
         end = scanner.find(_END, source.limits.document_size, length)
         if end is None:
             yield source.limits.too_large(place)
         elif end[0] == end[1]:
-            yield InputError(f"{place}: the file ends before </DOC>. Copy it again")
+            yield input_error(place, "the file ends before </DOC>. Copy it again")
         else:
             try:
                 yield Record(_fields(scanner.peek(0, end[0]), place, encoding, source), place)
@@ -55,19 +58,20 @@ def _records(source: Source, scanner: Scanner, encoding: str) -> Iterator[Record
         scanner.drop(end[0] if end else length)
 
 
-def _fields(data: bytes, place: str, encoding: str, source: Source) -> dict[str, str]:
+def _fields(data: bytes, place: Place, encoding: str | None, source: Source) -> dict[str, str]:
     head = _HTTP_HEAD.match(data)
     markup = decoded(head[1] if head else data, place, encoding)
     roles = Roles.of_documents(source.settings)
     chosen = [role for role in (roles.id, roles.title, *roles.texts) if role.chosen]
     fields = _elements(markup, chosen)
     if head:
-        fields["title"], fields["text"] = page_text(data[head.end() :], place, charset_in(head[2]))
+        page, charset = data[head.end() :], charset_in(head[2])
+        fields["title"], fields["text"] = page_text(page, place, charset, encoding)
         if url := re.match(rb"\s*(\w+://\S+)", head[2]):
             fields["url"] = url[1].decode(errors="replace")
     name = next((fields.pop(key) for key in _IDS if fields.get(key)), "")
     if not name and not roles.id.chosen:
-        raise InputError(f"{place}: the record has no id. Give it one as <DOCNO>ID</DOCNO>")
+        raise input_error(place, "the record has no id. Give it one as <DOCNO>ID</DOCNO>")
     return {"_id": name, **fields} if name else fields
 
 

@@ -6,9 +6,17 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, TextIO
 
 from xlnet_retrieval.corpus.decoding import all_lines, open_text
-from xlnet_retrieval.corpus.fields import Record, Roles, Written, documents, plain_name
+from xlnet_retrieval.corpus.formats.records.fields import (
+    Record,
+    Roles,
+    Written,
+    documents,
+    plain_name,
+)
 from xlnet_retrieval.corpus.limits import Limits
+from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.source import Source
+from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
 
@@ -26,35 +34,46 @@ _CHUNK = 1 << 16
 
 def read_json(source: Source, stream: BinaryIO) -> Iterator[Document | InputError]:
     roles, by_line = Roles.of_documents(source.settings), source.format == "jsonl"
-    records = json_records(stream, source.path, source.limits, roles, by_line, source.id)
+    records = json_records(
+        stream, source.path, source.limits, roles, by_line, source.id, source.encoding
+    )
     return documents(source, records)
 
 
 def json_records(
-    stream: BinaryIO, path: object, limits: Limits, roles: Roles, by_line: bool, name: str = ""
+    stream: BinaryIO,
+    path: StrPath,
+    limits: Limits,
+    roles: Roles,
+    by_line: bool,
+    name: str = "",
+    encoding: str | None = None,
 ) -> Iterator[Record | InputError]:
-    """`by_line` says what the suffix leads one to expect. A lone record is known by `name`."""
-    with open_text(stream, path) as text:
-        head = text.read(_CHUNK)
+    """Stream the records of a JSON or JSON Lines file.
+
+    `by_line` is what the suffix suggests. `name` is the id of a lone record that has none.
+    """
+    with open_text(stream, path, encoding) as text:
+        head, encoding = text.read(_CHUNK), text.encoding
     start = _gap_end(head, 0)
     by_line = not _SPREAD_OUT.match(head, start) and bool(by_line or _TWO_LINES.match(head, start))
-    with open_text(stream, path) as text:
+    with open_text(stream, path, encoding) as text:
         if by_line:
             yield from _line_records(text, path, limits)
         else:
             yield from _value_records(_Values(text, path, limits), roles, name)
 
 
-def _line_records(text: TextIO, path: object, limits: Limits) -> Iterator[Record | InputError]:
+def _line_records(text: TextIO, path: StrPath, limits: Limits) -> Iterator[Record | InputError]:
     for item in all_lines(text, path, limits):
         if isinstance(item, InputError):
             yield item
         elif (line := item[1].strip()) and not line.startswith(_REMARKS):
-            place = f"{path}:{item[0]}"
+            place = Place(path, item[0])
             try:
                 yield _record(_DECODER.decode(line.removesuffix(",")), place)
             except (ValueError, RecursionError) as error:
-                yield _fault(error, place, limits)
+                yield _json_error(error, place, limits)
 
 
 def _value_records(values: "_Values", roles: Roles, name: str) -> Iterator[Record | InputError]:
@@ -65,7 +84,7 @@ def _value_records(values: "_Values", roles: Roles, name: str) -> Iterator[Recor
             while values.peek() != "]":
                 value, place = values.next()
                 # Many records may share a line.
-                yield _record(value, f"{place} (record {values.count})")
+                yield _record(value, place.narrowed(f"record {values.count}"))
             values.skip()
         else:
             value, place = values.next()
@@ -87,13 +106,13 @@ def _may_wrap(value: Any, roles: Roles) -> bool:
     return any(roles.has_text(item) and roles.id.keys(item) for item in items)
 
 
-def _unwrapped(value: Any, place: str, roles: Roles, depth: int = 2) -> list[Record | InputError]:
+def _unwrapped(value: Any, place: Place, roles: Roles, depth: int = 2) -> list[Record | InputError]:
     """The records in {"documents": [...]}, {ID: {...}} and {ID: TEXT}."""
     if not isinstance(value, dict) or not value:
         return []
     items = value.values()
     if all(map(roles.has_text, items)):
-        return [Record(item, f"{place} (at {key!r})", key) for key, item in value.items()]
+        return [Record(item, place.narrowed(f"at {key!r}"), key) for key, item in value.items()]
     if all(isinstance(item, str) for item in items):
         text = roles.texts[0]
         # Settings are texts by name too, but seldom several words.
@@ -104,7 +123,9 @@ def _unwrapped(value: Any, place: str, roles: Roles, depth: int = 2) -> list[Rec
     found: list[Record | InputError] = []
     for key, item in value.items():
         if isinstance(item, list) and any(map(roles.has_text, item)):
-            found += (_record(x, f"{place} (record {n} of {key!r})") for n, x in enumerate(item, 1))
+            found += (
+                _record(x, place.narrowed(f"record {n} of {key!r}")) for n, x in enumerate(item, 1)
+            )
         elif depth > 1 and isinstance(item, dict) and not all(map(_is_scalar, item.values())):
             found += _unwrapped(item, place, roles, depth - 1)
     return found
@@ -114,13 +135,13 @@ def _is_scalar(value: Any) -> bool:
     return not isinstance(value, dict | list)
 
 
-def _record(value: Any, place: str, key: str = "") -> Record | InputError:
+def _record(value: Any, place: Place, key: str = "") -> Record | InputError:
     if isinstance(value, dict):
         return Record(value, place, key)
-    return InputError(f"{place}: this is not a JSON object. {_EXAMPLE}")
+    return input_error(place, f"this is not a JSON object. {_EXAMPLE}")
 
 
-def _fault(error: Exception, place: str, limits: Limits) -> InputError:
+def _json_error(error: Exception, place: Place, limits: Limits) -> InputError:
     if isinstance(error, RecursionError):
         return limits.too_deep(place)
     cause = "too long a number"
@@ -128,7 +149,7 @@ def _fault(error: Exception, place: str, limits: Limits) -> InputError:
         stray = error.doc[error.pos : error.pos + 1] in ("}", "]")
         comma = stray and error.doc[: error.pos].rstrip().endswith(",")
         cause = "a comma follows the last item" if comma else error.msg
-    return InputError(f"{place}: this is not JSON ({cause.removesuffix(' at')}). {_EXAMPLE}")
+    return input_error(place, f"this is not JSON ({cause.removesuffix(' at')}). {_EXAMPLE}")
 
 
 def _gap_end(text: str, start: int) -> int:
@@ -140,7 +161,7 @@ def _gap_end(text: str, start: int) -> int:
 class _Values:
     """Reads JSON values one by one, holding little more than one in memory."""
 
-    def __init__(self, text: TextIO, path: object, limits: Limits) -> None:
+    def __init__(self, text: TextIO, path: StrPath, limits: Limits) -> None:
         self._text, self._path, self._limits = text, path, limits
         self._buffer, self._at, self._line = "", 0, 1
         self.count = 0
@@ -159,9 +180,9 @@ class _Values:
     def skip(self) -> None:
         self._move(self._at + 1)
 
-    def next(self) -> tuple[Any, str]:
+    def next(self) -> tuple[Any, Place]:
         """The next value and its place."""
-        place = f"{self._path}:{self._line}"
+        place = Place(self._path, self._line)
         while True:
             try:
                 value, end = _DECODER.raw_decode(self._buffer, self._at)
@@ -170,9 +191,9 @@ class _Values:
                 line = self._line + self._buffer.count("\n", self._at, error.pos)
                 if cut and self._grow():
                     continue
-                raise _fault(error, f"{self._path}:{line}", self._limits) from None
+                raise _json_error(error, Place(self._path, line), self._limits) from None
             except (ValueError, RecursionError) as error:
-                raise _fault(error, place, self._limits) from None
+                raise _json_error(error, place, self._limits) from None
             self._move(end)
             self.count += 1
             return value, place
@@ -184,7 +205,7 @@ class _Values:
     def _grow(self) -> bool:
         held = len(self._buffer) - self._at
         if held > _CHUNK:
-            self._limits.check_document(held, f"{self._path}:{self._line}")
+            self._limits.check_document(held, Place(self._path, self._line))
         # Growing by multiples keeps the retries linear.
         more = self._text.read(max(_CHUNK, min(7 * held, self._limits.document_size + 1 - held)))
         self._buffer, self._at = self._buffer[self._at :] + more, 0

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from xlnet_retrieval.corpus.limits import Limits
+from xlnet_retrieval.corpus.formats.records.values import unfilterable
+from xlnet_retrieval.corpus.json_values import as_json
+from xlnet_retrieval.corpus.places import Place, Where, input_error
 from xlnet_retrieval.corpus.source import Settings, Source, log
-from xlnet_retrieval.corpus.values import unfilterable
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.text import composed
@@ -55,13 +56,13 @@ class Role:
             for key in sorted(found.get(plain_name(name), ()), key=lambda key: key != name)
         ]
 
-    def missing(self, place: object, fields: Iterable[str]) -> InputError:
+    def missing(self, place: Where, fields: Iterable[str]) -> InputError:
         has = ", ".join(repr(name[:40]) for name in list(fields)[:12]) or "no fields"
         if self.chosen:
             cause = f"there is no field {self.names[0]!r}, only {has}"
-            return InputError(f"{place}: {cause}. Check {self.option}")
+            return input_error(place, f"{cause}. Check {self.option}")
         remedy = f"Name it with {self.option}" if self.option else f"Call it {self.names[0]!r}"
-        return InputError(f"{place}: there is no {self.what} field among {has}. {remedy}")
+        return input_error(place, f"there is no {self.what} field among {has}. {remedy}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +95,7 @@ class Roles:
 @dataclass(slots=True)
 class Record:
     fields: dict[str, Any]
-    place: str  # file:line
+    place: Place
     key: str = ""  # its id if it has no field for one
 
     def take(self, role: Role, used: set[str]) -> str | None:
@@ -108,7 +109,7 @@ class Record:
             return None  # no reason to lose the document
         if text is None:
             kind = "true or false" if isinstance(self.fields.get(key), bool) else "not text"
-            raise InputError(f"{self.place}: the field {key!r} is {kind}. Give it as a string")
+            raise input_error(self.place, f"the field {key!r} is {kind}. Give it as a string")
         used.add(key)
         return composed(text)
 
@@ -176,7 +177,10 @@ class _Maker:
 
     def document(self, record: Record, number: int) -> Document:
         roles, limits, used = self._roles, self._source.limits, set[str]()
-        metadata = _strict(record.fields, limits.json_depth, record.place, limits)
+        try:
+            metadata = as_json(record.fields, normalize=True, max_depth=limits.json_depth)
+        except RecursionError:
+            raise limits.too_deep(record.place) from None
         text = record.take_text(roles.texts, used)
         title = (record.take(roles.title, used) or "").strip()
         name = self._id(record, number, used)
@@ -210,7 +214,7 @@ class _Maker:
                 f"'{self._source.id}#{number}'. Name a field with --id-field to choose them"
             )
         if not self._numbered:
-            raise InputError(f"{record.place}: the record has no id. Give it one, as the others")
+            raise input_error(record.place, "the record has no id. Give it one, as the others")
         return f"{self._source.id}#{number}"
 
     def _warn_of_absent(self, record: Record, roles: Iterable[Role]) -> None:
@@ -218,7 +222,7 @@ class _Maker:
             if role.chosen and not _candidates(role, record.fields):
                 log.warning(str(role.missing(record.place, record.fields)))
 
-    def _warn_of_values(self, place: str, metadata: dict[str, Any]) -> None:
+    def _warn_of_values(self, place: Place, metadata: dict[str, Any]) -> None:
         for key, value in metadata.items():
             if key not in self._warned and (form := unfilterable(key, value)):
                 self._warned.add(key)
@@ -226,22 +230,3 @@ class _Maker:
                     f"{place}: {value!r} in the field {key!r} is kept as written, so filters "
                     f"cannot compare it as a date or an amount. Write it as {form}"
                 )
-
-
-def _strict(value: Any, depth: int, place: str, limits: Limits) -> Any:
-    """Python reads NaN, Infinity and lone surrogates, which other readers of JSON refuse."""
-    if isinstance(value, str):
-        return composed(value)
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else None
-    if not isinstance(value, dict | list):
-        return value
-    if depth == 0:
-        raise limits.too_deep(place)
-    # A loop, because a comprehension would use up the stack twice as fast.
-    items = []
-    for item in value.values() if isinstance(value, dict) else value:
-        items.append(_strict(item, depth - 1, place, limits))
-    if isinstance(value, list):
-        return items
-    return dict(zip((composed(key).strip() for key in value), items, strict=True))

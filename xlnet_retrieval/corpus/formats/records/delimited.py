@@ -6,9 +6,9 @@ from itertools import chain, islice
 from typing import BinaryIO
 
 from xlnet_retrieval.corpus.decoding import Line, all_lines, open_text
-from xlnet_retrieval.corpus.fields import Record, Roles, documents
-from xlnet_retrieval.corpus.formats.cells import Row, split_rows
-from xlnet_retrieval.corpus.formats.table_layout import (
+from xlnet_retrieval.corpus.formats.records.cells import Row, split_rows
+from xlnet_retrieval.corpus.formats.records.fields import Record, Roles, documents
+from xlnet_retrieval.corpus.formats.records.table_layout import (
     Layout,
     column_names,
     find_header,
@@ -16,9 +16,11 @@ from xlnet_retrieval.corpus.formats.table_layout import (
     likeliest_separator,
     opens_with_id,
 )
+from xlnet_retrieval.corpus.formats.records.values import Column
 from xlnet_retrieval.corpus.limits import Limits
+from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.source import Source, log
-from xlnet_retrieval.corpus.values import Column
+from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
 
@@ -28,7 +30,7 @@ _SAMPLE_CHARACTERS = 4_000_000
 
 def read_delimited(source: Source, stream: BinaryIO) -> Iterator[Document | InputError]:
     roles, path, limits = Roles.of_documents(source.settings), source.path, source.limits
-    with open_text(stream, path) as text:
+    with open_text(stream, path, source.encoding) as text:
         lines = all_lines(text, path, limits)
         top = _sample(lines)
         sound = [line for line in top if isinstance(line, tuple)]
@@ -71,7 +73,7 @@ def find_layout(lines: Sequence[Line], roles: Roles) -> Layout | None:
 
 
 def table_records(
-    lines: Iterable[Line | InputError], layout: Layout, roles: Roles, path: object, limits: Limits
+    lines: Iterable[Line | InputError], layout: Layout, roles: Roles, path: StrPath, limits: Limits
 ) -> Iterator[Record | InputError]:
     names, separator = _distinct(layout.names), layout.separator
     width = max((n + 1 for n, name in enumerate(layout.names) if name), default=0)
@@ -84,8 +86,8 @@ def table_records(
         if isinstance(row, InputError):
             yield row
             continue
-        place, cells = f"{path}:{row.number}", [cell.strip() for cell in row.cells]
-        if row.fault == "oversize":
+        place, cells = Place(path, row.number), [cell.strip() for cell in row.cells]
+        if row.problem == "oversize":
             yield limits.too_large(place)
             continue
         repeats_header = layout.header and column_names(cells[:1]) == layout.names[:1]
@@ -95,16 +97,18 @@ def table_records(
         if open_ended and any(cells[len(names) :]):
             rest = (" " if separator == "\t" else separator).join(row.cells[width - 1 :])
             cells[width - 1 :] = [rest.strip()]
-        if row.fault and separator != "\t":
-            yield InputError(
-                f"{place}: a quote is opened and never closed. "
-                'Close it, and write a quote inside a text as ""'
+        if row.problem and separator != "\t":
+            yield input_error(
+                place,
+                "a quote is opened and never closed. "
+                'Close it, and write a quote inside a text as ""',
             )
         elif any(cells[len(names) :]) or len(cells) < needed:
             between = "a tab" if separator == "\t" else repr(separator)
-            yield InputError(
-                f"{place}: expected {width} columns but found {len(cells)}. Put {between} "
-                "between columns, and quotes around a text that holds one or a line break"
+            yield input_error(
+                place,
+                f"expected {width} columns but found {len(cells)}. Put {between} "
+                "between columns, and quotes around a text that holds one or a line break",
             )
         else:
             yield Record(dict(zip(names, cells, strict=False)), place)

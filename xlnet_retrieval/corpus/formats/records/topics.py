@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from xlnet_retrieval.corpus.fields import Record
-from xlnet_retrieval.corpus.formats.tags import attribute, pieces
+from xlnet_retrieval.corpus.formats.records.fields import Record
+from xlnet_retrieval.corpus.formats.records.tags import attribute, pieces
+from xlnet_retrieval.corpus.places import Place
+from xlnet_retrieval.corpus.streams import StrPath
 
 _NAMES = {"num": "id", "number": "id", "desc": "description", "narr": "narrative"}
 _LABEL = re.compile(r"(?:number|topic|description|narrative|summary) ?: ?", re.IGNORECASE)
@@ -16,7 +18,7 @@ def are_topics(text: str) -> bool:
     return bool(opening and (not text[: opening.start()].strip() or "</top" in text.lower()))
 
 
-def topic_records(markup: str, path: object) -> Iterator[Record]:
+def topic_records(markup: str, path: StrPath) -> Iterator[Record]:
     """Classic topics leave their tags open, so a field ends at the next tag of any kind."""
     record, line, counted = None, 1, 0
     for tag, attributes, text, offset in pieces(markup):
@@ -24,7 +26,7 @@ def topic_records(markup: str, path: object) -> Iterator[Record]:
             if record is not None:
                 yield record
             line, counted = line + markup.count("\n", counted, offset), offset
-            record = None if tag.startswith("/") else Record({}, f"{path}:{line}")
+            record = None if tag.startswith("/") else Record({}, Place(path, line))
             tag, text = "id", attribute(attributes, "number", "num", "id")
         value = " ".join(text.split())
         if record is None or tag.startswith("/") or not value:

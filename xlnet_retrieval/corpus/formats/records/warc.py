@@ -13,11 +13,11 @@ from datetime import datetime
 from typing import BinaryIO
 
 from xlnet_retrieval.corpus.compression import GZIP_MARK, chunks, inflated
-from xlnet_retrieval.corpus.decoding import decoded
-from xlnet_retrieval.corpus.formats.html import charset_in, page_text
+from xlnet_retrieval.corpus.formats.html import charset_in, page_text, web_text
 from xlnet_retrieval.corpus.formats.pdf import pdf_text
-from xlnet_retrieval.corpus.formats.scanner import Scanner
+from xlnet_retrieval.corpus.formats.records.scanner import Scanner
 from xlnet_retrieval.corpus.limits import Limits
+from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
@@ -45,20 +45,20 @@ def read_warc(source: Source, stream: BinaryIO) -> Iterator[Document | InputErro
     while scanner.skip_to(_START):
         number += 1
         try:
-            if document := _next_document(source, scanner, f"{source.path} (record {number})"):
+            if document := _next_document(source, scanner, Place.of_record(source.path, number)):
                 yield document
         except _RecordError as error:
-            yield InputError(str(error))
+            yield error.args[0]
 
 
 class _RecordError(Exception):
-    """A fault of one record, as against one of the stream, after which nothing can be read."""
+    """Wraps the InputError of one record. After any other, nothing more can be read."""
 
 
-def _next_document(source: Source, scanner: Scanner, place: str) -> Document | None:
+def _next_document(source: Source, scanner: Scanner, place: Place) -> Document | None:
     headers, length = _take_headers(scanner, place)
     name = headers.get("warc-trec-id") or headers.get("warc-target-uri", "").strip("<>")
-    place = f"{place[:-1]}, {name[:200]})" if name else place
+    place = Place.of_record(place.path, place.line, name=name[:200])
     kind, http, start = _content(headers, scanner.peek(0, min(length, _HEAD_BYTES)))
     if length > source.limits.document_size:
         scanner.drop(length)
@@ -75,19 +75,19 @@ def _next_document(source: Source, scanner: Scanner, place: str) -> Document | N
         if kind == "pdf":
             title, text, pages = pdf_text(io.BytesIO(body), place, source.limits)
         elif kind == "html":
-            title, text = page_text(body, place, charset)
+            title, text = page_text(body, place, charset, source.encoding)
         else:
-            text = decoded(body, place, charset).strip()
+            text = web_text(body, place, charset, source.encoding).strip()
     except InputError as error:
         raise _RecordError(error) from None
     name = name or headers.get("warc-record-id", "").strip("<>")
     if not name:
-        raise _RecordError(f"{place}: the record has no id. Give it a WARC-Target-URI")
+        raise _RecordError(input_error(place, "the record has no id. Give it a WARC-Target-URI"))
     text, title, metadata = composed(text), composed(title), _metadata(headers, kind)
     return Document(name, text, title, metadata, source=source.resolved, page_starts=pages)
 
 
-def _take_headers(scanner: Scanner, place: str) -> tuple[Headers, int]:
+def _take_headers(scanner: Scanner, place: Place) -> tuple[Headers, int]:
     # Found by the length, which every record has, since a URL may hold a blank line.
     span = scanner.find(_LENGTH, _HEAD_BYTES)
     end = span and span[0] < span[1] and scanner.find(_BLANK_LINE, _HEAD_BYTES, span[1] - 1)
@@ -95,12 +95,12 @@ def _take_headers(scanner: Scanner, place: str) -> tuple[Headers, int]:
     length = _LENGTH.search(head)
     if not length or _START.search(head, 1):
         scanner.drop(1)
-        raise _RecordError(f"{place}: the header is damaged or has no Content-Length")
+        raise _RecordError(input_error(place, "the header is damaged or has no Content-Length"))
     scanner.drop(len(head))
     return _headers(head), int(length[1])
 
 
-def _take_block(scanner: Scanner, length: int, place: str, limits: Limits) -> bytes:
+def _take_block(scanner: Scanner, length: int, place: Place, limits: Limits) -> bytes:
     """Trust the length if the next record follows it. If not, go by where that record begins."""
     whole = not length or scanner.peek(length - 1, length)
     after = scanner.peek(length, length + 256).lstrip()
@@ -114,7 +114,7 @@ def _take_block(scanner: Scanner, length: int, place: str, limits: Limits) -> by
     block = scanner.peek(0, end[0])
     scanner.drop(end[0])
     if end[0] == end[1] and len(block) < length - 4:  # some count line ends that are not there
-        raise _RecordError(f"{place}: the file ends inside this record. Copy it again")
+        raise _RecordError(input_error(place, "the file ends inside this record. Copy it again"))
     return block
 
 
@@ -147,7 +147,7 @@ def _content(headers: Headers, head: bytes) -> tuple[str, Headers, int]:
     return _KINDS.get(media, "html" if guess else ""), http, start
 
 
-def _unwrapped(body: bytes, http: Headers, place: str, limits: Limits) -> bytes:
+def _unwrapped(body: bytes, http: Headers, place: Place, limits: Limits) -> bytes:
     """Undo HTTP's chunks and compression, where the body shows that they are still there."""
     if "chunked" in http.get("transfer-encoding", "").lower():
         parts, at = [], 0
@@ -158,7 +158,7 @@ def _unwrapped(body: bytes, http: Headers, place: str, limits: Limits) -> bytes:
         body = b"".join(parts) if parts or size else body
     coding = http.get("content-encoding", "").lower()
     if coding in ("br", "zstd") and not _LOOKS_LIKE_HTML.search(body, 0, 1024):
-        raise InputError(f"{place}: pages packed with {coding} are not read. Crawl with gzip")
+        raise input_error(place, f"pages packed with {coding} are not read. Crawl with gzip")
     if body.startswith(GZIP_MARK) or (coding == "deflate" and body.startswith(b"x")):
         window = zlib.MAX_WBITS | 32  # with either header
     elif coding == "deflate" and not _LOOKS_LIKE_HTML.search(body, 0, 1024):
