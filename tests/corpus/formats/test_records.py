@@ -95,7 +95,7 @@ def test_records_without_ids_are_numbered_with_a_warning(read, caplog):
         "sep=;\nExport, May;\n\nid;text\na;red kite\n\nid;text\nb;low tide\n",
         "Description,Notes of the survey\nOwner,us\nid,text\na,red kite\nb,low tide\n",
         'Summary\n"text", "Doc ID"\n"red kite", "a"\n"low tide", "b"',
-        "_id|contents\na|red kite\nb|low tide\n\x1a",
+        "_id|contents\na|red kite\nb|low tide\n",
         "a\tred kite\nb\tlow\ttide\n",
         "a,red kite\nb,low tide\n",
         '"Doc\r\n\r\nID","Full \r\ntext"\r\na,red kite\r\n"Doc\nID","Full\ntext"\r\nb,low tide',
@@ -120,6 +120,12 @@ def test_what_the_csv_module_writes_is_read_back(read, seed):
     writer.writerows([["id", "title", "text"], *rows])
 
     assert read("a.csv", written.getvalue()) == ([Document(n, b, a) for n, a, b in rows], [])
+
+
+def test_a_tiny_dos_file_needs_its_encoding_named(read):
+    content = "_id|contents\na|red kite\nb|low tide\n\x1a"  # over 1% of it is control characters
+    assert "--encoding" in read("a.csv", content).fault
+    assert read("a.csv", content, encoding="cp437").texts == BOTH
 
 
 def test_stray_quotes_in_tsv_swallow_no_rows(read):
