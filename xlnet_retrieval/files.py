@@ -1,8 +1,10 @@
 """Writing folders and files so that a reader sees all of one or none of it."""
 
+import errno
 import os
 import secrets
 import shutil
+import time
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,6 +18,9 @@ from xlnet_retrieval.errors import LockedError, StorageError
 # What file managers leave behind in a folder that their user takes to be empty.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 _STAGING = ".staging-"
+_DRAFTS = f".{'[0-9a-f]' * 16}.tmp"
+_WINDOWS = os.name == "nt"
+_RENAME_TRIES, _RENAME_PAUSE_SECONDS = 100, 0.02
 
 
 def is_vacant(folder: Path, ours: Collection[str] = ()) -> bool:
@@ -28,13 +33,30 @@ def is_vacant(folder: Path, ours: Collection[str] = ()) -> bool:
     )
 
 
+def is_writable(folder: Path) -> bool:
+    """Whether this program may create files in `folder`."""
+    if not _WINDOWS:
+        return os.access(folder, os.W_OK)
+    # There `os.access` ignores access lists, and `tempfile` believes it and retries for hours.
+    probe = folder / f"{_STAGING}{uuid.uuid4().hex}"
+    try:
+        probe.touch(exist_ok=False)
+    except OSError as error:
+        return error.errno == errno.ENOSPC
+    with suppress(OSError):  # a virus scanner may have it open
+        probe.unlink()
+    return True
+
+
 @contextmanager
 def writing(folder: Path) -> Iterator[None]:
     """Report a full disk or a missing permission as a fault of `folder`."""
     try:
         yield
     except OSError as error:
-        raise StorageError(f"{folder}: cannot write: {error.strerror or error}") from error
+        raise StorageError(
+            f"{folder}: cannot write: {error.strerror or error}", path=folder
+        ) from error
 
 
 def take_lock(folder: Path, name: str, refusal: str) -> BaseFileLock:
@@ -118,7 +140,24 @@ def replacing(*paths: Path) -> Iterator[list[BinaryIO]]:
             for target in targets[1:]:
                 target.unlink(missing_ok=True)
             for draft, target in zip(drafts, targets, strict=True):
-                draft.replace(target)
+                _rename(draft, target)
+
+
+def _rename(draft: Path, target: Path) -> None:
+    """Move a draft over its file. Windows refuses while the file is open, so wait for readers."""
+    for _ in range(_RENAME_TRIES if _WINDOWS else 0):
+        with suppress(PermissionError):
+            draft.replace(target)
+            return
+        time.sleep(_RENAME_PAUSE_SECONDS)
+    draft.replace(target)
+
+
+def remove_stale_drafts(folder: Path) -> None:
+    """Remove what a killed `replacing` left in `folder`. The caller keeps writers out."""
+    for path in folder.glob(_DRAFTS):
+        with suppress(OSError):
+            path.unlink()
 
 
 def _discard(file: BinaryIO, draft: Path) -> None:
