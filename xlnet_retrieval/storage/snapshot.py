@@ -11,6 +11,7 @@ from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.records import Document, Encoded
 from xlnet_retrieval.storage.filter_syntax import Node
 from xlnet_retrieval.storage.filters import passing, spellings
+from xlnet_retrieval.storage.schema import Setting
 
 _ENTRY = "SELECT number, id, title, metadata, source, content_hash, first_passage, passages"
 _LISTED = "IN (SELECT value FROM json_each(?))"
@@ -66,13 +67,13 @@ class Snapshot:
         self._db.execute("ROLLBACK")
         self._db.execute("BEGIN")
 
-    def setting(self, name: str) -> Any:
+    def setting(self, name: Setting) -> Any:
         """None if it was never set."""
         row = self._db.execute("SELECT value FROM settings WHERE name = ?", (name,)).fetchone()
         return row and json.loads(row[0])
 
     def language(self) -> str:
-        return str(self.setting("language"))
+        return str(self.setting(Setting.LANGUAGE))
 
     def integrity_errors(self) -> list[str]:
         rows = self._db.execute("PRAGMA integrity_check")

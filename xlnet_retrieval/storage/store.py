@@ -1,148 +1,137 @@
-"""The SQLite file that holds an index's truth. One writer, any number of readers."""
+"""The store: the SQLite file from which an index's other files are derived."""
 
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-from xlnet_retrieval.errors import StorageError
-from xlnet_retrieval.storage.schema import APPLICATION_ID, FORMAT_VERSION, SCHEMA
+from xlnet_retrieval.errors import StorageError, require_known_version
+from xlnet_retrieval.files import is_writable
+from xlnet_retrieval.storage import connections
+from xlnet_retrieval.storage.connections import BUSY_MILLISECONDS, Connection, reporting
+from xlnet_retrieval.storage.schema import APPLICATION_ID, FORMAT_VERSION, SCHEMA, Setting
 from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.transaction import Transaction
 
 STORE_FILE = "index.sqlite"
-_BUSY_MILLISECONDS = 30_000
-_DAMAGED = " It is damaged: restore a copy, or index the corpus into a new folder."
-_NO_ROOM = " What was committed is safe. If the disk is full, free some space and run this again."
-_REMEDIES = {
-    sqlite3.SQLITE_CORRUPT: _DAMAGED,
-    sqlite3.SQLITE_NOTADB: _DAMAGED,
-    sqlite3.SQLITE_FULL: _NO_ROOM,
-    sqlite3.SQLITE_IOERR: _NO_ROOM,
-}
 
 
-def _remedy(error: sqlite3.Error) -> str:
-    return _REMEDIES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, "")
-
-
-class _ReadOnlyConnection(sqlite3.Connection):
-    """Can only read, and is never kept: the disk may have room again for the next one."""
-
-
-@contextmanager
-def _reporting(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.DatabaseError as error:
-        raise StorageError(f"{path}: {str(error)[:200]}.{_remedy(error)}") from error
-
-
-def _identity(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return status.st_dev, status.st_ino
-
-
-def create_store(folder: Path, settings: dict[str, Any]) -> None:
+def create_store(folder: Path, settings: Mapping[Setting, object]) -> None:
+    """Make a store in `folder` that holds these settings and no documents."""
+    connections.require_sqlite()
     path = folder / STORE_FILE
-    with _reporting(path), closing(sqlite3.connect(path)) as connection:
+    with reporting(path), closing(sqlite3.connect(path)) as connection:
         connection.executescript(SCHEMA)
         for name, value in settings.items():
             Transaction(connection).set(name, value)
         connection.commit()
 
 
+def _inode(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
 class Store:
-    """Each snapshot and transaction borrows a connection, so threads may share a store."""
+    """An open store, for one writer and any number of readers.
+
+    Each snapshot and transaction borrows a connection, so threads may share it.
+    """
 
     def __init__(self, folder: Path) -> None:
+        connections.require_sqlite()
         self._path = folder / STORE_FILE
-        self._identity = _identity(self._path)
-        self.read_only = not os.access(folder, os.W_OK)
-        self._idle: list[sqlite3.Connection] = []
+        self.read_only = not (is_writable(folder) and os.access(self._path, os.W_OK))
+        self._inode, self._replaced = _inode(self._path), False
+        self._index_id: str | None = None
+        # Readers without write access need the log. Searching alone adds no files to an index.
+        self._keep_log = connections.log_size(self._path) is not None
+        self._idle: list[Connection] = []
         self._lock = threading.Lock()
         self._closed = False
-        try:
-            self._check_format()
-        except StorageError:
-            self.close()
-            raise
-
-    def _check_format(self) -> None:
-        with self._connection() as connection:
-            (application,) = connection.execute("PRAGMA application_id").fetchone()
-            (version,) = connection.execute("PRAGMA user_version").fetchone()
-        if application != APPLICATION_ID:
-            raise StorageError(f"{self._path} is not an xlnet-retrieval index")
-        if version > FORMAT_VERSION:
-            raise StorageError(
-                f"{self._path} has format version {version}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade xlnet-retrieval."
-            )
+        with self._connection():  # so that a file of another kind is refused at once
+            pass
 
     def is_replaced(self) -> bool:
-        """Whether the file is gone, or is no longer the one that was opened. Costs one `stat`."""
-        return _identity(self._path) != self._identity
+        """Whether the file is gone, or is not the one that was opened. It stays true once it is."""
+        # A new file may be given the old one's inode, unless a connection still holds that.
+        if not (self._has_moved() or self._idle):
+            with suppress(StorageError), self._connection():
+                pass
+        return self._replaced
+
+    def require_current(self) -> None:
+        """Refuse to go on if the file was removed or replaced."""
+        if self.is_replaced():
+            raise self._replaced_error()
 
     def is_in_use(self) -> bool:
-        """Whether a program that can write has it open, or was killed while it had."""
-        return Path(f"{self._path}-wal").exists()
+        """Whether a program that has written to it has it open, or was killed while it had."""
+        return bool(connections.log_size(self._path))
 
-    def _connect(self, writing: bool) -> sqlite3.Connection:
-        if self.read_only:
-            # With no log, nobody is writing, and SQLite could not make the files that it wants.
-            return self._open("mode=ro" if self.is_in_use() else "immutable=1")
-        try:
-            return self._open("mode=rw")
-        except sqlite3.OperationalError as error:
-            if writing or _remedy(error) != _NO_ROOM:
-                raise
-            # Even reading wants 32 kB of disk for the log's index, unless that is kept in memory.
-            return self._open("mode=ro&readonly_shm=1", _ReadOnlyConnection)
+    def _has_moved(self) -> bool:
+        if _inode(self._path) != self._inode:
+            self._replaced = True
+        return self._replaced
 
-    def _open(
-        self, mode: str, kind: type[sqlite3.Connection] = sqlite3.Connection
-    ) -> sqlite3.Connection:
-        connection = sqlite3.connect(
-            f"{self._path.as_uri()}?{mode}",
-            uri=True,
-            timeout=_BUSY_MILLISECONDS / 1000,
-            isolation_level=None,
-            check_same_thread=False,
-            factory=kind,
+    def _replaced_error(self) -> StorageError:
+        folder = self._path.parent
+        return StorageError(
+            f"{folder} was removed or replaced while it was open; open it again", path=folder
         )
+
+    def _connect(self, writing: bool) -> Connection:
+        if self.read_only:
+            connection = connections.connect_read_only(self._path)
+        else:
+            connection = connections.connect(self._path, writing=writing)
         try:
-            connection.execute("PRAGMA journal_size_limit = 16777216")
-            connection.execute("PRAGMA user_version").fetchall()
-        except sqlite3.Error:
+            self._identify(connection)
+        except BaseException:
             connection.close()
             raise
         return connection
 
+    def _identify(self, connection: Connection) -> None:
+        """Check that a new connection is to an index that we can read, and to the same one."""
+        (application,) = connection.execute("PRAGMA application_id").fetchone()
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if application != APPLICATION_ID:
+            raise StorageError(f"{self._path} is not an xlnet-retrieval index", path=self._path)
+        require_known_version(self._path, version, FORMAT_VERSION)
+        index_id = Snapshot(connection).setting(Setting.INDEX_ID)
+        if self._index_id not in (None, index_id):
+            self._replaced = True
+            raise self._replaced_error()
+        self._index_id = index_id
+
     @contextmanager
-    def _connection(self, writing: bool = False) -> Iterator[sqlite3.Connection]:
-        with _reporting(self._path):
+    def _connection(self, writing: bool = False) -> Iterator[Connection]:
+        with reporting(self._path):
             with self._lock:
                 if self._closed:
                     raise StorageError(f"{self._path.parent} is closed; open it again")
+                if self._has_moved():
+                    raise self._replaced_error()
                 connection = self._idle.pop() if self._idle else self._connect(writing)
+                self._keep_log |= writing
             reusable = False
             try:
                 yield connection
                 connection.rollback()
-                reusable = not isinstance(connection, _ReadOnlyConnection)
+                reusable = connection.reusable
             finally:
                 with self._lock:
                     if reusable and not self._closed:
                         self._idle.append(connection)
-                    else:  # after a fault, a half-read cursor could pin an old snapshot
+                    else:  # after an error, a half-read cursor could pin an old snapshot
                         connection.close()
+                connections.require_unchanged(connection, self._path)
 
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
@@ -167,11 +156,13 @@ class Store:
                 connection.executescript(
                     f"{'VACUUM' if repack else 'PRAGMA incremental_vacuum'};"
                     "PRAGMA busy_timeout = 200; PRAGMA wal_checkpoint(TRUNCATE);"
-                    f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS}"
+                    f"PRAGMA busy_timeout = {BUSY_MILLISECONDS}"
                 )
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
+            if self._idle and self._keep_log and not (self.read_only or self._has_moved()):
+                connections.close_keeping_log(self._idle, self._path)
             while self._idle:
                 self._idle.pop().close()

@@ -6,6 +6,7 @@ import json
 from xlnet_retrieval.corpus.json_values import as_json
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document, Encoded
+from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
 from xlnet_retrieval.text import well_formed
 
@@ -31,7 +32,7 @@ def _pages_json(document: Document) -> str | None:
 
 
 class Transaction(Snapshot):
-    def set(self, name: str, value: object) -> None:
+    def set(self, name: Setting, value: object) -> None:
         self._db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, json.dumps(value)))
 
     def insert(self, document: Document, metadata: str, encoded: Encoded) -> None:
