@@ -1,10 +1,16 @@
 """Looking after an index: giving back the space of deleted documents, checking and repairing."""
 
 import logging
+import sqlite3
+from collections.abc import Iterator
 
 from xlnet_retrieval.errors import StorageError
-from xlnet_retrieval.storage.integrity import inverted_index_errors, store_errors
+from xlnet_retrieval.storage.lexical.bm25 import InvertedIndex
+from xlnet_retrieval.storage.lexical.files import unit_starts
+from xlnet_retrieval.storage.schema import Setting
+from xlnet_retrieval.storage.snapshot import Entry, Snapshot, Watermark
 from xlnet_retrieval.storage.store import Store
+from xlnet_retrieval.storage.transaction import content_hash
 from xlnet_retrieval.storage.view import Views
 
 logger = logging.getLogger(__name__)
@@ -12,14 +18,13 @@ logger = logging.getLogger(__name__)
 # The share of deleted passages at which everything is written anew. So the cost of doing that is
 # always in proportion to what was deleted.
 MOST_DELETED = 0.2
-_COMPACTED = "compacted"  # a setting: the last deletion whose space was given back in full
 _REPAIR = "Run: xlnet-retrieve check --repair"
 
 
 def reclaim(store: Store, views: Views) -> None:
     """For the writer, whose work is committed already: a disk too full for this is no failure."""
     with store.snapshot() as snapshot:
-        deleted = snapshot.passages_deleted_after(snapshot.setting(_COMPACTED) or 0)
+        deleted = snapshot.passages_deleted_after(snapshot.setting(Setting.COMPACTED) or 0)
         due = deleted and deleted >= MOST_DELETED * (deleted + snapshot.totals()["passages"])
     try:
         views.sweep()
@@ -34,18 +39,18 @@ def reclaim(store: Store, views: Views) -> None:
 def _repack(store: Store) -> None:
     store.shrink(repack=True)
     with store.transaction() as transaction:
-        transaction.set(_COMPACTED, transaction.watermark().deletion)
+        transaction.set(Setting.COMPACTED, transaction.watermark().deletion)
 
 
 def find_errors(store: Store, views: Views, dimension: int, *, repair: bool = False) -> list[str]:
     """With `repair`, the caller holds the write lock."""
     with store.snapshot() as snapshot:
-        found = list(store_errors(snapshot, dimension))
+        found = list(_store_errors(snapshot, dimension))
     if not found:  # nothing is derived from a damaged store
         if repair:
             views.rebuild(damaged=True)
             _repack(store)
-        found = [f"{fault} {_REPAIR}" for fault in _derived_errors(views)]
+        found = [f"{error} {_REPAIR}" for error in _derived_errors(views)]
     return found
 
 
@@ -54,4 +59,41 @@ def _derived_errors(views: Views) -> list[str]:
         return found
     views.sync()
     with views.current() as view:
-        return list(inverted_index_errors(view.inverted, view.snapshot))
+        return list(_inverted_index_errors(view.inverted, view.snapshot))
+
+
+def _store_errors(snapshot: Snapshot, width: int) -> Iterator[str]:
+    if errors := snapshot.integrity_errors():
+        remedy = "Restore a copy, or index the corpus into a new folder."
+        yield f"The store is damaged ({errors[0]}). {remedy}"
+        return
+    for entry in snapshot.entries_after(Watermark()):
+        if not _is_whole(snapshot, entry, width):
+            yield f"The document {entry.id!r} is damaged. Delete it, then index it again."
+
+
+def _is_whole(snapshot: Snapshot, entry: Entry, width: int) -> bool:
+    try:
+        document, encoded = snapshot.document(entry), snapshot.encoded(entry)
+    except (TypeError, ValueError, IndexError, sqlite3.DatabaseError):  # a row is missing or junk
+        return False
+    bounds = encoded.offsets
+    return bool(
+        content_hash(document) == entry.content_hash
+        and (encoded.vector.shape, encoded.vectors.shape) == ((width,), (entry.passages, width))
+        and (len(encoded.codes), encoded.tokens) == (entry.passages, snapshot.tokens(entry))
+        and bounds.shape == (entry.passages, 2)
+        and 0 <= bounds.min() <= bounds.max() <= len(document.text)
+    )
+
+
+def _inverted_index_errors(inverted: InvertedIndex, snapshot: Snapshot) -> Iterator[str]:
+    """Each size of unit must be there as often as the stored documents call for, and no other."""
+    numbers, expected = [], [0] * len(inverted)
+    for entry in snapshot.entries_after(Watermark()):
+        numbers.append(entry.number)
+        for size, (_, firsts) in enumerate(unit_starts(entry.passages)):
+            expected[size] += len(firsts)
+    for name, bm25, count in zip(InvertedIndex._fields, inverted, expected, strict=True):
+        if not len(bm25) == bm25.count_within(numbers) == count:
+            yield f"The inverted index of {name} does not hold what the store does."

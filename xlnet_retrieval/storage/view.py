@@ -4,19 +4,20 @@ import logging
 import shutil
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.files import writing
-from xlnet_retrieval.storage.integrity import inverted_file_errors
+from xlnet_retrieval.storage.connections import ChangedError
 from xlnet_retrieval.storage.lexical import files
-from xlnet_retrieval.storage.lexical.bm25 import InvertedIndex
+from xlnet_retrieval.storage.lexical.bm25 import DamageError, InvertedIndex
 from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.vectors.protocol import Vectors
@@ -32,6 +33,7 @@ logger = logging.getLogger(__name__)
 LEXICAL_FOLDER = "lexical"
 LEXICAL_LOCK = "lexical.lock"
 _LINKED_BYTES = 1 << 20
+_LOCK_PAUSE_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Views:
         self._folder, self._store = folder, store
         self._lock = threading.Lock()
         self._inverted: tuple[object, InvertedIndex] | None = None
-        self._on_disk = True  # whether that inverted is
+        self._on_disk = True  # false while the inverted index is one built in memory
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self.vectors = VectorStores(folder, store, width)
         self.device: torch.device | None = None  # the encoder's, once there is one
@@ -56,16 +58,15 @@ class Views:
     @contextmanager
     def current(self, engine: "Engine | None" = None, *, dense: bool = False) -> Iterator[View]:
         """With an engine or `dense`, the view has vectors too."""
-        with self._store.snapshot() as snapshot:
+        with self._snapshot() as snapshot:
             # A snapshot is fixed by its first read. That happens under the lock, so each view is
             # at least as new as the one before.
             with self._lock:
                 inverted, vectors = self._searchable_inverted(snapshot), None
                 if engine or dense:
                     saved = self.vectors.saved(snapshot, self.device)
-                    if not saved.mark.precedes(
-                        snapshot.watermark()
-                    ):  # the writer has just moved on
+                    if not saved.mark.precedes(snapshot.watermark()):
+                        # The writer has just moved on.
                         snapshot.renew()
                         inverted = self._searchable_inverted(snapshot)
                     vectors = self.vectors.at(snapshot, saved, self.device)
@@ -73,7 +74,7 @@ class Views:
 
     def sync(self) -> None:
         """Level the files themselves, or raise."""
-        with self._store.snapshot() as snapshot, self._lock:
+        with self._snapshot() as snapshot, self._lock:
             if not self._on_disk:
                 self._inverted = None
             self._synced_inverted(snapshot)
@@ -91,7 +92,7 @@ class Views:
     def rebuild(self, *, damaged: bool = False) -> None:
         """Make the derived files anew while readers use the old ones. For the writer only."""
         with self._store.snapshot() as snapshot:
-            files.rebuild(self._folder / LEXICAL_FOLDER, snapshot, self._file_lock())
+            files.rebuild(self._folder / LEXICAL_FOLDER, snapshot, self._file_lock)
             with self._lock:
                 self._inverted = None
             vector_store = self.vectors.vector_store(snapshot)
@@ -105,17 +106,45 @@ class Views:
     def file_errors(self) -> list[str]:
         with self._store.snapshot() as snapshot:
             with nullcontext() if self._store.read_only else self._file_lock():
-                faults = list(inverted_file_errors(self._folder / LEXICAL_FOLDER, snapshot))
-            return faults + self.vectors.vector_store(snapshot).errors(snapshot)
+                errors = list(files.errors(self._folder / LEXICAL_FOLDER, snapshot))
+            return errors + self.vectors.vector_store(snapshot).errors(snapshot)
 
-    def _file_lock(self) -> FileLock:
-        return FileLock(self._writable_folder() / LEXICAL_LOCK)
+    @contextmanager
+    def _file_lock(self) -> Iterator[None]:
+        """Wait for the lock on the inverted index's files, while the folder is still this index.
+
+        Each try would make a removed folder again, so the store is asked before it.
+        """
+        lock = FileLock(self._writable_folder() / LEXICAL_LOCK)
+        while not lock.is_locked:
+            self._store.require_current()
+            try:
+                lock.acquire(timeout=0)
+            except Timeout:
+                time.sleep(_LOCK_PAUSE_SECONDS)
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def _snapshot(self) -> Iterator[Snapshot]:
+        """Take a snapshot, and forget all that was derived from it if it proves unsound."""
+        try:
+            with self._store.snapshot() as snapshot:
+                yield snapshot
+        except ChangedError:
+            self.close()
+            raise
 
     def _searchable_inverted(self, snapshot: Snapshot) -> InvertedIndex:
         try:
             return self._synced_inverted(snapshot)
+        except DamageError:
+            raise
         except StorageError as error:  # a full disk must not stop searches
-            logger.warning("Building the word index in memory, because of this: %s", error)
+            self._store.require_current()
+            logger.warning("Building the inverted index in memory, because of this: %s", error)
             return self._keep(snapshot, files.in_memory(snapshot), on_disk=False)
 
     def _synced_inverted(self, snapshot: Snapshot) -> InvertedIndex:
@@ -139,12 +168,8 @@ class Views:
             return self._folder
         if self._scratch is None:
             self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-            source, copy = self._folder / LEXICAL_FOLDER, Path(self._scratch.name, LEXICAL_FOLDER)
-            with suppress(OSError):  # what is missing is rebuilt
-                for file in filter(Path.is_file, source.rglob("*")):
-                    target = copy / file.relative_to(source)
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    _mirror(file, target, link=not self._store.is_in_use())
+            copy = Path(self._scratch.name, LEXICAL_FOLDER)
+            _mirror(self._folder / LEXICAL_FOLDER, copy, link=not self._store.is_in_use())
         return Path(self._scratch.name)
 
     def close(self) -> None:
@@ -153,12 +178,22 @@ class Views:
             self.vectors.close()
             if self._scratch is not None:
                 self._scratch.cleanup()
+                self._scratch = None
 
 
-def _mirror(file: Path, target: Path, *, link: bool) -> None:
-    """Large files never change, so a link will do, unless a writer may remove them."""
-    if link and file.stat().st_size >= _LINKED_BYTES:
-        with suppress(OSError):  # Windows lets few users make links
-            target.symlink_to(file)
-            return
-    shutil.copyfile(file, target)
+def _mirror(source: Path, copy: Path, *, link: bool) -> None:
+    """Copy the inverted index's files, or with `link` make links to the large ones.
+
+    A writer may be at work. Each list is copied before the files that it names, so the copy
+    never claims more than it holds, and whatever it lacks is rebuilt.
+    """
+    for pattern in (files.STATE_FILE, "*/meta.json", "*/*"):
+        for file in source.glob(pattern):
+            target = copy / file.relative_to(source)
+            with suppress(OSError):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                if link and file.stat().st_size >= _LINKED_BYTES:
+                    with suppress(OSError):  # Windows lets few users make links
+                        target.symlink_to(file)
+                if not target.exists():
+                    shutil.copyfile(file, target)

@@ -20,21 +20,35 @@ SCHEMA = (
     .add_text_field("text", tokenizer_name=TOKENIZER, index_option="freq")
     .build()
 )
+_SUBJECT = "the inverted index"
 _UNITS_A_DOCUMENT = 4  # how many units to ask for, for each document still wanted
 
 
+class DamageError(StorageError):
+    """The inverted index's files hold wrong bytes."""
+
+
+def damage_error(subject: object) -> DamageError:
+    """Make the one error for a damaged inverted index, or a damaged file of it."""
+    return DamageError(
+        f"{subject} is damaged. The documents are safe. Run: xlnet-retrieve check --repair"
+    )
+
+
 @contextmanager
-def reporting(place: object) -> Iterator[None]:
-    """tantivy raises ValueError for every fault, a full disk among them, or else panics."""
+def reporting(subject: object) -> Iterator[None]:
+    """Turn tantivy's errors into ours. It raises ValueError, for a full disk too, or panics."""
     try:
         yield
     except RetrievalError:
         raise
     except BaseException as error:
-        if not isinstance(error, ValueError) and type(error).__name__ != "PanicException":
+        if type(error).__name__ == "PanicException" or "panicked" in str(error):
+            raise damage_error(subject) from error
+        if not isinstance(error, ValueError):
             raise
         raise StorageError(
-            f"{place}: {error}. The documents are safe. Free some space if the disk is full, "
+            f"{subject}: {error}. The documents are safe. Free some space if the disk is full, "
             "or else run: xlnet-retrieve check --repair"
         ) from error
 
@@ -61,7 +75,7 @@ class Bm25:
         return self._searcher.num_docs
 
     def count_within(self, documents: Iterable[int]) -> int:
-        with reporting("the word index"):
+        with reporting(_SUBJECT):
             return int(self._searcher.search(_within(documents), 1).count)  # type: ignore[attr-defined]
 
     def holding_all(self, terms: Iterable[str]) -> set[int]:
@@ -110,7 +124,7 @@ class Bm25:
     def idf(self, term: str) -> float:
         """BM25's inverse document frequency. Deleted units count until their files are merged."""
         total = self._searcher.num_docs
-        with reporting("the word index"):
+        with reporting(_SUBJECT):
             holders = min(self._searcher.doc_freq("text", term), total)
         return math.log(1 + (total - holders + 0.5) / (holders + 0.5))
 
@@ -120,9 +134,11 @@ class Bm25:
     def _columns(self, query: Query, limit: int, field: str) -> tuple[list[int], list[float]]:
         if not (limit := min(limit, self._searcher.num_docs)):
             return [], []
-        with reporting("the word index"):
+        with reporting(_SUBJECT):
             hits = self._searcher.search(query, limit, count=False).hits
             numbers = self._searcher.fast_field_values(field, [address for _, address in hits])
+        if not all(numbers):  # documents and passages count from 1
+            raise damage_error(_SUBJECT)
         return cast(list[int], numbers), [score for score, _ in hits]
 
 

@@ -9,16 +9,25 @@ import logging
 import re
 import shutil
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import tantivy
 
-from xlnet_retrieval.files import replace_text, writing
+from xlnet_retrieval.files import remove_stale_drafts, replace_text, writing
+from xlnet_retrieval.storage.lexical import checksums
 from xlnet_retrieval.storage.lexical.analysis import analyzer, normalise
-from xlnet_retrieval.storage.lexical.bm25 import SCHEMA, TOKENIZER, Bm25, InvertedIndex, reporting
+from xlnet_retrieval.storage.lexical.bm25 import (
+    SCHEMA,
+    TOKENIZER,
+    Bm25,
+    InvertedIndex,
+    damage_error,
+    reporting,
+)
+from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot, Watermark
 
 logger = logging.getLogger(__name__)
@@ -44,7 +53,7 @@ class State:
 
     @classmethod
     def of(cls, snapshot: Snapshot, generation: str = "") -> "State":
-        index_id = snapshot.setting("index_id")
+        index_id = snapshot.setting(Setting.INDEX_ID)
         return cls(snapshot.watermark(), VERSION, index_id, snapshot.language(), generation)
 
     @classmethod
@@ -59,7 +68,7 @@ class State:
         replace_text(folder / STATE_FILE, json.dumps(asdict(self)))
 
     def folders(self, folder: Path) -> list[Path]:
-        return [folder / f"{level}{self.generation}" for level in InvertedIndex._fields]
+        return [folder / f"{unit}{self.generation}" for unit in InvertedIndex._fields]
 
     def precedes(self, other: "State") -> bool:
         """Whether `other` is the same store, now or later."""
@@ -85,7 +94,7 @@ def sync(folder: Path, snapshot: Snapshot) -> InvertedIndex:
             state = State.read(folder)
             if not (state.precedes(wanted) and state.is_made_like(wanted)):
                 raise ValueError("derived from another store, or in another way")
-            indexes = [tantivy.Index.open(str(path)) for path in state.folders(folder)]
+            indexes = _open(folder, state)
         except UNREADABLE:
             if (folder / STATE_FILE).exists():
                 logger.info("Rebuilding %s from the stored text", folder)
@@ -101,13 +110,15 @@ def sync(folder: Path, snapshot: Snapshot) -> InvertedIndex:
 
 def in_memory(snapshot: Snapshot) -> InvertedIndex:
     """For searching when nothing can be written."""
-    with reporting("the word index"):
+    with reporting("the inverted index"):
         return _synced(
             [tantivy.Index(SCHEMA) for _ in InvertedIndex._fields], snapshot, Watermark()
         )
 
 
-def rebuild(folder: Path, snapshot: Snapshot, lock: AbstractContextManager[object]) -> None:
+def rebuild(
+    folder: Path, snapshot: Snapshot, lock: Callable[[], AbstractContextManager[object]]
+) -> None:
     """Build new files beside those in use, and take `lock` only to change over.
 
     The caller keeps the store from changing.
@@ -116,22 +127,48 @@ def rebuild(folder: Path, snapshot: Snapshot, lock: AbstractContextManager[objec
     with _writing(folder):
         try:
             _synced(_create(state.folders(folder)), snapshot, Watermark())
-            with lock:
+            with lock():
                 state.write(folder)
         finally:
-            with lock:
+            with lock():
                 sweep(folder)
 
 
 def sweep(folder: Path) -> None:
     """Remove the generations that are not in use. For the writer, who holds `sync`'s lock."""
+    remove_stale_drafts(folder)
     used = []
     with suppress(*UNREADABLE):
         used = State.read(folder).folders(folder)
-    for level in InvertedIndex._fields:
-        for path in folder.glob(f"{level}*"):
-            if _GENERATION.fullmatch(path.name.removeprefix(level)) and path not in used:
+    for unit in InvertedIndex._fields:
+        for path in folder.glob(f"{unit}*"):
+            if _GENERATION.fullmatch(path.name.removeprefix(unit)) and path not in used:
                 shutil.rmtree(path, ignore_errors=True)  # Windows keeps what a reader has open
+
+
+def errors(folder: Path, snapshot: Snapshot) -> Iterator[str]:
+    """Verify every file, and yield a sentence for each error. Being behind the store is none.
+
+    The caller keeps the files from changing.
+    """
+    try:
+        state = State.read(folder)
+    except UNREADABLE:
+        if snapshot.watermark() != Watermark():
+            yield f"{folder / STATE_FILE} is missing or damaged."
+        return
+    if not state.precedes(State.of(snapshot)):
+        yield f"{folder} belongs to another index, or to a later state of this one."
+        return
+    for index in state.folders(folder):
+        try:
+            for path in checksums.files_in_use(index):
+                if not checksums.is_intact(path):
+                    raise ValueError(f"{path.name} fails its checksum")
+            tantivy.Index.open(str(index))
+        except UNREADABLE as error:
+            cause = str(error).partition("\n")[0][:200]
+            yield f"{index} is missing or damaged ({cause})."
 
 
 def unit_starts(passages: int) -> list[tuple[int, Sequence[int]]]:
@@ -149,11 +186,22 @@ def _writing(folder: Path) -> Iterator[None]:
         yield
 
 
+def _open(folder: Path, state: State) -> list[tantivy.Index]:
+    """Open the indexes once their files are verified: on a damaged one, tantivy panics."""
+    committed = (folder / STATE_FILE).stat().st_mtime_ns
+    for index in state.folders(folder):
+        for path in checksums.files_in_use(index):
+            if not checksums.seems_intact(path, committed):
+                raise damage_error(path)
+    return [tantivy.Index.open(str(path)) for path in state.folders(folder)]
+
+
 def _create(folders: list[Path]) -> list[tantivy.Index]:
     for path in folders:
         with suppress(FileNotFoundError):
             shutil.rmtree(path)
-        path.mkdir(parents=True)
+        path.parent.mkdir(exist_ok=True)  # but never the index's own folder
+        path.mkdir()
     return [tantivy.Index(SCHEMA, str(path)) for path in folders]
 
 
@@ -183,12 +231,12 @@ def _replay(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Watermark) -
             writer.delete_documents_by_query(unseen)
             writer.delete_documents_by_query(deleted)
         for entry in snapshot.entries_after(seen):
-            for level, passage, text in _units(snapshot, entry):
+            for which, passage, text in _units(snapshot, entry):
                 unit = tantivy.Document()
                 unit.add_integer("document", entry.number)
                 unit.add_integer("passage", passage)
                 unit.add_text("text", normalise(text, language))
-                writers[level].add_document(unit)
+                writers[which].add_document(unit)
         for writer in writers:
             writer.commit()
     for index in indexes:
@@ -200,7 +248,7 @@ def _units(snapshot: Snapshot, entry: Entry) -> Iterator[tuple[int, int, str]]:
     text, offsets = snapshot.text(entry), snapshot.offsets(entry.passage_numbers)
     # A tokenizer may leave a last combining accent out of its offsets.
     ends = [*(end for _, end in offsets[:-1]), len(text)]
-    for level, (size, firsts) in enumerate(unit_starts(len(offsets))):
+    for which, (size, firsts) in enumerate(unit_starts(len(offsets))):
         for first in firsts:
             span = text[offsets[first][0] if first else 0 : ends[min(first + size, len(ends)) - 1]]
-            yield level, entry.first_passage + first, span if first else f"{entry.title}\n{span}"
+            yield which, entry.first_passage + first, span if first else f"{entry.title}\n{span}"
