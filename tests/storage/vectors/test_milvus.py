@@ -211,3 +211,24 @@ def test_a_restored_index_keeps_the_document_that_was_deleted_by_mistake(
         found = {hit.id for hit in restored.search("harbour", mode="dense")}
         assert found == {document.id for document in [DOCUMENTS[0], *DOCUMENTS[2:8]]}
         assert restored.check() == []
+
+
+def test_an_account_that_may_not_load_searches_a_loaded_collection(in_milvus, folder, monkeypatch):
+    from pymilvus import MilvusClient, MilvusException
+
+    def denied(*_, **__):
+        raise MilvusException(message="PrivilegeLoad: permission deny")
+
+    expected = scores(in_milvus)
+    monkeypatch.setattr(MilvusClient, "load_collection", denied)
+
+    with Index.open(folder, in_milvus.encoder) as reader:
+        assert scores(reader) == expected
+
+
+def test_a_released_collection_is_loaded_again(in_milvus, folder, client):
+    expected, (name,) = scores(in_milvus), client.list_collections()
+    client.release_collection(name)
+
+    with Index.open(folder, in_milvus.encoder) as reader:
+        assert scores(reader) == expected

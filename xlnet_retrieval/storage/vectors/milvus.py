@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot, VectorBatch, Watermark
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.vectors.int8 import as_unit, unit_vectors
@@ -22,7 +23,6 @@ from xlnet_retrieval.storage.vectors.protocol import Gpu, Saved, by_document
 
 logger = logging.getLogger(__name__)
 
-SETTING = "vectors"
 # Raise it when the collection's fields change: a new one is then filled.
 VERSION = 1
 MOST_RESULTS = 16384  # the server's limit
@@ -114,7 +114,7 @@ class MilvusStore:
         self._seen: tuple[object, Saved] = (None, Saved())
 
     def saved(self, snapshot: Snapshot, gpu: Gpu | None) -> Saved:
-        location = Location(**snapshot.setting(SETTING))
+        location = Location(**snapshot.setting(Setting.VECTORS))
         key = (
             location,
             self._connection.failures,
@@ -132,7 +132,7 @@ class MilvusStore:
         return self._seen[1]
 
     def sync(self, snapshot: Snapshot, gpu: int | None, *, more_to_come: bool) -> None:
-        location = Location(**snapshot.setting(SETTING))
+        location = Location(**snapshot.setting(Setting.VECTORS))
         seen = self._mark(location)
         ours = (location.folder, location.version) == (str(self._folder), VERSION)
         if ours and (seen is None or seen.precedes(snapshot.watermark())):
@@ -148,7 +148,7 @@ class MilvusStore:
     def rebuild(self, snapshot: Snapshot, gpu: int | None, *, damaged: bool) -> None:
         """Milvus gives back the space of deleted rows by itself."""
         if damaged:
-            old = Location(**snapshot.setting(SETTING))
+            old = Location(**snapshot.setting(Setting.VECTORS))
             self.move_in(snapshot)
             if old.folder == str(self._folder):
                 with self._connection.client() as client:
@@ -159,10 +159,10 @@ class MilvusStore:
         location = Location.new(self._connection.uri, self._folder)
         self._fill(location, snapshot, None)
         with self._store.transaction() as transaction:
-            transaction.set(SETTING, asdict(location))
+            transaction.set(Setting.VECTORS, asdict(location))
 
     def errors(self, snapshot: Snapshot) -> list[str]:
-        location = Location(**snapshot.setting(SETTING))
+        location = Location(**snapshot.setting(Setting.VECTORS))
         if (seen := self._mark(location)) is None:
             return [self._missing(location)]
         with self._connection.client() as client:
@@ -193,7 +193,9 @@ class MilvusStore:
                 return None
             if not client.list_indexes(name, timeout=CALL_SECONDS):  # a kill while it was made
                 return None
-            client.load_collection(name, timeout=None)  # a large one takes its time
+            # An account that may only read is not allowed to load, even what is loaded already.
+            if client.get_load_state(name, timeout=CALL_SECONDS)["state"].name != "Loaded":
+                client.load_collection(name, timeout=None)  # a large one takes its time
             rows = client.query(name, f"passage == {_STATE_ROW}", ["state"], **_READING)
         return Watermark(*json.loads(rows[0]["state"])["mark"]) if rows else None
 

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xlnet_retrieval.errors import ConfigError
+from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Snapshot, Watermark
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.vectors.ivf_files import IvfStore
-from xlnet_retrieval.storage.vectors.milvus import SETTING, MilvusStore
+from xlnet_retrieval.storage.vectors.milvus import MilvusStore
 from xlnet_retrieval.storage.vectors.milvus_client import checked_uri, require_reachable
 from xlnet_retrieval.storage.vectors.protocol import Gpu, Saved, Vectors, VectorStore
 
@@ -43,7 +44,7 @@ def require_usable(uri: str | None) -> None:
 
 
 def vectors_uri(snapshot: Snapshot) -> str:
-    location = snapshot.setting(SETTING)
+    location = snapshot.setting(Setting.VECTORS)
     return _MILVUS + location["uri"] if location else _FAISS
 
 
@@ -121,11 +122,11 @@ class VectorStores:
     def move_to(self, uri: str) -> None:
         """For the writer only. Readers change over once all is there."""
         with self._store.snapshot() as snapshot:
-            old = snapshot.setting(SETTING)
+            old = snapshot.setting(Setting.VECTORS)
             if uri == _FAISS:
                 self.files.rebuild(snapshot, None, damaged=True)
                 with self._store.transaction() as transaction:
-                    transaction.set(SETTING, None)
+                    transaction.set(Setting.VECTORS, None)
             else:
                 self._server(uri).move_in(snapshot)
                 self.files.clear()
