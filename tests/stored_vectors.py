@@ -74,7 +74,7 @@ class Stored:
             return view.vectors.nearest_documents(query, count, among)
 
     def recall(self, count=10, among=None, reader=None):
-        """Each list must be full, and hold only documents that exist and pass."""
+        """Each list must be full, in exact order, and of documents that exist and pass."""
         shares = []
         for _ in range(5):
             (query,) = self.vectors(1)
@@ -83,6 +83,8 @@ class Stored:
             assert len(found) == len(set(found)) == len(expected)
             assert set(found) <= self.rows.keys()
             assert among is None or set(found) <= set(among)
+            cosines = [(self.rows[number] @ query).max() for number in found]
+            assert (np.diff(cosines) <= 1e-6).all(), "not nearest first"  # float32's rounding
             shares.append(np.isin(expected, found).mean() if expected else 1)
         return np.mean(shares)
 
