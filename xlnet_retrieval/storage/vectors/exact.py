@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from xlnet_retrieval.storage.snapshot import Snapshot
-from xlnet_retrieval.storage.vectors.gpu import faiss, if_room, nearest_if_room
+from xlnet_retrieval.storage.vectors.gpu import if_room, nearest_if_room
 from xlnet_retrieval.storage.vectors.int8 import as_unit
+from xlnet_retrieval.storage.vectors.openmp import faiss, thread_guard
 from xlnet_retrieval.storage.vectors.protocol import Gpu
 from xlnet_retrieval.storage.vectors.rows import DEEPER, Rows
 
@@ -23,6 +24,7 @@ class _Growing:
         with if_room():
             self.copy = gpu.exact(width) if gpu else None
 
+    @thread_guard()
     def add(self, rows: np.ndarray) -> None:
         vectors = as_unit(rows)
         with self.lock:
@@ -64,6 +66,7 @@ class Flat(Rows):
         last = snapshot.watermark().document
         return Flat(self._shared, np.concatenate(documents), np.concatenate(counts), last)
 
+    @thread_guard()
     def cosines(self, query: np.ndarray, rows: np.ndarray) -> np.ndarray:
         scores, pointer = np.empty(len(rows), np.float32), faiss.swig_ptr
         with self._shared.lock:

@@ -11,13 +11,11 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-import faiss
 import numpy as np
 
 from xlnet_retrieval.storage.vectors.int8 import as_unit
+from xlnet_retrieval.storage.vectors.openmp import faiss
 from xlnet_retrieval.storage.vectors.protocol import OnGpu
-
-__all__ = ["GPU_CODE_BYTES", "FaissGpu", "faiss", "gpu_numbered", "if_room", "nearest_if_room"]
 
 logger = logging.getLogger(__name__)
 
@@ -25,9 +23,7 @@ GPU_MOST = 2048  # results, and lists probed
 GPU_CODE_BYTES = (1, 2, 3, 4, 8, 12, 16, 20, 24, 28, 32, 40, 48, 56, 64, 96)  # of 8-bit IVFPQ
 _MOST_BYTES_WITH_FLOAT32_TABLES = 48
 _SCRATCH_BYTES = 256 << 20  # FAISS would take 1.5 GB from the encoder
-
-if sys.platform == "darwin":
-    faiss.omp_set_num_threads(1)  # its libomp crashes beside torch's with more
+_SPARE_BYTES = 256 << 20  # for cuBLAS, streams and kernels
 
 
 @contextmanager
@@ -47,6 +43,13 @@ def nearest_if_room(copy: OnGpu, query: np.ndarray, depth: int) -> np.ndarray | 
     return None
 
 
+def free_bytes(number: int) -> int:
+    """Return how much of a CUDA device's memory no program has taken."""
+    import torch
+
+    return int(torch.cuda.mem_get_info(number)[0])
+
+
 @cache
 def gpu_numbered(number: int | None) -> "FaissGpu | None":
     """None where FAISS has no such GPU. StandardGpuResources succeeds even then."""
@@ -58,15 +61,29 @@ class FaissGpu:
 
     def __init__(self, number: int) -> None:
         self._number, self.lock = number, threading.RLock()
-        self._resources = faiss.StandardGpuResources()  # must outlive every copy
-        self._resources.setTempMemory(_SCRATCH_BYTES)
+        self._resources: Any = None  # must outlive every copy
+
+    def require_room(self, size: int = 0) -> None:
+        """Raise RuntimeError unless `size` bytes are free, with some to spare.
+
+        FAISS raises when its own data does not fit, but aborts the process when CUDA's does not.
+        """
+        if (free := free_bytes(self._number)) < size + _SPARE_BYTES:
+            raise RuntimeError(f"only {free >> 20} MB of its memory are free")
 
     def copy_of(self, index: Any) -> Any:
         options = faiss.GpuClonerOptions()
         if isinstance(index, faiss.IndexIVFPQ):
             options.useFloat16 = index.code_size > _MOST_BYTES_WITH_FLOAT32_TABLES
         with self.lock:
-            return faiss.index_cpu_to_gpu(self._resources, self._number, index, options)
+            resources = self._resources
+            self.require_room(_SCRATCH_BYTES if resources is None else 0)
+            if resources is None:
+                resources = faiss.StandardGpuResources()
+                resources.setTempMemory(_SCRATCH_BYTES)
+            copy = faiss.index_cpu_to_gpu(resources, self._number, index, options)
+            self._resources = resources  # a failed first copy leaves them half made
+            return copy
 
     def exact(self, width: int) -> "_Copy":
         return _Copy(self, faiss.IndexFlatIP(width))
@@ -92,6 +109,7 @@ class _Copy:
 
     def add(self, rows: np.ndarray) -> None:
         with self._gpu.lock:
+            self._gpu.require_room(4 * rows.size)
             self.index.add(as_unit(rows))
 
     def nearest(self, query: np.ndarray, depth: int) -> np.ndarray:

@@ -12,9 +12,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from xlnet_retrieval.storage.snapshot import VectorBatch
-from xlnet_retrieval.storage.vectors.gpu import faiss, gpu_numbered, if_room, nearest_if_room
+from xlnet_retrieval.storage.vectors.gpu import gpu_numbered, if_room, nearest_if_room
 from xlnet_retrieval.storage.vectors.int8 import lengths
 from xlnet_retrieval.storage.vectors.ivf_training import trained
+from xlnet_retrieval.storage.vectors.openmp import faiss, thread_guard
 from xlnet_retrieval.storage.vectors.protocol import Gpu, OnGpu
 from xlnet_retrieval.storage.vectors.rows import DEEPER, Rows
 
@@ -64,6 +65,7 @@ def _mapped(folder: Path, name: str) -> np.ndarray:
 class IvfPart(Rows):
     """Never changes, so threads search it at once."""
 
+    @thread_guard()
     def __init__(self, folder: Path, gpu: Gpu | None) -> None:
         super().__init__(_mapped(folder, "documents"), _mapped(folder, "starts"))
         self.last_document = int(self.documents[-1])
@@ -76,6 +78,7 @@ class IvfPart(Rows):
         with if_room():
             self._copy = gpu.compressed(self._lists, self._rows) if gpu else None
 
+    @thread_guard()
     def cosines(self, query: np.ndarray, rows: np.ndarray) -> np.ndarray:
         products = np.empty(len(rows), np.float32)
         block = np.empty((_ROWS_IN_CACHE, len(query)), np.float32)
@@ -108,6 +111,7 @@ class IvfPart(Rows):
                     self._copy = None
             if rows is None:
                 options.nprobe = min(math.ceil(probes), self._lists.nlist)
-                rows = self._lists.search(query[None], depth, params=options)[1][0]
+                with thread_guard():
+                    rows = self._lists.search(query[None], depth, params=options)[1][0]
             yield rows
             depth, probes = depth * DEEPER, probes * 2

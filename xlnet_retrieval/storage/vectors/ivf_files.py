@@ -17,7 +17,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from xlnet_retrieval.errors import StorageError
-from xlnet_retrieval.files import replace_text, writing
+from xlnet_retrieval.files import remove_stale_drafts, replace_text, writing
+from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Snapshot, Watermark
 from xlnet_retrieval.storage.vectors.protocol import Gpu, Part, Saved
 
@@ -151,7 +152,7 @@ class IvfStore:
         state = json.loads(written)
         if state["version"] != VERSION:
             raise ValueError(f"its version is {state['version']}, and we read {VERSION}")
-        if state["index"] != snapshot.setting("index_id"):
+        if state["index"] != snapshot.setting(Setting.INDEX_ID):
             raise ValueError("it belongs to another index")
         records = [_Record(**segment) for segment in state["segments"]]
         for record in records:
@@ -204,7 +205,7 @@ class IvfStore:
             ]
         state = {
             "version": VERSION,
-            "index": snapshot.setting("index_id"),
+            "index": snapshot.setting(Setting.INDEX_ID),
             "segments": list(map(asdict, records)),
         }
         replace_text(self._folder / _STATE_FILE, json.dumps(state))
@@ -216,6 +217,7 @@ class IvfStore:
             with writing(self._folder):
                 yield
         finally:
+            remove_stale_drafts(self._folder)
             written = self._written() or b""
             for path in self._folder.glob("*"):
                 if _NAME.fullmatch(path.name) and path.name.encode() not in written:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from xlnet_retrieval.storage.vectors.gpu import GPU_CODE_BYTES, FaissGpu, faiss, if_room
+from xlnet_retrieval.storage.vectors.gpu import GPU_CODE_BYTES, FaissGpu, if_room
 from xlnet_retrieval.storage.vectors.int8 import as_unit
+from xlnet_retrieval.storage.vectors.openmp import faiss, thread_guard
 
 _SAMPLE_A_LIST = 64
 _CODE_SAMPLE = 40 * 256  # FAISS wants at least 39 for each of a byte's 256 values
@@ -18,6 +19,7 @@ _ROWS_AT_ONCE = 32768
 _PROBES = 3.5  # times the root of the number of lists: 20% of 100,000 rows, 11% of a million
 
 
+@thread_guard()
 def trained(rows: np.ndarray, gpu: FaissGpu | None) -> Any:
     """A CPU index of (N, D) int8 rows, whose ids are the row numbers. N is at least 256."""
     if gpu is not None:

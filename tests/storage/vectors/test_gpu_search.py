@@ -11,7 +11,7 @@ import torch
 from stored_vectors import Stored, compress_early
 
 from xlnet_retrieval.encoder.head import quantise
-from xlnet_retrieval.storage.vectors import gpu as faiss_devices
+from xlnet_retrieval.storage.vectors import gpu as faiss_gpu
 from xlnet_retrieval.storage.vectors import ivf_training, stores, torch_exact
 from xlnet_retrieval.storage.vectors.int8 import as_unit
 
@@ -27,7 +27,7 @@ needs_faiss_gpu = pytest.mark.skipif(
 def stored(tmp_path, monkeypatch, caplog):
     caplog.set_level("WARNING", "xlnet_retrieval")
     compress_early(monkeypatch)
-    caches = (faiss_devices.gpu_numbered, stores.gpu_for)
+    caches = (faiss_gpu.gpu_numbered, stores.gpu_for)
     for cached in caches:
         cached.cache_clear()
     with Stored(tmp_path) as made:
@@ -67,6 +67,7 @@ def like_a_gpu(monkeypatch):
         "index_gpu_to_cpu": faiss.clone_index,
     }.items():
         monkeypatch.setattr(faiss, name, value, raising=False)
+    monkeypatch.setattr(faiss_gpu, "free_bytes", lambda _: 8 << 30)
     return searched
 
 
@@ -94,7 +95,7 @@ def test_a_gpu_gets_only_what_it_supports(stored, like_a_gpu, caplog):
 def test_every_width_gets_codes_that_a_gpu_takes(like_a_gpu, width):
     index = faiss.index_factory(width, f"IVF4,{ivf_training._codes(width)}")
 
-    assert faiss_devices.FaissGpu(0).copy_of(index).d == width
+    assert faiss_gpu.FaissGpu(0).copy_of(index).d == width
 
 
 def test_a_full_gpu_leaves_the_work_to_the_cpu(stored, like_a_gpu, monkeypatch, caplog):
@@ -108,6 +109,35 @@ def test_a_full_gpu_leaves_the_work_to_the_cpu(stored, like_a_gpu, monkeypatch, 
     assert "Using the CPU" in caplog.text
 
 
+def test_faiss_is_not_called_on_a_card_so_full_that_it_would_abort(
+    stored, like_a_gpu, monkeypatch, caplog
+):
+    monkeypatch.setattr(faiss_gpu, "free_bytes", lambda _: 20 << 20)
+    monkeypatch.setattr(faiss, "index_cpu_to_gpu", lambda *_: pytest.fail("aborted"))
+    stored.add(300)
+
+    assert stored.recall() >= 0.95
+    assert "only 20 MB of its memory are free" in caplog.text
+
+
+def test_resources_that_failed_to_start_are_never_used_again(like_a_gpu, monkeypatch):
+    given, gpu = [], faiss_gpu.FaissGpu(0)
+
+    def full_at_first(resources, _number, index, _options):
+        given.append(resources)
+        if len(given) == 1:
+            raise RuntimeError("cudaMalloc error out of memory")
+        return index
+
+    monkeypatch.setattr(faiss, "index_cpu_to_gpu", full_at_first)
+    with pytest.raises(RuntimeError):
+        gpu.exact(8)
+    gpu.exact(8)
+    gpu.exact(8)
+
+    assert given[0] is not given[1] and given[1] is given[2]
+
+
 def test_a_gpu_that_fills_up_later_leaves_searches_to_the_cpu(
     stored, like_a_gpu, monkeypatch, caplog
 ):
@@ -116,14 +146,14 @@ def test_a_gpu_that_fills_up_later_leaves_searches_to_the_cpu(
 
     stored.add(2000)
     stored.add(55)
-    monkeypatch.setattr(faiss_devices._Copy, "nearest", full)
+    monkeypatch.setattr(faiss_gpu._Copy, "nearest", full)
 
     assert stored.recall() >= 0.95
     assert caplog.text.count("Using the CPU") == 2  # once for each part, not for each search
 
 
 def test_gpu_memory_is_given_back_in_turn_too(stored, like_a_gpu, monkeypatch):
-    to_gpu, gpu, in_turn = faiss.index_cpu_to_gpu, faiss_devices.gpu_numbered(0), []
+    to_gpu, gpu, in_turn = faiss.index_cpu_to_gpu, faiss_gpu.gpu_numbered(0), []
 
     def watched(*arguments):
         copy = to_gpu(*arguments)
@@ -165,7 +195,7 @@ def test_faiss_on_a_real_gpu(stored, caplog):
 def test_a_real_gpu_trains_and_searches_as_the_cpu_does(width, caplog):
     rng = np.random.default_rng(0)
     rows = quantise(rng.normal(size=(12_000, 24)) @ rng.normal(size=(24, width)))
-    gpu, queries = faiss_devices.FaissGpu(0), as_unit(rows[:20])
+    gpu, queries = faiss_gpu.FaissGpu(0), as_unit(rows[:20])
 
     index = ivf_training.trained(rows, gpu)
     copy = gpu.compressed(index, rows)
