@@ -17,6 +17,7 @@ from xlnet_retrieval.errors import ConfigError, StorageError
 LEAST_SQLITE = (3, 32)  # filters need iif(), and more than 999 parameters
 BUSY_MILLISECONDS = 30_000
 _OPEN_TRIES, _OPEN_PAUSE_SECONDS = 50, 0.02
+_READ_ONLY = "mode=ro&readonly_shm=1"  # which leaves the log's index alone too
 _DAMAGED = " It is damaged: restore a copy, or index the corpus into a new folder."
 _NO_ROOM = " What was committed is safe. If the disk is full, free some space and run this again."
 _REMEDIES = {
@@ -90,7 +91,7 @@ def connect(path: Path, *, writing: bool) -> Connection:
         if writing or _remedy(error) != _NO_ROOM:
             raise
     # Even reading wants 32 kB of disk for the log's index, unless that is kept in memory.
-    connection = _open(path, "mode=ro&readonly_shm=1")
+    connection = _open(path, _READ_ONLY)
     connection.reusable = False  # the disk may have room again for the next one
     return connection
 
@@ -101,13 +102,13 @@ def connect_read_only(path: Path) -> Connection:
         stamp = _stamp(path)
         if log_size(path) is not None:
             with suppress(sqlite3.OperationalError):  # a writer is making or removing the log
-                return _open(path, "mode=ro")
+                return _open(path, _READ_ONLY)
         if not log_size(path):
             connection = _open(path, "immutable=1")
             connection.reusable, connection.unlocked_at = False, stamp  # it never sees a change
             return connection
         time.sleep(_OPEN_PAUSE_SECONDS)
-    return _open(path, "mode=ro")
+    return _open(path, _READ_ONLY)
 
 
 def require_unchanged(connection: Connection, path: Path) -> None:

@@ -52,6 +52,7 @@ class Store:
         # Readers without write access need the log. Searching alone adds no files to an index.
         self._keep_log = connections.log_size(self._path) is not None
         self._idle: list[Connection] = []
+        self._borrowed = 0
         self._lock = threading.Lock()
         self._closed = False
         with self._connection():  # so that a file of another kind is refused at once
@@ -60,7 +61,7 @@ class Store:
     def is_replaced(self) -> bool:
         """Whether the file is gone, or is not the one that was opened. It stays true once it is."""
         # A new file may be given the old one's inode, unless a connection still holds that.
-        if not (self._has_moved() or self._idle):
+        if not (self._has_moved() or self._idle or self._borrowed):
             with suppress(StorageError), self._connection():
                 pass
         return self._replaced
@@ -119,6 +120,7 @@ class Store:
                 if self._has_moved():
                     raise self._replaced_error()
                 connection = self._idle.pop() if self._idle else self._connect(writing)
+                self._borrowed += 1
                 self._keep_log |= writing
             reusable = False
             try:
@@ -127,6 +129,7 @@ class Store:
                 reusable = connection.reusable
             finally:
                 with self._lock:
+                    self._borrowed -= 1
                     if reusable and not self._closed:
                         self._idle.append(connection)
                     else:  # after an error, a half-read cursor could pin an old snapshot
@@ -135,12 +138,14 @@ class Store:
 
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
+        """Read the store in one consistent state, whatever is written meanwhile."""
         with self._connection() as connection:
             connection.execute("BEGIN")
             yield Snapshot(connection)
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
+        """Change the store, and commit if the block succeeds."""
         with self._connection(writing=True) as connection:
             connection.execute("BEGIN IMMEDIATE")
             yield Transaction(connection)
@@ -160,6 +165,7 @@ class Store:
                 )
 
     def close(self) -> None:
+        """Close the idle connections now, and each borrowed one when it comes back."""
         with self._lock:
             self._closed = True
             if self._idle and self._keep_log and not (self.read_only or self._has_moved()):

@@ -43,7 +43,7 @@ def reporting(subject: object) -> Iterator[None]:
     except RetrievalError:
         raise
     except BaseException as error:
-        if type(error).__name__ == "PanicException" or "panicked" in str(error):
+        if type(error).__name__ == "PanicException":
             raise damage_error(subject) from error
         if not isinstance(error, ValueError):
             raise
@@ -54,7 +54,7 @@ def reporting(subject: object) -> Iterator[None]:
 
 
 def any_of(terms: Iterable[str]) -> Query:
-    """A repeated term counts as often as it comes."""
+    """Make a query for any of the terms. A repeated term counts as often as it comes."""
     return Query.boolean_query(
         [
             (Occur.Should, Query.boost_query(Query.term_query(SCHEMA, "text", term, "freq"), count))
@@ -68,6 +68,8 @@ def _within(documents: Iterable[int]) -> Query:
 
 
 class Bm25:
+    """A BM25 index of one size of unit: documents, windows of passages, or passages."""
+
     def __init__(self, searcher: tantivy.Searcher) -> None:
         self._searcher = searcher
 
@@ -75,11 +77,12 @@ class Bm25:
         return self._searcher.num_docs
 
     def count_within(self, documents: Iterable[int]) -> int:
+        """Count the units of these documents."""
         with reporting(_SUBJECT):
             return int(self._searcher.search(_within(documents), 1).count)  # type: ignore[attr-defined]
 
     def holding_all(self, terms: Iterable[str]) -> set[int]:
-        """The documents of the units that have every one of `terms`."""
+        """Return the documents that have a unit with every one of `terms`."""
         clauses = [(Occur.Must, Query.term_query(SCHEMA, "text", term, "freq")) for term in terms]
         found = self._search(Query.boolean_query(clauses), len(self), "document")
         return {document for document, _ in found}
@@ -87,7 +90,7 @@ class Bm25:
     def best_by_document(
         self, query: Query, count: int, among: Collection[int] | None = None
     ) -> dict[int, float]:
-        """The `count` best documents, each with the score of its best unit.
+        """Return the `count` best documents, each with the score of its best unit.
 
         One long document can fill a list, so each round passes over those already found.
         """
@@ -109,6 +112,7 @@ class Bm25:
         return best
 
     def best_passages(self, query: Query, document: int, count: int) -> dict[int, float]:
+        """Return the scores of one document's `count` best units, by their first passage."""
         one = Query.const_score_query(Query.term_query(SCHEMA, "document", document), 0.0)
         within = Query.boolean_query([(Occur.Must, query), (Occur.Must, one)])
         return dict(self._search(within, count, "passage"))
@@ -116,13 +120,13 @@ class Bm25:
     def passages_of(
         self, query: Query, documents: Iterable[int], most: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The numbers and scores of these documents' matching passages, best first."""
+        """Return the numbers and scores of these documents' matching passages, best first."""
         within = Query.boolean_query([(Occur.Must, query), (Occur.Must, _within(documents))])
         numbers, scores = self._columns(within, most, "passage")
         return np.array(numbers, np.int64), np.array(scores)
 
     def idf(self, term: str) -> float:
-        """BM25's inverse document frequency. Deleted units count until their files are merged."""
+        """Return a term's inverse document frequency. Deleted units count until a merge."""
         total = self._searcher.num_docs
         with reporting(_SUBJECT):
             holders = min(self._searcher.doc_freq("text", term), total)
@@ -143,6 +147,8 @@ class Bm25:
 
 
 class InvertedIndex(NamedTuple):
+    """A BM25 index for each size of unit. A window is several passages in a row."""
+
     documents: Bm25
     windows: Bm25
     passages: Bm25
