@@ -1,4 +1,4 @@
-"""Writing folders and files so that a reader sees all of one or none of it."""
+"""Atomic writes of files and folders, and the lock that admits one writer."""
 
 import errno
 import os
@@ -50,7 +50,7 @@ def is_writable(folder: Path) -> bool:
 
 @contextmanager
 def writing(folder: Path) -> Iterator[None]:
-    """Report a full disk or a missing permission as a fault of `folder`."""
+    """Turn a full disk or a missing permission into a `StorageError` that names `folder`."""
     try:
         yield
     except OSError as error:
@@ -92,7 +92,10 @@ def staged_folder(target: Path) -> Iterator[Path]:
 
 
 def _flush(folder: Path) -> None:
-    """Or a power cut could keep the new names and lose what is in the files."""
+    """Flush a folder's files to disk.
+
+    Call it before the rename, or a power cut could leave empty files.
+    """
     for path in filter(Path.is_file, folder.rglob("*")):
         with path.open("rb+") as file:
             os.fsync(file.fileno())

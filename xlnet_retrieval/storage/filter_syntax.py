@@ -63,6 +63,11 @@ class _Token(NamedTuple):
 
 
 def parse_filter(expression: str, max_depth: int = MAX_NESTING) -> Node:
+    """Parse a filter, or raise an `InputError` that names the column.
+
+    >>> parse_filter("year >= 2020")
+    Comparison(field=('year',), operator='>=', values=(2020,))
+    """
     require_integer("max_filter_depth", max_depth, 1)
     if max_depth > HIGHEST_MAX_NESTING:
         raise ConfigError(f"max_filter_depth is {max_depth}; use at most {HIGHEST_MAX_NESTING}")
@@ -117,7 +122,7 @@ def _tokenize(expression: str) -> list[_Token]:
 
 
 class _Parser:
-    """Recursive descent. `not` binds tighter than `and`, and `and` tighter than `or`."""
+    """A recursive descent parser. `not` binds tighter than `and`, and `and` tighter than `or`."""
 
     def __init__(self, tokens: list[_Token], max_depth: int) -> None:
         self.max_depth = max_depth

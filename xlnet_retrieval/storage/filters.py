@@ -55,9 +55,10 @@ _VALUES = "(SELECT value FROM json_each(?))"
 
 
 def passing(node: Node, select: Callable[[str, list[Any]], set[Any]]) -> set[Any]:
-    """The rows that pass. `select(sql, parameters)` runs `SELECT ... FROM documents WHERE <sql>`.
+    """Return the rows that pass a filter.
 
-    The SQL names the table `documents`, so give that no alias.
+    `select(sql, parameters)` runs `SELECT ... FROM documents WHERE <sql>`. The SQL names the table
+    `documents`, so give that no alias.
     """
     if isinstance(node, Comparison) or _height(node) <= _HIGHEST_IN_SQL:
         return select(*_compile(node))
@@ -74,7 +75,7 @@ def _height(node: Node) -> int:
 
 
 def spellings(text: str) -> list[str]:
-    """As given, then with its accents composed and decomposed."""
+    """Return the text as given, then with its accents composed and decomposed."""
     forms = (text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text))
     return list(dict.fromkeys(forms))
 

@@ -1,4 +1,4 @@
-"""Looking after an index: giving back the space of deleted documents, checking and repairing."""
+"""Compaction, checking and repair of an index."""
 
 import logging
 import sqlite3
@@ -22,7 +22,10 @@ _REPAIR = "Run: xlnet-retrieve check --repair"
 
 
 def reclaim(store: Store, views: Views) -> None:
-    """For the writer, whose work is committed already: a disk too full for this is no failure."""
+    """Give back the disk space of deleted documents. For the writer only.
+
+    Its work is committed already, so a disk too full for this only gets a warning.
+    """
     with store.snapshot() as snapshot:
         deleted = snapshot.passages_deleted_after(snapshot.setting(Setting.COMPACTED) or 0)
         due = deleted and deleted >= MOST_DELETED * (deleted + snapshot.totals()["passages"])
@@ -43,7 +46,10 @@ def _repack(store: Store) -> None:
 
 
 def find_errors(store: Store, views: Views, dimension: int, *, repair: bool = False) -> list[str]:
-    """With `repair`, the caller holds the write lock."""
+    """Verify the store and its derived files, and return a sentence for each error.
+
+    `repair` first rebuilds the derived files. For that, the caller holds the write lock.
+    """
     with store.snapshot() as snapshot:
         found = list(_store_errors(snapshot, dimension))
     if not found:  # nothing is derived from a damaged store
@@ -88,7 +94,7 @@ def _is_whole(snapshot: Snapshot, entry: Entry, width: int) -> bool:
 
 
 def _inverted_index_errors(inverted: InvertedIndex, snapshot: Snapshot) -> Iterator[str]:
-    """Each size of unit must be there as often as the stored documents call for, and no other."""
+    """Check that each BM25 index holds as many units as the stored documents call for."""
     numbers, expected = [], [0] * len(inverted)
     for entry in snapshot.entries_after(Watermark()):
         numbers.append(entry.number)

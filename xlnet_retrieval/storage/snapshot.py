@@ -1,4 +1,4 @@
-"""Reading the store as it stood at one moment."""
+"""Reads of the store as it stood at one moment."""
 
 import json
 import sqlite3
@@ -18,18 +18,18 @@ _LISTED = "IN (SELECT value FROM json_each(?))"
 
 
 class Watermark(NamedTuple):
-    """How far the store's history has come: the last numbers given out."""
+    """A point in the store's history: the last document number and deletion number given out."""
 
     document: int = 0
     deletion: int = 0
 
     def precedes(self, other: "Watermark") -> bool:
-        """Or equals it."""
+        """Whether this watermark is at or before `other`."""
         return self.document <= other.document and self.deletion <= other.deletion
 
 
 class Entry(NamedTuple):
-    """A document without its text."""
+    """A document's row in the store, without its text."""
 
     number: int
     id: str
@@ -46,7 +46,7 @@ class Entry(NamedTuple):
 
 
 class VectorBatch(NamedTuple):
-    """M documents with N passages in all."""
+    """The passage vectors of M documents, which have N passages in all."""
 
     documents: np.ndarray  # (M,)
     firsts: np.ndarray  # (M,) each one's first passage
@@ -59,6 +59,8 @@ def _listed(numbers: Iterable[int]) -> tuple[str]:
 
 
 class Snapshot:
+    """A read transaction. It sees the store as it was at its first read."""
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._db = connection
 
@@ -68,7 +70,7 @@ class Snapshot:
         self._db.execute("BEGIN")
 
     def setting(self, name: Setting) -> Any:
-        """None if it was never set."""
+        """Return a setting's value, or None if it was never set."""
         row = self._db.execute("SELECT value FROM settings WHERE name = ?", (name,)).fetchone()
         return row and json.loads(row[0])
 
@@ -76,6 +78,7 @@ class Snapshot:
         return str(self.setting(Setting.LANGUAGE))
 
     def integrity_errors(self) -> list[str]:
+        """Return what SQLite's own check of the file finds wrong."""
         rows = self._db.execute("PRAGMA integrity_check")
         return [" ".join(text.split()) for (text,) in rows if text != "ok"]
 
@@ -107,7 +110,7 @@ class Snapshot:
         return next(self._entries("id = ?", (document_id,)), None)
 
     def entry_in_either_spelling(self, document_id: str) -> Entry | None:
-        """With its accents composed or not. The very spelling comes first."""
+        """Find a document by its id as given, or else with its accents composed or decomposed."""
         return next(filter(None, map(self.entry, spellings(document_id))), None)
 
     def entry_with_content(self, content_hash: bytes) -> Entry | None:
@@ -121,12 +124,12 @@ class Snapshot:
         return [number for (number,) in self._db.execute(query, (content_hash,))]
 
     def sources(self) -> dict[str, int]:
-        """How many documents came from each file."""
+        """Count the documents that came from each file."""
         query = "SELECT source, count(*) FROM documents WHERE source != '' GROUP BY source"
         return dict(self._db.execute(query).fetchall())
 
     def entries(self, numbers: Iterable[int]) -> list[Entry]:
-        """Those of `numbers` that exist, in ascending order."""
+        """Return the documents with these numbers that exist, in ascending order."""
         return list(self._entries(f"number {_LISTED} ORDER BY number", _listed(numbers)))
 
     def entries_after(self, mark: Watermark) -> Iterator[Entry]:
@@ -141,7 +144,7 @@ class Snapshot:
         return int(self._db.execute(query, (deletion,)).fetchone()[0])
 
     def matching(self, where: Node | None) -> list[int]:
-        """The documents that pass a filter, in ascending order."""
+        """Return the numbers of the documents that pass a filter, in ascending order."""
 
         def select(condition: str, values: list[Any]) -> set[int]:
             rows = self._db.execute(f"SELECT number FROM documents WHERE {condition}", values)
@@ -166,7 +169,7 @@ class Snapshot:
         return Document(*parts, source=entry.source, page_starts=self.page_starts(entry))
 
     def offsets(self, passages: Iterable[int]) -> list[tuple[int, int]]:
-        """In ascending order of passage."""
+        """Return each passage's (start, end) in its text, in ascending order of passage."""
         query = f"SELECT start, stop FROM passages WHERE number {_LISTED} ORDER BY number"
         return self._db.execute(query, _listed(passages)).fetchall()
 
@@ -175,24 +178,27 @@ class Snapshot:
         return [blob for (blob,) in self._db.execute(query, _listed(numbers))]
 
     def codes(self, passages: Iterable[int]) -> list[bytes]:
-        """In ascending order of passage."""
+        """Return each passage's token codes, in ascending order of passage."""
         return self._blobs("codes", "token_codes", "passage", passages)
 
     def document_vectors(self, numbers: Iterable[int]) -> list[bytes]:
-        """In ascending order of document."""
+        """Return each document's int8 vector, in ascending order of document."""
         return self._blobs("vector", "document_vectors", "document", numbers)
 
     def passage_vectors(self, passages: Iterable[int]) -> list[bytes]:
-        """In ascending order of passage."""
+        """Return each passage's int8 vector, in ascending order of passage."""
         return self._blobs("vector", "passage_vectors", "passage", passages)
 
     def passages_after(self, document: int) -> int:
-        """How many the documents after this one have."""
+        """Count the passages of the documents numbered above `document`."""
         query = "SELECT total(passages) FROM documents WHERE number > ?"
         return int(self._db.execute(query, (document,)).fetchone()[0])
 
     def vectors_after(self, document: int, size: int = 16384) -> Iterator[VectorBatch]:
-        """The documents after this one, in order and whole, about `size` passages at a time."""
+        """Yield the vectors of the documents numbered above `document`, in order.
+
+        A batch holds whole documents, and about `size` passages.
+        """
         query = "SELECT number, first_passage, passages FROM documents WHERE number > ?"
         spans, passages = [], 0
         for span in self._db.execute(f"{query} ORDER BY number", (document,)):
@@ -214,6 +220,7 @@ class Snapshot:
         return VectorBatch(documents, firsts, counts, rows)
 
     def encoded(self, entry: Entry) -> Encoded:
+        """Return a document's stored vectors, passage offsets and token codes."""
         numbers = entry.passage_numbers
         vectors = b"".join(self.passage_vectors(numbers))
         return Encoded(

@@ -1,4 +1,4 @@
-"""Changing the store. All of a transaction lands, or none of it."""
+"""Writes to the store."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ from xlnet_retrieval.text import well_formed
 
 
 def content_hash(document: Document) -> bytes:
-    """Of all that the encoder reads, so that equal hashes can share an encoding."""
+    """Hash all that the encoder reads of a document, so that equal ones can share an encoding."""
     return hashlib.sha256(
         f"{len(document.title)}:{document.title}{document.text}".encode()
     ).digest()
@@ -32,10 +32,13 @@ def _pages_json(document: Document) -> str | None:
 
 
 class Transaction(Snapshot):
+    """A snapshot that can also write. All of its changes are committed, or none."""
+
     def set(self, name: Setting, value: object) -> None:
         self._db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, json.dumps(value)))
 
     def insert(self, document: Document, metadata: str, encoded: Encoded) -> None:
+        """Store a new document with its encoding. `metadata` is JSON."""
         first = self._last_number("passages") + 1
         passages = range(first, first + len(encoded.codes))
         number = self._db.execute(
@@ -59,7 +62,10 @@ class Transaction(Snapshot):
         self._db.executemany("INSERT INTO token_codes VALUES (?, ?)", codes)
 
     def relabel(self, entry: Entry, document: Document, metadata: str) -> None:
-        """Take over what no derived file depends on. Nothing is written if that is the same."""
+        """Update a document's metadata, source and pages, where they differ.
+
+        No derived file depends on these.
+        """
         if (metadata, document.source) != (entry.metadata, entry.source):
             self._db.execute(
                 "UPDATE documents SET metadata = ?, source = ? WHERE number = ?",
@@ -72,6 +78,7 @@ class Transaction(Snapshot):
         )
 
     def delete(self, entry: Entry) -> None:
+        """Delete a document, and record that for the derived files."""
         span = (entry.first_passage, entry.first_passage + entry.passages - 1)
         self._db.execute("DELETE FROM passages WHERE number BETWEEN ? AND ?", span)
         self._db.execute("DELETE FROM passage_vectors WHERE passage BETWEEN ? AND ?", span)

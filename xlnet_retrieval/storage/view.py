@@ -1,4 +1,4 @@
-"""Giving each search one consistent state of the store and of the files derived from it."""
+"""Views: one consistent state of the store and of the files derived from it."""
 
 import logging
 import shutil
@@ -38,13 +38,18 @@ _LOCK_PAUSE_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class View:
+    """All that one search reads, at one watermark."""
+
     snapshot: Snapshot
     inverted: InvertedIndex
     vectors: Vectors | None
 
 
 class Views:
-    """Whoever first finds the word index behind the store brings it level, reader or not."""
+    """Makes the views of an index, and keeps its derived files in sync with the store.
+
+    Any process that finds the inverted index behind the store updates it, even a reader.
+    """
 
     def __init__(self, folder: Path, store: Store, width: int) -> None:
         self._folder, self._store = folder, store
@@ -57,7 +62,7 @@ class Views:
 
     @contextmanager
     def current(self, engine: "Engine | None" = None, *, dense: bool = False) -> Iterator[View]:
-        """With an engine or `dense`, the view has vectors too."""
+        """Yield the newest view. With an engine or `dense`, it has vectors too."""
         with self._snapshot() as snapshot:
             # A snapshot is fixed by its first read. That happens under the lock, so each view is
             # at least as new as the one before.
@@ -73,18 +78,19 @@ class Views:
             yield View(snapshot, inverted, vectors)
 
     def sync(self) -> None:
-        """Level the files themselves, or raise."""
+        """Sync the inverted index's files with the store. Unlike a search, fail on a full disk."""
         with self._snapshot() as snapshot, self._lock:
             if not self._on_disk:
                 self._inverted = None
             self._synced_inverted(snapshot)
 
     def save(self, *, more_to_come: bool = False) -> None:
-        """Level the saved vectors too. For the writer only."""
+        """Sync the inverted index and the vector store. For the writer only."""
         self.sync()
         self.save_vectors(more_to_come=more_to_come)
 
     def save_vectors(self, *, more_to_come: bool) -> None:
+        """Sync the vector store. For the writer only."""
         with self._store.snapshot() as snapshot:
             vector_store = self.vectors.vector_store(snapshot)
             vector_store.sync(snapshot, cuda_number(self.device), more_to_come=more_to_come)
@@ -104,6 +110,7 @@ class Views:
             files.sweep(self._folder / LEXICAL_FOLDER)
 
     def file_errors(self) -> list[str]:
+        """Verify the derived files, and return a sentence for each error."""
         with self._store.snapshot() as snapshot:
             with nullcontext() if self._store.read_only else self._file_lock():
                 errors = list(files.errors(self._folder / LEXICAL_FOLDER, snapshot))
@@ -163,7 +170,10 @@ class Views:
         return inverted
 
     def _writable_folder(self) -> Path:
-        """tantivy writes a lock file even to read, so a read-only index is searched in a copy."""
+        """Return the index's folder, or a scratch copy if it is read-only.
+
+        tantivy writes a lock file even to read.
+        """
         if not self._store.read_only:
             return self._folder
         if self._scratch is None:

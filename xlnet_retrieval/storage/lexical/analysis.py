@@ -1,4 +1,4 @@
-"""Text to BM25 terms. A query is only ever words: nothing in it is syntax."""
+"""Text analysis: from text to BM25 terms. Nothing in a query is syntax."""
 
 import re
 import threading
@@ -32,7 +32,7 @@ class Word(NamedTuple):
 
 
 def analyzer(language: str = DEFAULT_LANGUAGE) -> TextAnalyzer:
-    """This thread's own, since an analyzer cannot be shared."""
+    """Return this thread's analyzer for a language, since threads cannot share one."""
     if not hasattr(_local, language):
         setattr(_local, language, _build(language))
     found: TextAnalyzer = getattr(_local, language)
@@ -55,7 +55,7 @@ def _build(language: str) -> TextAnalyzer:
 
 
 def normalise(text: str, language: str = DEFAULT_LANGUAGE) -> str:
-    """The text as the analyzer needs it: in one spelling, and with spaces between all words."""
+    """Prepare text for the analyzer: one spelling, and spaces between all words."""
     text = fold(text, language)
     return text if text.isascii() else UNSPACED_RUN.sub(_spaced, text)
 
@@ -79,11 +79,17 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
 
 
 def words(text: str, language: str = DEFAULT_LANGUAGE) -> list[Word]:
-    """The indexed words of a text, with their offsets."""
+    """Return the indexed words of a text, with their offsets.
+
+    >>> words("The ferries")
+    [Word(start=4, end=11, term='ferri')]
+    """
     return [Word(a, b, term) for a, b in _spans(text) for term in _terms(text[a:b], language)]
 
 
 def query_words(query: str, language: str = DEFAULT_LANGUAGE) -> list[Word]:
+    """Return the words to search for. English function words count only if there are no others."""
+
     def matters(word: Word) -> bool:
         typed = query[word.start : word.end]
         acronym = len(typed) > 1 and typed.isupper() and not query.isupper()  # WHO, ALL
@@ -96,6 +102,7 @@ def query_words(query: str, language: str = DEFAULT_LANGUAGE) -> list[Word]:
 def matching_spans(
     query: str, text: str, language: str = DEFAULT_LANGUAGE
 ) -> list[tuple[int, int]]:
+    """Return the (start, end) of each word of `text` that matches a word of `query`."""
     terms = {word.term for word in query_words(query, language)}
     spans: list[tuple[int, int]] = []
     for start, end in sorted(word[:2] for word in words(text, language) if word.term in terms):

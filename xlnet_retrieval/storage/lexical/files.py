@@ -1,6 +1,6 @@
-"""Keeping the tantivy indexes level with the store, from which they are derived.
+"""The inverted index's files, which are derived from the store and kept in sync with it.
 
-BM25's statistics are those of one index, so each size of unit has its own: whole documents,
+BM25's statistics are those of one tantivy index, so each size of unit has its own: whole documents,
 windows of several passages, and single passages.
 """
 
@@ -43,7 +43,10 @@ _WRITER_HEAP = 32_000_000
 
 @dataclass(frozen=True)
 class State:
-    """What the files have seen, how they were made, and the ending of their folders' names."""
+    """The record in state.json: the files' watermark, how they were made, and their generation.
+
+    A generation is the ending of their folders' names. Each rebuild starts a new one.
+    """
 
     mark: Watermark
     version: int
@@ -58,7 +61,7 @@ class State:
 
     @classmethod
     def read(cls, folder: Path) -> "State":
-        """Raises one of UNREADABLE."""
+        """Read the record, or raise one of UNREADABLE."""
         state = cls(**json.loads((folder / STATE_FILE).read_bytes()))
         if not _GENERATION.fullmatch(state.generation):
             raise ValueError("it names a folder that is not ours")
@@ -79,7 +82,7 @@ class State:
 
 
 def stamp(folder: Path, snapshot: Snapshot) -> object:
-    """Changes whenever `sync` would give another inverted."""
+    """Return a value that changes whenever `sync` would give another inverted index."""
     written = None
     with suppress(OSError):
         written = (folder / STATE_FILE).read_bytes()
@@ -87,7 +90,7 @@ def stamp(folder: Path, snapshot: Snapshot) -> object:
 
 
 def sync(folder: Path, snapshot: Snapshot) -> InvertedIndex:
-    """Bring the files in `folder` to `snapshot`. The caller keeps others from doing so too."""
+    """Update the files in `folder` to `snapshot`, and open them. The caller holds their lock."""
     wanted = State.of(snapshot)
     with _writing(folder):
         try:
@@ -109,7 +112,7 @@ def sync(folder: Path, snapshot: Snapshot) -> InvertedIndex:
 
 
 def in_memory(snapshot: Snapshot) -> InvertedIndex:
-    """For searching when nothing can be written."""
+    """Build an inverted index in memory, for when nothing can be written."""
     with reporting("the inverted index"):
         return _synced(
             [tantivy.Index(SCHEMA) for _ in InvertedIndex._fields], snapshot, Watermark()
@@ -135,7 +138,7 @@ def rebuild(
 
 
 def sweep(folder: Path) -> None:
-    """Remove the generations that are not in use. For the writer, who holds `sync`'s lock."""
+    """Remove drafts and unused generations. For the writer only, who holds the lock."""
     remove_stale_drafts(folder)
     used = []
     with suppress(*UNREADABLE):
@@ -172,7 +175,7 @@ def errors(folder: Path, snapshot: Snapshot) -> Iterator[str]:
 
 
 def unit_starts(passages: int) -> list[tuple[int, Sequence[int]]]:
-    """For each size in `InvertedIndex`: the passages in a unit, and the first passage of each unit."""
+    """For each index, return the passages in a unit and the first passage of each unit."""
     sizes = ((passages, 1), (WINDOW_PASSAGES, WINDOW_STRIDE), (1, 1))
     return [
         (size, (*range(0, passages - size, stride), max(0, passages - size)))
@@ -215,7 +218,10 @@ def _synced(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Watermark) -
 
 
 def _replay(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Watermark) -> None:
-    """Harmless to repeat, since whatever an interrupted replay added is deleted first."""
+    """Apply the additions and deletions after `seen`.
+
+    It is safe to repeat, since whatever an interrupted replay added is deleted first.
+    """
     language = snapshot.language()
     unseen = tantivy.Query.range_query(
         SCHEMA, "document", tantivy.FieldType.Integer, lower_bound=seen.document + 1
@@ -244,7 +250,10 @@ def _replay(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Watermark) -
 
 
 def _units(snapshot: Snapshot, entry: Entry) -> Iterator[tuple[int, int, str]]:
-    """(place in `InvertedIndex`, first passage, text). The title opens the first unit of each size."""
+    """Yield a document's units as (position in `InvertedIndex`, first passage, text).
+
+    The title opens the first unit of each size.
+    """
     text, offsets = snapshot.text(entry), snapshot.offsets(entry.passage_numbers)
     # A tokenizer may leave a last combining accent out of its offsets.
     ends = [*(end for _, end in offsets[:-1]), len(text)]

@@ -33,7 +33,11 @@ LANGUAGES = (*sorted(_BY_CODE.values()), "none")
 
 
 def language_named(name: str) -> str:
-    """By its English name or its two-letter code, in any letter case."""
+    """Find a language by its English name or two-letter code, in any letter case.
+
+    >>> language_named("DE")
+    'german'
+    """
     spelled = str(name).lower()
     language = _BY_CODE.get(spelled, spelled)
     if language not in LANGUAGES:

@@ -1,4 +1,4 @@
-"""Finding exact words in a text, whatever their letter case and wherever the lines break."""
+"""Exact phrases, found whatever their letter case and wherever the lines break."""
 
 import re
 from bisect import bisect_right
@@ -18,7 +18,7 @@ _BLOCK = re.compile(r".{1,256}\S*", re.DOTALL)
 
 
 class Phrase:
-    """Punctuation counts, and so do accents and word endings."""
+    """A phrase to look for in texts. Punctuation, accents and word endings must match."""
 
     def __init__(self, phrase: str, language: str) -> None:
         self._language = language
@@ -32,7 +32,7 @@ class Phrase:
         self._pattern = re.compile("".join(parts) or "(?!)")
 
     def terms(self) -> set[str]:
-        """BM25 terms that every text with this phrase has."""
+        """Return the BM25 terms that every text with this phrase has."""
         found = words(self._text, self._language)
         return {word.term for word in found if not _DEPENDS_ON_NEIGHBOURS(word.term)}
 
@@ -40,7 +40,7 @@ class Phrase:
         return any(self._matches(self._plain(text)))
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
-        """Where the phrase stands in `text`."""
+        """Yield the (start, end) of each occurrence in `text`."""
         # Folding moves offsets, but never across white space, so blocks can be folded apart.
         blocks = list(_BLOCK.finditer(text))
         plain = [self._plain(block.group()) for block in blocks]

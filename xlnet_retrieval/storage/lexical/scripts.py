@@ -25,7 +25,7 @@ _INVISIBLE = re.compile(f"[\xad{_SELECTORS}]")
 
 
 def fold(text: str, language: str) -> str:
-    """One spelling for ligatures, widths and composed or decomposed accents. Case is kept."""
+    """Give ligatures, character widths and accents one spelling. Letter case is kept."""
     if not text.isascii():
         # NFKC would glue "TM" to the word before it.
         text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text).replace("™", " "))
@@ -36,7 +36,7 @@ def fold(text: str, language: str) -> str:
 
 
 def pieces(run: str) -> Iterator[tuple[int, int]]:
-    """The spans that stand in for words in unspaced text: each pair of characters, and each one.
+    """Cut unspaced text into spans that stand in for words: each character, and each pair.
 
     A kana is only a sound, so it counts alone only where it stands alone.
     """

@@ -16,7 +16,7 @@ _MOST_DELETED = 0.25  # the share of rows past which the index is built anew
 
 
 class _Growing:
-    """Shared by successive states. FAISS allows no search during a change."""
+    """The FAISS index that successive `Flat`s share. It allows no search during a change."""
 
     def __init__(self, width: int, gpu: Gpu | None) -> None:
         self.index, self.lock = faiss.IndexFlatIP(width), threading.Lock()
@@ -29,7 +29,7 @@ class _Growing:
         vectors = as_unit(rows)
         with self.lock:
             self.index.add(vectors)
-        copy, self.copy = self.copy, None  # until it is level again
+        copy, self.copy = self.copy, None  # until it has these rows too
         if copy is not None:
             with if_room():
                 copy.add(rows)
@@ -37,7 +37,7 @@ class _Growing:
 
 
 class Flat(Rows):
-    """The documents after one of them, at one mark. Later states add rows that this one skips."""
+    """An exact part, at one watermark. Later ones add rows to the shared index, which it skips."""
 
     def __init__(
         self, shared: _Growing, documents: np.ndarray, counts: np.ndarray, last: int
@@ -47,17 +47,20 @@ class Flat(Rows):
 
     @classmethod
     def after(cls, document: int, width: int, gpu: Gpu | None) -> "Flat":
-        """Empty, until it has caught up."""
+        """Make an empty part for the documents numbered above `document`. `synced` fills it."""
         nothing = np.empty(0, np.int64)
         return cls(_Growing(width, gpu), nothing, nothing, document)
 
     def needs_compaction(self, deleted: np.ndarray) -> bool:
-        """Whether to start again. FAISS has more rows only if a catch-up was interrupted."""
+        """Whether too many rows are deleted, or an interrupted sync left rows behind."""
         dead = np.diff(self.starts)[self.holding(deleted)].sum() if len(deleted) else 0
         return bool(dead > _MOST_DELETED * len(self) or self._shared.index.ntotal != len(self))
 
     def synced(self, snapshot: Snapshot) -> "Flat":
-        """One thread at a time may ask, and only of the newest state."""
+        """Return a part that also has the documents up to `snapshot`.
+
+        One thread at a time may call this, and only on the newest part.
+        """
         documents, counts = [self.documents], [np.diff(self.starts)]
         for batch in snapshot.vectors_after(self.last_document):
             self._shared.add(batch.rows)
@@ -78,7 +81,7 @@ class Flat(Rows):
     def shortlists(
         self, query: np.ndarray, depth: int, allowed: np.ndarray | None
     ) -> Iterator[np.ndarray]:
-        """Only a GPU has any: on the CPU, finding the best rows means scoring them all."""
+        """Yield shortlists from the GPU, if any. On the CPU, making one means scoring every row."""
         copy = self._shared.copy
         while copy and allowed is None and depth <= min(copy.most_results, len(self)):
             if (rows := nearest_if_room(copy, query, depth)) is None:

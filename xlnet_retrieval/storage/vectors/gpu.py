@@ -1,6 +1,6 @@
-"""FAISS as each machine needs it: on a GPU within that GPU's limits, and on macOS beside torch.
+"""FAISS on a GPU, within that GPU's limits.
 
-On a GPU, FAISS ignores selectors, cannot delete, and is not thread-safe even to search.
+There it ignores selectors, cannot delete, and is not thread-safe even to search.
 """
 
 import logging
@@ -15,7 +15,7 @@ import numpy as np
 
 from xlnet_retrieval.storage.vectors.int8 import as_unit
 from xlnet_retrieval.storage.vectors.openmp import faiss
-from xlnet_retrieval.storage.vectors.protocol import OnGpu
+from xlnet_retrieval.storage.vectors.protocol import Gpu, OnGpu
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def if_room() -> Iterator[None]:
 
 
 def nearest_if_room(copy: OnGpu, query: np.ndarray, depth: int) -> np.ndarray | None:
-    """A search needs memory of its own, which another program may have taken since."""
+    """Search a copy, or return None if another program has taken the memory that this needs."""
     with if_room():
         return copy.nearest(query, depth)
     return None
@@ -52,12 +52,12 @@ def free_bytes(number: int) -> int:
 
 @cache
 def gpu_numbered(number: int | None) -> "FaissGpu | None":
-    """None where FAISS has no such GPU. StandardGpuResources succeeds even then."""
+    """Return the GPU with this CUDA number, or None if FAISS cannot use it."""
     return FaissGpu(number) if number is not None and number < faiss.get_num_gpus() else None
 
 
-class FaissGpu:
-    """All that uses one GPU takes turns, under `lock`."""
+class FaissGpu(Gpu):
+    """A CUDA device for FAISS. All work on it takes turns, under `lock`."""
 
     def __init__(self, number: int) -> None:
         self._number, self.lock = number, threading.RLock()
@@ -94,7 +94,7 @@ class FaissGpu:
         return copy
 
 
-class _Copy:
+class _Copy(OnGpu):
     most_results = GPU_MOST
 
     def __init__(self, gpu: FaissGpu, index: Any) -> None:
@@ -102,7 +102,7 @@ class _Copy:
         self.index = gpu.copy_of(index)
 
     def __del__(self) -> None:
-        """Freeing it changes the resources that every copy shares."""
+        """Free the copy under the lock, since that changes resources that all copies share."""
         if not sys.is_finalizing():  # a stopped thread may have the lock
             with self._gpu.lock:
                 self.index = None

@@ -1,20 +1,20 @@
-"""Reading the stored int8 vectors. D model width."""
+"""Conversion of the stored int8 vectors to floats. D model width."""
 
 import numpy as np
 
 
 def unit_vectors(blobs: list[bytes], width: int) -> np.ndarray:
-    """Stored int8 vectors as (n, D) float32 of unit length."""
+    """Convert stored vectors to (n, D) float32 of unit length."""
     return as_unit(np.frombuffer(b"".join(blobs), np.int8).reshape(-1, width))
 
 
 def as_unit(rows: np.ndarray) -> np.ndarray:
-    """(n, D) int8 as float32 of unit length."""
+    """Convert (n, D) int8 rows to float32 of unit length."""
     vectors = rows.astype(np.float32)
     vectors /= lengths(vectors)[:, None]
     return vectors
 
 
 def lengths(vectors: np.ndarray) -> np.ndarray:
-    """Of (n, D) float32 vectors. Never 0."""
+    """Return the lengths of (n, D) float32 vectors, never quite 0."""
     return np.maximum(np.sqrt(np.einsum("nd,nd->n", vectors, vectors)), np.float32(1e-30))

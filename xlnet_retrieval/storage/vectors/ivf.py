@@ -33,7 +33,10 @@ _FILTERED_PROBES, _FILTERED_DEPTH = 4, 2
 def write_part(
     folder: Path, batches: Iterator[VectorBatch], most: int, gpu: int | None
 ) -> tuple[int, int]:
-    """Take batches until it has `most` rows. Returns its rows, and its last document."""
+    """Write a part from `batches`, stopping once it has `most` rows.
+
+    Returns its number of rows and its last document.
+    """
     folder.mkdir(parents=True)
     count, documents, counts = 0, [], [np.zeros(1, np.int64)]
     with (folder / "rows").open("wb") as rows, (folder / "lengths").open("wb") as norms:
@@ -63,7 +66,7 @@ def _mapped(folder: Path, name: str) -> np.ndarray:
 
 
 class IvfPart(Rows):
-    """Never changes, so threads search it at once."""
+    """A saved part, opened for search. It never changes, so threads may search it at once."""
 
     @thread_guard()
     def __init__(self, folder: Path, gpu: Gpu | None) -> None:

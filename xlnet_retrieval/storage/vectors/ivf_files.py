@@ -1,7 +1,7 @@
-"""Keeping a large index's vectors in FAISS files: which segments there are, and when to retrain.
+"""The IVF vector store: which parts a large index has on disk, and when they are retrained.
 
-Each segment is more than twice the size of the next, so there are few, and a passage is trained
-on again only as often as the index grows by half. Files are never changed, only replaced.
+Each part is more than twice the size of the next, so there are few, and a passage is trained on
+again only as often as the index grows by half. Files are never changed, only replaced.
 """
 
 import json
@@ -20,7 +20,7 @@ from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.files import remove_stale_drafts, replace_text, writing
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Snapshot, Watermark
-from xlnet_retrieval.storage.vectors.protocol import Gpu, Part, Saved
+from xlnet_retrieval.storage.vectors.protocol import Gpu, Part, Saved, VectorStore
 
 logger = logging.getLogger(__name__)
 
@@ -59,13 +59,14 @@ def _verify(folder: Path, record: _Record, names: Iterable[str]) -> None:
 
 
 def _sealed(path: Path) -> list[int]:
+    """Flush a file to disk, and return its size and checksum."""
     with path.open("rb+") as file:
         os.fsync(file.fileno())
     return [path.stat().st_size, _checksum(path)]
 
 
-class IvfStore:
-    """A `VectorStore`. FAISS itself is imported only for an index that is large enough to need it."""
+class IvfStore(VectorStore):
+    """Vectors in FAISS files. FAISS is imported only once an index is large enough for them."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -87,11 +88,14 @@ class IvfStore:
         return self._opened[2]
 
     def compressed_passages(self, snapshot: Snapshot) -> int:
-        """Deleted ones count until their segment is rebuilt."""
+        """Count the saved passages. Deleted ones count until their part is rebuilt."""
         return sum(record.passages for record in self._usable(snapshot))
 
     def sync(self, snapshot: Snapshot, gpu: int | None, *, more_to_come: bool) -> None:
-        """A disk too full for this is no failure: search is slower, but right."""
+        """Save the new passages as a part, once there are enough of them.
+
+        A disk too full for this only gets a warning: search is then slower, but right.
+        """
         records = self._usable(snapshot)
         unsaved = snapshot.passages_after(_last_document(records))
         allowed: float = UNSAVED_PASSAGES if records else EXACT_PASSAGES
@@ -119,6 +123,7 @@ class IvfStore:
             self._extend([], snapshot, gpu)
 
     def clear(self) -> None:
+        """Remove every saved part."""
         with self._sweeping():
             (self._folder / _STATE_FILE).unlink(missing_ok=True)
 
@@ -146,7 +151,7 @@ class IvfStore:
             return None
 
     def _records(self, written: bytes | None, snapshot: Snapshot) -> list[_Record]:
-        """Raises one of _UNREADABLE."""
+        """Parse and check the list of parts, or raise one of _UNREADABLE."""
         if written is None:
             return []
         state = json.loads(written)
@@ -190,7 +195,7 @@ class IvfStore:
         return Saved(tuple(self._parts.values()), records[-1].mark, records[0].mark.deletion)
 
     def _extend(self, records: list[_Record], snapshot: Snapshot, gpu: int | None) -> None:
-        """Save segments for the documents after those of `records`."""
+        """Save parts for the documents after those of `records`."""
         from xlnet_retrieval.storage.vectors.ivf import write_part
 
         batches = snapshot.vectors_after(_last_document(records), min(16384, UNSAVED_PASSAGES))
@@ -212,7 +217,7 @@ class IvfStore:
 
     @contextmanager
     def _sweeping(self) -> Iterator[None]:
-        """Afterwards, remove the segments that were replaced, or that a kill left unfinished."""
+        """After the block, remove the parts that were replaced or left unfinished."""
         try:
             with writing(self._folder):
                 yield

@@ -1,4 +1,4 @@
-"""Training a compressed FAISS index: inverted lists of product-quantised codes. D model width.
+"""Training of an IVF index: inverted lists of product-quantised codes. D model width.
 
 It is the one compressed kind that a CPU can search from a mapped file and a GPU can search too.
 """
@@ -21,7 +21,7 @@ _PROBES = 3.5  # times the root of the number of lists: 20% of 100,000 rows, 11%
 
 @thread_guard()
 def trained(rows: np.ndarray, gpu: FaissGpu | None) -> Any:
-    """A CPU index of (N, D) int8 rows, whose ids are the row numbers. N is at least 256."""
+    """Train and fill a CPU index of (N, D) int8 rows. Ids are row numbers; N is at least 256."""
     if gpu is not None:
         with if_room():
             return _trained(rows, gpu)
@@ -29,7 +29,7 @@ def trained(rows: np.ndarray, gpu: FaissGpu | None) -> Any:
 
 
 def _codes(width: int) -> str:
-    """About a byte for 8 dimensions, in a size that a GPU takes."""
+    """Choose the codes: about a byte for 8 dimensions, in a size that a GPU takes."""
     size = max(n for n in GPU_CODE_BYTES if width % n == 0 and n <= max(width // 8, 16))
     return f"PQ{size}np" if width // size <= 16 else "SQ8"
 

@@ -1,7 +1,7 @@
-"""Keeping passage vectors in a Milvus collection. The store still holds the truth.
+"""The Milvus vector store: a collection that is derived from SQLite.
 
-The collection has a row for each passage, and one that says how far it has come. Filters name only
-document numbers, so none of the user's text reaches Milvus.
+It has a row for each passage, and one for its watermark. Filters name only document numbers, so
+none of the user's text reaches Milvus.
 """
 
 import json
@@ -19,7 +19,7 @@ from xlnet_retrieval.storage.snapshot import Entry, Snapshot, VectorBatch, Water
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.vectors.int8 import as_unit, unit_vectors
 from xlnet_retrieval.storage.vectors.milvus_client import CALL_SECONDS, Connection
-from xlnet_retrieval.storage.vectors.protocol import Gpu, Saved, by_document
+from xlnet_retrieval.storage.vectors.protocol import Gpu, Part, Saved, VectorStore, by_document
 
 logger = logging.getLogger(__name__)
 
@@ -55,9 +55,9 @@ def _listed(numbers: Iterable[int]) -> str:
     return f"document in {json.dumps(list(numbers))}"  # Milvus Lite takes no templates
 
 
-@dataclass(frozen=True)
-class _Collection:
-    """A `Part`."""
+@dataclass
+class _Collection(Part):
+    """A collection, searched as one part."""
 
     connection: Connection
     name: str
@@ -76,7 +76,7 @@ class _Collection:
     def _nearest(
         self, query: np.ndarray, count: int, condition: str, deleted: list[int]
     ) -> dict[int, float]:
-        """One long document can fill a list, so each round passes over those already found."""
+        """Search in rounds that skip the documents found, since a long one can fill a list."""
         found: dict[int, float] = {}
         while len(found) < count:
             wanted = f"document > 0 and document <= {self.last_document}{condition}"
@@ -105,8 +105,8 @@ class _Collection:
         return by_document(np.einsum("nd,d->n", unit_vectors(blobs, len(query)), query), entries)
 
 
-class MilvusStore:
-    """A `VectorStore`."""
+class MilvusStore(VectorStore):
+    """Vectors on one Milvus server."""
 
     def __init__(self, uri: str, folder: Path, store: Store, width: int) -> None:
         self._connection, self._folder = Connection(uri), folder
@@ -146,7 +146,7 @@ class MilvusStore:
             )
 
     def rebuild(self, snapshot: Snapshot, gpu: int | None, *, damaged: bool) -> None:
-        """Milvus gives back the space of deleted rows by itself."""
+        """Fill a new collection if `damaged`. Milvus drops deleted rows by itself."""
         if damaged:
             old = Location(**snapshot.setting(Setting.VECTORS))
             self.move_in(snapshot)
@@ -186,7 +186,7 @@ class MilvusStore:
         return f"Milvus at {location.uri} lacks the collection {location.collection}."
 
     def _mark(self, location: Location) -> Watermark | None:
-        """How far the collection has come, if there is one that we can read."""
+        """Return the collection's watermark, or None if there is no collection that we can read."""
         with self._connection.client() as client:
             name = location.collection
             if location.version != VERSION or not client.has_collection(name, timeout=CALL_SECONDS):
@@ -200,7 +200,10 @@ class MilvusStore:
         return Watermark(*json.loads(rows[0]["state"])["mark"]) if rows else None
 
     def _fill(self, location: Location, snapshot: Snapshot, seen: Watermark | None) -> None:
-        """Harmless to repeat: rows are keyed by passage, and the mark is written last."""
+        """Apply the changes after `seen`, making the collection first if that is None.
+
+        It is safe to repeat: rows are keyed by passage, and the watermark is written last.
+        """
         if seen == (mark := snapshot.watermark()):
             return
         with self._connection.client() as client:

@@ -1,4 +1,4 @@
-"""Reaching a Milvus server. Credentials come from the environment, and are never kept or shown."""
+"""The connection to Milvus. Credentials come from the environment, and are never kept or shown."""
 
 import logging
 import os
@@ -17,7 +17,10 @@ CALL_SECONDS = 60.0
 
 
 def checked_uri(uri: str) -> str:
-    """As it is stored. No message repeats it, since it may hold a password."""
+    """Check an address, and return it as it is stored.
+
+    No message repeats it, since it may hold a password.
+    """
     if any(mark in uri for mark in "@?#"):
         raise ConfigError(
             "a Milvus address is stored in the index, so it may not hold credentials or options. "
@@ -48,7 +51,7 @@ def require_reachable(uri: str) -> None:
 
 
 class Connection:
-    """Made on first use, and again after a fault. Threads may share it."""
+    """A client that connects on first use, and again after an error. Threads may share it."""
 
     def __init__(self, uri: str) -> None:
         self.uri, self._lock = uri, threading.Lock()

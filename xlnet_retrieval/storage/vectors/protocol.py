@@ -1,7 +1,8 @@
-"""What search asks of passage vectors, wherever they are kept.
+"""The protocols of vector search, which hold wherever the vectors are kept.
 
-A `VectorStore` saves them outside the store, in FAISS files or in Milvus, as one or more parts. Newer
-passages are a last part, in memory.
+A search goes through `Part`s, each with the passage vectors of a range of documents. A
+`VectorStore` saves parts outside SQLite, as IVF files or in Milvus. Passages that it has yet to
+save are a last, exact part in memory. A `Gpu` makes copies that shortlist a part's rows.
 """
 
 from collections.abc import Sequence
@@ -14,61 +15,75 @@ from xlnet_retrieval.storage.snapshot import Entry, Snapshot, Watermark
 
 
 class OnGpu(Protocol):
-    """A copy of some rows. It knows of no filter, and of no more than `most_results`."""
+    """A copy of a part's rows on a GPU. It takes no filter, and gives at most `most_results`."""
 
     most_results: int
 
     def add(self, rows: np.ndarray) -> None:
-        """Given as they are stored: (n, D) int8."""
+        """Append (n, D) int8 rows."""
 
     def nearest(self, query: np.ndarray, depth: int) -> np.ndarray:
-        """Row numbers. Threads may call this at once."""
+        """Return the numbers of the `depth` nearest rows. Threads may call this at once."""
 
 
 class Gpu(Protocol):
+    """A device that can hold copies of vectors."""
+
     def exact(self, width: int) -> OnGpu:
-        """An empty copy."""
+        """Make an empty copy that is searched exactly."""
 
     def compressed(self, lists: object, rows: np.ndarray) -> OnGpu:
-        """A copy of a trained FAISS index, or else of the rows that it stands for."""
+        """Copy a trained FAISS index, or else the rows that it stands for."""
 
 
 class Part(Protocol):
-    """The passages of the documents after the part before, up to `last_document`."""
+    """The passage vectors of the documents after the previous part, up to `last_document`."""
 
-    @property
-    def last_document(self) -> int: ...
+    last_document: int
 
     def nearest_documents(
         self, query: np.ndarray, count: int, among: np.ndarray | None, deleted: np.ndarray
     ) -> dict[int, float]:
-        """`count` documents, if it has so many, with the cosine of each one's best passage."""
+        """Find `count` near documents, if it has so many, with each one's best cosine."""
 
     def similarities(
         self, query: np.ndarray, entries: Sequence[Entry], snapshot: Snapshot
     ) -> list[np.ndarray]:
-        """For each document, the cosine of each of its passages."""
+        """Return the cosine of each passage, for each document."""
 
 
 @dataclass(frozen=True)
 class Saved:
+    """The parts that a vector store holds, and their watermark."""
+
     parts: tuple[Part, ...] = ()
     mark: Watermark = field(default_factory=Watermark)  # the furthest that any part has come
     last_deletion: int = 0  # that every part has seen
 
 
 class VectorStore(Protocol):
+    """A place where passage vectors are saved for search. All of it can be rebuilt from SQLite."""
+
     def saved(self, snapshot: Snapshot, gpu: Gpu | None) -> Saved:
-        """The newest that is saved, which may be behind `snapshot` or ahead of it."""
+        """Open the newest saved parts, which may be behind `snapshot` or ahead of it."""
 
     def sync(self, snapshot: Snapshot, gpu: int | None, *, more_to_come: bool) -> None:
-        """For the writer only. `gpu` is the number of a CUDA device that may do the work."""
+        """Save the changes up to `snapshot`. For the writer only.
+
+        `gpu` is the number of a CUDA device that may do the work.
+        """
 
     def rebuild(self, snapshot: Snapshot, gpu: int | None, *, damaged: bool) -> None:
-        """For the writer only: leave out what was deleted, and if `damaged`, trust nothing."""
+        """Drop deleted rows, and if `damaged`, save everything anew. For the writer only."""
 
     def errors(self, snapshot: Snapshot) -> list[str]:
-        """A sentence for each. Being behind the store is none. It may renew `snapshot`."""
+        """Verify what is saved, and return a sentence for each error.
+
+        Being behind the store is none. It may renew `snapshot`.
+        """
+
+    def close(self) -> None:
+        """Let go of open files and connections."""
 
 
 class Vectors(NamedTuple):
@@ -81,7 +96,11 @@ class Vectors(NamedTuple):
     def nearest_documents(
         self, query: np.ndarray, count: int, among: Sequence[int] | None = None
     ) -> list[int]:
-        """The `count` documents with the nearest passages, nearest first."""
+        """Find the `count` documents with the nearest passages, nearest first.
+
+        An IVF or Milvus part may miss a near document. Those found are in exact order, unless a
+        Milvus server scores them from compressed vectors.
+        """
         wanted = None if among is None else np.asarray(among, np.int64)
         found: dict[int, float] = {}
         for part in self.parts:
@@ -89,7 +108,7 @@ class Vectors(NamedTuple):
         return sorted(found, key=found.__getitem__, reverse=True)[:count]
 
     def similarities(self, query: np.ndarray, entries: Sequence[Entry]) -> list[np.ndarray]:
-        """For each document, the cosine of each of its passages."""
+        """Return the cosine of each passage, for each document."""
         found: dict[int, np.ndarray] = {}
         left = sorted(entries, key=lambda entry: entry.number)
         for part in self.parts:
@@ -102,6 +121,7 @@ class Vectors(NamedTuple):
 
 
 def by_document(cosines: np.ndarray, entries: Sequence[Entry]) -> list[np.ndarray]:
+    """Split the cosines of consecutive documents' passages into an array for each document."""
     parts, start = [], 0
     for entry in entries:
         parts.append(cosines[start : (start := start + entry.passages)])

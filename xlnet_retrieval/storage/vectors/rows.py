@@ -1,15 +1,16 @@
-"""What the FAISS parts share: a row for each passage, and each document's rows together.
+"""The search that exact and IVF parts share: shortlist rows, then score them exactly.
 
-N rows, M documents. A document's place is its position among the M.
+N rows, one for each passage, and M documents, whose rows lie together. A document's position is its
+index among the M.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
-from xlnet_retrieval.storage.vectors.protocol import by_document
+from xlnet_retrieval.storage.vectors.protocol import Part, by_document
 
 ROWS_A_DOCUMENT = 16  # in the first shortlist, for each document wanted
 DEEPER = 8  # how much longer each further shortlist is
@@ -17,8 +18,8 @@ DEEPER = 8  # how much longer each further shortlist is
 _SPARE = 2
 
 
-class Rows(ABC):
-    """Shortlists may be rough. What comes back is always scored from the stored vectors."""
+class Rows(Part):
+    """A part held as rows. Shortlists may be approximate, but scores are always exact."""
 
     def __init__(self, documents: np.ndarray, starts: np.ndarray) -> None:
         self.documents = documents  # (M,) ascending
@@ -29,13 +30,14 @@ class Rows(ABC):
         return int(self.starts[-1])
 
     @abstractmethod
-    def cosines(self, query: np.ndarray, rows: np.ndarray) -> np.ndarray: ...
+    def cosines(self, query: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Return the exact cosine of `query` with each of these rows."""
 
     @abstractmethod
     def shortlists(
         self, query: np.ndarray, depth: int, allowed: np.ndarray | None
     ) -> Iterator[np.ndarray]:
-        """Ever longer lists of near rows, for as long as that is cheaper than scoring them all.
+        """Yield ever longer lists of near rows, while that is cheaper than scoring them all.
 
         `allowed` is an (M,) mask.
         """
@@ -52,21 +54,21 @@ class Rows(ABC):
             filtered = None if among is None else allowed
             for rows in self.shortlists(query, ROWS_A_DOCUMENT * count, filtered):
                 rows = np.sort(rows[(rows >= 0) & (rows < len(self))])
-                places = np.searchsorted(self.starts, rows, "right") - 1
-                rows, places = rows[allowed[places]], places[allowed[places]]
-                firsts = np.flatnonzero(np.diff(places, prepend=-1))
+                positions = np.searchsorted(self.starts, rows, "right") - 1
+                rows, positions = rows[allowed[positions]], positions[allowed[positions]]
+                firsts = np.flatnonzero(np.diff(positions, prepend=-1))
                 if len(firsts) >= _SPARE * count:
                     best = np.maximum.reduceat(self.cosines(query, rows), firsts)
-                    return self._highest(places[firsts], best, count)
-        places = np.flatnonzero(allowed)
+                    return self._highest(positions[firsts], best, count)
+        positions = np.flatnonzero(allowed)
         if among is None:
             # Most of these are asked for again at once, as the candidates' similarities.
             self._last_scan = (query, cosines := self.cosines(query, np.arange(len(self))))
-            best = np.maximum.reduceat(cosines, self.starts[:-1])[places]
+            best = np.maximum.reduceat(cosines, self.starts[:-1])[positions]
         else:
-            rows, firsts = self._rows_at(places)
+            rows, firsts = self._rows_at(positions)
             best = np.maximum.reduceat(self.cosines(query, rows), firsts)
-        return self._highest(places, best, count)
+        return self._highest(positions, best, count)
 
     def similarities(
         self, query: np.ndarray, entries: Sequence[Entry], snapshot: Snapshot
@@ -78,23 +80,23 @@ class Rows(ABC):
         )
 
     def holding(self, numbers: np.ndarray) -> np.ndarray:
-        """An (M,) mask of the documents that are among `numbers`."""
+        """Return an (M,) mask of the documents that are among `numbers`."""
         mask = np.zeros(len(self.documents), bool)
         if len(mask):
-            places = np.minimum(np.searchsorted(self.documents, numbers), len(mask) - 1)
-            mask[places[self.documents[places] == numbers]] = True
+            positions = np.minimum(np.searchsorted(self.documents, numbers), len(mask) - 1)
+            mask[positions[self.documents[positions] == numbers]] = True
         return mask
 
-    def _rows_at(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """These documents' rows, and where each document begins among them."""
-        counts = self.starts[places + 1] - self.starts[places]
+    def _rows_at(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return these documents' rows, and where each document begins among them."""
+        counts = self.starts[positions + 1] - self.starts[positions]
         firsts = counts.cumsum() - counts
-        return np.repeat(self.starts[places] - firsts, counts) + np.arange(counts.sum()), firsts
+        return np.repeat(self.starts[positions] - firsts, counts) + np.arange(counts.sum()), firsts
 
-    def _highest(self, places: np.ndarray, cosines: np.ndarray, count: int) -> dict[int, float]:
+    def _highest(self, positions: np.ndarray, cosines: np.ndarray, count: int) -> dict[int, float]:
         order = np.arange(len(cosines))
         if len(order) > count:
             order = np.flatnonzero(cosines >= np.partition(cosines, -count)[-count])
         order = order[np.argsort(-cosines[order], kind="stable")[:count]]
-        numbers = self.documents[places[order]]
+        numbers = self.documents[positions[order]]
         return dict(zip(numbers.tolist(), cosines[order].tolist(), strict=True))

@@ -1,4 +1,4 @@
-"""An index's passage vectors: where they are kept, on which device, and their state in memory."""
+"""The choice of an index's vector store and device, and the newest vectors in memory."""
 
 import logging
 import threading
@@ -29,7 +29,10 @@ _FAISS, _MILVUS = "faiss", "milvus:"
 
 
 def checked_vectors_uri(uri: object) -> str:
-    """`faiss` or `milvus:URI`, as it is stored. No message repeats it: it may hold a password."""
+    """Check `faiss` or `milvus:URI`, and return it as it is stored.
+
+    No message repeats it, since it may hold a password.
+    """
     if isinstance(uri, str) and uri.startswith(_MILVUS):
         return _MILVUS + checked_uri(uri.removeprefix(_MILVUS))
     if uri != _FAISS:
@@ -38,18 +41,20 @@ def checked_vectors_uri(uri: object) -> str:
 
 
 def require_usable(uri: str | None) -> None:
-    """For a new index, before its model is loaded and its folder made."""
+    """Refuse a vector store that cannot be reached, before a model is loaded or a folder made."""
     if uri is not None and (uri := checked_vectors_uri(uri)) != _FAISS:
         require_reachable(uri.removeprefix(_MILVUS))
 
 
 def vectors_uri(snapshot: Snapshot) -> str:
+    """Return where an index's vectors are searched: `faiss` or `milvus:URI`."""
     location = snapshot.setting(Setting.VECTORS)
     return _MILVUS + location["uri"] if location else _FAISS
 
 
 @cache
 def gpu_for(device: "torch.device | None") -> Gpu | None:
+    """Choose what searches vectors on a device: FAISS, torch, or None for the CPU."""
     if device is None or device.type == "cpu":
         return None
     from xlnet_retrieval.storage.vectors.gpu import gpu_numbered
@@ -70,9 +75,9 @@ def cuda_number(device: "torch.device | None") -> int | None:
 
 
 class VectorStores:
-    """Only the writer saves vectors. A reader searches what is newer than those in memory.
+    """Gives each snapshot its vectors: the saved parts, and the newer passages in memory.
 
-    Calls of `saved` and `at` must take turns.
+    Only the writer saves vectors. Calls of `saved` and `at` must take turns.
     """
 
     def __init__(self, folder: Path, store: Store, width: int) -> None:
@@ -93,6 +98,7 @@ class VectorStores:
         return vector_store.saved(snapshot, gpu_for(device) if vector_store is self.files else None)
 
     def at(self, snapshot: Snapshot, saved: Saved, device: "torch.device | None") -> Vectors:
+        """Complete the saved parts with the passages that `snapshot` has beyond them."""
         from xlnet_retrieval.storage.vectors.exact import Flat
 
         if not saved.mark.precedes(mark := snapshot.watermark()):
@@ -120,7 +126,10 @@ class VectorStores:
         )
 
     def move_to(self, uri: str) -> None:
-        """For the writer only. Readers change over once all is there."""
+        """Move the vectors to another store. For the writer only.
+
+        Readers change over once all of them are there.
+        """
         with self._store.snapshot() as snapshot:
             old = snapshot.setting(Setting.VECTORS)
             if uri == _FAISS:
@@ -147,7 +156,7 @@ class VectorStores:
             return self._servers[uri]
 
     def _deleted_since(self, began: int, saved: Saved, snapshot: Snapshot) -> np.ndarray:
-        """The deleted documents that the saved parts, or the one in memory, may still hold."""
+        """Return the deleted documents that the saved parts, or the exact one, may still hold."""
         since = min(began, saved.last_deletion) if saved.parts else began
         if self._deleted[0] != (key := (since, snapshot.watermark().deletion)):
             numbers = snapshot.deletions_after(Watermark(deletion=since))

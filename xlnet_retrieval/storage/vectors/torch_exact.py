@@ -4,11 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xlnet_retrieval.storage.vectors.protocol import Gpu, OnGpu
+
 _ROWS_AT_ONCE = 131072  # as float32 for a moment
 
 
-class TorchGpu:
-    """A `Gpu`."""
+class TorchGpu(Gpu):
+    """A device on which torch searches every row."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -22,8 +24,8 @@ class TorchGpu:
         return copy
 
 
-class _Copy:
-    """Rows stay int8, as they are stored, which takes a quarter of the memory."""
+class _Copy(OnGpu):
+    """Rows on the device. They stay int8, which takes a quarter of the memory."""
 
     most_results = 1 << 62
 
