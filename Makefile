@@ -1,14 +1,16 @@
 # GPU=1 takes faiss-gpu and GPU=0 faiss-cpu. DEV=1 adds the test tools to `make setup`.
+# JOBS=4 spreads the test files over four processes.
 VENV ?= .venv
 PYTHON ?= python3
 GPU ?= auto
+JOBS ?= 1
 
 BIN = $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 # The script keeps a stamp in the environment, and returns at once when nothing has changed.
 INSTALL = "$(PYTHON)" scripts/install.py --venv "$(VENV)" --gpu "$(GPU)"
 RETRIEVE = "$(BIN)/xlnet-retrieve"
 
-.PHONY: setup setup-dev demo test test-gpu lint clean
+.PHONY: setup setup-dev demo test test-gpu lint lock check-install clean
 .NOTPARALLEL:
 
 setup:
@@ -25,7 +27,7 @@ demo: setup
 	$(RETRIEVE) evaluate build/demo.run --qrels demo/qrels.txt
 
 test: setup-dev
-	"$(BIN)/pytest"
+	"$(BIN)/pytest" $(if $(filter-out 1,$(JOBS)),--numprocesses $(JOBS) --dist loadfile)
 
 # Fails without a GPU, where `make test` would skip these.
 test-gpu: setup-dev
@@ -38,6 +40,14 @@ lint: setup-dev
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+
+# Does not wait for setup-dev, which cannot succeed while the lock contradicts pyproject.toml.
+lock:
+	@test -x "$(BIN)/uv" || $(INSTALL) --dev
+	"$(BIN)/python" scripts/write_lock.py
+
+check-install: setup-dev
+	"$(BIN)/python" scripts/check_install.py
 
 # Keeps the environment, which is slow to make again.
 clean:

@@ -1,5 +1,7 @@
 """Make a virtual environment and install the project in it, with the right torch and FAISS.
 
+Versions come from the lock, constraints.txt. This file uses the standard library alone.
+
 Example: python scripts/install.py --dev
 """
 
@@ -16,7 +18,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 OLDEST_PYTHON = (3, 11)
-CPU_TORCH = "torch==2.13.0+cpu"
+LOCK = ROOT / "constraints.txt"
+# `make lock` copies this into the lock. Choose a version that has a CPU build.
+TORCH_VERSION = "2.13.0"
+CPU_TORCH = f"torch=={TORCH_VERSION}+cpu"
 CPU_TORCH_INDEX = "https://download.pytorch.org/whl/cpu"
 
 
@@ -63,6 +68,10 @@ class Environment:
             raise SetupError(f"pip {' '.join(arguments)} failed; its own message is above")
         return not failed
 
+    def install(self, *arguments: str, optional: bool = False) -> bool:
+        # Most modules are never imported, and Python compiles the others on first use.
+        return self.pip("install", "--no-compile", *arguments, optional=optional)
+
 
 def has_nvidia_card() -> bool:
     # The program can be present with no card or no working driver.
@@ -87,25 +96,32 @@ def choose(gpu: str, card: bool, system: str, machine: str) -> Plan:
     return Plan(gpu_faiss=gpu == "1" or (use_card and supported), torch=torch)
 
 
-def dependency_group(name: str) -> list[str]:
-    # Read here because `pip install --group` needs a newer pip than many Pythons bring.
+def read_pyproject() -> dict:
     import tomllib  # after the version check: older Pythons lack it
 
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
-    return project["dependency-groups"][name]
+    return tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+
+
+def dependency_group(name: str) -> list[str]:
+    # Read here because `pip install --group` needs a newer pip than many Pythons bring.
+    return read_pyproject()["dependency-groups"][name]
+
+
+def with_every_extra(source: Path) -> str:
+    return f"{source}[{','.join(read_pyproject()['project']['optional-dependencies'])}]"
 
 
 def prepare_torch(environment: Environment, build: str) -> None:
-    """Whatever is left uninstalled here, the project's own requirement fills with plain torch."""
+    """Put in torch's CPU build where it is wanted. Otherwise the project brings plain torch."""
     installed = environment.version("torch")
     if build == "cuda" and installed.endswith("+cpu"):
         environment.pip("uninstall", "-y", "torch")
-    if build != "cpu" or installed:
+    # Any other version would be replaced by plain torch, which on Linux brings several GB of CUDA.
+    if build != "cpu" or installed.partition("+")[0] == TORCH_VERSION:
         return
-    # Plain torch on Linux brings several GB of CUDA libraries.
-    own_index = ("torch", "--index-url", CPU_TORCH_INDEX, "--retries", "0", "--timeout", "10")
-    for source in ((CPU_TORCH,), own_index):
-        if environment.pip("install", "--no-deps", *source, optional=True):
+    own_index = ("--index-url", CPU_TORCH_INDEX, "--retries", "0", "--timeout", "10")
+    for source in ((CPU_TORCH,), (f"torch=={TORCH_VERSION}", *own_index)):
+        if environment.install("--no-deps", *source, optional=True):
             return
     print("No CPU build of torch is in reach; taking the larger default build.", flush=True)
 
@@ -116,15 +132,17 @@ def install(environment: Environment, plan: Plan, dev: bool) -> None:
     remove_faiss = ("uninstall", "-y", "faiss-cpu", "faiss-gpu")
     if environment.version("faiss-gpu"):
         environment.pip(*remove_faiss)
-    environment.pip("install", "-e", str(ROOT), *(dependency_group("dev") if dev else []))
+    locked = ("--constraint", str(LOCK))
+    wanted = [with_every_extra(ROOT), *dependency_group("dev")] if dev else [str(ROOT)]
+    environment.install("-e", *wanted, *locked)
     if plan.gpu_faiss:  # last, since the project and milvus-lite both bring faiss-cpu
         environment.pip(*remove_faiss)
-        environment.pip("install", *dependency_group("gpu"))
+        environment.install(*dependency_group("gpu"), *locked)
 
 
 def set_up(environment: Environment, plan: Plan, dev: bool) -> None:
     """Install, unless the stamp says that the same thing is already installed."""
-    inputs = (ROOT / "pyproject.toml").read_bytes() + Path(__file__).read_bytes()
+    inputs = b"".join(path.read_bytes() for path in (ROOT / "pyproject.toml", LOCK, Path(__file__)))
     digest = hashlib.sha256(inputs + ascii((ROOT, plan)).encode()).hexdigest()
     stamp = environment.folder / "setup.stamp"
     done = stamp.read_text().split() if stamp.exists() else []
