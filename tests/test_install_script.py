@@ -18,6 +18,7 @@ def load(root):
 
 script = load(ROOT)
 CPU, GPU = script.Plan(gpu_faiss=False, torch="cpu"), script.Plan(gpu_faiss=True, torch="cuda")
+CPU_BUILD, PLAIN_BUILD = f"{script.TORCH_VERSION}+cpu", script.TORCH_VERSION
 
 
 class FakeEnvironment(script.Environment):
@@ -42,12 +43,12 @@ class FakeEnvironment(script.Environment):
         if verb == "uninstall":
             self.packages = {n: v for n, v in self.packages.items() if n not in arguments}
         elif "-e" in arguments:
-            self.packages = {"torch": "2", "faiss-cpu": "1"} | self.packages
+            self.packages = {"torch": PLAIN_BUILD, "faiss-cpu": "1"} | self.packages
             self.packages |= {"pytest": "1"} if "pytest" in arguments else {}
-        elif arguments[0].startswith("faiss-gpu"):
+        elif any(argument.startswith("faiss-gpu") for argument in arguments):
             self.packages["faiss-gpu"] = "1"
         else:
-            self.packages["torch"] = "2+cpu"
+            self.packages["torch"] = CPU_BUILD
         assert not {"faiss-cpu", "faiss-gpu"} <= self.packages.keys()
         return True
 
@@ -88,9 +89,9 @@ def test_a_card_counts_only_if_the_driver_lists_it(monkeypatch, status, listing,
 @pytest.mark.parametrize(
     ("unreachable", "torch", "index_calls"),
     [
-        ([], "2+cpu", 0),
-        ([script.CPU_TORCH], "2+cpu", 1),
-        ([script.CPU_TORCH, script.CPU_TORCH_INDEX], "2", 1),
+        ([], CPU_BUILD, 0),
+        ([script.CPU_TORCH], CPU_BUILD, 1),
+        ([script.CPU_TORCH, script.CPU_TORCH_INDEX], PLAIN_BUILD, 1),
     ],
 )
 def test_torch_sources_are_tried_in_order(tmp_path, unreachable, torch, index_calls):
@@ -104,13 +105,34 @@ def test_torch_sources_are_tried_in_order(tmp_path, unreachable, torch, index_ca
     assert all("--retries 0 --timeout" in call for call in asked)
 
 
+@pytest.mark.parametrize("dev", [False, True])
+def test_everything_is_installed_under_the_lock(tmp_path, dev):
+    environment = FakeEnvironment(tmp_path)
+
+    script.set_up(environment, GPU, dev)
+
+    installs = [call for call in environment.calls if call.startswith("install")]
+    assert len(installs) == 2
+    assert all(f"--constraint {ROOT / 'constraints.txt'}" in call for call in installs)
+    assert (",server," in installs[0]) is dev
+
+
+def test_a_torch_that_the_lock_would_replace_stays_a_cpu_build(tmp_path):
+    environment = FakeEnvironment(tmp_path)
+    environment.packages["torch"] = "2.6.0+cpu"
+
+    script.set_up(environment, CPU, dev=False)
+
+    assert environment.packages["torch"] == CPU_BUILD
+
+
 def test_faiss_swaps_both_ways_and_a_new_card_gets_cuda_torch(tmp_path):
     environment = FakeEnvironment(tmp_path)
     for plan, packages in [
-        (CPU, {"torch": "2+cpu", "faiss-cpu": "1"}),
-        (GPU, {"torch": "2", "faiss-gpu": "1"}),
-        (CPU, {"torch": "2", "faiss-cpu": "1"}),
-        (GPU, {"torch": "2", "faiss-gpu": "1"}),
+        (CPU, {"torch": CPU_BUILD, "faiss-cpu": "1"}),
+        (GPU, {"torch": PLAIN_BUILD, "faiss-gpu": "1"}),
+        (CPU, {"torch": PLAIN_BUILD, "faiss-cpu": "1"}),
+        (GPU, {"torch": PLAIN_BUILD, "faiss-gpu": "1"}),
     ]:
         script.set_up(environment, plan, dev=False)
 
@@ -132,7 +154,7 @@ def test_faiss_gpu_outlives_the_packages_that_bring_faiss_cpu(tmp_path):
 
 def test_set_up_reruns_only_when_something_has_changed(tmp_path):
     (tmp_path / "scripts").mkdir()
-    inputs = ["pyproject.toml", "scripts/install.py"]
+    inputs = ["pyproject.toml", "constraints.txt", "scripts/install.py"]
     for name in inputs:
         shutil.copy(ROOT / name, tmp_path / name)
     copy, environment = load(tmp_path), FakeEnvironment(tmp_path)

@@ -1,42 +1,42 @@
-"""The base install, as scripts/check_install.py lays it out: no extra's library is there."""
+"""A missing extra is named. scripts/check_install.py shows it where the extra is truly absent."""
 
-import json
 import runpy
-import venv
+import sys
 
 import pytest
-from tiny_models import ROOT
+from tiny_models import DEMO
 
-CHECK = runpy.run_path(str(ROOT / "scripts" / "check_install.py"))
-
-
-@pytest.fixture(scope="module")
-def python(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("base")
-    venv.create(folder, symlinks=True)
-    (site,) = folder.glob("lib/python*/site-packages")
-    CHECK["borrow_base"](site)
-    (site / "xlnet_retrieval").symlink_to(ROOT / "xlnet_retrieval")
-    return folder / "bin" / "python"
+from xlnet_retrieval import RetrievalError
 
 
-def test_the_base_install_pulls_in_no_extra_even_by_way_of_another_library():
-    dependencies = CHECK["PROJECT"]["dependencies"]
+@pytest.mark.parametrize(
+    ("extra", "library"), [("langchain", "langchain_core"), ("pyterrier", "pyterrier")]
+)
+def test_an_adapter_names_its_missing_extra(extra, library, monkeypatch):
+    monkeypatch.setitem(sys.modules, library, None)
+    monkeypatch.delitem(sys.modules, f"xlnet_retrieval.integrations.{extra}", raising=False)
 
-    assert {"torch", "sympy"} <= {library.name for library in CHECK["base_install"](dependencies)}
-    with pytest.raises(SystemExit, match=r"pulls in \['scikit-learn'\], of the extra sklearn"):
-        CHECK["base_install"]([*dependencies, "sentence-transformers"])
-
-
-def test_every_public_name_imports_without_the_extras(python, tmp_path):
-    program = (
-        "import importlib.util, json, xlnet_retrieval.cli; from xlnet_retrieval import *;"
-        "print(json.dumps([bool(importlib.util.find_spec(n)) for n in ('torch', 'pandas')]))"
-    )
-
-    assert json.loads(CHECK["run"](python, "-c", program, cwd=tmp_path)) == [True, False]
+    with pytest.raises(RetrievalError, match=rf'pip install "\.\[{extra}\]"'):
+        runpy.run_module(f"xlnet_retrieval.integrations.{extra}")
 
 
-@pytest.mark.parametrize("extra", CHECK["PROJECT"]["optional-dependencies"])
-def test_a_missing_extra_is_named_with_its_install_command(python, extra, tmp_path):
-    CHECK["check_missing_extra"](extra, [python], tmp_path)
+@pytest.mark.parametrize(
+    ("extra", "library", "arguments"),
+    [
+        ("ir-datasets", "ir_datasets", ["irds:absent"]),
+        ("milvus", "pymilvus", [DEMO / "corpus", "--vectors", "milvus:absent.db"]),
+        ("ray", "ray", [DEMO / "corpus", "--ray", "auto"]),
+    ],
+)
+def test_index_names_a_missing_extra(extra, library, arguments, cli, tiny_folder, monkeypatch):
+    monkeypatch.setitem(sys.modules, library, None)
+
+    result = cli("index", *arguments, "--model", tiny_folder, status=1)
+
+    assert result.stderr.strip().endswith(f'pip install ".[{extra}]"')
+
+
+def test_serve_names_its_missing_extra(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fastapi", None)
+
+    assert cli("serve", status=1).stderr.strip().endswith('pip install ".[server]"')
