@@ -25,7 +25,7 @@ def well_formed(text: str) -> str:
 
 
 def composed(text: str) -> str:
-    """One spelling for each accent (NFC), since macOS and others save them apart."""
+    """Compose accents with their letters (NFC), since macOS and others save them apart."""
     return text if text.isascii() else unicodedata.normalize("NFC", well_formed(text))
 
 

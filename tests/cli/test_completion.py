@@ -5,11 +5,14 @@ import re
 import select
 import shutil
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from click.shell_completion import get_completion_class
 
+import xlnet_retrieval
 from xlnet_retrieval.cli import main
 
 pty = pytest.importorskip("pty")
@@ -34,11 +37,16 @@ TYPED = {
 
 @pytest.fixture
 def home(cli, tmp_path):
-    """A folder of files, and a stand-in for the program that records its arguments."""
+    """A folder of files, and a stand-in program that completes, or records its arguments."""
     for name in ("papers/inner.md", "notes.jsonl", "my notes.txt", "bin/xlnet-retrieve"):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).touch()
-    Path("bin/xlnet-retrieve").write_text('#!/bin/sh\nIFS="|"; echo "$*" >> calls\n')
+    program = "from xlnet_retrieval.cli import main; main(prog_name='xlnet-retrieve')"
+    Path("bin/xlnet-retrieve").write_text(
+        f'#!/bin/sh\nexport PYTHONPATH="{Path(xlnet_retrieval.__file__).parents[1]}"\n'
+        f'[ "$_XLNET_RETRIEVE_COMPLETE" ] && exec "{sys.executable}" -c "{program}"\n'
+        'IFS="|"; echo "$*" >> calls\n'
+    )
     Path("bin/xlnet-retrieve").chmod(0o755)
     return {"HOME": str(tmp_path), "PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "TERM": "vt100"}
 
@@ -104,16 +112,12 @@ def test_fish_offers_the_same(cli, home, typed, offered):
     assert not done.stderr
 
 
-def test_bash_knows_every_flag_of_every_command(cli, home):
-    script_for(cli, "bash")
-    ask = 'COMP_WORDS=(x {} -); COMP_CWORD=2; _xlnet_retrieve; echo "${{COMPREPLY[*]}}"'
-    lines = ["source ./script", *map(ask.format, main.commands)]
-
-    done = subprocess.run(["bash", "-c", "\n".join(lines)], capture_output=True, text=True)
-
-    for line, command in zip(done.stdout.splitlines(), main.commands.values(), strict=True):
-        shown = [p for p in command.params if not getattr(p, "hidden", True)]
-        assert set(line.split()) >= {"--help", *(flag for p in shown for flag in p.opts)}
+@pytest.mark.parametrize("name", main.commands)
+def test_every_flag_of_every_command_is_offered(name):
+    shell = get_completion_class("bash")(main, {}, "xlnet-retrieve", "")
+    offered = {item.value for item in shell.get_completions([name], "-")}
+    shown = [p for p in main.commands[name].params if not getattr(p, "hidden", True)]
+    assert offered >= {"--help", *(flag for p in shown for flag in p.opts)}
 
 
 def test_the_shell_is_the_users_own_unless_named(cli, monkeypatch):

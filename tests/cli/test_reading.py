@@ -151,3 +151,15 @@ def test_a_date_in_another_spelling_is_understood_or_refused(command):
     for day in ("12/31/2024", "31.12.2024", "1/2/24"):
         refused = command("search", "kite", "--where", f"day < '{day}'", status=1)
         assert "YYYY-MM-DD" in refused.stderr
+
+
+def test_the_encoding_can_be_named_for_a_corpus_and_for_queries(command, tmp_path):
+    (tmp_path / "a.csv").write_text("id,text\na,café\nb,tide\n", "mac-roman")
+    (tmp_path / "q.tsv").write_text("1\tcafé\n", "mac-roman")
+    named = ("--encoding", "mac-roman")
+    command("index", "a.csv", *named)
+    command("run", "q.tsv", "--mode", "bm25", "--output", "run", *named)
+
+    assert hits(command, "café")[0]["passages"][0]["text"] == "café"
+    assert (tmp_path / "run").read_text().startswith("1 Q0 a 1")
+    assert "klingon" in command("index", "a.csv", "--encoding", "klingon", status=2).stderr

@@ -53,7 +53,11 @@ def finetune(
         raise click.UsageError("give a CORPUS and --output DIR")
     if (queries is None) != (options["qrels"] is None):
         raise click.UsageError("give both --queries and --qrels, or neither")
-    texts = None if queries is None else read_queries(queries, field=query_field)
+    texts = (
+        None
+        if queries is None
+        else read_queries(queries, field=query_field, encoding=reading.keywords["encoding"])
+    )
 
     from xlnet_retrieval import finetune
 

@@ -11,7 +11,7 @@ import click
 from click.core import ParameterSource
 
 from xlnet_retrieval.cli.console import counted, note, printable, progress, warn
-from xlnet_retrieval.cli.corpus_options import query_field_option
+from xlnet_retrieval.cli.corpus_options import encoding_option, query_field_option
 from xlnet_retrieval.cli.options import (
     PATH,
     Command,
@@ -164,6 +164,7 @@ def _print_hits(index: "Index", query: str, hits: list[Hit]) -> None:
     help="Put each query's best k documents in this run into a new order.",
 )
 @query_field_option
+@encoding_option
 @machine_options
 def run(
     queries: Path,
@@ -172,6 +173,7 @@ def run(
     qrels: Path | None,
     given: Path | None,
     query_field: str | None,
+    encoding: str | None,
     device: str,
     precision: str,
     **options: Any,
@@ -185,7 +187,7 @@ def run(
     from xlnet_retrieval.index.runs import candidates_of, rerank_candidates
     from xlnet_retrieval.search.rankers import trained_on
 
-    texts = read_queries(queries, field=query_field)
+    texts = read_queries(queries, field=query_field, encoding=encoding)
     if qrels is not None and not (texts := judged_queries(texts, qrels)):
         raise InputError(f"{qrels} judges none of the queries in {queries}; their ids must match")
     for name, text in texts.items():  # now, not an hour into the run

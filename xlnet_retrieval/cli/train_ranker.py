@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from xlnet_retrieval.cli.console import Report, note, print_table, progress
-from xlnet_retrieval.cli.corpus_options import query_field_option
+from xlnet_retrieval.cli.corpus_options import encoding_option, query_field_option
 from xlnet_retrieval.cli.options import (
     PATH,
     index_option,
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 @click.command("train-ranker")
 @click.option("--queries", type=PATH, required=True, help="A file of queries.")
 @query_field_option
+@encoding_option
 @click.option("--qrels", type=PATH, required=True, help="Their judgments.")
 @index_option
 @click.option(
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
 def train_ranker(
     queries: Path,
     query_field: str | None,
+    encoding: str | None,
     qrels: Path,
     folder: Path,
     output_run: Path | None,
@@ -69,7 +71,7 @@ def train_ranker(
     """
     from xlnet_retrieval import Index, train_ranker
 
-    texts, metrics = read_queries(queries, field=query_field), {}
+    texts, metrics = read_queries(queries, field=query_field, encoding=encoding), {}
 
     def results() -> Iterator[tuple[str, "Ranked"]]:
         with Index.open(folder, device=device, precision=precision) as index, _stages() as show:

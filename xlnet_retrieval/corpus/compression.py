@@ -69,7 +69,7 @@ class _Gunzipped(io.RawIOBase):
 
 @contextmanager
 def random_access(stream: BinaryIO) -> Iterator[BinaryIO]:
-    """For readers that jump about, which in gzip data would mean unpacking it again and again."""
+    """Yield a stream that seeks cheaply. Gzip data is unpacked to a temporary file first."""
     if not isinstance(getattr(stream, "raw", None), _Gunzipped):
         yield stream
         return

@@ -56,11 +56,7 @@ class Corpus:
             weakref.finalize(self, piped.close)
 
     def __iter__(self) -> Iterator[Document]:
-        for item in documents_and_skips(self):
-            if isinstance(item, Skipped):
-                self.plan.report(item)
-            else:
-                yield item
+        return reporting_skips(self, documents_and_skips(self))
 
     def covers(self, source: str) -> bool:
         """Whether a document's source is one of the roots, or lies below one."""
@@ -79,13 +75,6 @@ class Plan:
     on_skip: Callable[[InputError], object] | None
     new_reader: Callable[[], FileReader] = field(default=lambda: read_source)  # once for each pass
 
-    def report(self, skipped: Skipped) -> None:
-        """Give a skip to `on_skip`. Without one, raise its error unless it is harmless."""
-        if self.on_skip is not None:
-            self.on_skip(skipped.error)
-        elif not skipped.harmless:
-            raise skipped.error
-
 
 def with_reader(corpus: Corpus, new_reader: Callable[[], FileReader]) -> Corpus:
     """Copy a corpus, to read its files another way. The two share `whole_sources`."""
@@ -95,7 +84,7 @@ def with_reader(corpus: Corpus, new_reader: Callable[[], FileReader]) -> Corpus:
 
 
 def documents_and_skips(corpus: Corpus) -> Iterator[Document | Skipped]:
-    """Make one pass over a corpus, in order. The caller gives each skip to `corpus.plan.report`."""
+    """Make one pass over a corpus, in order. Any thread may run it."""
     corpus.read_bytes = start = 0
     corpus.whole_sources.clear()
     read = corpus.plan.new_reader()
@@ -109,6 +98,17 @@ def documents_and_skips(corpus: Corpus) -> Iterator[Document | Skipped]:
         else:
             yield from _outcomes(file, read(file, advance), corpus.whole_sources)
             corpus.read_bytes = start = start + file.size
+
+
+def reporting_skips(corpus: Corpus, items: Iterable[Document | Skipped]) -> Iterator[Document]:
+    """Yield a pass's documents. A skip goes to `on_skip`, or else is raised unless harmless."""
+    for item in items:
+        if isinstance(item, Document):
+            yield item
+        elif corpus.plan.on_skip is not None:
+            corpus.plan.on_skip(item.error)
+        elif not item.harmless:
+            raise item.error
 
 
 def _outcomes(

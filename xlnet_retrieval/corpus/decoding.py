@@ -131,7 +131,7 @@ def all_lines(text: TextIO, path: StrPath, limits: Limits) -> Iterator[Line | In
 
 
 def _without_marks(line: str) -> str:
-    """Joined files have byte order marks in the middle, and DOS ends a file with Ctrl-Z."""
+    """Strip the byte order mark of a joined file, and the Ctrl-Z that ends a DOS file."""
     return line.lstrip("\ufeff").rstrip("\n\x1a")
 
 

@@ -127,7 +127,7 @@ def _resolve(path: StrPath) -> Path:
 
 
 def _as_text(name: str) -> str:
-    """A name gives the same id in every locale, and on every system."""
+    """Turn a file name into an id that is the same in every locale and on every system."""
     return composed(os.fsencode(name).decode(errors="backslashreplace"))
 
 

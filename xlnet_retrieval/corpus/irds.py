@@ -24,14 +24,14 @@ _PARTS = {"docs": "documents", "queries": "queries", "qrels": "judgments"}
 
 
 def dataset_name(path: StrPath) -> str | None:
-    """None for a path. A file whose name begins with the prefix is still that file."""
+    """Return the NAME of `irds:NAME`, or None for a path or an existing file of that name."""
     text = os.fspath(path).replace(os.sep, "/")
     named = text.startswith(PREFIX) and not os.path.lexists(path)
     return text.removeprefix(PREFIX).rstrip("/") if named else None
 
 
 def source_of(name: str, settings: Settings) -> Source:
-    """The splits of a collection share their documents, so they are one source."""
+    """Describe a data set as a source. Its splits share their documents, so they are one."""
     dataset = _load(name, "docs")
     import ir_datasets
 
@@ -65,7 +65,7 @@ def query_records(name: str, *, default_text: bool) -> Iterator[Record]:
 
 
 def judgments(name: str) -> dict[str, dict[str, int]]:
-    """A document that is judged for several subtopics or spans gets its highest grade."""
+    """Read a data set's judgments. A document judged several times gets its highest grade."""
     dataset = _load(name, "qrels")
     table: dict[str, dict[str, int]] = {}
     with _errors_named(name):
@@ -79,7 +79,7 @@ def judgments(name: str) -> dict[str, dict[str, int]]:
 
 
 def _with_default_text(item: Any, title: Role) -> dict[str, Any]:
-    """Each data set says what its text is. Most put the title in front, which we keep apart."""
+    """Add the data set's default text to an item's fields, less any title in front of it."""
     fields: dict[str, Any] = item._asdict()
     if isinstance(fields.get("body"), bytes) and "html" in str(fields.get("body_content_type")):
         headers = fields.get("http_headers") or b""
@@ -122,7 +122,7 @@ def _listed(names: list[str]) -> str:
 
 @contextmanager
 def _errors_named(name: str) -> Iterator[None]:
-    """Its downloaders and parsers raise errors of every type."""
+    """Turn any error of ir_datasets into an InputError. It raises errors of every type."""
     try:
         yield
     except RetrievalError:

@@ -19,7 +19,7 @@ LONGEST_METADATA = 1000  # characters
 def documents_of(
     source: Source, items: Iterable[Mapping[str, Any]]
 ) -> Iterator[Document | InputError]:
-    """Fields are found as in a file of records."""
+    """Turn mappings into documents, finding their fields as in a file of records."""
     records = (
         Record(fields_of(item), Place.of_record(source.path, number))
         for number, item in enumerate(items, 1)

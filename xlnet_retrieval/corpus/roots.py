@@ -62,7 +62,7 @@ def _file_names(folder: Path) -> Iterator[str]:
 
 
 def is_visible(name: str) -> bool:
-    """Office marks its lock files with ~$."""
+    """Whether a name is neither hidden nor one of Office's `~$` lock files."""
     return not name.startswith((".", "~$")) and name.lower() not in _HIDDEN_BY_WINDOWS
 
 

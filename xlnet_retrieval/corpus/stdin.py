@@ -14,7 +14,7 @@ STDIN = "<stdin>"
 
 
 def spool_standard_input(settings: Settings) -> Source:
-    """Copy it to a temporary file, since readers rewind and a corpus can be read again."""
+    """Copy standard input to a temporary file, since readers rewind and passes repeat."""
     copy = cast(BinaryIO, tempfile.TemporaryFile())  # noqa: SIM115 (the corpus closes it)
     digest, kind = hashlib.sha256(), settings.format
     with errors_named(STDIN):

@@ -1,4 +1,4 @@
-"""Opening what a user names, so that every fault becomes one clear message."""
+"""Opening what a user names, so that every failure becomes one clear message."""
 
 import io
 import os

@@ -1,4 +1,4 @@
-"""Is one run better than another, or was it luck? n queries."""
+"""Confidence intervals and significance tests between runs. n is the number of queries."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -46,6 +46,10 @@ def compare(
 
     Intervals are 95% percentile bootstraps over queries. `p` is from a paired randomisation test,
     with Holm's correction. The same input always gives the same figures.
+
+    >>> runs = {"old": {"q": {"a": 2, "b": 1}}, "new": {"q": {"b": 2, "a": 1}}}
+    >>> [(row.run, row.difference) for row in compare(runs, {"q": {"b": 1}}, metrics=["mrr"])]
+    [('old', None), ('new', 0.5)]
     """
     if not isinstance(runs, Mapping) or not runs:
         raise InputError("give the runs as {name: run}, with the baseline first")
@@ -84,7 +88,7 @@ def compare_scores(
 
 
 def column(scores: Mapping[str, PerQuery], run: str, metric: str) -> np.ndarray:
-    """(n,) in the baseline's order of queries."""
+    """Collect a run's (n,) values of one metric, in the baseline's order of queries."""
     return np.array([scores[run][query][metric] for query in next(iter(scores.values()))])
 
 
@@ -96,7 +100,7 @@ def bootstrap_interval(values: np.ndarray) -> tuple[float, float]:
 
 
 def randomisation_test(gaps: np.ndarray) -> float:
-    """How often swapping the two runs on random queries gives a difference this large."""
+    """Compute p: how often swapping the runs on random queries gives a difference this large."""
     gaps = gaps[abs(gaps) > _TIE]
     count, seen = len(gaps), abs(gaps.sum()) - 1e-9
     if count <= _MOST_QUERIES_ENUMERATED:

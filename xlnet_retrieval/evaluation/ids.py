@@ -16,7 +16,7 @@ def encode_id(name: str) -> str:
 
 
 def encode_query_id(name: str) -> str:
-    """A query id opens its line, where `#` would begin a comment."""
+    """Encode a query id, and also a leading `#`, which would begin a comment."""
     encoded = encode_id(name)
     return "%23" + encoded[1:] if encoded.startswith("#") else encoded
 

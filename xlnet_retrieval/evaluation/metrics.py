@@ -22,7 +22,7 @@ class Graded:
 
 
 def _exponential(grade: int, top: int) -> float:
-    """(2^grade - 1) / 2^top, in a form that no grade overflows."""
+    """Compute (2^grade - 1) / 2^top, in a form that no grade overflows."""
     return math.ldexp(1, grade - top) - math.ldexp(1, -top)
 
 
@@ -96,7 +96,11 @@ class Metric:
 
 
 def parse_metric(name: str) -> Metric:
-    """Read a name such as `NDCG@10` or `map`."""
+    """Read a name such as `NDCG@10` or `map`.
+
+    >>> parse_metric("NDCG@10")
+    Metric(measure='ndcg', cutoff=10)
+    """
     match = re.fullmatch(r"([a-z]+)(?:@0*([1-9][0-9]{0,17}))?", str(name).strip().lower())
     if match and match[2] and match[1] in _MEASURES:
         return Metric(match[1], int(match[2]))

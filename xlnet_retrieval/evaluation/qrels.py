@@ -33,7 +33,13 @@ _FORMS = (
 
 
 def read_qrels(path: StrPath) -> Qrels:
-    """Read {query: {document: grade}} from a file or `irds:NAME`. TREC's ids are decoded."""
+    """Read {query: {document: grade}} from a file or `irds:NAME`. TREC's ids are decoded.
+
+    >>> from pathlib import Path
+    >>> _ = Path("qrels.txt").write_text("51 0 memo-7 2")
+    >>> read_qrels("qrels.txt")
+    {'51': {'memo-7': 2}}
+    """
     if (dataset := irds.dataset_name(path)) is not None:
         return irds.judgments(dataset)
     qrels: Qrels = {}
@@ -67,7 +73,11 @@ def load_qrels(qrels: TableSource) -> Qrels:
 
 
 def judged_queries(queries: Mapping[str, str], qrels: TableSource) -> dict[str, str]:
-    """Keep the queries that are judged under either spelling of their id, in their order."""
+    """Keep the queries that are judged under either spelling of their id, in their order.
+
+    >>> judged_queries({"1": "kite", "2": "tide"}, {"2": {"a": 1}})
+    {'2': 'tide'}
+    """
     judged = load_qrels(qrels)
     respelled = match_ids(queries, judged, encode_query_id)
     return {name: text for name, text in queries.items() if name in judged or name in respelled}

@@ -34,7 +34,12 @@ _LARGEST_SCORE = 1e38  # float32 ends a little above
 
 
 def read_run(path: StrPath) -> Run:
-    """Read {query: {document: score}}, with the ids percent-decoded. A run may be empty."""
+    """Read {query: {document: score}}, with the ids percent-decoded. A run may be empty.
+
+    >>> _ = Path("bm25.run").write_text("51 Q0 my%20notes 1 12.5 bm25")
+    >>> read_run("bm25.run")
+    {'51': {'my notes': 12.5}}
+    """
     run: Run = {}
     doubtful, decimal_commas = None, False
     for number, (query, document, field) in _rows(path):
@@ -96,7 +101,7 @@ def load_run(run: TableSource) -> Run:
 
 
 def ranking(scores: Mapping[str, float]) -> list[str]:
-    """Best first. Ties go to the greater id as a file spells it, which is trec_eval's order."""
+    """Sort ids best first. Ties go to the greater id as a file spells it, as in trec_eval."""
     return sorted(scores, key=lambda name: (scores[name], encode_id(name)), reverse=True)
 
 
@@ -110,6 +115,10 @@ def write_run(
 
     A score that is not clearly below the one before it is lowered, so that every tool evaluates
     the order given. If this fails, an existing file stays as it was.
+
+    >>> write_run("mine.run", {"51": [("memo-7", 12.5)]}, tag="mine")
+    >>> Path("mine.run").read_text().strip()
+    '51 Q0 memo-7 1 12.5 mine'
     """
     if tag.split() != [tag]:
         raise ConfigError(f"tag is {tag!r}; use one word")
@@ -136,7 +145,7 @@ def _blocks(results: Iterable[tuple[str, Ranked]], tag: str) -> Iterator[str]:
 
 
 def descending(query: str, ranked: Ranked) -> dict[str, float]:
-    """Scores that fall at every step, even in float32, so that no tool has a tie to break."""
+    """Make scores fall at every step, even in float32, so that no tool has a tie to break."""
     if isinstance(ranked, Mapping):
         ranked = [(name, ranked[name]) for name in ranking(ranked)]
     scores: dict[str, float] = {}

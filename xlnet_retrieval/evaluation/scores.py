@@ -32,6 +32,11 @@ def evaluate(
 
 
 def mean_scores(per_query: dict[str, dict[str, float]]) -> dict[str, float]:
+    """Average each metric over the queries.
+
+    >>> mean_scores({"q1": {"mrr": 1.0}, "q2": {"mrr": 0.5}})
+    {'mrr': 0.75}
+    """
     rows = list(per_query.values())
     return {name: math.fsum(row[name] for row in rows) / len(rows) for name in rows[0]}
 
@@ -39,7 +44,11 @@ def mean_scores(per_query: dict[str, dict[str, float]]) -> dict[str, float]:
 def evaluate_per_query(
     run: TableSource, qrels: TableSource, *, metrics: Iterable[str] | None = None, gain: str = "exp"
 ) -> dict[str, dict[str, float]]:
-    """Like `evaluate`, but {query: {metric: value}} for each judged query, in the qrels' order."""
+    """Score each judged query, in the qrels' order. The arguments are those of `evaluate`.
+
+    >>> evaluate_per_query({"q": {"a": 2.0, "b": 1.0}}, {"q": {"b": 1}}, metrics=["mrr"])
+    {'q': {'mrr': 0.5}}
+    """
     require_choice("gain", gain, GAINS)
     names = [metrics] if isinstance(metrics, str) else list(metrics or ()) or DEFAULT_METRICS
     parsed = [parse_metric(name) for name in names]

@@ -55,7 +55,7 @@ def _find_header(
 
 
 def _separator(lines: list[str]) -> str:
-    """Ids may hold commas, so white space has the first claim."""
+    """Choose the separator. White space comes first, since ids may hold commas."""
     if all(len(line.split()) >= 3 and not re.search("[,;|] ", line) for line in lines):
         return "\t"
     for separator in ";,|":

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from xlnet_retrieval.corpus import Corpus
+from xlnet_retrieval.corpus.corpus import documents_and_skips, reporting_skips
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.index.background import read_ahead
 from xlnet_retrieval.index.core import IndexCore
@@ -60,8 +61,9 @@ def _reading(
     elif isinstance(documents, Corpus) and cluster:
         yield read_on(cluster, documents)
     elif isinstance(documents, Corpus):
-        # `on_skip` is the user's own code, which may be bound to their thread.
-        yield documents
+        with read_ahead(documents_and_skips(documents)) as items:
+            # Skips are reported here: `on_skip` is the user's code, and may need their thread.
+            yield reporting_skips(documents, items)
     elif isinstance(documents, Feed):
         with read_ahead(documents) as coming:
             yield coming

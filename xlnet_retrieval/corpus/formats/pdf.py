@@ -90,7 +90,7 @@ def _mended(pages: list[str]) -> list[str]:
 
 
 def _check_streams(file: BinaryIO, place: Where, limits: Limits) -> None:
-    """PDFium unpacks without bounds, and ends the process when memory runs out."""
+    """Refuse a PDF that unpacks past the limit. PDFium would end the process instead."""
     streams, offset, before = [], 0, b""
     for chunk in chunks(file, 1 << 20):
         window = before + chunk

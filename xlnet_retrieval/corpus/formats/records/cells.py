@@ -38,7 +38,7 @@ def split_line(line: str, separator: str) -> list[str]:
 def split_rows(
     lines: Iterable[Line | InputError], separator: str, longest: int
 ) -> Iterator[Row | InputError]:
-    """A quoted cell may go on over several lines, up to `longest` characters."""
+    """Split lines into rows. A quoted cell may span lines, up to `longest` characters."""
     splitter = _Splitter(lines, separator, longest)
     while (line := splitter.next_line()) is not None:
         yield line if isinstance(line, InputError) else splitter.row(line)
@@ -106,7 +106,7 @@ class _Splitter:
         return line, end + 1
 
     def _are_rows(self, first: str, taken: list[Line]) -> bool:
-        """Most TSV is never quoted, so a stray quote may meet another some rows further down."""
+        """Whether the lines between two quotes are rows of a TSV file with stray quotes."""
         lines = [first, *(line for _, line in taken if line)]
         tabs = first.count("\t") if self._separator == "\t" else -1
         return all(_BARE_ID.match(line) and line.count("\t") == tabs for line in lines)

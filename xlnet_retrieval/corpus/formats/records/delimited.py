@@ -55,7 +55,7 @@ def read_delimited(source: Source, stream: BinaryIO) -> Iterator[Document | Inpu
 
 
 def find_layout(lines: Sequence[Line], roles: Roles) -> Layout | None:
-    """Without a header, a table is ID and TEXT, or its columns are named by their numbers."""
+    """Find the separator and column names. With no header, they are id and text, or numbers."""
     text = roles.texts[0]
     by_number = text.chosen and text.names[0].isdecimal()
     if not by_number and (layout := find_header(lines, roles)):

@@ -32,7 +32,7 @@ class Written(float):
 
 @lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
-    """`Doc ID`, `doc_id` and `docid` are one name. `_id` stays apart from `id`."""
+    """Normalize a field's name: `Doc ID` and `doc_id` are one, but `_id` is not `id`."""
     name = composed(name).strip().casefold()
     return name if name == "_id" else re.sub(r"[\W_]", "", name) or name
 
@@ -103,7 +103,7 @@ class Record:
         found = [(key, _as_text(value)) for key, value in _candidates(role, self.fields)]
         if not found:
             return None
-        # With no text anywhere, a value of the wrong type is the fault to name.
+        # With no text anywhere, a value of the wrong type is the error to name.
         key, text = max(found, key=lambda pair: (bool(pair[1]), pair is found[0]))
         if text is None and role.what == "title" and not role.chosen:
             return None  # no reason to lose the document

@@ -96,7 +96,7 @@ def _value_records(values: "_Values", roles: Roles, name: str) -> Iterator[Recor
 
 
 def _may_wrap(value: Any, roles: Roles) -> bool:
-    """An export often describes itself, beside its list of records."""
+    """Whether a value may be a wrapper around records, perhaps with a description of its own."""
     if not roles.has_text(value):
         return True
     rest = {key: item for key, item in value.items() if plain_name(key) not in _DESCRIPTIONS}

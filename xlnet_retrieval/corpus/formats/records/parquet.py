@@ -52,7 +52,7 @@ def _records(source: Source, file: BinaryIO) -> Iterator[Record]:
 
 
 def _columns(source: Source, schema: Any) -> list[str]:
-    """Leaves out images and other bytes, unless a column's name shows that it is text."""
+    """Choose the columns to read. One of bytes is left out unless it is an id, title or text."""
     roles = Roles.of_documents(source.settings)
 
     def holding(*wanted: Any) -> list[str]:

@@ -7,7 +7,7 @@ _LONGEST_MARK = 1024
 
 
 class Scanner:
-    """Offsets count from the first byte that has not been dropped."""
+    """A look-ahead buffer. Offsets count from the first byte that has not been dropped."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks

@@ -50,12 +50,12 @@ def find_header(lines: Sequence[Line], roles: Roles) -> Layout | None:
 
 
 def column_names(cells: Sequence[str]) -> list[str]:
-    """People break a long heading over several lines of its cell."""
+    """Trim headings, and join those that are broken over several lines."""
     return [" ".join(filter(None, map(str.strip, cell.split("\n")))) for cell in cells]
 
 
 def _opens_a_series(row: Row, below: Row | None) -> bool:
-    """`q1` above `q2` is an id, while `Q1` or `Year 2024` above anything else is a heading."""
+    """Whether a row opens a series of ids, as `q1` does above `q2`, and so is no header."""
     shapes = [re.sub(r"\d+", "0", each.cells[0].strip()) for each in (row, below or row)]
     return "0" in shapes[0] and shapes[0] == shapes[1]
 
@@ -67,7 +67,7 @@ def first_rows(lines: Sequence[Line], separator: str) -> list[list[str]]:
 
 
 def likeliest_separator(lines: Sequence[Line]) -> str:
-    """The one that cuts most rows into the same number of cells. Tabs are seldom chance."""
+    """Choose the separator that cuts most rows into equally many cells, preferring tabs."""
 
     def evenness(separator: str) -> tuple[float, int]:
         widths = [len(cells) for cells in first_rows(lines, separator)]

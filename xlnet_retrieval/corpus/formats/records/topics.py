@@ -19,7 +19,7 @@ def are_topics(text: str) -> bool:
 
 
 def topic_records(markup: str, path: StrPath) -> Iterator[Record]:
-    """Classic topics leave their tags open, so a field ends at the next tag of any kind."""
+    """Parse topics. Classic ones leave tags open, so a field ends at the next tag of any kind."""
     record, line, counted = None, 1, 0
     for tag, attributes, text, offset in pieces(markup):
         if tag in ("top", "topic", "/top", "/topic"):

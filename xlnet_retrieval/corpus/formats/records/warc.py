@@ -101,7 +101,7 @@ def _take_headers(scanner: Scanner, place: Place) -> tuple[Headers, int]:
 
 
 def _take_block(scanner: Scanner, length: int, place: Place, limits: Limits) -> bytes:
-    """Trust the length if the next record follows it. If not, go by where that record begins."""
+    """Take a record's content: by its length if that is right, else up to the next record."""
     whole = not length or scanner.peek(length - 1, length)
     after = scanner.peek(length, length + 256).lstrip()
     if whole and (not after or _START.match(after)):
