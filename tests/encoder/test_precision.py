@@ -71,18 +71,18 @@ def test_auto_leaves_a_narrow_model_in_fp32(tiny_folder):
 
 
 @pytest.mark.parametrize(
-    ("weight_limit", "features", "expected"),
+    ("vectors", "weight_limit", "features", "expected"),
     [
-        pytest.param(127, {"avx512_bf16": True}, ["int8", "bf16"], id="VNNI and bf16"),
-        pytest.param(127, {"avx_vnni": True}, ["int8"], id="VNNI"),
-        pytest.param(63, {"avx512_f": True, "sse4a": False}, [], id="Intel AVX-512, no VNNI"),
-        pytest.param(63, {"avx2": True, "sse4a": False}, [], id="Intel AVX2"),
-        pytest.param(63, {"avx2": True, "sse4a": True}, ["int8"], id="AMD AVX2"),
-        pytest.param(None, {"sse4a": True}, [], id="AMD, no AVX2"),
-        pytest.param(None, {"bf16": True}, ["bf16"], id="ARM"),
+        pytest.param("AVX512", 127, {"avx512_bf16": True}, ["int8", "bf16"], id="VNNI and bf16"),
+        pytest.param("AVX512", 127, {}, ["int8"], id="AVX-512 with VNNI"),
+        pytest.param("AVX512", 63, {}, [], id="AVX-512 without VNNI"),
+        pytest.param("AVX2", 63, {}, ["int8"], id="AVX2"),
+        pytest.param("AVX2", None, {}, [], id="no int8 kernels"),
+        pytest.param("DEFAULT", None, {"bf16": True}, ["bf16"], id="ARM"),
     ],
 )
-def test_auto_takes_only_what_is_faster_on_the_cpu(monkeypatch, weight_limit, features, expected):
+def test_auto_takes_only_what_is_faster(monkeypatch, vectors, weight_limit, features, expected):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
     monkeypatch.setattr(linear, "_exact_weight_limit", lambda: weight_limit)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features, raising=False)

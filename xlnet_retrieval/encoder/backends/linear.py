@@ -51,13 +51,11 @@ def _has_onednn() -> bool:
 def has_fast_int8() -> bool:
     """Whether int8 is faster than fp32 on this CPU.
 
-    It is with VNNI, the int8 dot-product instructions. Without them a product takes three
-    instructions, and only AMD's cores run enough of those at once to repay the rounding.
+    It is with VNNI, the int8 dot-product instructions, and on a CPU that has only AVX2. With
+    AVX-512 but no VNNI, fp32's products are so fast that int8's gain is lost in the rounding.
     """
     limit = _exact_weight_limit()
-    features: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
-    is_amd = bool(features.get("sse4a"))  # an extension that Intel never took up
-    return limit == 127 or (limit is not None and is_amd)
+    return limit == 127 or (limit is not None and torch.backends.cpu.get_cpu_capability() == "AVX2")
 
 
 def _int8_linear(weight: Tensor, bias: Tensor | None) -> Linear:
