@@ -1,7 +1,5 @@
-"""`embed`."""
+"""The `embed` command: a corpus's vectors in a file, with no index."""
 
-from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +9,7 @@ from xlnet_retrieval.cli.console import counted, note, progress, warn
 from xlnet_retrieval.cli.corpus_options import Reading, reading_options
 from xlnet_retrieval.cli.options import PATH, as_wrong_usage, machine_options
 from xlnet_retrieval.cli.skips import skip_report
-from xlnet_retrieval.corpus import Corpus
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.records import Document
 
 
 @click.command()
@@ -47,25 +43,25 @@ def embed(
     Example: xlnet-retrieve embed papers/ --output vectors.npy
     """
     from xlnet_retrieval.encoder.export import write_embeddings
+    from xlnet_retrieval.index.feed import Feed
 
     outputs = _outputs(output.expanduser(), corpus)
     skipped: list[InputError] = []
     source = reading.corpus(corpus, skipped.append, outputs=outputs)
     try:
         with progress("Embedding", "tokens") as report:
-            meter = _Meter(source)
-            documents = meter.documents()
-            if (first := next(documents, None)) is None:  # before a model is loaded
+            feed = Feed(source)
+            if not feed.opening():  # before a model is loaded
                 raise InputError(f"{', '.join(map(str, corpus))}: there are no documents to embed")
             from xlnet_retrieval import Encoder
 
             count = write_embeddings(
                 output,
-                chain([first], documents),
+                feed,
                 Encoder.load(model, **settings),
                 passages=passages,
                 on_skip=reading.skipping(skipped.append),
-                progress=lambda tokens, characters: report(*meter.advance(tokens, characters)),
+                progress=lambda tokens, characters: report(*feed.advance(tokens, characters)),
             )
     finally:
         for line in skip_report(skipped):
@@ -74,7 +70,7 @@ def embed(
 
 
 def _outputs(output: Path, corpus: tuple[Path, ...]) -> list[Path]:
-    """None of them may overwrite what the command is to read."""
+    """The files that `output` stands for. One that the command would also read is refused."""
     from xlnet_retrieval.encoder.export_files import files_of, is_foreign_table
 
     with as_wrong_usage():
@@ -85,22 +81,3 @@ def _outputs(output: Path, corpus: tuple[Path, ...]) -> list[Path]:
         if file.resolve() in roots or (inside and is_foreign_table(file)):
             raise InputError(f"{file} is an input of this command; choose another --output")
     return files
-
-
-class _Meter:
-    """Reading runs a batch ahead of encoding, so the share that is read is scaled down."""
-
-    def __init__(self, corpus: Corpus) -> None:
-        self._corpus = corpus
-        self._read = self._encoded = self._tokens = 0.0
-
-    def documents(self) -> Iterator[Document]:
-        for document in self._corpus:
-            self._read += len(document.title) + len(document.text)
-            yield document
-
-    def advance(self, tokens: int, characters: float) -> tuple[float, float]:
-        self._tokens += tokens
-        self._encoded += characters
-        share = self._corpus.read_bytes / (self._corpus.total_bytes or 1)
-        return share * self._encoded / (self._read or 1), self._tokens
