@@ -158,6 +158,13 @@ def engine_of(encoder: Encoder) -> Engine:
     return encoder._engine
 
 
+def without_comma_rule(encoder: Encoder) -> Encoder:
+    """The same encoder with its tokenizer's comma rule off. Not public."""
+    engine = engine_of(encoder)
+    bundle = engine.bundle.without_comma_rule()
+    return Encoder(Engine(bundle, engine.device, engine.precision, engine.devices[1:]))
+
+
 def is_unnamed(encoder: Encoder) -> bool:
     """Whether an encoder has the default model only because none was named. Not public."""
     return encoder._unnamed

@@ -47,12 +47,14 @@ class ModelRecord:
 
     def load(self, folder: Path, device: str, precision: str) -> "Encoder":
         """Load the model of the index in `folder`."""
-        from xlnet_retrieval.encoder.encoder import Encoder
+        from xlnet_retrieval.encoder.encoder import Encoder, without_comma_rule
 
         source = folder / MODEL_FOLDER if self.copied else self.name
         options = {name: self.walk[name] for name in _OPTIONS}
         with self.blaming_copy(folder) if self.copied else nullcontext():
             encoder = Encoder.load(source, device=device, precision=precision, **options)
+            if self._predates_comma_rule(encoder):  # a lost copy, saved again since
+                encoder = without_comma_rule(encoder)
             self.require_encoder(folder, encoder)
         return encoder
 
@@ -86,7 +88,7 @@ class ModelRecord:
 
     def encoder_for(self, folder: Path, given: "Encoder") -> "Encoder":
         """The encoder to use: `given`, or the index's own if `given` is only a newer default."""
-        from xlnet_retrieval.encoder.encoder import engine_of, is_unnamed
+        from xlnet_retrieval.encoder.encoder import is_unnamed
 
         if is_unnamed(given) and not self.copied and given.name != self.name:
             self._require_same_walk(folder, self.of(given))
@@ -97,9 +99,7 @@ class ModelRecord:
                 given.name,
             )
             return self.load(folder, given.device, given.precision)
-        older = engine_of(given).bundle.without_comma_rule().fingerprint
-        if self.copied and older == self.fingerprint != given.fingerprint:
-            # The same model, indexed before the comma rule. Its copy tokenises as it did then.
+        if self._predates_comma_rule(given):
             return self.load(folder, given.device, given.precision)
         self.require_encoder(folder, given)
         return given
@@ -133,6 +133,13 @@ class ModelRecord:
 
     def _require_same_walk(self, folder: Path, other: Self) -> None:
         self.require_walk(folder, **other.settings())
+
+    def _predates_comma_rule(self, encoder: "Encoder") -> bool:
+        """Whether the index has this very model, but from before its tokenizer had the rule."""
+        from xlnet_retrieval.encoder.encoder import engine_of
+
+        older = engine_of(encoder).bundle.without_comma_rule().fingerprint
+        return older == self.fingerprint != encoder.fingerprint
 
     def _require_identity(self, folder: Path, name: str, identity: str) -> None:
         if identity != self.identity:
