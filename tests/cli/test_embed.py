@@ -124,7 +124,7 @@ def test_a_failure_leaves_the_old_files(suffix, fault, tiny_encoder, tmp_path, m
     ("arguments", "status", "message"),
     [
         (("in", "--output", "v.csv"), 2, "must end in .npy or .parquet"),
-        (("in", "--output", "absent/v.npy"), 1, "absent/v.npy: cannot write"),
+        (("in", "--output", "absent/v.npy"), 1, "absent/v.npy: the folder absent does not exist"),
         (("in", "--output", "folder.npy"), 1, "folder.npy is a folder"),
         (("in/own.parquet", "--output", "in/own.parquet"), 1, "is an input"),
         (("in", "--output", "in/own.parquet"), 1, "is an input"),
