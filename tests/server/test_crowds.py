@@ -1,6 +1,9 @@
 """Many clients at once. Nothing here is timed: benchmarks/serving.py does that."""
 
 import asyncio
+import json
+import shutil
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,8 +11,10 @@ import numpy as np
 import pytest
 from tiny_models import DEMO, PROSE
 
-from xlnet_retrieval import Document, read_queries
+from xlnet_retrieval import Document, Index, read_queries
+from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.search import selection
+from xlnet_retrieval.server import guard
 from xlnet_retrieval.server.batcher import LARGEST_BATCH, Batcher
 
 QUERIES = list(read_queries(DEMO / "queries.tsv").values())
@@ -171,3 +176,71 @@ def test_16_clients_search_while_documents_are_added(start, empty):
     assert found == [[id] for id in texts]
     assert {id: empty.get(id).text for id in texts} == texts
     assert empty.check() == []
+
+
+def connect(client):
+    return socket.create_connection((client.base_url.host, client.base_url.port), timeout=20)
+
+
+@pytest.mark.parametrize("answered", [b"", b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"])
+@pytest.mark.parametrize("sent", [b"", b"GET /health HTTP/1.1\r\nHo"])
+def test_a_connection_with_no_whole_request_is_closed(start, monkeypatch, answered, sent):
+    monkeypatch.setattr(guard, "PATIENCE_SECONDS", 0.3)
+    client = start()
+
+    with connect(client) as stalled:
+        stalled.sendall(answered + sent)
+        assert stalled.makefile("rb").read().count(b"200 OK") == bool(answered)
+
+
+@pytest.mark.parametrize("query", ["pump", "pump " * 1000])
+def test_searches_whose_clients_have_left_are_dropped(start, empty, monkeypatch, query):
+    begun, released, asked = threading.Event(), threading.Event(), []
+
+    def search_many(queries, **_):
+        asked.extend(queries)
+        begun.set()
+        released.wait(60)
+        return [[] for _ in queries]
+
+    client = start(max_queue=11)
+    monkeypatch.setattr(empty, "search_many", search_many)
+    body = json.dumps({"query": query})
+    head = "POST /search HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+
+    def wait_for(status):
+        assert any(client.get("/info").status_code == status for _ in range(2000))
+
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(client.post, "/search", json={"query": query})
+        assert begun.wait(60)
+        leavers = [connect(client) for _ in range(10)]
+        for leaver in leavers:
+            leaver.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
+        client.get("/health")
+        wait_for(429)
+        for leaver in leavers:
+            leaver.close()
+        wait_for(200)
+        client.get("/health")
+        released.set()
+
+    assert first.result().is_success
+    assert client.post("/search", json={"query": query}).is_success
+    assert len(asked) == 2
+
+
+def test_an_index_that_is_built_anew_is_served(start, empty):
+    empty.add([Document("old", "the harbour wall")])
+    client, folder, encoder = start(), core_of(empty).folder, empty.encoder
+
+    def search():
+        return client.post("/search", json={"query": "harbour"})
+
+    assert [hit["id"] for hit in search().json()["hits"]] == ["old"]
+    shutil.rmtree(folder)
+    assert (search().status_code, folder.exists()) == (503, False)
+    with Index.create(folder, encoder) as anew:
+        anew.add([Document("new", "the harbour light")])
+        assert [hit["id"] for hit in search().json()["hits"]] == ["new"]
+        assert anew.check() == []

@@ -113,7 +113,7 @@ def test_limits_on_the_body_and_on_k(start, demo, refused):
 
 
 def test_a_stalled_client_loses_its_place(start, monkeypatch):
-    monkeypatch.setattr(guard, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(guard, "PATIENCE_SECONDS", 0.05)
     client = start(max_queue=1)
 
     with socket.create_connection(("127.0.0.1", client.base_url.port)) as stalled:

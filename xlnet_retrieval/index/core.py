@@ -115,6 +115,16 @@ class IndexCore:
         with self._writing, write_lock(self.folder):
             yield
 
+    def successor(self) -> "IndexCore":
+        """Open the index that has taken this one's folder, keeping the model if it is the same.
+
+        This one is not closed: searches that are under way still read it.
+        """
+        core = IndexCore(self.folder, self.device, self.precision)
+        if self.loaded_encoder and core.model.fingerprint == self.model.fingerprint:
+            core.set_encoder(self.loaded_encoder)
+        return core
+
     def close(self) -> None:
         self.views.close()
         self.store.close()

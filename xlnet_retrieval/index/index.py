@@ -1,6 +1,7 @@
 """The public `Index`."""
 
 import os
+import threading
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -50,6 +51,7 @@ class Index:
     def __init__(self, folder: Path, device: str, precision: str) -> None:
         """Use `Index.create` or `Index.open`."""
         self._core = IndexCore(folder, device, precision)
+        self._reopening = threading.Lock()
 
     @classmethod
     def create(
@@ -78,8 +80,8 @@ class Index:
             create_folder(path, encoder, language or DEFAULT_LANGUAGE)
         index = cls.open(path, encoder)
         try:
-            index._core.set_language(language)
-            index._core.set_vector_store(vectors)
+            core_of(index).set_language(language)
+            core_of(index).set_vector_store(vectors)
         except BaseException:
             index.close()
             raise
@@ -101,7 +103,7 @@ class Index:
         index = cls(path, str(device), precision)
         if encoder is not None:
             try:
-                index._core.set_encoder(encoder)
+                core_of(index).set_encoder(encoder)
             except BaseException:
                 index.close()
                 raise
@@ -315,10 +317,17 @@ class Index:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _current(self) -> IndexCore:
+        """The parts of the index that is in the folder now, which may have been built anew."""
+        with self._reopening:
+            if self._core.store.is_replaced():
+                self._core = self._core.successor()
+            return self._core
+
 
 def core_of(index: Index) -> IndexCore:
     """The working parts of an index, for the package's other parts. Not public."""
-    return index._core
+    return index._current()
 
 
 def search_with(index: Index, queries: Iterable[str], options: SearchOptions) -> list[list[Hit]]:

@@ -55,7 +55,7 @@ def build_app(index: Index, settings: ServerSettings) -> FastAPI:
 
 
 def _page_files() -> dict[str, Callable[[], Awaitable[Response]]]:
-    """Read once, so that no request ever names a file."""
+    """A route for each of the page's files. They are read once, so no request names a file."""
 
     def sending(content: bytes, kind: str) -> Callable[[], Awaitable[Response]]:
         async def send() -> Response:

@@ -32,7 +32,7 @@ class Batcher(Generic[Key, Item, Answer]):
         self._quick, self._slow = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
 
     async def submit(self, key: Key, item: Item, *, slow: bool = False) -> Answer:
-        """A `slow` item goes alone, on a second thread, so that quick ones do not wait for it."""
+        """Answer an item. A `slow` one goes alone on a second thread, so others do not wait."""
         if slow:
             return (await asyncio.wrap_future(self._slow.submit(self._work, key, [item])))[0]
         answer: Future[Answer] = Future()
@@ -42,7 +42,7 @@ class Batcher(Generic[Key, Item, Answer]):
         return await asyncio.wrap_future(answer)
 
     def _next_batch(self) -> None:
-        """Called once for each item, so none is left waiting."""
+        """Answer the oldest items. It is called once for each item, so none is left waiting."""
         batch: list[_Waiting[Key, Item, Answer]] = []
         with self._lock:
             waiting, self._waiting = self._waiting, []

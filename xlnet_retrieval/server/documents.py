@@ -107,7 +107,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
 
 
 def _checked(new: NewDocument, number: int) -> Document:
-    """All are checked before any is written, so that a refused request changes nothing."""
+    """Check a document before any is written, so that a refused request changes nothing."""
     field = "page_starts"  # all that a Document can still object to
     try:
         pages = tuple(new.page_starts)

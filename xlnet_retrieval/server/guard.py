@@ -31,11 +31,15 @@ _ANSWER_HEADERS = {
     "Cache-Control": "no-store",
 }
 _HOST = re.compile(r"(?:\[(?P<six>[^\]]+)\]|(?P<name>[^:]+))(?::[0-9]*)?")
-_PATIENCE_SECONDS = 30  # for a body's next part, or a stalled client would keep its place for ever
+# For a request's headers, and for each part of its body. A stalled client must not keep its place.
+PATIENCE_SECONDS = 30
 
 
 class Guard:
-    """`open_paths` tell nothing of the index, so they need no token and no place in the queue."""
+    """Middleware that admits or refuses each request.
+
+    `open_paths` tell nothing of the index, so they need no token and no place in the queue.
+    """
 
     def __init__(self, app: ASGIApp, settings: ServerSettings, open_paths: Collection[str]) -> None:
         self._app, self._settings, self._open_paths = app, settings, open_paths
@@ -77,12 +81,35 @@ class Guard:
             if body[0]["body"] and kind != "application/json":
                 raise Refusal(415, "Content-Type", "send the body as application/json")
 
-            async def replay() -> Message:
-                return body.pop() if body else await receive()
-
-            await self._app(scope, replay, send)
+            await self._answer(scope, body, receive, send)
         finally:
             self._queued -= 1
+
+    async def _answer(
+        self, scope: Scope, body: list[Message], receive: Receive, send: Send
+    ) -> None:
+        """Run the route. If the client leaves, work that is still waiting its turn is dropped."""
+        answering = False
+
+        async def watched_send(message: Message) -> None:
+            nonlocal answering
+            answering = True
+            await send(message)
+
+        async def replay() -> Message:
+            return body.pop() if body else await asyncio.shield(leaving)
+
+        # After the body, the only message to come is the disconnect.
+        leaving = asyncio.ensure_future(receive())
+        route = asyncio.ensure_future(self._app(scope, replay, watched_send))
+        try:
+            await asyncio.wait([route, leaving], return_when=asyncio.FIRST_COMPLETED)
+            is_write = scope["path"].endswith("/documents") and scope["method"] != "GET"
+            if answering or is_write or route.done():
+                await route
+        finally:
+            route.cancel()
+            leaving.cancel()
 
     async def _read_body(self, headers: Headers, receive: Receive) -> list[Message]:
         """The whole body as one message, or no message if the client has left."""
@@ -94,10 +121,10 @@ class Guard:
             if not more:
                 return [{"type": "http.request", "body": bytes(body)}]
             try:
-                async with asyncio.timeout(_PATIENCE_SECONDS):
+                async with asyncio.timeout(PATIENCE_SECONDS):
                     message = await receive()
             except TimeoutError:
-                raise Refusal(408, "body", f"none of it came for {_PATIENCE_SECONDS} s") from None
+                raise Refusal(408, "body", f"none of it came for {PATIENCE_SECONDS} s") from None
             if message["type"] == "http.disconnect":
                 return []
             body += message.get("body", b"")
@@ -107,7 +134,7 @@ class Guard:
 
 
 def _require_known_host(header: str, allowed: Collection[str]) -> None:
-    """An IP address is always safe: only a name can be pointed at us by someone else."""
+    """Refuse a host name that is not ours. An IP address is safe: nobody can point one at us."""
     match = _HOST.fullmatch(header)
     name = (match["six"] or match["name"]).lower().rstrip(".") if match else ""
     if name == "localhost" or name in allowed:
@@ -120,7 +147,7 @@ def _require_known_host(header: str, allowed: Collection[str]) -> None:
 
 
 def _require_own_origin(headers: Headers) -> None:
-    """Browsers send one of these headers, and a page cannot forge them. Programs send neither."""
+    """Refuse another site's page, by headers that browsers send and pages cannot forge."""
     if site := headers.get("sec-fetch-site"):
         is_own = site in ("same-origin", "none")
     else:

@@ -1,5 +1,6 @@
 """Taking an address, and running the application on it."""
 
+import asyncio
 import ipaddress
 import logging
 import os
@@ -8,17 +9,47 @@ from contextlib import suppress
 from dataclasses import replace
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.index.index import Index
+from xlnet_retrieval.server import guard
 from xlnet_retrieval.server.app import build_app
 from xlnet_retrieval.server.settings import HOST, MAKE_A_TOKEN, TOKEN_VARIABLE, ServerSettings
 
 logger = logging.getLogger(__name__)
 
 
+class _Connection(H11Protocol):
+    """Closes a connection whose request's headers do not come in time. uvicorn would wait."""
+
+    _deadline: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._await_headers()
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        self._await_headers()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+        super().connection_lost(exc)
+
+    def _await_headers(self) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+        self._deadline = self.loop.call_later(guard.PATIENCE_SECONDS, self._close_if_idle)
+
+    def _close_if_idle(self) -> None:
+        if self.cycle is None or self.cycle.response_complete:
+            self.transport.close()
+
+
 class Listener:
-    """Holds its port from the start, so that a taken one is reported before the model loads."""
+    """A server that holds its port from the start, so a taken one is reported at once."""
 
     def __init__(self, index: Index, settings: ServerSettings, host: str, port: int) -> None:
         host = HOST if host.lower() == "localhost" else host.strip("[]")
@@ -39,11 +70,13 @@ class Listener:
         name = "localhost" if address and address.is_unspecified else host
         self.url = f"http://{f'[{name}]' if ':' in name else name}:{self._socket.getsockname()[1]}"
         # The access log would record what people search for.
-        config = uvicorn.Config(build_app(index, settings), log_level="warning", access_log=False)
+        config = uvicorn.Config(
+            build_app(index, settings), http=_Connection, log_level="warning", access_log=False
+        )
         self._server = uvicorn.Server(config)
 
     def run(self) -> None:
-        """Requests that have begun are finished after Ctrl-C, SIGTERM or `stop`."""
+        """Serve until Ctrl-C, SIGTERM or `stop`. Requests that have begun are finished."""
         with self._socket, suppress(KeyboardInterrupt):
             self._index.search("load the model and the vectors now", 1)
             access = "writable" if self._settings.writable else "read-only"
