@@ -34,7 +34,7 @@ from tiny_models import DEMO, ROOT
 from tiny_runs import SMALL
 
 import xlnet_retrieval
-from xlnet_retrieval import Encoder, Index, extras, read_corpus, read_queries, write_run
+from xlnet_retrieval import Encoder, Index, errors, read_corpus, read_queries, write_run
 from xlnet_retrieval.cli import main
 from xlnet_retrieval.evaluation import read_qrels
 from xlnet_retrieval.model import builtin
@@ -112,7 +112,7 @@ def workspace(samples, tmp_path, monkeypatch):
             pytest.fail(f"an example would use {module}")
         return find_spec(module)
 
-    monkeypatch.setattr(extras, "find_spec", find_local_spec)
+    monkeypatch.setattr(errors, "find_spec", find_local_spec)
     pretrain, finetune = xlnet_retrieval.pretrain, xlnet_retrieval.finetune
 
     def brief_pretrain(corpus, output, *, preset=None, config=None, settings=None, **options):
@@ -178,7 +178,8 @@ def test_the_commands_run_or_parse(page, workspace, samples, monkeypatch):
 
     ran, reasons = sum(count for count, _ in results), [r for _, some in results for r in some]
     print(f"{page.name}: {ran} ran, and these were only parsed: {reasons}")
-    assert ran or reasons
+    # A page whose every command lacks a sample file has not been tested at all.
+    assert ran or set(reasons) <= {"another program", "elsewhere", "marked"}
     if page.name in WHOLLY_RUN:
         assert ran and set(reasons) <= {"another program", "elsewhere"}
 

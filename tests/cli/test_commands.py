@@ -186,7 +186,6 @@ def test_a_cached_model_does_not_touch_the_network(cli, encoder, monkeypatch):
         ["search", "--all", "-k", "3"],
         ["search", "x", "--csv", "--json"],
         ["index"],
-        ["index", "x", "--force"],
         ["index", "x", "--language", "klingon"],
     ],
 )
@@ -310,3 +309,23 @@ def test_a_byte_order_mark_changes_no_id_hit_or_metric(cli, tiny_folder, tmp_pat
         return (tmp_path / "r").read_bytes(), cli("evaluate", "r", "--qrels", "qrels").stdout
 
     assert outcome(encoding) == outcome("utf-8")
+
+
+def test_a_run_is_tagged_with_the_mode_that_ran(cli, tiny_folder, ranking_folder, tmp_path):
+    for model, tag in ((tiny_folder, "xlnet-hybrid"), (ranking_folder, "xlnet-knrm")):
+        cli("index", DEMO / "corpus" / "pump-manual.md", "--model", model, "--index", tag)
+        cli("run", DEMO / "queries.tsv", "--index", tag, "--output", "run")
+
+        assert {line.split()[-1] for line in (tmp_path / "run").read_text().splitlines()} == {tag}
+
+
+def test_the_advice_for_a_lost_store_works(cli, tiny_folder, tmp_path):
+    build = ("index", DEMO / "corpus" / "pump-manual.md", "--model", tiny_folder)
+    cli(*build)
+    (tmp_path / "xlnet-index" / "index.sqlite").unlink()
+
+    for command in (("search", "pump"), build):
+        assert "remove the folder and build the index again" in cli(*command, status=1).stderr
+    shutil.rmtree(tmp_path / "xlnet-index")
+    cli(*build)
+    assert "pump-manual.md" in cli("search", "pump").stdout

@@ -137,7 +137,7 @@ def test_other_weights_inside_the_index_are_refused(index, folder, tmp_path):
     index.add([A])
     shutil.copy(write_xlnet(tmp_path / "m", seed=1) / "model.safetensors", folder / "model")
 
-    with Index.open(folder) as reopened, pytest.raises(ModelError, match="cannot be mixed"):
+    with Index.open(folder) as reopened, pytest.raises(ModelError, match="has changed"):
         reopened.search("kites")
 
 

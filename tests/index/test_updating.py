@@ -225,3 +225,35 @@ def test_space_is_given_back_after_deletes(index, folder):
     for least, most, now in zip(empty, full, sizes(), strict=True):
         assert now - least < 0.5 * (most - least)
     assert index.check() == []
+
+
+@pytest.mark.parametrize("prune", [False, True])
+@pytest.mark.parametrize("whole", [0, 1])
+def test_emptied_files_do_not_wipe_an_index_unless_forced(index, tmp_path, prune, whole):
+    texts = {f"n{n}": f"note {n}" for n in range(12)}
+    index.add(corpus(notes := write(tmp_path / "notes", **texts)))
+    before = held(index)
+    write(notes, **dict.fromkeys(list(texts)[whole:], ""))
+
+    with pytest.raises(InputError, match=f"{12 - whole} of 12 .* empty.*--force"):
+        index.add(corpus(notes), prune=prune)
+    assert held(index) == before
+
+    assert len(index.add(corpus(notes), prune=prune, force=True).removed) == 12 - whole
+    assert len(index) == whole
+
+
+def test_the_command_guards_emptied_files_too(cli, tiny_folder, tmp_path):
+    notes = write(tmp_path / "notes", a="tide", b="pump", c="reef")
+    cli("index", notes, "--model", tiny_folder)
+    write(notes, a="", b="", c="")
+
+    for more in ([], ["--prune"]):
+        assert "--force" in cli("index", notes, *more, status=1).stderr
+    assert "3 removed" in cli("index", notes, "--force").stderr
+
+
+def test_a_program_may_empty_its_own_documents(index):
+    index.add([Document(name, "tide") for name in "abc"])
+
+    assert index.add([Document(name, "") for name in "abc"]).removed == list("abc")

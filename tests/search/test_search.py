@@ -2,7 +2,6 @@
 
 import math
 import random
-from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -32,11 +31,7 @@ def demo(encoder, tmp_path_factory):
 @pytest.fixture(scope="module")
 def haystack(encoder, tmp_path_factory):
     sentences = [line.strip() + "." for line in PROSE.split(".") if len(line.split()) > 5]
-    # The demo tells of a spare key too, which would be a second right answer.
-    sentences = [line for line in sentences if "spare key" not in line]
-    others = [
-        replace(d, text=d.text.replace("spare key", "")) for d in read_corpus(DEMO / "corpus")
-    ]
+    others = list(read_corpus(DEMO / "corpus"))  # one tells of a pump station's spare key
     filler = " ".join(random.Random(0).choices(sentences, k=8000)).split()
     assert len(filler) > 100_000
     text = f"İzmir… ﬁne 🙂 {' '.join(filler[:100_000])}.\n{FACT}\nThat is all."

@@ -48,7 +48,11 @@ def _vectors(_context: click.Context, _option: click.Parameter, place: str | Non
 @click.argument("corpus", nargs=-1, required=True, type=PATH)
 @index_option
 @click.option("--prune", is_flag=True, help="Remove documents below CORPUS whose source has gone.")
-@click.option("--force", is_flag=True, help="Prune even an empty or missing CORPUS, or over half.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Remove documents even if over half are gone or empty, or CORPUS itself is.",
+)
 @click.option(
     "--only", type=PATH, metavar="RUN", help="Add only the documents that this run lists."
 )
@@ -107,8 +111,6 @@ def index(
     from xlnet_retrieval.index.ray.cluster import require_reachable
     from xlnet_retrieval.index.runs import only_in
 
-    if force and not prune:
-        raise click.UsageError("--force only applies to --prune")
     if only and prune:
         raise click.UsageError("give --only or --prune, not both")
     if only_depth and not only:
@@ -119,12 +121,13 @@ def index(
         settings["memory_length"] = 0
     require_vacant(folder.expanduser())  # first, since a corpus inside it would seem empty
     skipped: list[InputError] = []
-    prune = prune and holds_index(folder.expanduser())
+    exists = holds_index(folder.expanduser())
+    prune = prune and exists
     source = reading.corpus(corpus, skipped.append, outputs=[folder], missing_ok=prune)
     feed = Feed(source, partial(only_in, only, depth=only_depth) if only else iter)
     if ray is not None:
         require_reachable(ray)
-    if not prune:
+    if not prune and not (exists and (force or _holds_any(folder, feed.opening()))):
         _require_text(feed.opening(), corpus, skipped, reading)
     if ray is not None:
         skipped.clear()  # the cluster reads the corpus from its start
@@ -144,6 +147,13 @@ def index(
                 warn(line)
         _report(summary, len(skipped))
         note(f"{folder} holds {counted(len(opened), 'document')}.")
+
+
+def _holds_any(folder: Path, documents: list[Document]) -> bool:
+    from xlnet_retrieval import Index
+
+    with Index.open(folder) as opened:
+        return any(document.id in opened for document in documents)
 
 
 def _require_text(

@@ -185,7 +185,7 @@ def run(
     from xlnet_retrieval import Index
     from xlnet_retrieval.index.index import core_of
     from xlnet_retrieval.index.runs import candidates_of, rerank_candidates
-    from xlnet_retrieval.search.rankers import trained_on
+    from xlnet_retrieval.search.rankers import current_ranker, trained_on
 
     texts = read_queries(queries, field=query_field, encoding=encoding)
     if qrels is not None and not (texts := judged_queries(texts, qrels)):
@@ -218,13 +218,15 @@ def run(
         if given is not None:
             candidates = candidates_of(given, index, texts, options.pop("k"))
             texts = {name: texts[name] for name in candidates}
+        mode = options["mode"]
         with core_of(index).store.snapshot() as snapshot:
-            seen = trained_on(snapshot, texts) if options["mode"] == "knrm" else []
+            seen = trained_on(snapshot, texts) if mode == "knrm" else []
+            mode = "hybrid" if mode == "knrm" and not current_ranker(snapshot) else mode
         if seen:
             warn(
                 f"the index's ranker was trained on {len(seen):,} of these {len(texts):,} queries "
                 f"(such as {seen[0]!r}), so their scores will flatter it. For a fair figure, "
                 "evaluate the run that train-ranker --output-run writes."
             )
-        write_run(output, results(index), tag=f"xlnet-{options['mode']}")
+        write_run(output, results(index), tag=f"xlnet-{mode}")
     note(f"Wrote {output}: {counted(len(texts), 'query', 'queries')}.")

@@ -37,7 +37,7 @@ def add_documents(
             cluster = stack.enter_context(Cluster(ray, core.device, core.precisions))
         coming = stack.enter_context(_reading(documents, cluster))
         stack.enter_context(core.locked())
-        pruning = Pruning(core.store, corpus, force) if corpus and prune else None
+        pruning = Pruning(core.store, corpus, gone=bool(prune), force=force) if corpus else None
         parts = (core, progress, pruning, strict)
         summary = (ClusterWriter(cluster, *parts) if cluster else Writer(*parts)).add(coming)
         maintenance.reclaim(core.store, core.views)

@@ -10,6 +10,7 @@ from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.index.sync import Pruning
 from xlnet_retrieval.records import Document, is_blank
 from xlnet_retrieval.storage.schema import Setting
+from xlnet_retrieval.storage.snapshot import Entry
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.transaction import Transaction, content_hash, metadata_json
 
@@ -61,6 +62,7 @@ class Intake:
         self.batch: dict[str, Incoming] = {}
         self.given: set[str] = set()
         self._drafts: dict[str, Incoming] = {}  # a later document with the id may yet come
+        self._emptied: dict[str, tuple[Incoming, Entry]] = {}  # with what each would remove
         self._claims: list[tuple[Incoming, str]] = []  # with the source that has the id now
         with store.snapshot() as snapshot:
             self._repeated_before = set(snapshot.setting(Setting.REPEATED) or ())
@@ -88,7 +90,12 @@ class Intake:
             elif old.source:
                 self._moves.add(_move(old.source, item.source))
         self._drafts.pop(name, None)
-        if name in self._repeated_before and stored and stored.content_hash != item.content_hash:
+        self._emptied.pop(name, None)
+        if self._pruning and stored and is_blank(item.document):
+            # A failed sync or copy can empty every file, so these wait until all are counted.
+            self.batch.pop(name, None)
+            self._emptied[name] = (item, stored)
+        elif name in self._repeated_before and stored and stored.content_hash != item.content_hash:
             # Or each run would encode the earlier text, only to replace it again.
             self.batch.pop(name, None)
             self._drafts[name] = item
@@ -101,6 +108,10 @@ class Intake:
             raise InputError(f"{place}the document {item.document.id!r} is empty")
         self._summary.empty.append(item.document.id)
 
+    def emptied(self) -> list[Entry]:
+        """The stored documents whose files now hold no text."""
+        return [entry for _, entry in self._emptied.values()]
+
     def claimed(self) -> set[str]:
         """The ids that documents from other files are waiting for."""
         return {item.document.id for item, _ in self._claims}
@@ -108,6 +119,7 @@ class Intake:
     def held_back(self, stale: Container[str]) -> Iterator[Incoming]:
         """What can be written now that all has been read, given the ids that pruning frees."""
         yield from self._drafts.values()
+        yield from (item for item, _ in self._emptied.values())
         for item, owner in self._claims:
             name = item.document.id
             moved = _move(owner, item.source) in self._moves and is_missing(owner)

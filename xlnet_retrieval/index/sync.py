@@ -13,25 +13,32 @@ _ADVICE = "If that is right, run it again with --force"
 
 
 class Pruning:
-    """Made before a corpus is read, and asked once all of it has been."""
+    """What a pass over a corpus may remove. Made before the pass, and asked after it.
 
-    def __init__(self, store: Store, corpus: Corpus, force: bool) -> None:
-        self._store, self._corpus, self._force = store, corpus, force
-        for root in corpus.roots:
-            if root.problem and not force:
+    An emptied file always takes its document with it. With `gone`, so does one that has gone.
+    """
+
+    def __init__(self, store: Store, corpus: Corpus, *, gone: bool, force: bool) -> None:
+        self._store, self._corpus, self._gone, self._force = store, corpus, gone, force
+        for root in corpus.roots if gone and not force else ():
+            if root.problem:
                 raise InputError(
                     f"{root.path} is {root.problem}, as a drive that is not mounted would be, so "
-                    f"nothing was changed. Pruning would remove its documents. {_ADVICE}"
+                    f"nothing was changed. Pruning would remove its documents. {_ADVICE}",
+                    path=root.path,
                 )
         with store.snapshot() as snapshot:
             sources = snapshot.sources()
-        self._held_before = sum(count for source, count in sources.items() if self.covers(source))
+        self._held_before = sum(n for source, n in sources.items() if corpus.covers(source))
 
     def covers(self, source: str) -> bool:
-        return self._corpus.covers(source)
+        """Whether the documents of this file go if the file has gone."""
+        return self._gone and self._corpus.covers(source)
 
     def stale(self, given: Container[str]) -> list[Entry]:
         """Documents whose file has gone, and records that their file no longer holds."""
+        if not self._gone:
+            return []
         with self._store.snapshot() as snapshot:
             sources = list(filter(self.covers, snapshot.sources()))
             read = self._corpus.whole_sources.intersection(sources)
@@ -43,8 +50,8 @@ class Pruning:
             ]
 
     def require_few(self, stale: Sequence[Entry]) -> None:
-        """A document whose text lives on under another id has only moved, and does not count."""
-        if self._force:
+        """Refuse to remove over half. A document whose text lives on has only moved."""
+        if self._force or (not self._gone and len(stale) < 2):
             return
         numbers = {entry.number for entry in stale}
         with self._store.snapshot() as snapshot:
@@ -57,12 +64,12 @@ class Pruning:
         if 2 * len(going) > self._held_before:
             roots = ", ".join(str(root.path) for root in self._corpus.roots[:3])
             raise InputError(
-                f"{roots}: pruning would remove {len(going):,} of {self._held_before:,} documents, "
-                f"such as {going[0].id!r}. That is over half, so none was removed; new and "
-                f"changed ones were indexed. {_ADVICE}"
+                f"{roots}: the files of {len(going):,} of {self._held_before:,} documents are "
+                f"{'gone or empty' if self._gone else 'empty'}, such as {going[0].id!r}. That is "
+                f"over half, so none was removed; new and changed ones were indexed. {_ADVICE}"
             )
 
 
 def _is_a_file(entry: Entry) -> bool:
-    """A file's id depends on the root that was named. Under another root it has not gone."""
+    """Whether it is a whole file, whose id depends on the root and so may have changed."""
     return PurePath(entry.source).name in spellings(entry.id.rpartition("/")[2])

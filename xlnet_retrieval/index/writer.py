@@ -52,7 +52,8 @@ class Writer:
         stale = []
         if self._pruning:
             stale, claimed = self._pruning.stale(intake.given), intake.claimed()
-            self._pruning.require_few([entry for entry in stale if entry.id not in claimed])
+            going = [entry for entry in stale if entry.id not in claimed]
+            self._pruning.require_few(going + intake.emptied())
         held_back = intake.held_back({entry.id for entry in stale})
         self._feed(held_back, lambda item: intake.batch.update({item.document.id: item}))
         with self._store.transaction() as transaction:
