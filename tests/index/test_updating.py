@@ -257,3 +257,12 @@ def test_a_program_may_empty_its_own_documents(index):
     index.add([Document(name, "tide") for name in "abc"])
 
     assert index.add([Document(name, "") for name in "abc"]).removed == list("abc")
+
+
+def test_a_huge_line_of_data_costs_only_its_own_file(index, tmp_path, encoded):
+    files = write(tmp_path / "files", a="tide", b="x" * 1_100_000, c="pump")
+
+    (message,) = index.add(corpus(files)).clashes
+
+    assert "b.txt" in message and "no space" in message
+    assert encoded == ["a.txt", "c.txt"]

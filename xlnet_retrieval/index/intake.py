@@ -6,6 +6,7 @@ from pathlib import PurePath
 from typing import Self
 
 from xlnet_retrieval.corpus.roots import is_missing
+from xlnet_retrieval.encoder.plan import overlong_run_error
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.index.sync import Pruning
 from xlnet_retrieval.records import Document, is_blank
@@ -71,6 +72,10 @@ class Intake:
 
     def admit(self, item: Incoming) -> None:
         name = item.document.id
+        if error := overlong_run_error(item.document):
+            self.given.add(name)  # so that pruning keeps what was stored for it
+            self._leave_out(error)
+            return
         with self._store.snapshot() as snapshot:
             stored = snapshot.entry(name)
         earlier = self._drafts.get(name) or self.batch.get(name)
@@ -158,9 +163,12 @@ class Intake:
             f"{owner or 'a document added from Python'}. Delete that one first, "
             "give this one another id, or index a folder that holds both."
         )
+        self._leave_out(InputError(message, path=item.source))
+
+    def _leave_out(self, error: InputError) -> None:
         if self._strict:
-            raise InputError(message)
-        self._summary.clashes.append(message)
+            raise error
+        self._summary.clashes.append(str(error))
 
 
 def _move(old: str, new: str) -> tuple[str, str]:
