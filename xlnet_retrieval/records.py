@@ -22,12 +22,25 @@ PLAIN_PREFIX = "exact_kernel_"
 
 
 @dataclass(frozen=True)
+class Section:
+    """A heading, and the offset in the document's text at which it stands. Level 1 is the highest.
+
+    A section runs to the next heading of any level.
+    """
+
+    start: int
+    level: int
+    heading: str
+
+
+@dataclass(frozen=True)
 class Document:
     """A text to index. Metadata is anything that JSON can hold.
 
     `source` names the file that the document came from. A document with a source never replaces
     one from another source. `page_starts` holds the offset in `text` at which each page begins,
-    where there are pages.
+    where there are pages, and `line_starts` that of each line of the source file, where it has
+    lines. `sections` holds its headings in order: no passage crosses one.
     """
 
     id: str
@@ -37,6 +50,8 @@ class Document:
     _: KW_ONLY
     source: str = field(default="", compare=False)
     page_starts: tuple[int, ...] = ()
+    sections: Sequence[Section] = ()
+    line_starts: tuple[int, ...] = field(default=(), repr=False, compare=False)
 
     def __post_init__(self) -> None:
         for name in ("id", "text", "title", "source"):
@@ -52,19 +67,39 @@ class Document:
             raise InputError(
                 f"document {self.id!r}: metadata is {type(self.metadata).__name__}; give a dict"
             )
-        object.__setattr__(self, "page_starts", self._checked_page_starts())
+        object.__setattr__(self, "page_starts", self._checked_starts("page"))
+        object.__setattr__(self, "line_starts", self._checked_starts("line"))
+        object.__setattr__(self, "sections", self._checked_sections())
 
-    def _checked_page_starts(self) -> tuple[int, ...]:
+    def _checked_starts(self, unit: str) -> tuple[int, ...]:
         try:
-            starts = [operator.index(start) for start in self.page_starts]
+            starts = list(map(operator.index, getattr(self, f"{unit}_starts")))
         except TypeError:
             starts = [-1]
         if starts and (starts != sorted(starts) or starts[0] != 0 or starts[-1] > len(self.text)):
             raise InputError(
-                f"document {self.id!r}: page_starts does not fit the text; "
-                "give the offset of each page in order, beginning with 0"
+                f"document {self.id!r}: {unit}_starts does not fit the text; "
+                f"give the offset of each {unit} in order, beginning with 0",
+                param=f"{unit}_starts",
             )
         return tuple(starts)
+
+    def _checked_sections(self) -> tuple[Section, ...]:
+        try:
+            sections = tuple(
+                Section(operator.index(s.start), operator.index(s.level), well_formed(s.heading))
+                for s in self.sections
+            )
+        except (TypeError, AttributeError):
+            sections = (Section(-1, 0, ""),)
+        starts = [0, *(section.start for section in sections), len(self.text)]
+        if starts != sorted(starts) or any(section.level < 1 for section in sections):
+            raise InputError(
+                f"document {self.id!r}: sections do not fit the text; give Section(start, level, "
+                "heading) objects in order of their offsets, with levels from 1",
+                param="sections",
+            )
+        return sections
 
 
 def is_blank(document: Document) -> bool:
@@ -73,24 +108,34 @@ def is_blank(document: Document) -> bool:
 
 @dataclass(frozen=True)
 class Passage:
-    """The part `text[start:end]` of a document's text. `page` is None where there are no pages."""
+    """The part `text[start:end]` of a document's text.
+
+    `page` and `line` count from 1, and are None where the source has no pages or lines. `section`
+    holds the headings above the passage, the highest first.
+    """
 
     start: int
     end: int
     text: str
     score: float
     page: int | None = None
+    section: tuple[str, ...] = ()
+    line: int | None = None
 
 
 @dataclass(frozen=True)
 class Hit:
-    """A found document with its best passages, best first. Scores compare within one query."""
+    """A found document with its best passages, best first. Scores compare within one query.
+
+    `source` is the absolute path or the URL that the document was read from, if it has one.
+    """
 
     id: str
     score: float
     title: str
     metadata: dict[str, Any]
     passages: list[Passage]
+    source: str | None = None
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import BinaryIO
 
+from xlnet_retrieval.corpus.formats.builder import Content
 from xlnet_retrieval.corpus.limits import Limits
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
@@ -60,6 +61,18 @@ class Source:
             metadata["modified"] = modified.strftime("%Y-%m-%dT%H:%M:%SZ")
         text, title = composed(text), composed(title)
         return Document(self.id, text, title, metadata, source=self.resolved, page_starts=pages)
+
+    def document_of(self, content: Content) -> Document:
+        """The same, with sections, lines and the file's own metadata."""
+        bare = self.document("", content.title)
+        return replace(
+            bare,
+            text=content.text,
+            metadata={**content.metadata, **bare.metadata},
+            page_starts=content.page_starts,
+            sections=content.sections,
+            line_starts=content.line_starts,
+        )
 
 
 def join_pages(pages: Sequence[str]) -> tuple[str, tuple[int, ...]]:
