@@ -155,7 +155,7 @@ class Encoder:
 
 def engine_of(encoder: Encoder) -> Engine:
     """The engine behind an encoder, for the package's other parts. Not public."""
-    return encoder._engine
+    return encoder._engine  # noqa: SLF001
 
 
 def without_comma_rule(encoder: Encoder) -> Encoder:
@@ -167,7 +167,7 @@ def without_comma_rule(encoder: Encoder) -> Encoder:
 
 def is_unnamed(encoder: Encoder) -> bool:
     """Whether an encoder has the default model only because none was named. Not public."""
-    return encoder._unnamed
+    return encoder._unnamed  # noqa: SLF001
 
 
 def _text(value: object, place: str) -> str:

@@ -1,5 +1,7 @@
 """A frozen linear map at each precision. T tokens, I inputs, O outputs."""
 
+# ruff: noqa: SLF001 (torch offers oneDNN's packed linear map only under private names)
+
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
