@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from xlnet_retrieval.corpus.formats.docx import read_docx
 from xlnet_retrieval.corpus.formats.html import read_html
 from xlnet_retrieval.corpus.formats.markdown import read_markdown
+from xlnet_retrieval.corpus.formats.office.docx import read_docx
 from xlnet_retrieval.corpus.formats.pdf import read_pdf
 from xlnet_retrieval.corpus.formats.plain import read_plain
 from xlnet_retrieval.corpus.formats.records.delimited import read_delimited
