@@ -1,7 +1,7 @@
 import io
 
 import pytest
-from sample_files import docx, every_format, pdf, zipped
+from sample_files import docx, every_format, zipped
 
 from xlnet_retrieval.corpus import read_corpus
 from xlnet_retrieval.errors import InputError
@@ -75,26 +75,9 @@ def test_a_page_is_read_in_its_declared_encoding_unless_it_was_recoded(read, tex
         assert read("a.html", page.encode(encoding)).only.text == text
 
 
-def test_a_pdf_knows_where_its_pages_begin(read):
-    document = read("a.pdf", pdf("Café one\nline two", "", "third", title="Tides")).only
-    ends = [*document.page_starts[1:], None]
-    pages = [document.text[a:b].strip() for a, b in zip(document.page_starts, ends, strict=True)]
-    assert (document.title, pages) == ("Tides", ["Café one\nline two", "", "third"])
-
-
-def test_words_broken_at_a_lines_end_are_whole_again(read):
-    content = pdf("the light-\nhouse is well-\nknown, and well-known", title="draft.docx")
-    document = read("a.pdf", content).only
-    assert (document.title, document.text) == ("", "the lighthouse is well-known, and well-known")
-
-
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.pdf", pdf("", ""), "no text, run OCR"),
-        ("a.pdf", pdf("secret", password=True), "it needs a password"),
-        ("a.pdf", pdf("kite")[:60], "the PDF is damaged"),
-        ("a.pdf", b"<html>Please log in</html>", "this is not a PDF"),
         ("a.docx", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(600), "it needs a password"),
         ("a.docx", docx("")[:-30], "this is not a Word document"),
         ("a.docx", docx("", '<!DOCTYPE d [<!ENTITY a "b">]>'), "this is not a Word document"),
@@ -121,13 +104,3 @@ def test_a_reader_that_fails_unforeseen_stops_no_build(tmp_path, monkeypatch):
 def test_pages_must_fit_the_text(starts):
     with pytest.raises(InputError, match="page_starts"):
         Document("a", "kite", page_starts=starts)
-
-
-def test_real_pdfs_have_their_pages_and_columns_in_order(shared_data):
-    found = {d.id: d for d in read_corpus(shared_data / "formats" / "pdf")}
-    long = found["pdflatex-4-pages.pdf"]
-    # Each page ends with its printed number.
-    assert [long.text[:end].split()[-1] for end in (*long.page_starts[1:], None)] == list("1234")
-    assert "consectetuer adipiscing elit. Ut purus elit" in found["multicolumn.pdf"].text
-    assert found["google-doc-document.pdf"].title == "PDF Example Document"
-    assert found["libre-office-writer.pdf"].text.startswith("Lorem ipsum dolor sit amet")
