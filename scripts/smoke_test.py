@@ -82,7 +82,6 @@ def write_formats(folder: Path) -> set[str]:
     from matplotlib.figure import Figure
 
     folder.mkdir()
-    (folder / ".gitignore").write_text("ignored.txt\n")
     for name, text, encoding in (
         ("ignored.txt", SENTENCE, "utf-8"),
         ("windows.txt", SENTENCE, "cp1252"),
@@ -115,7 +114,7 @@ def check_main_job(python: Path, folder: Path) -> None:
     origin = Path(run(python, "-c", f"import {PACKAGE}; print({PACKAGE}.__file__)", cwd=folder))
     require(origin.is_relative_to(python.parents[1]), f"the package came from {origin}")
 
-    retrieve("index", "corpus", "formats", "--strict")
+    retrieve("index", "corpus", "formats", "--exclude", "ignored.*", "--strict")
     found = search(QUERY)
     require(found[:1] == [TOP_HIT], f"{QUERY!r} found {found}, not {TOP_HIT} first")
     found = search("zookeepers", "--mode", "bm25")
