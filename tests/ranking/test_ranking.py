@@ -2,13 +2,10 @@ import math
 
 import numpy as np
 import pytest
-import torch
 
 from xlnet_retrieval.ranking import fusion, kernels, knrm
 from xlnet_retrieval.train.ranker.default import fit_ranker
 from xlnet_retrieval.train.ranker.examples import Example
-
-CPU = torch.device("cpu")
 
 
 def code(vectors):
@@ -25,7 +22,9 @@ def test_soft_counts_follow_the_paper_s_formula():
         for row in matches
     ]
 
-    np.testing.assert_allclose(kernels.soft_counts(torch.from_numpy(matches)), expected, atol=1e-9)
+    found = kernels.soft_counts(np.tile(matches, 2), np.array([0, 20]))
+
+    np.testing.assert_allclose(found, np.stack([expected] * 2, axis=1), atol=1e-9)
     assert len(kernels.MEANS) == 11
 
 
@@ -34,9 +33,9 @@ def test_sign_codes_estimate_the_cosine(cosine):
     query, noise = np.random.default_rng(0).normal(size=(2, 400, 128)).astype(np.float32)
     text = cosine * query + math.sqrt(1 - cosine**2) * noise
 
-    signs = kernels.code_signs(code(text), 128, CPU)
+    signs = kernels.code_signs(code(text), 128)
 
-    estimates = kernels.match_matrix(torch.from_numpy(query), signs).diagonal()
+    estimates = kernels.match_matrix(query, signs).diagonal()
     assert float(estimates.mean()) == pytest.approx(cosine, abs=0.02)
 
 
@@ -47,7 +46,7 @@ def test_features_tell_matches_together_from_matches_apart():
         for codes in ([code(query)], [code(query[:1]), code(query[1:])])
     ]
 
-    table = knrm.features(query, np.array([0.5, 0.5]), candidates, CPU)
+    table = knrm.features(query, np.array([0.5, 0.5]), candidates)
 
     columns = dict(zip(knrm.FEATURES, table.T, strict=True))
     np.testing.assert_allclose(columns["best_match"], [1, 1], atol=1e-6)
@@ -62,15 +61,58 @@ def test_features_tell_order_and_nearness_at_any_query_length(monkeypatch):
     candidates = [knrm.Evidence(np.zeros(3), 0, 0, 0, 0, [code(text)]) for text in texts]
     importance = np.array([0.5, 0, 0, 0.5])
 
-    table = knrm.features(query, importance, candidates, CPU)
+    table = knrm.features(query, importance, candidates)
     monkeypatch.setattr(knrm, "_QUERY_TOKENS_AT_ONCE", 1)
-    in_parts = knrm.features(query, importance, candidates, CPU)
+    in_parts = knrm.features(query, importance, candidates)
 
     columns = dict(zip(knrm.FEATURES, table.T, strict=True))
     np.testing.assert_allclose(columns["best_bigram"][:2], [1, 0.5], atol=0.1)
     np.testing.assert_allclose(columns["best_match_nearby"], [1, 1, 0.55], atol=0.1)
     whole = [name != "best_bigram" for name in knrm.FEATURES]
     np.testing.assert_allclose(in_parts[:, whole], table[:, whole], atol=1e-5)
+
+
+def spelt_out(query, weights, passages):
+    """One candidate's match features, by their definitions."""
+    scaled = query / np.abs(query).sum(axis=1, keepdims=True)
+    parts = [scaled @ np.sign(passage).T for passage in passages]
+    matches = np.hstack(parts)
+    best, length = matches.max(axis=1), matches.shape[1]
+    windows = [matches[:, at : at + 16] for at in range(0, max(length - 16, 0) + 1, 2)]
+    pair_weights = np.sqrt((weights[:-1] + 0.01) * (weights[1:] + 0.01))
+    bigram = 0
+    if min(matches.shape) > 1:
+        pairs = (matches[:-1, :-1] + matches[1:, 1:]).max(axis=1) / 2
+        bigram = np.average(pairs, weights=pair_weights)
+    return [
+        weights @ best,
+        weights @ best**3,
+        max(weights @ part.max(axis=1) for part in parts),
+        max(weights @ window.max(axis=1) for window in windows),
+        bigram,
+        *(
+            weights @ np.log1p(np.exp(-((matches - mean) ** 2) / (2 * width**2)).sum(axis=1))
+            for mean, width in zip(kernels.MEANS, kernels.WIDTHS, strict=True)
+        ),
+    ]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_candidate_s_features_are_its_own_in_any_batch(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(knrm, "_MATCHES_AT_ONCE", rng.choice([1, 300, 10**6]))
+    query = rng.normal(size=(rng.choice([1, 2, 7]), 128)).astype(np.float32)
+    weights = rng.dirichlet(np.ones(len(query)))
+    texts = [
+        [rng.normal(size=(size, 128)) for size in rng.choice([1, 2, 15, 16, 17, 40], passages)]
+        for passages in rng.integers(0, 4, 9)
+    ]
+    candidates = [knrm.Evidence(np.zeros(3), 0, 0, 0, 0, list(map(code, text))) for text in texts]
+
+    table = knrm.features(query, weights, candidates)
+
+    expected = [spelt_out(query, weights, text) if text else [0] * 16 for text in texts]
+    np.testing.assert_allclose(table[:, knrm.FEATURES.index("best_match") :], expected, atol=1e-5)
 
 
 def test_a_hair_s_difference_in_cosine_does_not_outvote_a_word_match():

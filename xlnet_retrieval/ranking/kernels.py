@@ -1,30 +1,43 @@
-"""Kernel pooling (Xiong et al., 2017). Q query tokens, T text tokens, K kernels, C code bits."""
+"""Kernel pooling (Xiong et al., 2017).
+
+Q query tokens, T text tokens, B texts that lie end to end among those, K kernels, C code bits.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
-import torch
-from torch import Tensor
 
 MEANS = (1.0, 0.9, 0.7, 0.5, 0.3, 0.1, -0.1, -0.3, -0.5, -0.7, -0.9)
 # The paper's first kernel takes identical vectors only, which contextual ones rarely are.
 WIDTHS = (0.05, *[0.1] * 10)
 
-
-def code_signs(codes: bytes, bits: int, device: torch.device) -> Tensor:
-    """Stored token codes as (T, C) of plus and minus one."""
-    unpacked = np.unpackbits(np.frombuffer(codes, np.uint8)).reshape(-1, bits)
-    return torch.from_numpy(unpacked).to(device, torch.float32).mul_(2).sub_(1)
+_BYTE_SIGNS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1) * np.float32(2) - 1
 
 
-def match_matrix(query: Tensor, signs: Tensor) -> Tensor:
+def code_signs(codes: bytes, bits: int) -> np.ndarray:
+    """Unpack stored token codes to (T, C) of plus and minus one, in float32."""
+    return _BYTE_SIGNS.take(np.frombuffer(codes, np.uint8), axis=0).reshape(-1, bits)
+
+
+def match_matrix(query: np.ndarray, signs: np.ndarray) -> np.ndarray:
     """(Q, T) estimates of the cosine. The query keeps its magnitudes; its own code gives 1."""
-    return (query / query.abs().sum(dim=1, keepdim=True).clamp_min(1e-12)) @ signs.T
+    return np.asarray((query / np.abs(query).sum(axis=1, keepdims=True).clip(1e-12)) @ signs.T)
 
 
-def soft_counts(matches: Tensor, spreads: Sequence[float] = WIDTHS) -> Tensor:
-    """(Q, T) -> (Q, K): how many text tokens lie near each kernel's mean."""
-    means, widths = matches.new_tensor(MEANS)[:, None], matches.new_tensor(spreads)[:, None]
-    distance = (matches[:, None] - means).div_(widths)  # (Q, K, T)
-    # The floor keeps exp away from denormal numbers, which are slow.
-    return distance.square_().mul_(-0.5).clamp_min_(-60).exp_().sum(dim=2)
+def soft_counts(
+    matches: np.ndarray, starts: np.ndarray, widths: Sequence[float] = WIDTHS
+) -> np.ndarray:
+    """(Q, T) -> (Q, B, K): how many tokens of each text lie near each kernel's mean.
+
+    `starts` holds the place of each text's first token. No text is empty.
+    """
+    counts = np.empty((len(matches), len(starts), len(MEANS)), matches.dtype)
+    nearness = np.empty_like(matches)
+    for kernel, (mean, width) in enumerate(zip(MEANS, widths, strict=True)):
+        np.subtract(matches, mean, out=nearness)
+        nearness *= nearness
+        nearness *= -0.5 / width**2
+        # The floor keeps exp away from denormal numbers, which are slow.
+        np.exp(nearness.clip(-60, 0, out=nearness), out=nearness)
+        counts[..., kernel] = np.add.reduceat(nearness, starts, axis=1)
+    return counts

@@ -1,12 +1,14 @@
-"""The KNRM ranker. B candidates, Q query tokens, T text tokens, C code bits, F features."""
+"""The KNRM ranker.
+
+B candidates, P passages, Q query tokens, T text tokens, C code bits, F features. The passages and
+tokens of a batch of candidates lie end to end, with no padding.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from xlnet_retrieval.ranking import plain
 from xlnet_retrieval.ranking.fusion import Signals
@@ -26,8 +28,10 @@ FEATURES = (
     "best_bigram",
     *(f"kernel_{mean:+.1f}" for mean in MEANS),
 )
+_GIVEN = FEATURES.index("best_match")  # the features before it come with the evidence
 _QUERY_TOKENS_AT_ONCE = 256  # bounds memory for a query as long as a document
-_NEARBY_TOKENS = 16
+_MATCHES_AT_ONCE = 1 << 18  # of Q * T, so that the passes over them stay in the cache
+_NEARBY_TOKENS = 16  # a power of two
 _FEEDBACK_SHARPNESS = 2.0
 _WEIGHT_BESIDE_A_STOP_WORD = 0.01
 
@@ -54,52 +58,91 @@ def neighbours(vectors: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 
 def features(
-    query: np.ndarray, importance: np.ndarray, candidates: Sequence[Evidence], device: torch.device
+    query: np.ndarray, importance: np.ndarray, candidates: Sequence[Evidence]
 ) -> np.ndarray:
-    """(B, F), from the (Q, C) projected query tokens and their (Q,) weights, which sum to 1."""
-    tokens = torch.from_numpy(query).to(device)
-    weights = torch.from_numpy(importance).to(device, torch.float32)
-    matched = torch.stack([_match_features(tokens, weights, c.codes) for c in candidates])
+    """(B, F), from the (Q, C) projected query tokens and their (Q,) weights, which sum to 1.
+
+    A candidate with no token codes has 0 for each feature that needs them.
+    """
     given = [
         [*c.signals, c.passage_bm25, c.three_passages_bm25, c.passage_cosine, c.neighbours]
         for c in candidates
     ]
-    return np.concatenate([given, matched.cpu().numpy()], axis=1)
+    table = np.zeros((len(candidates), len(FEATURES)))
+    table[:, :_GIVEN] = given
+    tokens = np.array([sum(map(len, c.codes)) for c in candidates]) * 8 // query.shape[1]
+    coded = np.flatnonzero(tokens)
+    batches = tokens[coded].cumsum() * min(len(query), _QUERY_TOKENS_AT_ONCE) // _MATCHES_AT_ONCE
+    weights = importance.astype(np.float32)
+    for rows in filter(len, np.split(coded, np.flatnonzero(np.diff(batches)) + 1)):
+        table[rows, _GIVEN:] = _match_features(query, weights, [candidates[r].codes for r in rows])
+    return table
 
 
-def _match_features(tokens: Tensor, weights: Tensor, codes: Sequence[bytes]) -> Tensor:
-    """Each is a weighted sum over the query's tokens, so a long query can go part by part."""
-    bits = tokens.shape[1]
-    signs = code_signs(b"".join(codes), bits, tokens.device)  # (T, C)
-    bounds = np.cumsum([0, *(len(code) * 8 // bits for code in codes)]).tolist()
+def _match_features(
+    query: np.ndarray, weights: np.ndarray, candidates: Sequence[Sequence[bytes]]
+) -> np.ndarray:
+    """The features that compare tokens, for candidates given as their passages' codes."""
+    bits, codes = query.shape[1], list(chain.from_iterable(candidates))
+    signs = code_signs(b"".join(codes), bits)  # (T, C)
+    passage_starts = np.cumsum([0, *map(len, codes[:-1])]) * 8 // bits  # (P,) in tokens
+    first_passages = np.cumsum([0, *map(len, candidates[:-1])])  # (B,)
+    starts = passage_starts[first_passages]  # (B,) in tokens
+    lengths = np.diff(starts, append=len(signs))
+
+    # Each is a weighted sum over the query's tokens, so a long query can go part by part.
     sums = []
-    for part, weight in zip(
-        *(t.split(_QUERY_TOKENS_AT_ONCE) for t in (tokens, weights)), strict=True
-    ):
-        matches = match_matrix(part, signs)  # (Q, T)
-        bigrams = _bigrams(matches, weight)
+    for at in range(0, len(query), _QUERY_TOKENS_AT_ONCE):
+        part = slice(at, at + _QUERY_TOKENS_AT_ONCE)
+        matches, weight = match_matrix(query[part], signs), weights[part]  # (Q, T), (Q,)
+        bigrams = _bigrams(matches, weight, starts, lengths)
         matches, weight = matches[weight > 0], weight[weight > 0]
-        by_passage = torch.stack([matches[:, a:b].amax(dim=1) for a, b in pairwise(bounds)], dim=1)
-        best = by_passage.amax(dim=1, keepdim=True)
-        nearby = matches.unfold(1, min(_NEARBY_TOKENS, len(signs)), 2).amax(dim=2)
+        by_passage = np.maximum.reduceat(matches, passage_starts, axis=1)  # (Q, P)
+        best = np.maximum.reduceat(by_passage, first_passages, axis=1)  # (Q, B)
         # log(1 + n), not the paper's log(n): an empty kernel should say nothing, not shout.
-        columns = (best, best**3, by_passage, nearby, soft_counts(matches).log1p())
-        sums.append([*(weight @ column for column in columns), bigrams])
-    best, cubed, by_passage, nearby, kernels, bigrams = (
-        torch.stack(parts).sum(dim=0) for parts in zip(*sums, strict=True)
+        kernels = np.log1p(soft_counts(matches, starts))
+        columns = (best, best**3, by_passage, _best_ahead(matches), kernels)
+        sums.append([*(np.tensordot(weight, column, 1) for column in columns), bigrams])
+    best, cubed, by_passage, ahead, kernels, bigrams = (
+        np.sum(parts, axis=0) for parts in zip(*sums, strict=True)
     )
-    singles = [by_passage.max(), nearby.max(), bigrams[0] / bigrams[1].clamp_min(1e-9)]
-    return torch.cat([best, cubed, torch.stack(singles), kernels])
+
+    # A window begins at every second token, and ends within its candidate.
+    places = np.arange(len(signs)) - starts.repeat(lengths)
+    is_window = (places % 2 == 0) & (places + _NEARBY_TOKENS <= lengths.repeat(lengths))
+    nearby = np.maximum.reduceat(np.where(is_window, ahead, -np.inf), starts)
+    return np.column_stack(
+        [
+            best,
+            cubed,
+            np.maximum.reduceat(by_passage, first_passages),
+            np.where(lengths < _NEARBY_TOKENS, best, nearby),
+            bigrams[0] / bigrams[1].clip(1e-9),
+            kernels,
+        ]
+    )
 
 
-def _bigrams(matches: Tensor, weights: Tensor) -> Tensor:
-    """How well neighbours in the query match neighbours in the text, and their total weight."""
-    if min(matches.shape) < 2:
-        return matches.new_zeros(2)
+def _best_ahead(matches: np.ndarray) -> np.ndarray:
+    """(Q, T) the best match in the window of `_NEARBY_TOKENS` that begins at each token."""
+    best, reach = matches.copy(), 1
+    while reach < _NEARBY_TOKENS:
+        best[:, :-reach] = np.maximum(best[:, :-reach], best[:, reach:])
+        reach *= 2
+    return best
+
+
+def _bigrams(
+    matches: np.ndarray, weights: np.ndarray, starts: np.ndarray, lengths: np.ndarray
+) -> np.ndarray:
+    """(2, B) how well neighbours in the query match neighbours in a text, and their weight."""
     weights = weights + _WEIGHT_BESIDE_A_STOP_WORD
-    weights = (weights[:-1] * weights[1:]).sqrt()  # (Q - 1,)
-    best = (matches[:-1, :-1] + matches[1:, 1:]).amax(dim=1) / 2
-    return torch.stack([weights @ best, weights.sum()])
+    weights = np.sqrt(weights[:-1] * weights[1:])  # (Q - 1,)
+    pairs = matches[:-1].copy()
+    pairs[:, :-1] += matches[1:, 1:]
+    pairs[:, starts + lengths - 1] = -2  # the least: a text's last token begins no pair
+    best = weights @ np.maximum.reduceat(pairs, starts, axis=1) / 2
+    return np.stack([best, np.full_like(best, weights.sum())]) * (lengths > 1)
 
 
 def score(weights: RankerWeights, table: np.ndarray, length: float) -> np.ndarray:

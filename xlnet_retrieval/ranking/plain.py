@@ -3,8 +3,7 @@
 Q query tokens, T text tokens, D model width, K kernels.
 """
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from xlnet_retrieval.ranking.kernels import MEANS, soft_counts
 from xlnet_retrieval.records import PLAIN_PREFIX
@@ -14,12 +13,13 @@ _WIDTHS = (1e-3, *[0.1] * 10)
 _QUERY_TOKENS_AT_ONCE = 256
 
 
-def counts(query: Tensor, text: Tensor) -> Tensor:
+def counts(query: np.ndarray, text: np.ndarray) -> np.ndarray:
     """(Q, K), from (Q, D) and (T, D) unit vectors. The counts of a text's parts add up."""
-    parts = query.split(_QUERY_TOKENS_AT_ONCE)
-    return torch.cat([soft_counts(part @ text.T, _WIDTHS) for part in parts])
+    parts = np.split(query, range(_QUERY_TOKENS_AT_ONCE, len(query), _QUERY_TOKENS_AT_ONCE))
+    starts = np.zeros(1, np.intp)
+    return np.concatenate([soft_counts(part @ text.T, starts, _WIDTHS)[:, 0] for part in parts])
 
 
-def features(totals: Tensor) -> Tensor:
+def features(totals: np.ndarray) -> np.ndarray:
     """(Q, K) counts over a whole document -> (K,)."""
-    return 0.01 * totals.clamp_min(1e-10).log().sum(dim=0)
+    return np.asarray(0.01 * np.log(totals.clip(1e-10)).sum(axis=0))

@@ -9,7 +9,8 @@ import numpy as np
 
 from xlnet_retrieval.errors import MissingDocumentError
 from xlnet_retrieval.options import SearchOptions
-from xlnet_retrieval.ranking import fusion
+from xlnet_retrieval.ranking import fusion, knrm, plain
+from xlnet_retrieval.ranking.kernels import code_signs, match_matrix
 from xlnet_retrieval.records import CODE_BITS, RankerWeights
 from xlnet_retrieval.search.candidates import Candidate
 from xlnet_retrieval.search.passages import choose_passages
@@ -130,8 +131,6 @@ def _by_signal(query: Query, candidates: Sequence[Candidate]) -> _Table:
 def _by_feature(
     query: Query, ranked: Sequence[Candidate], found: Candidate, weights: RankerWeights
 ) -> _Table:
-    from xlnet_retrieval.ranking import knrm, plain
-
     if not len(found.features):
         rest = [candidate for candidate in ranked if not len(candidate.features)]
         fused = _by_signal(query, rest)
@@ -162,13 +161,10 @@ def _token_grids(
     snapshot: Snapshot, query: Query, entry: Entry, passages: Iterable[int], engine: "Engine"
 ) -> list[MatchGrid]:
     """Grids from the stored codes, as the ranker saw them. Only the tokens are cut again."""
-    import torch
-
     from xlnet_retrieval.encoder.plan import plan_document
-    from xlnet_retrieval.ranking.kernels import code_signs, match_matrix
 
     offsets, rows = query.encoded.offsets, _weighted_tokens(query)
-    tokens = torch.from_numpy(query.encoded.tokens[rows])
+    tokens = query.encoded.tokens[rows]
     document = snapshot.document(entry)
     plan = plan_document(engine.tokenizer, document, engine.bundle.walk.passage_length)
     grids = []
@@ -178,8 +174,8 @@ def _token_grids(
         said = _cut(document.text, plan.token_offsets[first:last])
         if at == 0:  # which was read with the title
             said = _cut(entry.title, engine.tokenizer.encode(entry.title).offsets) + said
-        signs = code_signs(snapshot.codes([number])[0], CODE_BITS, tokens.device)
-        matches = match_matrix(tokens, signs).double().round(decimals=4).tolist()  # (Q, T)
+        signs = code_signs(snapshot.codes([number])[0], CODE_BITS)
+        matches = match_matrix(tokens, signs).astype(float).round(4).tolist()  # (Q, T)
         grids.append(MatchGrid(start, end, _cut(query.text, offsets[rows]), said, matches))
     return grids
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from xlnet_retrieval.ranking import fusion
+from xlnet_retrieval.ranking import fusion, knrm
 from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.search.candidates import Candidate, by_score
 from xlnet_retrieval.search.passages import best_passages, with_passage_bm25
@@ -13,8 +13,6 @@ from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.storage.view import View
 
 if TYPE_CHECKING:
-    import torch
-
     from xlnet_retrieval.encoder.engine import Engine
 
 FEWEST_RANKED_PASSAGES, MOST_RANKED_PASSAGES = 4, 12  # for short and for long queries
@@ -31,14 +29,12 @@ def rerank(
     view: View, query: Query, fused: list[Candidate], ranker: Ranker, depth: int
 ) -> list[Candidate]:
     """Rescore the first `depth` fused candidates. The rest keep their order below them."""
-    from xlnet_retrieval.ranking import knrm
-
     if not (top := with_passage_bm25(view, query, fused[:depth])):
         return fused
     if ranker.weights.is_plain:
         table = _plain_features(view, query, top, ranker.engine)
     else:
-        table = features(view, query, top, ranker.engine.device)
+        table = features(view, query, top)
     scores = knrm.score(ranker.weights, table, query.length)
     drop = float(scores.min()) - top[-1].score - 1e-3
     rescored = (
@@ -48,12 +44,8 @@ def rerank(
     return by_score(rescored) + [c._replace(score=c.score + drop) for c in fused[depth:]]
 
 
-def features(
-    view: View, query: Query, fused: Sequence[Candidate], device: "torch.device"
-) -> np.ndarray:
+def features(view: View, query: Query, fused: Sequence[Candidate]) -> np.ndarray:
     """The ranker's (B, F) inputs."""
-    from xlnet_retrieval.ranking import knrm
-
     candidates = with_passage_bm25(view, query, fused)
     idfs = [view.inverted.passages.idf(word.term) for word in query.words]
     scores = fusion.fuse(np.stack([candidate.signals for candidate in candidates]), query.length)
@@ -72,7 +64,7 @@ def features(
                 codes=view.snapshot.codes(best_passages(candidate, FEWEST_RANKED_PASSAGES + more)),
             )
         )
-    return knrm.features(query.encoded.tokens, _token_weights(query, idfs), evidence, device)
+    return knrm.features(query.encoded.tokens, _token_weights(query, idfs), evidence)
 
 
 def _token_weights(query: Query, idfs: Sequence[float]) -> np.ndarray:

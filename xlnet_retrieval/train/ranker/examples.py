@@ -50,7 +50,7 @@ def examples(
     progress: Progress | None = None,
 ) -> list[Example]:
     """The wrong candidates are hard negatives: the index, or the `given` run, ranks them high."""
-    engine, found = engine_of(index.encoder), []
+    found = []
     names = [name for name in queries if given is None or name in given]
     for done, name in enumerate(names, 1):
         among = None if given is None else given[name]
@@ -67,7 +67,7 @@ def examples(
                 ids = [candidate.entry.id for candidate in ranked]
                 below = ids[depth:] if among is None else [d for d in among if d not in ids]
                 grades = np.array([max(0, qrels[name].get(d, 0)) for d in ids[:depth]])
-                features = rerank.features(view, query, top, engine.device)
+                features = rerank.features(view, query, top)
                 found.append(Example(name, ids[:depth], below, features, grades, query.length))
         if progress:
             progress("queries", done, len(names))
