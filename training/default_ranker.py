@@ -11,6 +11,7 @@ import random
 from pathlib import Path
 
 import click
+import numpy as np
 from labelled import RANKER_QUERIES, Labelled, Qrels
 
 from xlnet_retrieval import Encoder, Index, evaluate
@@ -19,10 +20,14 @@ from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.model.files import read_json, write_json
 from xlnet_retrieval.model.folder import PROFILE
 from xlnet_retrieval.options import RERANK_DEPTH
-from xlnet_retrieval.ranking import fusion
+from xlnet_retrieval.ranking import fusion, knrm
 from xlnet_retrieval.records import RankerWeights
-from xlnet_retrieval.train.ranker.default import fit_ranker
 from xlnet_retrieval.train.ranker.examples import Example, examples
+from xlnet_retrieval.train.ranker.fit import CandidateList, balanced, fit_ranker
+
+PENALTY = 0.05
+# Worth nothing where a query has one relevant document, as in the training splits.
+LEFT_TO_USERS = ("neighbours",)
 
 
 def training_examples(
@@ -34,6 +39,20 @@ def training_examples(
         index.add(part.documents)
         found = examples(index, {n: part.queries[n] for n in chosen}, part.qrels, RERANK_DEPTH)
     return found, {name: part.qrels[name] for name in chosen}
+
+
+def fit_default(collections: list[list[Example]]) -> RankerWeights:
+    """Fit one ranker to all the collections, each of which counts alike."""
+    used = ~np.isin(knrm.FEATURES, LEFT_TO_USERS)
+    lists = balanced(
+        [[CandidateList(e.features * used, e.grades, e.length) for e in c] for c in collections]
+    )
+    if not lists:
+        raise click.ClickException("no query has both better and worse candidates")
+    fitted = fit_ranker(lists, knrm.FEATURES, penalty=PENALTY).matrix(knrm.FEATURES)
+    # Few training queries are long and hard, so for long ones the fit only corrects the fusion.
+    fitted[:, 1] += fusion.as_ranker().matrix(knrm.FEATURES)[:, 1]
+    return RankerWeights.of(knrm.FEATURES, fitted)
 
 
 def ndcg(found: list[Example], qrels: Qrels, weights: RankerWeights) -> float:
@@ -63,14 +82,14 @@ def main(
     for folder in sorted(path.parents[1] for path in data_dir.glob("*/qrels/train.tsv")):
         part = Labelled.read(folder, own_documents=folder.name in split).for_ranker()
         data[folder.name] = training_examples(part, encoder, work, most)
-    weights = fit_ranker([found for found, _ in data.values()])
+    weights = fit_default([found for found, _ in data.values()])
     write_json(output / PROFILE, profile | {"ranker": weights.to_json()})
 
     print("| NDCG@20, training split | `hybrid` | `knrm` | `knrm` fitted on the others |")
     print("|---|--:|--:|--:|")
     for name, (found, qrels) in data.items():
         others = [theirs for other, (theirs, _) in data.items() if other != name]
-        rankers = [fusion.as_ranker(), weights, *([fit_ranker(others)] if others else [])]
+        rankers = [fusion.as_ranker(), weights, *([fit_default(others)] if others else [])]
         print(f"| {name} | " + " | ".join(f"{ndcg(found, qrels, r):.3f}" for r in rankers) + " |")
 
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from xlnet_retrieval.ranking import fusion, kernels, knrm
-from xlnet_retrieval.train.ranker.default import fit_ranker
-from xlnet_retrieval.train.ranker.examples import Example
+from xlnet_retrieval.train.ranker.fit import CandidateList, fit_ranker
 
 
 def code(vectors):
@@ -129,9 +128,9 @@ def test_the_fit_finds_which_feature_matters_at_which_query_length():
     def example(length):
         table = rng.normal(size=(rng.integers(5, 12), len(knrm.FEATURES)))
         telling = table[:, 5 if length else 0]
-        return Example("q", [], [], table, (telling == telling.max()).astype(int), length)
+        return CandidateList(table, (telling == telling.max()).astype(int), length)
 
-    weights = fit_ranker([[example(n % 2) for n in range(300)]], penalty=0.003)
+    weights = fit_ranker([example(n % 2) for n in range(300)], knrm.FEATURES, penalty=0.003)
 
     unseen = [example(n % 2) for n in range(200)]
     right = [e.grades[knrm.score(weights, e.features, e.length).argmax()] for e in unseen]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
+from sklearn.linear_model import LogisticRegression
 
 from xlnet_retrieval import (
     Document,
@@ -28,8 +29,9 @@ from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.search.plain_features import plain_features, query_vectors
 from xlnet_retrieval.search.rankers import Training
 from xlnet_retrieval.storage.store import STORE_FILE
-from xlnet_retrieval.train.ranker.pairwise import Candidates, fit_pairs
+from xlnet_retrieval.train.ranker.fit import CandidateList, balanced, fit_ranker, hinge_loss
 
+NAMES = [f"f{n}" for n in range(12)]
 WORDS = "ferry pump wall tide lamp bread harbour engine council keeper storm valve".split()  # noqa: SIM905
 # These judges want the document that names a word once, not the one that dwells on it.
 DOCUMENTS = [
@@ -134,19 +136,58 @@ def test_a_query_s_own_judgments_do_not_shape_its_held_out_ranking(index):
     assert index.info()["ranker_queries"] == 0
 
 
-@pytest.mark.parametrize(("signal", "learned"), [(2.0, True), (0.0, False)])
-def test_early_stopping_learns_a_signal_and_stays_put_on_noise(signal, learned):
-    rng, names = np.random.default_rng(0), [f"f{n}" for n in range(12)]
-    queries = []
-    for _ in range(200):
-        grades, features = (np.arange(10) < 2).astype(int), rng.normal(size=(10, 12))
-        features[:, 3] += signal * grades
-        queries.append(Candidates(features, grades, 0.5))
+def lists_with(signal, feature=3, count=200):
+    rng, grades = np.random.default_rng(0), (np.arange(10) < 2).astype(int)
+    hint = signal * np.outer(grades, np.arange(len(NAMES)) == feature)
+    return [CandidateList(rng.normal(size=hint.shape) + hint, grades, 0.5) for _ in range(count)]
 
-    weights = fit_pairs(queries, names, RankerWeights({}), seed=0).matrix(names)[:, 0]
+
+@pytest.mark.parametrize(("signal", "learned"), [(2.0, True), (0.0, False)])
+def test_the_fit_learns_a_signal_and_stays_put_on_noise(signal, learned):
+    weights = fit_ranker(lists_with(signal), NAMES).matrix(NAMES)[:, 0]
 
     assert (weights[3] > 1) == learned
     assert abs(np.delete(weights, 3)).max() < 0.35
+
+
+def test_on_pairs_the_fit_is_scikit_learn_s_logistic_regression():
+    rng = np.random.default_rng(0)
+    gaps = rng.normal(size=(300, len(NAMES))) + 0.3
+    lists = [CandidateList(np.stack([gap, 0 * gap]), np.array([1, 0]), 0.5) for gap in gaps]
+    theirs = LogisticRegression(C=1e9, fit_intercept=False, tol=1e-8)
+    theirs.fit(np.concatenate([gaps, -gaps]), [1] * 300 + [0] * 300)
+
+    ours = fit_ranker(lists, NAMES, penalty=0).matrix(NAMES)
+
+    np.testing.assert_allclose(ours.mean(axis=1), theirs.coef_[0], atol=2e-3)
+
+
+def test_a_strong_penalty_keeps_the_starting_weights():
+    start = RankerWeights({"f0": (2.0, -1.0)})
+
+    fitted = fit_ranker(lists_with(2.0), NAMES, start, penalty=1000)
+
+    np.testing.assert_allclose(fitted.matrix(NAMES), start.matrix(NAMES), atol=0.01)
+
+
+def test_a_small_collection_counts_as_much_as_a_large_one():
+    small, large = lists_with(2.0, feature=0, count=40), lists_with(2.0, feature=1, count=400)
+
+    alike = fit_ranker(balanced([small, large]), NAMES, penalty=0.05).matrix(NAMES)[:, 0]
+    pooled = fit_ranker(small + large, NAMES, penalty=0.05).matrix(NAMES)[:, 0]
+
+    assert alike[0] == pytest.approx(alike[1], rel=0.25)
+    assert pooled[0] < 0.3 * pooled[1]
+
+
+def test_the_hinge_loss_is_torch_s_over_the_ordered_pairs():
+    scores = torch.tensor([[0.3, -0.2, 2.0, 9.0]])
+    better, worse = scores[0, [0, 0, 2]].tanh(), scores[0, [1, 2, 1]].tanh()
+
+    ours = hinge_loss(scores, torch.tensor([[2, 0, 1, torch.nan]]))
+
+    theirs = torch.nn.functional.margin_ranking_loss(better, worse, torch.ones(3), margin=1)
+    torch.testing.assert_close(ours[0], theirs)
 
 
 def test_plain_features_follow_the_paper_s_formula(tiny_encoder):

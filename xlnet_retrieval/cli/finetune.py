@@ -10,9 +10,8 @@ from xlnet_retrieval.cli.corpus_options import Reading, query_field_option, read
 from xlnet_retrieval.cli.options import PATH
 from xlnet_retrieval.cli.train_options import (
     report_training,
-    training_corpus,
+    training_console,
     training_options,
-    training_progress,
 )
 from xlnet_retrieval.corpus import read_queries
 from xlnet_retrieval.model.builtin import DEFAULT_MODEL
@@ -61,13 +60,13 @@ def finetune(
 
     from xlnet_retrieval import finetune
 
-    with training_progress(chosen.steps) as show:
+    with training_console(chosen.steps) as console:
         metrics = finetune(
-            training_corpus(reading, corpus, output),
+            reading.corpus(corpus, console.skip, outputs=[output]),
             output,
             queries=texts,
             settings=asdict(chosen),
-            progress=show,
+            progress=console.show,
             **options,
         )
     report_training(metrics, output)

@@ -9,9 +9,8 @@ from xlnet_retrieval.cli.corpus_options import Reading, reading_options
 from xlnet_retrieval.cli.options import PATH
 from xlnet_retrieval.cli.train_options import (
     report_training,
-    training_corpus,
+    training_console,
     training_options,
-    training_progress,
 )
 from xlnet_retrieval.train.loop.settings import to_toml
 from xlnet_retrieval.train.pretraining.settings import (
@@ -60,15 +59,15 @@ def pretrain(
 
     from xlnet_retrieval import pretrain
 
-    with training_progress(settings["steps"]) as show:
+    with training_console(settings["steps"]) as console:
         metrics = pretrain(
-            training_corpus(reading, corpus, output),
+            reading.corpus(corpus, console.skip, outputs=[output]),
             output,
             preset=preset,
             from_model=from_model,
             settings=settings,
             device=device,
             precision=precision,
-            progress=show,
+            progress=console.show,
         )
     report_training(metrics, output)

@@ -2,25 +2,18 @@
 
 import functools
 import os
-import sys
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import timedelta
 from pathlib import Path
 from typing import Any, cast
 
 import click
 
-from xlnet_retrieval.cli.console import note, warn
-from xlnet_retrieval.cli.corpus_options import Reading
+from xlnet_retrieval.cli.console import Report, note, progress, warn
 from xlnet_retrieval.cli.options import PATH, Command, device_option, threads_option
-from xlnet_retrieval.corpus import Corpus
+from xlnet_retrieval.cli.skips import skip_report
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.train.loop.settings import PRECISIONS, parse_value
-
-_MOST_WARNINGS = 20
-_SECONDS_BETWEEN_LINES = 15
 
 
 def assignments(
@@ -77,26 +70,14 @@ def training_options(command: Command) -> Command:
     return decorated
 
 
-def training_corpus(reading: Reading, paths: Iterable[Path], output: Path) -> Corpus:
-    """Training reads a corpus more than once, and warns of each skipped file once."""
-    said: set[str] = set()
-
-    def skip(error: InputError) -> None:
-        if str(error) not in said and len(said) <= _MOST_WARNINGS and _is_first_process():
-            said.add(str(error))
-            warn(f"skipped {error}" if len(said) <= _MOST_WARNINGS else "and more like these")
-
-    return reading.corpus(paths, skip, outputs=[output])
-
-
 def report_training(metrics: dict[str, float], output: Path) -> None:
-    if _is_first_process():
+    if _is_main_process():
         guess = metrics.get("held_out_unigram_loss")
         baseline = f" ({guess:.3f} by token frequencies alone)" if guess else ""
         note(f"Step {metrics['step']:,}: {_losses(metrics)}{baseline}. The model is in {output}.")
 
 
-def _is_first_process() -> bool:
+def _is_main_process() -> bool:
     """A launcher runs the command once for each process."""
     return os.environ.get("RANK", "0") == "0"
 
@@ -107,35 +88,42 @@ def _losses(metrics: dict[str, float]) -> str:
 
 
 @contextmanager
-def training_progress(steps: int) -> Iterator[Callable[[dict[str, float]], None]]:
-    """A terminal gets a bar, and a log file a line now and then. Both begin at the first step."""
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress
-
-    columns = (BarColumn(), "{task.description}")
-    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
-    task = bar.add_task("", total=steps)
-    latest: dict[str, float] = {}
-    began = said = first_step = 0.0
-
-    def show(metrics: dict[str, float]) -> None:
-        nonlocal began, said, first_step
-        now, step = time.monotonic(), metrics["step"]
-        if not latest:
-            began, first_step = now, step
-            if sys.stderr.isatty():
-                stack.enter_context(bar)
-        latest.update(metrics)
-        status = f"{step:,}/{steps:,}: {_losses(latest)}"
-        status += f", {metrics['tokens_per_second']:,.0f} tokens/s"
-        if step > first_step:
-            seconds = (now - began) / (step - first_step) * (steps - step)
-            status += f", {timedelta(seconds=round(seconds))} left"
-        if sys.stderr.isatty():
-            bar.update(task, completed=step, description=status)
-        elif step == first_step or now - said >= _SECONDS_BETWEEN_LINES:
-            said = now
-            note(f"Step {status}")
-
+def training_console(steps: int) -> Iterator["TrainingConsole"]:
+    """Yield what reports a run of `steps` steps on stderr."""
     with ExitStack() as stack:
-        yield show
+        console = TrainingConsole(steps, stack)
+        stack.callback(console.report_skips)  # for a run that ends before its first step
+        yield console
+
+
+class TrainingConsole:
+    """Reports the skipped files at the first step, and progress from then on."""
+
+    def __init__(self, steps: int, stack: ExitStack) -> None:
+        self._steps, self._stack = steps, stack
+        self._skipped: dict[str, InputError] = {}
+        self._report: Report | None = None
+        self._latest: dict[str, float] = {}
+        self._tokens = 0.0
+
+    def skip(self, error: InputError) -> None:
+        """Note a skipped file once, however often the corpus is read."""
+        self._skipped[str(error)] = error
+
+    def report_skips(self) -> None:
+        if _is_main_process():
+            for line in skip_report(list(self._skipped.values())):
+                warn(line)
+        self._skipped.clear()
+
+    def show(self, metrics: dict[str, float]) -> None:
+        """Show a step's progress, with the newest held-out loss."""
+        self._latest |= metrics
+        place = f"{metrics['step']:,}/{self._steps:,}: {_losses(self._latest)}"
+        if self._report is None:
+            self.report_skips()
+            note(f"Step {place}, {metrics['tokens_per_second']:,.0f} tokens/s")
+            self._report = self._stack.enter_context(progress("Training", "tokens"))
+        else:
+            self._tokens += metrics["tokens"]
+        self._report(metrics["step"] / self._steps, self._tokens, f"step {place}")

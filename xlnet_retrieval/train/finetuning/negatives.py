@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from xlnet_retrieval.encoder.bundle import Bundle
 from xlnet_retrieval.encoder.encoder import Encoder
+from xlnet_retrieval.encoder.plan import plan_document
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.index.index import Index
-from xlnet_retrieval.model.tokenizer import Tokenizer
 from xlnet_retrieval.records import Document, Hit
 from xlnet_retrieval.train.finetuning.questions import Question, Span
 from xlnet_retrieval.train.judgments import Judged, examples_of
@@ -49,15 +50,15 @@ def _places(hits: Sequence[Hit]) -> list[Place]:
 
 
 def judged_questions(
-    mined: Mined, judged: Judged, documents: Sequence[Document], tokenizer: Tokenizer
+    mined: Mined, judged: Judged, documents: Sequence[Document], source: Bundle
 ) -> Mapping[str, list[Question]]:
     """For each query, a question for each of its relevant documents."""
     numbers = {document.id: number for number, document in enumerate(documents)}
 
     @lru_cache(maxsize=4096)
     def token_ends(number: int) -> tuple[int, np.ndarray]:
-        document = documents[number]
-        return len(tokenizer.encode(document.title)), tokenizer.encode(document.text).offsets[:, 1]
+        plan = plan_document(source.tokenizer, documents[number], source.walk.passage_length)
+        return plan.title_tokens, plan.token_offsets[plan.title_tokens :, 1]
 
     def span(place: Place) -> Span:
         name, start, end = place
@@ -68,7 +69,7 @@ def judged_questions(
 
     questions = {}
     for name, places in mined.items():
-        ids = tokenizer.encode(judged.queries[name]).ids
+        ids = source.tokenizer.encode(judged.queries[name]).ids
         answers, negatives = (tuple(map(span, places[kind])) for kind in ("answers", "negatives"))
         if len(ids) and answers:
             relevant = frozenset(answer.document for answer in answers)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xlnet_retrieval.encoder.plan import plan_document
 from xlnet_retrieval.model.tokenizer import Tokenizer
 from xlnet_retrieval.records import Document
 
@@ -20,9 +21,12 @@ class Text(NamedTuple):
     title_length: int
 
 
-def tokenised(documents: Sequence[Document], tokenizer: Tokenizer) -> list[Text]:
-    parts = ((tokenizer.encode(d.title).ids, tokenizer.encode(d.text).ids) for d in documents)
-    return [Text(np.concatenate([title, body]), len(title)) for title, body in parts]
+def tokenised(
+    documents: Sequence[Document], tokenizer: Tokenizer, passage_length: int
+) -> list[Text]:
+    """Tokenise the documents as the encoder does."""
+    plans = (plan_document(tokenizer, document, passage_length) for document in documents)
+    return [Text(plan.ids, plan.title_tokens) for plan in plans]
 
 
 class Span(NamedTuple):

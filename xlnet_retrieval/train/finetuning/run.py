@@ -68,7 +68,13 @@ def finetune(
     cuts from the corpus. The TOML file `config` overrides the default settings, and `settings`
     overrides that. The same call again resumes. The last step's metrics are returned.
 
-        finetune("papers/", "my-retriever", model="my-model")["held_out_loss"]
+    >>> from pathlib import Path
+    >>> from xlnet_retrieval import finetune
+    >>> _ = Path("log.txt").write_text(" ".join(f"Ferry {n} left on time." for n in range(50)))
+    >>> small = {"steps": 1, "batch_size": 2, "window_passages": 1, "window_queries": 1}
+    >>> metrics = finetune("log.txt", "my-retriever", settings=small)
+    >>> metrics["step"], Path("my-retriever/model.safetensors").exists()
+    (1, True)
     """
     if (queries is None) != (qrels is None):
         raise ConfigError("give both queries and qrels, or neither")
@@ -103,7 +109,7 @@ def finetune(
         if judged:
             mining = partial(_mined, work, inputs, source, documents, judged, runtime)
             mined = runtime.broadcast(runtime.on_main(mining)) or {}
-            questions = judged_questions(mined, judged, documents, source.tokenizer)
+            questions = judged_questions(mined, judged, documents, source)
         batches, held_out = _split(texts, questions, chosen, source.walk.passage_length)
 
         contrast = contrastive_loss(source, chosen)
@@ -160,7 +166,7 @@ def _one_for_each_id(documents: Sequence[Document]) -> list[Document]:
 
 
 def _tokenised(documents: Sequence[Document], source: Bundle) -> list[Text]:
-    texts = tokenised(documents, source.tokenizer)
+    texts = tokenised(documents, source.tokenizer, source.walk.passage_length)
     total, least = sum(len(text.ids) for text in texts), 4 * source.walk.passage_length
     if total < least:
         raise InputError(f"the corpus has {total:,} tokens; fine-tuning needs at least {least:,}")

@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,14 +12,13 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from accelerate.state import AcceleratorState
 
-from xlnet_retrieval.devices import choose_device
+from xlnet_retrieval.devices import choose_device, has_fast_bf16, is_out_of_memory
 from xlnet_retrieval.errors import ConfigError, RetrievalError, require_choice
 from xlnet_retrieval.train.loop.settings import PRECISIONS
 
 # The other processes wait while the first one tokenises the corpus.
 _LONGEST_WAIT = timedelta(hours=24)
 _SUPPORTED = ("NO", "MULTI_CPU", "MULTI_GPU")
-_NO_MEMORY = re.compile("out of memory|not enough memory|can.t allocate memory")
 
 Value = TypeVar("Value")
 
@@ -64,11 +62,9 @@ class Runtime:
 
 
 def _fastest_precision(device: torch.device) -> str:
-    if device.type == "cuda":
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    # Emulated bf16 is several times slower than float32.
-    abilities: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
-    return "bf16" if device.type == "cpu" and abilities.get("avx512_bf16") else "fp32"
+    if has_fast_bf16(device):
+        return "bf16"
+    return "fp16" if device.type == "cuda" else "fp32"
 
 
 def _reset_accelerate() -> None:
@@ -89,8 +85,7 @@ def memory_advice(advice: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        # On the CPU and on MPS, torch raises a plain RuntimeError.
-        if not isinstance(error, MemoryError) and not _NO_MEMORY.search(str(error)):
+        if not is_out_of_memory(error):
             raise
         raise ConfigError(f"training ran out of memory. {advice}") from error
 

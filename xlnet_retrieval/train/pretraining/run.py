@@ -65,7 +65,13 @@ def pretrain(
     overrides their settings, and `settings` overrides that. The same call again resumes.
     `progress` gets each step's metrics, as in the log, and the last step's are returned.
 
-        pretrain("papers/", "my-model", settings={"steps": 2000})["held_out_loss"]
+    >>> from pathlib import Path
+    >>> from xlnet_retrieval import pretrain
+    >>> _ = Path("log.txt").write_text(" ".join(f"Ferry {n} left on time." for n in range(300)))
+    >>> small = {"steps": 2, "vocab_size": 48, "n_layer": 1, "batch_size": 2}
+    >>> metrics = pretrain("log.txt", "my-model", settings=small)
+    >>> metrics["step"], Path("my-model/model.safetensors").exists()
+    (2, True)
     """
     folder = Path(output).expanduser()
     values = chosen_values(preset, from_model is not None, config, settings or {})

@@ -40,6 +40,8 @@ def train_tokenizer(texts: Sequence[str], size: int) -> SentencePieceTokenizer:
                 f"vocab_size is {size}, but the corpus's characters alone need {counts[1]} pieces. "
                 "Use several times that."
             ) from None
+        if "unknown field name" in str(error):  # an option that this SentencePiece lacks
+            raise
         raise InputError(f"no tokenizer can be trained on this text: {first_line(error)}") from None
 
     model = sentencepiece_model_pb2.ModelProto.FromString(written.getvalue())

@@ -18,7 +18,13 @@ from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.search import rankers
 from xlnet_retrieval.train.judgments import QuerySource, examples_of, line_up
 from xlnet_retrieval.train.ranker.examples import Example, examples, with_plain_features
-from xlnet_retrieval.train.ranker.pairwise import Candidates, fit_pairs
+from xlnet_retrieval.train.ranker.fit import (
+    CandidateList,
+    fit_ranker,
+    hinge_loss,
+    softmax_loss,
+    split_folds,
+)
 
 _LEAST_QUERIES_A_FOLD = 2
 
@@ -53,6 +59,15 @@ def train_ranker(
     Candidates are the index's best `rerank_depth` (20) documents for each query, or the best (100)
     of the run `rerank`. `plain` trains the paper's K-NRM in place of ours. `progress` gets what
     is being counted, how many are done, and of how many.
+
+    >>> from xlnet_retrieval import Document, Index, train_ranker
+    >>> words = ["ferry", "pump", "tide", "lamp"]
+    >>> with Index.create("harbour") as index:
+    ...     _ = index.add([Document(word, f"A note about the {word}.") for word in words])
+    ...     queries, qrels = {w: f"the {w}" for w in words}, {w: {w: 1} for w in words}
+    ...     report = train_ranker(index, queries, qrels, folds=2)
+    >>> report.queries, report.before, report.stored  # nothing can beat a perfect ranking
+    (4, 1.0, False)
     """
     require_integer("folds", folds, 2)
     require_integer("seed", seed, 0)
@@ -81,13 +96,15 @@ def train_ranker(
 
     names = plain_knrm.FEATURES if plain else knrm.FEATURES
     start = RankerWeights.of(names, np.zeros((len(names), 2))) if plain else default
-    shuffled = np.random.default_rng(seed).permutation(sorted({keys[e.query] for e in found}))
-    fold_of = {key: place % folds for place, key in enumerate(shuffled.tolist())}
+    loss = hinge_loss if plain else softmax_loss
+    distinct = sorted({keys[e.query] for e in found})
+    splits = split_folds(len(distinct), folds, seed)
+    fold_of = {distinct[at]: fold for fold, (_, held_out) in enumerate(splits) for at in held_out}
     fitted = []
     for fold in range(folds):
         others = [e for e in found if fold_of[keys[e.query]] != fold]
-        lists = [Candidates(e.table(start), e.grades, e.length) for e in others]
-        fitted.append(fit_pairs(lists, names, start, seed))
+        lists = [CandidateList(e.table(start), e.grades, e.length) for e in others]
+        fitted.append(fit_ranker(lists, names, start, loss=loss, seed=seed))
 
     runs = {
         "before": _run(found, [earlier.blind_to(texts[e.query]) or current for e in found]),
