@@ -26,6 +26,8 @@ _LEAST_SENTENCE_WORDS = 12
 
 @dataclass(frozen=True)
 class Labelled:
+    """A collection's documents, with its training queries and their judgments."""
+
     name: str
     documents: list[Document]
     queries: dict[str, str]
@@ -34,7 +36,7 @@ class Labelled:
 
     @classmethod
     def read(cls, folder: Path, own_documents: bool = True) -> Self:
-        """If each split has its `own_documents`, those of the other splits stay out."""
+        """Read a BEIR folder. With `own_documents`, those of the other splits stay out."""
         qrels, texts = read_qrels(folder / "qrels" / "train.tsv"), read_queries(folder)
         documents, spans = list(read_corpus(folder)), defaultdict(list)
         if (folder / "spans.jsonl").exists():
@@ -49,7 +51,7 @@ class Labelled:
         return {document for grades in self.qrels.values() for document in grades}
 
     def about(self, ids: set[str]) -> Self:
-        """Those documents, and the queries about them."""
+        """Keep those documents, and the queries about them."""
         qrels = {name: grades for name, grades in self.qrels.items() if grades.keys() <= ids}
         return replace(
             self,
@@ -59,17 +61,19 @@ class Labelled:
         )
 
     def for_ranker(self) -> Self:
-        """All the documents, and queries about a few that the encoder is not trained on."""
-        return replace(self.about(self._ranker_documents()), documents=self.documents)._harder()
+        """Keep all documents, and the queries about a few that the encoder is not trained on."""
+        return replace(self.about(self._ranker_documents()), documents=self.documents).harder()
 
     def for_encoder(self) -> Self:
-        return self.about(self.judged_documents - self._ranker_documents())._harder()
+        """Keep the judged documents that the ranker does not get, and their queries."""
+        return self.about(self.judged_documents - self._ranker_documents()).harder()
 
-    def _harder(self) -> Self:
+    def harder(self) -> Self:
+        """Make the task harder, with shorter documents or shorter queries."""
         return self._as_paragraphs() if self.name in BY_PARAGRAPH else self._with_sentences()
 
     def _with_sentences(self) -> Self:
-        """Each sentence of a long query is a harder query too."""
+        """Add each sentence of a long query as a query of its own."""
         queries, qrels = dict(self.queries), dict(self.qrels)
         for name, text in self.queries.items():
             sentences = SENTENCE_GAP.split(text)
@@ -79,7 +83,7 @@ class Labelled:
         return replace(self, queries=queries, qrels=qrels)
 
     def _as_paragraphs(self) -> Self:
-        """Each span is a document, for a collection whose own are too easy to tell apart."""
+        """Make each span a document, where the collection's own are too easy to tell apart."""
         whole = {document.id: document for document in self.documents}
         documents, qrels, spans = {}, {}, {}
         for name, ((owner, start, end), *_) in self.spans.items():

@@ -69,7 +69,7 @@ class Source(NamedTuple):
 
 
 class Mixture:
-    """Each batch has one source, so that its negatives are of the same kind as its answers."""
+    """Draws each batch from one source, so that its negatives are of its answers' kind."""
 
     def __init__(self, sources: Sequence[Source]) -> None:
         self._sources = sources
@@ -81,7 +81,7 @@ class Mixture:
 
 
 def mine(part: Labelled, encoder: Encoder, folder: Path) -> Mined:
-    """A query's negatives are the nearest passages of other documents, one from each."""
+    """Find each query's answers, and as negatives the nearest passages of other documents."""
     with Index.create(folder, encoder) as index:
         index.add(part.documents)
         with core_of(index).store.snapshot() as snapshot:

@@ -259,13 +259,13 @@ def test_a_judged_id_means_the_document_that_an_index_would_keep(
     texts = ([("a", "replaced"), ("b", PROSE[:900]), ("a", PROSE[-900:])], [("a", "refused")])
     for file, records in zip(files, texts, strict=True):
         file.write_text("\n".join(json.dumps({"id": name, "text": text}) for name, text in records))
-    labels, seen, usual = {"queries": {"q": "tide"}, "qrels": {"q": {"a": 1}}}, [], Batches.draw
+    labels, seen = {"queries": {"q": "tide"}, "qrels": {"q": {"a": 1}}}, []
 
-    def draw(batches, rng):
-        seen.append([len(text.ids) for text in batches._texts])
-        return usual(batches, rng)
+    def batches(texts, *arguments, **options):
+        seen.append([len(text.ids) for text in texts])
+        return Batches(texts, *arguments, **options)
 
-    monkeypatch.setattr(Batches, "draw", draw)
+    monkeypatch.setattr("xlnet_retrieval.train.finetuning.run.Batches", batches)
     finetune(files, tmp_path / "m", model=tiny_folder, settings=QUICK | {"steps": 1}, **labels)
 
     assert [length > 100 for length in seen[0]] == [True, True]

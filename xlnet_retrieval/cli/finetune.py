@@ -1,4 +1,4 @@
-"""`finetune`."""
+"""The `finetune` command."""
 
 from dataclasses import asdict
 from pathlib import Path

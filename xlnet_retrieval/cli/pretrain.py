@@ -1,4 +1,4 @@
-"""`pretrain`."""
+"""The `pretrain` command."""
 
 from pathlib import Path
 from typing import Any

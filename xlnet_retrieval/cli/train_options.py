@@ -19,6 +19,7 @@ from xlnet_retrieval.train.loop.settings import PRECISIONS, parse_value
 def assignments(
     _context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]
 ) -> dict[str, Any]:
+    """Parse the KEY=VALUE pairs of `--set`."""
     values = {}
     for pair in pairs:
         key, sign, text = pair.partition("=")
@@ -55,7 +56,7 @@ _OPTIONS = (
 
 
 def training_options(command: Command) -> Command:
-    """The command finds --steps and --seed among its `settings`."""
+    """Add the shared options. The command finds --steps and --seed among its `settings`."""
 
     @functools.wraps(command)
     def gathered(**given: Any) -> Any:
@@ -71,6 +72,7 @@ def training_options(command: Command) -> Command:
 
 
 def report_training(metrics: dict[str, float], output: Path) -> None:
+    """Print the last step's losses, and where the model is."""
     if _is_main_process():
         guess = metrics.get("held_out_unigram_loss")
         baseline = f" ({guess:.3f} by token frequencies alone)" if guess else ""
@@ -78,7 +80,7 @@ def report_training(metrics: dict[str, float], output: Path) -> None:
 
 
 def _is_main_process() -> bool:
-    """A launcher runs the command once for each process."""
+    """Whether this is rank 0. A launcher runs the command once for each process."""
     return os.environ.get("RANK", "0") == "0"
 
 

@@ -1,4 +1,4 @@
-"""`train-ranker`."""
+"""The `train-ranker` command."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -71,13 +71,13 @@ def train_ranker(
     """
     from xlnet_retrieval import Index, train_ranker
 
-    texts, metrics = read_queries(queries, field=query_field, encoding=encoding), {}
+    texts, summary = read_queries(queries, field=query_field, encoding=encoding), {}
 
     def results() -> Iterator[tuple[str, "Ranked"]]:
         with Index.open(folder, device=device, precision=precision) as index, _stages() as show:
             report = train_ranker(index, texts, qrels, store=not dry_run, progress=show, **options)
-        metrics.update(asdict(report))
-        yield from metrics.pop("run").items()
+        summary.update(asdict(report))
+        yield from summary.pop("run").items()
 
     if output_run is None:
         list(results())
@@ -85,16 +85,16 @@ def train_ranker(
         require_free(output_run, "--output-run", folder, queries, qrels, options["rerank"])
         write_run(output_run, results(), tag="xlnet-knrm")
     if as_json:
-        click.echo(json.dumps(metrics))
+        click.echo(json.dumps(summary))
         return
-    cells = [f"{metrics[name]:.4f}" for name in ("before", "after", "p")]
+    cells = [f"{summary[name]:.4f}" for name in ("before", "after", "p")]
     print_table(
         [
             ["held-out queries", "ndcg@20 before", "ndcg@20 after", "p"],
-            [f"{metrics['queries']:,}", *cells],
+            [f"{summary['queries']:,}", *cells],
         ]
     )
-    if metrics["stored"]:
+    if summary["stored"]:
         note(f"The new ranker is better, and {folder} now uses it.")
     else:
         note(f"{'This was a dry run' if dry_run else 'It is no better'}, so {folder} is unchanged.")
@@ -102,7 +102,7 @@ def train_ranker(
 
 @contextmanager
 def _stages() -> Iterator[Callable[[str, int, int], None]]:
-    """A bar of its own for each thing that is counted."""
+    """Yield a progress callback that opens a new bar for each thing that is counted."""
     bars: dict[str, Report] = {}
 
     def show(unit: str, done: int, total: int) -> None:

@@ -1,4 +1,4 @@
-"""A first pass over a corpus: what it is, and an even sample of its text."""
+"""Reading a corpus for training: its texts, their digest, and an even sample of them."""
 
 import hashlib
 import logging
@@ -24,11 +24,14 @@ CorpusSource = StrPath | Iterable[StrPath] | Corpus
 
 @dataclass(frozen=True)
 class CorpusSample:
+    """What one pass over a corpus finds."""
+
     digest: str  # of the texts in order, wherever their files lie
     excerpts: list[str]  # in random order
 
 
 def corpus_of(corpus: CorpusSource, output: Path, skipped: list[InputError]) -> Corpus:
+    """Open the corpus without the folder `output`. Files that are skipped go into `skipped`."""
     if isinstance(corpus, Corpus):
         return corpus
     paths = [corpus] if isinstance(corpus, str | os.PathLike) else list(corpus)
@@ -40,13 +43,14 @@ def corpus_of(corpus: CorpusSource, output: Path, skipped: list[InputError]) -> 
 
 
 def texts_of(documents: Iterable[Document]) -> Iterator[str]:
+    """Yield each title and text as running text. Checkpoints hold a digest of exactly these."""
     for document in documents:
         if text := f"{document.title}\n{document.text}".strip():
             yield text
 
 
 def sample_corpus(documents: Iterable[Document], characters: int) -> CorpusSample:
-    """The sample has about so many characters, and does not depend on the run's seed."""
+    """Digest the texts, and sample about `characters` of them, the same whatever the seed."""
     digest, rng = hashlib.sha256(), random.Random(0)
     sample: list[str] = []
     seen = held = 0

@@ -1,4 +1,4 @@
-"""Writing a pretrained model as a Hugging Face folder that the encoder also takes."""
+"""Writing a trained model as a Hugging Face folder that the encoder also takes."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -13,13 +13,13 @@ HEAD_CHARACTERS = 50_000
 
 
 def head_sample(excerpts: Sequence[str]) -> list[str]:
-    """As many of the first excerpts as fitting a head takes."""
+    """Take as many of the first excerpts as fitting the encoder's head needs."""
     starts = accumulate(map(len, excerpts), initial=0)
     return [text for text, start in zip(excerpts, starts, strict=False) if start < HEAD_CHARACTERS]
 
 
 def write_model_folder(output: Path, bundle: Bundle, sample: Sequence[str]) -> None:
-    """With a head fitted anew to `sample`."""
+    """Write the model, its tokenizer, and a head that is fitted to `sample`."""
     with staged_folder(output) as scratch:
         save_model(bundle.model, scratch)
         bundle.tokenizer.save(scratch)

@@ -1,4 +1,4 @@
-"""Lining up judgments with the queries and documents that are at hand."""
+"""Matching judgments to the queries and documents that are at hand."""
 
 import logging
 import os
@@ -21,17 +21,19 @@ _EXAMPLES = 3
 
 @dataclass(frozen=True)
 class Judged:
-    """Queries that have text and a relevant document at hand, under the ids that those bear."""
+    """The queries that have text and a relevant document at hand, with their judgments."""
 
     queries: dict[str, str]
     qrels: Qrels
 
 
 def examples_of(names: Collection[str]) -> str:
+    """Quote the first few names, for a message."""
     return ", ".join(map(repr, sorted(names)[:_EXAMPLES]))
 
 
 def line_up(queries: QuerySource, qrels: TableSource, documents: Collection[str]) -> Judged:
+    """Keep the judged queries that can be trained on, and warn of ids that match nothing."""
     if not isinstance(queries, Mapping | str | os.PathLike):
         raise InputError(f"the queries are a {type(queries).__name__}; give a path or {{id: text}}")
     texts = dict(queries) if isinstance(queries, Mapping) else read_queries(queries)

@@ -1,1 +1,1 @@
-"""Contrastive training of the encoder, through the walk."""
+"""Contrastive training of the encoder, segment by segment with memory."""

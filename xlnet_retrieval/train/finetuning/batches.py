@@ -1,4 +1,4 @@
-"""Batches of windows of text, and the queries about them. n queries, P passages."""
+"""Batches of windows (runs of passages) and their queries. n queries, P passages."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,6 +16,8 @@ _COMMON_TOKENS = 150
 
 @dataclass(frozen=True)
 class Batch:
+    """Windows, queries, and which passages are right for each query."""
+
     windows: list[np.ndarray]  # token ids; each is walked from its start
     passage_lengths: list[int]  # the windows, end to end, cut into P passages
     queries: list[np.ndarray]
@@ -29,7 +31,10 @@ class Batch:
 
 
 class Batches:
-    """`documents` are the numbers of the texts that may be drawn for made queries."""
+    """Draws random batches from `judged` questions, and from queries cut from `documents`.
+
+    `documents` are numbers of `texts`.
+    """
 
     def __init__(
         self,
@@ -81,7 +86,7 @@ class Batches:
         return Span(number, start, min(length, start + self._window))
 
     def _around(self, span: Span, rng: np.random.Generator) -> Span:
-        """The span's middle falls after the first passage if it can, so that it has memory."""
+        """Place a window so that the span's middle has a passage before it, if it can."""
         length = len(self._texts[span.document].ids)
         lead = rng.integers(min(self._passage, self._window // 2), self._window)
         start = int(np.clip((span.start + span.end) // 2 - lead, 0, max(0, length - self._window)))
@@ -90,7 +95,7 @@ class Batches:
     def _asked_of(
         self, window: Span, given: list[Question], rng: np.random.Generator
     ) -> list[Question]:
-        """A window costs far more than a query, so take others that it answers too."""
+        """Add other questions that the window answers, since it costs far more than a query."""
         others = [
             question
             for question in self._about[window.document]
@@ -105,7 +110,7 @@ class Batches:
         return np.argsort(-counts, kind="stable")[:_COMMON_TOKENS]
 
     def _cut(self, window: Span, rng: np.random.Generator) -> list[Span]:
-        """As in an index, passages vary in length and so straddle segments."""
+        """Cut a window into passages of varying length, as an index would."""
         bounds = [window.start]
         while window.end - bounds[-1] > self._passage:
             step = rng.integers(self._passage * 5 // 8, self._passage) + 1
@@ -115,9 +120,9 @@ class Batches:
     def _shown(
         self, passages: list[Span], questions: list[Question], rng: np.random.Generator
     ) -> list[np.ndarray]:
-        """A window's passages, less some query words that the two before have said already.
+        """Drop from a passage some query words that the two passages before it have said.
 
-        So a query names what its passage leaves to be understood, and only memory can tell.
+        The query then names what only memory can supply.
         """
         parts = [self._texts[p.document].ids[p.start : p.end] for p in passages]
         shown = parts[:1]

@@ -20,6 +20,7 @@ from xlnet_retrieval.train.finetuning.walk import TrainableWalk
 
 
 def with_walk_settings(source: Bundle, settings: FinetuneSettings) -> Bundle:
+    """Apply the settings' layer and memory to `source`, and give it a head if it has none."""
     layer, layers = settings.layer or source.walk.layer, source.model.config.n_layer
     if not 1 <= layer <= layers:
         raise ConfigError(f"layer is {layer}; {source.name} can be tuned at layers 1 to {layers}")
@@ -28,9 +29,9 @@ def with_walk_settings(source: Bundle, settings: FinetuneSettings) -> Bundle:
 
 
 def starting_model(source: Bundle) -> XLNet:
-    """Up to the pooled layer, whose norm takes over the head's standardising.
+    """Cut the model at the pooled layer, and fold the head's standardising into its last norm.
 
-    So training starts from the very vectors that the encoder gave.
+    Training then starts from the very vectors that the encoder gave.
     """
     assert source.head is not None
     head, weights = source.head, dict(source.model.state_dict())
@@ -42,6 +43,7 @@ def starting_model(source: Bundle) -> XLNet:
 
 
 def contrastive_loss(source: Bundle, settings: FinetuneSettings) -> ContrastiveLoss:
+    """Build the module to train, with seeded starting changes."""
     torch.manual_seed(settings.seed)
     ending = (source.tokenizer.sep_id, source.tokenizer.cls_id)
     walk = TrainableWalk(starting_model(source), source.walk, ending, settings.int8)
@@ -50,7 +52,7 @@ def contrastive_loss(source: Bundle, settings: FinetuneSettings) -> ContrastiveL
 
 @torch.no_grad()
 def export(output: Path, source: Bundle, weights: dict[str, Tensor], sample: Sequence[str]) -> None:
-    """A retriever's ranker carries over, since its features keep their meaning."""
+    """Write the tuned model. A ranker carries over, since its features keep their meaning."""
     config = replace(source.model.config, n_layer=source.walk.layer)
     model = assemble(config, {name: weight.cpu() for name, weight in weights.items()}, output)
     write_model_folder(output, replace(source, model=model, tuned=True), sample)

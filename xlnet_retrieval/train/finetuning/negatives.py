@@ -1,7 +1,4 @@
-"""From judgments to questions: where the answer lies, and which passages look like it but are not.
-
-An index built with the starting model finds both.
-"""
+"""Mining each judged query's answers and hard negatives, with an index of the starting model."""
 
 import logging
 import shutil
@@ -30,7 +27,10 @@ _NEGATIVES = 8
 
 
 def mine(scratch: Path, encoder: Encoder, documents: Sequence[Document], judged: Judged) -> Mined:
-    """The index in `scratch` outlives an interruption, but not this function's return."""
+    """Find each query's best passage in each relevant document, and the best wrong passages.
+
+    The index in `scratch` survives an interruption, and is removed on success.
+    """
     logger.info("Indexing the corpus to mine negatives for %s queries", f"{len(judged.queries):,}")
     mined: Mined = {}
     with Index.create(scratch, encoder) as index:
@@ -52,7 +52,7 @@ def _places(hits: Sequence[Hit]) -> list[Place]:
 def judged_questions(
     mined: Mined, judged: Judged, documents: Sequence[Document], source: Bundle
 ) -> Mapping[str, list[Question]]:
-    """For each query, a question for each of its relevant documents."""
+    """Turn each mined query into a question for each of its relevant documents."""
     numbers = {document.id: number for number, document in enumerate(documents)}
 
     @lru_cache(maxsize=4096)

@@ -21,7 +21,10 @@ _LAYER = re.compile(r"layer\.(\d+)\.")
 
 
 class ContrastiveLoss(TrainableChanges):
-    """What is trained is changes to frozen weights, so the starting model stays as the anchor."""
+    """Scores each query against all passages of its batch.
+
+    Only changes to frozen weights are trained, so the starting model is at hand as the anchor.
+    """
 
     def __init__(self, walk: TrainableWalk, settings: FinetuneSettings) -> None:
         full = settings.weights == "full"
@@ -32,11 +35,15 @@ class ContrastiveLoss(TrainableChanges):
         self.walk, self._settings = walk.requires_grad_(False), settings
 
     def weights(self) -> dict[str, Tensor]:
+        """Return the model's weights with the changes merged in."""
         with torch.autocast(self.values[0].device.type, enabled=False):
             return with_changes(self.walk.model.state_dict(), self.changes())
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        """Top layer first. Adam cancels a scaled gradient, so the decay is in the rates."""
+        """Group the changes by rate, top layer first.
+
+        Adam cancels a scaled gradient, so layer-wise decay must be in the rates.
+        """
         settings, layers = self._settings, len(self.walk.model.layer)
         groups: dict[tuple[float, float], list[Tensor]] = {}
         for key, value in reversed(self.changes().items()):
@@ -62,7 +69,7 @@ class ContrastiveLoss(TrainableChanges):
         return terms
 
     def query_losses(self, batch: Batch) -> Tensor:
-        """(n,) each query's contrastive loss."""
+        """Return each query's contrastive loss, (n,)."""
         return self._query_losses(batch, *self._vectors(batch))
 
     def _query_losses(self, batch: Batch, queries: Tensor, passages: Tensor) -> Tensor:
@@ -76,7 +83,7 @@ class ContrastiveLoss(TrainableChanges):
         return scores.masked_fill(ignored, -torch.inf).logsumexp(dim=1) - right
 
     def _vectors(self, batch: Batch) -> list[Tensor]:
-        """The (n, D) queries and (P, D) passages."""
+        """Encode the (n, D) queries and (P, D) passages."""
         read = self.walk.reader(self.changes())
         return [_pooled(read, *part) for part in _parts(batch)]
 
@@ -86,7 +93,7 @@ def _parts(batch: Batch) -> list[tuple[list[np.ndarray], list[int]]]:
 
 
 def _pooled(read: Reader, texts: Sequence[np.ndarray], lengths: Sequence[int]) -> Tensor:
-    """A unit vector for each of the runs of tokens that `lengths` cuts the texts into."""
+    """Pool a unit vector for each of the runs of tokens that `lengths` cuts the texts into."""
     states = read(texts).float()
     owners = torch.repeat_interleave(torch.tensor(lengths, device=states.device))
     sums = states.new_zeros(len(lengths), states.shape[1]).index_add(0, owners, states)

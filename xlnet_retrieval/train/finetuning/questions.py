@@ -1,4 +1,4 @@
-"""What fine-tuning learns from, and how to make it from text that has no labels."""
+"""Training queries with their answers, and cutting them from text that has no labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ _KIND_SHARES = (0.3, 0.25, 0.35, 0.1)
 
 
 class Text(NamedTuple):
+    """A tokenised document."""
+
     ids: np.ndarray  # the title's tokens, then the text's, as the index reads them
     title_length: int
 
@@ -30,13 +32,14 @@ def tokenised(
 
 
 class Span(NamedTuple):
-    """Tokens of one document."""
+    """A run of one document's tokens."""
 
     document: int
     start: int
     end: int
 
     def shared(self, other: "Span") -> int:
+        """Count the tokens that lie in both spans."""
         overlap = min(self.end, other.end) - max(self.start, other.start)
         return max(overlap, 0) if self.document == other.document else 0
 
@@ -47,6 +50,8 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Question:
+    """A query's tokens, the span that answers it, and its hard negatives."""
+
     ids: np.ndarray
     answer: Span
     relevant: frozenset[int]  # documents that are no negatives for it
@@ -54,7 +59,7 @@ class Question:
 
 
 def cropped_question(text: Text, window: Span, passage: int, rng: np.random.Generator) -> Question:
-    """A query about one of the window's passages, cut from the document itself.
+    """Cut a query about one of the window's passages from the document itself.
 
     Its own words teach matching, and words from nearby teach topic. Words from just before it
     stand for a query that names what the passage only calls "she", and so teach memory.
@@ -75,7 +80,7 @@ def cropped_question(text: Text, window: Span, passage: int, rng: np.random.Gene
 
 
 def _crop(ids: np.ndarray, longest: int, rng: np.random.Generator) -> np.ndarray:
-    """A random run of tokens with some left out, so that it is no exact quotation."""
+    """Take a random run of tokens and drop some, so that it is no exact quotation."""
     length = min(len(ids), int(rng.integers(_SHORTEST_CROP, longest + 1)))
     start = rng.integers(len(ids) - length + 1)
     kept = rng.random(length) < _KEPT_TOKENS

@@ -131,7 +131,7 @@ def finetune(
 
 
 def _source(model: StrPath | None, folder: Path, settings: FinetuneSettings) -> Bundle:
-    """A run that began with the default model keeps that one, whatever the default has become."""
+    """Load the model to tune. A run that began with an earlier default keeps that one."""
     if model is None and (begun_with := saved_identity(folder / WORK).get("model")):
         for name in builtin.NAMES:
             if (source := with_walk_settings(load_bundle(name), settings)).fingerprint[
@@ -151,7 +151,7 @@ def _documents(corpus: CorpusSource, folder: Path) -> list[Document]:
 
 
 def _one_for_each_id(documents: Sequence[Document]) -> list[Document]:
-    """As an index would keep them: an id stays with its first file, whose last text counts."""
+    """Keep what an index would: an id stays with its first file, whose last text counts."""
     kept: dict[str, Document] = {}
     for document in documents:
         if kept.get(document.id, document).source == document.source:
@@ -181,6 +181,7 @@ def _mined(
     judged: Judged,
     runtime: Runtime,
 ) -> Mined:
+    """Mine answers and negatives, or read them if an earlier start has."""
     record = read_record(work / _MINED)
     if not record or record.get("inputs") != inputs:
         encoder = Encoder(Engine(source, runtime.device, "fp32"))

@@ -16,6 +16,8 @@ _FULL_RATE, _HIGHEST_RATE = 16.0, 2e-3
 
 @dataclass(frozen=True, kw_only=True)
 class FinetuneSettings(LoopSettings):
+    """What is trained, how fast, and on what batches."""
+
     steps: int = setting(500, "optimiser updates", least=1)
     adam_beta2: float = setting(0.98, "AdamW's second moment; the first is 0.9")
     evaluate_every: int = setting(100, "steps between held-out losses", least=1, free=True)
@@ -49,7 +51,7 @@ class FinetuneSettings(LoopSettings):
             raise ConfigError(f"layer_decay is {self.layer_decay}; use a number above 0, up to 1")
 
     def for_model(self, *, tuned: bool, width: int) -> Self:
-        """With nothing left on automatic."""
+        """Resolve the automatic settings for a model. `tuned` is whether it is a retriever."""
         weights = self.weights if self.weights != "auto" else "lora" if tuned else "full"
         usual_rate = _LORA_RATE if weights == "lora" else min(_FULL_RATE / width**2, _HIGHEST_RATE)
         return replace(
@@ -63,6 +65,7 @@ class FinetuneSettings(LoopSettings):
 def chosen_settings(
     config: str | os.PathLike[str] | None, overrides: Mapping[str, Any]
 ) -> FinetuneSettings:
+    """Merge the defaults, the file over them, and the overrides over both."""
     values = {} if config is None else read_toml(Path(config).expanduser(), FinetuneSettings)
     require_valid(overrides, FinetuneSettings)
     return FinetuneSettings(**(values | dict(overrides)))

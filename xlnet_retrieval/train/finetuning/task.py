@@ -1,4 +1,4 @@
-"""Fine-tuning as the training loop sees it."""
+"""Fine-tuning as a task for the loop."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -13,10 +13,14 @@ from xlnet_retrieval.train.loop.task import MicroBatch, Task
 
 
 class BatchSource(Protocol):
+    """Anything that draws batches."""
+
     def draw(self, rng: np.random.Generator) -> Batch: ...
 
 
 class FinetuneTask(Task):
+    """Trains the contrastive loss on random batches."""
+
     module: ContrastiveLoss
 
     def __init__(
@@ -35,7 +39,7 @@ class FinetuneTask(Task):
         return self.module.parameter_groups()
 
     def micro_batches(self, step: int) -> list[MicroBatch]:
-        """Each process draws a batch of its own, and finds its negatives there."""
+        """Draw this process's own batch. Its negatives come from that batch alone."""
         batch = self._batches.draw(np.random.default_rng([self._seed, step, self._runtime.rank]))
         return [MicroBatch(batch, batch.tokens, 1 / self._runtime.processes)]
 

@@ -1,4 +1,4 @@
-"""Checkpoints, one folder a step. A folder counts only once its `state.json` has landed."""
+"""Checkpoints, one folder a step. A folder counts only once its `state.json` is written."""
 
 import logging
 import os
@@ -27,6 +27,8 @@ _KEPT = 2
 
 @dataclass(frozen=True)
 class TrainingState:
+    """All that one process needs to resume after `step`."""
+
     step: int
     shared: dict[str, Tensor]  # weights and optimiser moments, the same in every process
     own: dict[str, Tensor]  # what this process carries between steps
@@ -34,13 +36,16 @@ class TrainingState:
 
 
 def saved_identity(work: Path) -> dict[str, Any]:
-    """What the run in `work` was started with, or nothing if it has no checkpoint."""
+    """Return the identity of the run in `work`, which is empty if it has no checkpoint."""
     states = (read_record(path) for path in work.glob(f"{_FOLDER}/step-*/{_STATE}"))
     return next((dict(state["identity"]) for state in states if state and "identity" in state), {})
 
 
 class Checkpoints:
-    """`identity` is everything that a run must share with a checkpoint to resume from it."""
+    """Saves a run's checkpoints, keeps the last two, and finds the one to resume from.
+
+    `identity` is everything that a run must share with a checkpoint to resume from it.
+    """
 
     def __init__(self, work: Path, identity: dict[str, Any], runtime: Runtime) -> None:
         self.work = work
@@ -49,6 +54,7 @@ class Checkpoints:
         self.last_step = self._newest_good_step()
 
     def load(self) -> TrainingState:
+        """Read the checkpoint of `last_step`."""
         folder = self._folder(self.last_step)
         shared, own = (
             safetensors.torch.load_file(folder / name)
@@ -59,6 +65,7 @@ class Checkpoints:
         )
 
     def save(self, state: TrainingState) -> None:
+        """Write a checkpoint. Every process must call it."""
         folder, runtime = self._folder(state.step), self._runtime
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
@@ -76,7 +83,7 @@ class Checkpoints:
         return self._root / f"step-{step:08d}"
 
     def _steps(self) -> list[int]:
-        """Newest first."""
+        """List the steps that have a folder, newest first."""
         matches = (re.fullmatch(r"step-(\d{8,})", path.name) for path in self._root.glob("step-*"))
         return sorted((int(match[1]) for match in matches if match), reverse=True)
 

@@ -18,6 +18,8 @@ _MOMENTS = ("step", "exp_avg", "exp_avg_sq")
 
 
 class Optimizer:
+    """Updates a task's weights, and saves and restores the state of doing so."""
+
     def __init__(self, task: Task, settings: LoopSettings, runtime: Runtime) -> None:
         self._task, self._settings, self._runtime = task, settings, runtime
         task.module.to(runtime.device)
@@ -33,7 +35,7 @@ class Optimizer:
         self._module, self._optimizer = runtime.accelerator.prepare(task.module, self._adam)
 
     def update(self, step: int) -> dict[str, float]:
-        """Do a step, counted from 0. The metrics are those of all processes together."""
+        """Do a step, counted from 0, and return its metrics over all processes."""
         runtime, accelerator = self._runtime, self._runtime.accelerator
         self._seed(step)
         for group, peak in zip(self._adam.param_groups, self._peak_rates, strict=True):
@@ -67,7 +69,7 @@ class Optimizer:
         return metrics | {"learning_rate": self._adam.param_groups[0]["lr"]}
 
     def _seed(self, step: int) -> None:
-        """Random state follows from the step, so a checkpoint need not hold it."""
+        """Seed torch from the step and the process, so a checkpoint needs no random state."""
         sequence = np.random.SeedSequence([self._settings.seed, step, self._runtime.rank])
         torch.manual_seed(int(sequence.generate_state(1)[0]))
 
@@ -75,6 +77,7 @@ class Optimizer:
         return all(bool(weight.isfinite().all()) for weight in self._weights.values())
 
     def training_state(self, step: int, metrics: dict[str, float]) -> TrainingState:
+        """Gather what a checkpoint holds."""
         shared: dict[str, Tensor] = {}
         for name, weight in self._weights.items():
             shared[f"weight/{name}"] = weight
@@ -86,6 +89,7 @@ class Optimizer:
 
     @torch.no_grad()
     def restore(self, state: TrainingState) -> None:
+        """Load a checkpoint into the weights, the optimiser and the task."""
         slots = {f"weight/{name}": weight for name, weight in self._weights.items()}
         saved = state.shared | state.own
         for name, slot in (slots | self._task.carried()).items():
@@ -105,5 +109,5 @@ class Optimizer:
             scaler.load_state_dict(state.notes["scaler"])
 
     def close(self) -> None:
-        """Take Accelerate's autocast off the module again."""
+        """Remove Accelerate's autocast wrapper from the module."""
         self._runtime.accelerator.unwrap_model(self._module, keep_fp32_wrapper=False)

@@ -26,6 +26,7 @@ _MARK = "run.json"
 
 
 def require_usable(output: Path, kind: str) -> None:
+    """Refuse a folder that is neither empty nor that of a run of this `kind`."""
     mark = read_record(output / WORK / _MARK)
     if (mark or {}).get("kind") != kind and not is_vacant(output):
         what = f"is not empty and holds no {kind} run" if output.is_dir() else "is a file"
@@ -45,7 +46,7 @@ def start_run(output: Path, last_step: int, settings: LoopSettings, remedy: str)
 
 @contextmanager
 def claim(output: Path, kind: str, runtime: Runtime) -> Iterator[Path]:
-    """Yield the run's working folder, and keep other runs out of it meanwhile."""
+    """Lock the run, and yield its `training/` folder."""
     lock = runtime.on_main(lambda: _lock(output, kind))
     try:
         yield output / WORK
@@ -67,6 +68,7 @@ def _lock(output: Path, kind: str) -> BaseFileLock:
 
 
 def write_record(path: Path, values: dict[str, Any]) -> None:
+    """Write one of a run's JSON files, with the format's version."""
     replace_text(path, json.dumps({"format_version": FORMAT_VERSION, **values}, indent=2) + "\n")
 
 

@@ -25,6 +25,8 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Runtime:
+    """This process's device, precision and rank. The process of rank 0 is the main one."""
+
     accelerator: Accelerator
     device: torch.device
     precision: str
@@ -36,17 +38,18 @@ class Runtime:
         return self.rank == 0
 
     def barrier(self) -> None:
+        """Wait until every process has come this far."""
         self.accelerator.wait_for_everyone()
 
     def broadcast(self, value: Value) -> Value:
-        """The first process's `value`, in every process."""
+        """Return the main process's `value` in every process."""
         values = [value]
         if self.processes > 1:
             torch.distributed.broadcast_object_list(values)
         return values[0]
 
     def on_main(self, work: Callable[[], Value]) -> Value | None:
-        """Only the first process works. The others wait, and raise its error if it has one."""
+        """Call `work` in the main process. The others wait, and raise its error if it has one."""
         result = failure = None
         try:
             result = work() if self.is_main else None
@@ -57,7 +60,7 @@ class Runtime:
         return result
 
     def all_reduce(self, values: torch.Tensor) -> list[float]:
-        """Sums over all processes."""
+        """Sum `values` over all processes."""
         return list(self.accelerator.reduce(values.to(self.device), "sum").tolist())
 
 
@@ -69,19 +72,20 @@ def _fastest_precision(device: torch.device) -> str:
 
 def _reset_accelerate() -> None:
     """Clear Accelerate's global state, which otherwise refuses a second run's other settings."""
-    AcceleratorState._reset_state(reset_partial_state=True)
+    # Accelerate has no public way to do it.
+    AcceleratorState._reset_state(reset_partial_state=True)  # noqa: SLF001
 
 
 @atexit.register
 def _leave_process_group() -> None:
-    """Only at exit, since a program may train again and cannot join a second time."""
+    """Leave the group at exit. No sooner, since a program that trains again cannot rejoin it."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
 
 
 @contextmanager
 def memory_advice(advice: str) -> Iterator[None]:
-    """Report an allocation that fails, with what to change."""
+    """Turn a failed allocation into an error that says what to change."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
@@ -92,6 +96,7 @@ def memory_advice(advice: str) -> Iterator[None]:
 
 @contextmanager
 def open_runtime(device: str = "auto", precision: str = "auto") -> Iterator[Runtime]:
+    """Start Accelerate on the device, joining the launcher's other processes if there are any."""
     require_choice("precision", precision, PRECISIONS)
     place = choose_device(str(device))
     if precision == "auto":

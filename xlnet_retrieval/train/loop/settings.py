@@ -1,4 +1,4 @@
-"""The settings that every kind of training has."""
+"""The settings that every kind of training has, and reading and writing settings as TOML."""
 
 import difflib
 import json
@@ -20,12 +20,12 @@ _KINDS = {bool: "true or false", int: "an integer", float: "a number", str: "tex
 
 
 def setting(default: Any, about: str, *, least: float = 0, free: bool = False) -> Any:
-    """A field with its line of help. A `free` one may change when a run resumes."""
+    """Declare a field with its line of help. A `free` one may change when a run resumes."""
     return field(default=default, metadata={"about": about, "least": least, "free": free})
 
 
 def _checked(spec: Field, value: Any, place: str = "") -> Any:
-    """`value` as the setting's own type, so numpy's numbers pass too."""
+    """Check `value` and convert it to the setting's type, so that numpy's numbers pass too."""
     kind: type = type(spec.default)
     least = spec.metadata["least"]
     family = {int: Integral, float: Real}.get(kind)
@@ -42,6 +42,8 @@ def _checked(spec: Field, value: Any, place: str = "") -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class LoopSettings:
+    """The schedule and the optimiser. An instance that exists is valid."""
+
     steps: int = setting(500_000, "optimiser updates", least=1)
     seed: int = setting(0, "decides the first weights, the batches and dropout")
     warmup_share: float = setting(0.08, "of the steps; the rate then falls in a line to 0")
@@ -65,16 +67,17 @@ class LoopSettings:
                 raise ConfigError(f"{name} is {getattr(self, name)}; use a number below 1")
 
     def fixed_on_resume(self) -> dict[str, Any]:
-        """The settings that a resumed run must share with its checkpoint."""
+        """Return the settings that a resumed run must share with its checkpoint."""
         return {f.name: getattr(self, f.name) for f in fields(self) if not f.metadata["free"]}
 
     def rate_share(self, step: int) -> float:
-        """The share of the peak learning rate at a step, counted from 0."""
+        """Return the share of the peak learning rate at a step, counted from 0."""
         warmup = int(self.steps * self.warmup_share) + 1
         return min((step + 1) / warmup, (self.steps - step) / max(self.steps - warmup, 1))
 
 
 def read_toml(path: Path, kind: type[LoopSettings]) -> dict[str, Any]:
+    """Read a file of settings, and check each against the fields of `kind`."""
     with open_bytes(path) as stream, open_text(stream, path) as file:
         text = file.read()
     try:
@@ -86,7 +89,7 @@ def read_toml(path: Path, kind: type[LoopSettings]) -> dict[str, Any]:
 
 
 def require_valid(values: Mapping[str, Any], kind: type[LoopSettings], place: str = "") -> None:
-    """Each key must be a setting, and each value of its type."""
+    """Refuse a key that is no setting of `kind`, or a value that does not suit its setting."""
     known = {spec.name: spec for spec in fields(kind)}
     for key, value in values.items():
         if key not in known:
@@ -99,7 +102,7 @@ def require_valid(values: Mapping[str, Any], kind: type[LoopSettings], place: st
 
 
 def parse_value(text: str) -> Any:
-    """A TOML value, as people type it in a shell: `.5` and `False` pass, and bare words."""
+    """Parse a value as people type it in a shell: TOML, but also `.5`, `False` and bare words."""
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     with suppress(ValueError):
@@ -110,6 +113,7 @@ def parse_value(text: str) -> Any:
 
 
 def to_toml(settings: LoopSettings, leave_out: Collection[str] = ()) -> str:
+    """Write the settings as TOML, each with its help as a comment."""
     lines = []
     for spec in fields(settings):
         if spec.name not in leave_out:

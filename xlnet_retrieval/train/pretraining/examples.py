@@ -25,6 +25,8 @@ from xlnet_retrieval.train.pretraining.targets import (
 
 
 class Batch(NamedTuple):
+    """Rows of tokens, with their factorisation order and targets."""
+
     ids: Tensor  # (B, Q)
     segments: Tensor  # (B, Q)
     order: Tensor  # (B, Q) a token sees those whose number is no greater than its own
@@ -34,7 +36,10 @@ class Batch(NamedTuple):
     follows: Tensor  # (B,) whether B follows A
 
     def blocked(self) -> Tensor:
-        """(B, Q, Q) true where i may not see j. The content stream opens the diagonal itself."""
+        """Build the (B, Q, Q) mask: true where i may not see j, and on the diagonal.
+
+        The content stream opens the diagonal itself.
+        """
         itself = torch.eye(self.order.shape[1], dtype=torch.bool, device=self.order.device)
         return (self.order[:, None, :] > self.order[:, :, None]) | itself
 
@@ -43,7 +48,7 @@ class Batch(NamedTuple):
 
 
 class Examples:
-    """Rows from `stream.rows` on are the earlier ones, read backwards."""
+    """Builds batches from a stream. Rows from `stream.rows` on are the earlier ones, backwards."""
 
     def __init__(
         self,
@@ -91,7 +96,7 @@ class Examples:
         return ids, segments, order, targets, labels, row >= self.stream.rows, follows
 
     def _read(self, row: int, offset: int, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """`count` ids from so far along a row, and the `count` + 1 gaps around them."""
+        """Read `count` ids from `offset` along a row, and the `count` + 1 gaps around them."""
         backward, place = divmod(row, self.stream.rows)
         start = place * self.stream.row_length
         start += self.stream.row_length - offset - count if backward else offset
@@ -102,7 +107,7 @@ class Examples:
     def _elsewhere(
         self, rng: np.random.Generator, row: int, offset: int, count: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Text from further along the row. It starts as a true B does, or that would tell."""
+        """Draw a B that does not follow A. It starts at a boundary, as a true B does."""
         length = self.settings.sequence_length
         # On the ring, too far ahead is the row's own memory.
         room = len(self.stream) - 3 * length - self.settings.memory_length
@@ -131,7 +136,7 @@ class Examples:
         return np.concatenate(parts)
 
     def _permuted(self, rng: np.random.Generator, ranked: np.ndarray) -> np.ndarray:
-        """In each part plain tokens come first and together, then `ranked` ones one by one."""
+        """Draw the order: in each part, plain tokens together, then `ranked` ones one by one."""
         length, reuse = self.settings.sequence_length, self.settings.reuse_length
         ranks = []
         for part in (reuse, length - reuse):
@@ -142,13 +147,13 @@ class Examples:
         return order
 
     def _corrupted(self, rng: np.random.Generator, labels: np.ndarray) -> np.ndarray:
-        """As in BERT: 80% masked, 10% replaced at random, and 10% left."""
+        """Corrupt targets as BERT does: 80% masked, 10% replaced at random, and 10% left."""
         draws = rng.random(len(labels))
         random = rng.integers(self._tokenizer.vocab_size, size=len(labels))
         return np.select([draws < 0.8, draws < 0.9], [self._tokenizer.mask_id or 0, random], labels)
 
 
 def _best_gap(rng: np.random.Generator, gaps: np.ndarray) -> int:
-    """A random sentence end; failing that a word's, failing that any."""
+    """Pick a random sentence end; failing that a word's end, and failing that any gap."""
     best = np.flatnonzero(gaps == gaps.max())
     return int(best[rng.integers(len(best))])

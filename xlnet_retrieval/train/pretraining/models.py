@@ -1,4 +1,4 @@
-"""The model that a run starts from: a new one, or one that is continued."""
+"""The model that pretraining starts from, new or continued, and the one that it writes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,6 +24,7 @@ _BIAS_SHARE = 1.5
 
 
 def with_shape_of(source: Bundle, values: dict[str, Any]) -> dict[str, Any]:
+    """Add a continued model's shape to the settings, and refuse any that contradict it."""
     shape = {name: getattr(source.model.config, name) for name in SHAPE}
     for name, value in shape.items():
         if values.get(name, value) != value:
@@ -37,7 +38,7 @@ def with_shape_of(source: Bundle, values: dict[str, Any]) -> dict[str, Any]:
 def starting_model(
     source: Bundle | None, tokenizer: Tokenizer, settings: PretrainSettings, counts: np.ndarray
 ) -> XLNet:
-    """`counts` is how often each token occurs."""
+    """Build a new model, or a copy of `source`. `counts` is how often each token occurs."""
     config = settings.model_config()
     if source is not None:
         config = replace(source.model.config, dropout=config.dropout, mem_len=config.mem_len)
@@ -75,7 +76,7 @@ def _aim_heads(model: XLNet, reach: int) -> None:
 
 
 def trained_walk(source: Bundle | None, settings: PretrainSettings) -> WalkSettings:
-    """How the encoder should walk the result."""
+    """Choose the segments, memory and layer with which the encoder will run the result."""
     layer = untuned_layer(settings.n_layer)
     if source is not None:
         # Predicting words takes over the last layers, whatever they were tuned for.
@@ -92,7 +93,7 @@ def trained_walk(source: Bundle | None, settings: PretrainSettings) -> WalkSetti
 def export(
     output: Path, model: XLNet, tokenizer: Tokenizer, walk: WalkSettings, sample: Sequence[str]
 ) -> None:
-    """Nothing of a continued model's name, head or ranker carries over to the new weights.
+    """Write the model folder. A continued model's name, head and ranker do not carry over.
 
     The head is fitted to `sample`, since the built-in calibration text is English.
     """

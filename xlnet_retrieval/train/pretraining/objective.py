@@ -25,6 +25,8 @@ class Memory:
 
 
 class Objective(nn.Module):
+    """The permutation or denoising loss, and optionally next-sentence prediction."""
+
     def __init__(self, model: XLNet, settings: PretrainSettings) -> None:
         super().__init__()
         self.model, self._settings = model, settings
@@ -38,12 +40,13 @@ class Objective(nn.Module):
             )
 
     def new_memory(self, rows: int) -> Tensor:
+        """Allocate the (L, B, M, D) memory of `rows` rows."""
         config = self.model.config
         shape = (config.n_layer, rows, self._settings.memory_length, config.d_model)
         return torch.zeros(shape, device=self.model.lm_bias.device)
 
     def forward(self, inputs: tuple[Batch, Memory]) -> dict[str, Tensor]:
-        """The terms of the loss. The memory moves on by this batch."""
+        """Return the terms of the loss, and advance the memory by this batch."""
         settings, (batch, memory) = self._settings, inputs
         remembered = memory.read()
         output = self.model(

@@ -106,6 +106,7 @@ def pretrain(
 
 
 def _advice(settings: PretrainSettings, runtime: Runtime) -> str:
+    """Say what to lower when memory runs out."""
     rows = -(-settings.batch_size // runtime.processes)
     held = 4 * rows * settings.n_layer * settings.memory_length * settings.d_model / 1e9
     advice = "Lower micro_batch, or set recompute = true."
@@ -137,7 +138,7 @@ def _prepare(
     source: Bundle | None,
     settings: PretrainSettings,
 ) -> None:
-    """Make the tokenizer and the tokens, unless an earlier run has."""
+    """Start the run, and make the tokenizer and the tokens unless an earlier start has."""
     start_run(folder, checkpoints.last_step, settings, "--from can continue the model there")
     recipe = (
         source.tokenizer.fingerprint if source else [settings.vocab_size, settings.tokenizer_sample]
@@ -162,6 +163,7 @@ def _task(
     settings: PretrainSettings,
     runtime: Runtime,
 ) -> PretrainTask:
+    """Build the model and the data."""
     training, held_out = split(cache.ids(), settings)
     tokenizer, walk = load_tokenizer(cache.folder), trained_walk(source, settings)
     torch.manual_seed(settings.seed)

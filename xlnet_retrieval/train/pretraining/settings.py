@@ -20,7 +20,7 @@ _SHORTEST_PAIR = 8
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainSettings(LoopSettings):
-    """The defaults are the paper's for XLNet-Large."""
+    """The model's shape, the data and the objective. The defaults are XLNet-Large's."""
 
     learning_rate: float = setting(4e-4, "at its peak")
     batch_size: int = setting(8192, "rows a step, over all processes", least=1)
@@ -76,7 +76,7 @@ class PretrainSettings(LoopSettings):
 
     @property
     def streams(self) -> int:
-        """Places in the text that a batch reads. A backward row shares its forward row's."""
+        """The number of places that a batch reads. A backward row shares its forward row's."""
         return self.batch_size // 2 if self.bidirectional else self.batch_size
 
     def model_config(self) -> XLNetConfig:
@@ -90,7 +90,7 @@ def chosen_values(
     config: str | os.PathLike[str] | None,
     overrides: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """The preset, then the file over it, then the overrides over both."""
+    """Merge the preset, the file over it, and the overrides over both."""
     if preset is not None:
         require_choice("preset", preset, PRESETS)
         if continuing:

@@ -15,9 +15,10 @@ _SHORTEST_ROW = 3
 
 @dataclass(frozen=True)
 class Stream:
-    """`kept` tokens from each of `bands` equal bands of the corpus, joined in a ring.
+    """A ring of tokens: `kept` from each of `bands` equal bands of the corpus.
 
-    So a row that reaches its end reads on into the next row's text, and memory stays true.
+    A row that reaches its end reads on into the next row's text, so its memory is always the text
+    that came before.
     """
 
     ids: np.ndarray
@@ -34,22 +35,26 @@ class Stream:
         return len(self) // self.rows
 
     def read(self, start: int, count: int, stride: int = 1) -> np.ndarray:
+        """Read `count` ids from `start`, going round the ring."""
         band, within = np.divmod((start + stride * np.arange(count)) % len(self), self.kept)
         return self.ids[band * (len(self.ids) // self.bands) + self.first + within].astype(np.int64)
 
     def counts(self, vocab_size: int) -> np.ndarray:
-        """(V,) how often each token occurs, estimated from at most a few million."""
+        """Estimate how often each token occurs, (V,), from at most a few million tokens."""
         stride = -(-len(self) // 8_000_000)
         return np.bincount(self.read(0, len(self) // stride, stride), minlength=vocab_size)
 
 
 def unigram_losses(counts: np.ndarray) -> np.ndarray:
-    """(V,) each token's loss if it is guessed from `counts` alone, in nats."""
+    """Return each token's loss in nats, (V,), if it is guessed from `counts` alone."""
     return -np.log((counts + 1) / (counts + 1).sum())
 
 
 def split(ids: np.ndarray, settings: PretrainSettings) -> tuple[Stream, Stream | None]:
-    """Hold out the end of each band. The corpus's end alone would be one file's subject."""
+    """Split the corpus into a training stream and a held-out one.
+
+    The end of each band is held out. The end of the corpus alone would be one file's subject.
+    """
     least = _SHORTEST_ROW * settings.sequence_length
     wanted = min(settings.held_out_tokens, int(len(ids) * _LARGEST_HELD_OUT_SHARE))
     bands = max(1, min(_MOST_HELD_OUT_ROWS, wanted // least))

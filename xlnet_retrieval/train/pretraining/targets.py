@@ -1,4 +1,4 @@
-"""Choosing which tokens to predict."""
+"""Choosing which tokens to predict, and finding words and sentences from token ids alone."""
 
 import unicodedata
 
@@ -10,6 +10,8 @@ INSIDE, WORD, SENTENCE = 0, 1, 2
 
 
 class Boundaries:
+    """Classifies the gaps between tokens."""
+
     def __init__(self, tokenizer: Tokenizer) -> None:
         pieces = tokenizer.pieces()
         self._begins_word = np.array([_begins_word(piece) for piece in pieces])
@@ -17,7 +19,7 @@ class Boundaries:
         self._document_end = tokenizer.document_end_id
 
     def between(self, ids: np.ndarray) -> np.ndarray:
-        """(T,) ids in reading order -> (T - 1,) INSIDE, WORD or SENTENCE."""
+        """Label the T - 1 gaps of T ids in reading order as INSIDE, WORD or SENTENCE."""
         before, after = ids[:-1], ids[1:]
         word = self._begins_word[after]
         sentence = (word & self._ends_sentence[before]) | (before == self._document_end)
@@ -25,7 +27,7 @@ class Boundaries:
 
 
 def _begins_word(piece: str) -> bool:
-    """After a space, at punctuation, and at each piece of a script that has no spaces."""
+    """Whether a piece follows a space, is punctuation, or is of a script without spaces."""
     first = piece[:1] or " "
     return not first.isalnum() or unicodedata.east_asian_width(first) == "W"
 
@@ -37,7 +39,7 @@ _SPAN_CHANCES = np.cumsum(1 / np.arange(1, 6)) / np.sum(1 / np.arange(1, 6))
 def span_targets(
     rng: np.random.Generator, gaps: np.ndarray, allowed: np.ndarray, count: int, one_in: int
 ) -> np.ndarray:
-    """`count` of T positions, in runs of whole words.
+    """Choose `count` of T positions, in runs of whole words.
 
     gaps     (T + 1,) nonzero where a word begins, or the last one ends
     allowed  (T,) false at tokens that are never predicted, each of which is a word of its own
@@ -59,11 +61,12 @@ def span_targets(
 
 
 def token_targets(rng: np.random.Generator, allowed: np.ndarray, count: int) -> np.ndarray:
+    """Choose `count` of the allowed positions at random."""
     return np.sort(rng.permutation(np.flatnonzero(allowed))[:count])
 
 
 def _spans(rng: np.random.Generator, words: int, one_in: int) -> list[int]:
-    """Words, span by span. Each span of n lies at random in a context of n x `one_in` words."""
+    """List the words of random spans. A span of n lies in a context of n x `one_in` words."""
     lengths = 1 + np.searchsorted(_SPAN_CHANCES[:-1], rng.random(words // one_in + 5))
     contexts = lengths * one_in
     # Starting before the first word makes it as likely a target as any other.

@@ -1,4 +1,4 @@
-"""Pretraining as a task for the loop."""
+"""Pretraining as a task for the loop: its micro-batches and its held-out loss."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -20,7 +20,7 @@ from xlnet_retrieval.train.pretraining.streams import Stream, unigram_losses
 def _micro_batches(
     examples: Examples, step: int, rows: range, store: Tensor, all_rows: int
 ) -> Iterator[MicroBatch]:
-    """`store` is the memory of `rows`, which are this process's among `all_rows`."""
+    """Cut `rows`, this process's among `all_rows`, into micro-batches. `store` is their memory."""
     size, remembered = examples.settings.micro_batch, step * examples.settings.reuse_length
     for first in range(0, len(rows), size):
         batch = examples.batch(step, rows[first : first + size]).to(store.device)
@@ -29,7 +29,11 @@ def _micro_batches(
 
 
 class HeldOut:
-    """Read forwards, with the same targets whatever the seed, so that runs can be compared."""
+    """Measures the loss on text that is never trained on.
+
+    The targets are the same whatever the seed, so that runs can be compared. `counts` is how often
+    each token occurs in the training text.
+    """
 
     def __init__(
         self,
@@ -39,13 +43,12 @@ class HeldOut:
         counts: np.ndarray,
         text_segment: int = 0,
     ) -> None:
-        """`counts` is how often each token occurs in the training text."""
         self._examples = Examples(stream, tokenizer, replace(settings, seed=0), text_segment)
         self._unigram_losses = unigram_losses(counts)
 
     @torch.no_grad()
     def losses(self, objective: Objective) -> dict[str, float]:
-        """The loss on tokens alone, and that of guessing the same targets by their frequency."""
+        """Return the token loss, and that of guessing the same targets by their frequency."""
         stream, settings = self._examples.stream, self._examples.settings
         rows, store = range(stream.rows), objective.new_memory(stream.rows)
         steps = (stream.row_length - settings.sequence_length) // settings.reuse_length + 1
@@ -59,6 +62,8 @@ class HeldOut:
 
 
 class PretrainTask(Task):
+    """Trains on this process's rows of each batch, and carries their memory between steps."""
+
     module: Objective
 
     def __init__(

@@ -21,19 +21,20 @@ _SECONDS_BETWEEN_LINES = 15
 
 
 class TokenCache:
-    """The folder holds the ids, their tokenizer, and a record that is written last."""
+    """A folder with the ids, their tokenizer, and a record that is written last."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def holds(self, origin: dict[str, Any]) -> bool:
-        """Whether it is whole, and was made from that corpus and tokenizer."""
+        """Whether the cache is whole, and was made from that corpus and tokenizer."""
         record, ids = read_record(self.folder / _RECORD), self.folder / _IDS
         if record is None or record["origin"] != origin or not ids.is_file():
             return False
         return bool(ids.stat().st_size == record["tokens"] * np.dtype(record["type"]).itemsize)
 
     def write(self, origin: dict[str, Any], texts: Iterable[str], tokenizer: Tokenizer) -> None:
+        """Tokenise `texts` into the cache, replacing what it held."""
         kind = "<u2" if tokenizer.vocab_size <= 1 << 16 else "<u4"
         count, said = 0, time.monotonic()
         with writing(self.folder):
@@ -56,6 +57,7 @@ class TokenCache:
             write_record(self.folder / _RECORD, {"origin": origin, "type": kind, "tokens": count})
 
     def ids(self) -> np.ndarray:
+        """Map the ids into memory."""
         record = read_record(self.folder / _RECORD)
         if record is None:
             raise StorageError(

@@ -19,6 +19,7 @@ _NEVER_CHOSEN = -1000.0  # a score
 
 
 def train_tokenizer(texts: Sequence[str], size: int) -> SentencePieceTokenizer:
+    """Train a tokenizer of exactly `size` pieces, or say what size the text allows."""
     written = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(

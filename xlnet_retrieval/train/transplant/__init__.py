@@ -1,1 +1,1 @@
-"""Turning a BERT-shaped embedder into an XLNet."""
+"""Turning a BERT-shaped embedder, the donor, into an XLNet."""

@@ -19,7 +19,7 @@ _WEAKEST_DIRECTION = 1e-3
 
 
 def input_offsets(converted: Converted) -> list[Tensor]:
-    """For each layer, the (D,) vector c on its input that stands in for the biases it lost.
+    """Find for each layer the (D,) offset c of its input that replaces the biases it lost.
 
     Attention weights sum to 1, so c comes out of the layer as (I + Wo Wv) c.
     """
@@ -34,6 +34,8 @@ def input_offsets(converted: Converted) -> list[Tensor]:
 
 
 class TransplantChanges(TrainableChanges):
+    """LoRA on the linear maps, new position keys, and shifts of the other layer weights."""
+
     def __init__(self, converted: Converted, offsets: list[Tensor], rank: int) -> None:
         weights, config = converted.model.state_dict(), converted.model.config
         # The sinusoids are badly conditioned, so `r` is learned in their whitened basis.
@@ -59,11 +61,12 @@ class TransplantChanges(TrainableChanges):
         self.basis = nn.Buffer(basis)
 
     def tensors(self) -> dict[str, Tensor]:
+        """Return the changes as they are stored, with the fixed left factor of each `r`."""
         positions = [key for key in self.keys if key.endswith("rel_attn.r:right")]
         return self.changes() | {key.replace(":right", ":left"): self.basis for key in positions}
 
     def by_kind(self) -> dict[str, list[nn.Parameter]]:
-        """The parameters of each kind, since each kind needs a learning rate of its own."""
+        """Group the parameters by kind, since each kind needs a learning rate of its own."""
         kinds: dict[str, list[nn.Parameter]] = {"position": [], "relative": [], "other": []}
         for key, value in self.changes().items():
             name = key.split(":")[0]

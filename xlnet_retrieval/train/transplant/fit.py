@@ -28,6 +28,8 @@ _SENTENCE_START = re.compile(r"(?<=[.?!]\s)\w|(?<=\n)\w")
 
 @dataclass(frozen=True, kw_only=True)
 class TransplantConfig:
+    """The length of the fit, and a learning rate for each kind of change."""
+
     steps: int = 1200
     batch_tokens: int = 1280
     rank: int = 16
@@ -103,7 +105,7 @@ class Transplant(nn.Module):
             return with_changes(self.student.state_dict(), self.changes.tensors())
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """The terms of the loss. The student walks each window; the donor sees it whole."""
+        """Return the loss terms. The student reads a window in segments, the donor whole."""
         self.student.eval()
         self.donor.eval()
         ids = batch.ids.to(self.output_offsets.device)

@@ -62,7 +62,10 @@ def fit_changes(
     precision: str = "fp32",
     progress: Progress | None = None,
 ) -> dict[str, torch.Tensor]:
-    """With an `output` folder it keeps its log and checkpoints there, and resumes from them."""
+    """Fit the changes that make the converted donor behave like the donor on `sources`.
+
+    With an `output` folder it keeps its log and checkpoints there, and resumes from them.
+    """
     settings = LoopSettings(
         steps=config.steps,
         seed=config.seed,
@@ -88,6 +91,7 @@ def fit_changes(
 
 
 def log_progress(metrics: dict[str, float]) -> None:
+    """Log every fiftieth step's loss."""
     if metrics["step"] % 50 == 0:
         logger.info("Step %d: loss %.3f", metrics["step"], metrics["loss"])
 
@@ -95,7 +99,10 @@ def log_progress(metrics: dict[str, float]) -> None:
 def write_changes(
     folder: Path, repository: str, donor: Path, changes: dict[str, torch.Tensor]
 ) -> None:
-    """`donor` is the repository's snapshot in the hub cache, which is named by its revision."""
+    """Write the changes, and which donor they apply to.
+
+    `donor` is the repository's snapshot in the hub cache, which is named by its revision.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     checksums = {name: file_digest(donor / name) for name in DONOR_FILES}
     record = {"repository": repository, "revision": donor.name, "sha256": checksums}
