@@ -31,7 +31,6 @@ from xlnet_retrieval.search.selection import Selection
 from xlnet_retrieval.storage import maintenance
 from xlnet_retrieval.storage.lexical.analysis import matching_spans
 from xlnet_retrieval.storage.lexical.languages import DEFAULT_LANGUAGE, language_named
-from xlnet_retrieval.storage.schema import FORMAT_VERSION
 from xlnet_retrieval.storage.vectors.stores import checked_vectors_uri, require_usable, vectors_uri
 
 if TYPE_CHECKING:
@@ -296,7 +295,8 @@ class Index:
                 "default_mode": "knrm" if current_ranker(snapshot) else "hybrid",
                 "ranker_queries": len(Training.read(snapshot).held_out_in),
                 "bytes": _size_on_disk(core.folder),
-                "format_version": FORMAT_VERSION,
+                "format_version": snapshot.format_version(),
+                "fields": {f.name: {"type": f.type, "count": f.count} for f in snapshot.fields()},
             }
 
     def close(self) -> None:

@@ -127,8 +127,11 @@ class Writer:
                 old = snapshot.entry(item.document.id)
                 if is_blank(item.document) or (old and old.content_hash == item.content_hash):
                     continue
-                if twin := snapshot.entry_with_content(item.content_hash):
-                    known[item.content_hash] = snapshot.encoded(twin)
+                if item.content_hash in known:
+                    continue
+                twin = snapshot.entry_with_content(item.content_hash)
+                if twin and (encoded := snapshot.verified(twin)):  # or damage would be copied
+                    known[item.content_hash] = encoded
                 else:
                     fresh.setdefault(item.content_hash, at)
         return known, list(fresh.values())

@@ -4,7 +4,7 @@ import logging
 import sqlite3
 from collections.abc import Iterator
 
-from xlnet_retrieval.errors import StorageError
+from xlnet_retrieval.errors import RetrievalError, StorageError
 from xlnet_retrieval.storage.lexical.bm25 import InvertedIndex
 from xlnet_retrieval.storage.lexical.files import unit_starts
 from xlnet_retrieval.storage.schema import Setting
@@ -55,6 +55,8 @@ def find_errors(store: Store, views: Views, dimension: int, *, repair: bool = Fa
     if not found:  # nothing is derived from a damaged store
         if repair:
             views.rebuild(damaged=True)
+            with store.transaction() as transaction:
+                transaction.rebuild_fields()
             _repack(store)
         found = [f"{error} {_REPAIR}" for error in _derived_errors(views)]
     return found
@@ -65,7 +67,10 @@ def _derived_errors(views: Views) -> list[str]:
         return found
     views.sync()
     with views.current() as view:
-        return list(_inverted_index_errors(view.inverted, view.snapshot))
+        found = list(_inverted_index_errors(view.inverted, view.snapshot))
+        if not view.snapshot.fields_are_in_sync():
+            found.append("The table of metadata fields does not hold what the documents do.")
+        return found
 
 
 def _store_errors(snapshot: Snapshot, width: int) -> Iterator[str]:
@@ -80,8 +85,10 @@ def _store_errors(snapshot: Snapshot, width: int) -> Iterator[str]:
 
 def _is_whole(snapshot: Snapshot, entry: Entry, width: int) -> bool:
     try:
-        document, encoded = snapshot.document(entry), snapshot.encoded(entry)
-    except (TypeError, ValueError, IndexError, sqlite3.DatabaseError):  # a row is missing or junk
+        document, encoded = snapshot.document(entry), snapshot.verified(entry)
+    except (TypeError, ValueError, RetrievalError, sqlite3.DatabaseError):  # a missing or bad row
+        return False
+    if encoded is None:
         return False
     bounds = encoded.offsets
     return bool(

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 APPLICATION_ID = 0x584C4E52  # "XLNR"
 
 
@@ -19,7 +19,43 @@ class Setting(StrEnum):
     REPEATED = "repeated"  # ids that a corpus has given twice
     MOVES = "moves"  # renamed files and folders, seen by an `add` that has not ended
     COMPACTED = "compacted"  # the last deletion whose space was given back in full
+    ENCODED = "encoded_up_to"  # every document up to this number has its vectors and codes
 
+
+# Separate statements, because the migration runs them inside a transaction.
+FORMAT_2_TABLES = (
+    """CREATE TABLE outlines (                     -- only for documents that have either
+        document INTEGER PRIMARY KEY,
+        sections BLOB,                             -- see outlines.py
+        line_starts BLOB
+    )""",
+    """CREATE TABLE roots (                        -- files and folders to read again
+        number INTEGER PRIMARY KEY,
+        path TEXT NOT NULL UNIQUE,
+        options TEXT NOT NULL                      -- a JSON object
+    )""",
+    """CREATE TABLE sources (                      -- files whose documents are all here
+        path TEXT PRIMARY KEY,
+        size INTEGER NOT NULL,
+        modified REAL NOT NULL,                    -- seconds since 1970
+        format TEXT NOT NULL,
+        reader_version INTEGER NOT NULL,
+        root INTEGER                               -- whose options it was read with, if known
+    ) WITHOUT ROWID""",
+    """CREATE TABLE field_values (                 -- see fields.py
+        path TEXT NOT NULL,                        -- a JSON array of keys
+        type TEXT NOT NULL,
+        value NOT NULL,
+        document INTEGER NOT NULL,
+        PRIMARY KEY (path, type, value, document)
+    ) WITHOUT ROWID""",
+    """CREATE TABLE field_counts (
+        path TEXT NOT NULL,
+        types TEXT NOT NULL,                       -- those that one document has there
+        documents INTEGER NOT NULL,
+        PRIMARY KEY (path, types)
+    ) WITHOUT ROWID""",
+)
 
 # Large values have tables of their own, so that filters and vector loads never page through them.
 # Numbers are never reused: derived files tell from two counters what they have yet to see.
@@ -37,10 +73,11 @@ CREATE TABLE documents (
     title TEXT NOT NULL,
     metadata TEXT NOT NULL,                    -- a JSON object
     source TEXT NOT NULL,                      -- the file that it came from, or ''
-    content_hash BLOB NOT NULL,                -- SHA-256 of title and text
+    content_hash BLOB NOT NULL,                -- SHA-256 of title, text and sections
     first_passage INTEGER NOT NULL,            -- its passages are numbered consecutively
     passages INTEGER NOT NULL,
-    tokens INTEGER NOT NULL
+    tokens INTEGER NOT NULL,
+    checksum INTEGER                           -- CRC-32 of its encoding, once it has one
 );
 CREATE INDEX documents_by_content ON documents (content_hash);
 
@@ -66,6 +103,8 @@ CREATE TABLE deletions (
     first_passage INTEGER NOT NULL,
     passages INTEGER NOT NULL
 );
+
+{";".join(FORMAT_2_TABLES)};
 
 PRAGMA journal_mode = WAL;
 """

@@ -2,19 +2,24 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from xlnet_retrieval.errors import StorageError
-from xlnet_retrieval.records import Document, Encoded
+from xlnet_retrieval.records import Document, Encoded, Section
+from xlnet_retrieval.storage import fields, outlines
+from xlnet_retrieval.storage.fields import Field
 from xlnet_retrieval.storage.filter_syntax import Node
 from xlnet_retrieval.storage.filters import passing, spellings
 from xlnet_retrieval.storage.schema import Setting
 
 _ENTRY = "SELECT number, id, title, metadata, source, content_hash, first_passage, passages"
 _LISTED = "IN (SELECT value FROM json_each(?))"
+
+T = TypeVar("T")
 
 
 class Watermark(NamedTuple):
@@ -54,6 +59,26 @@ class VectorBatch(NamedTuple):
     rows: np.ndarray  # (N, D) int8
 
 
+class SourceStamp(NamedTuple):
+    """A file as it was when all of its documents were stored, and the reader that read it."""
+
+    path: str
+    size: int
+    modified: float
+    format: str
+    reader_version: int
+
+
+def checksum(encoded: Encoded) -> int:
+    """The CRC-32 of a document's vector, and of its passages' offsets, vectors and codes."""
+    value = zlib.crc32(encoded.vector.tobytes())
+    for part in (encoded.offsets.astype("<i8").tobytes(), encoded.vectors.tobytes()):
+        value = zlib.crc32(part, value)
+    for codes in encoded.codes:
+        value = zlib.crc32(codes, value)
+    return value
+
+
 def _listed(numbers: Iterable[int]) -> tuple[str]:
     return (json.dumps(list(map(int, numbers))),)
 
@@ -68,6 +93,10 @@ class Snapshot:
         """Move on to the store's newest state."""
         self._db.execute("ROLLBACK")
         self._db.execute("BEGIN")
+
+    def format_version(self) -> int:
+        """The store's format in this snapshot. Another program may migrate it between two."""
+        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
 
     def setting(self, name: Setting) -> Any:
         """Return a setting's value, or None if it was never set."""
@@ -128,6 +157,21 @@ class Snapshot:
         query = "SELECT source, count(*) FROM documents WHERE source != '' GROUP BY source"
         return dict(self._db.execute(query).fetchall())
 
+    def source_stamp(self, path: str) -> SourceStamp | None:
+        """Return what was recorded of a file, if the store still holds all of its documents."""
+        if self.format_version() == 1:
+            return None
+        query = f"SELECT {', '.join(SourceStamp._fields)} FROM sources WHERE path = ?"
+        return next(map(SourceStamp._make, self._db.execute(query, (path,))), None)
+
+    def fields(self) -> list[Field]:
+        """List the metadata fields by name. On format 1 this reads every document's metadata."""
+        count = fields.scanned_counts if self.format_version() == 1 else fields.stored_counts
+        return fields.listed(count(self._db))
+
+    def fields_are_in_sync(self) -> bool:
+        return self.format_version() == 1 or fields.is_in_sync(self._db)
+
     def entries(self, numbers: Iterable[int]) -> list[Entry]:
         """Return the documents with these numbers that exist, in ascending order."""
         return list(self._entries(f"number {_LISTED} ORDER BY number", _listed(numbers)))
@@ -160,13 +204,34 @@ class Snapshot:
         row = self._db.execute("SELECT page_starts FROM texts WHERE document = ?", (entry.number,))
         return tuple(json.loads(row.fetchone()[0] or "[]"))
 
+    def sections(self, entry: Entry) -> tuple[Section, ...]:
+        return self._outline(entry, "sections", outlines.unpack_sections)
+
+    def line_starts(self, entry: Entry) -> tuple[int, ...]:
+        return self._outline(entry, "line_starts", outlines.unpack_line_starts)
+
+    def _outline(self, entry: Entry, column: str, unpack: Callable[[bytes | None], T]) -> T:
+        query = f"SELECT {column} FROM outlines WHERE document = ?"
+        row = self.format_version() > 1 and self._db.execute(query, (entry.number,)).fetchone()
+        try:
+            return unpack(row[0] if row else None)
+        except zlib.error:
+            raise StorageError(
+                f"the document {entry.id!r} is damaged. Run: xlnet-retrieve check"
+            ) from None
+
     def text(self, entry: Entry) -> str:
         row = self._db.execute("SELECT text FROM texts WHERE document = ?", (entry.number,))
         return str(row.fetchone()[0])
 
     def document(self, entry: Entry) -> Document:
-        parts = (entry.id, self.text(entry), entry.title, json.loads(entry.metadata))
-        return Document(*parts, source=entry.source, page_starts=self.page_starts(entry))
+        return Document(
+            *(entry.id, self.text(entry), entry.title, json.loads(entry.metadata)),
+            source=entry.source,
+            page_starts=self.page_starts(entry),
+            sections=self.sections(entry),
+            line_starts=self.line_starts(entry),
+        )
 
     def offsets(self, passages: Iterable[int]) -> list[tuple[int, int]]:
         """Return each passage's (start, end) in its text, in ascending order of passage."""
@@ -221,11 +286,26 @@ class Snapshot:
 
     def encoded(self, entry: Entry) -> Encoded:
         """Return a document's stored vectors, passage offsets and token codes."""
-        numbers = entry.passage_numbers
+        return self.encoding(entry.number, entry.passage_numbers)
+
+    def encoding(self, document: int, numbers: range) -> Encoded:
+        """The same, given the numbers of a document and of its passages."""
         vectors = b"".join(self.passage_vectors(numbers))
         return Encoded(
-            vector=np.frombuffer(self.document_vectors([entry.number])[0], np.int8),
+            vector=np.frombuffer(self.document_vectors([document])[0], np.int8),
             offsets=np.array(self.offsets(numbers)),
             vectors=np.frombuffer(vectors, np.int8).reshape(len(numbers), -1),
             codes=self.codes(numbers),
         )
+
+    def verified(self, entry: Entry) -> Encoded | None:
+        """Return a document's encoding, or None if it is damaged. Format 1 has no checksums."""
+        try:
+            encoded = self.encoded(entry)
+            if self.format_version() > 1:
+                query = "SELECT checksum FROM documents WHERE number = ?"
+                if (checksum(encoded),) != self._db.execute(query, (entry.number,)).fetchone():
+                    return None
+        except (TypeError, ValueError, IndexError):  # a row is missing or junk
+            return None
+        return encoded

@@ -1,5 +1,6 @@
 """The store: the SQLite file from which an index's other files are derived."""
 
+import logging
 import os
 import sqlite3
 import threading
@@ -11,9 +12,12 @@ from xlnet_retrieval.errors import StorageError, require_known_version
 from xlnet_retrieval.files import is_writable
 from xlnet_retrieval.storage import connections
 from xlnet_retrieval.storage.connections import BUSY_MILLISECONDS, Connection, reporting
+from xlnet_retrieval.storage.migration import migrate
 from xlnet_retrieval.storage.schema import APPLICATION_ID, FORMAT_VERSION, SCHEMA, Setting
 from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.transaction import Transaction
+
+logger = logging.getLogger(__name__)
 
 STORE_FILE = "index.sqlite"
 
@@ -145,10 +149,22 @@ class Store:
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
-        """Change the store, and commit if the block succeeds."""
+        """Change the store, and commit if the block succeeds. An older format is migrated first."""
         with self._connection(writing=True) as connection:
             connection.execute("BEGIN IMMEDIATE")
-            yield Transaction(connection)
+            transaction = Transaction(connection)
+            # Asked each time: a newer release may have migrated it since this connection was made.
+            version = transaction.format_version()
+            require_known_version(self._path, version, FORMAT_VERSION)
+            if version < FORMAT_VERSION:
+                logger.info(
+                    "Upgrading %s to format %d, which earlier releases cannot open",
+                    *(self._path.parent, FORMAT_VERSION),
+                )
+                migrate(connection)
+                connection.commit()
+                connection.execute("BEGIN IMMEDIATE")
+            yield transaction
             connection.commit()
 
     def shrink(self, *, repack: bool) -> None:

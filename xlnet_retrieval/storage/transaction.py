@@ -2,19 +2,23 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 
 from xlnet_retrieval.corpus.json_values import as_json
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document, Encoded
+from xlnet_retrieval.storage import fields, outlines
 from xlnet_retrieval.storage.schema import Setting
-from xlnet_retrieval.storage.snapshot import Entry, Snapshot
+from xlnet_retrieval.storage.snapshot import Entry, Snapshot, SourceStamp, checksum
 from xlnet_retrieval.text import well_formed
 
 
 def content_hash(document: Document) -> bytes:
     """Hash all that the encoder reads of a document, so that equal ones can share an encoding."""
+    # Without sections this is format 1's hash, so what it stored is still found unchanged.
+    sections = outlines.sections_json(document.sections) if document.sections else ""
     return hashlib.sha256(
-        f"{len(document.title)}:{document.title}{document.text}".encode()
+        f"{sections}{len(document.title)}:{document.title}{document.text}".encode()
     ).digest()
 
 
@@ -41,13 +45,17 @@ class Transaction(Snapshot):
         """Store a new document with its encoding. `metadata` is JSON."""
         first = self._last_number("passages") + 1
         passages = range(first, first + len(encoded.codes))
-        number = self._db.execute(
-            "INSERT INTO documents VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+        number = self._last_number("documents") + 1
+        self._db.execute(
+            "INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
-                *(document.id, document.title, metadata, document.source, content_hash(document)),
-                *(first, len(passages), encoded.tokens),
+                *(number, document.id, document.title, metadata, document.source),
+                *(content_hash(document), first, len(passages), encoded.tokens, checksum(encoded)),
             ),
-        ).lastrowid
+        )
+        fields.insert(self._db, number, fields.rows_of(metadata))
+        self._set_outline(number, document)
+        self._forget_source(document.source)
         text = (number, _pages_json(document), document.text)
         self._db.execute("INSERT INTO texts VALUES (?, ?, ?)", text)
         vector = encoded.vector.tobytes()
@@ -60,9 +68,10 @@ class Transaction(Snapshot):
         self._db.executemany("INSERT INTO passage_vectors VALUES (?, ?)", vectors)
         codes = zip(passages, encoded.codes, strict=True)
         self._db.executemany("INSERT INTO token_codes VALUES (?, ?)", codes)
+        self.set(Setting.ENCODED, number)
 
     def relabel(self, entry: Entry, document: Document, metadata: str) -> None:
-        """Update a document's metadata, source and pages, where they differ.
+        """Update a document's metadata, source, pages and lines, where they differ.
 
         No derived file depends on these.
         """
@@ -71,6 +80,10 @@ class Transaction(Snapshot):
                 "UPDATE documents SET metadata = ?, source = ? WHERE number = ?",
                 (metadata, document.source, entry.number),
             )
+            self._forget_source(entry.source)
+        if metadata != entry.metadata:
+            self._replace_fields(entry, metadata)
+        self._set_outline(entry.number, document)
         self._db.execute(
             "UPDATE texts SET page_starts = :pages "
             "WHERE document = :number AND page_starts IS NOT :pages",
@@ -85,8 +98,41 @@ class Transaction(Snapshot):
         self._db.execute("DELETE FROM token_codes WHERE passage BETWEEN ? AND ?", span)
         self._db.execute("DELETE FROM texts WHERE document = ?", (entry.number,))
         self._db.execute("DELETE FROM document_vectors WHERE document = ?", (entry.number,))
+        self._db.execute("DELETE FROM outlines WHERE document = ?", (entry.number,))
         self._db.execute("DELETE FROM documents WHERE number = ?", (entry.number,))
+        self._replace_fields(entry, "{}")
+        self._forget_source(entry.source)
         self._db.execute(
             "INSERT INTO deletions VALUES (NULL, ?, ?, ?)",
             (entry.number, entry.first_passage, entry.passages),
         )
+
+    def stamp_sources(self, stamps: Iterable[SourceStamp]) -> None:
+        """Record files whose documents are all stored. Any change to one removes its record."""
+        self._db.executemany(
+            "INSERT OR REPLACE INTO sources VALUES (?, ?, ?, ?, ?, NULL)",
+            [stamp for stamp in stamps if stamp != self.source_stamp(stamp.path)],
+        )
+
+    def rebuild_fields(self) -> None:
+        fields.rebuild(self._db)
+
+    def _forget_source(self, path: str) -> None:
+        if path:
+            self._db.execute("DELETE FROM sources WHERE path = ?", (path,))
+
+    def _replace_fields(self, entry: Entry, metadata: str) -> None:
+        """Bring the fields in line with a document's row, which has been changed already."""
+        if fields.delete(self._db, entry.number, entry.metadata):
+            fields.insert(self._db, entry.number, fields.rows_of(metadata))
+        else:  # the old metadata was damaged, so it does not say which rows were its own
+            self.rebuild_fields()
+
+    def _set_outline(self, number: int, document: Document) -> None:
+        outline = (
+            outlines.pack_sections(document.sections),
+            outlines.pack_line_starts(document.line_starts),
+        )
+        query = "SELECT sections, line_starts FROM outlines WHERE document = ?"
+        if outline != (self._db.execute(query, (number,)).fetchone() or (None, None)):
+            self._db.execute("INSERT OR REPLACE INTO outlines VALUES (?, ?, ?)", (number, *outline))

@@ -49,12 +49,12 @@ class Worker:
         return [None] * len(sources)
 
     def encode(
-        self, texts: list[tuple[str, str]], model: list[Any], fingerprint: str
+        self, documents: list[Document], model: list[Any], fingerprint: str
     ) -> list[Encoded]:
         """`model` holds a reference to the model's files, so that no machine downloads any."""
         if self._engine is None:
             self._engine = self._load(model[0], fingerprint)
-        return self._engine.encode_documents([Document("-", text, title) for title, text in texts])
+        return self._engine.encode_documents(documents)
 
     def _load(self, reference: Any, fingerprint: str) -> "Engine":
         import ray

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from xlnet_retrieval.index.intake import Incoming
 from xlnet_retrieval.index.ray.cluster import Cluster
 from xlnet_retrieval.index.writer import Writer
-from xlnet_retrieval.records import Encoded
+from xlnet_retrieval.records import Document, Encoded
 
 JOB_CHARACTERS = 100_000  # a few seconds of one CPU
 
@@ -41,7 +41,7 @@ class ClusterWriter(Writer):
         batch, known, places = self._take_batch()
         fresh, future = [batch[at] for at in places], None
         if fresh:
-            texts = [(item.document.title, item.document.text) for item in fresh]
+            texts = [_for_encoding(item.document) for item in fresh]
             future = self._cluster.submit("encode", texts, *self._shared_model())
         self._sent.append(_Sent(batch, known, fresh, future))
         self._ids.update(item.document.id for item in batch)
@@ -85,6 +85,11 @@ class ClusterWriter(Writer):
                 files = {path.name: path.read_bytes() for path in Path(folder).iterdir()}
             self._model = (self._cluster.share(files), encoder.fingerprint)
         return self._model
+
+
+def _for_encoding(document: Document) -> Document:
+    """Only what the encoder reads. Metadata may be large, or of a type that workers lack."""
+    return Document("-", document.text, document.title, sections=document.sections)
 
 
 def _is_ready(job: _Sent) -> bool:
