@@ -224,7 +224,8 @@ def info(folder: Path, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(facts, ensure_ascii=False))
         return
-    for name, value in facts.items():
+    fields = [f"{name} ({f['type']}, {f['count']:,})" for name, f in facts["fields"].items()]
+    for name, value in (facts | {"fields": ", ".join(fields) or "none"}).items():
         click.echo(f"{name:<16}{f'{value:,}' if isinstance(value, int) else printable(value)}")
 
 
