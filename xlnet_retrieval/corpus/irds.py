@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from xlnet_retrieval.corpus.formats.html import charset_in, page_text
 from xlnet_retrieval.corpus.formats.records.fields import Record, Role, Roles
+from xlnet_retrieval.corpus.formats.web.html import charset_in, page_text
 from xlnet_retrieval.corpus.objects import documents_of, fields_of
 from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.source import Settings, Source

@@ -47,9 +47,9 @@ def test_html_loses_its_furniture_and_keeps_its_words_apart(read):
         "High water",
         "One & two\nthree",
         "lighthouse",
-        "a b\nc",
-        "Fish soup\nBread",
-        "x  = 1\n  y",
+        "a\tb\nc",
+        "- Fish soup\n- Bread",
+        "    x  = 1\n      y",
         "Measured at the quay, by us",
     ]
 
@@ -92,7 +92,7 @@ def test_a_file_without_text_is_skipped_with_its_reason(read, name, content, cau
 
 
 def test_a_reader_that_fails_unforeseen_stops_no_build(tmp_path, monkeypatch):
-    monkeypatch.setattr("xlnet_retrieval.corpus.formats.markdown._title", lambda text: 1 / 0)
+    monkeypatch.setattr("xlnet_retrieval.corpus.formats.text.markdown._title", lambda text: 1 / 0)
     for name in ("a.md", "b.txt"):
         (tmp_path / name).write_text("words")
     skipped = []

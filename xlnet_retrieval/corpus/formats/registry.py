@@ -1,36 +1,66 @@
 """Which reader a file gets. A new format needs a module and a line in this table."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
+from typing import BinaryIO
 
-from xlnet_retrieval.corpus.formats.html import read_html
-from xlnet_retrieval.corpus.formats.markdown import read_markdown
-from xlnet_retrieval.corpus.formats.office.docx import read_docx
-from xlnet_retrieval.corpus.formats.pdf import read_pdf
-from xlnet_retrieval.corpus.formats.plain import read_plain
-from xlnet_retrieval.corpus.formats.records.delimited import read_delimited
-from xlnet_retrieval.corpus.formats.records.json_records import read_json
-from xlnet_retrieval.corpus.formats.records.parquet import read_parquet
-from xlnet_retrieval.corpus.formats.records.sgml import read_sgml
-from xlnet_retrieval.corpus.formats.records.warc import read_warc
-from xlnet_retrieval.corpus.source import Reader
+from xlnet_retrieval.corpus.source import Reader, Source
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.records import Document
 
-# A format's name, its reader and its suffixes.
-_FORMATS: tuple[tuple[str, Reader, str], ...] = (
-    ("txt", read_plain, ".txt .text .rst"),
-    ("md", read_markdown, ".md .markdown"),
-    ("html", read_html, ".html .htm .xhtml"),
-    ("pdf", read_pdf, ".pdf"),
-    ("docx", read_docx, ".docx .docm"),
-    ("jsonl", read_json, ".jsonl .ndjson"),
-    ("json", read_json, ".json"),
-    ("csv", read_delimited, ".csv"),
-    ("tsv", read_delimited, ".tsv .tab"),
-    ("parquet", read_parquet, ".parquet .pq"),
-    ("trec", read_sgml, ".sgml .sgm .trec .trectext .trecweb"),
-    ("warc", read_warc, ".warc .wet"),
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of file, and its reader."""
+
+    name: str
+    suffixes: str
+    reader: str  # MODULE:FUNCTION below this package, imported when a file needs it
+    version: int = 1  # raise it when the reader's text or sections change
+    # Older programs pass over such files in a folder, so a bad one must not stop them.
+    newly_read: bool = False
+
+    def read(self, source: Source, stream: BinaryIO) -> Iterator[Document | InputError]:
+        module, _, function = self.reader.partition(":")
+        reader: Reader = getattr(import_module(f"{__package__}.{module}"), function)
+        return reader(source, stream)
+
+
+_TABLE = (
+    Format("txt", ".txt .text .rst", "text.plain:read_plain"),
+    Format("md", ".md .markdown", "text.markdown:read_markdown"),
+    Format("html", ".html .htm .xhtml", "web.html:read_html", version=2),
+    # Printed pages
+    Format("pdf", ".pdf", "pdf:read_pdf"),
+    # Office files and mail
+    Format("docx", ".docx .docm", "office.docx:read_docx"),
+    # Files of records
+    Format("jsonl", ".jsonl .ndjson", "records.json_records:read_json"),
+    Format("json", ".json", "records.json_records:read_json"),
+    Format("csv", ".csv", "records.delimited:read_delimited"),
+    Format("tsv", ".tsv .tab", "records.delimited:read_delimited"),
+    Format("parquet", ".parquet .pq", "records.parquet:read_parquet"),
+    Format("trec", ".sgml .sgm .trec .trectext .trecweb", "records.sgml:read_sgml", version=2),
+    Format("warc", ".warc .wet", "records.warc:read_warc", version=2),
 )
-READERS = {name: reader for name, reader, _ in _FORMATS}
-SUFFIXES = {suffix: name for name, _, suffixes in _FORMATS for suffix in suffixes.split()}
+FORMATS = {row.name: row for row in _TABLE}
+READERS: dict[str, Reader] = {row.name: row.read for row in _TABLE}
+SUFFIXES = {suffix: row.name for row in _TABLE for suffix in row.suffixes.split()}
+
+
+def reader_version(format: str) -> int:
+    """The version of a format's reader. A file that an older one read needs reading again."""
+    return FORMATS[format].version if format in FORMATS else 1
+
+
+def is_newly_read(source: Source) -> bool:
+    """Whether older programs pass over this file in a folder. If it is bad, it only warns there."""
+    if source.settings.format or source.format not in FORMATS:
+        return False
+    by_name = source.format in ("txt", "md") and format_suffix(source.path) not in SUFFIXES
+    return by_name or FORMATS[source.format].newly_read
 
 
 def format_suffix(path: Path) -> str:

@@ -6,10 +6,10 @@ from typing import BinaryIO
 
 from xlnet_retrieval.corpus.compression import chunks, head_of
 from xlnet_retrieval.corpus.decoding import decoded, detect_encoding, open_text
-from xlnet_retrieval.corpus.formats.html import charset_in, page_text
 from xlnet_retrieval.corpus.formats.records.fields import Record, Role, Roles, documents
 from xlnet_retrieval.corpus.formats.records.scanner import Scanner
 from xlnet_retrieval.corpus.formats.records.tags import Piece, attribute, pieces
+from xlnet_retrieval.corpus.formats.web.html import charset_in, page_text
 from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.errors import InputError

@@ -13,9 +13,10 @@ from datetime import datetime
 from typing import BinaryIO
 
 from xlnet_retrieval.corpus.compression import GZIP_MARK, chunks, inflated
-from xlnet_retrieval.corpus.formats.html import charset_in, page_text, web_text
+from xlnet_retrieval.corpus.formats.builder import Content
 from xlnet_retrieval.corpus.formats.pdf import pdf_text
 from xlnet_retrieval.corpus.formats.records.scanner import Scanner
+from xlnet_retrieval.corpus.formats.web.html import charset_in, page_content, web_text
 from xlnet_retrieval.corpus.limits import Limits
 from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.source import Source
@@ -71,20 +72,27 @@ def _next_document(source: Source, scanner: Scanner, place: Place) -> Document |
     try:
         body = _unwrapped(block[start:], http, place, source.limits)
         charset = charset_in(http.get("content-type", "").encode())
-        title, text, pages = "", "", tuple[int, ...]()
         if kind == "pdf":
             title, text, pages = pdf_text(io.BytesIO(body), place, source.limits)
+            content = Content(text, title, page_starts=pages)
         elif kind == "html":
-            title, text = page_text(body, place, charset, source.encoding)
+            content = page_content(body, place, charset, source.encoding)
         else:
-            text = web_text(body, place, charset, source.encoding).strip()
+            content = Content(web_text(body, place, charset, source.encoding).strip())
     except InputError as error:
         raise _RecordError(error) from None
     name = name or headers.get("warc-record-id", "").strip("<>")
     if not name:
         raise _RecordError(input_error(place, "the record has no id. Give it a WARC-Target-URI"))
-    text, title, metadata = composed(text), composed(title), _metadata(headers, kind)
-    return Document(name, text, title, metadata, source=source.resolved, page_starts=pages)
+    return Document(
+        name,
+        composed(content.text),
+        composed(content.title),
+        _metadata(headers, kind),
+        source=source.resolved,
+        page_starts=content.page_starts,
+        sections=content.sections,
+    )
 
 
 def _take_headers(scanner: Scanner, place: Place) -> tuple[Headers, int]:

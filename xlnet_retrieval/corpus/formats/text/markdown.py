@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from xlnet_retrieval.corpus.formats.plain import whole_text
+from xlnet_retrieval.corpus.formats.text.plain import whole_text
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.records import Document
 
