@@ -49,8 +49,11 @@ def describe_class(kind):
     described["members"] = {}
     for name in members(kind):
         member = getattr(kind, name, None)
-        is_method = inspect.isroutine(member)
-        described["members"][name] = {"parameters": parameters(member)} if is_method else {}
+        described["members"][name] = {}
+        if inspect.isroutine(member):
+            # Callers never name the instance, so it is left out.
+            takes_self = inspect.isfunction(inspect.getattr_static(kind, name))
+            described["members"][name]["parameters"] = parameters(member)[takes_self:]
     if is_ours(kind.__init__):
         source = inspect.getsource(kind)
         for name in re.findall(r"self\.([a-z]\w*)(?=(?:, self\.\w+)*(?:: [^=\n]+)? = )", source):
@@ -109,7 +112,8 @@ def describe_command(command):
             described["arguments"].append({"nargs": param.nargs})
         if param.required:
             described["required"].append(param.opts[0] if param.opts[0][0] == "-" else "ARGUMENT")
-        about = {"default": str(facts["default"]), "multiple": param.multiple}
+        default = tuple(facts["default"] or ()) if param.multiple else facts["default"]
+        about = {"default": str(default), "multiple": param.multiple}
         about["is_flag"] = facts.get("is_flag", False)
         if isinstance(param.type, click.Choice):
             about["choices"] = list(map(str, param.type.choices))
