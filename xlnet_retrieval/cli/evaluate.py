@@ -11,14 +11,18 @@ import click
 from xlnet_retrieval import evaluation
 from xlnet_retrieval.cli.console import print_table
 from xlnet_retrieval.cli.options import PATH, as_wrong_usage, json_option
+from xlnet_retrieval.evaluation.passage_metrics import parse_passage_metric
+from xlnet_retrieval.evaluation.scores import scorer
 
 if TYPE_CHECKING:
     from xlnet_retrieval.evaluation.comparison import Comparison
 
 
-def _metrics(_context: click.Context, _option: click.Parameter, names: list[str]) -> list[str]:
+def _metrics(context: click.Context, _option: click.Parameter, names: list[str]) -> list[str]:
+    passages = isinstance(context.params.get("spans"), Path)
+    parse = parse_passage_metric if passages else evaluation.parse_metric
     with as_wrong_usage():
-        return list(dict.fromkeys(evaluation.parse_metric(name).name for name in names))
+        return list(dict.fromkeys(parse(name).name for name in names))
 
 
 def _picture(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
@@ -32,14 +36,21 @@ def _picture(_context: click.Context, _option: click.Parameter, path: Path | Non
 
 @click.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
-@click.option("--qrels", type=PATH, required=True, help="Judgments: TREC, BEIR or irds:NAME.")
+@click.option("--qrels", type=PATH, help="Judgments: TREC, BEIR or irds:NAME.")
+@click.option(
+    "--spans",
+    type=PATH,
+    is_eager=True,  # it decides what --metric may be
+    help="Score passage runs against these answers. Then --qrels only chooses the queries.",
+)
 @click.option(
     "--metric",
     "metrics",
     multiple=True,
     metavar="NAME",
     callback=_metrics,
-    help="ndcg@K, err@K, map, mrr, p@K or recall@K. Repeat it for several.",
+    help="ndcg@K, err@K, map, mrr, p@K or recall@K. With --spans: answer@K, mrr, coverage@TOKENS "
+    "or length. Repeat it for several.",
 )
 @click.option(
     "--gain",
@@ -64,7 +75,8 @@ def _picture(_context: click.Context, _option: click.Parameter, path: Path | Non
 @json_option
 def evaluate(
     runs: tuple[str, ...],
-    qrels: Path,
+    qrels: Path | None,
+    spans: Path | None,
     metrics: list[str],
     gain: str,
     per_query: bool,
@@ -72,24 +84,23 @@ def evaluate(
     plot: Path | None,
     as_json: bool,
 ) -> None:
-    """Score TREC runs against judgments, and compare each with the first.
+    """Score runs against judgments or spans, and compare each with the first.
 
     Example: xlnet-retrieve evaluate bm25.run knrm.run --qrels qrels/test.tsv
     """
-    judged = evaluation.read_qrels(qrels)  # each file once, since it may be a pipe
-    scores = {
-        run: evaluation.evaluate_per_query(run, judged, metrics=metrics, gain=gain)
-        for run in dict.fromkeys(runs)
-    }
+    if qrels is None and spans is None:
+        raise click.UsageError("Give --qrels to score documents, or --spans to score passages.")
+    score = scorer(qrels, spans, metrics, gain)
+    scores = {run: score(run) for run in dict.fromkeys(runs)}
     means = {run: evaluation.mean_scores(queries) for run, queries in scores.items()}
     compare = compare or (len(scores) > 1 and not as_json)
     compared = []
     if compare or plot:
         # Here, so that no other command waits for numpy on their account.
         from xlnet_retrieval.evaluation import plot as plotting
-        from xlnet_retrieval.evaluation.comparison import compare_scores
+        from xlnet_retrieval.evaluation.comparison import compare_scores, leading_metric
 
-        compared = compare_scores(scores, metrics or evaluation.DEFAULT_METRICS[:1])
+        compared = compare_scores(scores, metrics or [leading_metric(spans is not None)])
         if plot:
             plotting.plot(plot, compared, scores)
 

@@ -4,6 +4,7 @@ from xlnet_retrieval.evaluation.metrics import DEFAULT_METRICS, GAINS, Metric, p
 from xlnet_retrieval.evaluation.qrels import judged_queries, read_qrels
 from xlnet_retrieval.evaluation.runs import read_run, write_run
 from xlnet_retrieval.evaluation.scores import evaluate, evaluate_per_query, mean_scores
+from xlnet_retrieval.evaluation.spans import read_spans, write_passage_run
 
 __all__ = [
     "DEFAULT_METRICS",
@@ -16,5 +17,7 @@ __all__ = [
     "parse_metric",
     "read_qrels",
     "read_run",
+    "read_spans",
+    "write_passage_run",
     "write_run",
 ]

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.evaluation.qrels import load_qrels
-from xlnet_retrieval.evaluation.scores import evaluate_per_query
+from xlnet_retrieval.evaluation.metrics import DEFAULT_METRICS
+from xlnet_retrieval.evaluation.passage_metrics import DEFAULT_PASSAGE_METRICS
+from xlnet_retrieval.evaluation.scores import scorer
+from xlnet_retrieval.evaluation.spans import SpanSource
 from xlnet_retrieval.evaluation.tables import TableSource
 
 PerQuery = Mapping[str, Mapping[str, float]]
@@ -36,13 +38,14 @@ class Comparison:
 
 
 def compare(
-    runs: Mapping[str, TableSource],
-    qrels: TableSource,
+    runs: Mapping[str, TableSource | SpanSource],
+    qrels: TableSource | None = None,
     *,
     metrics: Iterable[str] | None = None,
     gain: str = "exp",
+    spans: SpanSource | None = None,
 ) -> list[Comparison]:
-    """Compare each named run with the first, by default on NDCG@20.
+    """Compare each named run with the first, by default on NDCG@20, or with `spans` on answer@1.
 
     Intervals are 95% percentile bootstraps over queries. `p` is from a paired randomisation test,
     with Holm's correction. The same input always gives the same figures.
@@ -53,14 +56,13 @@ def compare(
     """
     if not isinstance(runs, Mapping) or not runs:
         raise InputError("give the runs as {name: run}, with the baseline first")
-    names = [metrics] if isinstance(metrics, str) else list(metrics or ["ndcg@20"])
-    judged = load_qrels(qrels)  # once, since it may be a pipe
-    return compare_scores(
-        {
-            name: evaluate_per_query(run, judged, metrics=names, gain=gain)
-            for name, run in runs.items()
-        }
-    )
+    score = scorer(qrels, spans, metrics or leading_metric(spans is not None), gain)
+    return compare_scores({name: score(run) for name, run in runs.items()})
+
+
+def leading_metric(passages: bool) -> str:
+    """Name the metric on which runs are compared, unless others are asked for."""
+    return (DEFAULT_PASSAGE_METRICS if passages else DEFAULT_METRICS)[0]
 
 
 def compare_scores(

@@ -9,6 +9,7 @@ from xlnet_retrieval.errors import ConfigError
 
 DEFAULT_METRICS = ("ndcg@20", "err@20", "map", "mrr", "p@20", "recall@100")
 GAINS = ("exp", "linear")
+METRIC_NAME = re.compile(r"([a-z]+)(?:@0*([1-9][0-9]{0,17}))?")
 
 
 @dataclass(frozen=True)
@@ -101,12 +102,12 @@ def parse_metric(name: str) -> Metric:
     >>> parse_metric("NDCG@10")
     Metric(measure='ndcg', cutoff=10)
     """
-    match = re.fullmatch(r"([a-z]+)(?:@0*([1-9][0-9]{0,17}))?", str(name).strip().lower())
+    match = METRIC_NAME.fullmatch(str(name).strip().lower())
     if match and match[2] and match[1] in _MEASURES:
         return Metric(match[1], int(match[2]))
     if match and match[1] in _WITHOUT_CUTOFF:
         return Metric(match[1], _WITHOUT_CUTOFF[match[1]])
     raise ConfigError(
         f"metric is {name!r}; use ndcg@K, err@K, map, map@K, mrr, mrr@K, p@K or recall@K, "
-        "where K is 1 or more"
+        "where K is 1 or more. The metrics of passages need spans"
     )

@@ -31,6 +31,7 @@ def plot(path: Path, rows: Sequence[Comparison], scores: Mapping[str, PerQuery])
         for metric, (means, gaps) in zip(
             metrics, figure.subplots(len(metrics), 2, squeeze=False), strict=True
         ):
+            up, down = ("longer", "shorter") if "length" in metric else ("better", "worse")
             first = column(scores, runs[0], metric)
             for place, row in enumerate(row for row in rows if row.metric == metric):
                 means.plot(row.interval, [place] * 2, color=f"C{place}")
@@ -38,7 +39,7 @@ def plot(path: Path, rows: Sequence[Comparison], scores: Mapping[str, PerQuery])
                 if place:
                     ordered = np.sort(column(scores, row.run, metric) - first)[::-1]
                     # Not the name first: a legend leaves out labels that begin with _.
-                    label = f"{row.wins} better, {row.losses} worse: {row.run}"
+                    label = f"{row.wins} {up}, {row.losses} {down}: {row.run}"
                     gaps.stairs(ordered, color=f"C{place}", label=label, linewidth=1.5)
             means.set_yticks(range(len(runs)), runs)
             means.set(xlabel=f"{metric}, with its 95% interval", ylim=(len(runs) - 0.5, -0.5))

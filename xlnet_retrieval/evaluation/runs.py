@@ -69,6 +69,9 @@ def _rows(path: StrPath) -> Iterator[tuple[int, list[str]]]:
     header: list[str] = []
     columns: list[int] = []
     for position, (number, line) in enumerate(data_lines(path, *_HEADER)):
+        if not position and line.lstrip().startswith('{"'):
+            cause = "this is JSON, not a TREC run. To score a passage run, give its gold spans"
+            raise input_error(Place(path, number), f"{cause} (--spans)")
         cells = split_line(line, "\t") if "\t" in line else line.split()
         if not position and (named := find_columns(cells, *_HEADER)):
             header, columns = cells, named

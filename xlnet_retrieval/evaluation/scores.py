@@ -3,13 +3,17 @@
 import logging
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
 
-from xlnet_retrieval.errors import require_choice
+from xlnet_retrieval.errors import InputError, require_choice
 from xlnet_retrieval.evaluation.ids import document_ids, encode_id, encode_query_id, match_ids
-from xlnet_retrieval.evaluation.metrics import DEFAULT_METRICS, GAINS, Graded, parse_metric
-from xlnet_retrieval.evaluation.qrels import load_qrels
+from xlnet_retrieval.evaluation.metrics import DEFAULT_METRICS, GAINS, Graded, Metric, parse_metric
+from xlnet_retrieval.evaluation.passage_scores import judged_spans, score_passages
+from xlnet_retrieval.evaluation.qrels import Qrels, load_qrels
 from xlnet_retrieval.evaluation.runs import load_run, ranking
+from xlnet_retrieval.evaluation.spans import SpanSource
 from xlnet_retrieval.evaluation.tables import TableSource
 
 logger = logging.getLogger(__name__)
@@ -18,17 +22,27 @@ _WEB_TRACK_TOP_GRADE = 4
 
 
 def evaluate(
-    run: TableSource, qrels: TableSource, *, metrics: Iterable[str] | None = None, gain: str = "exp"
+    run: TableSource | SpanSource,
+    qrels: TableSource | None = None,
+    *,
+    metrics: Iterable[str] | None = None,
+    gain: str = "exp",
+    spans: SpanSource | None = None,
 ) -> dict[str, float]:
     """Average each metric over the judged queries. A judged query that the run lacks scores 0.
 
     `run` and `qrels` are paths, or {query: {document: number}}. NDCG's gain is 2^grade - 1, or
     with `gain="linear"` the grade itself. `qrels` may also be `irds:NAME`.
 
+    With `spans`, passages are scored, and `qrels` only chooses the queries. Then `run` and `spans`
+    are paths, {query: [(document, start, end)]} or {query: hits}.
+
     >>> evaluate({"q": {"a": 2.0, "b": 1.0}}, {"q": {"b": 1}}, metrics=["MRR", "p@4"])
     {'mrr': 0.5, 'p@4': 0.25}
+    >>> evaluate({"q": [("a", 0, 300)]}, spans={"q": [("a", 280, 320)]}, metrics=["answer@1"])
+    {'answer@1': 1.0}
     """
-    return mean_scores(evaluate_per_query(run, qrels, metrics=metrics, gain=gain))
+    return mean_scores(evaluate_per_query(run, qrels, metrics=metrics, gain=gain, spans=spans))
 
 
 def mean_scores(per_query: dict[str, dict[str, float]]) -> dict[str, float]:
@@ -42,18 +56,39 @@ def mean_scores(per_query: dict[str, dict[str, float]]) -> dict[str, float]:
 
 
 def evaluate_per_query(
-    run: TableSource, qrels: TableSource, *, metrics: Iterable[str] | None = None, gain: str = "exp"
+    run: TableSource | SpanSource,
+    qrels: TableSource | None = None,
+    *,
+    metrics: Iterable[str] | None = None,
+    gain: str = "exp",
+    spans: SpanSource | None = None,
 ) -> dict[str, dict[str, float]]:
-    """Score each judged query, in the qrels' order. The arguments are those of `evaluate`.
+    """Score each judged query, in the qrels' or spans' order. The arguments are `evaluate`'s.
 
     >>> evaluate_per_query({"q": {"a": 2.0, "b": 1.0}}, {"q": {"b": 1}}, metrics=["mrr"])
     {'q': {'mrr': 0.5}}
     """
-    require_choice("gain", gain, GAINS)
-    names = [metrics] if isinstance(metrics, str) else list(metrics or ()) or DEFAULT_METRICS
-    parsed = [parse_metric(name) for name in names]
-    judgments, found = load_qrels(qrels), load_run(run)
+    return scorer(qrels, spans, metrics, gain)(run)
 
+
+def scorer(
+    qrels: TableSource | None, spans: SpanSource | None, metrics: Iterable[str] | None, gain: str
+) -> Callable[[Any], dict[str, dict[str, float]]]:
+    """Make the function that scores a run. It reads each file once, since that may be a pipe."""
+    require_choice("gain", gain, GAINS)
+    names = [metrics] if isinstance(metrics, str) else list(metrics or ())
+    if spans is not None:
+        return partial(score_passages, gold=judged_spans(spans, qrels), metrics=names)
+    if qrels is None:
+        raise InputError("give qrels to score documents, or spans to score passages", param="qrels")
+    parsed = [parse_metric(name) for name in names or DEFAULT_METRICS]
+    return partial(_score_documents, judgments=load_qrels(qrels), parsed=parsed, gain=gain)
+
+
+def _score_documents(
+    run: TableSource, judgments: Qrels, parsed: list[Metric], gain: str
+) -> dict[str, dict[str, float]]:
+    found = load_run(run)
     queries = match_ids(found, judgments, encode_query_id)
     documents = match_ids(document_ids(found), document_ids(judgments), encode_id)
     found = {queries.get(query, query): scores for query, scores in found.items()}
