@@ -85,6 +85,20 @@ def test_documents_with_any_id_are_added_got_and_deleted(start, empty, refused):
     assert [hit.id for hit in empty.search("text")] == ["a/b"]
 
 
+def test_sections_are_taken_obeyed_and_given_back(start, empty):
+    client = start(writable=True)
+    sections = [
+        {"start": 0, "level": 1, "heading": "Tides"},
+        {"start": 18, "level": 2, "heading": "Dues"},
+    ]
+    document = {"id": "a", "text": "Tides\n\nLow water\n\nDues\n\nPay now", "sections": sections}
+
+    client.post("/documents", json={"documents": [document]})
+
+    assert client.get("/documents", params={"id": "a", "start": 20}).json()["sections"] == sections
+    assert empty.info()["passages"] == 2
+
+
 def test_odd_but_valid_json_is_stored_and_comes_back(start):
     client, deep = start(writable=True), json.loads("[" * 300 + "]" * 300)
     document = {"id": "a", "text": "half \ud83d a\0 pair", "metadata": {"deep": deep, "n": np.nan}}
@@ -103,6 +117,9 @@ def test_odd_but_valid_json_is_stored_and_comes_back(start):
         ({"id": 7}, "id"),
         ({"id": ""}, "id"),
         ({"page_starts": [3]}, "page_starts"),
+        ({"sections": [{"start": 4, "level": 1, "heading": "Past the end"}]}, "sections"),
+        ({"sections": [{"start": 0, "level": 0, "heading": "bad"}]}, "sections"),
+        ({"sections": [{"start": 0, "level": 1}]}, "sections[0].heading"),
         ({"metadata": {"a": json.loads("[" * 600 + "]" * 600)}}, "metadata"),
         ({"source": "/a/file"}, "source"),
     ],

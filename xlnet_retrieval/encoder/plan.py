@@ -5,17 +5,23 @@ T tokens, P passages.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
+from xlnet_retrieval.encoder.sections import parts_of, whole_spans
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.model.tokenizer import Tokenizer
-from xlnet_retrieval.records import Document
+from xlnet_retrieval.records import Document, Section
 from xlnet_retrieval.text import SENTENCE_GAP
 
 # Places to cut, from the least good to the best.
 _GAPS = (re.compile(r"\s+"), re.compile(r"\n\s*"), SENTENCE_GAP)
+_LINE_BREAK, _NO_CUT = 2, -1
+# In passage lengths. A longer row or line of code is cut, or one vector would stand for pages.
+LONGEST_WHOLE = 4
 LONGEST_RUN = 1_000_000
 # ASCII only, since Chinese and Japanese prose has no spaces. The look-behind keeps it linear.
 _OVERLONG_RUN = re.compile(rf"(?<![!-~])[!-~]{{{LONGEST_RUN + 1}}}")
@@ -50,14 +56,14 @@ def overlong_run_error(document: Document) -> InputError | None:
 def plan_document(tokenizer: Tokenizer, document: Document, passage_length: int) -> Plan:
     """Tokenise a document and cut it into passages of about `passage_length` tokens.
 
-    A title with no text gives one passage with an empty span. No tokens give no passages.
+    Sections move the cuts, and change no token. A title with no text gives one passage with an
+    empty span. No tokens give no passages.
     """
     title, body = tokenizer.encode(document.title), tokenizer.encode(document.text)
     if len(title) and not len(body):
         bounds, offsets = np.array([0, len(title)]), np.zeros((1, 2), np.int64)
     else:
-        bounds = passage_bounds(document.text, body.offsets, passage_length)
-        offsets = passage_offsets(body.offsets, bounds)
+        bounds, offsets = _passages(document, body.offsets, passage_length)
         bounds[1:] += len(title)
     return Plan(
         ids=np.concatenate([title.ids, body.ids]),
@@ -68,6 +74,15 @@ def plan_document(tokenizer: Tokenizer, document: Document, passage_length: int)
     )
 
 
+def _passages(
+    document: Document, offsets: np.ndarray, length: int
+) -> tuple[np.ndarray, np.ndarray]:
+    if document.sections and len(offsets):
+        return _section_passages(document.text, document.sections, offsets, length)
+    bounds = passage_bounds(document.text, offsets, length)
+    return bounds, passage_offsets(offsets, bounds)
+
+
 def passage_bounds(text: str, offsets: np.ndarray, length: int) -> np.ndarray:
     """The (P + 1,) token numbers that bound the passages, given the (T, 2) token offsets.
 
@@ -75,15 +90,68 @@ def passage_bounds(text: str, offsets: np.ndarray, length: int) -> np.ndarray:
     so that no scrap is left over.
     """
     count = len(offsets)
-    merit = np.zeros(count + 1, np.int8)  # of cutting before each token
+    return np.array([0, *_ends(_merit(text, offsets), 0, count, length)])
+
+
+def _merit(text: str, offsets: np.ndarray) -> np.ndarray:
+    """(T + 1,) How good it is to cut before each token."""
+    merit = np.zeros(len(offsets) + 1, np.int8)
     for rank, gap in enumerate(_GAPS, 1):
         ends = np.fromiter((match.end() for match in gap.finditer(text)), np.int64)
         merit[np.searchsorted(offsets[:, 0], ends)] = rank
-    bounds = [0]
-    while count - bounds[-1] > length + length // 4:
-        last = bounds[-1] + length
-        bounds.append(last - int(merit[last : last - length // 2 - 1 : -1].argmax()))
-    return np.array([*bounds, count] if count else bounds)
+    return merit
+
+
+def _ends(merit: np.ndarray, start: int, stop: int, length: int) -> list[int]:
+    """The token numbers at which the passages of the tokens from `start` to `stop` end."""
+    ends = []
+    while stop - start > length + length // 4:
+        last = start + length
+        cut = last - int(merit[last : last - length // 2 - 1 : -1].argmax())
+        if merit[cut] == _NO_CUT:  # stop before the span if that leaves no scrap, or else after it
+            before = (n for n in range(cut, start + length // 4, -1) if merit[n] != _NO_CUT)
+            after = (n for n in range(last, stop) if merit[n] != _NO_CUT)
+            cut = next(before, None) or next(after, stop)
+            if stop - cut <= length // 4:
+                break
+        ends.append(start := cut)
+    return [*ends, stop] if start < stop else ends
+
+
+def _section_passages(
+    text: str, sections: Sequence[Section], offsets: np.ndarray, length: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The (P + 1,) bounds and (P, 2) spans of passages that cross no heading and cut no row."""
+    parts, merit = list(parts_of(text, sections)), _merit(text, offsets)
+    whole = np.array([span for part in parts for span in whole_spans(text, part)], np.int64)
+    whole = whole.reshape(-1, 2)
+    tokens = np.stack([_token_at(offsets, whole[:, 0]), _token_at(offsets, whole[:, 1])], axis=1)
+    merit[tokens[:, 0]] = np.maximum(merit[tokens[:, 0]], _LINE_BREAK)
+    for first, stop in tokens.tolist():
+        if stop - first <= LONGEST_WHOLE * length:
+            merit[first + 1 : stop] = _NO_CUT
+
+    starts = [part.start for part in parts]
+    firsts = [0, *_token_at(offsets, np.array(starts[1:], np.int64)).tolist()]
+    stretches = pairwise([*firsts, len(offsets)])
+    bounds = np.array([0, *(end for pair in stretches for end in _ends(merit, *pair, length))])
+
+    # A token may begin before its heading does: with a space, or where a section starts mid-word.
+    spans = passage_offsets(offsets, bounds)
+    for start, passage in zip(starts, np.searchsorted(bounds, firsts).tolist(), strict=True):
+        if passage < len(spans) and spans[passage, 0] < start:
+            if not text[spans[passage, 0] : start].isspace():
+                if not passage:
+                    continue
+                spans[passage - 1, 1] = start
+            spans[passage, 0] = start
+    return bounds, spans
+
+
+def _token_at(offsets: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """The first token that does not lie wholly before each place in the text."""
+    reaching = np.searchsorted(offsets[:, 1], places, side="right")
+    return np.minimum(reaching, np.searchsorted(offsets[:, 0], places))  # some tokens have no width
 
 
 def passage_offsets(offsets: np.ndarray, bounds: np.ndarray) -> np.ndarray:

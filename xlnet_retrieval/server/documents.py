@@ -13,11 +13,17 @@ from pydantic import BaseModel, Field
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.index.intake import AddSummary
-from xlnet_retrieval.records import Document
+from xlnet_retrieval.records import Document, Section
 from xlnet_retrieval.server.errors import Refusal
 from xlnet_retrieval.server.schemas import Body, Id, Span, answer
 from xlnet_retrieval.server.settings import ServerSettings
 from xlnet_retrieval.storage.transaction import metadata_json
+
+
+class Heading(Body):
+    start: int = Field(description="The offset in the text at which its section begins")
+    level: int = Field(description="1 is the highest")
+    heading: str
 
 
 class NewDocument(Body):
@@ -26,6 +32,7 @@ class NewDocument(Body):
     title: str = ""
     metadata: dict[str, Any] = Field({})
     page_starts: list[int] = Field([], description="The offset of each page, beginning with 0")
+    sections: list[Heading] = Field([], description="In order. No passage crosses one")
 
 
 class Addition(Body):
@@ -37,6 +44,7 @@ class StoredDocument(BaseModel):
     title: str
     metadata: dict[str, Any]
     page_starts: list[int]
+    sections: list[Heading] = Field(description="Of the whole text")
     length: int = Field(description="Of the whole text")
     start: int
     end: int
@@ -82,7 +90,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
         start, end, _ = slice(start, end).indices(len(document.text))
         text = document.text[start:end]
         spans = index.highlight(highlight, text) if highlight else []
-        labels = ("id", "title", "metadata", "page_starts")
+        labels = ("id", "title", "metadata", "page_starts", "sections")
         return answer(
             {name: getattr(document, name) for name in labels}
             | {"length": len(document.text), "start": start, "end": end, "text": text}
@@ -108,12 +116,14 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
 
 def _checked(new: NewDocument, number: int) -> Document:
     """Check a document before any is written, so that a refused request changes nothing."""
-    field = "page_starts"  # all that a Document can still object to
     try:
-        pages = tuple(new.page_starts)
-        document = Document(new.id, new.text, new.title, new.metadata, page_starts=pages)
-        field = "metadata"
+        document = Document(
+            *(new.id, new.text, new.title, new.metadata),
+            page_starts=tuple(new.page_starts),
+            sections=[Section(s.start, s.level, s.heading) for s in new.sections],
+        )
         metadata_json(document)
     except InputError as error:
+        field = error.param or "metadata"
         raise Refusal(400, f"documents[{number}].{field}", str(error)) from None
     return document

@@ -1,0 +1,79 @@
+"""Where a text with sections must be cut into passages, and where it must not be.
+
+Offsets count code points.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from xlnet_retrieval.records import Section
+
+_LETTER = re.compile(r"[^\W_]")  # or digit
+_WORD = re.compile(r"[^\W_]\S{0,30}")
+_LONGEST_NUMBER = 12  # digits that may stand before a heading's own words
+_MARKED_HEADING = re.compile(r"\s*(#+|=+)[ \t][^\n]*")  # Markdown's and AsciiDoc's
+_UNDERLINE = re.compile(r"[^\w\n]*\n[ \t]*([^\w\s])\1{2,}[ \t\r]*$", re.MULTILINE)
+_LINE = re.compile(r"^([^\S\n]*)(\S[^\n]*)", re.MULTILINE)
+_FENCES = ("```", "~~~")
+
+
+class Part(NamedTuple):
+    """Text that shares no passage with other text. Its headings are `text[start:body]`."""
+
+    start: int
+    body: int
+    end: int
+
+
+def parts_of(text: str, sections: Sequence[Section]) -> Iterator[Part]:
+    """Divide a text at its headings. A heading with no text of its own joins the next part."""
+    starts = [section.start for section in sections]
+    if starts[0]:
+        yield Part(0, 0, starts[0])
+    start = None
+    for section, end in zip(sections, [*starts[1:], len(text)], strict=True):
+        start = section.start if start is None else start
+        body = _heading_end(text, section, end)
+        if _LETTER.search(text, body, end) or end == len(text):
+            yield Part(start, body, end)
+            start = None
+
+
+def _heading_end(text: str, section: Section, end: int) -> int:
+    """Where a heading and its markup end. The text need not hold it: then that is its start."""
+    if marked := _MARKED_HEADING.match(text, section.start, end):
+        return marked.end()
+    wanted = _LETTER.findall(section.heading)
+    found = list(islice(_LETTER.finditer(text, section.start, end), len(wanted) + _LONGEST_NUMBER))
+    letters = _folded([match[0] for match in found])
+    at = letters.find(_folded(wanted))
+    if not wanted or at < 0 or (at and not letters[:at].isdigit()):
+        return section.start
+    last = found[at + len(wanted) - 1].end()
+    underline = _UNDERLINE.match(text, last, end)
+    return underline.end() if underline else last
+
+
+def _folded(letters: list[str]) -> str:
+    return "".join(letter.casefold()[0] for letter in letters)
+
+
+def whole_spans(text: str, part: Part) -> Iterator[tuple[int, int]]:
+    """The spans that belong in one passage: headings with their first word, rows, lines of code.
+
+    Rows and code are known by the readers' plain layout (tabs, an indent) and by Markdown's.
+    """
+    if part.body > part.start:
+        first = _WORD.search(text, part.body, part.end)
+        yield part.start, first.end() if first else part.end
+    fenced = False
+    for line in _LINE.finditer(text[part.body : part.end]):
+        indent, rest = line.groups()
+        if rest.startswith(_FENCES) and rest[:3] not in rest.lstrip(rest[0]):
+            fenced = not fenced
+        elif not (fenced or len(indent) >= 4 or "\t" in line[0] or "|" in rest):
+            continue
+        start = part.body + line.start(2)
+        yield start, start + len(rest.rstrip())
