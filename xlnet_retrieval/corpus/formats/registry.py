@@ -35,7 +35,12 @@ _TABLE = (
     # Printed pages
     Format("pdf", ".pdf", "pdf:read_pdf"),
     # Office files and mail
-    Format("docx", ".docx .docm", "office.docx:read_docx"),
+    Format("docx", ".docx .docm", "office.docx:read_docx", version=2),
+    Format("odt", ".odt", "office.odt:read_odt", newly_read=True),
+    Format("pptx", ".pptx .pptm .ppsx", "office.pptx:read_pptx", newly_read=True),
+    Format("xlsx", ".xlsx .xlsm", "office.xlsx:read_xlsx", newly_read=True),
+    Format("eml", ".eml", "mail:read_eml", newly_read=True),
+    Format("mbox", ".mbox", "mail:read_mbox", newly_read=True),
     # Files of records
     Format("jsonl", ".jsonl .ndjson", "records.json_records:read_json"),
     Format("json", ".json", "records.json_records:read_json"),

@@ -20,6 +20,9 @@ _TREC = re.compile(
 )
 _OPENINGS = {
     "html": r"(?is)\s*(?:<[?!][^<>]*>\s*){0,9}<(?:!doctype html|html|head|body|title|p|div|h1)\b",
+    "mbox": r"From \S+ [^\n]*\d:\d\d[^\n]*\n[\w-]+: ",
+    # Prose may open with "From:" or "Date:" too, so one header must be a mail program's.
+    "eml": r"(?i)(?=\w)(?:(?:[\w-]+:|[ \t]).*\n)*?(?:message-id|mime-version|received): ",
     "json": r'\s*(?:\[\s*)?\{\s*"',
 }
 
@@ -41,7 +44,7 @@ def guessed_format(stream: BinaryIO, settings: Settings) -> str:
         return marked
     head = _head(stream)
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return "docx"
+        return _office_format(head)
     text = _text(head, settings.encoding)
     for name, opening in _OPENINGS.items():
         if re.match(opening, text):
@@ -54,6 +57,14 @@ def guessed_format(stream: BinaryIO, settings: Settings) -> str:
     if settings.text_fields:
         return "csv"
     return "md" if re.match(r"\s*(?:# |---\n)", text) else "txt"
+
+
+def _office_format(head: bytes) -> str:
+    """Tell a zip archive's format from the names of its first entries."""
+    if b"mimetypeapplication/vnd.oasis.opendocument.text" in head[:200]:
+        return "odt"
+    folder = re.search(rb"(?s)PK\x03\x04.{26}(word|ppt|xl)/", head)
+    return {b"ppt": "pptx", b"xl": "xlsx"}.get(folder[1], "docx") if folder else "docx"
 
 
 def _head(stream: BinaryIO) -> bytes:

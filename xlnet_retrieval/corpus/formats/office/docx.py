@@ -1,214 +1,190 @@
-"""DOCX: the body, with its tables, text boxes and tracked insertions; then notes and margins.
+"""DOCX: the body, with its tables, text boxes, notes and tracked insertions; then the margins.
 
-The XML is streamed. python-docx would pass over most of these parts.
+The XML is read here because mammoth and docx2python both lose numbers such as "Article 7".
 """
 
-import posixpath
-import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, BinaryIO
-from xml.parsers import expat
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import BinaryIO
+from xml.etree.ElementTree import Element
 
-from xlnet_retrieval.corpus.compression import chunks, head_of, random_access
-from xlnet_retrieval.corpus.places import input_error
+from xlnet_retrieval.corpus.formats.office.blocks import (
+    Block,
+    carried_down,
+    cell_text,
+    document_of,
+    is_frame,
+)
+from xlnet_retrieval.corpus.formats.office.drawings import (
+    DRAWINGS,
+    drawing_blocks,
+    warn_of_embedded,
+)
+from xlnet_retrieval.corpus.formats.office.package import Package, integer, open_package
+from xlnet_retrieval.corpus.formats.office.word_styles import Numbering, Styles, value
 from xlnet_retrieval.corpus.source import Source
-from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
 
-if TYPE_CHECKING:
-    from zipfile import ZipFile
-
-_OLE_MARK = b"\xd0\xcf\x11\xe0"  # the container of encrypted files, and of Word 97's
-_FURTHER_PARTS = ("footnotes", "endnotes", "diagramData", "header", "footer")
+_NOTES = ("footnotes", "endnotes", "comments")
+_REFERENCES = {
+    "footnoteReference": "footnotes",
+    "endnoteReference": "endnotes",
+    "commentReference": "comments",
+}
 # Deleted text, the old place of moved text, tab stops, and the readings above Japanese words.
-_UNREAD = frozenset({"del", "moveFrom", "tabs", "rt", "pPrChange"})
-_CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
-_JOINERS = {"p": "", "tc": " ", "tr": "\t", "tbl": "\n"}
+_UNREAD = frozenset({"del", "moveFrom", "tabs", "rt", "pPr", "rPr"})
+_CHARACTERS = {"tab": " ", "ptab": " ", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
+_MOST_COLUMNS = 64  # Word allows 63
+_CONTENTS_STYLE = re.compile(r"toc ?\d")
+_PAGE_NUMBER = re.compile(r"\W*+(?:page\W*+)?\d*+\W*+(?:of\W*+)?\d*+\W*+", re.IGNORECASE)
 
 
 def read_docx(source: Source, stream: BinaryIO) -> Iterator[Document]:
-    import zipfile
-
-    if head_of(stream, 4) == _OLE_MARK:
-        raise input_error(
-            source.path,
-            "it needs a password, or is in Word's old format. Save a .docx copy without a password",
-        )
-    with random_access(stream) as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                title, text = _Package(archive, source).read()
-        except InputError:
-            raise
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            expat.ExpatError,
-            EOFError,
-            LookupError,  # a part is missing
-            OSError,
-            RuntimeError,  # an unknown method of packing
-            ValueError,
-        ):
-            raise input_error(
-                source.path, "this is not a Word document, or is damaged. Save it again as .docx"
-            ) from None
-    yield source.document(text, title)
+    with open_package(source, stream, "a Word document") as package:
+        title = package.stored_title().replace("Word Document", "").strip()
+        document = document_of(source, _Reader(package, source).blocks(), title)
+    yield document
 
 
-class _Part:
-    """Takes the events of one XML part. Names come without their namespace."""
+class _Reader:
+    def __init__(self, package: Package, source: Source) -> None:
+        self._package, self._source = package, source
+        self._main = package.main_part("word/document.xml")
+        self._links = package.links(self._main)
+        parts = {link.kind: link.part for link in self._links}
+        self._styles = Styles(package.tree(parts.get("styles", "")))
+        self._numbering = Numbering(package.tree(parts.get("numbering", "")), self._styles)
+        # Each note and drawing is taken from here where the text refers to it.
+        self._notes = {
+            (kind, note.get("id", f"#{n}")): note
+            for kind in _NOTES
+            for n, note in enumerate(package.tree(parts.get(kind, "")))
+        }
+        self._drawings = {link.id: link for link in self._links if link.kind in DRAWINGS}
 
-    def start(self, name: str, attributes: dict[str, str]) -> None:
-        pass
-
-    def end(self, name: str) -> None:
-        pass
-
-    def text(self, text: str) -> None:
-        pass
-
-
-class _Links(_Part):
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
-        self.targets: dict[str, list[str]] = {}
-
-    def start(self, name: str, attributes: dict[str, str]) -> None:
-        if name == "Relationship" and attributes.get("TargetMode") != "External":
-            target = posixpath.normpath(posixpath.join(self._folder, attributes["Target"]))
-            kind = attributes["Type"].rpartition("/")[2]
-            self.targets.setdefault(kind, []).append(target.lstrip("/"))
-
-
-class _Properties(_Part):
-    def __init__(self) -> None:
-        self.title, self._inside = "", False
-
-    def start(self, name: str, attributes: dict[str, str]) -> None:
-        self._inside = name == "title"
-
-    def end(self, name: str) -> None:
-        self._inside = False
-
-    def text(self, text: str) -> None:
-        self.title += text if self._inside else ""
-
-
-@dataclass
-class _Block:
-    """A paragraph, cell, row or table that is being read."""
-
-    name: str
-    parts: list[str] = field(default_factory=list)
-    boxes: list[str] = field(default_factory=list)  # they follow their paragraph, not split it
-    is_title: bool = False
-
-
-class _Story(_Part):
-    def __init__(self, source: Source, size: int) -> None:
-        self._source = source
-        self._open = [_Block("")]
-        self._unread = 0  # how deep we are inside something that is not read
-        self._in_text = False
-        self._sizes_at_choices: list[int] = []
-        self.blocks = self._open[0].parts
-        self.root = self.title = ""
-        self.size = size
-
-    def start(self, name: str, attributes: dict[str, str]) -> None:
-        self.root = self.root or name
-        # Word stores a text box twice, for new readers and for old.
-        repeated = name in ("Choice", "Fallback") and self._sizes_at_choices[-1:] != [self.size]
-        if self._unread or repeated or name in _UNREAD:
-            self._unread += 1
-        elif name == "t":
-            self._in_text = True
-        elif name in _JOINERS:
-            self._open.append(_Block(name))
-        elif name in _CHARACTERS and self._open[-1].name == "p":
-            self._open[-1].parts.append(_CHARACTERS[name])
-        elif name == "AlternateContent":
-            self._sizes_at_choices.append(self.size)
-        elif name == "pStyle":
-            self._open[-1].is_title = "Title" in attributes.values()
-
-    def end(self, name: str) -> None:
-        self._in_text = False
-        if self._unread:
-            self._unread -= 1
-        elif name == "AlternateContent":
-            self._sizes_at_choices.pop()
-        elif name in _JOINERS:
-            block, outer = self._open.pop(), self._open[-1]
-            text = _JOINERS[name].join(block.parts).strip()
-            if block.is_title and not self.title:
-                self.title = text
-            kept = [text] if name == "tc" else filter(None, [text, *block.boxes])
-            (outer.boxes if outer.name == "p" else outer.parts).extend(kept)
-
-    def text(self, text: str) -> None:
-        if self._in_text:
-            self.size += len(text)
-            self._source.limits.check_document(self.size, self._source.path)
-            self._open[-1].parts.append(text.replace("\u00ad", ""))
-
-
-class _Package:
-    def __init__(self, archive: "ZipFile", source: Source) -> None:
-        self._archive, self._source = archive, source
-        self._names = {name.lower(): name for name in archive.namelist()}
-        self._unpacked = 0
-
-    def read(self) -> tuple[str, str]:
-        """The title and the text."""
-        top = self._links("")
-        (main,) = top.get("officeDocument", ["word/document.xml"])
-        body = _Story(self._source, 0)
-        self._parse(main, body)
-        if body.root != "document":
+    def blocks(self) -> Iterator[Block]:
+        elements = self._package.elements(self._main, within=("document", "body"))
+        if next(elements).tag != "document":
             raise ValueError("a workbook or a presentation")
+        yield from self._blocks(elements)
+        unplaced, self._notes = self._notes, {}
+        yield from self._blocks(unplaced.values())
+        for link in list(self._drawings.values()):
+            yield from drawing_blocks(self._package, link)
+        yield from self._margins()
+        warn_of_embedded(self._source, self._links)
 
-        linked, size = self._links(main), body.size
-        further: dict[str, None] = {}  # each section may repeat the same header
-        for name in (name for kind in _FURTHER_PARTS for name in linked.get(kind, ())):
-            story = _Story(self._source, size)
-            self._parse(name, story, required=False)
-            further["\n\n".join(story.blocks)], size = None, story.size
+    def _margins(self) -> Iterator[Block]:
+        """Yield each line of the headers and footers once, without bare page numbers."""
+        seen = set()
+        for kind in ("header", "footer"):
+            for root in (self._package.tree(x.part) for x in self._links if x.kind == kind):
+                is_numbered = "PAGE" in _field_codes(root)
+                for line in (block.line for block in self._blocks(root)):
+                    if line not in seen and not (is_numbered and _PAGE_NUMBER.fullmatch(line)):
+                        seen.add(line)
+                        yield Block("paragraph", line)
 
-        properties = _Properties()
-        for name in top.get("core-properties", ()):
-            self._parse(name, properties, required=False)
-        # Templates pass their own stored title on, so the one on the page comes first.
-        title = body.title or properties.title.replace("Word Document", "")
-        return " ".join(title.split()), "\n\n".join(filter(None, [*body.blocks, *further]))
+    def _blocks(self, elements: Iterable[Element]) -> Iterator[Block]:
+        for element in elements:
+            if element.tag in ("p", "t"):
+                yield from self._paragraph(element)
+            elif element.tag == "tbl":
+                yield from self._table(element)
+            else:
+                yield from self._blocks(_shown_children(element))
 
-    def _links(self, part: str) -> dict[str, list[str]]:
-        folder, name = posixpath.split(part)
-        links = _Links(folder)
-        self._parse(posixpath.join(folder, "_rels", f"{name}.rels"), links, required=False)
-        return links.targets
+    def _paragraph(self, element: Element) -> Iterator[Block]:
+        parts: list[str] = []
+        asides: list[Iterator[Block]] = []  # boxes and notes follow their paragraph
+        self._collect(element, parts, asides)
+        text, style = "".join(parts).replace("\u00ad", ""), self._styles.of(element)
+        # A deleted paragraph, or one that only ends a section, takes no number.
+        is_gone = not text.strip() and any(
+            element.find(f"pPr/{mark}") is not None
+            for mark in ("rPr/del", "rPr/moveFrom", "sectPr")
+        )
+        marker, depth = ("", 0) if is_gone else self._numbering.marker(style)
+        if _CONTENTS_STYLE.fullmatch(style.name) and _points_to_heading(element):
+            pass  # the heading itself is read
+        elif style.name == "title":
+            yield Block("title", text)
+        elif style.heading_level:
+            yield Block("heading", text, style.heading_level, "" if marker == "-" else marker)
+        else:
+            yield Block("item" if marker else "paragraph", text, depth, marker)
+        yield from chain.from_iterable(asides)
 
-    def _parse(self, name: str, part: _Part, required: bool = True) -> None:
-        if not required and name.lower() not in self._names:
+    def _collect(self, element: Element, parts: list[str], asides: list[Iterator[Block]]) -> None:
+        if element.tag == "t":
+            parts.append(element.text or "")
+        for child in _shown_children(element):
+            if child.tag in ("p", "tbl"):
+                asides.append(self._blocks([child]))
+            elif child.tag in _REFERENCES:
+                note = self._notes.pop((_REFERENCES[child.tag], child.get("id", "")), None)
+                asides.append(self._blocks(() if note is None else note))
+            elif child.tag in ("chart", "relIds"):
+                if link := self._drawings.pop(child.get("id") or child.get("dm", ""), None):
+                    asides.append(drawing_blocks(self._package, link))
+            else:
+                if child.tag in _CHARACTERS:
+                    parts.append(_CHARACTERS[child.tag])
+                self._collect(child, parts, asides)
+            if child.tail and element.tag == "t":
+                parts.append(child.tail)
+
+    def _table(self, table: Element) -> Iterator[Block]:
+        rows = [row for row in _parts(table, "tr") if row.find("trPr/del") is None]
+        cells = [list(_parts(row, "tc")) for row in rows]
+        contents = [[list(self._blocks([cell])) for cell in row] for row in cells]
+        if is_frame(contents):
+            yield from (block for row in contents for cell in row for block in cell)
             return
-        entry = self._archive.getinfo(self._names[name.lower()])
-        self._unpacked += entry.file_size  # zipfile reads no more than an entry declares
-        self._source.limits.check_unpacked(self._unpacked, self._source.size, self._source.path)
-        if entry.compress_type not in (0, 8):  # the other methods unpack without bounds
-            raise ValueError("neither stored nor deflated")
-        parser = expat.ParserCreate()
-        parser.buffer_text = True
-        parser.StartElementHandler = lambda tag, keys: part.start(tag.rpartition(":")[2], keys)
-        parser.EndElementHandler = lambda tag: part.end(tag.rpartition(":")[2])
-        parser.CharacterDataHandler = part.text
-        parser.StartDoctypeDeclHandler = _refuse_doctype
-        with self._archive.open(entry) as stream:
-            for chunk in chunks(stream, 1 << 20):  # type: ignore[arg-type]
-                parser.Parse(chunk)
-        parser.Parse(b"", True)
+        above: list[str] = []
+        for row, elements, blocks in zip(rows, cells, contents, strict=True):
+            texts = [""] * integer(value(row, "trPr", "gridBefore"), 0, _MOST_COLUMNS)
+            for cell, text in zip(elements, map(cell_text, blocks), strict=True):
+                merge = cell.find("tcPr/vMerge")
+                if merge is not None and merge.get("val") != "restart" and len(texts) < len(above):
+                    text = text or carried_down(above[len(texts)])
+                span = integer(value(cell, "tcPr", "gridSpan"), 1, _MOST_COLUMNS)
+                texts += [text, *[""] * (span - 1)]
+            yield Block("row", cells=tuple(above := texts))
+        yield Block("end")
 
 
-def _refuse_doctype(*_: object) -> None:
-    raise ValueError("Word writes no DTD, and one could define entities without end")
+def _shown_children(element: Element) -> Iterable[Element]:
+    if element.tag in _UNREAD:
+        return ()
+    if element.tag != "AlternateContent":
+        return element
+    # Word stores a text box twice, for new readers and for old.
+    choices = [child for child in element if child.tag in ("Choice", "Fallback")]
+    with_text = (choice for choice in choices if any(t.text for t in choice.iter("t")))
+    chosen = next(with_text, choices[0] if choices else None)
+    return [c for c in element if c is chosen or c.tag not in ("Choice", "Fallback")]
+
+
+def _parts(parent: Element, tag: str) -> Iterator[Element]:
+    """Yield a table's rows or a row's cells, also from inside content controls."""
+    for child in _shown_children(parent):
+        if child.tag == tag:
+            yield child
+        elif child.tag in ("p", "t"):  # out of place, but its text is kept
+            wrapper = Element(tag)
+            wrapper.append(child)
+            yield wrapper
+        else:
+            yield from _parts(child, tag)
+
+
+def _field_codes(element: Element) -> str:
+    codes = [code.text or "" for code in element.iter("instrText")]
+    return "".join(codes + [field.get("instr", "") for field in element.iter("fldSimple")])
+
+
+def _points_to_heading(paragraph: Element) -> bool:
+    anchors = (link.get("anchor") for link in paragraph.iter("hyperlink"))
+    return any(anchors) or "PAGEREF" in _field_codes(paragraph)

@@ -1,0 +1,228 @@
+"""ODT: the body, with its tables, frames, notes and comments; then the margins.
+
+The XML is read here because odfdo and odfpy do not count lists or headings.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import BinaryIO
+from xml.etree.ElementTree import Element
+
+from xlnet_retrieval.corpus.formats.office.blocks import (
+    Block,
+    carried_down,
+    cell_text,
+    document_of,
+    is_frame,
+)
+from xlnet_retrieval.corpus.formats.office.drawings import warn_of_objects
+from xlnet_retrieval.corpus.formats.office.numerals import numeral
+from xlnet_retrieval.corpus.formats.office.package import Package, integer, open_package
+from xlnet_retrieval.corpus.places import input_error
+from xlnet_retrieval.corpus.source import Source
+from xlnet_retrieval.records import Document
+
+# Deleted text, generated lists that repeat the text, marks of notes, and pictures' data.
+_UNREAD = frozenset(
+    {
+        *("tracked-changes", "table-of-content", "alphabetical-index", "note-citation"),
+        *("number", "page-number", "page-count", "ruby-text", "binary-data", "title", "desc"),
+    }
+)
+_ASIDES = frozenset({"note", "annotation", "frame", "custom-shape", "p", "list", "table"})
+_CHARACTERS = {"s": " ", "tab": " ", "line-break": "\n"}
+_LEVELS = 10
+_MOST_REPEATS = 64
+_MOST_ANCESTORS = 30
+
+
+def read_odt(source: Source, stream: BinaryIO) -> Iterator[Document]:
+    with open_package(source, stream, "an OpenDocument text") as package:
+        if package.tree("META-INF/manifest.xml").find(".//encryption-data") is not None:
+            raise input_error(source.path, "it needs a password. Save a copy without one")
+        document = document_of(source, _Reader(package, source).blocks(), package.stored_title())
+    yield document
+
+
+@dataclass
+class _Counter:
+    """The numbers of one list, or of the headings. Depths count from 0."""
+
+    levels: dict[int, Element]  # its list style
+    counts: dict[int, int] = field(default_factory=dict)
+
+    def marker(self, depth: int, start: str | None) -> str:
+        level = self.levels.get(depth)
+        following = self.counts[depth] + 1 if depth in self.counts else self._start(depth)
+        self.counts = {n: self.counts.get(n, self._start(n)) for n in range(depth)}
+        self.counts[depth] = integer(start, following)
+        if level is None or level.tag.endswith(("bullet", "image")):
+            return "-"
+        if not level.get("num-format"):
+            return ""
+        shown = range(depth + 1)[-max(integer(level.get("display-levels"), 1), 1) :]
+        numerals = (numeral(self.counts[n], self._first(n)) for n in shown)
+        before, after = level.get("num-prefix", "")[:99], level.get("num-suffix", "")[:99]
+        return f"{before}{'.'.join(filter(None, numerals))}{after}".strip()
+
+    def _start(self, depth: int) -> int:
+        return integer(self.levels[depth].get("start-value"), 1) if depth in self.levels else 1
+
+    def _first(self, depth: int) -> str:
+        """The first numeral of a level, whose format may be a sample such as "一, 二, 三, ..."."""
+        sample = self.levels[depth].get("num-format", "") if depth in self.levels else "1"
+        return sample.partition(",")[0]
+
+
+class _Reader:
+    def __init__(self, package: Package, source: Source) -> None:
+        self._package, self._source = package, source
+        self._styles: dict[str, Element] = {}
+        self._list_styles: dict[str, dict[int, Element]] = {}
+        self._outline = _Counter({})
+        self._lists: dict[tuple[str, str], _Counter] = {}  # by id, and the latest of each style
+        self._objects: list[str] = []
+
+    def blocks(self) -> Iterator[Block]:
+        styles = self._package.tree("styles.xml")
+        self._learn(styles)
+        is_text = False
+        for element in self._package.elements("content.xml", ("document-content", "body", "text")):
+            is_text = is_text or element.tag == "text"
+            if is_text:
+                yield from self._blocks([element])
+            else:
+                self._learn(element)
+        if not is_text:
+            raise ValueError("a spreadsheet or a presentation")
+        margins = self._blocks(styles.iter("master-page"))
+        yield from (Block("paragraph", line) for line in dict.fromkeys(b.line for b in margins))
+        if self._objects:
+            warn_of_objects(self._source, self._objects)
+
+    def _learn(self, root: Element) -> None:
+        for style in root.iter("style"):
+            if style.get("family") == "paragraph":
+                self._styles[style.get("name", "")] = style
+        for style in chain(root.iter("list-style"), root.iter("outline-style")):
+            levels = {integer(level.get("level"), 1) - 1: level for level in style}
+            self._list_styles[style.get("name", "")] = levels
+            if style.tag == "outline-style":
+                self._outline = _Counter(levels)
+
+    def _ancestry(self, paragraph: Element) -> list[Element]:
+        """A paragraph's style, then the styles that it inherits from."""
+        found: list[Element] = []
+        name = paragraph.get("style-name", "")
+        while name in self._styles and len(found) < _MOST_ANCESTORS:
+            found.append(self._styles[name])
+            name = found[-1].get("parent-style-name", "")
+        return found
+
+    def _blocks(self, elements: Iterable[Element]) -> Iterator[Block]:
+        for element in elements:
+            if element.tag in ("p", "h"):
+                yield from self._paragraph(element)
+            elif element.tag == "list":
+                yield from self._list(element)
+            elif element.tag == "table":
+                yield from self._table(element)
+            elif element.tag in ("object", "object-ole"):
+                self._objects.append(element.get("href", "an object").removeprefix("./"))
+            elif element.tag not in _UNREAD:
+                yield from self._blocks(element)
+
+    def _paragraph(
+        self, element: Element, marker: str | None = None, depth: int = 0
+    ) -> Iterator[Block]:
+        """`marker` is None outside a list."""
+        asides: list[Element] = []
+        text = "".join(_inline(element, asides)).replace("\u00ad", "")
+        styles = self._ancestry(element)
+        level = _inherited(styles, "default-outline-level")
+        if element.tag == "h":
+            level = element.get("outline-level") or level or "1"
+        if any(style.get("name") == "Title" for style in styles[:2]):
+            yield Block("title", text)
+        elif number := integer(level, 0, _LEVELS):
+            is_counted = element.tag == "h" and element.get("is-list-header") != "true"
+            if marker is None and is_counted and _inherited(styles, "list-style-name") != "":
+                marker = self._outline.marker(number - 1, element.get("start-value"))
+            yield Block("heading", text, number, "" if marker in (None, "-") else str(marker))
+        else:
+            yield Block("item" if marker else "paragraph", text, depth, marker or "")
+        yield from self._blocks(asides)
+
+    def _list(
+        self, element: Element, counter: _Counter | None = None, depth: int = 0
+    ) -> Iterator[Block]:
+        counter = counter or self._counter(element)
+        for item in element:
+            is_counted = item.tag == "list-item"
+            for child in item:
+                if child.tag == "list":
+                    yield from self._list(child, counter, min(depth + 1, _LEVELS - 1))
+                elif child.tag in ("p", "h"):
+                    marker = counter.marker(depth, item.get("start-value")) if is_counted else ""
+                    is_counted = False
+                    yield from self._paragraph(child, marker, depth)
+                else:
+                    yield from self._blocks([child])
+
+    def _counter(self, element: Element) -> _Counter:
+        """Find the list that an outermost list continues, or begin a new one."""
+        name = element.get("style-name")
+        if name is None and (first := element.find(".//p")) is not None:
+            name = _inherited(self._ancestry(first), "list-style-name")
+        levels = self._list_styles.get(name := name or "", {})
+        earlier = self._lists.get(("id", element.get("continue-list", "?")))
+        if element.get("continue-numbering") == "true":
+            earlier = earlier or self._lists.get(("style", name))
+        counter = self._outline if levels is self._outline.levels else earlier or _Counter(levels)
+        self._lists["id", element.get("id", "")] = self._lists["style", name] = counter
+        return counter
+
+    def _table(self, table: Element) -> Iterator[Block]:
+        rows = list(_rows(table))
+        contents = [[list(self._blocks(cell)) for cell in row] for row in rows]
+        if is_frame(contents):
+            yield from (block for row in contents for cell in row for block in cell)
+            return
+        merged: dict[int, tuple[str, int]] = {}  # by column: the text, and the row after its last
+        for n, (row, blocks) in enumerate(zip(rows, contents, strict=True)):
+            texts: list[str] = []
+            for cell, text in zip(row, map(cell_text, blocks), strict=True):
+                if (height := integer(cell.get("number-rows-spanned"), 1)) > 1:
+                    merged[len(texts)] = carried_down(text), n + height
+                for repeat in range(integer(cell.get("number-columns-repeated"), 1, _MOST_REPEATS)):
+                    above, end = merged.get(len(texts), ("", 0))
+                    own = carried_down(text) if repeat else text
+                    texts.append(own or (above if n < end else ""))
+            yield Block("row", cells=tuple(texts))
+        yield Block("end")
+
+
+def _inherited(styles: list[Element], name: str) -> str | None:
+    return next((style.get(name) for style in styles if name in style.attrib), None)
+
+
+def _inline(element: Element, asides: list[Element]) -> Iterator[str]:
+    """Yield a paragraph's text, and set aside the notes and frames that are anchored in it."""
+    yield (element.text or "").replace("\n", " ")
+    for child in element:
+        if child.tag in _CHARACTERS:
+            yield _CHARACTERS[child.tag]
+        elif child.tag in _ASIDES:
+            asides.append(child)
+        elif child.tag not in _UNREAD or (child.tag == "title" and element.tag in ("p", "span")):
+            yield from _inline(child, asides)  # in a paragraph, `title` is a field that is shown
+        yield (child.tail or "").replace("\n", " ")
+
+
+def _rows(parent: Element) -> Iterator[Element]:
+    for child in parent:
+        if child.tag == "table-row":
+            yield child
+        else:
+            yield from _rows(child)

@@ -1,0 +1,147 @@
+"""PPTX: each slide is a page under its title, followed by its speaker's notes."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO
+
+from pptx.enum.shapes import PP_PLACEHOLDER
+from pptx.exc import PythonPptxError
+from pptx.package import Package as PptxPackage
+from pptx.shapes.group import GroupShape
+
+from xlnet_retrieval.corpus.formats.office.blocks import Block, carried_down, document_of
+from xlnet_retrieval.corpus.formats.office.drawings import (
+    DRAWINGS,
+    drawing_blocks,
+    run_text,
+    warn_of_embedded,
+)
+from xlnet_retrieval.corpus.formats.office.numerals import numeral
+from xlnet_retrieval.corpus.formats.office.package import Link, Package, integer, open_package
+from xlnet_retrieval.corpus.source import Source
+from xlnet_retrieval.records import Document
+
+_TITLES = (PP_PLACEHOLDER.TITLE, PP_PLACEHOLDER.CENTER_TITLE, PP_PLACEHOLDER.VERTICAL_TITLE)
+_MARGINS = (PP_PLACEHOLDER.FOOTER, PP_PLACEHOLDER.HEADER, PP_PLACEHOLDER.DATE)
+_BULLETED = (PP_PLACEHOLDER.BODY, PP_PLACEHOLDER.OBJECT)
+_FIRST_NUMERALS = {"alphaLc": "a", "alphaUc": "A", "romanLc": "i", "romanUc": "I", "circleN": "①"}
+_PUNCTUATION = {"ParenBoth": "({})", "ParenR": "{})", "Period": "{}."}
+_STOCK_TITLE = re.compile(r".*PowerPoint.*|Slide 1")
+
+
+def read_pptx(source: Source, stream: BinaryIO) -> Iterator[Document]:
+    damage = (PythonPptxError, AttributeError, TypeError)
+    with open_package(source, stream, "a PowerPoint presentation", damage) as package:
+        # Unlike `pptx.Presentation`, this also opens slide shows.
+        part: Any = PptxPackage.open(package.checked_file()).main_document_part
+        # The archive's own names for the slides, which `slides` would number afresh.
+        names = {id(link.target_part): str(link.target_partname)[1:] for link in _inner(part)}
+        slides = [(slide, names[id(slide.part)]) for slide in part.presentation.slides]
+        title = package.stored_title()
+        if slides and (cover := _title(slides[0][0])):
+            title = cover
+        elif _STOCK_TITLE.fullmatch(title):
+            title = ""
+        document = document_of(source, _blocks(slides, package, source), title)
+    yield document
+
+
+def _inner(part: Any) -> list[Any]:
+    return [link for link in part.rels.values() if not link.is_external]
+
+
+def _blocks(slides: list[tuple[Any, str]], package: Package, source: Source) -> Iterator[Block]:
+    margins: set[str] = set()  # a footer is read on the first slide that has it
+    all_links: list[Link] = []
+    for number, (slide, name) in enumerate(slides, 1):
+        links = package.links(name)
+        all_links += links
+        yield Block("page")
+        # Without a heading, a slide would belong to the section of the one before.
+        title, body = _title(slide), list(_shape_blocks(slide.shapes, margins))
+        body += _unknown_shapes(slide)
+        for link in links:
+            if link.kind in DRAWINGS:
+                body += drawing_blocks(package, link)
+            elif link.kind == "comments":
+                root = package.tree(link.part)
+                body += (Block("paragraph", old.text or "") for old in root.iter("text"))
+                body += (Block("paragraph", run_text(new)) for new in root.iter("p"))
+        if slide.has_notes_slide and (notes := slide.notes_slide.notes_text_frame) is not None:
+            body += (Block("paragraph", _text(paragraph)) for paragraph in notes.paragraphs)
+        if not title and number > 1 and any(block.line.strip() for block in body):
+            title = f"Slide {number}"
+        yield Block("heading", title, 1)
+        yield from body
+    warn_of_embedded(source, all_links)
+
+
+def _role(shape: Any) -> PP_PLACEHOLDER | None:
+    return shape.placeholder_format.type if shape.is_placeholder else None
+
+
+def _title(slide: Any) -> str:
+    titles = (s.text_frame.text for s in slide.shapes if _role(s) in _TITLES and s.has_text_frame)
+    return " ".join(" ".join(titles).split())
+
+
+def _text(holder: Any) -> str:
+    return str(holder.text).replace("\v", "\n").replace("\u00ad", "")
+
+
+def _shape_blocks(shapes: Iterable[Any], margins: set[str]) -> Iterator[Block]:
+    for shape in shapes:
+        role = _role(shape)
+        if isinstance(shape, GroupShape):
+            yield from _shape_blocks(shape.shapes, margins)
+        elif getattr(shape, "has_table", False):
+            yield from _table(shape.table)
+        elif not shape.has_text_frame or role in _TITLES or role == PP_PLACEHOLDER.SLIDE_NUMBER:
+            continue
+        elif role not in _MARGINS:
+            yield from _paragraphs(shape, role in _BULLETED)
+        elif (text := _text(shape.text_frame)) not in margins:
+            margins.add(text)
+            yield Block("paragraph", text)
+        yield Block("end")
+
+
+def _paragraphs(shape: Any, is_bulleted: bool) -> Iterator[Block]:
+    counts: dict[int, tuple[tuple[str, int], int]] = {}  # by depth: scheme and start, and number
+    elements = shape.element.findall("{*}txBody/{*}p")
+    for paragraph, element in zip(shape.text_frame.paragraphs, elements, strict=True):
+        if not (text := _text(paragraph)).strip():
+            continue
+        depth, numbered = paragraph.level, element.find("{*}pPr/{*}buAutoNum")
+        previous, number = counts.get(depth, (None, 0))
+        counts = {n: count for n, count in counts.items() if n < depth}
+        if numbered is not None:
+            scheme, start = numbered.get("type", ""), integer(numbered.get("startAt"), 1)
+            number = number + 1 if previous == (scheme, start) else start
+            counts[depth] = (scheme, start), number
+            form = next((f for end, f in _PUNCTUATION.items() if scheme.endswith(end)), "{}")
+            marker = form.format(numeral(number, _FIRST_NUMERALS.get(scheme[:7], "1")))
+        elif element.find("{*}pPr/{*}buNone") is not None:
+            marker = ""
+        else:
+            marker = "-" if is_bulleted or element.find("{*}pPr/{*}buChar") is not None else ""
+        yield Block("item" if marker else "paragraph", text, depth, marker)
+
+
+def _table(table: Any) -> Iterator[Block]:
+    merged: dict[int, tuple[str, int]] = {}  # by column: the text, and the row after its last
+    for n, row in enumerate(table.rows):
+        texts = []
+        for column, cell in enumerate(row.cells):
+            above, end = merged.get(column, ("", 0))
+            texts.append(above if n < end else "" if cell.is_spanned else _text(cell))
+            if cell.is_merge_origin and n >= end:
+                merged[column] = carried_down(texts[-1]), n + cell.span_height
+        yield Block("row", cells=tuple(texts))
+
+
+def _unknown_shapes(slide: Any) -> Iterator[Block]:
+    """Yield the text of shapes that python-pptx passes over, such as those with an equation."""
+    for choice in slide.element.iterfind(".//{*}AlternateContent/{*}Choice"):
+        for paragraph in choice.iterfind(".//{*}p"):
+            yield Block("paragraph", "".join(t.text or "" for t in paragraph.iterfind(".//{*}t")))
