@@ -52,6 +52,7 @@ thread.join()
 USES = {
     "ir-datasets": ("-m", PACKAGE, "index", "irds:absent"),
     "langchain": ("-c", f"import {PACKAGE}.integrations.langchain"),
+    "llamaindex": ("-c", f"import {PACKAGE}.integrations.llamaindex"),
     "milvus": ("-m", PACKAGE, "index", "corpus", "--index", "new", "--vectors", "milvus:absent.db"),
     "pyterrier": ("-c", f"import {PACKAGE}.integrations.pyterrier"),
     "ray": ("-m", PACKAGE, "index", "corpus", "--ray", "auto"),

@@ -9,6 +9,7 @@ from xlnet_retrieval.errors import ConfigError, InputError, require_choice, requ
 from xlnet_retrieval.text import composed, well_formed
 
 MODES = ("bm25", "dense", "hybrid", "knrm")
+UNITS = ("document", "passage")
 RERANK_DEPTH = 20
 QUERY_BATCH = 64  # encoded together, and searched in one snapshot
 MAX_QUERY_LENGTH = 250_000  # characters
@@ -38,6 +39,8 @@ class SearchOptions:
         MAX_QUERY_LENGTH, "The most characters in a query or a phrase.", 1
     )
     max_filter_depth: int = _option(MAX_FILTER_DEPTH, "How deep a filter's parentheses may nest.")
+    unit: str = _option("document", "A hit for each document, or for each passage.")
+    budget: int | None = _option(None, "The most tokens that the passages may have in all.", 1)
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:
@@ -46,6 +49,7 @@ class SearchOptions:
 
     def __post_init__(self) -> None:
         require_choice("mode", self.mode, MODES)
+        require_choice("unit", self.unit, UNITS)
         for name, option in OPTIONS.items():
             value, least = getattr(self, name), option.metadata["least"]
             if least is not None and (value is not None or "None" not in str(option.type)):

@@ -10,7 +10,8 @@ from xlnet_retrieval import RetrievalError
 
 
 @pytest.mark.parametrize(
-    ("extra", "library"), [("langchain", "langchain_core"), ("pyterrier", "pyterrier")]
+    ("extra", "library"),
+    [("langchain", "langchain_core"), ("llamaindex", "llama_index"), ("pyterrier", "pyterrier")],
 )
 def test_an_adapter_names_its_missing_extra(extra, library, monkeypatch):
     monkeypatch.setitem(sys.modules, library, None)

@@ -114,3 +114,15 @@ def test_documents_that_share_a_text_are_all_kept(tiny_encoder, tmp_path, caplog
         assert {found.metadata["year"] for found in retriever.invoke("change")} == {2023, 2024}
         assert retriever.invoke("kite")[0].page_content == "Red kite"
     assert "were empty, and are left out (such as 'blank')" in caplog.text
+
+
+def test_passages_as_documents_have_ids_of_their_own_and_fit_a_budget(demo_index):
+    retriever = XLNetRetriever(index=demo_index, k=6, unit="passage")
+    hits = demo_index.search("the pump", 6, unit="passage")
+
+    found = retriever.invoke("the pump")
+
+    assert [d.page_content for d in found] == [hit.passages[0].text for hit in hits]
+    assert [d.metadata["source"] for d in found] == [hit.id for hit in hits]
+    assert len({d.id for d in found}) == 6
+    assert 0 < len(retriever.invoke("the pump", budget=600)) < 6

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,11 +24,10 @@ from xlnet_retrieval.cli.options import (
 from xlnet_retrieval.corpus import read_queries
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation import judged_queries, write_run
-from xlnet_retrieval.evaluation.runs import Ranked
-from xlnet_retrieval.options import MODES, QUERY_BATCH, checked_text
-from xlnet_retrieval.records import Hit
+from xlnet_retrieval.options import MODES, QUERY_BATCH, UNITS, checked_text
 from xlnet_retrieval.search.spreadsheet import hits_to_csv
 from xlnet_retrieval.storage.filter_syntax import HIGHEST_MAX_NESTING
+from xlnet_retrieval.text import composed
 
 if TYPE_CHECKING:
     from xlnet_retrieval import Index
@@ -42,6 +41,8 @@ def _ranking_options(command: Command) -> Command:
         search_option("min_similarity", type=click.FloatRange(-1, 1), metavar="COSINE"),
         search_option("phrase", metavar="TEXT", multiple=True),
         search_option("where", metavar="EXPR"),
+        search_option("budget", metavar="TOKENS"),
+        search_option("unit", type=click.Choice(UNITS)),
         search_option("mode", type=click.Choice(MODES)),
     ):
         command = option(command)
@@ -71,7 +72,7 @@ def search(
     precision: str,
     **options: Any,
 ) -> None:
-    """Find the documents that best match QUERY.
+    """Find the documents, or the passages, that best match QUERY.
 
     QUERY may be left out with --like, --all or --phrase.
 
@@ -84,9 +85,10 @@ def search(
     if like is not None:
         if query is not None:
             raise click.UsageError("give a QUERY or --like, not both")
-        if _was_given("mode") or _was_given("rerank_depth"):
-            raise click.UsageError("--mode and --rerank-depth do not apply to --like")
-        del options["mode"], options["rerank_depth"]
+        for name in ("mode", "rerank_depth", "unit", "budget"):
+            if _was_given(name):
+                raise click.UsageError(f"--{name.replace('_', '-')} does not apply to --like")
+            del options[name]
     elif query is None and options["min_similarity"] is not None:
         raise click.UsageError("--min-similarity needs a QUERY or --like")
     elif query is None and not every and not options["phrase"]:
@@ -103,13 +105,25 @@ def search(
         elif as_csv:
             _print_csv(hits_to_csv(hits))
         elif hits:
-            _print_hits(index, " ".join([query or "", *options["phrase"]]), hits)
+            from xlnet_retrieval.cli.hits import print_hits
+
+            print_hits(hits, lambda text: _marks(index, query or "", options["phrase"], text))
         else:
             note("Nothing found.")
 
 
 def _was_given(name: str) -> bool:
     return click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT
+
+
+def _marks(index: "Index", query: str, phrases: Sequence[str], text: str) -> list[tuple[int, int]]:
+    """The spans of `text` to highlight: the query's words, and each phrase whole."""
+    from xlnet_retrieval.index.index import core_of
+    from xlnet_retrieval.search.selection import phrase_spans
+
+    with core_of(index).store.snapshot() as snapshot:
+        whole = list(phrase_spans(map(composed, phrases), snapshot.language(), text))
+    return index.highlight(query, text) + whole
 
 
 def _print_csv(table: str) -> None:
@@ -119,39 +133,9 @@ def _print_csv(table: str) -> None:
         click.echo(table.encode("ascii" if table.isascii() else "utf-8-sig"), nl=False)
 
 
-def _print_hits(index: "Index", query: str, hits: list[Hit]) -> None:
-    from rich.console import Console
-    from rich.padding import Padding
-    from rich.text import Text
-
-    console = Console()
-
-    def marked(text: str) -> Text:
-        line = Text(printable(" ".join(text.split())))
-        for start, end in index.highlight(query, line.plain):
-            line.stylize("bold yellow", start, end)
-        return line
-
-    for rank, hit in enumerate(hits, 1):
-        name = printable(hit.id).replace("\n", "\ufffd")
-        title = Text("  ") + marked(hit.title) if hit.title else ""
-        score = (f"  ({hit.score:.2f})", "dim")
-        console.print(Text.assemble(f"{rank}. ", (name, "bold cyan"), title, score), soft_wrap=True)
-        for passage in hit.passages:
-            page = f"page {passage.page}, " if passage.page else ""
-            place = f"[{page}{passage.start}:{passage.end}] "
-            line = Text.assemble((place, "dim"), marked(passage.text))
-            if console.is_terminal:
-                console.print(Padding(line, (0, 0, 0, 3), expand=False))
-            else:  # one line a passage, for grep
-                console.print(Text("   ") + line, soft_wrap=True)
-        if hit.passages and rank < len(hits):
-            console.print()
-
-
 @click.command()
 @click.argument("queries", type=PATH)
-@click.option("--output", type=PATH, required=True, metavar="RUN", help="The TREC run to write.")
+@click.option("--output", type=PATH, required=True, metavar="RUN", help="The run to write.")
 @index_option
 @search_option("k", "-k", default=100, help="Hits for each query.")
 @_ranking_options
@@ -180,13 +164,21 @@ def run(
 ) -> None:
     """Search for each query in the file QUERIES, and write a TREC run.
 
+    With --unit passage it writes JSON Lines of passages, which `evaluate --spans` scores.
+
     Example: xlnet-retrieve run queries.jsonl --qrels qrels/test.tsv --output knrm.run
     """
     from xlnet_retrieval import Index
+    from xlnet_retrieval.evaluation.spans import write_passage_run
     from xlnet_retrieval.index.index import core_of
     from xlnet_retrieval.index.runs import candidates_of, rerank_candidates
     from xlnet_retrieval.search.rankers import current_ranker, trained_on
 
+    by_passage = options["unit"] == "passage"
+    if by_passage and given is not None:
+        raise click.UsageError("--rerank orders documents, so it does not apply to --unit passage")
+    if options["budget"] is not None and not by_passage:
+        raise click.UsageError("--budget needs --unit passage, since a TREC run has no passages")
     texts = read_queries(queries, field=query_field, encoding=encoding)
     if qrels is not None and not (texts := judged_queries(texts, qrels)):
         raise InputError(f"{qrels} judges none of the queries in {queries}; their ids must match")
@@ -196,7 +188,7 @@ def run(
     if given is not None and not _was_given("rerank_depth"):
         options["rerank_depth"] = options["k"]
 
-    def results(index: "Index") -> Iterator[tuple[str, Ranked]]:
+    def results(index: "Index") -> Iterator[tuple[str, Any]]:
         names = [name for name, text in texts.items() if text.strip()]
         for name in (name for name, text in texts.items() if not text.strip()):
             warn(f"{queries}: query {name!r} is empty, so it finds nothing")
@@ -228,5 +220,8 @@ def run(
                 f"(such as {seen[0]!r}), so their scores will flatter it. For a fair figure, "
                 "evaluate the run that train-ranker --output-run writes."
             )
-        write_run(output, results(index), tag=f"xlnet-{mode}")
+        if by_passage:
+            write_passage_run(output, results(index), count_tokens=core_of(index).count_tokens)
+        else:
+            write_run(output, results(index), tag=f"xlnet-{mode}")
     note(f"Wrote {output}: {counted(len(texts), 'query', 'queries')}.")

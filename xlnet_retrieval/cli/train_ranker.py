@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 @click.option("--queries", type=PATH, required=True, help="A file of queries.")
 @query_field_option
 @encoding_option
-@click.option("--qrels", type=PATH, required=True, help="Their judgments.")
+@click.option("--qrels", type=PATH, help="Their judgments.")
+@click.option("--spans", type=PATH, help="Where their answers lie: trains the passage ranker.")
 @index_option
 @click.option(
     "--folds",
@@ -56,7 +57,7 @@ def train_ranker(
     queries: Path,
     query_field: str | None,
     encoding: str | None,
-    qrels: Path,
+    qrels: Path | None,
     folder: Path,
     output_run: Path | None,
     dry_run: bool,
@@ -67,10 +68,17 @@ def train_ranker(
 ) -> None:
     """Train an index's KNRM ranker on your judgments, and keep it if it is better.
 
+    With --spans it trains the passage ranker instead, and --qrels only picks the queries.
+
     Example: xlnet-retrieve train-ranker --queries queries.tsv --qrels qrels.txt
     """
     from xlnet_retrieval import Index, train_ranker
 
+    by_passage = options["spans"] is not None
+    if qrels is None and not by_passage:
+        raise click.UsageError("give --qrels, or --spans")
+    if by_passage and output_run is not None:
+        raise click.UsageError("--output-run does not apply to --spans")
     texts, summary = read_queries(queries, field=query_field, encoding=encoding), {}
 
     def results() -> Iterator[tuple[str, "Ranked"]]:
@@ -87,10 +95,11 @@ def train_ranker(
     if as_json:
         click.echo(json.dumps(summary))
         return
+    metric = "answer@1" if by_passage else "ndcg@20"
     cells = [f"{summary[name]:.4f}" for name in ("before", "after", "p")]
     print_table(
         [
-            ["held-out queries", "ndcg@20 before", "ndcg@20 after", "p"],
+            ["held-out queries", f"{metric} before", f"{metric} after", "p"],
             [f"{summary['queries']:,}", *cells],
         ]
     )

@@ -125,7 +125,7 @@ def _errors_named(name: str) -> Iterator[None]:
     """Turn any error of ir_datasets into an InputError. It raises errors of every type."""
     try:
         yield
-    except RetrievalError:
+    except (RetrievalError, ImportError, MemoryError):  # no fault of the data set
         raise
     except Exception as error:
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"

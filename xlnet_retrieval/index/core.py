@@ -101,6 +101,9 @@ class IndexCore:
             logger.warning("This index's model has no KNRM ranker, so the mode is hybrid")
         return Ranker(weights, self.engine) if weights else None
 
+    def count_tokens(self, text: str) -> int:
+        return len(self.engine.tokenizer.encode(text))
+
     def entry(self, snapshot: Snapshot, id: str) -> Entry:
         """The stored document with this id, which must be there."""
         if not (entry := snapshot.entry_in_either_spelling(checked_id(id))):

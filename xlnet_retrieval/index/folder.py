@@ -97,7 +97,7 @@ def create_folder(folder: Path, encoder: "Encoder", language: str) -> None:
             if record.copied:
                 encoder.save(scratch / MODEL_FOLDER)
             (scratch / LEXICAL_FOLDER).mkdir()
-            settings: dict[str, object] = {
+            settings: dict[Setting, object] = {
                 Setting.INDEX_ID: uuid.uuid4().hex,
                 Setting.MODEL: asdict(record),
                 Setting.RANKER: ranker and ranker.to_json(),

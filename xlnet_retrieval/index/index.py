@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -26,6 +27,7 @@ from xlnet_retrieval.options import (
 from xlnet_retrieval.records import Document, Hit
 from xlnet_retrieval.search import pipeline
 from xlnet_retrieval.search.explain import Explanation, explain
+from xlnet_retrieval.search.hits import within_budget
 from xlnet_retrieval.search.rankers import Training, current_ranker
 from xlnet_retrieval.search.selection import Selection
 from xlnet_retrieval.storage import maintenance
@@ -178,6 +180,8 @@ class Index:
         rerank_depth: int = RERANK_DEPTH,
         max_query_length: int = MAX_QUERY_LENGTH,
         max_filter_depth: int = MAX_FILTER_DEPTH,
+        unit: str = "document",
+        budget: int | None = None,
     ) -> list[Hit]:
         """The `k` best documents among those that pass the filter `where`, best first.
 
@@ -188,6 +192,10 @@ class Index:
 
         Each hit has up to `passages` passages, widened by `context` characters each way and then
         to sentence ends. `rerank_depth` is how many documents the KNRM ranker scores.
+
+        With `unit="passage"` each hit has one passage, a document can come several times, and `k`
+        counts passages. `budget` caps the sum of the passages' tokens: whole passages are taken,
+        best first, until the next would not fit.
         """
         return search_with(self, [query], SearchOptions.of(locals()))[0]
 
@@ -206,6 +214,8 @@ class Index:
         rerank_depth: int = RERANK_DEPTH,
         max_query_length: int = MAX_QUERY_LENGTH,
         max_filter_depth: int = MAX_FILTER_DEPTH,
+        unit: str = "document",
+        budget: int | None = None,
     ) -> list[list[Hit]]:
         """What `search` gives for each query. Queries are encoded, and filters run, in batches."""
         if isinstance(queries, str | bytes) or not isinstance(queries, Iterable):
@@ -259,7 +269,8 @@ class Index:
         selection, text = Selection.of(options), SearchOptions().checked_query(query)
         with core.searching([text], dense=options.needs_vectors) as (view, (asked,)):
             entry, ranker = core.entry(view.snapshot, id), core.ranker(view.snapshot, options)
-            result = pipeline.search(view, asked, options, selection.among(view), ranker)
+            bare = replace(options, passages=0)
+            result = pipeline.search(view, asked, bare, selection.among(view), ranker)
             engine = core.engine if options.needs_vectors else None
             return explain(view, asked, result.ranked, entry, options, ranker, engine)
 
@@ -327,7 +338,7 @@ class Index:
 
 def core_of(index: Index) -> IndexCore:
     """The working parts of an index, for the package's other parts. Not public."""
-    return index._current()
+    return index._current()  # noqa: SLF001 (the one way in)
 
 
 def search_with(index: Index, queries: Iterable[str], options: SearchOptions) -> list[list[Hit]]:
@@ -344,10 +355,12 @@ def search_with(index: Index, queries: Iterable[str], options: SearchOptions) ->
             results = (pipeline.search(view, query, options, among, ranker) for query in asked)
             for text in batch:
                 if options.lists(text):
-                    found.append(pipeline.listing(view, selection, options, among))
+                    found.append(pipeline.listing(view, options, among))
                 else:
                     found.append(next(results).hits)
-    return found
+    if options.budget is None:
+        return found
+    return [within_budget(hits, options.budget, core.count_tokens) for hits in found]
 
 
 def open_or_create(

@@ -51,8 +51,9 @@ class XLNetRetriever(BaseRetriever):
     """A document for each hit, which holds its best passages in reading order.
 
     Its `id` is the hit's. Its metadata has the stored fields, `source`, `title`,
-    `relevance_score`, and `passages` with their `start`, `end` and `page`. `invoke` also takes
-    `k` and the options of `Index.search`.
+    `relevance_score`, and `passages` with their `start`, `end`, `page`, `section` and `line`.
+    With `unit="passage"` there is a document for each passage instead, and `budget` caps their
+    tokens. `invoke` also takes `k` and the options of `Index.search`.
     """
 
     model_config = ConfigDict(extra="forbid")  # or a misplaced filter would be ignored
@@ -61,6 +62,8 @@ class XLNetRetriever(BaseRetriever):
     k: int = 4
     search_kwargs: dict[str, Any] = Field(default_factory=dict)  # options of Index.search
     full_text: bool = False  # the whole text in place of the passages
+    unit: str = "document"
+    budget: int | None = None
 
     @field_validator("index", mode="before")
     @classmethod
@@ -92,8 +95,15 @@ class XLNetRetriever(BaseRetriever):
         self, query: str, *, run_manager: object, **options: Any
     ) -> list[LangChainDocument]:
         options.pop("verbose", None)  # LangChain's own, which it passes on
-        hits = self.index.search(query, **{"k": self.k, **self.search_kwargs, **options})
-        return list(map(self._theirs, hits))
+        own = {"k": self.k, "unit": self.unit, "budget": self.budget}
+        chosen: dict[str, Any] = own | self.search_kwargs | options
+        found = list(map(self._theirs, self.index.search(query, **chosen)))
+        for document in found if chosen["unit"] == "passage" else ():
+            # LangChain's stores and ensembles take equal ids for one document.
+            (passage,) = document.metadata["passages"]
+            document.metadata["document_id"] = document.id
+            document.id = f"{document.id}#{passage['start']}-{passage['end']}"
+        return found
 
     async def _aget_relevant_documents(
         self, query: str, *, run_manager: object, **options: Any
@@ -108,7 +118,16 @@ class XLNetRetriever(BaseRetriever):
         text = whole.text if whole else "\n\n".join(passage.text for passage in passages)
         metadata = {"source": hit.id, "title": hit.title, **hit.metadata}
         metadata["relevance_score"] = hit.score
-        metadata["passages"] = [{"start": p.start, "end": p.end, "page": p.page} for p in passages]
+        metadata["passages"] = [
+            {
+                "start": p.start,
+                "end": p.end,
+                "page": p.page,
+                "section": list(p.section),
+                "line": p.line,
+            }
+            for p in passages
+        ]
         return LangChainDocument(text or hit.title, id=hit.id, metadata=metadata)
 
 

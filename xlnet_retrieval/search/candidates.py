@@ -49,7 +49,7 @@ def find_candidates(
     """The documents that the mode's lists bring, best first."""
     depth, k, least = list_depth(view, options.k), options.k, options.min_similarity
     if options.mode == "dense":
-        return by_score(_by_vector(view, query, _nearest(view, query, depth, among)))
+        return by_score(by_vector(view, query, _nearest(view, query, depth, among)))
     if options.mode != "bm25":
         return _by_every_signal(view, query, depth, among)
     if k is None:
@@ -116,7 +116,7 @@ def _by_words_and_near(
         ranked = _by_words(view, query, count, among)
         if len(kept := near(view, query, ranked, least)) >= wanted or len(ranked) < count:
             return kept
-        nearest = _by_vector(view, query, _nearest(view, query, count, among))
+        nearest = by_vector(view, query, _nearest(view, query, count, among))
         if len(close := near(view, query, nearest, least)) < count:
             return _by_words(view, query, count, [candidate.entry.number for candidate in close])
         count *= 8
@@ -127,7 +127,7 @@ def _nearest(view: View, query: Query, count: int, among: Among) -> list[int]:
     return view.vectors.nearest_documents(query.encoded.vector, count, among)
 
 
-def _by_vector(view: View, query: Query, numbers: Collection[int]) -> list[Candidate]:
+def by_vector(view: View, query: Query, numbers: Collection[int]) -> list[Candidate]:
     """These documents with their dense scores, in ascending order of number."""
     assert view.vectors is not None
     vector = query.encoded.vector
@@ -150,5 +150,5 @@ def _by_every_signal(view: View, query: Query, count: int, among: Among) -> list
             scores |= level.best_by_document(query.terms, len(unscored), unscored)
     return [
         c._replace(signals=np.array([*(bm25.get(c.entry.number, 0.0) for bm25 in lists), c.score]))
-        for c in _by_vector(view, query, numbers)
+        for c in by_vector(view, query, numbers)
     ]

@@ -13,7 +13,7 @@ from xlnet_retrieval.ranking import fusion, knrm, plain
 from xlnet_retrieval.ranking.kernels import code_signs, match_matrix
 from xlnet_retrieval.records import CODE_BITS, RankerWeights
 from xlnet_retrieval.search.candidates import Candidate
-from xlnet_retrieval.search.passages import choose_passages
+from xlnet_retrieval.search.passages import PassageChooser, layout_of
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.search.rerank import Ranker
 from xlnet_retrieval.storage.lexical.analysis import words
@@ -95,12 +95,24 @@ def explain(
     typical = table.added[np.argsort(-table.added.sum(axis=1))[: options.k]].mean(axis=0)
     signals = list(map(Signal, table.names, added.tolist(), typical.tolist()))
 
-    (best,) = choose_passages(view, query, [found], options.passages, options.mode)
+    best = _best_passages(view, query, ranked, found, options)
     if engine and best:
         grids = _token_grids(view.snapshot, query, entry, best, engine)
     else:
         grids = _word_grids(view.snapshot, query, entry, best)
     return Explanation(entry.id, float(added.sum()), signals, grids)
+
+
+def _best_passages(
+    view: View, query: Query, ranked: Sequence[Candidate], found: Candidate, options: SearchOptions
+) -> list[int]:
+    """The numbers of the stored passages from which the hit's excerpts grew, best first."""
+    chooser, layout = PassageChooser(view, query, options), layout_of(view.snapshot, found.entry)
+    rank = next(rank for rank, candidate in enumerate(ranked) if candidate is found)
+    (prepared,) = chooser.prepared([found])
+    chances = chooser.chances(prepared, layout, rank, options.passages, chooser.holding(layout))
+    places = np.argsort(-chances, kind="stable")[: options.passages]
+    return [found.entry.first_passage + int(at) for at in places if chances[at] > -np.inf]
 
 
 def _by_word(view: View, query: Query, candidates: Sequence[Candidate]) -> _Table:

@@ -1,89 +1,105 @@
-"""Turning a ranked document into a hit that a person or a language model can read."""
+"""From ranked documents to hits: a hit for each document, or one for each passage."""
 
+import heapq
 import json
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count, islice
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
 
+from xlnet_retrieval.corpus.formats.registry import SUFFIXES, format_suffix
 from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.records import Hit, Passage
 from xlnet_retrieval.search.candidates import Candidate
-from xlnet_retrieval.search.passages import Chosen
-from xlnet_retrieval.storage.lexical.analysis import query_words, words
-from xlnet_retrieval.storage.snapshot import Snapshot
-from xlnet_retrieval.text import widen
+from xlnet_retrieval.search.passages import PassageChooser
+
+# What turns a mode's document scores into logits, as passages' scores are.
+SHARPNESS = {"bm25": 1.0, "dense": 30.0, "hybrid": 3.0, "knrm": 1.0}
+_DOCUMENTS_AT_ONCE = 4
 
 
-class _Piece(NamedTuple):
-    start: int
-    end: int
-    score: float
-    leads: bool  # false for the part of a passage that runs over to another page
-
-
-def make_hit(
-    snapshot: Snapshot, candidate: Candidate, passages: Chosen, query: str, options: SearchOptions
-) -> Hit:
-    """A hit that shows these stored passages."""
-    numbered = zip(sorted(passages), snapshot.offsets(passages), strict=True)
-    spans = [(*span, passages[number]) for number, span in numbered]
-    return hit_at(snapshot, candidate, spans, query, options)
-
-
-def hit_at(
-    snapshot: Snapshot,
-    candidate: Candidate,
-    spans: Sequence[tuple[int, int, float]],
-    query: str,
-    options: SearchOptions,
-) -> Hit:
-    """A hit that shows these spans, widened to sentence ends, merged and best first.
-
-    One that crosses a page break is cut there, so that a passage's page is always right. The
-    part with most of the query's words leads, and the others follow while there is room.
-    """
-    entry = candidate.entry
-    text, pages = (snapshot.text(entry), snapshot.page_starts(entry)) if spans else ("", ())
-    language = snapshot.language() if pages else ""
-    terms = {word.term for word in query_words(query, language)} if pages else set()
-
-    def merit(part: tuple[int, int], span: tuple[int, int]) -> tuple[int, int]:
-        start, end = max(part[0], span[0]), min(part[1], span[1])
-        return len(terms & {word.term for word in words(text[start:end], language)}), end - start
-
-    pieces = []
-    for start, end, best in spans:
-        parts = _by_page(text, pages, *widen(text, start, end, options.context))
-        merits = [merit(part, (start, end)) for part in parts] if len(parts) > 1 else [(0, 0)]
-        lead = merits.index(max(merits))
-        pieces += [_Piece(*part, best, at == lead) for at, part in enumerate(parts)]
-    kept = sorted(_merged(pieces), key=lambda piece: (not piece.leads, -piece.score))
-    passages = [
-        Passage(start, end, text[start:end], best, bisect_right(pages, start) or None)
-        for start, end, best, _ in kept[: options.passages]
+def document_hits(
+    chooser: PassageChooser, ranked: Sequence[Candidate], options: SearchOptions
+) -> list[Hit]:
+    """The best `k` documents, each with its best passages."""
+    best, wanted = ranked[: options.k], options.passages
+    if not wanted:
+        return [_hit(candidate, candidate.score, []) for candidate in best]
+    return [
+        _hit(found, found.score, list(islice(chooser.passages(found, rank, wanted), wanted)))
+        for rank, found in enumerate(chooser.prepared(best))
     ]
-    passages.sort(key=lambda passage: -passage.score)
-    return Hit(entry.id, candidate.score, entry.title, json.loads(entry.metadata), passages)
 
 
-def _by_page(text: str, pages: Sequence[int], start: int, end: int) -> list[tuple[int, int]]:
-    """The parts that are not blank, without white space at their ends."""
-    parts = []
-    breaks = pages[bisect_right(pages, start) : bisect_left(pages, end)]
-    for first, last in pairwise((start, *breaks, end)):
-        if (part := text[first:last]).strip():
-            parts.append((last - len(part.lstrip()), first + len(part.rstrip())))
-    return parts
+def passage_hits(
+    chooser: PassageChooser, ranked: Sequence[Candidate], k: int | None, sharpness: float
+) -> list[Hit]:
+    """The best `k` passages of all the documents, by the document's evidence plus their own.
+
+    A passage never scores above its document, so a document is read only once it could compete.
+    """
+    waiting: list[tuple[float, int, Hit, Iterator[Hit]]] = []
+    order, hits = count(), list[Hit]()
+
+    def queue(remaining: Iterator[Hit]) -> None:
+        if hit := next(remaining, None):
+            heapq.heappush(waiting, (-hit.score, next(order), hit, remaining))
+
+    def take_above(floor: float) -> None:
+        while waiting and len(hits) != k and -waiting[0][0] >= floor:
+            *_, hit, remaining = heapq.heappop(waiting)
+            hits.append(hit)
+            queue(remaining)
+
+    def scored(candidate: Candidate, rank: int) -> Iterator[Hit]:
+        score = math.inf
+        for passage in chooser.passages(candidate, rank, k or candidate.entry.passages):
+            own = math.log(min(max(passage.score, 1e-30), 1.0))
+            score = min(score, sharpness * candidate.score + own)
+            yield _hit(candidate, score, [passage])
+
+    for start in range(0, len(ranked), _DOCUMENTS_AT_ONCE):
+        take_above(sharpness * ranked[start].score)
+        if len(hits) == k:
+            break
+        for rank, found in enumerate(
+            chooser.prepared(ranked[start : start + _DOCUMENTS_AT_ONCE]), start
+        ):
+            queue(scored(found, rank))
+    take_above(-math.inf)
+    return hits
 
 
-def _merged(pieces: Iterable[_Piece]) -> list[_Piece]:
-    merged: list[_Piece] = []
-    for piece in sorted(pieces):
-        if merged and piece.start < merged[-1].end:
-            last = merged.pop()
-            # A part that ran over from another page does not lend its score to a passage here.
-            leads, score = max((last.leads, last.score), (piece.leads, piece.score))
-            piece = _Piece(last.start, max(last.end, piece.end), score, leads)
-        merged.append(piece)
-    return merged
+def within_budget(hits: Iterable[Hit], budget: int, tokens: Callable[[str], int]) -> list[Hit]:
+    """Take whole passages, best first, until the next would pass `budget` tokens in all.
+
+    One that is longer than the whole budget is passed over.
+    """
+    kept, left = [], budget
+    for hit in hits:
+        passages = []
+        for passage in hit.passages:
+            if (size := tokens(passage.text)) <= budget and (left := left - size) >= 0:
+                passages.append(passage)
+        kept += [replace(hit, passages=passages)] if passages else []
+        if left < 0:
+            break
+    return kept
+
+
+def _hit(candidate: Candidate, score: float, passages: list[Passage]) -> Hit:
+    entry = candidate.entry
+    metadata = json.loads(entry.metadata)
+    return Hit(entry.id, score, entry.title, metadata, passages, _source(entry.source, metadata))
+
+
+def _source(stored: str, metadata: dict[str, Any]) -> str | None:
+    """The file that a document was read from, or the address of a page in a web archive."""
+    url, path = metadata.get("url"), Path(stored)
+    if isinstance(url, str) and SUFFIXES.get(format_suffix(path)) in ("warc", "trec"):
+        return url
+    # An index may have been built on another system.
+    is_absolute = PurePosixPath(stored).is_absolute() or PureWindowsPath(stored).is_absolute()
+    return stored if is_absolute or "://" in stored else None

@@ -1,67 +1,126 @@
-"""Choosing a document's best passages. P passages of a document."""
+"""Choosing the passages of a found document. P passages of a document."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
+from xlnet_retrieval.options import SearchOptions
+from xlnet_retrieval.ranking import passages as ranker
+from xlnet_retrieval.records import Passage
 from xlnet_retrieval.search.candidates import Candidate
+from xlnet_retrieval.search.evidence import PassageQuery, gather, passage_query
+from xlnet_retrieval.search.excerpts import Layout, Span, excerpts
+from xlnet_retrieval.search.outline import Outline
+from xlnet_retrieval.search.passage_bm25 import with_passage_bm25
 from xlnet_retrieval.search.query import Query
-from xlnet_retrieval.storage.snapshot import Entry
+from xlnet_retrieval.search.rankers import passage_ranker
+from xlnet_retrieval.search.selection import phrase_spans
+from xlnet_retrieval.storage.lexical.analysis import words
+from xlnet_retrieval.storage.snapshot import Entry, Snapshot
 from xlnet_retrieval.storage.view import View
 
-MATCHING_PASSAGES = 32  # of a document that get a BM25 score; the others count as 0
-_BM25_BONUS = 0.25  # what a document's best passage by BM25 gains on its cosine
-_SHORT_DOCUMENT, _DOCUMENTS_AT_ONCE = 1000, 32  # the first in passages
-
-Chosen = dict[int, float]  # passage numbers with their scores, best first
-
-
-def choose_passages(
-    view: View, query: Query, candidates: Sequence[Candidate], count: int, mode: str
-) -> list[Chosen]:
-    """Each candidate's best `count` passages, by the evidence that the mode has."""
-    if not count:
-        return [{} for _ in candidates]
-    if mode == "dense":
-        return [highest(candidate.entry, candidate.cosines, count) for candidate in candidates]
-    return [best_passages(c, count) for c in with_passage_bm25(view, query, candidates, count)]
+# Passages that the ranker reads of the first document, the next two and the rest.
+DEPTHS = (384, 128, 128, 48)
+_NEIGHBOUR_SHARE = 0.5  # of its likelier neighbour's chance, which an excerpt will take in
+_BM25_SHARPNESS, _COSINE_SHARPNESS = 0.7, 20.0  # what turns each into a logit
 
 
-def best_passages(candidate: Candidate, count: int) -> Chosen:
-    """By cosine and BM25, or by BM25 alone where there are no cosines."""
-    bm25 = candidate.passage_bm25
-    if not len(candidate.cosines):
-        return highest(candidate.entry, bm25, min(count, max(1, int(np.count_nonzero(bm25)))))
-    scores = candidate.cosines + _BM25_BONUS * bm25 / (bm25.max() or 1.0)
-    return highest(candidate.entry, scores, count)
+def layout_of(snapshot: Snapshot, entry: Entry) -> Layout:
+    spans = np.array(snapshot.offsets(entry.passage_numbers))
+    outline = Outline(snapshot.sections(entry))
+    return Layout(snapshot.text(entry), spans, outline, snapshot.page_starts(entry))
 
 
-def highest(entry: Entry, scores: np.ndarray, count: int) -> Chosen:
-    """The `count` best of a document's passages, given their (P,) scores."""
-    order = np.argsort(-scores, kind="stable")[:count]
-    return {entry.first_passage + int(at): float(scores[at]) for at in order}
+class PassageChooser:
+    """Chooses passages for one query, with the best evidence that the search has.
+
+    With an encoded query that is the passage ranker. Without one it is BM25, or for a search by
+    example the cosines. A passage's score is the chance that it is the document's best.
+    """
+
+    def __init__(self, view: View, query: Query, options: SearchOptions) -> None:
+        self._view, self._query, self._options = view, query, options
+
+    def prepared(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Add the passages' BM25, which is quicker to find for many documents at once."""
+        count = self._options.passages if self._options.unit == "document" else 0
+        return with_passage_bm25(self._view, self._query, candidates, count)
+
+    def passages(self, candidate: Candidate, rank: int, count: int) -> Iterator[Passage]:
+        """Yield the passages of the document at `rank` (from 0), best first.
+
+        `count` is about how many will be taken.
+        """
+        snapshot, entry = self._view.snapshot, candidate.entry
+        layout, lines = layout_of(snapshot, entry), snapshot.line_starts(entry)
+        holding = self.holding(layout)
+        chances = self.chances(candidate, layout, rank, count, holding)
+        for start, end, score in excerpts(
+            layout, chances, self._options.context, holding, self._merit
+        ):
+            page = bisect_right(layout.page_starts, start) or None
+            # By its end: a passage may begin with the headings above its own.
+            section = layout.outline.path(start if self._options.context else max(start, end - 1))
+            line = bisect_right(lines, start) or None
+            yield Passage(start, end, layout.text[start:end], score, page, section, line)
+
+    def chances(
+        self,
+        candidate: Candidate,
+        layout: Layout,
+        rank: int,
+        count: int,
+        holding: Mapping[int, Span] | None = None,
+    ) -> np.ndarray:
+        """The (P,) scores of the stored passages: minus infinity for one not to be shown."""
+        wanted = np.ones(len(layout.spans), bool)
+        if holding:
+            wanted = np.isin(np.arange(len(wanted)), list(holding))
+        logits = np.full(len(wanted), -np.inf)
+        if self._query.encoding is not None and len(candidate.cosines):
+            depth = max(DEPTHS[min(rank, len(DEPTHS) - 1)], 4 * count)
+            parts = (self._asked, candidate, layout.spans, layout.outline, depth, wanted)
+            evidence = gather(self._view, *parts)
+            features = ranker.features(self._asked.tokens, evidence)
+            logits[evidence.places] = ranker.score(self._weights, features)
+        elif len(candidate.cosines):
+            logits[:] = _COSINE_SHARPNESS * candidate.cosines
+        else:
+            matching = candidate.passage_bm25 > 0
+            matching[0] |= not matching.any()  # with no match, a document shows how it begins
+            shown = wanted if holding else matching
+            logits[shown] = _BM25_SHARPNESS * candidate.passage_bm25[shown]
+        return _with_neighbours(logits, wanted)
+
+    @cached_property
+    def _asked(self) -> PassageQuery:
+        return passage_query(self._view, self._query)
+
+    @cached_property
+    def _weights(self) -> Mapping[str, np.ndarray]:
+        return passage_ranker(self._view.snapshot)
+
+    def holding(self, layout: Layout) -> dict[int, Span]:
+        """The stored passages in which a phrase begins, each with its first such phrase."""
+        holding: dict[int, Span] = {}
+        for span in phrase_spans(self._options.phrase, self._query.language, layout.text):
+            place = int(np.searchsorted(layout.spans[:, 1], span[0], "right"))
+            holding.setdefault(min(place, len(layout.spans) - 1), span)
+        return holding
+
+    def _merit(self, text: str) -> int:
+        """How many of the query's words a text has. Among equals, a longer text is better."""
+        terms = {word.term for word in words(text, self._query.language)}
+        return 10_000 * len(terms & {word.term for word in self._query.words}) + len(text)
 
 
-def with_passage_bm25(
-    view: View, query: Query, candidates: Sequence[Candidate], count: int = 0
-) -> list[Candidate]:
-    """Give each candidate the BM25 of its best passages, at least `count` of them."""
-    level, wanted = view.inverted.passages, max(count, MATCHING_PASSAGES)
-    lacking = [c.entry for c in candidates if not len(c.passage_bm25) or wanted > MATCHING_PASSAGES]
-    found = {entry.number: np.zeros(entry.passages) for entry in lacking}
-    for entry in lacking:
-        if entry.passages > _SHORT_DOCUMENT:
-            for passage, score in level.best_passages(query.terms, entry.number, wanted).items():
-                found[entry.number][passage - entry.first_passage] = score
-    # One query for many short documents is quicker than one for each.
-    short = [entry for entry in lacking if entry.passages <= _SHORT_DOCUMENT]
-    for start in range(0, len(short), _DOCUMENTS_AT_ONCE):
-        some = short[start : start + _DOCUMENTS_AT_ONCE]
-        passages, scores = level.passages_of(
-            query.terms, (entry.number for entry in some), sum(entry.passages for entry in some)
-        )
-        for entry in some:
-            places = passages - entry.first_passage
-            best = np.flatnonzero((places >= 0) & (places < entry.passages))[:wanted]
-            found[entry.number][places[best]] = scores[best]
-    return [c._replace(passage_bm25=found.get(c.entry.number, c.passage_bm25)) for c in candidates]
+def _with_neighbours(logits: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Turn logits into chances, and give each passage a share of its likelier neighbour's."""
+    shown = wanted & (logits > -np.inf)
+    chances = np.exp(np.minimum(logits - logits[shown].max(), 0))
+    chances /= chances.sum()
+    padded = np.pad(chances, 1)
+    chances += _NEIGHBOUR_SHARE * np.maximum(padded[:-2], padded[2:])
+    return np.where(shown, chances, -np.inf)

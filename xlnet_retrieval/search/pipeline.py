@@ -14,11 +14,10 @@ from xlnet_retrieval.search.candidates import (
     near,
     similar_to,
 )
-from xlnet_retrieval.search.hits import hit_at, make_hit
-from xlnet_retrieval.search.passages import choose_passages, highest
+from xlnet_retrieval.search.hits import SHARPNESS, document_hits, passage_hits
+from xlnet_retrieval.search.passages import PassageChooser
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.search.rerank import Ranker, rerank
-from xlnet_retrieval.search.selection import Selection
 from xlnet_retrieval.storage.snapshot import Entry
 from xlnet_retrieval.storage.view import View
 
@@ -39,16 +38,15 @@ def search(
         ranked = fuse(ranked, query)
     if ranker:
         ranked = rerank(view, query, ranked, ranker, options.rerank_depth)
-    best = near(view, query, ranked, options.min_similarity)[: options.k]
-    passages = choose_passages(view, query, best, options.passages, options.mode)
-    hits = [
-        make_hit(view.snapshot, candidate, chosen, query.text, options)
-        for candidate, chosen in zip(best, passages, strict=True)
-    ]
-    return Result(ranked, hits)
+    kept = near(view, query, ranked, options.min_similarity)
+    chooser = PassageChooser(view, query, options)
+    if options.unit == "passage":
+        mode = "hybrid" if options.mode == "knrm" and not ranker else options.mode
+        return Result(ranked, passage_hits(chooser, kept, options.k, SHARPNESS[mode]))
+    return Result(ranked, document_hits(chooser, kept, options))
 
 
-def listing(view: View, selection: Selection, options: SearchOptions, among: Among) -> list[Hit]:
+def listing(view: View, options: SearchOptions, among: Among) -> list[Hit]:
     """Every document that passes the filters, by the phrases' words and then by id.
 
     A hit shows the phrases, or else how the document begins.
@@ -56,12 +54,10 @@ def listing(view: View, selection: Selection, options: SearchOptions, among: Amo
     snapshot = view.snapshot
     query = Query(" ".join(options.phrase), snapshot.language())
     ranked = every_document(view, query, snapshot.matching(None) if among is None else among)
-    hits = []
-    for found in ranked[: options.k]:
-        spans = selection.spans(snapshot, found.entry, options.passages)
-        scored = [(start, end, found.score) for start, end in spans]
-        hits.append(hit_at(snapshot, found, scored, query.text, options))
-    return hits
+    chooser = PassageChooser(view, query, options)
+    if options.unit == "passage":
+        return passage_hits(chooser, ranked, options.k, SHARPNESS["bm25"])
+    return document_hits(chooser, ranked, options)
 
 
 def similar(
@@ -70,8 +66,6 @@ def similar(
     """The documents most like one document, each with its passages that are nearest to it."""
     ranked = similar_to(view, entry, width, 2 * list_depth(view, options.k), among)
     least = options.min_similarity
-    best = [c for c in ranked if least is None or c.cosines.max() >= least][: options.k]
-    return [
-        make_hit(view.snapshot, c, highest(c.entry, c.cosines, options.passages), "", options)
-        for c in best
-    ]
+    kept = [c for c in ranked if least is None or c.cosines.max() >= least]
+    chooser = PassageChooser(view, Query("", view.snapshot.language()), options)
+    return document_hits(chooser, kept, options)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from xlnet_retrieval.errors import require_known_version
+from xlnet_retrieval.ranking import passages
+from xlnet_retrieval.ranking.passages import PassageWeights
 from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Snapshot
@@ -29,6 +31,13 @@ def default_ranker(snapshot: Snapshot) -> RankerWeights | None:
 def current_ranker(snapshot: Snapshot) -> RankerWeights | None:
     stored = snapshot.setting(Setting.TRAINED_RANKER)
     return _weights(stored) if stored else default_ranker(snapshot)
+
+
+def passage_ranker(snapshot: Snapshot) -> PassageWeights:
+    """The passage ranker that was trained for this index, or else the one that we ship."""
+    if stored := snapshot.setting(Setting.PASSAGE_RANKER):
+        return passages.weights_from_json(stored, "the index's passage ranker")
+    return passages.default_weights()
 
 
 def trained_on(snapshot: Snapshot, queries: Mapping[str, str]) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from xlnet_retrieval.ranking import fusion, knrm
 from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.search.candidates import Candidate, by_score
-from xlnet_retrieval.search.passages import best_passages, with_passage_bm25
+from xlnet_retrieval.search.passage_bm25 import with_passage_bm25
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.storage.view import View
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from xlnet_retrieval.encoder.engine import Engine
 
 FEWEST_RANKED_PASSAGES, MOST_RANKED_PASSAGES = 4, 12  # for short and for long queries
+_BM25_BONUS = 0.25  # what a document's best passage by BM25 gains on its cosine
 
 
 class Ranker(NamedTuple):
@@ -61,10 +62,17 @@ def features(view: View, query: Query, fused: Sequence[Candidate]) -> np.ndarray
                 three_passages_bm25=float(bm25.sum()) / 3,
                 passage_cosine=float(candidate.cosines.max()),
                 neighbours=float(likeness),
-                codes=view.snapshot.codes(best_passages(candidate, FEWEST_RANKED_PASSAGES + more)),
+                codes=view.snapshot.codes(_best_passages(candidate, FEWEST_RANKED_PASSAGES + more)),
             )
         )
     return knrm.features(query.encoded.tokens, _token_weights(query, idfs), evidence)
+
+
+def _best_passages(candidate: Candidate, count: int) -> np.ndarray:
+    """The numbers of the passages whose tokens the ranker reads, by cosine and BM25."""
+    bm25 = candidate.passage_bm25
+    scores = candidate.cosines + _BM25_BONUS * bm25 / (bm25.max() or 1.0)
+    return candidate.entry.first_passage + np.argsort(-scores, kind="stable")[:count]
 
 
 def _token_weights(query: Query, idfs: Sequence[float]) -> np.ndarray:

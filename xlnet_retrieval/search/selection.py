@@ -1,5 +1,6 @@
 """Which documents a search may return: those that pass its filter and hold its phrases."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice, zip_longest
@@ -13,6 +14,13 @@ from xlnet_retrieval.storage.snapshot import Entry, Snapshot
 from xlnet_retrieval.storage.view import View
 
 _phrase = lru_cache(maxsize=16)(Phrase)
+_MOST_OCCURRENCES = 2000  # in one document, among which its passages are chosen
+
+
+def phrase_spans(phrases: Iterable[str], language: str, text: str) -> Iterator[tuple[int, int]]:
+    """Where the phrases occur in a text, taking each phrase in turn."""
+    turns = zip_longest(*(_phrase(phrase, language).spans(text) for phrase in phrases))
+    return islice(filter(None, chain.from_iterable(turns)), _MOST_OCCURRENCES)
 
 
 @dataclass(frozen=True)
@@ -58,15 +66,6 @@ class Selection:
             return all(phrase.is_in(entry.title) or phrase.is_in(text) for phrase in phrases)
 
         return [entry.number for entry in snapshot.entries(numbers) if holds_all(entry)]
-
-    def spans(self, snapshot: Snapshot, entry: Entry, count: int) -> list[tuple[int, int]]:
-        """The first places of the phrases, taking each in turn, or else the first passage."""
-        if not count:
-            return []
-        text = snapshot.text(entry)
-        turns = zip_longest(*(phrase.spans(text) for phrase in self._compiled(snapshot)))
-        found = list(islice(filter(None, chain.from_iterable(turns)), count))
-        return found or snapshot.offsets([entry.first_passage])
 
     def _compiled(self, snapshot: Snapshot) -> list[Phrase]:
         return [_phrase(text, snapshot.language()) for text in self.phrases]

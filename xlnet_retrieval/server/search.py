@@ -73,6 +73,8 @@ class _Ranking(Body):
 
 class Query(_Ranking, _Showing):
     query: Text = Field("", description="May be left out with a phrase", examples=_QUERIES)
+    unit: Literal["document", "passage"] = _option("unit")
+    budget: int | None = _option("budget")
 
 
 class Likeness(_Showing):
@@ -97,6 +99,7 @@ class Found(BaseModel):
     title: str
     metadata: dict[str, Any]
     passages: list[Passage]
+    source: str | None
     marks: Marks | None = None
 
 
@@ -163,7 +166,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
 
 def _marked(index: Index, words: str, hits: Sequence[Hit]) -> list[dict[str, Any]]:
     with core_of(index).views.current() as view:
-        layouts = locate(view, composed(words), [hit.id for hit in hits])
+        layouts = locate(view, composed(words), {hit.id for hit in hits})
     marked = []
     for hit in hits:
         # One that was deleted a moment ago is still a hit.

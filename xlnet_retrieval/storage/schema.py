@@ -16,6 +16,7 @@ class Setting(StrEnum):
     RANKER = "ranker"  # the model's own
     TRAINED_RANKER = "trained_ranker"
     RANKER_TRAINING = "ranker_training"  # its folds, and the queries that each held out
+    PASSAGE_RANKER = "passage_ranker"  # one that was trained on the user's answer spans
     REPEATED = "repeated"  # ids that a corpus has given twice
     MOVES = "moves"  # renamed files and folders, seen by an `add` that has not ended
     COMPACTED = "compacted"  # the last deletion whose space was given back in full

@@ -45,9 +45,9 @@ def nearest_if_room(copy: OnGpu, query: np.ndarray, depth: int) -> np.ndarray | 
 
 def free_bytes(number: int) -> int:
     """Return how much of a CUDA device's memory no program has taken."""
-    import torch
+    from xlnet_retrieval.storage.vectors import torch_exact
 
-    return int(torch.cuda.mem_get_info(number)[0])
+    return torch_exact.free_bytes(number)
 
 
 @cache

@@ -46,3 +46,8 @@ class _Copy(OnGpu):
         vector = torch.tensor(query, device=self._device)
         cosines = torch.cat([rows.float() @ vector / lengths for rows, lengths in self._blocks])
         return cosines.topk(min(depth, len(cosines)), sorted=False).indices.cpu().numpy()
+
+
+def free_bytes(number: int) -> int:
+    """Return how much of a CUDA device's memory is free. FAISS has no call for it."""
+    return int(torch.cuda.mem_get_info(number)[0])

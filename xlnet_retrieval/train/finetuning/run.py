@@ -131,16 +131,15 @@ def finetune(
 
 
 def _source(model: StrPath | None, folder: Path, settings: FinetuneSettings) -> Bundle:
-    """Load the model to tune. A run that began with an earlier default keeps that one."""
-    if model is None and (begun_with := saved_identity(folder / WORK).get("model")):
-        for name in builtin.NAMES:
-            if (source := with_walk_settings(load_bundle(name), settings)).fingerprint[
-                :16
-            ] == begun_with:
-                return source
-    return with_walk_settings(
-        load_bundle(builtin.DEFAULT_MODEL if model is None else model), settings
-    )
+    """Load the model to tune. A run keeps the default and the tokenizer rule that it began with."""
+    if begun_with := saved_identity(folder / WORK).get("model"):
+        for name in builtin.NAMES if model is None else [model]:
+            source = with_walk_settings(load_bundle(name), settings)
+            for choice in (source, source.without_comma_rule()):
+                if choice.fingerprint[:16] == begun_with:
+                    return choice
+    name = builtin.DEFAULT_MODEL if model is None else model
+    return with_walk_settings(load_bundle(name), settings)
 
 
 def _documents(corpus: CorpusSource, folder: Path) -> list[Document]:

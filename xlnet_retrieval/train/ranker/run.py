@@ -5,17 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xlnet_retrieval.errors import InputError, require_integer
-from xlnet_retrieval.evaluation.comparison import compare
+from xlnet_retrieval.errors import ConfigError, InputError, require_integer
+from xlnet_retrieval.evaluation.comparison import compare, compare_scores
+from xlnet_retrieval.evaluation.passage_scores import judged_spans
 from xlnet_retrieval.evaluation.runs import Run
+from xlnet_retrieval.evaluation.spans import Span, SpanSource
 from xlnet_retrieval.evaluation.tables import TableSource
 from xlnet_retrieval.index.index import Index, core_of
 from xlnet_retrieval.index.runs import RUN_DEPTH, candidates_of
 from xlnet_retrieval.options import RERANK_DEPTH
-from xlnet_retrieval.ranking import fusion, knrm
+from xlnet_retrieval.ranking import fusion, knrm, passages
 from xlnet_retrieval.ranking import plain as plain_knrm
+from xlnet_retrieval.ranking.passages import PassageWeights
 from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.search import rankers
+from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.train.judgments import QuerySource, examples_of, line_up
 from xlnet_retrieval.train.ranker.examples import Example, examples, with_plain_features
 from xlnet_retrieval.train.ranker.fit import (
@@ -25,13 +29,20 @@ from xlnet_retrieval.train.ranker.fit import (
     softmax_loss,
     split_folds,
 )
+from xlnet_retrieval.train.ranker.passage_fit import fit_passages
+from xlnet_retrieval.train.ranker.passages import answered, lessons
 
 _LEAST_QUERIES_A_FOLD = 2
+_MOST_PASSAGE_STEPS = 300
 
 
 @dataclass(frozen=True)
 class RankerReport:
-    """NDCG@20 on held-out folds, of the index's ranker before and of the new one."""
+    """NDCG@20 on held-out folds, of the index's ranker before and of the new one.
+
+    For the passage ranker, the metric is how often the best stored passage of the right document
+    answers, `before` is the ranker that we ship, and `run` is empty.
+    """
 
     queries: int
     before: float
@@ -44,7 +55,7 @@ class RankerReport:
 def train_ranker(
     index: Index,
     queries: QuerySource,
-    qrels: TableSource,
+    qrels: TableSource | None = None,
     *,
     folds: int = 5,
     plain: bool = False,
@@ -53,12 +64,16 @@ def train_ranker(
     store: bool = True,
     seed: int = 0,
     progress: Callable[[str, int, int], object] | None = None,
+    spans: SpanSource | None = None,
 ) -> RankerReport:
     """Train the index's ranker on judgments, and store it if it does better on held-out queries.
 
     Candidates are the index's best `rerank_depth` (20) documents for each query, or the best (100)
     of the run `rerank`. `plain` trains the paper's K-NRM in place of ours. `progress` gets what
     is being counted, how many are done, and of how many.
+
+    With `spans`, the parts of documents that answer each query, it trains the passage ranker
+    instead. `qrels` is then optional, and only says which queries to use.
 
     >>> from xlnet_retrieval import Document, Index, train_ranker
     >>> words = ["ferry", "pump", "tide", "lamp"]
@@ -71,6 +86,10 @@ def train_ranker(
     """
     require_integer("folds", folds, 2)
     require_integer("seed", seed, 0)
+    if spans is None and qrels is None:
+        raise ConfigError("there is nothing to train on; give qrels, or spans")
+    if spans is not None and (plain or rerank is not None or rerank_depth is not None):
+        raise ConfigError("plain, rerank and rerank_depth do not apply to spans")
     if rerank_depth is None:
         rerank_depth = RERANK_DEPTH if rerank is None else RUN_DEPTH
     require_integer("rerank_depth", rerank_depth, 1)
@@ -78,6 +97,10 @@ def train_ranker(
     if store:
         with core.locked():  # refuse a read-only or busy index now, not after the training
             pass
+    if spans is not None:
+        gold = judged_spans(spans, qrels)
+        return _train_passages(index, queries, gold, folds, store, seed, progress)
+    assert qrels is not None
     with core.store.snapshot() as snapshot:
         default = rankers.default_ranker(snapshot) or fusion.as_ranker()
         current, earlier = rankers.current_ranker(snapshot), rankers.Training.read(snapshot)
@@ -97,9 +120,7 @@ def train_ranker(
     names = plain_knrm.FEATURES if plain else knrm.FEATURES
     start = RankerWeights.of(names, np.zeros((len(names), 2))) if plain else default
     loss = hinge_loss if plain else softmax_loss
-    distinct = sorted({keys[e.query] for e in found})
-    splits = split_folds(len(distinct), folds, seed)
-    fold_of = {distinct[at]: fold for fold, (_, held_out) in enumerate(splits) for at in held_out}
+    fold_of = _folds((keys[e.query] for e in found), folds, seed)
     fitted = []
     for fold in range(folds):
         others = [e for e in found if fold_of[keys[e.query]] != fold]
@@ -117,6 +138,50 @@ def train_ranker(
         with core.locked(), core.store.transaction() as transaction:
             rankers.Training(fitted, fold_of).store(transaction, ranker)
     return RankerReport(len(found), before.mean, after.mean, after.p or 0.0, stored, runs["after"])
+
+
+def _train_passages(
+    index: Index,
+    queries: QuerySource,
+    spans: Mapping[str, Sequence[Span]],
+    folds: int,
+    store: bool,
+    seed: int,
+    progress: Callable[[str, int, int], object] | None,
+) -> RankerReport:
+    core, start = core_of(index), passages.default_weights()
+    answering = {query: {span.document: 1 for span in found} for query, found in spans.items()}
+    with core.store.snapshot() as snapshot:
+        texts = line_up(queries, answering, snapshot.ids()).queries
+    gold = {name: spans[name] for name in texts if name in spans}
+    taught = lessons(index, {name: texts[name] for name in gold}, gold, progress)
+    taught = {name: found for name, found in taught.items() if any(x.teaches for x in found)}
+    keys = {name: rankers.query_key(texts[name]) for name in taught}
+    _require_enough(taught, keys, folds, "queries have passages that answer and others that do not")
+
+    def fit(names: Iterable[str]) -> PassageWeights:
+        chosen = [lesson for name in names for lesson in taught[name]]
+        return fit_passages([chosen], min(len(chosen), _MOST_PASSAGE_STEPS), start, seed)
+
+    fold_of = _folds(keys.values(), folds, seed)
+    fitted = [fit(n for n in taught if fold_of[keys[n]] != fold) for fold in range(folds)]
+    scores = {
+        "before": {n: {"answer": answered(start, found)} for n, found in taught.items()},
+        "after": {n: {"answer": answered(fitted[fold_of[keys[n]]], f)} for n, f in taught.items()},
+    }
+    before, after = compare_scores(scores)
+    if stored := store and after.mean > before.mean:
+        weights = passages.weights_to_json(fit(taught))
+        with core.locked(), core.store.transaction() as transaction:
+            transaction.set(Setting.PASSAGE_RANKER, weights)
+    return RankerReport(len(taught), before.mean, after.mean, after.p or 0.0, stored, {})
+
+
+def _folds(keys: Iterable[str], folds: int, seed: int) -> dict[str, int]:
+    """The fold that holds out each key."""
+    distinct = sorted(set(keys))
+    splits = split_folds(len(distinct), folds, seed)
+    return {distinct[at]: fold for fold, (_, held_out) in enumerate(splits) for at in held_out}
 
 
 def _run(found: Sequence[Example], weights: Sequence[RankerWeights]) -> Run:

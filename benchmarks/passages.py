@@ -1,0 +1,117 @@
+"""How often the first passage answers, beside the usual searches over chunks.
+
+    python benchmarks/passages.py DATA_DIR timeqa cuad meetings
+
+Each collection is a BEIR folder with a spans.jsonl. The peers' chunks have the mean length of our
+first passages. Indexes and the peers' vectors are kept, so a rerun only repeats the searches.
+"""
+
+import random
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import click
+import numpy as np
+from quality import PEER_MODEL, bm25s_scores
+
+from xlnet_retrieval import Document, Index, evaluate, read_corpus, read_queries
+from xlnet_retrieval.cli.console import note
+from xlnet_retrieval.cli.errors import Reporting
+from xlnet_retrieval.evaluation import judged_queries
+from xlnet_retrieval.evaluation.spans import Span, read_spans
+from xlnet_retrieval.index.index import open_or_create
+
+CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+DEPTH = 10  # passages of a run, all of which the cross-encoder reads
+METRICS = ("answer@1", "answer@5", "mrr", "coverage@1000", "length@1")
+_FUSION_CONSTANT = 60
+
+Run = dict[str, Sequence]
+
+
+def chunks(document: Document, length: float) -> Iterator[Span]:
+    """Even runs of whole words, of about `length` characters."""
+    words = np.array([word.span() for word in re.finditer(r"\S+", document.text)])
+    count = max(1, round(len(document.text) / length))
+    parts = words[:, 0] * count // len(document.text) if len(words) else words
+    for part in np.split(words, np.flatnonzero(np.diff(parts)) + 1) if len(words) else ():
+        yield Span(document.id, int(part[0, 0]), int(part[-1, 1]))
+
+
+def our_runs(index: Index, queries: dict[str, str]) -> dict[str, Run]:
+    texts = list(queries.values())
+    found = {
+        "xlnet-retrieval": index.search_many(texts, 3),
+        "xlnet-retrieval `--unit passage`": index.search_many(texts, DEPTH, unit="passage"),
+    }
+    return {name: dict(zip(queries, hits, strict=True)) for name, hits in found.items()}
+
+
+def peer_runs(
+    documents: list[Document], queries: dict[str, str], length: int, work: Path, neural: bool
+) -> dict[str, Run]:
+    spans = [span for document in documents for span in chunks(document, length)]
+    text_of = {document.id: document.text for document in documents}
+    texts, asked = [text_of[name][start:end] for name, start, end in spans], list(queries.values())
+    orders = {"bm25s": np.argsort(-bm25s_scores(texts, asked), axis=1)}
+    if neural:
+        from sentence_transformers import CrossEncoder, SentenceTransformer
+
+        model, kept = SentenceTransformer(PEER_MODEL), work / f"chunks-{length}-{len(texts)}.npy"
+        if not kept.exists():
+            np.save(kept, model.encode(texts, batch_size=16, normalize_embeddings=True))
+        orders["sentence-transformers"] = np.argsort(-model.encode(asked) @ np.load(kept).T, axis=1)
+        fused = sum(1 / (_FUSION_CONSTANT + 1 + order.argsort(axis=1)) for order in orders.values())
+        orders["their rank fusion"] = top = np.argsort(-fused, axis=1)[:, :DEPTH]
+        pairs = [(query, texts[at]) for query, row in zip(asked, top, strict=True) for at in row]
+        scores = CrossEncoder(CROSS_ENCODER).predict(pairs, batch_size=DEPTH).reshape(top.shape)
+        orders["that, then a cross-encoder"] = np.take_along_axis(top, np.argsort(-scores), axis=1)
+    return {
+        name: {q: [spans[at] for at in row[:DEPTH]] for q, row in zip(queries, order, strict=True)}
+        for name, order in orders.items()
+    }
+
+
+@click.command(cls=Reporting, help=__doc__)
+@click.argument("data_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("names", nargs=-1, required=True)
+@click.option("--split", default="test", show_default=True)
+@click.option("--work", type=click.Path(path_type=Path), default="build/quality", show_default=True)
+@click.option("--model", help="The encoder, if not the default. Give it a --work of its own.")
+@click.option("--queries", "most", type=int, help="A random sample of each collection's queries.")
+@click.option("--length", type=int, help="Of the peers' chunks, if not that of our passages.")
+@click.option("--no-neural-peers", is_flag=True)
+def main(
+    data_dir: Path,
+    names: tuple[str, ...],
+    split: str,
+    work: Path,
+    model: str | None,
+    most: int | None,
+    length: int | None,
+    no_neural_peers: bool,
+) -> None:
+    print(f"| Collection | System | {' | '.join(METRICS)} | 95% under |\n|---|---|" + "--:|" * 6)
+    for folder in (data_dir / name for name in names):
+        queries = judged_queries(read_queries(folder), folder / "qrels" / f"{split}.tsv")
+        sample = random.Random(0).sample(list(queries), min(most or len(queries), len(queries)))
+        queries, spans = {n: queries[n] for n in sample}, read_spans(folder / "spans.jsonl")
+        gold, documents = {n: spans[n] for n in queries}, list(read_corpus(folder))
+        note(f"{folder.name}: {len(queries):,} queries")
+        place = work / folder.name
+        with open_or_create(place / "index", model, device="auto", precision="auto") as index:
+            index.add(documents)
+            runs = our_runs(index, queries)
+        firsts = [len(h[0].passages[0].text) for h in runs["xlnet-retrieval"].values() if h]
+        size = length or int(round(np.mean(firsts), -1))
+        runs = peer_runs(documents, queries, size, place, not no_neural_peers) | runs
+        for name, run in runs.items():
+            means = evaluate(run, spans=gold, metrics=METRICS)
+            cells = [f"{means[m]:.3f}" for m in METRICS[:-1]] + [f"{means[METRICS[-1]]:.0f}"]
+            longest = f"{np.percentile(firsts, 95):.0f}" if name == "xlnet-retrieval" else ""
+            print(f"| {folder.name} | {name} | {' | '.join(cells)} | {longest} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

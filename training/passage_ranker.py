@@ -1,0 +1,94 @@
+"""Fit the passage ranker that the package ships, on training splits only.
+
+    python training/passage_ranker.py DATA_DIR
+
+DATA_DIR holds BEIR collections with a spans.jsonl. Beside the fit it prints how often the best
+stored passage of the right document answers, also under a ranker fitted on the other collections.
+"""
+
+import json
+import random
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import click
+from labelled import Labelled
+
+from xlnet_retrieval import Encoder, Index, Section, read_corpus, read_queries
+from xlnet_retrieval.cli.console import note
+from xlnet_retrieval.cli.errors import Reporting
+from xlnet_retrieval.evaluation import judged_queries
+from xlnet_retrieval.evaluation.spans import read_spans
+from xlnet_retrieval.ranking import passages
+from xlnet_retrieval.search.excerpts import Layout
+from xlnet_retrieval.search.outline import Outline
+from xlnet_retrieval.train.ranker.passage_fit import Lesson, fit_passages
+from xlnet_retrieval.train.ranker.passages import answered, lessons
+
+# How many documents to encode of each collection; None takes them all.
+DOCUMENTS = {
+    "timeqa-train": 200,
+    "cuad-train": 60,
+    "trials": 70,
+    "medquad": 60,
+    "selqa": None,
+    "fairytaleqa": None,
+}
+SEEN_BY_THE_ENCODER = ("fairytaleqa",)
+OUTPUT = Path(passages.__file__).with_name(passages.WEIGHTS_FILE)
+# These collections are flat text, so a short line that ends no sentence is taken for a heading.
+_HEADING = re.compile(
+    r"(?<=\n)(?=[A-Z0-9])(?=.*[A-Za-z]{3}).{2,70}(?<![,;?!\"])(?<![a-z]\.)$", re.M
+)
+
+
+def with_headings(layout: Layout) -> Layout:
+    lines = (line for line in _HEADING.finditer(layout.text) if len(line[0].split()) <= 8)
+    return replace(layout, outline=Outline([Section(line.start(), 1, line[0]) for line in lines]))
+
+
+def lessons_of(folder: Path, work: Path, model: str | None, most: int) -> list[Lesson]:
+    documents = list(read_corpus(folder))
+    random.Random(0).shuffle(documents)
+    documents = documents[: DOCUMENTS[folder.name]]
+    queries = judged_queries(read_queries(folder), folder / "qrels" / "train.tsv")
+    names = set(queries)
+    if folder.name in SEEN_BY_THE_ENCODER:
+        names &= Labelled.read(folder, own_documents=True).for_ranker().qrels.keys()
+    held, spans = {document.id for document in documents}, read_spans(folder / "spans.jsonl")
+    usable = sorted(n for n in names if any(span.document in held for span in spans.get(n, ())))
+    chosen = random.Random(0).sample(usable, min(most, len(usable)))
+    note(f"{folder.name}: {len(chosen):,} queries")
+    with Index.create(work / folder.name, Encoder.load(model, precision="fp32")) as index:
+        index.add(documents)
+        found = lessons(index, {n: queries[n] for n in chosen}, spans, relaid=with_headings)
+    return [lesson for taught in found.values() for lesson in taught]
+
+
+@click.command(cls=Reporting, help=__doc__)
+@click.argument("data_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--output", type=click.Path(path_type=Path), default=OUTPUT)
+@click.option("--model", help="The encoder, if not the default.")
+@click.option("--work", type=click.Path(path_type=Path), default="build/ranker", show_default=True)
+@click.option("--queries", "most", default=600, show_default=True, help="The most a collection.")
+@click.option("--steps", default=600, show_default=True)
+def main(
+    data_dir: Path, output: Path, model: str | None, work: Path, most: int, steps: int
+) -> None:
+    folders = [data_dir / name for name in DOCUMENTS if (data_dir / name).is_dir()]
+    if not folders:
+        raise click.ClickException(f"{data_dir} has none of {', '.join(DOCUMENTS)}")
+    data = {folder.name: lessons_of(folder, work, model, most) for folder in folders}
+    weights = fit_passages(list(data.values()), steps)
+    output.write_text(json.dumps(passages.weights_to_json(weights)) + "\n", encoding="utf-8")
+
+    print("| Training split | Queries | Fitted on all | Fitted on the others |\n|---|--:|--:|--:|")
+    for name, taught in data.items():
+        others = [theirs for other, theirs in data.items() if other != name]
+        blind = f"{answered(fit_passages(others, steps), taught):.3f}" if others else ""
+        print(f"| {name} | {len(taught)} | {answered(weights, taught):.3f} | {blind} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""LlamaIndex: a retriever that gives the passages that answer, with no node parser."""
+
+# ruff: noqa: E402 (the extra is asked for before it is imported)
+
+import asyncio
+from typing import Any
+
+from xlnet_retrieval.errors import ConfigError, require_extra
+from xlnet_retrieval.integrations.opening import IndexSource, as_index
+from xlnet_retrieval.options import OPTIONS
+from xlnet_retrieval.records import Hit, Passage
+
+require_extra("llamaindex", "The LlamaIndex adapter", "llama_index")
+
+from llama_index.core.retrievers import BaseRetriever
+from llama_index.core.schema import (
+    NodeRelationship,
+    NodeWithScore,
+    QueryBundle,
+    RelatedNodeInfo,
+    TextNode,
+)
+
+__all__ = ["XLNetRetriever"]
+
+
+class XLNetRetriever(BaseRetriever):
+    """A node for each of the best `similarity_top_k` passages. `index` may be a folder.
+
+    A node's `ref_doc_id` is its document's id. Its metadata has the stored fields, `title`,
+    `source`, `section`, `page` and `line`. `options` are those of `Index.search`, such as `where`
+    and `budget`.
+    """
+
+    def __init__(self, index: IndexSource, similarity_top_k: int = 4, **options: Any) -> None:
+        super().__init__(callback_manager=options.pop("callback_manager", None))
+        if unknown := options.keys() - (OPTIONS.keys() - {"k"}):
+            raise ConfigError(
+                f"XLNetRetriever has no option {min(unknown)}. It takes similarity_top_k "
+                "and the keywords of Index.search, such as where"
+            )
+        self.index, self.similarity_top_k = as_index(index), similarity_top_k
+        self.options = {"unit": "passage", **options}
+
+    def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        hits = self.index.search(query_bundle.query_str, self.similarity_top_k, **self.options)
+        return [_node(hit, passage) for hit in hits for passage in hit.passages]
+
+    async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        return await asyncio.to_thread(self._retrieve, query_bundle)
+
+
+def _node(hit: Hit, passage: Passage) -> NodeWithScore:
+    place = {"title": hit.title, "source": hit.source, "section": " > ".join(passage.section)}
+    numbers = {"page": passage.page, "line": passage.line}
+    node = TextNode(
+        id_=f"{hit.id}#{passage.start}-{passage.end}",
+        text=passage.text,
+        start_char_idx=passage.start,
+        end_char_idx=passage.end,
+        metadata={name: value for name, value in (place | numbers).items() if value} | hit.metadata,
+        relationships={NodeRelationship.SOURCE: RelatedNodeInfo(node_id=hit.id)},
+    )
+    return NodeWithScore(node=node, score=hit.score)

@@ -1,0 +1,106 @@
+"""Gathering what the passage ranker is told. Q query tokens, P passages, S sections."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from xlnet_retrieval.ranking.passages import OPENING_PASSAGES, Evidence, QueryTokens
+from xlnet_retrieval.search.candidates import Candidate
+from xlnet_retrieval.search.outline import Outline
+from xlnet_retrieval.search.query import Query
+from xlnet_retrieval.storage.lexical.analysis import words
+from xlnet_retrieval.storage.view import View
+
+MOST_QUERY_TOKENS = 48  # of a longer query, the rarest are read
+_HEADING_ABOVE = 0.7  # what a word counts in a heading above the passage's own
+_STEM = 3  # characters that a word surely shares with its other forms
+
+
+class PassageQuery(NamedTuple):
+    """A query as the passage ranker reads it."""
+
+    query: Query
+    tokens: QueryTokens
+    terms: list[str]  # (Q,) of each token's word, or "" for a stop word
+
+
+def passage_query(view: View, query: Query) -> PassageQuery:
+    level, (starts, ends) = view.inverted.passages, query.encoded.offsets.T
+    idf, terms = np.zeros(len(starts)), [""] * len(starts)
+    rarest = np.log(2 * len(level) + 2)
+    for word in query.words:
+        first, last = np.searchsorted(ends, word.start, "right"), np.searchsorted(starts, word.end)
+        idf[first:last] = max(level.idf(word.term) / rarest, 1e-3)
+        terms[first:last] = [word.term] * int(last - first)
+    kept = np.sort(np.argsort(-idf, kind="stable")[:MOST_QUERY_TOKENS])
+    typed = (query.text[start:end] for start, end in query.encoded.offsets[kept])
+    number = np.array([any(map(str.isdigit, token)) for token in typed])
+    tokens = QueryTokens(query.encoded.tokens[kept], idf[kept], number)
+    return PassageQuery(query, tokens, [terms[at] for at in kept])
+
+
+def heading_matches(query: Query, outline: Outline) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """For each query term its (S + 1,) weight in each section's headings, and the (S + 1,) share
+    of each heading's words that the query has. The last place is for text under no heading.
+    """
+    size, terms = len(outline.sections) + 1, {word.term for word in query.words}
+    stems = {query.text[word.start : word.end].casefold()[:_STEM] for word in query.words}
+    found: dict[str, np.ndarray] = {}
+    matched = np.zeros(size)
+    for number, section in enumerate(outline.sections):
+        heading = section.heading.casefold()
+        # Analysing every heading of a large manual would take longer than the search.
+        if any(stem in heading for stem in stems):
+            own = {word.term for word in words(section.heading, query.language)}
+            for term in own & terms:
+                found.setdefault(term, np.zeros(size))[number] = 1
+            matched[number] = len(own & terms) / max(len(own), 1)
+    above = np.array([*outline.parents, -1])
+    ancestors = above
+    own_weights = {term: weights.copy() for term, weights in found.items()}
+    while found and (ancestors >= 0).any():
+        for term, weights in own_weights.items():
+            found[term] = np.maximum(found[term], _HEADING_ABOVE * weights[ancestors])
+        ancestors = above[ancestors]
+    return found, matched
+
+
+def gather(
+    view: View,
+    asked: PassageQuery,
+    candidate: Candidate,
+    spans: np.ndarray,
+    outline: Outline,
+    depth: int,
+    wanted: np.ndarray | None = None,
+) -> Evidence:
+    """The evidence on about `depth` of a document's passages, whose (P, 2) `spans` are given.
+
+    Of a longer document it takes the likeliest by cosine, BM25 and headings, with their
+    neighbours. `wanted` is a (P,) mask of those that may be shown.
+    """
+    cosines = (candidate.cosines - candidate.cosines.mean()) / (candidate.cosines.std() + 0.02)
+    bm25 = candidate.passage_bm25 / (candidate.passage_bm25.max() or 1.0)
+    by_term, matched = heading_matches(asked.query, outline)
+    # By its end, since a passage may begin with the headings above its own.
+    sections = np.searchsorted(outline.starts, spans[:, 1], side="left") - 1  # (P,)
+    places = np.arange(len(spans))
+    if len(places) > depth:
+        prior = cosines / 3 + bm25 + matched[sections]
+        prior = prior if wanted is None else np.where(wanted, prior, -np.inf)
+        padded = np.pad(prior, 1, constant_values=-np.inf)
+        prior = np.maximum(prior, np.maximum(padded[:-2], padded[2:]) - 0.3)
+        prior[:OPENING_PASSAGES] = np.inf
+        places = np.sort(np.argsort(-prior, kind="stable")[:depth])
+    in_heading = np.zeros((len(asked.terms), len(places)), np.float32)
+    for row, term in enumerate(asked.terms):
+        if term in by_term:
+            in_heading[row] = by_term[term][sections[places]]
+    return Evidence(
+        places=places,
+        codes=view.snapshot.codes(candidate.entry.first_passage + places),
+        cosines=cosines[places],
+        bm25=bm25[places],
+        in_heading=in_heading,
+        heading_matched=matched[sections[places]],
+    )

@@ -1,0 +1,162 @@
+"""From scored passages to excerpts that can be read alone.
+
+A stored passage is a few dozen tokens, cut by length. What is shown is the paragraph, list item or
+table row around it, and beside a short one its likelier neighbour. P passages of a document.
+"""
+
+import re
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from xlnet_retrieval.search.outline import Outline
+from xlnet_retrieval.text import widen
+
+SHORT, LONG = 370, 750  # characters: an excerpt grows while it is short, unless it would be long
+_GAP = 4  # the white space around an excerpt
+_LONGEST_LINE = 1200  # of a table or of code, which is otherwise shown whole
+_BLOCK_BREAK = re.compile(
+    r"""
+      \n [^\S\n]* \n \s*                          # a blank line,
+    | \n (?= [ ]* (?: [-*+•] | \d+[.)] ) [ ] )     # a list's next item,
+    | \n (?= \| | [^\n\t]*\t )                    # a table's next row,
+    | (?<=[.!?:。！？]) [ ]* \n (?! [a-z] )         # or a line that ends where a sentence does
+    """,
+    re.VERBOSE,
+)
+_ROW_OR_CODE = re.compile(r"\||[ ]{4}|[^\n\t]*\t")
+
+Span = tuple[int, int]
+
+
+class Excerpt(NamedTuple):
+    start: int
+    end: int
+    score: float
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A document's text, with the places that an excerpt does not cross."""
+
+    text: str
+    spans: np.ndarray  # (P, 2) of the stored passages
+    outline: Outline
+    page_starts: Sequence[int] = ()
+
+
+def excerpts(
+    layout: Layout,
+    scores: np.ndarray,
+    context: int = 0,
+    holding: dict[int, Span] | None = None,
+    merit: Callable[[str], int] = len,
+) -> Iterator[Excerpt]:
+    """Yield excerpts, best first and never overlapping, from the passages' (P,) scores.
+
+    A passage with a score of minus infinity is shown only as another's neighbour. With `holding`,
+    only those passages are, each with the span that it must hold. A passage that crosses a page
+    break is cut there: the part with more `merit` takes its turn, and the others come last.
+    """
+    taken: list[Span] = []
+    put_off: list[tuple[int, Span]] = []
+
+    def shown(place: int, seed: Span) -> Iterator[Excerpt]:
+        at = bisect_right(taken, (sum(seed) // 2, len(layout.text) + 1))
+        floor = taken[at - 1][1] if at else 0
+        ceiling = taken[at][0] if at < len(taken) else len(layout.text)
+        start, end = max(seed[0], floor), min(seed[1], ceiling)
+        if taken and ceiling - floor < context + _GAP:  # a sliver between two that are shown
+            return
+        if (start, end) == seed or (not holding and 2 * (end - start) > seed[1] - seed[0]):
+            span = _grown(layout, scores, place, (start, end), (floor, ceiling), context)
+            if span[0] < span[1]:
+                insort(taken, span)
+                yield Excerpt(*span, float(scores[place]))
+
+    for place in np.argsort(-scores, kind="stable").tolist():
+        if holding:
+            if place in holding:
+                yield from shown(place, holding[place])
+        elif scores[place] > -np.inf:
+            parts = _by_page(layout, *layout.spans[place].tolist())
+            if len(parts) > 1:
+                parts.sort(key=lambda part: -merit(layout.text[slice(*part)]))
+            put_off += [(place, part) for part in parts[1:]]
+            yield from shown(place, parts[0]) if parts else ()
+    for place, part in put_off:
+        yield from shown(place, part)
+
+
+def _by_page(layout: Layout, start: int, end: int) -> list[Span]:
+    pages = layout.page_starts
+    breaks = pages[bisect_right(pages, start) : bisect_left(pages, end)]
+    parts = (_trimmed(layout.text, *part) for part in pairwise((start, *breaks, end)))
+    return [(first, last) for first, last in parts if first < last]
+
+
+def _grown(
+    layout: Layout, scores: np.ndarray, place: int, seed: Span, free: Span, context: int
+) -> Span:
+    """Grow a seed within the `free` text, its page and its section. `context` may pass headings."""
+    text = layout.text
+    page = _within(_around(layout.page_starts, seed, len(text)), free)
+    stored = layout.spans[place].tolist()
+    # A passage may begin with the headings above its own, and they stay with it.
+    room = _within(
+        _around(layout.outline.starts, (min(stored[0], seed[0]), seed[1]), len(text)), page
+    )
+    span = _whole(text, seed, room)
+    while span[1] - span[0] < SHORT:
+        before = int(np.searchsorted(layout.spans[:, 0], span[0])) - 1
+        after = int(np.searchsorted(layout.spans[:, 1], span[1], side="right"))
+        sides = [at for at in (after, before) if 0 <= at < len(scores)]
+        for side in sorted(sides, key=lambda at: -scores[at]):
+            first, last = layout.spans[side].tolist()
+            wider = _whole(text, _within((min(first, span[0]), max(last, span[1])), room), room)
+            if span[1] - span[0] < wider[1] - wider[0] <= LONG:
+                span = wider
+                break
+        else:
+            break
+    return _trimmed(text, *_within(widen(text, *span, context), page)) if context else span
+
+
+def _whole(text: str, span: Span, room: Span) -> Span:
+    """The blocks that hold a span if they are not long, or else its whole sentences or lines."""
+    span = _trimmed(text, *span)
+    floor, ceiling = max(room[0], span[0] - LONG), min(room[1], span[1] + LONG)
+    breaks = [found.end() for found in _BLOCK_BREAK.finditer(text, floor, span[1])]
+    start = max((at for at in breaks if at <= span[0]), default=floor)
+    following = _BLOCK_BREAK.search(text, span[1], min(len(text), ceiling + _LONGEST_LINE))
+    end = min(following.start(), ceiling) if following else ceiling
+    if end - start > LONG:
+        start, end = _within(widen(text, *span, 0), (start, end))
+        line, line_end = text.rfind("\n", 0, span[0]) + 1, text.find("\n", span[1])
+        if _ROW_OR_CODE.match(text, line, span[1]) and span[0] - line < _LONGEST_LINE // 2:
+            start = max(line, room[0])
+        line, line_end = text.rfind("\n", 0, span[1]) + 1, len(text) if line_end < 0 else line_end
+        if _ROW_OR_CODE.match(text, line, line_end) and line_end - start <= _LONGEST_LINE:
+            end = min(line_end, room[1])
+    return _trimmed(text, start, end)
+
+
+def _around(starts: Sequence[int], span: Span, length: int) -> Span:
+    """The pages or sections that a span touches."""
+    first, last = bisect_right(starts, span[0]), bisect_left(starts, span[1])
+    return starts[first - 1] if first else 0, starts[last] if last < len(starts) else length
+
+
+def _within(span: Span, room: Span) -> Span:
+    return max(span[0], room[0]), min(span[1], room[1])
+
+
+def _trimmed(text: str, start: int, end: int) -> Span:
+    part = text[start:end]
+    return (
+        (end - len(part.lstrip()), start + len(part.rstrip())) if part.strip() else (start, start)
+    )

@@ -1,0 +1,77 @@
+"""Training an index's passage ranker on the user's answer spans. P passages of a document."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.evaluation.spans import Span
+from xlnet_retrieval.index.index import Index, core_of
+from xlnet_retrieval.options import QUERY_BATCH
+from xlnet_retrieval.ranking import passages
+from xlnet_retrieval.ranking.passages import PassageWeights
+from xlnet_retrieval.search.candidates import by_vector
+from xlnet_retrieval.search.evidence import gather, passage_query
+from xlnet_retrieval.search.excerpts import Layout
+from xlnet_retrieval.search.passage_bm25 import with_passage_bm25
+from xlnet_retrieval.search.passages import DEPTHS, layout_of
+from xlnet_retrieval.search.query import Query
+from xlnet_retrieval.storage.view import View
+from xlnet_retrieval.train.ranker.examples import Progress
+from xlnet_retrieval.train.ranker.passage_fit import Lesson
+
+
+def lessons(
+    index: Index,
+    queries: Mapping[str, str],
+    spans: Mapping[str, Sequence[Span]],
+    progress: Progress | None = None,
+    relaid: Callable[[Layout], Layout] = lambda layout: layout,
+) -> dict[str, list[Lesson]]:
+    """For each query, what the ranker would be shown of each document that answers it.
+
+    `relaid` may give headings to documents that were stored without any.
+    """
+    names, found = list(queries), {}
+    for at in range(0, len(names), QUERY_BATCH):
+        batch = names[at : at + QUERY_BATCH]
+        with core_of(index).searching([queries[n] for n in batch], dense=True) as (view, asked):
+            for name, query in zip(batch, asked, strict=True):
+                found[name] = _lessons_of(view, name, query, spans[name], relaid)
+        if progress:
+            progress("queries", at + len(batch), len(names))
+    return found
+
+
+def answered(weights: PassageWeights, taught: Sequence[Lesson]) -> float:
+    """How often the best stored passage of the right document overlaps an answer."""
+    best = (lesson.answers[passages.score(weights, lesson.features).argmax()] for lesson in taught)
+    return float(np.mean(list(best)))
+
+
+def _lessons_of(
+    view: View, name: str, query: Query, spans: Sequence[Span], relaid: Callable[[Layout], Layout]
+) -> list[Lesson]:
+    by_document = defaultdict(list)
+    for document, start, end in spans:
+        by_document[document].append((start, end))
+    asked, taught = passage_query(view, query), []
+    for document, answers in by_document.items():
+        if not (entry := view.snapshot.entry_in_either_spelling(document)):
+            continue
+        layout, (starts, ends) = relaid(layout_of(view.snapshot, entry)), np.array(answers).T
+        if starts.max() >= len(layout.text):
+            raise InputError(
+                f"query {name!r} has a span from {starts.max():,}, but {document!r} has only "
+                f"{len(layout.text):,} characters. Count offsets in the text that the index holds",
+                param="spans",
+            )
+        (candidate,) = with_passage_bm25(view, query, by_vector(view, query, [entry.number]))
+        evidence = gather(view, asked, candidate, layout.spans, layout.outline, DEPTHS[0])
+        shown = layout.spans[evidence.places]  # (P, 2)
+        overlaps = ((shown[:, :1] < ends) & (shown[:, 1:] > starts)).any(axis=1)
+        # Half precision, since all the lessons are held at once.
+        features = (part.astype(np.float16) for part in passages.features(asked.tokens, evidence))
+        taught.append(Lesson(passages.Features(*features), overlaps))
+    return taught
