@@ -159,7 +159,7 @@ def test_globs_choose_files_and_the_rest_pass_in_silence(tmp_path, monkeypatch, 
 
 def test_an_unknown_format_is_refused(tmp_path):
     with pytest.raises(ConfigError, match="use one of txt"):
-        read_corpus(tmp_path, format="epub")
+        read_corpus(tmp_path, format="wordperfect")
 
 
 def test_content_names_the_format_where_a_suffix_does_not(tmp_path):

@@ -11,13 +11,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xlnet_retrieval.corpus.formats.registry import READERS, SUFFIXES, format_suffix
-from xlnet_retrieval.corpus.formats.signatures import guessed_format, marked_format
+from xlnet_retrieval.corpus.formats.signatures import guessed_format, marked_format, text_format
 from xlnet_retrieval.corpus.places import input_error
 from xlnet_retrieval.corpus.roots import is_visible, source_name
 from xlnet_retrieval.corpus.source import Settings, Source
 from xlnet_retrieval.corpus.streams import StrPath, unreadable
 from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.text import composed
+
+# Text files that go by their names alone: those in capitals, and these in any letter case.
+_NOTICE = re.compile(
+    r"[A-Z][A-Z_-]{2,}|(?i:readme(?:[._-].+)?|changelog|changes|copyright|licen[cs]e|notes|todo)"
+)
 
 
 class OtherTypeError(InputError):
@@ -50,6 +55,7 @@ class Finder:
     def _walk(self, root: Path) -> Iterator[Source | Skipped]:
         resolved_root = _resolve(root)
         include, exclude = Globs(self._include, root), Globs(self._exclude, root)
+        names = Globs(_file_names(self._include), root)
         pending = deque([(root, resolved_root)])
         while pending:
             path, resolved = pending.popleft()
@@ -75,7 +81,7 @@ class Finder:
                 cause = "this is a pipe, socket or device. Pipe it to standard input, and name -"
                 harmless = not named and format_suffix(path) not in SUFFIXES
                 yield Skipped(path, input_error(path, cause), harmless)
-            elif (kind := self._format(path, named)) is None:
+            elif (kind := self._format(path, named, names)) is None:
                 # Not marked as seen: a link to this file may have a suffix that we do read.
                 yield Skipped(path, _unknown_type(path), harmless=not named)
             elif self._new(resolved):
@@ -85,17 +91,23 @@ class Finder:
                     path, source_name(resolved), name, size, modified, kind, self._settings
                 )
 
-    def _format(self, path: Path, named: bool) -> str | None:
+    def _format(self, path: Path, named: bool, included: "Globs") -> str | None:
         suffix = format_suffix(path)
         if kind := self._settings.format or SUFFIXES.get(suffix):
             return kind
         # TREC's disks and arXiv's downloads have names such as fr940104.0 and 2401.00001v2.
-        if suffix in ("", ".xml") or suffix[1].isdigit():
-            with suppress(OSError), path.open("rb") as stream:
-                if named and not suffix:
-                    return guessed_format(stream, self._settings)
-                return marked_format(stream)
-        return None
+        may_be_marked = suffix in ("", ".xml") or suffix[1].isdigit()
+        is_notice = _NOTICE.fullmatch(path.name.removesuffix(".gz"))
+        is_wanted = is_notice or included.match_name(path)
+        if not (may_be_marked or is_wanted):
+            return None
+        with suppress(OSError), path.open("rb") as stream:
+            if named and not suffix:
+                return guessed_format(stream, self._settings)
+            kind = marked_format(stream) if may_be_marked else None
+            if not kind and is_wanted and (kind := text_format(stream, self._settings)):
+                return kind if is_notice else "code"
+        return kind
 
     def _enter(
         self, folder: Path, resolved: Path, pending: deque[tuple[Path, Path]]
@@ -122,6 +134,12 @@ class Finder:
         return new
 
 
+def _file_names(patterns: Sequence[str]) -> list[str]:
+    """The last part of each pattern, where it says more of a file's name than `*` does."""
+    names = (pattern.replace(os.sep, "/").rpartition("/")[2] for pattern in patterns)
+    return [name for name in names if name.strip("*?.")]
+
+
 def _resolve(path: StrPath) -> Path:
     return Path(os.path.realpath(path))  # Path.resolve raises on a link loop
 
@@ -134,9 +152,10 @@ def _as_text(name: str) -> str:
 def _unknown_type(path: Path) -> InputError:
     suffix = format_suffix(path)
     kind = f"{suffix} files" if suffix else "files without a suffix"
+    pattern = f"*{suffix}" if suffix else path.name
     return OtherTypeError(
         f"{path}: {kind} are not read. Convert it to one of {', '.join(READERS)}, "
-        "or give --format if it is one already",
+        f"or give --format if it is one already. If it is text, give --include '{pattern}'",
         path=path,
     )
 
@@ -166,6 +185,9 @@ class Globs:
             return False
         name = path.name if path == self._root else path.relative_to(self._root).as_posix()
         return self._spec.match_file(_plain(name) + "/" * is_folder)
+
+    def match_name(self, path: Path) -> bool:
+        return self._spec is not None and self._spec.match_file(_plain(path.name))
 
 
 def _plain(name: str) -> str:

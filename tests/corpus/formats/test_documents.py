@@ -92,7 +92,7 @@ def test_a_file_without_text_is_skipped_with_its_reason(read, name, content, cau
 
 
 def test_a_reader_that_fails_unforeseen_stops_no_build(tmp_path, monkeypatch):
-    monkeypatch.setattr("xlnet_retrieval.corpus.formats.text.markdown._title", lambda text: 1 / 0)
+    monkeypatch.setattr("xlnet_retrieval.corpus.formats.text.markdown._title", lambda *_: 1 / 0)
     for name in ("a.md", "b.txt"):
         (tmp_path / name).write_text("words")
     skipped = []

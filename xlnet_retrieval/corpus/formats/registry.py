@@ -29,8 +29,17 @@ class Format:
 
 
 _TABLE = (
-    Format("txt", ".txt .text .rst", "text.plain:read_plain"),
-    Format("md", ".md .markdown", "text.markdown:read_markdown"),
+    Format("txt", ".txt .text", "text.plain:read_plain", version=2),
+    Format("md", ".md .markdown", "text.markdown:read_markdown", version=2),
+    Format("mdx", ".mdx", "text.markdown:read_markdown", newly_read=True),
+    Format("rst", ".rst", "text.rst:read_rst", version=2),
+    Format("adoc", ".adoc .asciidoc", "text.asciidoc:read_asciidoc", newly_read=True),
+    Format("tex", ".tex .latex .ltx", "text.tex:read_tex", newly_read=True),
+    Format("ipynb", ".ipynb", "text.notebook:read_notebook", newly_read=True),
+    Format("srt", ".srt", "text.subtitles:read_subtitles", newly_read=True),
+    Format("vtt", ".vtt", "text.subtitles:read_subtitles", newly_read=True),
+    Format("code", "", "text.plain:read_code", newly_read=True),
+    Format("epub", ".epub", "web.epub:read_epub", newly_read=True),
     Format("html", ".html .htm .xhtml", "web.html:read_html", version=2),
     # Printed pages
     Format("pdf", ".pdf", "pdf:read_pdf"),

@@ -23,6 +23,7 @@ _OPENINGS = {
     "mbox": r"From \S+ [^\n]*\d:\d\d[^\n]*\n[\w-]+: ",
     # Prose may open with "From:" or "Date:" too, so one header must be a mail program's.
     "eml": r"(?i)(?=\w)(?:(?:[\w-]+:|[ \t]).*\n)*?(?:message-id|mime-version|received): ",
+    "ipynb": r'\s*\{\s*"cells"\s*:\s*\[\s*\{\s*"(?:cell_type|attachments)"',
     "json": r'\s*(?:\[\s*)?\{\s*"',
 }
 
@@ -43,6 +44,8 @@ def guessed_format(stream: BinaryIO, settings: Settings) -> str:
     if marked := marked_format(stream):
         return marked
     head = _head(stream)
+    if head.startswith(b"PK") and b"application/epub+zip" in head[:200]:
+        return "epub"
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return _office_format(head)
     text = _text(head, settings.encoding)
@@ -56,6 +59,17 @@ def guessed_format(stream: BinaryIO, settings: Settings) -> str:
         return "csv"
     if settings.text_fields:
         return "csv"
+    return _prose_format(text)
+
+
+def text_format(stream: BinaryIO, settings: Settings) -> str | None:
+    """Tell Markdown from plain text. None means binary data."""
+    head = _head(stream)
+    encoding = settings.encoding or detect_encoding(head, _HEAD_BYTES - 1)
+    return encoding and _prose_format(_text(head, encoding))
+
+
+def _prose_format(text: str) -> str:
     return "md" if re.match(r"\s*(?:# |---\n)", text) else "txt"
 
 

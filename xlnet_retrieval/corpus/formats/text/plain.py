@@ -1,16 +1,18 @@
-"""Plain text: one document a file."""
+"""Plain text and source code: one document a file, kept as written."""
 
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from xlnet_retrieval.corpus.decoding import decoded, read_whole
+from xlnet_retrieval.corpus.formats.text.headings import plain_sections
+from xlnet_retrieval.corpus.formats.text.lines import edited, whole_text
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.records import Document
 
 
 def read_plain(source: Source, stream: BinaryIO) -> Iterator[Document]:
-    yield source.document(whole_text(source, stream))
+    text = whole_text(source, stream)
+    yield source.document_of(edited(text, plain_sections(text)))
 
 
-def whole_text(source: Source, stream: BinaryIO) -> str:
-    return decoded(read_whole(stream, source.path, source.limits), source.path, source.encoding)
+def read_code(source: Source, stream: BinaryIO) -> Iterator[Document]:
+    yield source.document_of(edited(whole_text(source, stream)))

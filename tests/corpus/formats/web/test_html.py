@@ -1,0 +1,78 @@
+import pytest
+
+
+def outline(document):
+    return [(section.level, section.heading) for section in document.sections]
+
+
+def test_a_term_with_an_anchor_heads_its_description(read):
+    page = """<h2>Checkpoints<a class="headerlink" href="#c">¶</a></h2><dl>
+    <dt id="t"><code>checkpoint_timeout</code></dt><dd><p>Five minutes.
+    <dl><dt><span><a name="u"></a>unit</span><dd>Seconds.</dl><dt>plain<dd>No anchor.</dl>"""
+    document = read("a.html", page).only
+    assert outline(document) == [(2, "Checkpoints"), (3, "checkpoint_timeout"), (4, "unit")]
+    assert all(document.text.startswith(s.heading, s.start) for s in document.sections)
+
+
+def test_lists_have_the_numbers_that_the_page_shows(read):
+    page = """<ol start=7><li><p>Drain<ol type=a><li>Tank<li value=27>Pipe</ol><li>Fill</ol>
+    <ol type=I reversed><li>Two<li>One</ol>"""
+    assert (
+        read("a.html", page).only.text
+        == "7. Drain\n  a. Tank\n  aa. Pipe\n8. Fill\n\nII. Two\nI. One"
+    )
+
+
+def test_every_cell_stands_in_its_column(read):
+    page = """<table><caption>Pressure</caption><tr><th><th colspan=2>Bar<th>Note
+    <tr><td rowspan=2>Cold<td>1.2<td rowspan=2>1.5<td><p>Check<p>daily<tr><td>1.3<td>None</table>"""
+    assert read("a.html", page).only.text.split("\n") == [
+        *("Pressure", ""),
+        *("\tBar\t\tNote", "Cold\t1.2\t1.5\tCheck daily", "Cold\t1.3\t1.5\tNone"),
+    ]
+
+
+def test_spans_cannot_make_a_vast_table(read):
+    page = "<table><tr>" + "<td colspan=999 rowspan=0>x" * 500 + "<tr><td>y" * 500
+    text = read("a.html", page).only.text
+    assert text.count("y") == 500 and len(text) < 5 * len(page)
+
+
+def test_a_table_that_lays_out_the_page_keeps_its_blocks(read):
+    page = "<table><tr><td>Side<td><h1>Tides</h1><table><tr><td>a<td>b</table></table>"
+    document = read("a.html", page).only
+    assert (document.text, outline(document)) == ("Side\n\nTides\n\na\tb", [(1, "Tides")])
+
+
+@pytest.mark.parametrize(
+    "furniture",
+    [
+        "<table><tr><th>Tides<tr><td><a accesskey=p href=a>Prev</a><td><a href=b>Up</a></table>",
+        "<p><a href=a>Prev</a> <a href=b>Up</a> <a href=c>Home</a> <a href=d>Next »</a></p>",
+        "<p>Next: <a rel=next href=a>Fog</a>, Previous: <a rel=prev href=b>Rain</a></p>",
+        "<div class=toc><p>Table of Contents<dl><dt><a href=a#x>1. Tides of the world</a></dl></div>",
+        "<div class='toctree-wrapper'><ul><li><a href=a>Fog</a></ul></div>",
+        "<ul><li><a href=#a>Fog</a><li><a href=#b>Rain</a><li><a href=#c>Hail</a></ul>",
+        "<h2>Contents</h2> <ol><li><a href=a>Fog</a></ol>",
+    ],
+)
+def test_signposts_are_not_text(read, furniture):
+    assert read("a.html", f"{furniture}<p>High at noon.</p>").only.text == "High at noon."
+
+
+@pytest.mark.parametrize(
+    ("page", "text"),
+    [
+        (
+            "<p>Go <a href=a>up</a> the hill to get <a href=b>home</a>.",
+            "Go up the hill to get home.",
+        ),
+        ("<header><h1><a href=a>Tides</a></h1></header>", "Tides"),
+        ("<div class=stock><a href=a>Rope</a></div>", "Rope"),
+        ("<p>See ¶ 4", "See ¶ 4"),
+        ("<div>One</div><div>Two</div><div><br></div><div>Three</div>", "One\nTwo\n\nThree"),
+        (f"<p>url(data:image/png;base64,{'QUJD' * 40})", "url(data:image/png;base64,)"),
+    ],
+)
+def test_what_only_looks_like_furniture_stays(read, page, text):
+    assert read("a.html", page).only.text == text

@@ -1,0 +1,89 @@
+"""A source file's text, less what is cut from it, with the place of each line and heading."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import BinaryIO, NamedTuple
+
+from xlnet_retrieval.corpus.decoding import decoded, read_whole
+from xlnet_retrieval.corpus.formats.builder import Content
+from xlnet_retrieval.corpus.formats.data_uris import payloads
+from xlnet_retrieval.corpus.source import Source
+from xlnet_retrieval.records import Section
+from xlnet_retrieval.text import composed
+
+_MOST_LINES = 5_000_000  # past this they are not noted, since each takes 40 bytes of memory
+
+
+class Edit(NamedTuple):
+    """The source's `text[start:end]` is read as `new`."""
+
+    start: int
+    end: int
+    new: str = ""
+
+
+def whole_text(source: Source, stream: BinaryIO) -> str:
+    data = read_whole(stream, source.path, source.limits)
+    return composed(decoded(data, source.path, source.encoding))
+
+
+def image_edits(text: str) -> list[Edit]:
+    return [Edit(*span) for span in payloads(text)]
+
+
+def edited(text: str, sections: Sequence[Section] = (), edits: Iterable[Edit] = ()) -> Content:
+    """Apply edits to a text, and move its sections and lines with it.
+
+    A line that is cut has the offset of the next. An edit that begins within another is dropped.
+
+    >>> content = edited("a\\nbb\\ncc\\n", edits=[Edit(2, 5)])
+    >>> content.text, content.line_starts
+    ('a\\ncc\\n', (0, 2, 2))
+    """
+    starts = _line_starts(text)
+    kept: list[Edit] = []
+    parts, done = [], 0
+    for edit in sorted(edits, key=lambda edit: (edit.start, -edit.end)):
+        if edit.start >= done:
+            parts += (text[done : edit.start], edit.new)
+            kept.append(edit)
+            done = edit.end
+    if not kept:
+        return Content(text, sections=tuple(sections), line_starts=starts)
+    offsets = _moved((section.start for section in sections), kept)
+    moved = (Section(at, old.level, old.heading) for at, old in zip(offsets, sections, strict=True))
+    text = "".join(parts) + text[done:]
+    return Content(text, sections=tuple(moved), line_starts=tuple(_moved(starts, kept)))
+
+
+def _line_starts(text: str) -> tuple[int, ...]:
+    if len(text) > _MOST_LINES and text.count("\n") > _MOST_LINES:
+        return ()
+    lines = text.split("\n")[: -2 if text.endswith("\n") else -1]
+    return tuple(accumulate([len(line) + 1 for line in lines], initial=0))
+
+
+def _moved(offsets: Iterable[int], edits: Sequence[Edit]) -> Iterator[int]:
+    """Where each of some ascending offsets lies after the edits."""
+    passed = shift = floor = 0
+    for offset in offsets:
+        while passed < len(edits) and edits[passed].start < offset:
+            start, end, new = edits[passed]
+            floor = start + shift + len(new)
+            shift += len(new) - (end - start)
+            passed += 1
+        yield max(offset + shift, floor)
+
+
+def line_above(text: str, start: int) -> tuple[int, str]:
+    """The offset and the text of the line above the one that begins at `start`."""
+    above = text.rfind("\n", 0, max(start - 1, 0)) + 1
+    return above, text[above : max(start - 1, 0)]
+
+
+def opening_title(content: Content) -> str:
+    """The first heading, if it is of the highest level and no text stands above it."""
+    if not content.sections:
+        return ""
+    first = content.sections[0]
+    return first.heading if first.level == 1 and not content.text[: first.start].strip() else ""

@@ -1,0 +1,72 @@
+"""Jupyter notebooks: prose, code, and the output that is text."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from xlnet_retrieval.corpus.decoding import decoded, read_whole
+from xlnet_retrieval.corpus.formats.builder import TextBuilder
+from xlnet_retrieval.corpus.formats.data_uris import without_payloads
+from xlnet_retrieval.corpus.formats.text.lines import opening_title
+from xlnet_retrieval.corpus.formats.text.markdown import markdown_parser
+from xlnet_retrieval.corpus.formats.web.writer import write_html
+from xlnet_retrieval.corpus.places import Place, input_error
+from xlnet_retrieval.corpus.source import Source
+from xlnet_retrieval.records import Document
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*+[A-Za-z]")
+_OBJECT = re.compile(r"\[?<[^\n]*>\]?")  # such as <Figure size 640x480>
+_REMEDY = "Open it in Jupyter and save it again"
+
+
+def read_notebook(source: Source, stream: BinaryIO) -> Iterator[Document]:
+    data = read_whole(stream, source.path, source.limits)
+    text, builder = decoded(data, source.path, source.encoding), TextBuilder()
+    try:
+        notebook = json.loads(text)
+        for sheet in notebook.get("worksheets") or [notebook]:  # version 3 has worksheets
+            for cell in sheet["cells"]:
+                _write_cell(builder, cell, source)
+        title = _joined(notebook.get("metadata", {}).get("title", ""))
+    except json.JSONDecodeError as error:
+        cause = f"the notebook's JSON is broken. {_REMEDY}"
+        raise input_error(Place(source.path, error.lineno), cause) from None
+    except (AttributeError, KeyError, TypeError, RecursionError):
+        raise input_error(source.path, f"this is not a Jupyter notebook. {_REMEDY}") from None
+    yield source.document_of(builder.content(title or opening_title(builder.content())))
+
+
+def _write_cell(builder: TextBuilder, cell: dict[str, Any], source: Source) -> None:
+    text = _joined(cell.get("source") or cell.get("input") or "")
+    if cell["cell_type"] == "markdown":
+        _write_markdown(builder, text, source)
+    elif cell["cell_type"] == "heading":
+        builder.heading(text, max(cell.get("level", 1), 1))
+    else:
+        builder.code(text)
+    for output in cell.get("outputs") or ():
+        _write_output(builder, output, source)
+
+
+def _write_output(builder: TextBuilder, output: dict[str, Any], source: Source) -> None:
+    forms = output.get("data") or {}
+    plain = _joined(output.get("text") or forms.get("text/plain") or "")
+    if "text/markdown" in forms:
+        _write_markdown(builder, _joined(forms["text/markdown"]), source)
+    elif "text/html" in forms:
+        write_html(builder, _joined(forms["text/html"]), source.path, is_page=False)
+    elif "ename" in output:
+        builder.code(_COLOUR.sub("", f"{output['ename']}: {output.get('evalue', '')}"))
+    elif not (forms and _OBJECT.fullmatch(plain)):
+        # A progress bar draws its line again and again.
+        lines = (line.rstrip("\r").rpartition("\r")[2] for line in plain.split("\n"))
+        builder.code(_COLOUR.sub("", "\n".join(lines)))
+
+
+def _write_markdown(builder: TextBuilder, text: str, source: Source) -> None:
+    write_html(builder, markdown_parser().render(text), source.path, is_page=False)
+
+
+def _joined(lines: str | list[str]) -> str:
+    return without_payloads(lines if isinstance(lines, str) else "".join(lines))

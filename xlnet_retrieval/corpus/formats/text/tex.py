@@ -1,0 +1,235 @@
+"""TeX and LaTeX: the words that are typeset, with formulas as written.
+
+One pass turns commands into edits, so that each word keeps its line. pylatexenc knows the symbols.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from typing import BinaryIO
+
+from pylatexenc.latex2text import LatexNodes2Text
+
+from xlnet_retrieval.corpus.formats.text.lines import Edit, edited, whole_text
+from xlnet_retrieval.corpus.source import Source
+from xlnet_retrieval.records import Document, Section
+from xlnet_retrieval.text import composed
+
+_TOKEN = re.compile(
+    r"""(?P<comment>^[ \t]*+%[^\n]*+\n?|%[^\n]*+)
+      | \\verb\*?(?P<fence>[^\w\s])(?P<verb>[^\n]{0,500}?)(?P=fence)
+      | (?P<math>\$\$[^$]{1,5000}+\$\$|\$(?:[^$\\\n]|\\.|\n(?!\n)){1,2000}+\$
+                 |\\[(\[](?:[^\\]|\\[^()\[\]]){0,5000}+\\[)\]])
+      | \\(?P<edge>begin|end)[ ]?\{(?P<environment>[A-Za-z]++)\*?\}
+      | (?P<accent>\\(?:["'`^~=.]|[cuvHkr](?![A-Za-z])[ ]?)(?:\{(?:\w|\\[ij])\}|[A-Za-z]|\\[ij]\b))
+      | \\(?P<command>[A-Za-z@]++)(?P<star>\*?)
+      | (?P<sign>\\\\\*?(?:\[[-0-9.]++[a-z]{2}\])?|\\.|``|''|---?|[{}~&])""",
+    re.VERBOSE | re.MULTILINE,
+)
+_BRACES = re.compile(r"\\.|%[^\n]*+|[{}]")
+_ARGUMENT = re.compile(r"(?:[ \t]*+\n?[ \t]*+\[[^\[\]]{0,300}+\])*+[ \t]*+\n?[ \t]*+(?=\{)")
+_OPTION = re.compile(r"[ \t]*+\[([^\[\]]{0,300}+)\]")
+_DEFINED = re.compile(r"\s?\{?\\([A-Za-z@]++)\}?((?:\[[^\[\]]{0,99}+\]|#[0-9])*+)\s?(?=\{)")
+_SIGNS = {"``": "“", "''": "”", "--": "–", "---": "—", "~": " ", "{": "", "}": ""}
+_SIGNS |= {rf"\{sign}": sign for sign in "%&$#_{}"} | {rf"\{sign}": " " for sign in " ,;:"}
+
+
+def _counts(*groups: str) -> dict[str, int]:
+    return {name: count for count, names in enumerate(groups, 1) for name in names.split()}
+
+
+# How many of a command's arguments, and of an environment's, are not typeset.
+_UNSHOWN = _counts(
+    "label index usepackage documentclass includegraphics vspace hspace input include color "
+    "bibliography bibliographystyle pagestyle thispagestyle href textcolor cline cmidrule "
+    "hypersetup lstset graphicspath bibitem nocite",
+    "setlength setcounter addtolength addtocounter multicolumn multirow resizebox rule fontsize",
+    "addcontentsline definecolor newenvironment renewenvironment",
+)
+_LAYOUTS = _counts("tabular longtable minipage thebibliography subfigure multicols", "tabularx")
+_DEFINITIONS = ("newcommand", "renewcommand", "providecommand", "def", "DeclareMathOperator")
+_LEVELS = _counts("part", "chapter", "section", "subsection", "subsubsection", "paragraph")
+_LITERAL = {"verbatim", "Verbatim", "lstlisting", "minted", "alltt"}
+_FORMULAS = {"equation", "align", "gather", "multline", "eqnarray", "displaymath"}
+_PICTURES = {"comment", "tikzpicture", "picture", "filecontents"}
+_TABLES = ("tabular", "tabularx", "longtable")
+_REFERENCE = re.compile(r"(?:[a-z]*cite[a-z]*|(?:eq|auto|page|[cC])?ref)")
+_LONGEST_PHRASE = 500  # of a heading, a title, or what a macro stands for
+
+
+def read_tex(source: Source, stream: BinaryIO) -> Iterator[Document]:
+    text = whole_text(source, stream)
+    scan = _Scan(text, source, {})
+    content = edited(text, scan.sections, scan.edits)
+    levels = sorted({section.level for section in content.sections})
+    sections = tuple(replace(s, level=levels.index(s.level) + 1) for s in content.sections)
+    title = scan.fields.pop("title", "")
+    yield source.document_of(replace(content, title=title, sections=sections, metadata=scan.fields))
+
+
+class _Scan:
+    def __init__(self, text: str, source: Source, macros: dict[str, str], depth: int = 0) -> None:
+        self.sections: list[Section] = []
+        self.edits: list[Edit] = []
+        self.fields: dict[str, str] = {}
+        self._text, self._source, self._macros, self._depth = text, source, macros, depth
+        self._ends = _group_ends(text)
+        self._open: list[tuple[str, int]] = []  # each environment, and the count of its items
+        self._counters = [0] * len(_LEVELS)
+        self._in_appendix, self._size, done = False, len(text), 0
+        while token := _TOKEN.search(text, done):
+            done, new = self._take(token)
+            self._edit(token.start(), done, new)
+
+    def _edit(self, start: int, end: int, new: str | None) -> None:
+        if new is None:
+            return
+        if not new and self._text[start - 1 : start] in ("", "\n") and self._text[end - 1] != "\n":
+            end += self._text.startswith("\n", end)  # a command alone on its line leaves no gap
+        self.edits.append(Edit(start, end, new))
+        self._size += len(new) - (end - start)
+        self._source.limits.check_document(self._size, self._source.path)
+
+    def _take(self, token: re.Match[str]) -> tuple[int, str | None]:
+        """Return where a token and its arguments end, and what is shown. None keeps them."""
+        end = token.end()
+        if token["command"]:
+            return self._command(token)
+        if token["edge"] == "begin":
+            return self._begin(token["environment"], token.start(), end)
+        if token["edge"]:
+            del self._open[-1:]
+            return len(self._text) if token["environment"] == "document" else end, ""
+        if token["math"]:
+            return end, None
+        if token["accent"]:
+            return end, _symbol(token[0])
+        if token[0] == "&":
+            return end, "\t" if self._open and self._open[-1][0] in _TABLES else "&"
+        if token[0].startswith("\\\\"):
+            return end, "" if self._text[end : end + 9].lstrip(" ").startswith("\n") else "\n"
+        return end, token["verb"] or _SIGNS.get(token[0], "")
+
+    def _begin(self, name: str, start: int, end: int) -> tuple[int, str | None]:
+        if name == "document":
+            self.edits, self.sections = [Edit(0, start)], []
+            return end, f"{self.fields['author']}\n" if "author" in self.fields else ""
+        self._open.append((name, 0))
+        if name in _LITERAL | _FORMULAS | _PICTURES:
+            closer = self._text.find(f"\\end{{{name}", end)
+            closer = len(self._text) if closer < 0 else closer
+            if name in _PICTURES:
+                return closer, ""
+            self._edit(start, end, "")
+            return closer, None
+        if name == "abstract":
+            self.sections.append(Section(start, _LEVELS["section"], "Abstract"))
+            return end, "Abstract\n"
+        option = _OPTION.match(self._text, end)
+        if option and re.fullmatch(r"[!htbpHc]+|.*=.*", option[1]):  # else a theorem's name
+            end = option.end()
+        return self._skip(end, _LAYOUTS.get(name, 0)), ""
+
+    def _command(self, token: re.Match[str]) -> tuple[int, str | None]:
+        name, end = token["command"], token.end()
+        if name in self._macros:
+            return end, self._macros[name]
+        if name in _UNSHOWN:
+            return self._skip(end, _UNSHOWN[name]), ""
+        if name == "item":
+            return self._item(end)
+        if name in _DEFINITIONS and (defined := _DEFINED.match(self._text, end)):
+            body, end = self._argument(defined.end())
+            if not defined[2] and defined[1] not in _LEVELS and body is not None:
+                self._macros[defined[1]] = self._shown(body)
+            return end, ""
+        if name == "appendix":
+            self._in_appendix, self._counters = True, [0] * len(_LEVELS)
+        argument, after = self._argument(end)
+        if argument is not None and (shown := self._with_argument(token, argument)) is not None:
+            return after, shown
+        if name in ("footnote", "thanks", "and", "par", "newline", "quad", "qquad"):
+            return end, " "
+        if after > end and self._text.startswith("}{", after - 1):
+            self.edits.append(Edit(after - 1, after + 1, " "))  # two arguments are two words
+        symbol = _symbol(f"\\{name}") if after == end or argument == "" else ""
+        # TeX drops the space after a command, as in "Stra\ss e".
+        is_letter = len(symbol) == 1 and symbol.isalpha() and len(name) < 3
+        return end + (is_letter and self._text.startswith(" ", end)), symbol
+
+    def _with_argument(self, token: re.Match[str], argument: str) -> str | None:
+        name = token["command"]
+        if name in _LEVELS:
+            heading = f"{'' if token['star'] else self._number(name)} {self._shown(argument)}"
+            if heading := heading.strip():
+                self.sections.append(Section(token.start(), _LEVELS[name], heading))
+            return f"{heading}\n"
+        if name in ("title", "author", "date"):
+            if shown := self._shown(argument):
+                self.fields[name] = shown
+            return shown
+        if name in ("url", "path"):
+            return argument
+        return f"[{argument}]" if _REFERENCE.fullmatch(name) else None
+
+    def _number(self, name: str) -> str:
+        if name in ("part", "paragraph"):
+            return ""
+        level = _LEVELS[name]
+        self._counters[level - 1 :] = [self._counters[level - 1] + 1] + [0] * (len(_LEVELS) - level)
+        if name == "subsubsection" and self._counters[1]:  # a book does not number these
+            return ""
+        first, *others = self._counters[1 if self._counters[1] else 2 : level]
+        label = chr(ord("A") + (first - 1) % 26) if self._in_appendix else first
+        return ".".join(map(str, (label, *others)))
+
+    def _item(self, end: int) -> tuple[int, str]:
+        if label := _OPTION.match(self._text, end):
+            return label.end(), self._shown(label[1])
+        if not self._open or self._open[-1][0] != "enumerate":
+            return end, "-"
+        self._open[-1] = ("enumerate", self._open[-1][1] + 1)
+        return end, f"{self._open[-1][1]}."
+
+    def _argument(self, start: int) -> tuple[str | None, int]:
+        """The next argument in braces, or None if there is no short one; and where it ends."""
+        gap = _ARGUMENT.match(self._text, start)
+        if gap is None or (end := self._ends.get(gap.end())) is None:
+            return None, start
+        is_short = end - gap.end() <= _LONGEST_PHRASE
+        return self._text[gap.end() + 1 : end - 1] if is_short else None, end
+
+    def _skip(self, start: int, count: int) -> int:
+        for _ in range(count):
+            start = self._argument(start)[1]
+        return start
+
+    def _shown(self, phrase: str) -> str:
+        if self._depth < 3:
+            scan = _Scan(phrase, self._source, self._macros, self._depth + 1)
+            phrase = edited(phrase, edits=scan.edits).text
+        return " ".join(phrase.split())[:_LONGEST_PHRASE]
+
+
+def _group_ends(text: str) -> dict[int, int]:
+    """For the offset of each opening brace, the offset after the one that closes it."""
+    ends, opened = {}, []
+    for brace in _BRACES.finditer(text):
+        if brace[0] == "{":
+            opened.append(brace.start())
+        elif brace[0] == "}" and opened:
+            ends[opened.pop()] = brace.end()
+    return ends
+
+
+@lru_cache(maxsize=4096)
+def _symbol(command: str) -> str:
+    """The letter or sign that a command stands for, or "" if it is neither."""
+    if command in ("\\TeX", "\\LaTeX", "\\BibTeX"):
+        return command[1:]
+    try:
+        shown = composed(LatexNodes2Text().latex_to_text(command)).strip()
+    except (AttributeError, IndexError, KeyError, TypeError):  # it wants arguments
+        return ""
+    return shown if len(shown) <= 3 and "%" not in shown and shown not in ("<>", "/") else ""
