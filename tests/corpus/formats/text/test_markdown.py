@@ -66,7 +66,7 @@ def test_a_heading_is_named_without_its_markup(read):
     "front",
     [
         "---\ntitle: Winter timetable\ndate: 2024-11-02\ntags: [ferry, no]\nboats: 2\n---",
-        '+++\ntitle = "Winter timetable"\ndate = 2024-11-02\ntags = ["ferry", "no"]\nboats = 2\n+++',
+        '+++\ntitle = "Winter timetable"\ndate=2024-11-02\ntags = ["ferry", "no"]\nboats = 2\n+++',
     ],
 )
 def test_front_matter_gives_title_and_metadata(read, front):
@@ -122,6 +122,6 @@ def test_a_table_of_contents_is_left_out_but_not_from_code(read):
 
 
 def test_mdx_loses_its_imports(read):
-    text = "import Tabs from './tabs'\nexport const a = 1\n\n# Use\n\n```js\n\nimport x from 'x'\n```\n"
+    text = "import T from 't'\nexport const a = 1\n\n# Use\n\n```js\n\nimport x from 'x'\n```\n"
     document = read("a.mdx", text).only
     assert (document.title, document.text) == ("Use", text[text.index("# Use") :])

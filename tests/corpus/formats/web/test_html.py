@@ -50,7 +50,7 @@ def test_a_table_that_lays_out_the_page_keeps_its_blocks(read):
         "<table><tr><th>Tides<tr><td><a accesskey=p href=a>Prev</a><td><a href=b>Up</a></table>",
         "<p><a href=a>Prev</a> <a href=b>Up</a> <a href=c>Home</a> <a href=d>Next »</a></p>",
         "<p>Next: <a rel=next href=a>Fog</a>, Previous: <a rel=prev href=b>Rain</a></p>",
-        "<div class=toc><p>Table of Contents<dl><dt><a href=a#x>1. Tides of the world</a></dl></div>",
+        "<div class=toc><p>Table of Contents<dl><dt><a href=a>1. Tides of the world</a></dl></div>",
         "<div class='toctree-wrapper'><ul><li><a href=a>Fog</a></ul></div>",
         "<ul><li><a href=#a>Fog</a><li><a href=#b>Rain</a><li><a href=#c>Hail</a></ul>",
         "<h2>Contents</h2> <ol><li><a href=a>Fog</a></ol>",
