@@ -1,6 +1,7 @@
 import gzip
 import json
 import random
+import textwrap
 import unicodedata
 
 import pytest
@@ -47,7 +48,8 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, form):
     for name, content in others.items():
         (tmp_path / name).write_bytes(SAVED[form](content))
         (document,) = read_corpus(tmp_path / name)
-        assert (document.id in ("é", "a.html"), document.text.strip()) == (True, TEXT.strip())
+        expected = textwrap.indent(TEXT, "    ") if name == "a.html" else TEXT  # <pre> is code
+        assert (document.id in ("é", "a.html"), document.text.strip()) == (True, expected.strip())
 
     assert text_of(tmp_path, SAVED[form](TEXT)) == TEXT
     assert [(d.id, d.text) for d in read_corpus(tmp_path / "a.jsonl")] == [("é", TEXT)]

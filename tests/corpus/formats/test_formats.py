@@ -47,7 +47,8 @@ def test_a_file_gets_its_path_type_time_and_source(tmp_path, monkeypatch):
 def test_only_a_leading_heading_is_a_markdown_title(tmp_path, text, title):
     (tmp_path / "a.markdown").write_text(text)
     (document,) = read_corpus(tmp_path)
-    assert (document.title, document.text, document.metadata["type"]) == (title, text, "md")
+    body = text.rpartition("---\n\n")[2]
+    assert (document.title, document.text, document.metadata["type"]) == (title, body, "md")
 
 
 def test_record_ids_stay_exact(tmp_path):
