@@ -21,6 +21,7 @@ from xlnet_retrieval.cli import main
 from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.index.ray import reader, writer
 from xlnet_retrieval.index.ray.cluster import Cluster
+from xlnet_retrieval.records import Section
 
 pytestmark = pytest.mark.skipif(
     os.name != "posix" or not find_spec("ray"), reason="needs Ray, on Linux or macOS"
@@ -86,6 +87,14 @@ def assert_alike(index, corpus, folder):
         documents, words, scores = contents(local)
     assert contents(index) == (documents, words, pytest.approx(scores, abs=2e-3))
     assert index.check() == []
+
+
+def test_workers_cut_passages_at_headings(head, index):
+    sections = [Section(0, 1, "Tides"), Section(12, 1, "Dues")]
+
+    index.add([Document("a", "Tides\nLow.\n\nDues\nNone.", sections=sections)], ray=head.address)
+
+    assert index.info()["passages"] == 2
 
 
 def test_a_build_outlives_a_killed_worker_and_equals_a_local_one(

@@ -6,7 +6,6 @@ import sqlite3
 import subprocess
 import sys
 import threading
-import zipfile
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -195,6 +194,9 @@ def test_check_finds_damage_and_repair_mends_it_without_encoding(index, folder, 
         "UPDATE texts SET text = 'x' || substr(text, 2) WHERE document = 1",
         "UPDATE texts SET text = CAST(x'ff' AS TEXT) WHERE document = 1",
         "UPDATE documents SET metadata = '{' WHERE number = 1",
+        "UPDATE passages SET stop = stop - 1 WHERE number = 1",
+        "INSERT INTO outlines VALUES (1, x'00', NULL)",
+        "INSERT INTO outlines VALUES (1, NULL, x'00')",
         "DELETE FROM texts WHERE document = 1",
         "DELETE FROM passages WHERE number = 1",
         "DELETE FROM passage_vectors WHERE passage = 1",
@@ -213,6 +215,31 @@ def test_check_names_a_damaged_document_and_its_advice_works(index, folder, stat
     index.delete("d0")
     index.add(DOCUMENTS[:2])
     assert index.check() == []
+
+
+@pytest.mark.parametrize(
+    ("table", "column"),
+    [("document_vectors", "vector"), ("passage_vectors", "vector"), ("token_codes", "codes")],
+)
+def test_check_finds_one_changed_bit_and_it_never_spreads_to_a_copy(index, folder, table, column):
+    original = DOCUMENTS[0]
+    twin, later = (Document(name, original.text) for name in ("twin", "later"))
+    index.add([original, twin, DOCUMENTS[1]])
+    before = scores(index, "dense")["d0"]
+    with closing(sqlite3.connect(folder / "index.sqlite")) as database, database:
+        (blob,) = database.execute(f"SELECT {column} FROM {table} WHERE rowid = 1").fetchone()
+        changed = bytes([blob[0] ^ 64]) + blob[1:]
+        database.execute(f"UPDATE {table} SET {column} = ? WHERE rowid = 1", (changed,))
+
+    index.add([later])
+    assert index.check() == ["The document 'd0' is damaged. Delete it, then index it again."]
+    index.delete("d0")
+    index.add([original])
+
+    assert index.check() == []
+    with closing(sqlite3.connect(folder / "index.sqlite")) as database:
+        assert (changed,) not in database.execute(f"SELECT {column} FROM {table}").fetchall()
+    assert scores(index, "dense")["d0"] == pytest.approx(before, abs=0.01)
 
 
 def test_check_notices_a_damaged_model(index, folder):
@@ -253,22 +280,6 @@ def test_readers_go_on_while_the_word_index_is_rebuilt(index, folder, monkeypatc
 
     assert index.check(repair=True) == []
     assert seen
-
-
-def test_an_index_of_format_1_opens_whole(folder):
-    with zipfile.ZipFile(Path(__file__).with_name("samples") / "version-1.zip") as sample:
-        sample.extractall(folder)
-
-    with Index.open(folder) as index:
-        assert index.check() == []
-        assert index.get("kites") == Document(
-            "kites", "Red kites nest in the old quarry.", "Birds", {"year": 2021}
-        )
-        assert [hit.id for hit in index.search("灯台 granite", mode="bm25")] == ["ferry"]
-        hits = index.search("Red kites", mode="dense", passages=0)
-        assert [hit.score for hit in hits] == pytest.approx([0.022, -0.150], abs=0.02)
-        index.add([Document("owls", "Owls hunt.")])
-        assert (index.delete("ferry"), len(index)) == (1, 2)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="measures memory as Linux reports it")

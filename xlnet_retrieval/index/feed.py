@@ -17,6 +17,10 @@ class Feed:
         self._documents = self._pass(corpus)
         self._read = self._encoded = self._tokens = 0.0
 
+    @property
+    def is_narrowed(self) -> bool:
+        return self._narrowed is not iter
+
     def __iter__(self) -> Iterator[Document]:
         return self._documents
 

@@ -39,7 +39,12 @@ def add_documents(
         stack.enter_context(core.locked())
         pruning = Pruning(core.store, corpus, gone=bool(prune), force=force) if corpus else None
         parts = (core, progress, pruning, strict)
-        summary = (ClusterWriter(cluster, *parts) if cluster else Writer(*parts)).add(coming)
+        writer = ClusterWriter(cluster, *parts) if cluster else Writer(*parts)
+        summary = writer.add(coming)
+        # Documents that the caller altered or narrowed say nothing of their files.
+        given_whole = _corpus_of(documents)
+        if given_whole and not (isinstance(documents, Feed) and documents.is_narrowed):
+            writer.stamp(given_whole)
         maintenance.reclaim(core.store, core.views)
         return summary
 

@@ -13,7 +13,7 @@ from xlnet_retrieval.records import Document, is_blank
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Entry
 from xlnet_retrieval.storage.store import Store
-from xlnet_retrieval.storage.transaction import Transaction, content_hash, metadata_json
+from xlnet_retrieval.storage.transaction import Transaction, content_hash, flat_hash, metadata_json
 
 
 @dataclass
@@ -22,7 +22,7 @@ class AddSummary:
 
     added: int = 0
     replaced: int = 0
-    unchanged: int = 0  # the same title and text; new metadata is still stored
+    unchanged: int = 0  # the same title, text and sections; new metadata is still stored
     empty: list[str] = field(default_factory=list)  # ids with no text, which are not kept
     repeated: list[str] = field(default_factory=list)  # ids given again; the later one is kept
     clashes: list[str] = field(default_factory=list)  # a message for each document left out
@@ -52,6 +52,13 @@ class Incoming:
     def characters(self) -> int:
         return len(self.document.title) + len(self.document.text)
 
+    def has_text_of(self, other: "Incoming | Entry") -> bool:
+        """Whether it is the same document, even if `other` was stored without its sections."""
+        if other.content_hash == self.content_hash:
+            return True
+        sections = self.document.sections
+        return bool(sections) and other.content_hash == flat_hash(self.document)
+
 
 class Intake:
     """`batch` holds the documents to write next, by id. `given` holds every id admitted."""
@@ -62,6 +69,7 @@ class Intake:
         self._store, self._summary, self._pruning, self._strict = store, summary, pruning, strict
         self.batch: dict[str, Incoming] = {}
         self.given: set[str] = set()
+        self.partial_sources: set[str] = set()  # files with a document that is not kept as theirs
         self._drafts: dict[str, Incoming] = {}  # a later document with the id may yet come
         self._emptied: dict[str, tuple[Incoming, Entry]] = {}  # with what each would remove
         self._claims: list[tuple[Incoming, str]] = []  # with the source that has the id now
@@ -74,13 +82,13 @@ class Intake:
         name = item.document.id
         if error := overlong_run_error(item.document):
             self.given.add(name)  # so that pruning keeps what was stored for it
-            self._leave_out(error)
+            self._leave_out(item, error)
             return
         with self._store.snapshot() as snapshot:
             stored = snapshot.entry(name)
         earlier = self._drafts.get(name) or self.batch.get(name)
         old = earlier if earlier and not is_blank(earlier.document) else stored
-        again, same = name in self.given, old is not None and old.content_hash == item.content_hash
+        again, same = name in self.given, old is not None and item.has_text_of(old)
         if old and not same and item.source and item.source != old.source:
             self._contest(item, old.source)
             return
@@ -91,6 +99,7 @@ class Intake:
         self.given.add(name)
         if old and same and item.source != old.source:
             if again or not item.source:
+                self.partial_sources.add(item.source)
                 item = replace(item, document=replace(item.document, source=old.source))
             elif old.source:
                 self._moves.add(_move(old.source, item.source))
@@ -163,11 +172,12 @@ class Intake:
             f"{owner or 'a document added from Python'}. Delete that one first, "
             "give this one another id, or index a folder that holds both."
         )
-        self._leave_out(InputError(message, path=item.source))
+        self._leave_out(item, InputError(message, path=item.source))
 
-    def _leave_out(self, error: InputError) -> None:
+    def _leave_out(self, item: Incoming, error: InputError) -> None:
         if self._strict:
             raise error
+        self.partial_sources.add(item.source)
         self._summary.clashes.append(str(error))
 
 

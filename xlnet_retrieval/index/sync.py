@@ -1,12 +1,14 @@
-"""Which documents have lost their source, and whether it is safe to believe so."""
+"""How an index stands to its files: which it holds whole, and which have gone."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import PurePath
 
 from xlnet_retrieval.corpus import Corpus
+from xlnet_retrieval.corpus.formats.registry import reader_version
+from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.storage.filters import spellings
-from xlnet_retrieval.storage.snapshot import Entry
+from xlnet_retrieval.storage.snapshot import Entry, Snapshot, SourceStamp
 from xlnet_retrieval.storage.store import Store
 
 _ADVICE = "If that is right, run it again with --force"
@@ -68,6 +70,22 @@ class Pruning:
                 f"{'gone or empty' if self._gone else 'empty'}, such as {going[0].id!r}. That is "
                 f"over half, so none was removed; new and changed ones were indexed. {_ADVICE}"
             )
+
+
+def source_stamps(
+    snapshot: Snapshot, corpus: Corpus, whole: Iterable[str], given: Container[str]
+) -> Iterator[SourceStamp]:
+    """Stamp the files in `whole`, but for those with stored documents that they no longer gave.
+
+    Size and time are from before the file was read, so an edit meanwhile shows as a change.
+    """
+    is_current: dict[str, bool] = {}
+    for entry in snapshot.entries_from(whole):
+        is_current[entry.source] = is_current.get(entry.source, True) and entry.id in given
+    for file in corpus.plan.files:
+        if isinstance(file, Source) and file.modified is not None and is_current.get(file.resolved):
+            version = reader_version(file.format)
+            yield SourceStamp(file.resolved, file.size, file.modified, file.format, version)
 
 
 def _is_a_file(entry: Entry) -> bool:

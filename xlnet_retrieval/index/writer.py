@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 
+from xlnet_retrieval.corpus import Corpus
 from xlnet_retrieval.index.background import in_background
 from xlnet_retrieval.index.core import IndexCore
 from xlnet_retrieval.index.intake import AddSummary, Incoming, Intake
 from xlnet_retrieval.index.pace import Pace
-from xlnet_retrieval.index.sync import Pruning
+from xlnet_retrieval.index.sync import Pruning, source_stamps
 from xlnet_retrieval.records import Document, Encoded, is_blank
 from xlnet_retrieval.storage.transaction import Transaction
 
@@ -45,6 +46,12 @@ class Writer:
         summary.added, summary.replaced = counts["added"], counts["replaced"]
         summary.unchanged = counts["unchanged"]
         return summary
+
+    def stamp(self, corpus: Corpus) -> None:
+        """After `add` was given all of a corpus, record the files that it stored whole."""
+        with self._store.transaction() as transaction:
+            whole = corpus.whole_sources - self._intake.partial_sources
+            transaction.stamp_sources(source_stamps(transaction, corpus, whole, self._intake.given))
 
     def _add(self, documents: Iterable[Document]) -> None:
         intake = self._intake

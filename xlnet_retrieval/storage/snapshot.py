@@ -308,4 +308,4 @@ class Snapshot:
                     return None
         except (TypeError, ValueError, IndexError):  # a row is missing or junk
             return None
-        return encoded
+        return encoded if len(encoded.codes) == len(encoded.offsets) == entry.passages else None

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable
 
 from xlnet_retrieval.corpus.json_values import as_json
+from xlnet_retrieval.corpus.limits import MOST_JSON_DEPTH
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document, Encoded
 from xlnet_retrieval.storage import fields, outlines
@@ -12,19 +13,29 @@ from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot, SourceStamp, checksum
 from xlnet_retrieval.text import well_formed
 
+# All that a corpus can give, and little enough for any caller to read back.
+_DEEPEST_METADATA = MOST_JSON_DEPTH + 1
+
 
 def content_hash(document: Document) -> bytes:
     """Hash all that the encoder reads of a document, so that equal ones can share an encoding."""
-    # Without sections this is format 1's hash, so what it stored is still found unchanged.
-    sections = outlines.sections_json(document.sections) if document.sections else ""
-    return hashlib.sha256(
-        f"{sections}{len(document.title)}:{document.title}{document.text}".encode()
-    ).digest()
+    return _hash(document, outlines.sections_json(document.sections) if document.sections else "")
+
+
+def flat_hash(document: Document) -> bytes:
+    """The content hash that a document has without its sections, which is format 1's."""
+    return _hash(document, "")
+
+
+def _hash(document: Document, sections: str) -> bytes:
+    content = f"{sections}{len(document.title)}:{document.title}{document.text}"
+    return hashlib.sha256(content.encode()).digest()
 
 
 def metadata_json(document: Document) -> str:
     try:
-        return well_formed(json.dumps(as_json(document.metadata), ensure_ascii=False))
+        values = as_json(document.metadata, max_depth=_DEEPEST_METADATA)
+        return well_formed(json.dumps(values, ensure_ascii=False))
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(
             f"document {document.id!r}: its metadata cannot be stored as JSON: {error}"
