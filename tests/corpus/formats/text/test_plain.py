@@ -16,6 +16,7 @@ def outline(document):
         (["Guide\n=====", "Fares\n-----", "Dogs\n===="], [(1, "Guide"), (2, "Fares"), (1, "Dogs")]),
         (["FARES\n" + "-" * 60, "DOGS\n" + "-" * 60], [(1, "FARES"), (1, "DOGS")]),
         (["1. Scope", "1.1 Terms", "2. Rent"], [(1, "1. Scope"), (2, "1.1 Terms"), (1, "2. Rent")]),
+        (["1. Use of Boats.", "2. Rent."], [(1, "1. Use of Boats."), (1, "2. Rent.")]),
         (["CHAPTER IV. Fog", "CHAPTER V."], [(1, "CHAPTER IV. Fog"), (1, "CHAPTER V.")]),
         (["Lease\n=====", "1. Term", "2. Rent"], [(1, "Lease"), (2, "1. Term"), (2, "2. Rent")]),
         (["1. Term\n\n2. Rent\n\n1. Term", "2. Rent"], [(1, "1. Term"), (1, "2. Rent")]),

@@ -15,10 +15,10 @@ from xlnet_retrieval.records import Section
 _RULE = re.compile(r"""\n(([=\-~^*#+_"'`.:])\2++)[ \t]*+(?=\n|\Z)""")
 _NUMBERED = re.compile(
     r"""\n\n[ \t\f]{0,40}+(?P<line>
-        (?: (?P<word>(?=[A-Z])(?i:part|book|chapter|article|section|appendix))[ ]
+        (?: (?P<word>(?=[A-Z])(?i:part|book|chapter|article|section|appendix))[ \xa0]
             (?P<label>[0-9]{1,3}(?:\.[0-9]{1,3}){0,4}|[IVXLC]{1,8}|[A-Z])\b[.:]?
-          | (?P<number>[0-9]{1,3}(?:\.[0-9]{1,3}){0,4})\.?(?=[ \t]) )
-        (?P<title>[ \t][^\n]{0,80}+)? )(?=\n(?P<below>[^\n]{0,200}))""",
+          | (?P<number>[0-9]{1,3}(?:\.[0-9]{1,3}){0,4})\.?(?=[ \t\xa0]) )
+        (?P<title>[ \t\xa0][^\n]{0,80}+)? )(?=\n(?P<below>[^\n]{0,200}))""",
     re.VERBOSE,
 )
 # Columns, a time of day, a log's level, code, or the dots that lead to a page number.
@@ -121,12 +121,12 @@ def _numbered_sections(text: str) -> list[Section]:
 
 def _numbered_lines(text: str) -> Iterator[_Numbered]:
     for found in _NUMBERED.finditer(f"\n\n{text}"):
-        title, below = (found["title"] or "").strip(" \t-–—:"), found["below"]
+        title, below = (found["title"] or "").strip(" \t\xa0-–—:"), found["below"]
         if title[:1].islower() or not _is_title(title) or title.endswith(("!", '"', "”")):
             continue
         if not found["word"] and (not title[:1].isalpha() or ": " in title):
             continue
-        if title.endswith(".") and not (title.isupper() or title.istitle()):
+        if title.endswith(".") and not _is_title_case(title):
             continue
         # With no blank line below, it must be plain that the line was not merely wrapped.
         is_whole = below[:1].isupper() and len(below) > 1.5 * len(found["line"])
@@ -135,6 +135,11 @@ def _numbered_lines(text: str) -> Iterator[_Numbered]:
         start, end = (offset - 2 for offset in found.span("line"))
         word, number = (found["word"] or "").lower(), _number(found["label"] or found["number"])
         yield _Numbered(start, end, word, number, " ".join(found["line"].split()))
+
+
+def _is_title_case(title: str) -> bool:
+    *words, last = title.split()
+    return not last[0].islower() and not any(word.islower() for word in words if len(word) > 4)
 
 
 def _number(label: str) -> tuple[int, ...]:

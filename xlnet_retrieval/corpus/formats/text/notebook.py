@@ -8,7 +8,6 @@ from typing import Any, BinaryIO
 from xlnet_retrieval.corpus.decoding import decoded, read_whole
 from xlnet_retrieval.corpus.formats.builder import TextBuilder
 from xlnet_retrieval.corpus.formats.data_uris import without_payloads
-from xlnet_retrieval.corpus.formats.text.lines import opening_title
 from xlnet_retrieval.corpus.formats.text.markdown import markdown_parser
 from xlnet_retrieval.corpus.formats.web.writer import write_html
 from xlnet_retrieval.corpus.places import Place, input_error
@@ -34,7 +33,8 @@ def read_notebook(source: Source, stream: BinaryIO) -> Iterator[Document]:
         raise input_error(Place(source.path, error.lineno), cause) from None
     except (AttributeError, KeyError, TypeError, RecursionError):
         raise input_error(source.path, f"this is not a Jupyter notebook. {_REMEDY}") from None
-    yield source.document_of(builder.content(title or opening_title(builder.content())))
+    headings = (section.heading for section in builder.content().sections if section.level == 1)
+    yield source.document_of(builder.content(title or next(headings, "")))
 
 
 def _write_cell(builder: TextBuilder, cell: dict[str, Any], source: Source) -> None:

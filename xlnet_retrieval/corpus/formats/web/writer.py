@@ -29,6 +29,7 @@ _PARAGRAPHS = _HEADINGS | _names(
 )
 _LINES = _names("div tr br figcaption summary legend center textarea svg")
 _WORDS = _names("td th button label img input text")
+_CALLOUTS = _names("note tip warning caution important admonition alert callout")
 _APART = _PARAGRAPHS | _LINES | _WORDS
 _SPACE = re.compile(r"\s+")
 _UNSEEN = re.compile("[\u00ad\u200b\u2060\ufeff]")  # soft hyphens and spaces of no width
@@ -187,7 +188,7 @@ class _Writer:
             return True
         if tag == "table":
             return self._wrote_table(node)
-        if tag in _HEADINGS:
+        if tag in _HEADINGS and (tag in ("h1", "h2") or not _is_callout(node.parent)):
             return self._wrote_heading(node, tag)
         if tag == "dt" and _is_anchored_term(node):
             return self._wrote_heading(node, tag)
@@ -265,6 +266,11 @@ class _Writer:
 
 def _clean(text: str) -> str:
     return without_payloads(text if text.isascii() else _UNSEEN.sub("", text))
+
+
+def _is_callout(box: LexborNode | None) -> bool:
+    """Whether an element is a box such as a note. The section goes on below it."""
+    return box is not None and not _CALLOUTS.isdisjoint((box.attributes.get("class") or "").split())
 
 
 def _is_anchored_term(term: LexborNode) -> bool:
