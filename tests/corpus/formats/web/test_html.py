@@ -16,7 +16,7 @@ def test_a_term_with_an_anchor_heads_its_description(read):
 
 def test_a_note_begins_no_section(read):
     document = read("a.html", "<h3>Fog</h3><div class=note><h3>Note</h3>Rare.</div>Thick.").only
-    assert (document.text, outline(document)) == ("Fog\n\nNote\n\nRare.\n\nThick.", [(3, "Fog")])
+    assert (document.text, outline(document)) == ("Fog\n\nNote\n\nRare.\nThick.", [(3, "Fog")])
 
 
 def test_lists_have_the_numbers_that_the_page_shows(read):
