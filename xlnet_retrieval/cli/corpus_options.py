@@ -17,6 +17,7 @@ from xlnet_retrieval.corpus.limits import (
     DOCUMENT_SIZE,
     JSON_DEPTH,
     MOST_JSON_DEPTH,
+    PARSE_TIMEOUT,
     UNPACKED_RATIO,
     UNPACKED_SIZE,
 )
@@ -92,6 +93,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": f"Read every file as this, whatever its suffix: {', '.join(READERS)}.",
     },
     "encoding": _ENCODING,
+    "ocr": {"is_flag": True, "help": "Read the scanned pages of PDFs, with Tesseract."},
+    "ocr_language": {
+        "metavar": "CODES",
+        "help": "The scans' languages, such as deu or deu+fra. Implies --ocr.  [default: eng]",
+    },
     "include": {"metavar": "GLOB", "multiple": True, "help": "Read only the files that match."},
     "exclude": {
         "metavar": "GLOB",
@@ -116,6 +122,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "default": JSON_DEPTH,
         "show_default": True,
         "help": "Skip a record that is nested deeper.",
+    },
+    "parse_timeout": {
+        "type": click.IntRange(1),
+        "metavar": "SECONDS",
+        "default": PARSE_TIMEOUT,
+        "show_default": True,
+        "help": "Skip a PDF if one of its pages takes longer.",
     },
 }
 

@@ -14,7 +14,8 @@ from xlnet_retrieval.corpus.decoding import codec_name
 from xlnet_retrieval.corpus.discovery import Finder, Skipped
 from xlnet_retrieval.corpus.formats.registry import READERS
 from xlnet_retrieval.corpus.formats.signatures import marked_format
-from xlnet_retrieval.corpus.limits import DOCUMENT_SIZE, JSON_DEPTH, Limits
+from xlnet_retrieval.corpus.limits import DOCUMENT_SIZE, JSON_DEPTH, PARSE_TIMEOUT, Limits
+from xlnet_retrieval.corpus.formats.pdf import tesseract
 from xlnet_retrieval.corpus.places import input_error
 from xlnet_retrieval.corpus.roots import Root, is_missing, survey
 from xlnet_retrieval.corpus.source import Settings, Source
@@ -177,6 +178,9 @@ def read_corpus(
     max_unpacked_size: int | None = None,
     max_json_depth: int = JSON_DEPTH,
     encoding: str | None = None,
+    ocr: bool = False,
+    ocr_language: str | None = None,
+    parse_timeout: int = PARSE_TIMEOUT,
 ) -> Corpus:
     """Find the documents in files and folders. `-` is standard input, and `irds:NAME` a data set.
 
@@ -186,6 +190,10 @@ def read_corpus(
     inside folders, and files with no records, are passed over. `encoding` names the encoding of
     every text file, which is otherwise detected for each.
 
+    `ocr` reads the scanned pages of PDFs with the `tesseract` program, in English. `ocr_language`
+    does so in other languages, such as `"deu+fra"`. A PDF is skipped if one of its pages takes
+    more than `parse_timeout` seconds.
+
     >>> from pathlib import Path
     >>> _ = Path("notes.csv").write_text("id,text,year\\n7,Low tide is at noon.,2021\\n")
     >>> [(d.id, d.text, d.metadata) for d in read_corpus("notes.csv")]
@@ -193,9 +201,10 @@ def read_corpus(
     """
     if format is not None:
         require_choice("format", format, tuple(READERS))
-    limits = Limits(max_document_size, max_unpacked_size, max_json_depth)
+    limits = Limits(max_document_size, max_unpacked_size, max_json_depth, parse_timeout)
     texts = tuple(_several(text_field or ()))
-    settings = Settings(id_field, texts, title_field, format, limits, codec_name(encoding))
+    language = tesseract.checked_language(ocr_language) if ocr or ocr_language else None
+    settings = Settings(id_field, texts, title_field, format, limits, codec_name(encoding), language)
     finder = Finder(settings, _several(include), _several(exclude))
     named = [_named(path, settings, missing_ok) for path in _several(paths)]
     roots: list[Root] = []

@@ -9,6 +9,7 @@ DOCUMENT_SIZE = 100_000_000
 UNPACKED_SIZE = 200_000_000
 UNPACKED_RATIO = 100  # text packs about 4 to 1, and no gzip file better than 1,032 to 1
 JSON_DEPTH = 100
+PARSE_TIMEOUT = 60  # seconds; a page takes milliseconds, or some seconds with OCR
 MOST_JSON_DEPTH = 500  # Python's own parser gives up a little below 1,000
 
 
@@ -17,12 +18,14 @@ class Limits:
     document_size: int = DOCUMENT_SIZE
     unpacked_size: int | None = None  # None lets a large archive unpack in proportion
     json_depth: int = JSON_DEPTH
+    parse_timeout: int = PARSE_TIMEOUT
 
     def __post_init__(self) -> None:
         require_integer("max_document_size", self.document_size, 1)
         if self.unpacked_size is not None:
             require_integer("max_unpacked_size", self.unpacked_size, 1)
         require_integer("max_json_depth", self.json_depth, 1)
+        require_integer("parse_timeout", self.parse_timeout, 1)
         if self.json_depth > MOST_JSON_DEPTH:
             raise ConfigError(f"max_json_depth is {self.json_depth}; use {MOST_JSON_DEPTH} or less")
 
@@ -47,6 +50,13 @@ class Limits:
                 f"this unpacks to more than {_spelled(limit)}, the limit. "
                 "If you trust it, raise --max-unpacked-size",
             )
+
+    def too_slow(self, place: Where) -> InputError:
+        return input_error(
+            place,
+            f"its parser made no progress for {self.parse_timeout:,} s, the limit. "
+            "Export it again, or raise --parse-timeout",
+        )
 
     def too_deep(self, place: Where) -> InputError:
         return input_error(

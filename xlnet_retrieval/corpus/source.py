@@ -29,6 +29,7 @@ class Settings:
     format: str | None = None
     limits: Limits = field(default_factory=Limits)
     encoding: str | None = None
+    ocr_language: str | None = None  # None leaves scanned pages unread
 
 
 @dataclass(frozen=True, slots=True)

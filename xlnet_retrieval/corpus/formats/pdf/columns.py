@@ -1,0 +1,137 @@
+"""Text that stands side by side: columns of prose, and the cells of tables.
+
+Most programs write a page in reading order, so that order is kept unless it crosses a gutter.
+"""
+
+import itertools
+from collections import Counter
+from dataclasses import replace
+from statistics import median
+
+from xlnet_retrieval.corpus.formats.pdf.layout import Line, Span
+
+_MOST_GUTTERS = 4
+_TALLEST_CELL = 8  # ems
+
+
+def in_reading_order(lines: list[Line]) -> list[Line]:
+    """Put columns of prose one after the other, where they were written across the page."""
+    starts = Counter(round(span.left) for line in lines for span in line.spans)
+    edges = sorted(x for x, count in starts.most_common(_MOST_GUTTERS + 1) if count >= 2)
+    for edge in edges[1:]:
+        ordered: list[Line] = []
+        for crosses, run in itertools.groupby(lines, lambda line: _crosses(line, edge - 2)):  # noqa: B023
+            ordered += run if crosses else _parted(list(run), edge - 2)
+        lines = ordered
+    return lines
+
+
+def _crosses(line: Line, gutter: float) -> bool:
+    return any(span.left < gutter < span.right for span in line.spans)
+
+
+def _parted(lines: list[Line], gutter: float) -> list[Line]:
+    """The lines left of a gutter and then those right of it, if both sides are prose."""
+    sides = [span.left >= gutter for line in lines for span in line.spans]
+    returns = sum(before and not after for before, after in itertools.pairwise(sides))
+    if returns < 2 and not (returns and sides[0] and not sides[-1]):
+        return lines
+    left: list[Line] = []
+    right: list[Line] = []
+    for line in lines:
+        for side, is_right in ((left, False), (right, True)):
+            if spans := [span for span in line.spans if (span.left >= gutter) == is_right]:
+                side.append(replace(line, spans=spans))
+    # Columns that were parted at an earlier gutter lie before the last jump upwards.
+    jumps = [n for n in range(1, len(left)) if left[n].y > left[n - 1].y + left[n].size]
+    widths = _prose_width(left[max(jumps, default=0) :]), _prose_width(right)
+    is_beside = right[0].y > left[-1].y and left[0].y > right[-1].y
+    return left + right if is_beside and min(widths) > 0.5 * max(widths) else lines
+
+
+def _prose_width(lines: list[Line]) -> float:
+    """The width of a column whose lines are full and run on from each other, or else 0."""
+    spans = [line.spans[0] for line in lines]
+    width = median(span.right - span.left for span in spans)
+    full = sum(len(span.text) >= 18 and span.right - span.left > 0.75 * width for span in spans)
+    running = sum(span.text[0].isalpha() and not span.text[0].isupper() for span in spans)
+    return width if len(spans) > 1 and full > 0.6 * len(spans) and running > 0.3 * len(spans) else 0
+
+
+def gathered_rows(lines: list[Line]) -> list[Line]:
+    """Make each row of a table one line with a span for each cell, and other lines one span."""
+    lines = [_without_chance_gaps(lines, index) for index in range(len(lines))]
+    rows: list[Line] = []
+    for line in lines:
+        last = rows[-1] if rows else None
+        if last is None or line.level or last.level:
+            rows.append(line)
+        elif _wraps_last_cell(last, line):
+            cell, rest = last.spans[-1], line.spans[0]
+            cell.text, cell.right = f"{cell.text}\n{rest.text}", max(cell.right, rest.right)
+            last.spans += line.spans[1:]
+            last.y = line.y
+        elif line.left > last.right and -0.9 < (line.y - last.y) / line.size < _TALLEST_CELL:
+            row = _first_cell(rows, line) if len(last.spans) == 1 else last
+            row.spans += line.spans
+            row.y, row.monospaced = line.y, False
+        else:
+            rows.append(line)
+    return rows
+
+
+def _without_chance_gaps(lines: list[Line], index: int) -> Line:
+    """Close the gaps of loosely set prose: the narrow ones that no neighbouring line shares."""
+    line = lines[index]
+    if len(line.spans) == 1 or line.monospaced:
+        return line
+    neighbours = lines[max(0, index - 1) : index] + lines[index + 1 : index + 2]
+    starts = {round(span.left) + d for n in neighbours for span in n.spans[1:] for d in (-1, 0, 1)}
+    spans = [replace(line.spans[0])]
+    for span in line.spans[1:]:
+        gap = (span.left - spans[-1].right) / line.size
+        if not line.level and (gap > 1.6 or round(span.left) in starts):
+            spans.append(replace(span))
+        else:
+            spans[-1] = Span(f"{spans[-1].text} {span.text}", spans[-1].left, span.right)
+    return replace(line, spans=spans)
+
+
+def _wraps_last_cell(row: Line, line: Line) -> bool:
+    if len(row.spans) == 1 or (row.monospaced and line.monospaced):
+        return False
+    is_under = abs(line.left - row.spans[-1].left) < 0.5 * line.size
+    return is_under and 0 < row.y - line.y < 1.45 * line.size
+
+
+def _first_cell(rows: list[Line], beside: Line) -> Line:
+    """Join the last lines, which stand to the left of `beside`, into the first cell of a row."""
+    while len(rows) > 1:
+        above, below = rows[-2:]
+        is_wrapped = abs(above.left - below.left) < 1 and 0 < above.y - below.y < 1.45 * below.size
+        is_beside = above.right < beside.left and above.y < beside.y + 0.9 * beside.size
+        if above.level or len(above.spans) > 1 or not (is_wrapped and is_beside):
+            break
+        text = f"{above.text}\n{rows.pop().text}"
+        above.spans = [Span(text, above.left, max(above.right, below.right))]
+    return rows[-1]
+
+
+def cells_of(rows: list[Line]) -> list[list[str]]:
+    """A table's cells, with empty ones where a row skips some columns of the fullest row."""
+    columns = max((row.spans for row in rows), key=len)
+    table = []
+    for row in rows:
+        cells = [span.text for span in row.spans]
+        if len(cells) < len(columns) <= 50:
+            places = [_nearest(span, columns) for span in row.spans]
+            if places == sorted(set(places)):
+                placed = dict(zip(places, cells, strict=True))
+                cells = [placed.get(n, "") for n in range(len(columns))]
+        table.append(cells)
+    return table
+
+
+def _nearest(cell: Span, columns: list[Span]) -> int:
+    distances = [min(abs(c.left - cell.left), abs(c.right - cell.right)) for c in columns]
+    return distances.index(min(distances))
