@@ -12,10 +12,10 @@ from xlnet_retrieval.corpus import irds
 from xlnet_retrieval.corpus.compression import unpacked
 from xlnet_retrieval.corpus.decoding import codec_name
 from xlnet_retrieval.corpus.discovery import Finder, Skipped
+from xlnet_retrieval.corpus.formats.pdf import tesseract
 from xlnet_retrieval.corpus.formats.registry import READERS
 from xlnet_retrieval.corpus.formats.signatures import marked_format
 from xlnet_retrieval.corpus.limits import DOCUMENT_SIZE, JSON_DEPTH, PARSE_TIMEOUT, Limits
-from xlnet_retrieval.corpus.formats.pdf import tesseract
 from xlnet_retrieval.corpus.places import input_error
 from xlnet_retrieval.corpus.roots import Root, is_missing, survey
 from xlnet_retrieval.corpus.source import Settings, Source
@@ -204,7 +204,9 @@ def read_corpus(
     limits = Limits(max_document_size, max_unpacked_size, max_json_depth, parse_timeout)
     texts = tuple(_several(text_field or ()))
     language = tesseract.checked_language(ocr_language) if ocr or ocr_language else None
-    settings = Settings(id_field, texts, title_field, format, limits, codec_name(encoding), language)
+    settings = Settings(
+        id_field, texts, title_field, format, limits, codec_name(encoding), language
+    )
     finder = Finder(settings, _several(include), _several(exclude))
     named = [_named(path, settings, missing_ok) for path in _several(paths)]
     roots: list[Root] = []

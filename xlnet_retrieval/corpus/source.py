@@ -1,7 +1,7 @@
 """What a format's reader is given."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -16,7 +16,6 @@ from xlnet_retrieval.text import composed
 log = logging.getLogger("xlnet_retrieval.corpus")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_PAGE_BREAK = "\n\n"
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,16 +73,6 @@ class Source:
             sections=content.sections,
             line_starts=content.line_starts,
         )
-
-
-def join_pages(pages: Sequence[str]) -> tuple[str, tuple[int, ...]]:
-    """The text of some pages, and where each begins in it."""
-    pages = [composed(page) for page in pages]
-    starts, offset = [], 0
-    for page in pages:
-        starts.append(offset)
-        offset += len(page) + len(_PAGE_BREAK)
-    return _PAGE_BREAK.join(pages), tuple(starts)
 
 
 # A reader yields the error of a bad record and goes on. It raises when the file is of no more use.

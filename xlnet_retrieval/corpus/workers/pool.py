@@ -83,7 +83,9 @@ def parse_in_worker(
         with random_access(stream) as file:
             return pkgutil.resolve_name(function)(file, *arguments)
     timeout = limits.parse_timeout
-    request = service.Request(function, arguments, _path_of(stream), timeout, dict(os.environ))
+    call = pickle.dumps(arguments)
+    path, environment = _path_of(stream), dict(os.environ)
+    request = service.Request(function, call, path, timeout, environment, _import_path())
     worker = _pool.take() or _Worker(place)
     try:
         reply = worker.ask(request, stream, place, limits)
@@ -96,6 +98,11 @@ def parse_in_worker(
     if reply.error is not None:
         raise reply.error
     return reply.value
+
+
+def _import_path() -> list[str]:
+    """Where this process finds modules, and where it found this package."""
+    return [str(Path(folder).absolute()) for folder in (*sys.path, Path(__file__).parents[3])]
 
 
 def _path_of(stream: BinaryIO) -> str | None:
@@ -114,10 +121,8 @@ class _Worker:
     """One worker process and its pipes."""
 
     def __init__(self, place: Where) -> None:
-        home = Path(__file__).parents[3]
-        folders = [str(Path(folder).absolute()) for folder in (*sys.path, home)]
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _PROGRAM, *folders],
+            [sys.executable, "-P", "-c", _PROGRAM, *_import_path()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -11,6 +11,7 @@ import os
 import pickle
 import pkgutil
 import queue
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -32,10 +33,11 @@ _timeout: float | None = None  # set in a worker only
 @dataclass(frozen=True)
 class Request:
     function: str  # as MODULE:NAME. It is called with the open file and the arguments
-    arguments: tuple[Any, ...]
+    arguments: bytes  # pickled apart, since they may need `import_path`
     path: str | None
     timeout: float
     environment: dict[str, str]
+    import_path: list[str]
 
 
 @dataclass
@@ -87,15 +89,17 @@ def _receive(requests: IO[bytes], inbox: "queue.Queue[Any]") -> None:
 def _answer(request: Request, inbox: "queue.Queue[Any]") -> Reply:
     global _timeout
     _timeout, reply = request.timeout, Reply()
+    sys.path[:] = request.import_path
     os.environ.clear()
     os.environ.update(request.environment)
     logging.getLogger("xlnet_retrieval").handlers = [_Collector(reply)]
     try:
         with _opened(request.path, inbox) as file:
             function = pkgutil.resolve_name(request.function)
+            arguments = pickle.loads(request.arguments)
             restart_clock(max(1, file.seek(0, os.SEEK_END) / _BYTES_FOR_EACH_TIMEOUT))
             file.seek(0)
-            reply.value = function(file, *request.arguments)
+            reply.value = function(file, *arguments)
     except Exception as error:
         reply.error = portable(error)
     faulthandler.cancel_dump_traceback_later()

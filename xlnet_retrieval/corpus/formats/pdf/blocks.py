@@ -116,8 +116,10 @@ class _Gatherer:
         step = (last.y - line.y) / max(line.size, last.size)
         if block.kind in ("heading", "table", "code") or kind in ("heading", "table"):
             return kind == block.kind != "heading" and 0 < step < 4
-        if step < -2:  # the top of the next column
+        if step < -0.9:  # the top of the next column
             return _runs_on(block, line, kind)
+        if last.bold and not line.bold and line.text[0].isupper() and len(block.lines) == 1:
+            return False  # a minor heading
         if step > self._widest_step or abs(line.size - last.size) > 0.2 * last.size:
             return _is_broken(last, line)
         indent, is_ended = (line.left - last.left) / line.size, _SENTENCE_END.search(last.text)

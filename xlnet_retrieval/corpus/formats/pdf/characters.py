@@ -1,14 +1,19 @@
 """Lines from the characters that PDFium finds on a page.
 
 Calls into PDFium are slow, so only the ends of each word are measured, and the font of three
-words a line.
+words a line. Every letter is measured only in a document whose spaces PDFium is seen to miss.
 """
 
 import ctypes
 import functools
+import heapq
+import itertools
 import math
 import re
+import unicodedata
 from collections import Counter
+from dataclasses import dataclass
+from statistics import median_low
 from typing import Any
 
 import pypdfium2.raw as pdfium
@@ -21,13 +26,26 @@ Box = tuple[float, float, float, float]  # left, bottom, right, top
 _LINE = re.compile(r"[^\r\n\ufffe\x02]+[\ufffe\x02]?")
 _WORD = re.compile(r"\S+")
 _NOT_TEXT = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\ufdd0\ufeff\ufffe\uffff]")
-_LIGATURES = dict(zip(range(0xFB00, 0xFB07), "ff fi fl ffi ffl st st".split(), strict=True))
+_LIGATURES = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFB00, 0xFB07)}
 _SPELLINGS = {**_LIGATURES, 0xFFFE: "-", 0x02: "-", 0xF0B7: "•", 0xF0A7: "•"}  # Word's bullets
 _BOLD = re.compile(rb"bold|black|heavy|demi|-medi(?!um)|cmb|sfbx|cmssbx", re.IGNORECASE)
 _MONOSPACED = re.compile(
     rb"mono(?!type)|monl|courier|consol|menlo|typewriter|(?:cm|sf|tx|ec)(?:sl|i)?tt", re.IGNORECASE
 )
+# TeX draws an accent, and then its letter.
+_ACCENTED = re.compile("([¨´])([aeiouyıAEIOUY])|(¸)([csCS])")
+_UNBROKEN = re.compile("[!-\u058f\u2010-\u2212]{3,}")  # in scripts that part words by spaces
 _WIDE_GAP = 0.9  # ems
+_NARROWEST_SPACE = 0.17  # ems
+_WORDS_PROBED = 10
+
+
+@dataclass
+class Spacing:
+    """Counts a document's missed spaces. Ghostscript, for one, writes some as letter spacing."""
+
+    probed: int = 0
+    glued: int = 0
 
 
 def cleaned(text: str) -> str:
@@ -35,7 +53,12 @@ def cleaned(text: str) -> str:
     if text.isascii() and text.isprintable():
         return text
     text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return _NOT_TEXT.sub("", text.translate(_SPELLINGS))
+    return _ACCENTED.sub(_accented, _NOT_TEXT.sub("", text.translate(_SPELLINGS)))
+
+
+def _accented(found: re.Match[str]) -> str:
+    accent, letter = found[0].replace("ı", "i")
+    return unicodedata.normalize("NFC", letter + unicodedata.normalize("NFKD", accent)[-1])
 
 
 def turned(box: Box, turns: int) -> Box:
@@ -46,9 +69,10 @@ def turned(box: Box, turns: int) -> Box:
     return left, bottom, right, top
 
 
-def read_text(textpage: Any, box: Box) -> tuple[Page, int]:
+def read_text(textpage: Any, box: Box, spacing: Spacing) -> tuple[Page, int]:
     """A page's lines, and by how many right angles most of them are turned."""
     characters = _Characters(textpage)
+    characters.find_missed_spaces(spacing)
     found = [line for match in _LINE.finditer(characters.text) if (line := characters.line(match))]
     lengths: Counter[int] = Counter()
     for line, turns in found:
@@ -92,11 +116,36 @@ class _Characters:
         self._box, self._matrix = pdfium.FS_RECTF(), pdfium.FS_MATRIX()
         self._name, self._flags = ctypes.create_string_buffer(256), ctypes.c_int()
         self._x, self._y = ctypes.c_double(), ctypes.c_double()
+        self._missed: set[int] = set()  # characters that lack the space before them
         count = textpage.count_chars()
         self.text = textpage.get_text_range() if count else ""
         if len(self.text) != count:  # it leaves out some characters, and pairs up others
             codes = (pdfium.FPDFText_GetUnicode(self._handle, index) for index in range(count))
             self.text = "".join(chr(code if code <= 0x10FFFF else 0xFFFD) for code in codes)
+
+    def find_missed_spaces(self, spacing: Spacing) -> None:
+        """Probe the longest words for gaps, and all words if the document has many such."""
+        words = [word.span() for word in _UNBROKEN.finditer(self.text)]
+        longest = heapq.nlargest(_WORDS_PROBED, words, key=lambda word: word[1] - word[0])
+        gaps = [self._gaps(*word) for word in longest]
+        spacing.probed += len(gaps)
+        spacing.glued += sum(map(bool, gaps))
+        if spacing.glued > 0.03 * spacing.probed:
+            gaps = [self._gaps(*word) for word in words]
+        self._missed.update(*gaps)
+
+    def _gaps(self, start: int, end: int) -> list[int]:
+        """The characters of a word that stand a space further on than its others do."""
+        boxes = [self._measured(index) for index in range(start, end)]
+        gaps = [after[0] - before[2] for before, after in itertools.pairwise(boxes)]
+        if max(gaps) < 1:
+            return []
+        widest = max(0, median_low(gaps)) + _NARROWEST_SPACE * self._font(start)[0]
+        return [index for index, gap in enumerate(gaps, start + 1) if gap > widest]
+
+    def _spelled(self, start: int, end: int) -> str:
+        cuts = [start, *sorted(self._missed.intersection(range(start, end))), end]
+        return cleaned(" ".join(self.text[a:b] for a, b in itertools.pairwise(cuts))).strip()
 
     def line(self, match: re.Match[str]) -> tuple[Line, int] | None:
         """The line, and by how many right angles it is turned."""
@@ -143,7 +192,7 @@ class _Characters:
                 group[1:] = end, min(group[2], left), max(group[3], right)
             else:
                 groups.append([start, end, left, right])
-        spans = (Span(cleaned(self.text[a:b]).strip(), left, right) for a, b, left, right in groups)
+        spans = (Span(self._spelled(a, b), left, right) for a, b, left, right in groups)
         return [span for span in spans if span.text]
 
 

@@ -6,6 +6,7 @@ Most programs write a page in reading order, so that order is kept unless it cro
 import itertools
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from statistics import median
 
 from xlnet_retrieval.corpus.formats.pdf.layout import Line, Span
@@ -19,9 +20,10 @@ def in_reading_order(lines: list[Line]) -> list[Line]:
     starts = Counter(round(span.left) for line in lines for span in line.spans)
     edges = sorted(x for x, count in starts.most_common(_MOST_GUTTERS + 1) if count >= 2)
     for edge in edges[1:]:
-        ordered: list[Line] = []
-        for crosses, run in itertools.groupby(lines, lambda line: _crosses(line, edge - 2)):  # noqa: B023
-            ordered += run if crosses else _parted(list(run), edge - 2)
+        gutter, ordered = edge - 2, []
+        for crosses, group in itertools.groupby(lines, partial(_crosses, gutter=gutter)):
+            run = list(group)
+            ordered += run if crosses else _parted(run, gutter)
         lines = ordered
     return lines
 
@@ -62,9 +64,9 @@ def gathered_rows(lines: list[Line]) -> list[Line]:
     """Make each row of a table one line with a span for each cell, and other lines one span."""
     lines = [_without_chance_gaps(lines, index) for index in range(len(lines))]
     rows: list[Line] = []
-    for line in lines:
+    for index, line in enumerate(lines):
         last = rows[-1] if rows else None
-        if last is None or line.level or last.level:
+        if last is None or line.level or last.level or _begins_column(lines, index):
             rows.append(line)
         elif _wraps_last_cell(last, line):
             cell, rest = last.spans[-1], line.spans[0]
@@ -78,6 +80,16 @@ def gathered_rows(lines: list[Line]) -> list[Line]:
         else:
             rows.append(line)
     return rows
+
+
+def _begins_column(lines: list[Line], index: int) -> bool:
+    """Whether a line is at the top of a column of prose, beside another one."""
+    if index < 3 or lines[index].y - lines[index - 1].y < 1.5 * lines[index].size:
+        return False
+    sides = lines[index - 3 : index], lines[index : index + 3]
+    widths = [_prose_width(side) for side in sides]
+    is_plain = all(len(line.spans) == 1 for side in sides for line in side)
+    return is_plain and min(widths) > 0.7 * max(widths)
 
 
 def _without_chance_gaps(lines: list[Line], index: int) -> Line:

@@ -14,7 +14,7 @@ from xlnet_retrieval.corpus.formats.builder import Content
 from xlnet_retrieval.corpus.formats.pdf import scans
 from xlnet_retrieval.corpus.formats.pdf.annotations import add_annotations
 from xlnet_retrieval.corpus.formats.pdf.blocks import written
-from xlnet_retrieval.corpus.formats.pdf.characters import cleaned, read_text
+from xlnet_retrieval.corpus.formats.pdf.characters import Spacing, cleaned, read_text
 from xlnet_retrieval.corpus.formats.pdf.columns import in_reading_order
 from xlnet_retrieval.corpus.formats.pdf.furniture import drop_listings, drop_running_lines
 from xlnet_retrieval.corpus.formats.pdf.headings import mark_headings
@@ -92,12 +92,12 @@ def _height(view: int, numbers: list[float]) -> float | None:
 
 
 def _pages(pdf: Any, place: Where, settings: Settings) -> list[Page]:
-    pages, damaged, size = [], [], 0
+    pages, damaged, size, spacing = [], [], 0, Spacing()
     for number in range(len(pdf)):
         restart_clock()
         try:
             with closing(pdf[number]) as drawn:
-                page = _page(drawn, pdf.formenv, place, settings)
+                page = _page(drawn, pdf.formenv, spacing, place, settings)
         except pypdfium2.PdfiumError:
             damaged.append(number + 1)
             if len(damaged) in (len(pdf), _MOST_DAMAGED_PAGES):
@@ -111,9 +111,9 @@ def _pages(pdf: Any, place: Where, settings: Settings) -> list[Page]:
     return pages
 
 
-def _page(drawn: Any, form: Any, place: Where, settings: Settings) -> Page:
+def _page(drawn: Any, form: Any, spacing: Spacing, place: Where, settings: Settings) -> Page:
     with closing(drawn.get_textpage()) as textpage:
-        page, turns = read_text(textpage, drawn.get_bbox())
+        page, turns = read_text(textpage, drawn.get_bbox(), spacing)
     page.is_scan = scans.is_scan(page, drawn)
     add_annotations(page, drawn.raw, form, turns)
     if page.is_scan and settings.ocr_language:

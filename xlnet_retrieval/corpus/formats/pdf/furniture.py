@@ -1,5 +1,6 @@
 """What a person does not read as the text: running headers, page numbers, contents and indexes."""
 
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -92,6 +93,8 @@ def _patterns(candidate: _Candidate) -> Iterator[object]:
             gap = max(span.left - neighbour.right, neighbour.left - span.right)
             if gap > 3 * line.size and _NUMBER.fullmatch(span.text):
                 yield int(span.text) - candidate.page
+            elif gap > 3 * line.size and re.fullmatch(_ROMAN, span.text):
+                yield neighbour.text, _ROMAN
 
 
 def _is_page_number(candidate: _Candidate) -> bool:
@@ -123,6 +126,7 @@ def drop_listings(pages: list[Page]) -> None:
         repeated = [line for line in lines if known.issuperset(words_of(_entry_name(line.text)))]
         if len(repeated) >= 0.7 * len(lines):
             gone = {*repeated, *(line for line in lines if _DOTTED.search(line.text))}
+            gone.update(line for line in pages[number].lines if len(line.text) == 1)  # A, B, C
             kept = (line for line in pages[number].lines if line not in gone)
             pages[number].lines = [line for line in kept if not _LISTING_TITLE.fullmatch(line.text)]
 
@@ -139,7 +143,7 @@ def _listing(lines: list[Line], page_count: int, follows: bool) -> list[Line]:
         if len(plain) >= 3 and len(plain) >= 0.5 * (plain[-1] - plain[0] + 1):
             entries = sorted({*entries, *plain}) if entries or _is_index(texts, plain) else entries
     chosen = set(entries)
-    for before, after in zip(entries, entries[1:], strict=False):
+    for before, after in itertools.pairwise(entries):
         if after - before <= 4:  # a wrapped entry, or an index's letter
             chosen.update(range(before, after))
     return [lines[n] for n in sorted(chosen)]

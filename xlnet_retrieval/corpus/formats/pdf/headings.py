@@ -56,7 +56,7 @@ def _places(lines: list[Line], bookmarks: list[Bookmark]) -> list[Place | None]:
     for bookmark in bookmarks:
         matches = (place for key in _keys(bookmark.title) for place in index.get(key, ()))
         free = [place for place in matches if taken.isdisjoint(range(*place))]
-        best = min(free, key=lambda place: _misfit(lines, place, bookmark), default=None)  # noqa: B023
+        best = min(free, key=lambda place: _misfit(lines, place, bookmark), default=None)
         taken.update(range(*best) if best else ())
         places.append(best)
     return places

@@ -1,7 +1,10 @@
 """Joining lines: whether a hyphen at a line's end broke a word, or belongs to a compound."""
 
+import itertools
 import re
 from collections.abc import Iterable
+
+from xlnet_retrieval.corpus.formats.pdf.layout import words_of
 
 SOFT_HYPHEN = "\u00ad"
 HYPHENS = ("-", "\u2010", SOFT_HYPHEN)
@@ -12,19 +15,19 @@ _LONGEST_WORD = 60
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]{2}")
 # English words that begin or end compounds, and seldom begin or end a solid word.
 _FIRST_PARTS = frozenset(
-    """self well half ill cross non quasi long short high low full third two three five twenty
-    thirty forty fifty sixty seventy eighty ninety world user""".split()
+    words_of("""self well half ill cross non quasi long short high low full third two three five twenty
+    thirty forty fifty sixty seventy eighty ninety world user""")
 )
 _LAST_PARTS = frozenset(
-    """aware based bound built class compatible compliant controlled defined dependent dimensional
+    words_of("""aware based bound built class compatible compliant controlled defined dependent dimensional
     driven effective efficient enabled free friendly generated grade independent intensive known
     level like looking made making old only operated oriented owned party powered purpose quality
     range rated readable ready related resistant risk safe scale sensitive shaped size sized
-    source specific speed style term time tolerant type wide""".split()
+    source specific speed style term time tolerant type wide""")
 )
 _PREFIXES = frozenset(
-    """anti auto counter hyper inter life like macro micro mono multi nation other over photo
-    proto semi some stereo super ultra under world""".split()
+    words_of("""anti auto counter hyper inter life like macro micro mono multi nation other over photo
+    proto semi some stereo super ultra under world""")
 )
 _CONJUNCTIONS = frozenset(("and", "or", "und", "oder"))  # as in "pre- and post-war"
 
@@ -44,7 +47,7 @@ class Hyphens:
         for word in set(_WORD.findall(" ".join(texts).lower())):
             parts = word.split("-")
             self._words.update(parts)
-            self._pairs.update(zip(parts, parts[1:], strict=False))
+            self._pairs.update(itertools.pairwise(parts))
         solid = sum(first + last in self._words for first, last in breaks if first and last)
         # Word processors break a line only at a hyphen that is already there.
         self._breaks_words = solid > 0 or sum(pair in self._pairs for pair in breaks) < 2
@@ -66,7 +69,7 @@ class Hyphens:
     def joined(self, text: str) -> str:
         """The lines of a text as one."""
         lines = text.split("\n")
-        pairs = zip(lines, lines[1:], strict=False)
+        pairs = itertools.pairwise(lines)
         return "".join("".join(self.joint(*pair)) for pair in pairs) + lines[-1]
 
     def _keeps_hyphen(self, first: str, last: str, is_in_compound: bool) -> bool:

@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from xlnet_retrieval.corpus.compression import GZIP_MARK, chunks, inflated
 from xlnet_retrieval.corpus.formats.builder import Content
-from xlnet_retrieval.corpus.formats.pdf import pdf_text
+from xlnet_retrieval.corpus.formats.pdf import pdf_content
 from xlnet_retrieval.corpus.formats.records.scanner import Scanner
 from xlnet_retrieval.corpus.formats.web.html import charset_in, page_content, web_text
 from xlnet_retrieval.corpus.limits import Limits
@@ -73,8 +73,7 @@ def _next_document(source: Source, scanner: Scanner, place: Place) -> Document |
         body = _unwrapped(block[start:], http, place, source.limits)
         charset = charset_in(http.get("content-type", "").encode())
         if kind == "pdf":
-            title, text, pages = pdf_text(io.BytesIO(body), place, source.limits)
-            content = Content(text, title, page_starts=pages)
+            content = pdf_content(io.BytesIO(body), place, source.settings)
         elif kind == "html":
             content = page_content(body, place, charset, source.encoding)
         else:
