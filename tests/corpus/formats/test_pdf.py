@@ -118,8 +118,9 @@ def test_a_compound_keeps_its_hyphen_and_a_broken_word_loses_it(read, broken, wh
 
 
 def test_a_space_written_as_letter_spacing_parts_words(read):
-    page = "BT /plain 11 Tf 72 700 Td (read an) Tj 3 Tc (yr) Tj 0 Tc [273 (emaining)] TJ ET"
-    assert read("a.pdf", typeset(page)).only.text == "read any remaining"
+    page = "BT /plain 11 Tf 72 700 Td (read an) Tj 3 Tc (yr) Tj 0 Tc [273 (emaining)] TJ "
+    page += "-3.2 Tw [-300 (lev els)] TJ ET"  # and a space that only kerns parts none
+    assert read("a.pdf", typeset(page)).only.text == "read any remaining levels"
 
 
 @pytest.mark.parametrize("count", [2, 3])

@@ -35,6 +35,7 @@ _MONOSPACED = re.compile(
 # TeX draws an accent, and then its letter.
 _ACCENTED = re.compile("([¨´])([aeiouyıAEIOUY])|(¸)([csCS])")
 _UNBROKEN = re.compile("[!-\u058f\u2010-\u2212]{3,}")  # in scripts that part words by spaces
+_INNER_SPACE = re.compile(r"(?<=[A-Za-z]) (?=[a-z])")
 _WIDE_GAP = 0.9  # ems
 _NARROWEST_SPACE = 0.17  # ems
 _WORDS_PROBED = 10
@@ -42,7 +43,7 @@ _WORDS_PROBED = 10
 
 @dataclass
 class Spacing:
-    """Counts a document's missed spaces. Ghostscript, for one, writes some as letter spacing."""
+    """Counts missed spaces. Ghostscript writes spaces as letter spacing, and kerns with spaces."""
 
     probed: int = 0
     glued: int = 0
@@ -117,6 +118,7 @@ class _Characters:
         self._name, self._flags = ctypes.create_string_buffer(256), ctypes.c_int()
         self._x, self._y = ctypes.c_double(), ctypes.c_double()
         self._missed: set[int] = set()  # characters that lack the space before them
+        self._false: set[int] = set()  # spaces that only kern two letters
         count = textpage.count_chars()
         self.text = textpage.get_text_range() if count else ""
         if len(self.text) != count:  # it leaves out some characters, and pairs up others
@@ -132,6 +134,8 @@ class _Characters:
         spacing.glued += sum(map(bool, gaps))
         if spacing.glued > 0.03 * spacing.probed:
             gaps = [self._gaps(*word) for word in words]
+            spaces = (space.start() for space in _INNER_SPACE.finditer(self.text))
+            self._false.update(filter(self._has_no_width, spaces))
         self._missed.update(*gaps)
 
     def _gaps(self, start: int, end: int) -> list[int]:
@@ -143,9 +147,16 @@ class _Characters:
         widest = max(0, median_low(gaps)) + _NARROWEST_SPACE * self._font(start)[0]
         return [index for index, gap in enumerate(gaps, start + 1) if gap > widest]
 
+    def _has_no_width(self, space: int) -> bool:
+        before, after = self._measured(space - 1), self._measured(space + 1)
+        return abs(after[0] - before[2]) < 0.06 * (before[3] - before[1])
+
     def _spelled(self, start: int, end: int) -> str:
-        cuts = [start, *sorted(self._missed.intersection(range(start, end))), end]
-        return cleaned(" ".join(self.text[a:b] for a, b in itertools.pairwise(cuts))).strip()
+        text = self.text[start:end]
+        if self._missed or self._false:
+            kept = (index for index in range(start, end) if index not in self._false)
+            text = "".join(" " * (index in self._missed) + self.text[index] for index in kept)
+        return cleaned(text).strip()
 
     def line(self, match: re.Match[str]) -> tuple[Line, int] | None:
         """The line, and by how many right angles it is turned."""

@@ -15,19 +15,25 @@ _LONGEST_WORD = 60
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]{2}")
 # English words that begin or end compounds, and seldom begin or end a solid word.
 _FIRST_PARTS = frozenset(
-    words_of("""self well half ill cross non quasi long short high low full third two three five twenty
-    thirty forty fifty sixty seventy eighty ninety world user""")
+    words_of("""
+        self well half ill cross non quasi long short high low full third two three five twenty
+        thirty forty fifty sixty seventy eighty ninety world user
+    """)
 )
 _LAST_PARTS = frozenset(
-    words_of("""aware based bound built class compatible compliant controlled defined dependent dimensional
-    driven effective efficient enabled free friendly generated grade independent intensive known
-    level like looking made making old only operated oriented owned party powered purpose quality
-    range rated readable ready related resistant risk safe scale sensitive shaped size sized
-    source specific speed style term time tolerant type wide""")
+    words_of("""
+        aware based bound built class compatible compliant controlled defined dependent
+        dimensional driven effective efficient enabled free friendly generated grade independent
+        intensive known level like looking made making old only operated oriented owned party
+        powered purpose quality range rated readable ready related resistant risk safe scale
+        sensitive shaped size sized source specific speed style term time tolerant type wide
+    """)
 )
 _PREFIXES = frozenset(
-    words_of("""anti auto counter hyper inter life like macro micro mono multi nation other over photo
-    proto semi some stereo super ultra under world""")
+    words_of("""
+        anti auto counter hyper inter life like macro micro mono multi nation other over photo
+        proto semi some stereo super ultra under world
+    """)
 )
 _CONJUNCTIONS = frozenset(("and", "or", "und", "oder"))  # as in "pre- and post-war"
 
