@@ -26,6 +26,7 @@ _NOT_A_TITLE = re.compile(
     r"\S(?:\t| {3})|[|{}=]|\d:\d\d|\b(?:DEBUG|INFO|WARN|ERROR|TRACE)\b"
     r"|\. ?\. ?\. ?\.|[,;]$|^[-*>#$] "
 )
+_WIDE = re.compile("[\\u2e80-\\uffff]")
 _RANKS = {"part": 0, "book": 0, "chapter": 1, "article": 1, "appendix": 1, "section": 2}
 _ROMAN = {"I": 1, "V": 5, "X": 10, "L": 50, "C": 100}
 _LONGEST_TITLE = 100
@@ -98,7 +99,7 @@ def _is_title(line: str) -> bool:
 
 def _fits(line: Underlined) -> bool:
     # A Chinese or Japanese character is two columns wide.
-    width = len(line.title) + sum(character >= "\u2e80" for character in line.title)
+    width = len(line.title) + (0 if line.title.isascii() else len(_WIDE.findall(line.title)))
     return len(line.title) - 1 <= len(line.rule) <= width + 2 and line.rule[0] not in "`.\"'"
 
 

@@ -1,7 +1,8 @@
 """A source file's text, less what is cut from it, with the place of each line and heading."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, repeat
+from operator import add
 from typing import BinaryIO, NamedTuple
 
 from xlnet_retrieval.corpus.decoding import decoded, read_whole
@@ -60,7 +61,7 @@ def _line_starts(text: str) -> tuple[int, ...]:
     if len(text) > _MOST_LINES and text.count("\n") > _MOST_LINES:
         return ()
     lines = text.split("\n")[: -2 if text.endswith("\n") else -1]
-    return tuple(accumulate([len(line) + 1 for line in lines], initial=0))
+    return tuple(accumulate(map(add, map(len, lines), repeat(1)), initial=0))
 
 
 def _moved(offsets: Iterable[int], edits: Sequence[Edit]) -> Iterator[int]:

@@ -30,6 +30,7 @@ _PARAGRAPHS = _HEADINGS | _names(
 _LINES = _names("div tr br figcaption summary legend center textarea svg")
 _WORDS = _names("td th button label img input text")
 _CALLOUTS = _names("note tip warning caution important admonition alert callout")
+_LAYOUT = ("table", "h1", "h2")  # no cell of data holds these
 _APART = _PARAGRAPHS | _LINES | _WORDS
 _SPACE = re.compile(r"\s+")
 _UNSEEN = re.compile("[\u00ad\u200b\u2060\ufeff]")  # soft hyphens and spaces of no width
@@ -195,7 +196,7 @@ class _Writer:
         return tag == "br"
 
     def _wrote_heading(self, node: LexborNode, tag: str) -> bool:
-        if (text := self._line(node, _LONGEST_HEADING)) is None:
+        if (text := self._line(node, _LONGEST_HEADING, (*_HEADINGS, "table", "dl"))) is None:
             return False
         if text and tag != "dt":
             self._level = int(tag[1])
@@ -217,7 +218,7 @@ class _Writer:
         if table.attributes.get("role") == "presentation" or (is_list and not has_header):
             return False
         longest = 10 * _LONGEST_CELL if has_header else _LONGEST_CELL
-        texts = {cell.mem_id: self._line(cell, longest) for row in rows for cell in row}
+        texts = {cell.mem_id: self._line(cell, longest, _LAYOUT) for row in rows for cell in row}
         if None in texts.values():
             return False
         for caption in self._children(table, "caption"):
@@ -232,10 +233,10 @@ class _Writer:
     def _children(self, node: LexborNode, *tags: str) -> list[LexborNode]:
         return [child for child in node.iter() if child.tag in tags and self._is_read(child)]
 
-    def _line(self, node: LexborNode, longest: int) -> str | None:
-        """An element's text as one line, or None if it is too long or holds blocks of its own."""
+    def _line(self, node: LexborNode, longest: int, blocks: tuple[str, ...]) -> str | None:
+        """An element's text as one line, or None if it is too long or holds one of `blocks`."""
         pieces, length = [], 0
-        for piece in self._pieces(node, stop_at=("table", "h1", "h2")):
+        for piece in self._pieces(node, stop_at=blocks):
             length += len(piece.strip())
             if length > longest or piece == "\0":
                 return None
