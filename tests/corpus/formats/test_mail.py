@@ -102,7 +102,8 @@ def test_an_mbox_is_split_as_the_standard_library_wrote_it(read, tmp_path):
     data = (tmp_path / "box").read_bytes()
     expected = {f"a.mbox#{number}@example.org": text for number, text in enumerate(texts)}
 
-    for form in (data, data.replace(b"\n", b"\r\n"), data.replace(b">From", b"From")):
+    endings = (data.replace(b"\n", ending) for ending in (b"\n", b"\r\n", b"\r"))
+    for form in (*endings, data.replace(b">From", b"From")):
         assert read("a.mbox", form).texts == expected
 
 

@@ -35,6 +35,7 @@ _ENVELOPE_DATE = re.compile(rb" [A-Z][a-z]{2} +[A-Z][a-z]{2} +\d\d? +\d\d?:\d\d"
 _FIRST_HEADER = re.compile(
     rb"(?i)(?:return-path|received|delivered-to|from|to|date|subject|message-id|x-[\w-]+): "
 )
+_LINE_ENDS = (b"\n", b"\r")
 _BODY_TYPES = ("text/plain", "text/html")
 _TEXTLESS = re.compile(r"(?:image|audio|video)/.*|application/.*(?:-signature|pgp-keys|applefile)")
 _RECORD_FORMATS = ("csv", "tsv", "json", "jsonl")  # attached, these are read as plain text
@@ -77,21 +78,32 @@ def _messages(stream: BinaryIO, source: Source) -> Iterator[tuple[int, bytes]]:
     The standard library's `mailbox` needs a path, so it cannot read gzip or standard input.
     """
     limit = source.limits.document_size
-    lines = chain(iter(lambda: stream.readline(1 << 20), b""), [b""])
+    lines = chain(_lines(stream), [b""])
     message, first, number, previous = bytearray(), 1, 1, b"\n"
     for line, following in pairwise(lines):
         if number == 1:
             line = line.removeprefix(codecs.BOM_UTF8)
-        if previous.endswith(b"\n") and _is_envelope(previous, line, following):
+        if previous.endswith(_LINE_ENDS) and _is_envelope(previous, line, following):
             if message.strip():
                 yield first, bytes(message)
             message, first = bytearray(), number
         elif len(message) <= limit:
             is_escaped = line.startswith(b">") and line.lstrip(b">").startswith(b"From ")
             message += line[1:] if is_escaped else line
-        number, previous = number + line.endswith(b"\n"), line
+        number, previous = number + line.endswith(_LINE_ENDS), line
     if message.strip():
         yield first, bytes(message)
+
+
+def _lines(stream: BinaryIO) -> Iterator[bytes]:
+    """Yield lines with their endings, whichever those are. A very long one comes in pieces."""
+    text = io.TextIOWrapper(stream, "latin-1", newline="")  # Latin-1 keeps every byte
+    try:
+        while line := text.readline(1 << 20):
+            yield line.encode("latin-1")
+    finally:
+        if not stream.closed:
+            text.detach()  # the stream is the caller's to close
 
 
 def _is_envelope(previous: bytes, line: bytes, following: bytes) -> bool:
@@ -205,7 +217,7 @@ class _MessageReader:
         heading = name or "Attachment"
         lowered = tuple(replace(section, level=section.level + 1) for section in content.sections)
         above = Content(heading, sections=(Section(0, 1, heading),))
-        return _joined([above, replace(content, sections=lowered)]) if content.text else None
+        return _joined([above, replace(content, sections=lowered)])
 
     def _file_content(self, part: Message, name: str, depth: int) -> Content | None:
         """Read an attached file with its format's reader. A picture or a signature gives None."""

@@ -75,3 +75,8 @@ def test_text_is_found_wherever_it_is_kept(read, caplog):
 def test_a_password_is_named(read):
     manifest = {"META-INF/manifest.xml": "<m><file-entry><encryption-data/></file-entry></m>"}
     assert "it needs a password" in read("a.odt", with_parts(odt(""), manifest)).fault
+
+
+def test_the_manifest_may_have_the_dtd_that_openoffice_wrote(read):
+    manifest = {"META-INF/manifest.xml": '<!DOCTYPE m PUBLIC "-//OpenOffice.org//EN" "M.dtd"><m/>'}
+    assert read("a.odt", with_parts(odt(p("Kite")), manifest)).only.text == "Kite"

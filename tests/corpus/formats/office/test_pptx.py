@@ -67,3 +67,10 @@ def test_tables_and_charts_are_read_and_embedded_files_are_named(read, caplog):
 def test_a_slide_show_is_read_like_a_presentation(read):
     show = rewritten(pptx("Kite"), lambda _, x: x.replace(b"presentation.main", b"slideshow.main"))
     assert read("a.ppsx", show).only.text == "Kite"
+
+
+def test_a_placeholder_with_no_text_body_is_passed_over(read):
+    deck = Presentation()
+    shape = slide_of(deck, "Kite").placeholders[1].element
+    shape.remove(shape.txBody)
+    assert read("a.pptx", saved(deck)).only.text == "Kite"

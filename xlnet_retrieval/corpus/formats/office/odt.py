@@ -32,6 +32,7 @@ _UNREAD = frozenset(
 )
 _ASIDES = frozenset({"note", "annotation", "frame", "custom-shape", "p", "list", "table"})
 _CHARACTERS = {"s": " ", "tab": " ", "line-break": "\n"}
+_MANIFEST = "META-INF/manifest.xml"
 _LEVELS = 10
 _MOST_REPEATS = 64
 _MOST_ANCESTORS = 30
@@ -39,7 +40,8 @@ _MOST_ANCESTORS = 30
 
 def read_odt(source: Source, stream: BinaryIO) -> Iterator[Document]:
     with open_package(source, stream, "an OpenDocument text") as package:
-        if package.tree("META-INF/manifest.xml").find(".//encryption-data") is not None:
+        # Not parsed, since OpenOffice.org wrote it with a DTD.
+        if _MANIFEST in package and b"encryption-data" in package.read(_MANIFEST):
             raise input_error(source.path, "it needs a password. Save a copy without one")
         document = document_of(source, _Reader(package, source).blocks(), package.stored_title())
     yield document

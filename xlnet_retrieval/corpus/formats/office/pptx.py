@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, BinaryIO
 
 from pptx.enum.shapes import PP_PLACEHOLDER
@@ -95,7 +96,7 @@ def _shape_blocks(shapes: Iterable[Any], margins: set[str]) -> Iterator[Block]:
         if isinstance(shape, GroupShape):
             yield from _shape_blocks(shape.shapes, margins)
         elif getattr(shape, "has_table", False):
-            yield from _table(shape.table)
+            yield from _table(shape)
         elif not shape.has_text_frame or role in _TITLES or role == PP_PLACEHOLDER.SLIDE_NUMBER:
             continue
         elif role not in _MARGINS:
@@ -108,8 +109,9 @@ def _shape_blocks(shapes: Iterable[Any], margins: set[str]) -> Iterator[Block]:
 
 def _paragraphs(shape: Any, is_bulleted: bool) -> Iterator[Block]:
     counts: dict[int, tuple[tuple[str, int], int]] = {}  # by depth: scheme and start, and number
+    paragraphs = shape.text_frame.paragraphs  # first, since it gives an empty shape a paragraph
     elements = shape.element.findall("{*}txBody/{*}p")
-    for paragraph, element in zip(shape.text_frame.paragraphs, elements, strict=True):
+    for paragraph, element in zip(paragraphs, elements, strict=True):
         if not (text := _text(paragraph)).strip():
             continue
         depth, numbered = paragraph.level, element.find("{*}pPr/{*}buAutoNum")
@@ -128,11 +130,12 @@ def _paragraphs(shape: Any, is_bulleted: bool) -> Iterator[Block]:
         yield Block("item" if marker else "paragraph", text, depth, marker)
 
 
-def _table(table: Any) -> Iterator[Block]:
+def _table(shape: Any) -> Iterator[Block]:
     merged: dict[int, tuple[str, int]] = {}  # by column: the text, and the row after its last
-    for n, row in enumerate(table.rows):
+    cells = shape.table.iter_cells()  # `rows` takes the square of their number
+    for n, row in enumerate(shape.element.iterfind(".//{*}tbl/{*}tr")):
         texts = []
-        for column, cell in enumerate(row.cells):
+        for column, cell in enumerate(islice(cells, len(row.findall("{*}tc")))):
             above, end = merged.get(column, ("", 0))
             texts.append(above if n < end else "" if cell.is_spanned else _text(cell))
             if cell.is_merge_origin and n >= end:
