@@ -239,7 +239,7 @@ class _MessageReader:
             for item in READERS[attached.format](attached, io.BytesIO(data)):
                 if isinstance(item, InputError):
                     raise item
-                contents.append(Content(item.text, sections=item.sections))
+                contents.append(Content(item.text, sections=tuple(item.sections)))
         except InputError:
             raise
         except Exception as error:  # an attachment that trips up its reader costs only itself

@@ -48,7 +48,7 @@ def test_what_python_docx_writes_is_read_in_order(read):
 
 def test_real_word_files_hold_all_that_python_docx_finds(shared_data):
     folder = shared_data / "formats" / "docx"
-    documents = list(read_corpus(folder))
+    documents = list(read_corpus(folder, include="*.docx"))
     assert len(documents) == 3
     for document in documents:
         theirs = python_docx.Document(folder / document.id)
