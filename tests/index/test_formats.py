@@ -49,6 +49,13 @@ for line in sys.stdin:
         os._exit(0)
     print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
 """
+FIRST_WRITE = """
+import dataclasses, sys
+from xlnet_retrieval import Index
+
+with Index.open(sys.argv[1]) as index:
+    index.add([dataclasses.replace(index.get("ferry"), line_starts=(0,))])
+"""
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
 
@@ -80,7 +87,8 @@ def migrate(folder):
 
 def answers(index):
     modes = ("bm25", "dense", "hybrid")
-    found = [index.search("Red kites on granite", mode=mode) for mode in modes]
+    hits = [hit for mode in modes for hit in index.search("Red kites on granite", mode=mode)]
+    found = [(hit.id, hit.score, [(p.text, p.score) for p in hit.passages]) for hit in hits]
     listed = index.search(k=None, where="year = 2021")
     return found, listed, index.get("kites"), index.info()["fields"]
 
@@ -127,7 +135,6 @@ def test_a_migrated_index_has_the_tables_of_a_new_one(index, folder, tmp_path):
     assert columns(old) == columns(folder)
 
 
-@posix_only
 @pytest.mark.parametrize("read_only", [False, True])
 def test_an_open_index_goes_on_while_another_process_migrates_it(folder, monkeypatch, read_only):
     with monkeypatch.context() as patch:
@@ -137,13 +144,10 @@ def test_an_open_index_goes_on_while_another_process_migrates_it(folder, monkeyp
         before = answers(reader)
         assert reader.info()["format_version"] == 1
 
-        with migrating(folder) as process:
-            assert process.communicate("-1\n")[0] == "0\n"
+        subprocess.run([sys.executable, "-c", FIRST_WRITE, folder], check=True)
 
         assert (answers(reader), reader.info()["format_version"]) == (before, 2)
-        with Index.open(folder) as writer:
-            writer.add([RULES])
-        assert reader.get("rules") == RULES
+        assert reader.get("ferry").line_starts == (0,)
 
 
 def test_a_snapshot_stays_in_the_format_that_it_began_in(folder):
