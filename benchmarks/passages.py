@@ -25,6 +25,7 @@ from xlnet_retrieval.index.index import open_or_create
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 DEPTH = 10  # passages of a run, all of which the cross-encoder reads
 METRICS = ("answer@1", "answer@5", "mrr", "coverage@1000", "length@1")
+HEADER = f"| Collection | System | {' | '.join(METRICS)} | 95% under |\n|---|---|" + "--:|" * 6
 _FUSION_CONSTANT = 60
 
 Run = dict[str, Sequence]
@@ -73,6 +74,31 @@ def peer_runs(
     }
 
 
+def compare(
+    name: str,
+    documents: list[Document],
+    queries: dict[str, str],
+    gold: dict[str, list[Span]],
+    work: Path,
+    model: str | None,
+    length: int | None,
+    neural: bool,
+) -> Run:
+    """Print a row for each system, and return our default search's hits."""
+    with open_or_create(work / name / "index", model, device="auto", precision="auto") as index:
+        index.add(documents)
+        runs = our_runs(index, queries)
+    ours = runs["xlnet-retrieval"]
+    firsts = [len(hits[0].passages[0].text) for hits in ours.values() if hits]
+    length = length or int(round(np.mean(firsts), -1))
+    for system, run in (peer_runs(documents, queries, length, work / name, neural) | runs).items():
+        means = evaluate(run, spans=gold, metrics=METRICS)
+        cells = [f"{means[m]:.3f}" for m in METRICS[:-1]] + [f"{means[METRICS[-1]]:.0f}"]
+        longest = f"{np.percentile(firsts, 95):.0f}" if run is ours else ""
+        print(f"| {name} | {system} | {' | '.join(cells)} | {longest} |", flush=True)
+    return ours
+
+
 @click.command(cls=Reporting, help=__doc__)
 @click.argument("data_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("names", nargs=-1, required=True)
@@ -92,25 +118,14 @@ def main(
     length: int | None,
     no_neural_peers: bool,
 ) -> None:
-    print(f"| Collection | System | {' | '.join(METRICS)} | 95% under |\n|---|---|" + "--:|" * 6)
+    print(HEADER)
     for folder in (data_dir / name for name in names):
         queries = judged_queries(read_queries(folder), folder / "qrels" / f"{split}.tsv")
         sample = random.Random(0).sample(list(queries), min(most or len(queries), len(queries)))
         queries, spans = {n: queries[n] for n in sample}, read_spans(folder / "spans.jsonl")
         gold, documents = {n: spans[n] for n in queries}, list(read_corpus(folder))
         note(f"{folder.name}: {len(queries):,} queries")
-        place = work / folder.name
-        with open_or_create(place / "index", model, device="auto", precision="auto") as index:
-            index.add(documents)
-            runs = our_runs(index, queries)
-        firsts = [len(h[0].passages[0].text) for h in runs["xlnet-retrieval"].values() if h]
-        size = length or int(round(np.mean(firsts), -1))
-        runs = peer_runs(documents, queries, size, place, not no_neural_peers) | runs
-        for name, run in runs.items():
-            means = evaluate(run, spans=gold, metrics=METRICS)
-            cells = [f"{means[m]:.3f}" for m in METRICS[:-1]] + [f"{means[METRICS[-1]]:.0f}"]
-            longest = f"{np.percentile(firsts, 95):.0f}" if name == "xlnet-retrieval" else ""
-            print(f"| {folder.name} | {name} | {' | '.join(cells)} | {longest} |", flush=True)
+        compare(folder.name, documents, queries, gold, work, model, length, not no_neural_peers)
 
 
 if __name__ == "__main__":
