@@ -105,6 +105,16 @@ def test_a_budget_takes_whole_passages_best_first(demo, encoder, unit, budget):
     assert sum(sizes[:-1]) <= budget < sum(sizes)
 
 
+def test_in_mode_dense_the_first_score_is_the_cosine_that_min_similarity_tests(demo):
+    (hit,) = demo.search("flood damage", 1, mode="dense")
+    scores = [passage.score for passage in hit.passages]
+
+    assert scores == sorted(scores, reverse=True)
+    for margin, found in ((-1e-4, 1), (1e-4, 0)):
+        least = scores[0] + margin
+        assert len(demo.search("flood damage", among=hit.id, min_similarity=least)) == found
+
+
 def test_bad_units_and_budgets_are_named(demo):
     for options in ({"unit": "page"}, {"budget": 0}, {"budget": "9"}):
         with pytest.raises(ConfigError, match=next(iter(options))):
@@ -179,11 +189,11 @@ def test_excerpts_keep_within_sections_and_pages_and_show_rows_whole(seed):
     found = list(excerpts(layout, np.array([rng.random() for _ in cuts[1:]])))
 
     assert all(a.end <= b.start for a, b in pairwise(sorted(found)))
-    assert sum(end - start for start, end, _ in found) > 0.8 * len(text)
-    for start, end, _ in found:
+    assert sum(end - start for start, end, *_ in found) > 0.8 * len(text)
+    for start, end, *_ in found:
         assert not any(start < at < end for at in (*outline.starts, *content.page_starts))
         assert end - start <= LONG + 420 and text[start:end] == text[start:end].strip()
-    start, end, _ = found[0]
+    start, end, *_ = found[0]
     first, last = text.rfind("\n", 0, start) + 1, f"{text}\n".index("\n", end)
     assert "\t" not in text[first:].partition("\n")[0] or start == first
     assert "\t" not in text[:last].rpartition("\n")[2] or end == last

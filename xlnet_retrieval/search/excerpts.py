@@ -37,6 +37,7 @@ class Excerpt(NamedTuple):
     start: int
     end: int
     score: float
+    match: int  # the last character of the passage that it grew from
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def excerpts(
     """Yield excerpts, best first and never overlapping, from the passages' (P,) scores.
 
     A passage with a score of minus infinity is shown only as another's neighbour. With `holding`,
-    only those passages are, each with the span that it must hold. A passage that crosses a page
+    the others each have there a span to hold. A passage that crosses a page
     break is cut there: the part with more `merit` takes its turn, and the others come last.
     """
     taken: list[Span] = []
@@ -76,13 +77,14 @@ def excerpts(
             span = _grown(layout, scores, place, (start, end), (floor, ceiling), context)
             if span[0] < span[1]:
                 insort(taken, span)
-                yield Excerpt(*span, float(scores[place]))
+                yield Excerpt(*span, float(scores[place]), end - 1)
 
     for place in np.argsort(-scores, kind="stable").tolist():
+        if scores[place] == -np.inf:
+            break
         if holding:
-            if place in holding:
-                yield from shown(place, holding[place])
-        elif scores[place] > -np.inf:
+            yield from shown(place, holding[place])
+        else:
             parts = _by_page(layout, *layout.spans[place].tolist())
             if len(parts) > 1:
                 parts.sort(key=lambda part: -merit(layout.text[slice(*part)]))

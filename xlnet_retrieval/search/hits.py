@@ -27,10 +27,11 @@ def document_hits(
     best, wanted = ranked[: options.k], options.passages
     if not wanted:
         return [_hit(candidate, candidate.score, []) for candidate in best]
-    return [
-        _hit(found, found.score, list(islice(chooser.passages(found, rank, wanted), wanted)))
-        for rank, found in enumerate(chooser.prepared(best))
-    ]
+    hits = []
+    for rank, found in enumerate(chooser.prepared(best)):
+        chosen = islice(chooser.passages(found, rank, wanted), wanted)
+        hits.append(_hit(found, found.score, [passage for passage, _ in chosen]))
+    return hits
 
 
 def passage_hits(
@@ -54,10 +55,9 @@ def passage_hits(
             queue(remaining)
 
     def scored(candidate: Candidate, rank: int) -> Iterator[Hit]:
-        score = math.inf
-        for passage in chooser.passages(candidate, rank, k or candidate.entry.passages):
-            own = math.log(min(max(passage.score, 1e-30), 1.0))
-            score = min(score, sharpness * candidate.score + own)
+        score = sharpness * candidate.score
+        for passage, chance in chooser.passages(candidate, rank, k or candidate.entry.passages):
+            score = min(score, sharpness * candidate.score + math.log(chance))
             yield _hit(candidate, score, [passage])
 
     for start in range(0, len(ranked), _DOCUMENTS_AT_ONCE):

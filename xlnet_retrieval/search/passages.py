@@ -1,5 +1,6 @@
 """Choosing the passages of a found document. P passages of a document."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -23,7 +24,7 @@ from xlnet_retrieval.storage.view import View
 
 # Passages that the ranker reads of the first document, the next two and the rest.
 DEPTHS = (384, 128, 128, 48)
-_NEIGHBOUR_SHARE = 0.5  # of its likelier neighbour's chance, which an excerpt will take in
+_NEIGHBOUR_SHARE = 0.3  # of its likelier neighbour's chance, which an excerpt will take in
 _BM25_SHARPNESS, _COSINE_SHARPNESS = 0.7, 20.0  # what turns each into a logit
 
 
@@ -37,7 +38,8 @@ class PassageChooser:
     """Chooses passages for one query, with the best evidence that the search has.
 
     With an encoded query that is the passage ranker. Without one it is BM25, or for a search by
-    example the cosines. A passage's score is the chance that it is the document's best.
+    example the cosines. A passage's score is its chance of being the document's best. In mode
+    dense and by example it is on the scale of cosines, which `min_similarity` tests.
     """
 
     def __init__(self, view: View, query: Query, options: SearchOptions) -> None:
@@ -48,23 +50,27 @@ class PassageChooser:
         count = self._options.passages if self._options.unit == "document" else 0
         return with_passage_bm25(self._view, self._query, candidates, count)
 
-    def passages(self, candidate: Candidate, rank: int, count: int) -> Iterator[Passage]:
-        """Yield the passages of the document at `rank` (from 0), best first.
+    def passages(
+        self, candidate: Candidate, rank: int, count: int
+    ) -> Iterator[tuple[Passage, float]]:
+        """Yield the passages of the document at `rank` (from 0), best first, with their chances.
 
         `count` is about how many will be taken.
         """
-        snapshot, entry = self._view.snapshot, candidate.entry
+        snapshot, entry, options = self._view.snapshot, candidate.entry, self._options
         layout, lines = layout_of(snapshot, entry), snapshot.line_starts(entry)
         holding = self.holding(layout)
         chances = self.chances(candidate, layout, rank, count, holding)
-        for start, end, score in excerpts(
-            layout, chances, self._options.context, holding, self._merit
+        for start, end, chance, at in excerpts(
+            layout, chances, options.context, holding, self._merit
         ):
-            page = bisect_right(layout.page_starts, start) or None
-            # By its end: a passage may begin with the headings above its own.
-            section = layout.outline.path(start if self._options.context else max(start, end - 1))
-            line = bisect_right(lines, start) or None
-            yield Passage(start, end, layout.text[start:end], score, page, section, line)
+            score = chance
+            if options.mode == "dense":
+                below_best = math.log(chance / chances.max()) / _COSINE_SHARPNESS
+                score = max(float(candidate.cosines.max()) + below_best, -1.0)
+            page, line = (bisect_right(s, start) or None for s in (layout.page_starts, lines))
+            text, section = layout.text[start:end], layout.outline.path(at)
+            yield Passage(start, end, text, score, page, section, line), chance
 
     def chances(
         self,
@@ -92,7 +98,7 @@ class PassageChooser:
             matching[0] |= not matching.any()  # with no match, a document shows how it begins
             shown = wanted if holding else matching
             logits[shown] = _BM25_SHARPNESS * candidate.passage_bm25[shown]
-        return _with_neighbours(logits, wanted)
+        return _as_chances(logits, wanted, _NEIGHBOUR_SHARE if self._query.text else 0.0)
 
     @cached_property
     def _asked(self) -> PassageQuery:
@@ -116,11 +122,11 @@ class PassageChooser:
         return 10_000 * len(terms & {word.term for word in self._query.words}) + len(text)
 
 
-def _with_neighbours(logits: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+def _as_chances(logits: np.ndarray, wanted: np.ndarray, share: float) -> np.ndarray:
     """Turn logits into chances, and give each passage a share of its likelier neighbour's."""
     shown = wanted & (logits > -np.inf)
     chances = np.exp(np.minimum(logits - logits[shown].max(), 0))
     chances /= chances.sum()
     padded = np.pad(chances, 1)
-    chances += _NEIGHBOUR_SHARE * np.maximum(padded[:-2], padded[2:])
-    return np.where(shown, chances, -np.inf)
+    chances += share * np.maximum(padded[:-2], padded[2:])
+    return np.where(shown, chances.clip(1e-30), -np.inf)

@@ -1,5 +1,6 @@
 """The whole of a search, stage by stage. Each stage returns a new value."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from xlnet_retrieval.options import SearchOptions
@@ -67,5 +68,7 @@ def similar(
     ranked = similar_to(view, entry, width, 2 * list_depth(view, options.k), among)
     least = options.min_similarity
     kept = [c for c in ranked if least is None or c.cosines.max() >= least]
-    chooser = PassageChooser(view, Query("", view.snapshot.language()), options)
+    chooser = PassageChooser(
+        view, Query("", view.snapshot.language()), replace(options, mode="dense")
+    )
     return document_hits(chooser, kept, options)
