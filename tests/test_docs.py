@@ -41,7 +41,12 @@ from xlnet_retrieval.model import builtin
 from xlnet_retrieval.train.finetuning.settings import chosen_settings
 from xlnet_retrieval.train.pretraining.settings import chosen_values
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), DEMO / "README.md"]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    *sorted((ROOT / "docs").rglob("*.md")),
+    DEMO / "README.md",
+]
 WHOLLY_RUN = ("README.md", "guide.md", "evaluation.md", "filters.md")  # but for `serve`
 REMOTE_LIBRARIES = ("ir_datasets", "pymilvus", "ray")  # which connect without Python's sockets too
 OUTPUTS = ("output", "output_run", "plot", "folder")

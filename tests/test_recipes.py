@@ -237,3 +237,34 @@ def test_the_default_model_s_recipes_give_a_model_with_a_ranker(script, collecti
         index.add(read_corpus(collection))
         assert index.info()["default_mode"] == "knrm"
         assert index.search("restarting the pump after a power cut")[0].id == "pump-manual.md"
+
+
+@pytest.fixture
+def with_spans(collection):
+    """Each query is answered in the middle of its first relevant document."""
+    lengths = {document.id: len(document.text) for document in read_corpus(collection)}
+    judged = (line.split() for line in (DEMO / "qrels.txt").read_text().splitlines())
+    rows = (
+        {"query-id": q, "corpus-id": d, "start": lengths[d] // 2, "end": lengths[d] // 2 + 200}
+        for q, _, d, grade in judged
+        if int(grade) > 0
+    )
+    (collection / "spans.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return collection
+
+
+def test_the_passage_benchmark_sets_us_beside_chunks(script, with_spans, tiny_folder):
+    options = ("--model", tiny_folder, "--queries", 2)
+
+    table = script("benchmarks/passages.py", with_spans.parent, "harbour", *options)
+
+    systems = [row.split("|")[2].strip() for row in table.splitlines()[2:]]
+    assert systems[0] == "bm25s" and "cross-encoder" in systems[3] and len(systems) == 6
+
+
+def test_the_passage_ranker_s_recipe_writes_weights(script, with_spans, tiny_folder):
+    with_spans.rename(with_spans.with_name("selqa"))
+    options = ("--model", tiny_folder, "--steps", 3, "--output", "w.json")
+
+    assert "| selqa |" in script("training/passage_ranker.py", with_spans.parent, *options)
+    assert json.loads(Path("w.json").read_text())["weights"].keys() >= {"gate", "pair"}
