@@ -21,12 +21,13 @@ import torch
 import transformers
 from quality import PEER_MODEL, bm25s_tokens, chunks
 from reference import walk_in_transformers
-from timing import Times, alternate, machine, matrix_peak, ratio
+from timing import Times, alternate, machine, ratio
 
 from xlnet_retrieval import Document, Encoder, Index, read_corpus, read_queries
 from xlnet_retrieval.cli import main as command_line
 from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.encoder.encoder import engine_of
+from xlnet_retrieval.encoder.head import unit
 from xlnet_retrieval.options import RERANK_DEPTH
 from xlnet_retrieval.search.rerank import FEWEST_RANKED_PASSAGES
 
@@ -65,11 +66,8 @@ class Trial:
 
 def _pace(times: Times, name: str, encoder: Encoder, text: str) -> str:
     engine = engine_of(encoder)
-    config, speed = engine.bundle.model.config, len(engine.tokenizer.encode(text))
-    speed /= median(times[name])
-    weights = engine.bundle.walk.layer * config.d_model * (4 * config.d_model + 2 * config.d_inner)
-    share = 2 * weights * speed / matrix_peak(engine.precision, engine.device)
-    return f"{speed:,.0f} tokens a second in {engine.precision}, {share:.0%} of its product peak"
+    speed = len(engine.tokenizer.encode(text)) / median(times[name])
+    return f"{speed:,.0f} tokens a second in {engine.precision}"
 
 
 def against_transformers(trial: Trial, shape: str = "default model", **walk: int) -> Iterator[Row]:
@@ -77,13 +75,13 @@ def against_transformers(trial: Trial, shape: str = "default model", **walk: int
     engine, folder = engine_of(exact), trial.scratch / shape
     exact.save(folder)
     theirs = transformers.XLNetModel.from_pretrained(folder, n_layer=engine.bundle.walk.layer)
-    theirs.to(engine.device)
+    theirs.to(exact.device)
 
     def peer() -> np.ndarray:
         tokenizer = engine.tokenizer
         ids, ending = tokenizer.encode(text).ids, (tokenizer.sep_id, tokenizer.cls_id)
         states = walk_in_transformers(theirs, ids, engine.bundle.walk, *ending)
-        return torch.nn.functional.normalize(engine.head.standardise(states)).numpy()
+        return unit(engine.head.standardise(states.numpy()))
 
     np.testing.assert_allclose(exact.embed_tokens(text).vectors, peer(), atol=1e-4)
     cosines = (exact.embed_passages(text).vectors * auto.embed_passages(text).vectors).sum(axis=1)

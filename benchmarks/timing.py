@@ -7,8 +7,6 @@ from timeit import timeit
 
 import torch
 
-from xlnet_retrieval.encoder.backends.linear import make_linear
-
 _FEATURES = ("avx2", "avx_vnni", "avx512_f", "avx512_vnni", "avx512_bf16", "amx_int8", "neon")
 
 Times = dict[str, list[float]]
@@ -25,15 +23,6 @@ def alternate(contenders: Mapping[str, Callable[[], object]], rounds: int) -> Ti
 def ratio(times: Times, ours: str, peer: str) -> str:
     ratios = [theirs / own for own, theirs in zip(times[ours], times[peer], strict=True)]
     return f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
-
-
-def matrix_peak(precision: str, device: torch.device) -> float:
-    """Operations a second of the best of several large products, with the encoder's kernels."""
-    size = 1536 if device.type == "cpu" else 8192
-    rows = torch.randn(size, size, device=device)
-    linear = make_linear(rows, None, precision)
-    seconds = min(timeit(lambda: linear(rows)[0, 0].item(), number=1) for _ in range(8))
-    return 2 * size**3 / seconds
 
 
 def machine() -> str:

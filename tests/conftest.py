@@ -9,6 +9,22 @@ from xlnet_retrieval import Index
 from xlnet_retrieval.cli import main
 
 
+@pytest.fixture(scope="session", autouse=True)
+def model_cache(tmp_path_factory):
+    """Keep the tests' models out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XLNET_RETRIEVAL_CACHE", str(tmp_path_factory.mktemp("model-cache")))
+        yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path_factory, monkeypatch):
+    """The folder of a model cache that holds nothing yet."""
+    folder = tmp_path_factory.mktemp("empty-cache")
+    monkeypatch.setenv("XLNET_RETRIEVAL_CACHE", str(folder))
+    return folder
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """Public collections and format samples, which are kept outside the project."""

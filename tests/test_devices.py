@@ -1,10 +1,13 @@
 """Choosing a device, with stand-ins for hardware that may not be here."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 
-from xlnet_retrieval import ConfigError
+from xlnet_retrieval import ConfigError, Encoder, devices
 from xlnet_retrieval.devices import (
+    CPU,
     choose_devices,
     has_fast_bf16,
     is_out_of_memory,
@@ -59,13 +62,39 @@ def test_cards_without_kernels_are_left_out(cards, caplog):
 def test_with_no_usable_card_only_auto_takes_the_cpu(cards):
     cards.append((6, 1))
 
-    assert choose_devices("auto") == [torch.device("cpu")]
+    assert choose_devices("auto") == [CPU]
     for name in ("cuda", "cuda:0"):
         with pytest.raises(ConfigError, match="no kernels for cuda:0"):
             choose_devices(name)
 
 
-def test_encoding_never_offers_cudnn_attention(tiny_encoder, monkeypatch):
+@pytest.mark.parametrize(
+    ("libraries", "driver", "visible", "expected"),
+    [
+        (["libtorch_cpu.so", "libtorch_cuda.so"], "nvidiactl", "0", True),
+        (["libtorch_cpu.so", "libtorch_hip.so"], "kfd", "0", True),
+        ([], "dxg", "0", True),
+        (["libtorch_cpu.so", "libtorch_cuda.so"], "nvme0", "0", False),
+        (["libtorch_cpu.so", "libtorch_cuda.so"], "nvidiactl", "", False),
+        (["libtorch_cpu.so"], "nvidiactl", "0", False),
+    ],
+)
+def test_torch_is_asked_only_where_it_may_find_a_gpu(
+    tmp_path, monkeypatch, libraries, driver, visible, expected
+):
+    (tmp_path / "lib").mkdir()
+    for name in (driver, *(f"lib/{library}" for library in libraries)):
+        (tmp_path / name).touch()
+    spec = SimpleNamespace(origin=tmp_path / "__init__.py")
+    monkeypatch.setattr(devices, "sys", SimpleNamespace(platform="linux", modules={}))
+    monkeypatch.setattr(devices, "find_spec", lambda name: spec)
+    monkeypatch.setattr(devices, "_DEVICE_FOLDER", tmp_path)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+
+    assert devices._may_have_gpu() == expected
+
+
+def test_encoding_never_offers_cudnn_attention(tiny_folder, monkeypatch):
     attend, offered = torch.nn.functional.scaled_dot_product_attention, set()
 
     def watched(*args, **options):
@@ -73,7 +102,7 @@ def test_encoding_never_offers_cudnn_attention(tiny_encoder, monkeypatch):
         return attend(*args, **options)
 
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
-    tiny_encoder.embed("red kite")
+    Encoder.load(tiny_folder, precision="bf16").embed("red kite")
 
     assert offered == {False}
     assert torch.backends.cuda.cudnn_sdp_enabled()

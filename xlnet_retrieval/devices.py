@@ -1,13 +1,17 @@
-"""Choosing a device and capping threads. torch is imported only when a device is asked for."""
+"""Choosing a device and capping threads. torch is imported only where there may be a GPU."""
 
 import logging
 import os
+import platform
 import re
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
 
 from xlnet_retrieval.errors import ConfigError, require_integer
 
@@ -28,10 +32,37 @@ _NO_MEMORY = re.compile(
     "out of memory|not enough memory|can.t allocate memory|CU(BLAS|DNN)_STATUS_\\w*ALLOC\\w*_FAILED"
 )
 _MPS_LOCK = threading.RLock()
+_DEVICE_FOLDER = Path("/dev")
+# What a GPU's driver puts there: NVIDIA's, Jetson's two, that of WSL, and AMD's.
+_DRIVER_FILES = ("nvidia", "nvgpu", "nvhost", "dxg", "kfd")
+_MOST_THREADS = 16  # unless more are asked for. One block has too little work for more.
 
 if sys.platform == "darwin":
     # torch and FAISS each bundle libomp, and the second to load would abort the process.
     os.environ.setdefault("KMP_DUPLICATE_LIB_OK", "TRUE")
+
+
+@dataclass(frozen=True)
+class Device:
+    """A device, as `torch.device` names one, for code that may not need torch."""
+
+    type: str
+    index: int | None = None
+
+    @classmethod
+    def of(cls, device: "torch.device | Device") -> Self:
+        return cls(device.type, device.index)
+
+    def in_torch(self) -> "torch.device":
+        import torch
+
+        return torch.device(str(self))
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+
+CPU = Device("cpu")
 
 
 def check_device_name(name: str) -> None:
@@ -41,17 +72,19 @@ def check_device_name(name: str) -> None:
 
 def choose_device(name: str = "auto") -> "torch.device":
     """The device that `name` stands for. `auto` takes CUDA, then MPS, then the CPU."""
-    return choose_devices(name)[0]
+    return choose_devices(name)[0].in_torch()
 
 
-def choose_devices(name: str = "auto") -> list["torch.device"]:
+def choose_devices(name: str = "auto") -> list[Device]:
     """As `choose_device`, but with every usable CUDA device unless one is named.
 
     A device that is named must be there and usable: it is never replaced by another kind.
     """
+    check_device_name(name)
+    if name == "cpu" or (name == "auto" and not _may_have_gpu()):
+        return [CPU]
     import torch
 
-    check_device_name(name)
     kind, _, number = name.partition(":")
     if kind in ("auto", "cuda"):
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
@@ -61,11 +94,37 @@ def choose_devices(name: str = "auto") -> list["torch.device"]:
                 "use auto or cpu"
             )
         if cards := _usable_cards([int(number)] if number else range(count), kind == "cuda"):
-            return [torch.device("cuda", card) for card in cards]
-        return [torch.device("mps" if torch.backends.mps.is_available() else "cpu")]
+            return [Device("cuda", card) for card in cards]
+        return [Device("mps" if torch.backends.mps.is_available() else "cpu")]
     if kind == "mps" and not torch.backends.mps.is_available():
         raise ConfigError("device is 'mps', but torch finds no Apple GPU; use auto or cpu")
-    return [torch.device(kind)]
+    return [Device(kind)]
+
+
+def _may_have_gpu() -> bool:
+    """False if torch would find no GPU. It takes seconds to import, so it is asked last."""
+    if "torch" in sys.modules:
+        return True
+    if sys.platform == "darwin":
+        return platform.machine() == "arm64"
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not _is_built_for_gpus():
+        return False
+    if sys.platform == "win32":
+        system = Path(os.environ.get("SYSTEMROOT", "C:/Windows"), "System32")
+        return any(system.glob("nvcuda.dll")) or any(system.glob("amdhip64*.dll"))
+    return any(path.name.startswith(_DRIVER_FILES) for path in _DEVICE_FOLDER.glob("*"))
+
+
+def _is_built_for_gpus() -> bool:
+    """Whether torch has CUDA or ROCm in it, by the libraries that it was installed with."""
+    spec = find_spec("torch")
+    if spec is None or spec.origin is None:
+        return False
+    with suppress(OSError):
+        names = [path.name for path in Path(spec.origin).with_name("lib").iterdir()]
+        if any("torch_cpu" in name for name in names):
+            return any("torch_cuda" in name or "torch_hip" in name for name in names)
+    return True  # its libraries are elsewhere, as a Linux distribution may put them
 
 
 def _usable_cards(cards: Sequence[int], required: bool) -> list[int]:
@@ -94,7 +153,7 @@ def _has_kernels(card: int) -> bool:
     )
 
 
-def exclusive(device: "torch.device") -> AbstractContextManager[object]:
+def exclusive(device: "Device | torch.device") -> AbstractContextManager[object]:
     """A context for any work on `device`. On MPS, which is not thread-safe, threads take turns."""
     return _MPS_LOCK if device.type == "mps" else nullcontext()
 
@@ -135,12 +194,12 @@ def without_cudnn_attention() -> AbstractContextManager[None]:
     return _CUDNN_ATTENTION.off()
 
 
-def has_fast_bf16(device: "torch.device") -> bool:
+def has_fast_bf16(device: "Device | torch.device") -> bool:
     """Whether `device` has bf16 instructions. Emulated, bf16 is several times slower than fp32."""
     import torch
 
     if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8
+        return torch.cuda.get_device_capability(device.index)[0] >= 8
     # On a CPU, torch's fast bf16 products come from oneDNN, which its macOS build lacks.
     if device.type != "cpu" or not torch.backends.mkldnn.is_available():
         return False
@@ -154,6 +213,16 @@ def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, MemoryError) or (torch and isinstance(error, torch.OutOfMemoryError)):
         return True
     return isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error)) is not None
+
+
+def thread_count() -> int:
+    """How many threads encoding may use on the CPU."""
+    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(asked):
+        return int(asked)
+    if torch := sys.modules.get("torch"):  # a program may have set it there
+        return min(int(torch.get_num_threads()), _MOST_THREADS)
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return min(allowed or 1, _MOST_THREADS)
 
 
 def limit_threads(count: int) -> None:

@@ -27,7 +27,7 @@ def test_the_saved_model_gives_the_same_states_in_transformers(encoder, tmp_path
     expected = walk_in_transformers(theirs, np.array(ids), engine.bundle.walk, sep, cls)
 
     ours = engine.token_states(encoder.embed_tokens(PROSE[:3000]).ids)
-    torch.testing.assert_close(ours, expected, atol=1e-4, rtol=0)
+    np.testing.assert_allclose(ours, expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("name", "least"), [("xlnet-mini-v1", 0.96), ("xlnet-mini-v2", 0.9)])

@@ -1,19 +1,16 @@
-import os
 import subprocess
 import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from tiny_models import PROSE, random_xlnet, write_sentencepiece
 
 from xlnet_retrieval import Encoder, ModelError
+from xlnet_retrieval.devices import CPU
 from xlnet_retrieval.encoder import precision
-from xlnet_retrieval.encoder.backends import linear
+from xlnet_retrieval.encoder.backends import int8
 from xlnet_retrieval.encoder.encoder import engine_of
-
-CPU = torch.device("cpu")
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +31,7 @@ def test_int8_vectors_do_not_depend_on_the_batch(rounded, seed):
     np.testing.assert_allclose(rounded.embed(texts), alone, atol=1e-5)
 
 
-def test_auto_keeps_each_passage_s_vector(encoder, monkeypatch):
-    monkeypatch.setattr(precision, "has_fast_int8", lambda: True)
+def test_auto_keeps_each_passage_s_vector(encoder):
     exact = encoder.embed_passages(PROSE[:2500]).vectors
 
     fast = Encoder.load(device="cpu").embed_passages(PROSE[:2500]).vectors
@@ -43,51 +39,37 @@ def test_auto_keeps_each_passage_s_vector(encoder, monkeypatch):
     assert (exact * fast).sum(axis=1).mean() >= precision.LEAST_COSINE
 
 
-def test_int8_products_are_exact_without_vnni():
-    script = """
-import torch
-from xlnet_retrieval.encoder.backends.linear import make_linear
-signs = torch.randn(64, 256, generator=torch.Generator().manual_seed(0)).sign()
-torch.testing.assert_close(make_linear(signs, None, "int8")(signs), signs @ signs.T)
-"""
-    env = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-    subprocess.run([sys.executable, "-c", script], env=env, check=True)
+def test_the_largest_int8_products_are_exact():
+    """Without VNNI they would saturate, if weights filled their range."""
+    signs = np.sign(np.random.default_rng(0).normal(size=(64, 256)), dtype=np.float32)
+
+    found = int8.multiply(signs, int8.Matrix.of(signs.T))
+
+    np.testing.assert_allclose(found, signs @ signs.T, atol=1e-3)
 
 
-def test_auto_tries_another_model_before_it_rounds_it(encoder, monkeypatch):
-    monkeypatch.setattr(precision, "has_fast_int8", lambda: True)
+def test_a_row_of_zeros_stays_zero_in_int8():
+    matrix = int8.Matrix.of(np.eye(8, dtype=np.float32))
+
+    assert not int8.multiply(np.zeros((2, 8), np.float32), matrix).any()
+
+
+def test_auto_tries_another_model_once_before_it_rounds_it(encoder, monkeypatch):
     bundle = replace(engine_of(encoder).bundle, name="mine")
     # Every vector is then a small difference of large numbers, as in an untuned model.
-    centre = engine_of(encoder).token_states(encoder.embed_tokens(PROSE[:300]).ids).mean(dim=0)
-    deviation = torch.ones_like(centre).index_fill_(0, torch.arange(2), 1e-4)
+    centre = engine_of(encoder).token_states(encoder.embed_tokens(PROSE[:300]).ids).mean(axis=0)
+    deviation = np.ones_like(centre)
+    deviation[:2] = 1e-4
     delicate = replace(bundle, head=replace(bundle.head, mean=centre, deviation=deviation))
 
-    assert precision.choose_precision("auto", CPU, bundle) == "int8"
-    assert precision.choose_precision("auto", CPU, delicate) != "int8"
+    for _ in range(2):
+        assert precision.choose_precision("auto", CPU, bundle) == "int8"
+        assert precision.choose_precision("auto", CPU, delicate) == "fp32"
+        monkeypatch.setattr(precision, "Walker", None)
 
 
 def test_auto_leaves_a_narrow_model_in_fp32(tiny_folder):
     assert Encoder.load(tiny_folder, device="cpu").precision == "fp32"
-
-
-@pytest.mark.parametrize(
-    ("vectors", "weight_limit", "features", "expected"),
-    [
-        pytest.param("AVX512", 127, {"avx512_bf16": True}, ["int8", "bf16"], id="VNNI and bf16"),
-        pytest.param("AVX512", 127, {}, ["int8"], id="AVX-512 with VNNI"),
-        pytest.param("AVX512", 63, {}, [], id="AVX-512 without VNNI"),
-        pytest.param("AVX2", 63, {}, ["int8"], id="AVX2"),
-        pytest.param("AVX2", None, {}, [], id="no int8 kernels"),
-        pytest.param("DEFAULT", None, {"bf16": True}, ["bf16"], id="ARM"),
-    ],
-)
-def test_auto_takes_only_what_is_faster(monkeypatch, vectors, weight_limit, features, expected):
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
-    monkeypatch.setattr(linear, "_exact_weight_limit", lambda: weight_limit)
-    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features, raising=False)
-
-    assert precision.fast_precisions(CPU) == expected
 
 
 def test_an_overflow_is_refused_and_never_stored(tmp_path):

@@ -1,4 +1,4 @@
-"""The packed, fused walk against transformers going one segment at a time."""
+"""Each back end's walk against transformers going one segment at a time."""
 
 import itertools
 import threading
@@ -12,40 +12,48 @@ from tiny_models import VOCABULARY, random_xlnet
 
 from benchmarks.reference import walk_in_transformers
 from xlnet_retrieval import ConfigError
+from xlnet_retrieval.devices import CPU, Device
+from xlnet_retrieval.encoder.backends import cpu
 from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.encoder.engine import Engine
 from xlnet_retrieval.encoder.pool import WalkerPool
 from xlnet_retrieval.encoder.walk import Walker
 from xlnet_retrieval.model.checkpoint import load_model
+from xlnet_retrieval.model.config import ACTIVATIONS
 from xlnet_retrieval.model.folder import WalkSettings
 from xlnet_retrieval.model.tokenizer import load_tokenizer
+from xlnet_retrieval.model.weights import Weights
 
 
 def walked(walker, texts):
     states = [[torch.empty(0, 32)] for _ in texts]
     for chunk in walker.walk(texts):
         assert chunk.start == sum(map(len, states[chunk.text]))
-        states[chunk.text].append(chunk.states)
+        states[chunk.text].append(torch.from_numpy(chunk.states))
     return [torch.cat(parts) for parts in states]
 
 
 @pytest.fixture
 def make(tiny_folder, tmp_path):
-    def build(clamp=-1, **settings):
-        theirs = random_xlnet(clamp_len=clamp)
+    def build(clamp=-1, activation="gelu", **settings):
+        theirs = random_xlnet(clamp_len=clamp, ff_activation=activation)
         theirs.save_pretrained(tmp_path)
         walk = WalkSettings(**{"layer": 3, **settings})
         tokenizer = load_tokenizer(tiny_folder)
-        return Walker(load_model(tmp_path), tokenizer, walk, torch.device("cpu"), "fp32"), theirs
+        return Walker(Weights.of(load_model(tmp_path)), tokenizer, walk, CPU, "fp32"), theirs
 
     return build
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_any_walk_in_any_blocks_agrees_with_transformers(make, seed):
+@pytest.mark.parametrize("backend", ["onnxruntime", "torch"])
+def test_any_walk_in_any_blocks_agrees_with_transformers(make, monkeypatch, backend, seed):
+    if backend == "torch":
+        monkeypatch.setattr(cpu, "PRECISIONS", ())
     rng = np.random.default_rng(seed)
     walker, theirs = make(
         clamp=int(rng.choice([-1, 6])),
+        activation=ACTIVATIONS[seed % len(ACTIVATIONS)],
         layer=rng.integers(1, 4),
         segment_length=rng.integers(1, 13),
         memory_length=[0, 3, 12, 30][seed % 4],
@@ -57,13 +65,21 @@ def test_any_walk_in_any_blocks_agrees_with_transformers(make, seed):
     ]
 
     results = []
-    for walker.loop.padded in (False, True):  # as on a CPU, and as on a GPU
+    for walker.loop.padded in {False, backend == "torch"}:  # a GPU pads
         for walker.loop.block_tokens in (1, 37, 1000):  # 1: a segment at a time
             results.append(walked(walker, texts))
 
     torch.testing.assert_close(results[0], expected, atol=1e-4, rtol=0)
     for blocked in results[1:]:
         torch.testing.assert_close(blocked, results[0], atol=1e-5, rtol=0)
+
+
+def test_layer_0_is_the_embeddings(make):
+    (walker, theirs), ids = make(layer=0, segment_length=8), np.arange(9, 40)
+
+    expected = theirs.transformer.word_embedding.weight[ids]
+
+    torch.testing.assert_close(walked(walker, [ids])[0], expected)
 
 
 def change_by_segment(walker):
@@ -172,7 +188,7 @@ def test_a_device_with_no_room_for_the_model_is_left_out(tiny_encoder, monkeypat
         return Walker(model, tokenizer, walk, device, precision)
 
     monkeypatch.setattr("xlnet_retrieval.encoder.pool.Walker", walker)
-    bundle, full, free = engine_of(tiny_encoder).bundle, torch.device("cuda:0"), torch.device("cpu")
+    bundle, full, free = engine_of(tiny_encoder).bundle, Device("cuda", 0), CPU
 
     assert Engine(bundle, full, "fp32", [free]).devices == [free]
     assert "cuda:0 has no room" in caplog.text
@@ -192,7 +208,7 @@ def test_threads_take_turns_on_mps_only(make, device, overlaps):
         running.pop()
         return backend(block, memory)
 
-    walker.device, walker.loop.backend = torch.device(device), watched
+    walker.device, walker.loop.backend = Device(device), watched
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda ids: walked(walker, [ids]), [np.arange(9, 40)] * 8))
 

@@ -1,6 +1,7 @@
 """A library of the wrong version is named, and no file is blamed for it."""
 
 import pytest
+import safetensors.numpy
 import safetensors.torch
 import sentencepiece
 import tokenizers
@@ -8,6 +9,8 @@ from tiny_models import write_wordpiece
 
 from xlnet_retrieval import Document, Encoder, Index, ModelError
 from xlnet_retrieval.model.tokenizer import load_tokenizer
+
+pytestmark = pytest.mark.usefixtures("empty_cache")
 
 
 def raising(error):
@@ -29,7 +32,7 @@ def test_tokenizers_without_offsets_is_named(tmp_path, monkeypatch):
     ("library", "owner", "name", "error"),
     [
         ("sentencepiece", sentencepiece.SentencePieceProcessor, "encode", RuntimeError("out_type")),
-        ("safetensors", safetensors.torch, "load", TypeError("unexpected argument")),
+        ("safetensors", safetensors.numpy, "load", TypeError("unexpected argument")),
     ],
 )
 def test_an_index_s_copy_is_not_blamed(index, folder, monkeypatch, library, owner, name, error):

@@ -44,7 +44,7 @@ def test_training_sees_the_vectors_that_the_encoder_gives(tiny_folder, monkeypat
 
     states = walk_of(encoder).reader({})(texts)
 
-    expected = torch.cat([engine.token_states(ids) for ids in texts])
+    expected = torch.cat([torch.from_numpy(engine.token_states(ids)) for ids in texts])
     torch.testing.assert_close(states, expected, atol=1e-4, rtol=0)
 
 

@@ -97,6 +97,8 @@ def search(
         if _was_given("k"):
             raise click.UsageError("give --all or -k, not both")
         options["k"] = None
+    if device == "auto":  # a GPU takes seconds to start, and saves one query milliseconds
+        device = "cpu"
     with Index.open(folder, device=device, precision=precision) as index:
         find, wanted = (index.search, query or "") if like is None else (index.similar, like)
         hits = find(wanted, **options)

@@ -4,13 +4,15 @@ import os
 import re
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import safetensors.numpy
 
 from xlnet_retrieval.encoder.head import Head
 from xlnet_retrieval.errors import ModelError, StorageError
 from xlnet_retrieval.files import is_vacant, staged_folder
-from xlnet_retrieval.model import builtin, checkpoint, hub
-from xlnet_retrieval.model.files import digest, file_digest, reading, write_json
+from xlnet_retrieval.model import builtin, hub
+from xlnet_retrieval.model.files import digest, file_digest, reading, using, write_json
 from xlnet_retrieval.model.folder import (
     HEAD,
     PROFILE,
@@ -26,8 +28,11 @@ from xlnet_retrieval.model.tokenizer import (
     SentencePieceTokenizer,
     Tokenizer,
 )
-from xlnet_retrieval.model.xlnet import XLNet
+from xlnet_retrieval.model.weights import Weights, load_weights
 from xlnet_retrieval.records import CODE_BITS, RankerWeights
+
+if TYPE_CHECKING:
+    from xlnet_retrieval.model.xlnet import XLNet
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
@@ -37,7 +42,7 @@ class Bundle:
     """All that an encoder needs, in float32 on the CPU."""
 
     name: str
-    model: XLNet
+    weights: Weights
     tokenizer: Tokenizer
     weights_digest: str  # of the files that the weights first came from
     walk: WalkSettings
@@ -47,12 +52,17 @@ class Bundle:
     ranker: RankerWeights | None = None
 
     @property
+    def model(self) -> "XLNet":
+        """The model in torch, which this imports."""
+        return self.weights.model
+
+    @property
     def facts(self) -> ModelFacts:
         profile = Profile(
             walk=self.walk, head_digest=self.head_digest, tuned=self.tuned, ranker=self.ranker
         )
         return ModelFacts(
-            config=self.model.config,
+            config=self.weights.config,
             tokenizer=self.tokenizer,
             weights_digest=self.weights_digest,
             profile=profile,
@@ -95,25 +105,25 @@ def load_bundle(name_or_dir: str | os.PathLike[str]) -> Bundle:
             f"{name}: no such model folder. Give an XLNet folder, a hub name such as "
             f"xlnet/xlnet-base-cased, or {' or '.join(builtin.NAMES)}."
         )
-    model = checkpoint.load_model(folder)
-    return _bundle(folder, name, model, read_facts(folder))
+    facts = read_facts(folder)
+    return _bundle(folder, name, load_weights(folder, facts), facts)
 
 
 def load_transplant(folder: Path, name: str) -> Bundle:
     """Load a model that is stored as changes to a donor, as the built-in ones are."""
-    model, tokenizer, weights_digest = builtin.merge(folder)
-    facts = facts_with_profile(folder, model.config, tokenizer, weights_digest)
-    return _bundle(folder, name, model, facts)
+    weights, tokenizer, weights_digest = builtin.merge(folder)
+    facts = facts_with_profile(folder, weights.config, tokenizer, weights_digest)
+    return _bundle(folder, name, weights, facts)
 
 
-def _bundle(folder: Path, name: str, model: XLNet, facts: ModelFacts) -> Bundle:
+def _bundle(folder: Path, name: str, weights: Weights, facts: ModelFacts) -> Bundle:
     return Bundle(
         name=name,
-        model=model,
+        weights=weights,
         tokenizer=facts.tokenizer,
         weights_digest=facts.weights_digest,
         walk=facts.profile.walk,
-        head=_read_head(folder, model.config.d_model) if (folder / PROFILE).exists() else None,
+        head=_read_head(folder, weights.config.d_model) if (folder / PROFILE).exists() else None,
         head_digest=facts.profile.head_digest,
         tuned=facts.profile.tuned,
         ranker=facts.profile.ranker,
@@ -122,7 +132,9 @@ def _bundle(folder: Path, name: str, model: XLNet, facts: ModelFacts) -> Bundle:
 
 def _read_head(folder: Path, width: int) -> Head:
     with reading(folder / HEAD):
-        head = Head(**checkpoint.read_tensors(folder / HEAD))
+        with using("safetensors"):
+            arrays = safetensors.numpy.load((folder / HEAD).read_bytes())
+        head = Head(**arrays)
         if head.projection.shape != (width, CODE_BITS):
             raise ValueError(f"it does not fit a model of width {width}")
     return head
@@ -131,7 +143,7 @@ def _read_head(folder: Path, width: int) -> Head:
 def write_profile(bundle: Bundle, folder: Path, **more: Any) -> None:
     """Write our two files of a model folder. `more` adds keys to the profile."""
     head = {field.name: getattr(bundle.head, field.name) for field in fields(Head)}
-    checkpoint.write_tensors(folder / HEAD, head)
+    (folder / HEAD).write_bytes(safetensors.numpy.save(head, metadata={"format": "pt"}))
     write_json(folder / PROFILE, bundle.facts.profile.to_json() | more)
 
 
@@ -142,7 +154,7 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
             f"{folder} is not empty and holds no model of ours. Choose a new or empty folder."
         )
     with staged_folder(folder) as scratch:
-        checkpoint.save_model(bundle.model, scratch)
+        bundle.weights.save(scratch)
         bundle.tokenizer.save(scratch)
         saved = digest(file_digest(scratch / WEIGHTS))
         write_profile(bundle, scratch, copy_of={saved: bundle.weights_digest})

@@ -11,7 +11,8 @@ import numpy as np
 
 from xlnet_retrieval.devices import choose_devices
 from xlnet_retrieval.encoder.bundle import load_bundle, save_bundle
-from xlnet_retrieval.encoder.engine import Engine, unit
+from xlnet_retrieval.encoder.engine import Engine
+from xlnet_retrieval.encoder.head import unit
 from xlnet_retrieval.encoder.precision import check_precision
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.model.builtin import DEFAULT_MODEL

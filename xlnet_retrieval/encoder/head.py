@@ -5,9 +5,6 @@ from importlib import resources
 from typing import Self
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
 from xlnet_retrieval.records import CODE_BITS
 
@@ -18,42 +15,51 @@ _SUBSPACE_ROUNDS = 12
 class Head:
     """Statistics that standardise token states, and a projection that gives their codes."""
 
-    mean: Tensor  # (D,) taken from each state
-    deviation: Tensor  # (D,) which then divides it
-    code_mean: Tensor  # (D,) of the unit token vectors
-    projection: Tensor  # (D, C)
+    mean: np.ndarray  # (D,) taken from each state
+    deviation: np.ndarray  # (D,) which then divides it
+    code_mean: np.ndarray  # (D,) of the unit token vectors
+    projection: np.ndarray  # (D, C)
 
-    def standardise(self, states: Tensor) -> Tensor:
-        return (states - self.mean) / self.deviation
+    def standardise(self, states: np.ndarray) -> np.ndarray:
+        centred: np.ndarray = states - self.mean
+        centred /= self.deviation
+        return centred
 
-    def project(self, vectors: Tensor) -> Tensor:
+    def project(self, vectors: np.ndarray) -> np.ndarray:
         """Project (T, D) standardised states to (T, C) values, whose signs are the token codes."""
-        return (functional.normalize(vectors, dim=-1) - self.code_mean) @ self.projection
+        return np.asarray((unit(vectors) - self.code_mean) @ self.projection)
 
-    def codes(self, vectors: Tensor) -> np.ndarray:
+    def codes(self, vectors: np.ndarray) -> np.ndarray:
         """The token codes of (T, D) standardised states, as (T, C / 8) bytes."""
-        return np.packbits(self.project(vectors).numpy() > 0, axis=1)
+        return np.packbits(self.project(vectors) > 0, axis=1)
 
     @classmethod
-    def fit(cls, states: Tensor, *, standardise: bool) -> Self:
+    def fit(cls, states: np.ndarray, *, standardise: bool) -> Self:
         """Fit to a (T, D) sample. Models tuned for retrieval need no standardising.
 
         The projection is a random rotation of the strongest directions. Subspace iteration finds
         them, since unlike eigenvectors it does not jump when rounding differs between machines.
         """
-        states = states.double()
-        mean, deviation = states.mean(dim=0), states.std(dim=0).clamp_min(1e-6)
+        states = states.astype(np.float64)
+        mean, deviation = states.mean(axis=0), states.std(axis=0, ddof=1).clip(1e-6)
         if not standardise:
-            mean, deviation = torch.zeros_like(mean), torch.ones_like(mean)
-        units = functional.normalize((states - mean) / deviation, dim=-1)
-        covariance = units.T.cov()
-        covariance += torch.eye(len(mean)) * (1e-2 * covariance.diag().mean() + 1e-12)
+            mean, deviation = np.zeros_like(mean), np.ones_like(mean)
+        units = unit((states - mean) / deviation)
+        covariance = np.cov(units.T)
+        covariance += np.eye(len(mean)) * (1e-2 * covariance.diagonal().mean() + 1e-12)
         # RandomState, since numpy promises never to change its numbers.
-        projection = torch.from_numpy(np.random.RandomState(0).randn(len(mean), CODE_BITS))
+        projection = np.random.RandomState(0).randn(len(mean), CODE_BITS)
         for _ in range(_SUBSPACE_ROUNDS):
-            left, _, right = torch.linalg.svd(covariance @ projection, full_matrices=False)
+            left, _, right = np.linalg.svd(covariance @ projection, full_matrices=False)
             projection = left @ right
-        return cls(mean.float(), deviation.float(), units.mean(dim=0).float(), projection.float())
+        parts = (mean, deviation, units.mean(axis=0), projection)
+        return cls(*(part.astype(np.float32, order="C") for part in parts))
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """Scale each vector to unit length."""
+    lengths = np.sqrt(np.vecdot(vectors, vectors))[..., None]
+    return np.asarray(vectors / np.maximum(lengths, 1e-12))
 
 
 def quantise(vectors: np.ndarray) -> np.ndarray:

@@ -7,9 +7,8 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-import torch
 
-from xlnet_retrieval.devices import is_out_of_memory
+from xlnet_retrieval.devices import Device, is_out_of_memory
 from xlnet_retrieval.encoder.bundle import Bundle
 from xlnet_retrieval.encoder.precision import choose_precision
 from xlnet_retrieval.encoder.walk import Chunk, Walker
@@ -21,14 +20,14 @@ _WAITING_CHUNKS = 256
 
 
 def walkers_on(
-    devices: Sequence[torch.device], bundle: Bundle, precision: str
+    devices: Sequence[Device], bundle: Bundle, precision: str
 ) -> tuple[list[Walker], str]:
     """A walker on each device that has room for the model, and the precision that they share."""
     walkers = []
     for device in devices:
         try:
             precision = choose_precision(precision, device, bundle)
-            walkers.append(Walker(bundle.model, bundle.tokenizer, bundle.walk, device, precision))
+            walkers.append(Walker(bundle.weights, bundle.tokenizer, bundle.walk, device, precision))
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise

@@ -6,19 +6,19 @@ To walk a text is to read it a segment at a time, each with a memory of the toke
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from xlnet_retrieval.devices import exclusive
+from xlnet_retrieval.devices import Device, exclusive
+from xlnet_retrieval.encoder.backends import cpu
 from xlnet_retrieval.encoder.backends.loop import BlockLoop
-from xlnet_retrieval.encoder.backends.packed import frozen_xlnet
+from xlnet_retrieval.encoder.backends.protocol import Backend
 from xlnet_retrieval.encoder.blocks import Segment
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.model.folder import WalkSettings
 from xlnet_retrieval.model.tokenizer import Tokenizer
-from xlnet_retrieval.model.xlnet import XLNet
+from xlnet_retrieval.model.weights import Weights
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Chunk:
 
     text: int  # which text
     start: int  # the place of its first token in that text
-    states: Tensor  # (tokens, D) float32, on the CPU
+    states: np.ndarray  # (tokens, D) float32
 
 
 class Walker:
@@ -35,19 +35,28 @@ class Walker:
 
     def __init__(
         self,
-        model: XLNet,
+        weights: Weights,
         tokenizer: Tokenizer,
         settings: WalkSettings,
-        device: torch.device,
+        device: Device,
         precision: str,
     ) -> None:
-        if settings.layer > model.config.n_layer:
+        if settings.layer > weights.config.n_layer:
             raise ConfigError(
-                f"layer is {settings.layer}; this model has layers 0 to {model.config.n_layer}"
+                f"layer is {settings.layer}; this model has layers 0 to {weights.config.n_layer}"
             )
         self.device = device
-        with exclusive(device):
-            backend = frozen_xlnet(model, settings, device, precision)
+        self._fetch: Callable[[Any], Callable[[], np.ndarray]]  # starts bringing states here
+        backend: Backend[Any]
+        if device.type == "cpu" and precision in cpu.PRECISIONS:
+            backend = cpu.CpuXLNet(weights, settings, precision)
+            self._fetch = lambda states: lambda: states
+        else:
+            from xlnet_retrieval.encoder.backends.packed import frozen_xlnet, to_cpu
+
+            with exclusive(device):
+                backend = frozen_xlnet(weights.model, settings, device.in_torch(), precision)
+            self._fetch = to_cpu
         self.loop = BlockLoop(backend, settings, (tokenizer.sep_id, tokenizer.cls_id), shrink=True)
 
     def walk(self, texts: Iterable[np.ndarray]) -> Iterator[Chunk]:
@@ -64,29 +73,14 @@ class Walker:
             waiting = arriving
         yield from waiting
 
-    def _start_next(self, blocks: Iterator[tuple[list[Segment], Tensor]]) -> Iterator[Chunk] | None:
+    def _start_next(self, blocks: Iterator[tuple[list[Segment], Any]]) -> Iterator[Chunk] | None:
         """Run the next block, if any. All use of the device is here, so no lock spans a yield."""
         with exclusive(self.device):
             block = next(blocks, None)
-            return None if block is None else _chunks(block[0], _to_cpu(block[1]))
+            return None if block is None else _chunks(block[0], self._fetch(block[1]))
 
 
-def _to_cpu(states: Tensor) -> Callable[[], Tensor]:
-    """Start copying `states` to the CPU, and return a function that waits for the copy."""
-    if states.device.type != "cuda":
-        on_cpu = states.cpu()
-        return lambda: on_cpu
-    pinned = torch.empty(states.shape, pin_memory=True).copy_(states, non_blocking=True)
-    copied = torch.cuda.current_stream(states.device).record_event()
-
-    def wait() -> Tensor:
-        copied.synchronize()
-        return pinned
-
-    return wait
-
-
-def _chunks(segments: list[Segment], arrival: Callable[[], Tensor]) -> Iterator[Chunk]:
+def _chunks(segments: list[Segment], arrival: Callable[[], np.ndarray]) -> Iterator[Chunk]:
     states, done = arrival(), 0
     for text, group in groupby(segments, key=lambda segment: segment.text):
         own = list(group)

@@ -135,5 +135,7 @@ class IndexCore:
     def _use(self, encoder: "Encoder") -> "Encoder":
         from xlnet_retrieval.encoder.encoder import engine_of
 
-        self.loaded_encoder, self.views.device = encoder, engine_of(encoder).device
+        device = engine_of(encoder).device
+        self.loaded_encoder = encoder
+        self.views.device = None if device.type == "cpu" else device.in_torch()
         return encoder

@@ -8,12 +8,10 @@ from torch import Tensor
 
 from xlnet_retrieval.errors import ModelError
 from xlnet_retrieval.model.config import XLNetConfig
-from xlnet_retrieval.model.files import reading, using, write_json
-from xlnet_retrieval.model.folder import CONFIG, WEIGHTS, read_config, weight_files
+from xlnet_retrieval.model.files import reading, using
+from xlnet_retrieval.model.folder import CONFIG, OUTPUT_BIAS, read_config, weight_files
+from xlnet_retrieval.model.weights import Weights
 from xlnet_retrieval.model.xlnet import XLNet
-
-# A folder saved without the language-model head has no output bias.
-_OUTPUT_BIAS = "lm_loss.bias"
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
@@ -59,12 +57,9 @@ def assemble(config: XLNetConfig, weights: dict[str, Tensor], origin: Path) -> X
 def load_model(folder: Path) -> XLNet:
     config = read_config(folder)
     weights = {name.removeprefix("transformer."): t for name, t in read_weights(folder).items()}
-    weights["lm_bias"] = weights.get(_OUTPUT_BIAS, torch.zeros(config.vocab_size))
+    weights["lm_bias"] = weights.get(OUTPUT_BIAS, torch.zeros(config.vocab_size))
     return assemble(config, weights, folder)
 
 
 def save_model(model: XLNet, folder: Path) -> None:
-    weights = {f"transformer.{name}": tensor for name, tensor in model.state_dict().items()}
-    weights[_OUTPUT_BIAS] = weights.pop("transformer.lm_bias")
-    write_json(folder / CONFIG, model.config.to_json())
-    write_tensors(folder / WEIGHTS, weights)
+    Weights.of(model).save(folder)

@@ -19,6 +19,7 @@ WEIGHTS = "model.safetensors"
 PICKLED_WEIGHTS = "pytorch_model.bin"
 PROFILE = "retrieval.json"
 HEAD = "retrieval.safetensors"
+OUTPUT_BIAS = "lm_loss.bias"  # a folder saved without the language-model head has none
 FORMAT_VERSION = 1
 # Attention takes memory by the square of these lengths.
 LONGEST = 2048

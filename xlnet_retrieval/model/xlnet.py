@@ -159,7 +159,7 @@ class Layer(nn.Module):
 
 
 class XLNet(nn.Module):
-    """The trainable model. `encoder.backends.packed` runs the same weights faster."""
+    """The trainable model. `encoder.backends` runs the same weights faster."""
 
     def __init__(self, config: XLNetConfig) -> None:
         super().__init__()

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xlnet_retrieval.encoder.engine import Engine, unit
+from xlnet_retrieval.encoder.engine import Engine
+from xlnet_retrieval.encoder.head import unit
 from xlnet_retrieval.encoder.plan import plan_document
 from xlnet_retrieval.ranking import plain
 from xlnet_retrieval.records import Document

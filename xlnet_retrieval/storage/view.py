@@ -58,7 +58,7 @@ class Views:
         self._on_disk = True  # false while the inverted index is one built in memory
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self.vectors = VectorStores(folder, store, width)
-        self.device: torch.device | None = None  # the encoder's, once there is one
+        self.device: torch.device | None = None  # the encoder's, if that is a GPU
 
     @contextmanager
     def current(self, engine: "Engine | None" = None, *, dense: bool = False) -> Iterator[View]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Generic
 
 import numpy as np
@@ -34,7 +35,8 @@ class BlockLoop(Generic[States]):
         *,
         shrink: bool,
     ) -> None:
-        self.backend, self.settings, self.padded = backend, settings, backend.padded
+        self.backend, self.settings = backend, settings
+        self.padded, self._one_shape = backend.padded, backend.one_shape
         self.block_tokens = GPU_BLOCK_TOKENS if backend.padded else CPU_BLOCK_TOKENS
         self._ending, self._shrink = ending, shrink
 
@@ -43,19 +45,27 @@ class BlockLoop(Generic[States]):
     ) -> Iterator[tuple[list[Segment], States]]:
         """Yield each block's segments and their states, for texts given as (number, token ids)."""
         memory, carried = None, 0
-        for batch in batched(segments_of(texts, self.settings.segment_length), self.block_tokens):
+        for batch in self._batches(segments_of(texts, self.settings.segment_length)):
             while batch:
                 segments = next(batched(batch, self.block_tokens))
                 block = pack(segments, carried, self.settings, self._ending, self.padded)
                 try:
                     states, memory = self.backend(block, memory)
-                except RuntimeError as error:
+                except (RuntimeError, MemoryError) as error:
                     if not (self._shrink and is_out_of_memory(error)):
                         raise
                     self._halve(len(block.ids), len(segments))
                     continue
                 carried, batch = len(block.carry), batch[len(segments) :]
                 yield segments, states
+
+    def _batches(self, segments: Iterable[Segment]) -> Iterator[list[Segment]]:
+        def shape(segment: Segment) -> object:
+            remembered = min(segment.start, self.settings.memory_length)
+            return self._one_shape and (len(segment.ids), remembered)
+
+        for _, alike in groupby(segments, shape):
+            yield from batched(alike, self.block_tokens)
 
     def _halve(self, tokens: int, segments: int) -> None:
         if segments == 1:

@@ -1,11 +1,11 @@
-"""The torch back end: XLNet's content stream on packed blocks, for encoding and fine-tuning.
+"""The torch back end: XLNet's content stream on packed blocks, for GPUs and fine-tuning.
 
 Q, K and V are one product, memory is kept as keys and values, positions are projected once, and
 the position and segment terms become one attention bias. Shapes are those of `blocks`, with
 D model width, N heads, H head width and R distances.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,15 +14,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from xlnet_retrieval.devices import without_cudnn_attention
-from xlnet_retrieval.encoder.backends.linear import DTYPES, Linear, make_linear
 from xlnet_retrieval.encoder.blocks import Block, Group
 from xlnet_retrieval.model.config import XLNetConfig
 from xlnet_retrieval.model.folder import WalkSettings
 from xlnet_retrieval.model.xlnet import ACTIVATIONS, XLNet, sinusoids
 
 Weights = Mapping[str, Tensor]
+Linear = Callable[[Tensor], Tensor]
 
-# oneDNN compiles and keeps a kernel for each number of rows that it meets, so allow it few.
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# In half precision, torch compiles and keeps a CPU kernel for each number of rows. Allow it few.
 _ROW_STEP = 16
 
 
@@ -156,7 +157,7 @@ class PackedXLNet:
     ) -> None:
         self._embeddings, self._dtype = weights["word_embedding.weight"], dtype
         self.device = self._embeddings.device
-        self.padded = self.device.type != "cpu"
+        self.padded, self.one_shape = self.device.type != "cpu", False
         reach = walk.segment_length + 2 + walk.memory_length
         self._farthest = min(reach, config.clamp_len) if config.clamp_len > 0 else reach
         table = sinusoids(torch.arange(-self._farthest, self._farthest + 1), config).to(self.device)
@@ -208,12 +209,31 @@ def frozen_xlnet(
     layers = (layer_weights(weights, depth) for depth in range(walk.layer))
     maps = [
         [
-            make_linear(weight, bias, precision)
+            _frozen_map(weight, bias, _DTYPES[precision])
             for weight, bias in zip(map_weights(layer), map_biases(layer), strict=True)
         ]
         for layer in layers
     ]
-    return PackedXLNet(model.config, weights, maps, walk, DTYPES[precision])
+    return PackedXLNet(model.config, weights, maps, walk, _DTYPES[precision])
+
+
+def to_cpu(states: Tensor) -> Callable[[], np.ndarray]:
+    """Start copying `states` to the CPU, and return a function that waits for the copy."""
+    if states.device.type != "cuda":
+        return states.cpu().numpy
+    pinned = torch.empty(states.shape, pin_memory=True).copy_(states, non_blocking=True)
+    copied = torch.cuda.current_stream(states.device).record_event()
+
+    def wait() -> np.ndarray:
+        copied.synchronize()
+        return pinned.numpy()
+
+    return wait
+
+
+def _frozen_map(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Linear:
+    weight, bias = weight.to(dtype).contiguous(), None if bias is None else bias.to(dtype)
+    return lambda rows: functional.linear(rows.to(dtype), weight, bias)
 
 
 def _rounded_up(tokens: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from xlnet_retrieval.encoder.engine import with_fitted_head
 from xlnet_retrieval.encoder.head import calibration_texts
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.model.checkpoint import assemble
+from xlnet_retrieval.model.weights import Weights
 from xlnet_retrieval.model.xlnet import XLNet
 from xlnet_retrieval.train.export import write_model_folder
 from xlnet_retrieval.train.finetuning.objective import ContrastiveLoss
@@ -36,8 +37,8 @@ def starting_model(source: Bundle) -> XLNet:
     assert source.head is not None
     head, weights = source.head, dict(source.model.state_dict())
     norm = f"layer.{source.walk.layer - 1}.ff.layer_norm"
-    weights[f"{norm}.weight"] = weights[f"{norm}.weight"] / head.deviation
-    weights[f"{norm}.bias"] = head.standardise(weights[f"{norm}.bias"])
+    weights[f"{norm}.weight"] = weights[f"{norm}.weight"] / torch.tensor(head.deviation)
+    weights[f"{norm}.bias"] = torch.tensor(head.standardise(weights[f"{norm}.bias"].numpy()))
     config = replace(source.model.config, n_layer=source.walk.layer)
     return assemble(config, weights, Path(source.name))
 
@@ -55,4 +56,4 @@ def export(output: Path, source: Bundle, weights: dict[str, Tensor], sample: Seq
     """Write the tuned model. A ranker carries over, since its features keep their meaning."""
     config = replace(source.model.config, n_layer=source.walk.layer)
     model = assemble(config, {name: weight.cpu() for name, weight in weights.items()}, output)
-    write_model_folder(output, replace(source, model=model, tuned=True), sample)
+    write_model_folder(output, replace(source, weights=Weights.of(model), tuned=True), sample)

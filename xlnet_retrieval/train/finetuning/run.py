@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from xlnet_retrieval.corpus.streams import StrPath
+from xlnet_retrieval.devices import Device
 from xlnet_retrieval.encoder.bundle import Bundle, load_bundle
 from xlnet_retrieval.encoder.encoder import Encoder
 from xlnet_retrieval.encoder.engine import Engine
@@ -183,7 +184,7 @@ def _mined(
     """Mine answers and negatives, or read them if an earlier start has."""
     record = read_record(work / _MINED)
     if not record or record.get("inputs") != inputs:
-        encoder = Encoder(Engine(source, runtime.device, "fp32"))
+        encoder = Encoder(Engine(source, Device.of(runtime.device), "fp32"))
         mined = mine(work / f"index-{digest(inputs)[:8]}", encoder, documents, judged)
         with writing(work):
             write_record(work / _MINED, record := {"inputs": inputs, "queries": mined})

@@ -13,9 +13,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from xlnet_retrieval.encoder.backends.linear import Linear, make_linear
+from xlnet_retrieval.encoder.backends.int8 import Matrix, multiply
 from xlnet_retrieval.encoder.backends.loop import BlockLoop
 from xlnet_retrieval.encoder.backends.packed import (
+    Linear,
     PackedXLNet,
     Weights,
     layer_weights,
@@ -36,20 +37,23 @@ class _Rounded(torch.autograd.Function):
     """A frozen map in int8, forwards and backwards."""
 
     @staticmethod
-    def forward(context: Any, rows: Tensor, forwards: Linear, backwards: Linear) -> Tensor:
+    def forward(context: Any, rows: Tensor, forwards: Matrix, backwards: Matrix) -> Tensor:
         context.backwards = backwards
-        with torch.autocast("cpu", enabled=False):
-            return forwards(rows.float())
+        return _times(rows, forwards)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return context.backwards(gradient.float().contiguous()), None, None
+        return _times(gradient, context.backwards), None, None
+
+
+def _times(rows: Tensor, matrix: Matrix) -> Tensor:
+    return torch.from_numpy(multiply(rows.detach().float().contiguous().numpy(), matrix))
 
 
 def _frozen_map(weight: Tensor, int8: bool) -> Linear:
     if not int8:
         return partial(functional.linear, weight=weight)
-    both_ways = [make_linear(matrix, None, "int8") for matrix in (weight, weight.T)]
+    both_ways = [Matrix.of(matrix.numpy()) for matrix in (weight.T, weight)]
     return lambda rows: _Rounded.apply(rows, *both_ways)
 
 

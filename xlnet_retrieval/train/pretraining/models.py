@@ -13,6 +13,7 @@ from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.model.checkpoint import assemble
 from xlnet_retrieval.model.folder import WalkSettings, untuned_layer
 from xlnet_retrieval.model.tokenizer import Tokenizer
+from xlnet_retrieval.model.weights import Weights
 from xlnet_retrieval.model.xlnet import XLNet, sinusoids
 from xlnet_retrieval.train.export import write_model_folder
 from xlnet_retrieval.train.pretraining.settings import SHAPE, PretrainSettings
@@ -99,5 +100,7 @@ def export(
     """
     weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
     on_cpu = assemble(model.config, weights, output)
-    bundle = Bundle(name="", model=on_cpu, tokenizer=tokenizer, weights_digest="", walk=walk)
+    bundle = Bundle(
+        name="", weights=Weights.of(on_cpu), tokenizer=tokenizer, weights_digest="", walk=walk
+    )
     write_model_folder(output, bundle, sample)

@@ -1,0 +1,95 @@
+"""The CPU's back end: the graph of `graph.py` under ONNX Runtime. It needs no torch.
+
+Shapes are those of `graph`.
+"""
+
+import numpy as np
+
+from xlnet_retrieval.encoder.backends import int8
+from xlnet_retrieval.encoder.backends.graph import build_graph, memory_names, relation_terms
+from xlnet_retrieval.encoder.backends.session import Session
+from xlnet_retrieval.encoder.blocks import Block
+from xlnet_retrieval.model.cache import Arrays, cached
+from xlnet_retrieval.model.folder import WalkSettings
+from xlnet_retrieval.model.weights import Weights
+
+PRECISIONS = ("fp32", "int8")
+_TERMS = "relation_terms"
+# A product whose rows are whole cache lines takes two thirds of the time.
+_ROW_STEP = 16
+_KEY_STEP = 16
+_BLOCKED = -1e30
+
+
+class CpuXLNet:
+    """A `Backend` at one of `PRECISIONS`."""
+
+    padded, one_shape = False, True
+
+    def __init__(self, weights: Weights, walk: WalkSettings, precision: str) -> None:
+        reach, clamp = walk.segment_length + 2 + walk.memory_length, weights.config.clamp_len
+        self._farthest = min(reach, clamp) if clamp > 0 else reach
+
+        def build() -> Arrays:
+            terms = relation_terms(weights, walk.layer, self._farthest)
+            return build_graph(weights, walk.layer, precision) | {_TERMS: terms}
+
+        limit = int8.weight_limit() if precision == "int8" else None
+        key = weights.key_with(walk.layer, self._farthest, limit, int8.code_digest())
+        arrays = cached(key, build)
+        self._terms, self._session = arrays.pop(_TERMS), Session(arrays)
+        self._embeddings = weights.arrays["word_embedding.weight"]
+        self._memory_names = memory_names(walk.layer)
+        self._no_memory = [np.empty((0, weights.config.d_model), np.float32)] * (2 * walk.layer)
+        # Nearly every block of a long text has this shape. Its tables are worth keeping.
+        self._usual_shape = (walk.segment_length + 2, reach)
+        self._usual: Arrays | None = None
+
+    def __call__(
+        self, block: Block, memory: list[np.ndarray] | None
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Run a block. Memory is each layer's (C, D) keys, then its values."""
+        (group,) = block.groups
+        other_segment = group.other_segment[0]
+        if other_segment.shape != self._usual_shape:
+            relations = self._relations(other_segment)
+        else:
+            relations = self._usual = self._usual or self._relations(other_segment)
+        keys = block.keys.reshape(group.absent.shape)
+        padding = relations["relations"].shape[1] - keys.shape[1]
+        inputs = {
+            "states": self._embeddings[block.ids],
+            "text_tokens": block.text_tokens,
+            "keys": np.concatenate([keys, keys[:, -1:].repeat(padding, axis=1)], axis=1),
+            "carry": block.carry,
+            **relations,
+            **dict(zip(self._memory_names, memory or self._no_memory, strict=True)),
+        }
+        states, *memory = self._session(inputs)
+        return states, memory
+
+    def _relations(self, other_segment: np.ndarray) -> Arrays:
+        """Number the relations of a (Q, K) shape, and give each layer's table of their terms."""
+        queries, keys = other_segment.shape
+        distances = np.arange(keys - queries, keys)[:, None] - np.arange(keys)
+        distances = distances.clip(-self._farthest, self._farthest) + self._farthest
+        # Softmax ignores what a row shares. Measured from its first text key, most of it is 0.
+        signs = other_segment.astype(int) - other_segment[:, keys - queries, None]
+        codes = 3 * distances + signs + 1
+        is_used = np.bincount(codes.ravel()) > 0
+        distance, sign = np.divmod(np.flatnonzero(is_used), 3)
+        count = len(sign)  # which is also the number of the relation to a padding key
+
+        terms = self._terms[distance]  # (R, L, N, H + 1)
+        terms[sign == 0] -= self._terms[-1]
+        terms[sign == 2] += self._terms[-1]
+        tables = np.zeros((*terms.shape[1:], _rounded_up(count + 1, _ROW_STEP)), np.float32)
+        tables[..., :count] = np.moveaxis(terms, 0, -1)
+        tables[..., -1, count] = _BLOCKED
+        relations = np.full((queries, _rounded_up(keys, _KEY_STEP)), count, np.int32)
+        relations[:, :keys] = (is_used.cumsum() - 1)[codes]
+        return {"relations": relations} | {f"table_{n}": table for n, table in enumerate(tables)}
+
+
+def _rounded_up(count: int, step: int) -> int:
+    return count + -count % step

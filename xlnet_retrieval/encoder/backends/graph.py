@@ -1,0 +1,140 @@
+"""XLNet's content stream as an ONNX graph, for a block whose segments have one shape.
+
+Shapes are those of `blocks`, with L layers, D model width, N heads, H head width and R relations.
+A relation is how a query stands to a key: their distance, and whether their segment ids differ.
+Each query is scored against each relation once, and the attention bias is looked up among those.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from xlnet_retrieval.encoder.backends import int8
+from xlnet_retrieval.encoder.backends.session import Graph
+from xlnet_retrieval.model.cache import Arrays
+from xlnet_retrieval.model.config import XLNetConfig
+from xlnet_retrieval.model.weights import Weights
+
+_ACTIVATIONS = {
+    "gelu": ("Gelu", {}),
+    "gelu_new": ("Gelu", {"approximate": "tanh"}),
+    "relu": ("Relu", {}),
+    "silu": ("QuickGelu", {"alpha": 1.0}),
+    "swish": ("QuickGelu", {"alpha": 1.0}),
+}
+_HEADS_FIRST = [0, 2, 1, 3]
+
+
+def memory_names(layers: int) -> list[str]:
+    """The inputs that take carried keys and values, in the order of the outputs that give them."""
+    return [f"{kind}_{depth}" for depth in range(layers) for kind in ("keys", "values")]
+
+
+def build_graph(weights: Weights, layers: int, precision: str) -> Arrays:
+    """The first `layers` layers. The outputs are the text tokens' states, then the memory."""
+    graph = Graph()
+    builder = _Builder(graph, weights.config, in_int8=precision == "int8")
+    states, memory = graph.input("states", np.float32, 2), []
+    for depth in range(layers):
+        layer = _layer_weights(weights, depth)
+        states, carried = builder.layer(states, layer, depth)
+        memory += carried
+    states = graph("Gather", states, graph.input("text_tokens", np.int64, 1))
+    return graph.finished([states, *memory])
+
+
+def relation_terms(weights: Weights, layers: int, farthest: int) -> np.ndarray:
+    """(2 * farthest + 2, L, N, H + 1): a term for each distance, then one for another segment.
+
+    A query, with its r_w_bias and a 1 at its end, times a term gives that term's part of the bias.
+    """
+    config = weights.config
+    steps = np.arange(0, config.d_model, 2, dtype=np.float32)
+    distances = np.arange(-farthest, farthest + 1, dtype=np.float32)
+    angles = distances[:, None] * (1 / 10000 ** (steps / config.d_model))
+    sinusoids = np.concatenate([np.sin(angles), np.cos(angles)], axis=1)
+    terms = np.empty((len(distances) + 1, layers, config.n_head, config.d_head + 1), np.float32)
+    for depth in range(layers):
+        layer, own = _layer_weights(weights, depth), terms[:, depth]
+        own[:-1, :, :-1] = np.tensordot(sinusoids, layer["rel_attn.r"], 1)
+        # Softmax ignores what all keys share, so only the embeddings' difference counts.
+        own[-1, :, :-1] = layer["rel_attn.seg_embed"][1] - layer["rel_attn.seg_embed"][0]
+        for rows, bias in ((own[:-1], "r_r_bias"), (own[-1], "r_s_bias")):
+            extra = (layer[f"rel_attn.{bias}"] - layer["rel_attn.r_w_bias"]) * config.d_head**-0.5
+            rows[..., -1] = (rows[..., :-1] * extra).sum(axis=-1)
+    return terms
+
+
+def _layer_weights(weights: Weights, depth: int) -> Arrays:
+    prefix = f"layer.{depth}."
+    return {n.removeprefix(prefix): w for n, w in weights.arrays.items() if n.startswith(prefix)}
+
+
+class _Builder:
+    """Adds layers to a graph."""
+
+    def __init__(self, graph: Graph, config: XLNetConfig, in_int8: bool) -> None:
+        self._graph, self._config, self._in_int8 = graph, config, in_int8
+        self._keys = graph.input("keys", np.int64, 2)  # (B, K) index into C + T
+        self._carry = graph.input("carry", np.int64, 1)
+        relations = graph.input("relations", np.int32, 2)  # (Q, K) index into R
+        rows = graph("Shape", self._keys, end=1)
+        shape = graph("Concat", rows, [config.n_head, 1, 1], axis=0)
+        self._relations = graph("Expand", relations, shape)  # (B, N, Q, K)
+        self._by_head = graph("Concat", rows, [-1, config.n_head, config.d_head], axis=0)
+
+    def layer(
+        self, states: str, weights: Mapping[str, np.ndarray], depth: int
+    ) -> tuple[str, list[str]]:
+        """Advance (T, D) states. Also returns the keys and values to carry."""
+        graph, width, scale = self._graph, self._config.d_model, self._config.d_head**-0.5
+        q, k, v, o = (weights[f"rel_attn.{name}"].reshape(width, width) for name in "qkvo")
+        query, *pair = self._products(states, q * scale, k, v)
+        query = graph("Add", query, weights["rel_attn.r_w_bias"].ravel() * scale)
+        pair = [
+            graph("Concat", graph.input(name, np.float32, 2), fresh, axis=0)  # (C + T, D)
+            for name, fresh in zip(memory_names(depth + 1)[-2:], pair, strict=True)
+        ]
+        table = graph.input(f"table_{depth}", np.float32, 3)  # (N, H + 1, R)
+        (update,) = self._products(self._attend(query, *pair, table), o.T)
+        states = self._normalise(states, update, weights, "rel_attn")
+
+        (inner,) = self._products(states, weights["ff.layer_1.weight"].T)
+        operator, attributes = _ACTIVATIONS[self._config.ff_activation]
+        inner = graph(operator, graph("Add", inner, weights["ff.layer_1.bias"]), **attributes)
+        (update,) = self._products(inner, weights["ff.layer_2.weight"].T, activations=True)
+        update = graph("Add", update, weights["ff.layer_2.bias"])
+        carried = [graph("Gather", rows, self._carry) for rows in pair]
+        return self._normalise(states, update, weights, "ff"), carried
+
+    def _products(self, rows: str, *weights: np.ndarray, activations: bool = False) -> list[str]:
+        if not self._in_int8:
+            return [self._graph("MatMul", rows, weight) for weight in weights]
+        rounded = int8.rounded(self._graph, rows, activations=activations)
+        return [int8.product(self._graph, rounded, *int8.Matrix.of(w)) for w in weights]
+
+    def _attend(self, query: str, keys: str, values: str, table: str) -> str:
+        graph = self._graph
+        keys, values = (graph("Gather", rows, self._keys) for rows in (keys, values))
+        query, keys, values = (
+            graph("Transpose", graph("Reshape", rows, self._by_head), perm=_HEADS_FIRST)
+            for rows in (query, keys, values)
+        )  # (B, N, Q or K, H)
+        with_one = graph("Pad", query, [0, 1], np.float32(1), [3])
+        bias = graph("GatherElements", graph("MatMul", with_one, table), self._relations, axis=3)
+        scores = graph("Add", graph("FusedMatMul", query, keys, transB=1), bias)  # (B, N, Q, K)
+        mixed = graph("MatMul", graph("Softmax", scores), values)
+        return graph(
+            "Reshape", graph("Transpose", mixed, perm=_HEADS_FIRST), [-1, self._config.d_model]
+        )
+
+    def _normalise(
+        self, states: str, update: str, weights: Mapping[str, np.ndarray], part: str
+    ) -> str:
+        return self._graph(
+            "LayerNormalization",
+            self._graph("Add", states, update),
+            weights[f"{part}.layer_norm.weight"],
+            weights[f"{part}.layer_norm.bias"],
+            epsilon=float(self._config.layer_norm_eps),
+        )
