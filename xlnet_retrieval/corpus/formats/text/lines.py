@@ -43,7 +43,8 @@ def edited(text: str, sections: Sequence[Section] = (), edits: Iterable[Edit] = 
     """
     starts = _line_starts(text)
     kept: list[Edit] = []
-    parts, done = [], 0
+    parts: list[str] = []
+    done = 0
     for edit in sorted(edits, key=lambda edit: (edit.start, -edit.end)):
         if edit.start >= done:
             parts += (text[done : edit.start], edit.new)
