@@ -108,9 +108,9 @@ def _import_path() -> list[str]:
 def _path_of(stream: BinaryIO) -> str | None:
     """Where a worker can open the stream for itself, if it is a plain file."""
     raw = stream.raw if isinstance(stream, io.BufferedReader) else None
-    if isinstance(raw, io.FileIO) and isinstance(raw.name, str | Path):
+    if isinstance(raw, io.FileIO) and isinstance(name := raw.name, (str, Path)):
         with suppress(OSError):
-            path = Path(raw.name).resolve()
+            path = Path(str(name)).resolve()
             # /dev/fd/3 names another file in another process.
             if path.parts[1] != "dev" and os.path.samestat(path.stat(), os.fstat(raw.fileno())):
                 return str(path)

@@ -188,7 +188,7 @@ def _prose(block: _Block, hyphens: Hyphens) -> str:
     """Join a paragraph's lines, keeping the breaks that were made on purpose."""
     texts = [hyphens.joined(line.text) for line in block.lines]
     width = max(line.right - line.left for line in block.lines)
-    parts = []
+    parts: list[str] = []
     for index in range(1, len(texts)):
         text, gap = hyphens.joint(texts[index - 1], texts[index])
         following, marks = texts[index], _PAGE_MARK * block.turns.get(index, 0)

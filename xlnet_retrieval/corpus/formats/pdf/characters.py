@@ -35,7 +35,7 @@ _MONOSPACED = re.compile(
 # TeX draws an accent, and then its letter.
 _ACCENTED = re.compile("([¨´])([aeiouyıAEIOUY])|(¸)([csCS])")
 _UNBROKEN = re.compile("[!-\u058f\u2010-\u2212]{3,}")  # in scripts that part words by spaces
-_INNER_SPACE = re.compile(r"(?<=[A-Za-z]) (?=[a-z])")
+_INNER_SPACE = re.compile(r"(?<=[A-Za-eg-z]) (?=[a-eg-ik-z])")  # f and j overhang a real space
 _WIDE_GAP = 0.9  # ems
 _NARROWEST_SPACE = 0.17  # ems
 _WORDS_PROBED = 10
@@ -58,7 +58,7 @@ def cleaned(text: str) -> str:
 
 
 def _accented(found: re.Match[str]) -> str:
-    accent, letter = found[0].replace("ı", "i")
+    accent, letter = found[0][0], found[0][1].replace("ı", "i")
     return unicodedata.normalize("NFC", letter + unicodedata.normalize("NFKD", accent)[-1])
 
 
@@ -74,7 +74,7 @@ def read_text(textpage: Any, box: Box, spacing: Spacing) -> tuple[Page, int]:
     """A page's lines, and by how many right angles most of them are turned."""
     characters = _Characters(textpage)
     characters.find_missed_spaces(spacing)
-    found = [line for match in _LINE.finditer(characters.text) if (line := characters.line(match))]
+    found = list(filter(None, map(characters.line, _LINE.finditer(characters.text))))
     lengths: Counter[int] = Counter()
     for line, turns in found:
         lengths[turns] += len(line.text)
