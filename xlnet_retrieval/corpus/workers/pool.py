@@ -102,15 +102,15 @@ def parse_in_worker(
 
 def _import_path() -> list[str]:
     """Where this process finds modules, and where it found this package."""
-    return [str(Path(folder).absolute()) for folder in (*sys.path, Path(__file__).parents[3])]
+    return [str(Path(folder).absolute()) for folder in (*sys.path, str(Path(__file__).parents[3]))]
 
 
 def _path_of(stream: BinaryIO) -> str | None:
     """Where a worker can open the stream for itself, if it is a plain file."""
     raw = stream.raw if isinstance(stream, io.BufferedReader) else None
-    if isinstance(raw, io.FileIO) and isinstance(name := raw.name, (str, Path)):
+    if isinstance(raw, io.FileIO) and isinstance(raw.name, str | Path):
         with suppress(OSError):
-            path = Path(str(name)).resolve()
+            path = Path(str(raw.name)).resolve()
             # /dev/fd/3 names another file in another process.
             if path.parts[1] != "dev" and os.path.samestat(path.stat(), os.fstat(raw.fileno())):
                 return str(path)
