@@ -80,6 +80,8 @@ def write_formats(folder: Path) -> set[str]:
     """Write SENTENCE in each format that a library reads for us, and return the documents' ids."""
     import docx
     import matplotlib
+    import openpyxl
+    import pptx
     from matplotlib.figure import Figure
 
     folder.mkdir()
@@ -87,6 +89,8 @@ def write_formats(folder: Path) -> set[str]:
         ("ignored.txt", SENTENCE, "utf-8"),
         ("windows.txt", SENTENCE, "cp1252"),
         ("page.html", f"<meta charset=utf-8><p>{SENTENCE}</p>", "utf-8"),
+        ("notes.md", f"---\ntags: [food]\n---\n# The *menu*\n\n{SENTENCE}", "utf-8"),
+        ("paper.tex", f"\\section{{Men\\'u}}\n{SENTENCE}", "utf-8"),
         ("table.csv", f"id,text\ncsv-row,{SENTENCE}\n", "utf-8"),
         ("list.json", json.dumps([{"id": "json-row", "text": SENTENCE}]), "utf-8"),
     ):
@@ -94,11 +98,17 @@ def write_formats(folder: Path) -> set[str]:
     letter = docx.Document()
     letter.add_paragraph(SENTENCE)
     letter.save(str(folder / "letter.docx"))
+    book, deck = openpyxl.Workbook(), pptx.Presentation()
+    book.active.append([SENTENCE])
+    book.save(folder / "sheet.xlsx")
+    deck.slides.add_slide(deck.slide_layouts[0]).shapes.title.text = SENTENCE
+    deck.save(str(folder / "deck.pptx"))
     figure = Figure()
     figure.text(0, 0.5, SENTENCE)
     with matplotlib.rc_context({"pdf.fonttype": 42}):  # which keeps the text as text
         figure.savefig(folder / "poster.pdf")
-    return {"windows.txt", "page.html", "csv-row", "json-row", "letter.docx", "poster.pdf"}
+    unlisted = {"ignored.txt", "table.csv", "list.json"}
+    return {path.name for path in folder.iterdir()} - unlisted | {"csv-row", "json-row"}
 
 
 def check_main_job(python: Path, folder: Path) -> None:

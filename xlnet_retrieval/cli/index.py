@@ -18,6 +18,7 @@ from xlnet_retrieval.cli.options import (
     machine_options,
 )
 from xlnet_retrieval.cli.skips import most_telling, skip_report
+from xlnet_retrieval.corpus.formats.registry import SUFFIXES
 from xlnet_retrieval.errors import InputError, StorageError
 from xlnet_retrieval.model.builtin import DEFAULT_MODEL
 from xlnet_retrieval.records import Document, is_blank
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from xlnet_retrieval.index.intake import AddSummary
 
 _MOST_WARNINGS = 20
-_FORMATS = "text, Markdown, HTML, PDF, DOCX, JSON Lines, JSON, CSV, TSV, Parquet, TREC and WARC"
 
 
 def _language(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
@@ -100,8 +100,8 @@ def index(
     """Add the documents of CORPUS to an index, making it if need be.
 
     CORPUS is any number of files and folders, or - for standard input. Files may be text,
-    Markdown, HTML, PDF, DOCX, JSON Lines, JSON, CSV, TSV, Parquet, TREC SGML or WARC, each also
-    gzipped. Run it again to encode only what is new or changed, or to go on after a stop.
+    Markdown, HTML, PDF, EPUB, office files, mail, or records in JSON, CSV, Parquet, TREC or WARC,
+    each also gzipped. Run it again to encode only what is new or changed, or to go on after a stop.
 
     Example: xlnet-retrieve index papers/ notes.jsonl --prune
     """
@@ -162,7 +162,7 @@ def _require_text(
     """Refuse an empty corpus before a model is loaded or a folder made."""
     if not all(map(is_blank, opening)):
         return
-    cause = f"We read {_FORMATS}."
+    cause = f"We read files that end in {' '.join(SUFFIXES)}."
     if skipped:
         cause = f"{len(skipped):,} skipped, such as {most_telling(skipped)}"
     elif opening:

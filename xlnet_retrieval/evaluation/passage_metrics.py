@@ -11,7 +11,8 @@ from xlnet_retrieval.evaluation.spans import Retrieved, Span
 DEFAULT_PASSAGE_METRICS = ("answer@1", "answer@5", "mrr", "coverage@1000", "length@1", "length")
 CHARACTERS_A_TOKEN = 4  # for a run that does not count its tokens
 
-Found, Gold = Sequence[Retrieved], Sequence[Span]
+Found = Sequence[Retrieved]
+Gold = Sequence[Span]
 
 
 def _overlap(a: Span, b: Span) -> int:

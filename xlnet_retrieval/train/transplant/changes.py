@@ -65,9 +65,9 @@ class TransplantChanges(TrainableChanges):
         positions = [key for key in self.keys if key.endswith("rel_attn.r:right")]
         return self.changes() | {key.replace(":right", ":left"): self.basis for key in positions}
 
-    def by_kind(self) -> dict[str, list[nn.Parameter]]:
+    def by_kind(self) -> dict[str, list[Tensor]]:
         """Group the parameters by kind, since each kind needs a learning rate of its own."""
-        kinds: dict[str, list[nn.Parameter]] = {"position": [], "relative": [], "other": []}
+        kinds: dict[str, list[Tensor]] = {"position": [], "relative": [], "other": []}
         for key, value in self.changes().items():
             name = key.split(":")[0]
             kind = "relative" if name.endswith(_RELATIVE) else "other"
