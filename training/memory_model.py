@@ -19,7 +19,7 @@ from labelled import ENCODER_SHARES, Labelled
 from xlnet_retrieval import Document, Encoder, Index, read_corpus
 from xlnet_retrieval.cli.console import note, show_log
 from xlnet_retrieval.cli.errors import Reporting
-from xlnet_retrieval.cli.train_options import assignments
+from xlnet_retrieval.cli.train.options import assignments
 from xlnet_retrieval.encoder.bundle import Bundle, load_bundle, load_transplant, save_bundle
 from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.model import builtin

@@ -21,8 +21,8 @@ from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.evaluation import judged_queries
 from xlnet_retrieval.evaluation.spans import read_spans
 from xlnet_retrieval.ranking import passages
-from xlnet_retrieval.search.excerpts import Layout
-from xlnet_retrieval.search.outline import Outline
+from xlnet_retrieval.search.passages.excerpts import Layout
+from xlnet_retrieval.search.passages.outline import Outline
 from xlnet_retrieval.train.ranker.passage_fit import Lesson, fit_passages
 from xlnet_retrieval.train.ranker.passages import answered, lessons
 

@@ -213,3 +213,22 @@ def test_files_in_an_unreadable_folder_have_not_gone(tmp_path):
         assert not corpus.has_gone(str(tmp_path.resolve() / "a.txt"))
     finally:
         tmp_path.chmod(0o700)
+
+
+@pytest.mark.parametrize("name", ["a.ipynb", "a.epub", "a.odt", "a.pptx", "a.xlsx"])
+def test_a_bad_file_of_a_newly_read_format_only_warns_inside_a_folder(tmp_path, caplog, name):
+    (tmp_path / name).write_text("{ not what its name says")
+    (tmp_path / "good.txt").write_text("Low tide is at noon.")
+
+    assert [document.id for document in read_corpus(tmp_path)] == ["good.txt"]
+    assert name in caplog.text
+    with pytest.raises(InputError, match=name):
+        list(read_corpus(tmp_path / name))
+
+
+def test_a_broken_library_is_not_blamed_on_the_file(tmp_path, monkeypatch):
+    (tmp_path / "a.md").write_text("---\ntitle: Tides\n---\nLow tide is at noon.")
+    monkeypatch.setitem(sys.modules, "yaml", None)
+
+    with pytest.raises(ConfigError, match="cannot load a library"):
+        list(read_corpus(tmp_path, on_skip=print))

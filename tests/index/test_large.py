@@ -16,7 +16,8 @@ from xlnet_retrieval import Document, Index, InputError, read_corpus
 from xlnet_retrieval.index import background, writer
 from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.options import SearchOptions
-from xlnet_retrieval.search import candidates, passages
+from xlnet_retrieval.search import candidates
+from xlnet_retrieval.search.passages import bm25
 from xlnet_retrieval.storage import view
 from xlnet_retrieval.storage.lexical import files
 
@@ -65,11 +66,9 @@ def test_one_query_scores_the_passages_of_many_documents_as_many_do(index, monke
 
     with core_of(index).searching(["the harbour water was cold"], dense=True) as (seen, (query,)):
         found = candidates.find_candidates(seen, query, SearchOptions(), None)
-        together = passages.with_passage_bm25(seen, query, found)
-        monkeypatch.setattr(passages, "_SHORT_DOCUMENT", 0)
-        for one, other in zip(
-            together, passages.with_passage_bm25(seen, query, found), strict=True
-        ):
+        together = bm25.with_passage_bm25(seen, query, found)
+        monkeypatch.setattr(bm25, "_SHORT_DOCUMENT", 0)
+        for one, other in zip(together, bm25.with_passage_bm25(seen, query, found), strict=True):
             assert one.passage_bm25 == pytest.approx(other.passage_bm25)
         assert max((candidate.passage_bm25 > 0).sum() for candidate in together) == 32
 

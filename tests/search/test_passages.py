@@ -11,8 +11,8 @@ from tiny_models import DEMO, PROSE
 from xlnet_retrieval import ConfigError, Document, Index, Section, read_corpus
 from xlnet_retrieval.cli.hits import print_hits
 from xlnet_retrieval.corpus.formats.builder import TextBuilder
-from xlnet_retrieval.search.excerpts import LONG, Layout, excerpts
-from xlnet_retrieval.search.outline import Outline
+from xlnet_retrieval.search.passages.excerpts import LONG, Layout, excerpts
+from xlnet_retrieval.search.passages.outline import Outline
 
 every_mode = pytest.mark.parametrize("mode", ["bm25", "dense", "hybrid", "knrm"])
 SENTENCES = [" ".join(s.split()) + "." for s in PROSE.split(".") if 5 < len(s.split()) < 30]

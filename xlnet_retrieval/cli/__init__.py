@@ -9,15 +9,13 @@ from xlnet_retrieval.cli import (
     completion,
     embed,
     evaluate,
-    finetune,
     index,
-    pretrain,
     search,
     serve,
-    train_ranker,
 )
 from xlnet_retrieval.cli.console import show_log
 from xlnet_retrieval.cli.errors import Reporting
+from xlnet_retrieval.cli.train import finetune, pretrain, ranker
 
 
 class _Commands(Reporting, click.Group):
@@ -51,7 +49,7 @@ for _command in (
     serve.serve,
     pretrain.pretrain,
     finetune.finetune,
-    train_ranker.train_ranker,
+    ranker.train_ranker,
     completion.completion,
 ):
     main.add_command(_command)

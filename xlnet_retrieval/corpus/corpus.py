@@ -13,15 +13,15 @@ from xlnet_retrieval.corpus.compression import unpacked
 from xlnet_retrieval.corpus.decoding import codec_name
 from xlnet_retrieval.corpus.discovery import Finder, Skipped
 from xlnet_retrieval.corpus.formats.pdf import tesseract
-from xlnet_retrieval.corpus.formats.registry import READERS
+from xlnet_retrieval.corpus.formats.registry import READERS, is_newly_read
 from xlnet_retrieval.corpus.formats.signatures import marked_format
 from xlnet_retrieval.corpus.limits import DOCUMENT_SIZE, JSON_DEPTH, PARSE_TIMEOUT, Limits
 from xlnet_retrieval.corpus.places import input_error
 from xlnet_retrieval.corpus.roots import Root, is_missing, survey
-from xlnet_retrieval.corpus.source import Settings, Source
+from xlnet_retrieval.corpus.source import Settings, Source, log
 from xlnet_retrieval.corpus.stdin import spool_standard_input
 from xlnet_retrieval.corpus.streams import StrPath, errors_named, is_standard_input
-from xlnet_retrieval.errors import InputError, require_choice
+from xlnet_retrieval.errors import ConfigError, InputError, require_choice
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.text import well_formed
 
@@ -88,7 +88,7 @@ def documents_and_skips(corpus: Corpus) -> Iterator[Document | Skipped]:
     """Make one pass over a corpus, in order. Any thread may run it."""
     corpus.read_bytes = start = 0
     corpus.whole_sources.clear()
-    read = corpus.plan.new_reader()
+    read, named = corpus.plan.new_reader(), {root.path for root in corpus.roots}
 
     def advance(done: int) -> None:
         corpus.read_bytes = max(corpus.read_bytes, start + done)
@@ -97,7 +97,11 @@ def documents_and_skips(corpus: Corpus) -> Iterator[Document | Skipped]:
         if isinstance(file, Skipped):
             yield file
         else:
-            yield from _outcomes(file, read(file, advance), corpus.whole_sources)
+            lenient = is_newly_read(file) and file.path not in named
+            for item in _outcomes(file, read(file, advance), corpus.whole_sources):
+                if lenient and isinstance(item, Skipped) and not item.harmless:
+                    item = replace(item, harmless=True, loud=True)
+                yield item
             corpus.read_bytes = start = start + file.size
 
 
@@ -110,6 +114,8 @@ def reporting_skips(corpus: Corpus, items: Iterable[Document | Skipped]) -> Iter
             corpus.plan.on_skip(item.error)
         elif not item.harmless:
             raise item.error
+        elif item.loud:
+            log.warning("skipped %s", item.error)
 
 
 def _outcomes(
@@ -137,7 +143,7 @@ def _outcomes(
 def read_source(
     source: Source, advance: Callable[[int], object] = lambda done: None
 ) -> Iterator[Document | InputError]:
-    """Read one file or data set. Its errors are yielded, never raised."""
+    """Read one file or data set. The file's own errors are yielded, never raised."""
     if source.format == irds.FORMAT:
         for count, item in enumerate(irds.read_documents(source), 1):
             advance(min(count * irds.DOCUMENT_BYTES, source.size))
@@ -157,6 +163,11 @@ def read_source(
                 yield item
     except InputError as error:
         yield error
+    except ImportError as error:  # it would skip every such file, and blame each
+        raise ConfigError(
+            f"the {source.format} reader cannot load a library ({error}). "
+            "Install xlnet-retrieval again, with: pip install . -c constraints.txt"
+        ) from error
     except Exception as error:  # no file may stop a build, even one that trips up its reader
         failure = input_error(source.path, f"the {source.format} reader failed with {error!r}")
         failure.__cause__ = error

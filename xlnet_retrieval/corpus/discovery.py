@@ -36,6 +36,7 @@ class Skipped:
     path: Path
     error: InputError
     harmless: bool = False
+    loud: bool = False  # whether a harmless one is logged when nobody else is told
 
 
 class Finder:

@@ -13,7 +13,7 @@ from xlnet_retrieval.ranking import fusion, knrm, plain
 from xlnet_retrieval.ranking.kernels import code_signs, match_matrix
 from xlnet_retrieval.records import CODE_BITS, RankerWeights
 from xlnet_retrieval.search.candidates import Candidate
-from xlnet_retrieval.search.passages import PassageChooser, layout_of
+from xlnet_retrieval.search.passages.chooser import PassageChooser, layout_of
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.search.rerank import Ranker
 from xlnet_retrieval.storage.lexical.analysis import words

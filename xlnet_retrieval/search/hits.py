@@ -13,7 +13,7 @@ from xlnet_retrieval.corpus.formats.registry import SUFFIXES, format_suffix
 from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.records import Hit, Passage
 from xlnet_retrieval.search.candidates import Candidate
-from xlnet_retrieval.search.passages import PassageChooser
+from xlnet_retrieval.search.passages.chooser import PassageChooser
 
 # What turns a mode's document scores into logits, as passages' scores are.
 SHARPNESS = {"bm25": 1.0, "dense": 30.0, "hybrid": 3.0, "knrm": 1.0}

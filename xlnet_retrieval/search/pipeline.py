@@ -16,7 +16,7 @@ from xlnet_retrieval.search.candidates import (
     similar_to,
 )
 from xlnet_retrieval.search.hits import SHARPNESS, document_hits, passage_hits
-from xlnet_retrieval.search.passages import PassageChooser
+from xlnet_retrieval.search.passages.chooser import PassageChooser
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.search.rerank import Ranker, rerank
 from xlnet_retrieval.storage.snapshot import Entry

@@ -8,7 +8,7 @@ import numpy as np
 from xlnet_retrieval.ranking import fusion, knrm
 from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.search.candidates import Candidate, by_score
-from xlnet_retrieval.search.passage_bm25 import with_passage_bm25
+from xlnet_retrieval.search.passages.bm25 import with_passage_bm25
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.storage.view import View
 

@@ -42,7 +42,7 @@ _TABLE = (
     Format("epub", ".epub", "web.epub:read_epub", newly_read=True),
     Format("html", ".html .htm .xhtml", "web.html:read_html", version=2),
     # Printed pages
-    Format("pdf", ".pdf", "pdf:read_pdf"),
+    Format("pdf", ".pdf", "pdf:read_pdf", version=2),
     # Office files and mail
     Format("docx", ".docx .docm", "office.docx:read_docx", version=2),
     Format("odt", ".odt", "office.odt:read_odt", newly_read=True),

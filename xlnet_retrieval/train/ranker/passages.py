@@ -12,10 +12,10 @@ from xlnet_retrieval.options import QUERY_BATCH
 from xlnet_retrieval.ranking import passages
 from xlnet_retrieval.ranking.passages import PassageWeights
 from xlnet_retrieval.search.candidates import by_vector
-from xlnet_retrieval.search.evidence import gather, passage_query
-from xlnet_retrieval.search.excerpts import Layout
-from xlnet_retrieval.search.passage_bm25 import with_passage_bm25
-from xlnet_retrieval.search.passages import DEPTHS, layout_of
+from xlnet_retrieval.search.passages.bm25 import with_passage_bm25
+from xlnet_retrieval.search.passages.chooser import DEPTHS, layout_of
+from xlnet_retrieval.search.passages.evidence import gather, passage_query
+from xlnet_retrieval.search.passages.excerpts import Layout
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.storage.view import View
 from xlnet_retrieval.train.ranker.examples import Progress

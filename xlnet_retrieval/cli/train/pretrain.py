@@ -7,7 +7,7 @@ import click
 
 from xlnet_retrieval.cli.corpus_options import Reading, reading_options
 from xlnet_retrieval.cli.options import PATH
-from xlnet_retrieval.cli.train_options import (
+from xlnet_retrieval.cli.train.options import (
     report_training,
     training_console,
     training_options,

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlnet_retrieval.search.outline import Outline
+from xlnet_retrieval.search.passages.outline import Outline
 from xlnet_retrieval.text import widen
 
 SHORT, LONG = 370, 750  # characters: an excerpt grows while it is short, unless it would be long

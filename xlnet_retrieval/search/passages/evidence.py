@@ -6,7 +6,7 @@ import numpy as np
 
 from xlnet_retrieval.ranking.passages import OPENING_PASSAGES, Evidence, QueryTokens
 from xlnet_retrieval.search.candidates import Candidate
-from xlnet_retrieval.search.outline import Outline
+from xlnet_retrieval.search.passages.outline import Outline
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.storage.lexical.analysis import words
 from xlnet_retrieval.storage.view import View

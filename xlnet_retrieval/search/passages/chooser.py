@@ -11,10 +11,10 @@ from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.ranking import passages as ranker
 from xlnet_retrieval.records import Passage
 from xlnet_retrieval.search.candidates import Candidate
-from xlnet_retrieval.search.evidence import PassageQuery, gather, passage_query
-from xlnet_retrieval.search.excerpts import Layout, Span, excerpts
-from xlnet_retrieval.search.outline import Outline
-from xlnet_retrieval.search.passage_bm25 import with_passage_bm25
+from xlnet_retrieval.search.passages.bm25 import with_passage_bm25
+from xlnet_retrieval.search.passages.evidence import PassageQuery, gather, passage_query
+from xlnet_retrieval.search.passages.excerpts import Layout, Span, excerpts
+from xlnet_retrieval.search.passages.outline import Outline
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.search.rankers import passage_ranker
 from xlnet_retrieval.search.selection import phrase_spans
