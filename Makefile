@@ -31,9 +31,7 @@ test: setup-dev
 
 # Fails without a GPU, where `make test` would skip these.
 test-gpu: setup-dev
-	"$(BIN)/python" -c "from xlnet_retrieval.devices import choose_device as d; \
-		raise SystemExit('torch finds no GPU' if d().type == 'cpu' else 0)"
-	"$(BIN)/pytest" -k gpu
+	"$(BIN)/python" scripts/check_gpu.py
 
 lint: setup-dev
 	"$(BIN)/ruff" check .

@@ -1,40 +1,46 @@
 """Our speed beside the peers', on the same text and threads.
 
-    python benchmarks/speed.py CORPUS [--queries QUERIES]
+    python benchmarks/speed.py CORPUS [--queries QUERIES] [--index INDEX] [--released CHECKOUT]
 
-Each ratio is the median of the rounds, then their range. Above 1, we are the faster.
+Each ratio is the median of the rounds, then their range. Above 1, we are the faster. The parts
+`warm` and `clients` need --released, and `growth` needs --large; else they are left out.
 """
 
-import subprocess
-import sys
+import os
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import accumulate, count
+from functools import cached_property, partial
+from itertools import accumulate, count, cycle, islice
 from pathlib import Path
 from statistics import median
 
 import click
 import numpy as np
-import torch
-import transformers
+from processes import peak_bytes, run_python, searcher, server
 from quality import PEER_MODEL, bm25s_tokens, chunks
-from reference import walk_in_transformers
 from timing import Times, alternate, machine, ratio
 
 from xlnet_retrieval import Document, Encoder, Index, read_corpus, read_queries
 from xlnet_retrieval.cli import main as command_line
 from xlnet_retrieval.cli.errors import Reporting
+from xlnet_retrieval.devices import thread_count
 from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.encoder.head import unit
 from xlnet_retrieval.options import RERANK_DEPTH
 from xlnet_retrieval.search.rerank import FEWEST_RANKED_PASSAGES
 
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+ONNX_PEER = ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+CHECKOUT = Path(__file__).resolve().parents[1]
+CLIENTS = 16
 BASE_SHAPE = {"d_model": 768, "n_layer": 12, "n_head": 12, "d_inner": 3072}
-_BASE_SHARE = 8  # it does eight times the default model's work
+_BASE_SHARE = 16  # it does eight times the default model's work, and its peer is slow
 _QUERIES_A_ROUND = 5
+_WARM_QUERIES, _QUERIES_A_CLIENT = 20, 2  # in a round
+_ONNX_TOKENS, _ONNX_BATCHES = 126, (2, 8, 32)
 
 Row = tuple[str, str, str]
 
@@ -48,6 +54,8 @@ class Trial:
     characters: int
     index_characters: int
     index: Path | None
+    released: Path | None
+    large: tuple[Path, ...]
     rounds: int
     scratch: Path
 
@@ -63,6 +71,38 @@ class Trial:
         pairs = zip(self.documents, starts, strict=False)
         return [document for document, start in pairs if start < self.index_characters]
 
+    def some_queries(self, wanted: int) -> list[str]:
+        spread = self.queries[:: max(1, len(self.queries) // wanted)]
+        return list(islice(cycle(spread), wanted))
+
+    @cached_property
+    def searched(self) -> Path:
+        """The index that was given, or else one of the sample."""
+        if self.index:
+            return self.index
+        with Index.create(self.scratch / "searched", self.encoder()) as index:
+            index.add(self.sample())
+        return self.scratch / "searched"
+
+    @cached_property
+    def released_index(self) -> Path:
+        """The same index, as the released code wrote it. A copy, which that code may update."""
+        if self.index:
+            return Path(shutil.copytree(self.index, self.scratch / "released"))
+        raise click.UsageError("with --released, give an --index that it can open")
+
+    def search_command(self, index: Path, *options: str) -> list[object]:
+        return [
+            "-m",
+            "xlnet_retrieval",
+            "search",
+            "--index",
+            index,
+            *options,
+            "--",
+            self.queries[0],
+        ]
+
 
 def _pace(times: Times, name: str, encoder: Encoder, text: str) -> str:
     engine = engine_of(encoder)
@@ -71,6 +111,10 @@ def _pace(times: Times, name: str, encoder: Encoder, text: str) -> str:
 
 
 def against_transformers(trial: Trial, shape: str = "default model", **walk: int) -> Iterator[Row]:
+    import transformers
+    from reference import walk_in_transformers
+
+    transformers.logging.set_verbosity_error()
     exact, auto, text = trial.encoder("fp32", **walk), trial.encoder(**walk), trial.text
     engine, folder = engine_of(exact), trial.scratch / shape
     exact.save(folder)
@@ -97,6 +141,9 @@ def against_transformers(trial: Trial, shape: str = "default model", **walk: int
 
 def at_base_shape(trial: Trial) -> Iterator[Row]:
     """With random weights, and the usual walk of a model that is not ours."""
+    import torch
+    import transformers
+
     tokenizer, folder = engine_of(trial.encoder("fp32")).tokenizer, trial.scratch / "random"
     config = transformers.XLNetConfig(vocab_size=tokenizer.vocab_size, **BASE_SHAPE)
     torch.manual_seed(0)
@@ -120,6 +167,39 @@ def against_sentence_transformers(trial: Trial) -> Iterator[Row]:
         ratio(times, "ours", "peer"),
         f"{len(parts)} chunks",
     )
+
+
+def against_onnx_runtime(trial: Trial) -> Iterator[Row]:
+    """The donor in int8, as fastembed runs it, at the best of a few batch sizes.
+
+    Both sides tokenise the text. The peer's last chunk is left out if it is short.
+    """
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+
+    encoder, text, options = trial.encoder(), trial.text, onnxruntime.SessionOptions()
+    options.intra_op_num_threads = thread_count()
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # or it slows the next
+    session = onnxruntime.InferenceSession(hf_hub_download(*ONNX_PEER), options)
+    tokenizer = engine_of(Encoder.load(device="cpu")).tokenizer  # the donor's
+    ends = tokenizer.encode(text).offsets[_ONNX_TOKENS - 1 :: _ONNX_TOKENS, 1]
+    text = text[: ends[-1]]
+
+    def peer(batch: int) -> None:
+        ids = tokenizer.encode(text).ids.reshape(-1, _ONNX_TOKENS)
+        ids = np.pad(ids, ((0, 0), (1, 1)), constant_values=(tokenizer.cls_id, tokenizer.sep_id))
+        for rows in np.split(ids, range(batch, len(ids), batch)):
+            masks = {"attention_mask": np.ones_like(rows), "token_type_ids": np.zeros_like(rows)}
+            unit(session.run(None, {"input_ids": rows, **masks})[0].sum(axis=1))
+
+    peers = {str(batch): partial(peer, batch) for batch in _ONNX_BATCHES}
+    runs = {"ours": partial(encoder.embed_passages, text), **peers}
+    alternate(runs, 1)
+    times = alternate(runs, trial.rounds)
+    best = min(peers, key=lambda name: median(times[name]))
+    note = f"{_pace(times, 'ours', encoder, text)}; the peer takes {best} chunks at once"
+    yield "`auto` against the donor in int8 under ONNX Runtime", ratio(times, "ours", best), note
 
 
 def against_encoding_alone(trial: Trial) -> Iterator[Row]:
@@ -149,14 +229,11 @@ def against_a_cross_encoder(trial: Trial) -> Iterator[Row]:
     import bm25s
     from sentence_transformers import CrossEncoder
 
-    if trial.index:
-        index, documents = Index.open(trial.index, device=trial.device), trial.documents
-    else:
-        index, documents = Index.create(trial.scratch / "searched", trial.encoder()), trial.sample()
-        index.add(documents)
+    index = Index.open(trial.searched, device=trial.device)
+    documents = trial.documents if trial.index else trial.sample()
     retriever, judge = bm25s.BM25(), CrossEncoder(CROSS_ENCODER, device=index.encoder.device)
     retriever.index(bm25s_tokens([document.text for document in documents]), show_progress=False)
-    queries = trial.queries[:: max(1, len(trial.queries) // _QUERIES_A_ROUND)][:_QUERIES_A_ROUND]
+    queries = trial.some_queries(_QUERIES_A_ROUND)
 
     def passages(query: str) -> list[tuple[str, str]]:
         hits = index.search(query, RERANK_DEPTH, mode="hybrid", passages=FEWEST_RANKED_PASSAGES)
@@ -188,22 +265,91 @@ def against_importing_torch(trial: Trial) -> Iterator[Row]:
         "evaluate": ["-m", "xlnet_retrieval", "evaluate", str(run), "--qrels", str(qrels)],
         "peer": ["-c", "import torch"],
     }
-    start = partial(subprocess.run, check=True, capture_output=True)
-    runs = {name: partial(start, [sys.executable, *given]) for name, given in commands.items()}
+    runs = {name: partial(run_python, *given) for name, given in commands.items()}
     times = alternate(runs, trial.rounds)
     for name in ("--help", "evaluate"):
         seconds = f"{median(times[name]):.2f} s"
         yield f"`{name}` against importing torch", ratio(times, name, "peer"), seconds
 
 
+def from_the_shell(trial: Trial) -> Iterator[Row]:
+    commands = {
+        "One default `search`": trial.search_command(trial.searched),
+        "One `search` in `bm25`": trial.search_command(trial.searched, "--mode", "bm25"),
+    }
+    runs = {name: partial(run_python, *given) for name, given in commands.items()}
+    alternate(runs, 1)  # fills the model cache
+    times = alternate(runs | {"peer": partial(run_python, "-c", "import torch")}, trial.rounds)
+    for name, command in commands.items():
+        note = f"{ratio(times, 'peer', name)} the time; {_cost(times[name], command)}"
+        yield f"{name} against importing torch", ratio(times, name, "peer"), note
+
+
+def as_the_index_grows(trial: Trial) -> Iterator[Row]:
+    commands = {str(index): trial.search_command(index) for index in (trial.searched, *trial.large)}
+    runs = {name: partial(run_python, *given) for name, given in commands.items()}
+    alternate(runs, 1)
+    times = alternate(runs, trial.rounds)
+    for name in map(str, trial.large):
+        large, small = _passages(Path(name)), _passages(trial.searched)
+        yield (
+            f"One default `search` of {large:,} passages against one of {small:,}",
+            ratio(times, name, str(trial.searched)),
+            _cost(times[name], commands[name]),
+        )
+
+
+def _passages(folder: Path) -> int:
+    with Index.open(folder) as index:
+        return index.info()["passages"]
+
+
+def _cost(seconds: list[float], command: list[object]) -> str:
+    return f"{median(seconds):.2f} s, {peak_bytes(*command) / 1e6:,.0f} MB of RAM at its peak"
+
+
+def against_released(trial: Trial) -> Iterator[Row]:
+    queries = trial.some_queries(_WARM_QUERIES)
+    yield _beside_released(trial, "A warm default search", searcher, queries)
+
+
+def against_released_server(trial: Trial) -> Iterator[Row]:
+    queries, crowded = (
+        trial.some_queries(CLIENTS * _QUERIES_A_CLIENT),
+        partial(server, clients=CLIENTS),
+    )
+    yield _beside_released(trial, f"A server with {CLIENTS} clients", crowded, queries)
+
+
+def _beside_released(trial: Trial, name: str, start: Callable, queries: list[str]) -> Row:
+    """Each side has a process of its own, and the same index."""
+    sides = {"peer": (trial.released, trial.released_index), "ours": (CHECKOUT, trial.searched)}
+    with ExitStack() as stack:
+        runs = {
+            side: stack.enter_context(start(checkout, index, trial.device, queries))
+            for side, (checkout, index) in sides.items()
+        }
+        alternate(runs, 1)
+        times = alternate(runs, trial.rounds)
+    ours, theirs = (len(queries) / median(times[side]) for side in ("ours", "peer"))
+    note = f"{ours:.1f} searches a second against {theirs:.1f}"
+    return f"{name} against the released code", ratio(times, "ours", "peer"), note
+
+
 PARTS = {
     "encode": against_transformers,
     "base": at_base_shape,
     "chunks": against_sentence_transformers,
+    "onnx": against_onnx_runtime,
     "index": against_encoding_alone,
     "search": against_a_cross_encoder,
     "start": against_importing_torch,
+    "shell": from_the_shell,
+    "growth": as_the_index_grows,
+    "warm": against_released,
+    "clients": against_released_server,
 }
+_NEEDS = {"growth": "large", "warm": "released", "clients": "released"}
 _PATH = click.Path(exists=True, path_type=Path)
 
 
@@ -213,19 +359,23 @@ _PATH = click.Path(exists=True, path_type=Path)
 @click.option("--part", "parts", multiple=True, type=click.Choice(list(PARTS)), help="Or all.")
 @click.option("--model", help="Another model than the default.")
 @click.option("--device", default="cpu", show_default=True)
-@click.option("--characters", default=40_000, show_default=True, help="Of the longest document.")
-@click.option("--index-characters", default=600_000, show_default=True, help="Indexed in a round.")
-@click.option("--index", type=_PATH, help="An index of all CORPUS, for the search.")
+@click.option("--characters", default=16_000, show_default=True, help="Of the longest document.")
+@click.option("--index-characters", default=120_000, show_default=True, help="Indexed in a round.")
+@click.option("--index", type=_PATH, help="An index of all CORPUS, for the searches.")
+@click.option("--released", type=_PATH, help="A checkout of commit 6656a86. It must open --index.")
+@click.option("--large", type=_PATH, multiple=True, help="A large index, as scale.py makes.")
 @click.option("--rounds", default=5, show_default=True)
 def main(corpus: Path, queries: Path | None, parts: list[str], **settings: object) -> None:
-    transformers.logging.set_verbosity_error()
+    lacking = [part for part, option in _NEEDS.items() if not settings[option]]
+    for part in set(parts).intersection(lacking):
+        raise click.UsageError(f"--part {part} needs --{_NEEDS[part]}")
     documents = list(read_corpus(corpus))
     openings = [" ".join(document.text.split()[:10]) for document in documents]
     asked = list(read_queries(queries).values()) if queries else list(filter(None, openings))
     print(f"{machine()}\n\n| | Our speed | |\n|---|--:|---|")
     with tempfile.TemporaryDirectory() as scratch:
         trial = Trial(documents, asked, scratch=Path(scratch), **settings)
-        for part in parts or PARTS:
+        for part in parts or [part for part in PARTS if part not in lacking]:
             for row in PARTS[part](trial):
                 print("| " + " | ".join(row) + " |", flush=True)
 

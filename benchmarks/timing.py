@@ -2,10 +2,11 @@
 
 import platform
 from collections.abc import Callable, Mapping
+from importlib.metadata import version
 from statistics import median
 from timeit import timeit
 
-import torch
+from xlnet_retrieval.devices import thread_count
 
 _FEATURES = ("avx2", "avx_vnni", "avx512_f", "avx512_vnni", "avx512_bf16", "amx_int8", "neon")
 
@@ -21,12 +22,17 @@ def alternate(contenders: Mapping[str, Callable[[], object]], rounds: int) -> Ti
 
 
 def ratio(times: Times, ours: str, peer: str) -> str:
+    """The peer's time over ours: the median of the rounds, then their range."""
     ratios = [theirs / own for own, theirs in zip(times[ours], times[peer], strict=True)]
     return f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def machine() -> str:
+    import torch
+
     found = getattr(torch.cpu, "get_capabilities", dict)()
     features = ", ".join(name for name in _FEATURES if found.get(name)) or "no known features"
     name = found.get("cpu_name") or platform.machine()
-    return f"{name} ({features}), {torch.get_num_threads()} threads, torch {torch.__version__}"
+    libraries = ", ".join(f"{each} {version(each)}" for each in ("torch", "onnxruntime"))
+    card = f"; {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    return f"{name} ({features}), {thread_count()} threads, {libraries}{card}"

@@ -73,7 +73,7 @@ def tokenizer(request, tiny_folder):
     made.train_from_iterator(
         [PROSE], trainers.WordPieceTrainer(vocab_size=800, special_tokens=special)
     )
-    return JsonTokenizer(json.loads(made.to_str()))
+    return JsonTokenizer(made.to_str().encode())
 
 
 def passages(tokenizer, text, *sections):

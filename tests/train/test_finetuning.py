@@ -13,7 +13,7 @@ from torch.func import functional_call
 
 from xlnet_retrieval import ConfigError, Document, Encoder, InputError, finetune
 from xlnet_retrieval.cli import main
-from xlnet_retrieval.encoder.backends import loop
+from xlnet_retrieval.encoder.backends import packed
 from xlnet_retrieval.encoder.bundle import load_bundle, save_bundle
 from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.model.donor import with_changes
@@ -37,7 +37,7 @@ def walk_of(encoder, int8=False):
 
 @pytest.mark.parametrize("memory", [0, 10, 40])
 def test_training_sees_the_vectors_that_the_encoder_gives(tiny_folder, monkeypatch, memory):
-    monkeypatch.setattr(loop, "CPU_BLOCK_TOKENS", 60)  # so that memory crosses blocks
+    monkeypatch.setattr(packed, "CPU_BLOCK_TOKENS", 60)  # so that memory crosses blocks
     encoder = Encoder.load(tiny_folder, segment_length=16, memory_length=memory, layer=2)
     engine = engine_of(encoder)
     texts = [engine.tokenizer.encode(text).ids for text in (PROSE[:400], "tide", PROSE[500:620])]

@@ -9,7 +9,6 @@ import logging
 import mmap
 import os
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -27,9 +26,10 @@ Arrays = dict[str, np.ndarray]
 
 FOLDER_VARIABLE = "XLNET_RETRIEVAL_CACHE"
 MOST_BYTES = 4 << 30  # beyond it, the entries that were used longest ago are deleted
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _ALIGNMENT = 64
-_FIELD = 4  # bytes, of the table's length and of the checksum
+_FIELD = 8  # bytes, of the table's length and of the checksum
+_FIRST_CHECKSUM = 1  # so that a file of zeros fails
 _READ_AT_ONCE = 1 << 18
 _ENTRIES, _DRAFTS = "*.arrays", ".????????????????.tmp"
 _DRAFT_SECONDS = 3600  # an older draft is that of a process that was killed
@@ -84,9 +84,9 @@ def _read(path: Path) -> Arrays:
     with path.open("rb") as file:
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         # Read, and not through the map, so that what is never used takes none of our memory.
-        checksum, end = 0, len(mapped) - _FIELD
+        checksum, end = _FIRST_CHECKSUM, len(mapped) - _FIELD
         for start in range(0, end, _READ_AT_ONCE):
-            checksum = zlib.crc32(file.read(min(_READ_AT_ONCE, end - start)), checksum)
+            checksum = _summed(file.read(min(_READ_AT_ONCE, end - start)), checksum)
     if checksum != int.from_bytes(mapped[end:]):
         mapped.close()
         raise ValueError("its checksum is wrong")
@@ -105,10 +105,10 @@ def _write(path: Path, arrays: Arrays) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     _make_room(path.parent, sum(array.nbytes for array in arrays.values()))
     with replacing(path) as (file,):
-        checksum = 0
+        checksum = _FIRST_CHECKSUM
         for part in _parts(arrays):
             file.write(part)
-            checksum = zlib.crc32(part, checksum)
+            checksum = _summed(part, checksum)
         file.write(checksum.to_bytes(_FIELD))
 
 
@@ -118,9 +118,15 @@ def _parts(arrays: Arrays) -> Iterator[bytes]:
         table[name] = (array.shape, array.dtype.str, start)
         padding = -array.nbytes % _ALIGNMENT
         start += array.nbytes + padding
-        yield from (array.tobytes(), bytes(padding))
+        yield array.tobytes() + bytes(padding)
     text = json.dumps(table).encode()
+    text += b" " * (-len(text) % _FIELD)
     yield text + len(text).to_bytes(_FIELD)
+
+
+def _summed(content: bytes, before: int) -> int:
+    """Add 64-bit words to a checksum. Each start checks whole models, and a CRC is slower."""
+    return (before + int(np.frombuffer(content, "<u8").sum())) % 2**64
 
 
 def _make_room(folder: Path, needed: int) -> None:

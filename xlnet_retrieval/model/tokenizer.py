@@ -15,7 +15,8 @@ from typing import Any, Self
 import numpy as np
 
 from xlnet_retrieval.errors import ModelError
-from xlnet_retrieval.model.files import digest, read_json, reading, using, write_json
+from xlnet_retrieval.model.cache import Arrays, as_array, cached
+from xlnet_retrieval.model.files import digest, file_digest, read_json, reading, using, write_json
 from xlnet_retrieval.text import well_formed
 
 SETTINGS = "tokenizer_config.json"
@@ -146,13 +147,16 @@ class JsonTokenizer(Tokenizer):
         {"sep": "</s>", "cls": "<s>", "pad": "<pad>", "unk": "<unk>", "mask": "<mask>"},
     )
 
-    def __init__(self, description: dict[str, Any]) -> None:
-        self._description: dict[str, Any] = {**description, "truncation": None, "padding": None}
-        text = json.dumps(self._for_plain_text())
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+        # Parsing and digesting a vocabulary here would take a fifth of a search from the shell.
+        key = ("tokenizer", hashlib.sha256(content).hexdigest(), file_digest(Path(__file__)))
+        studied = {name: a.tobytes().decode() for name, a in cached(key, self._study).items()}
+        self.fingerprint = studied["fingerprint"]
         with using("tokenizers"):
             import tokenizers
 
-            self._backend: Any = tokenizers.Tokenizer.from_str(text)
+            self._backend: Any = tokenizers.Tokenizer.from_str(studied["plain"])
             self._backend.encode_special_tokens = True
             self.vocab_size = self._backend.get_vocab_size()
             find = self._backend.token_to_id
@@ -161,12 +165,24 @@ class JsonTokenizer(Tokenizer):
         if not known:
             raise ValueError("its vocabulary has no separator and class tokens")
         self._special = known[0]
-        self.is_xlnet = known[0]["sep"] == "<sep>" and description["model"].get("type") == "Unigram"
+        self.is_xlnet = known[0]["sep"] == "<sep>" and studied["type"] == "Unigram"
         self.sep_id, self.cls_id = find(known[0]["sep"]), find(known[0]["cls"])
         self.mask_id = find(known[0]["mask"])
         self.document_end_id = find("<eod>") or self.sep_id
+
+    @cached_property
+    def _description(self) -> dict[str, Any]:
+        return {**json.loads(self._content), "truncation": None, "padding": None}
+
+    def _study(self) -> Arrays:
+        """What loading needs to know of the description, for the cache."""
         rules = ("normalizer", "pre_tokenizer", "model", "added_tokens")
-        self.fingerprint = digest(*(description.get(name) for name in rules))
+        texts = {
+            "plain": json.dumps(self._for_plain_text()),
+            "type": str(self._description["model"].get("type")),
+            "fingerprint": digest(*map(self._description.get, rules)),
+        }
+        return {name: as_array(text.encode()) for name, text in texts.items()}
 
     def _for_plain_text(self) -> dict[str, Any]:
         """The description, with a unigram model's control pieces scored so as never to match."""
@@ -332,7 +348,7 @@ def _read_vocabulary(folder: Path, lower_case: bool) -> Tokenizer:
             return SentencePieceTokenizer(path.read_bytes(), lower_case=lower_case)
     if (path := folder / JsonTokenizer.FILE).is_file():
         with reading(path):
-            return JsonTokenizer(read_json(path))
+            return JsonTokenizer(path.read_bytes())
     raise ModelError(
         f"{folder} has no tokenizer: neither {SentencePieceTokenizer.FILE} "
         f"nor {JsonTokenizer.FILE} is there"

@@ -5,6 +5,7 @@ Shapes are those of `graph`.
 
 import numpy as np
 
+from xlnet_retrieval.devices import thread_count
 from xlnet_retrieval.encoder.backends import int8
 from xlnet_retrieval.encoder.backends.graph import build_graph, memory_names, relation_terms
 from xlnet_retrieval.encoder.backends.session import Session
@@ -17,8 +18,8 @@ PRECISIONS = ("fp32", "int8")
 _TERMS = "relation_terms"
 # A product whose rows are whole cache lines takes two thirds of the time.
 _ROW_STEP = 16
-_KEY_STEP = 16
-_BLOCKED = -1e30
+# For each thread. In a larger block, what one step leaves for the next falls out of the cache.
+_BLOCK_TOKENS = 264
 
 
 class CpuXLNet:
@@ -38,6 +39,7 @@ class CpuXLNet:
         key = weights.key_with(walk.layer, self._farthest, limit, int8.code_digest())
         arrays = cached(key, build)
         self._terms, self._session = arrays.pop(_TERMS), Session(arrays)
+        self.block_tokens = _BLOCK_TOKENS * thread_count()
         self._embeddings = weights.arrays["word_embedding.weight"]
         self._memory_names = memory_names(walk.layer)
         self._no_memory = [np.empty((0, weights.config.d_model), np.float32)] * (2 * walk.layer)
@@ -55,12 +57,10 @@ class CpuXLNet:
             relations = self._relations(other_segment)
         else:
             relations = self._usual = self._usual or self._relations(other_segment)
-        keys = block.keys.reshape(group.absent.shape)
-        padding = relations["relations"].shape[1] - keys.shape[1]
         inputs = {
             "states": self._embeddings[block.ids],
             "text_tokens": block.text_tokens,
-            "keys": np.concatenate([keys, keys[:, -1:].repeat(padding, axis=1)], axis=1),
+            "keys": block.keys.reshape(group.absent.shape),
             "carry": block.carry,
             **relations,
             **dict(zip(self._memory_names, memory or self._no_memory, strict=True)),
@@ -78,18 +78,12 @@ class CpuXLNet:
         codes = 3 * distances + signs + 1
         is_used = np.bincount(codes.ravel()) > 0
         distance, sign = np.divmod(np.flatnonzero(is_used), 3)
-        count = len(sign)  # which is also the number of the relation to a padding key
+        count = len(sign)
 
         terms = self._terms[distance]  # (R, L, N, H + 1)
         terms[sign == 0] -= self._terms[-1]
         terms[sign == 2] += self._terms[-1]
-        tables = np.zeros((*terms.shape[1:], _rounded_up(count + 1, _ROW_STEP)), np.float32)
+        tables = np.zeros((*terms.shape[1:], count + -count % _ROW_STEP), np.float32)
         tables[..., :count] = np.moveaxis(terms, 0, -1)
-        tables[..., -1, count] = _BLOCKED
-        relations = np.full((queries, _rounded_up(keys, _KEY_STEP)), count, np.int32)
-        relations[:, :keys] = (is_used.cumsum() - 1)[codes]
+        relations = (is_used.cumsum(dtype=np.int32) - 1)[codes]
         return {"relations": relations} | {f"table_{n}": table for n, table in enumerate(tables)}
-
-
-def _rounded_up(count: int, step: int) -> int:
-    return count + -count % step

@@ -33,8 +33,9 @@ def memory_names(layers: int) -> list[str]:
 def build_graph(weights: Weights, layers: int, precision: str) -> Arrays:
     """The first `layers` layers. The outputs are the text tokens' states, then the memory."""
     graph = Graph()
-    builder = _Builder(graph, weights.config, in_int8=precision == "int8")
     states, memory = graph.input("states", np.float32, 2), []
+    zeros = int8.zeros_for(graph, states) if precision == "int8" else None
+    builder = _Builder(graph, weights.config, zeros)
     for depth in range(layers):
         layer = _layer_weights(weights, depth)
         states, carried = builder.layer(states, layer, depth)
@@ -71,10 +72,10 @@ def _layer_weights(weights: Weights, depth: int) -> Arrays:
 
 
 class _Builder:
-    """Adds layers to a graph."""
+    """Adds layers to a graph. With `zeros`, their linear maps are in int8."""
 
-    def __init__(self, graph: Graph, config: XLNetConfig, in_int8: bool) -> None:
-        self._graph, self._config, self._in_int8 = graph, config, in_int8
+    def __init__(self, graph: Graph, config: XLNetConfig, zeros: int8.Zeros | None) -> None:
+        self._graph, self._config, self._zeros = graph, config, zeros
         self._keys = graph.input("keys", np.int64, 2)  # (B, K) index into C + T
         self._carry = graph.input("carry", np.int64, 1)
         relations = graph.input("relations", np.int32, 2)  # (Q, K) index into R
@@ -108,9 +109,9 @@ class _Builder:
         return self._normalise(states, update, weights, "ff"), carried
 
     def _products(self, rows: str, *weights: np.ndarray, activations: bool = False) -> list[str]:
-        if not self._in_int8:
+        if self._zeros is None:
             return [self._graph("MatMul", rows, weight) for weight in weights]
-        rounded = int8.rounded(self._graph, rows, activations=activations)
+        rounded = int8.rounded(self._graph, rows, self._zeros, activations=activations)
         return [int8.product(self._graph, rounded, *int8.Matrix.of(w)) for w in weights]
 
     def _attend(self, query: str, keys: str, values: str, table: str) -> str:

@@ -18,6 +18,8 @@ from xlnet_retrieval.model.files import file_digest
 _MIDDLE, _LOW = 128, 32
 _LEAST_ACTIVATION = -0.28
 
+Zeros = dict[int, str]  # (T,) copies of each of the two, in a graph
+
 
 class Rows(NamedTuple):
     """Rounded rows, in a graph."""
@@ -39,15 +41,21 @@ class Matrix(NamedTuple):
         return cls(np.rint(weight / scales).astype(np.int8, order="C"), scales)
 
 
-def rounded(graph: Graph, rows: str, *, activations: bool = False) -> Rows:
+def zeros_for(graph: Graph, rows: str) -> Zeros:
+    """What `rounded` needs for any rows that are as many as these."""
+    count = graph("Shape", rows, end=1)
+    return {zero: graph("Expand", np.uint8(zero), count) for zero in (_MIDDLE, _LOW)}
+
+
+def rounded(graph: Graph, rows: str, zeros: Zeros, *, activations: bool = False) -> Rows:
     """Round (T, I) rows. `activations` says that they come from the activation function."""
-    zero = np.uint8(_LOW if activations else _MIDDLE)
+    zero = _LOW if activations else _MIDDLE
     largest = graph("ReduceMax", rows if activations else graph("Abs", rows), [1])
-    scales = graph("Mul", largest, np.float32(1 / (255 - int(zero))))
-    scales = graph("Max", scales, np.float32(-_LEAST_ACTIVATION / _LOW if activations else 1e-30))
-    zeros = graph("Expand", zero, graph("Shape", rows, end=1))
-    whole = graph("QuantizeLinear", rows, graph("Squeeze", scales, [1]), zeros, axis=0)
-    return Rows(whole, scales, zero)
+    scales = graph("Mul", largest, np.float32(1 / (255 - zero)))
+    if activations:
+        scales = graph("Max", scales, np.float32(-_LEAST_ACTIVATION / _LOW))
+    whole = graph("QuantizeLinear", rows, graph("Squeeze", scales, [1]), zeros[zero], axis=0)
+    return Rows(whole, scales, np.uint8(zero))
 
 
 def product(graph: Graph, rows: Rows, whole: Value, scales: Value) -> str:
@@ -88,7 +96,8 @@ def _multiplier() -> Session:
 def _product_graph() -> Arrays:
     def build() -> Arrays:
         graph = Graph()
-        rows = rounded(graph, graph.input("rows", np.float32, 2))
+        given = graph.input("rows", np.float32, 2)
+        rows = rounded(graph, given, zeros_for(graph, given))
         matrix = graph.input("whole", np.int8, 2), graph.input("scales", np.float32, 1)
         return graph.finished([product(graph, rows, *matrix)])
 

@@ -15,10 +15,6 @@ from xlnet_retrieval.model.folder import WalkSettings
 
 logger = logging.getLogger(__name__)
 
-# On a CPU, larger blocks cost more in cache misses and page faults than they save.
-CPU_BLOCK_TOKENS = 800
-GPU_BLOCK_TOKENS = 16384
-
 
 class BlockLoop(Generic[States]):
     """Cuts texts into blocks, and carries memory from each block to the next.
@@ -37,7 +33,7 @@ class BlockLoop(Generic[States]):
     ) -> None:
         self.backend, self.settings = backend, settings
         self.padded, self._one_shape = backend.padded, backend.one_shape
-        self.block_tokens = GPU_BLOCK_TOKENS if backend.padded else CPU_BLOCK_TOKENS
+        self.block_tokens = backend.block_tokens
         self._ending, self._shrink = ending, shrink
 
     def run(

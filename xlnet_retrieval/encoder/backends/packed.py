@@ -22,6 +22,9 @@ from xlnet_retrieval.model.xlnet import ACTIVATIONS, XLNet, sinusoids
 Weights = Mapping[str, Tensor]
 Linear = Callable[[Tensor], Tensor]
 
+# On a CPU, larger blocks cost more in cache misses and page faults than they save.
+CPU_BLOCK_TOKENS = 800
+GPU_BLOCK_TOKENS = 16384
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # In half precision, torch compiles and keeps a CPU kernel for each number of rows. Allow it few.
 _ROW_STEP = 16
@@ -158,6 +161,7 @@ class PackedXLNet:
         self._embeddings, self._dtype = weights["word_embedding.weight"], dtype
         self.device = self._embeddings.device
         self.padded, self.one_shape = self.device.type != "cpu", False
+        self.block_tokens = GPU_BLOCK_TOKENS if self.padded else CPU_BLOCK_TOKENS
         reach = walk.segment_length + 2 + walk.memory_length
         self._farthest = min(reach, config.clamp_len) if config.clamp_len > 0 else reach
         table = sinusoids(torch.arange(-self._farthest, self._farthest + 1), config).to(self.device)

@@ -14,6 +14,10 @@ class Backend(Protocol[States]):
     """
 
     @property
+    def block_tokens(self) -> int:
+        """The size of block at which it is fastest."""
+
+    @property
     def padded(self) -> bool:
         """Whether it wants a block as one padded group, as a GPU does (see `blocks.pack`)."""
 

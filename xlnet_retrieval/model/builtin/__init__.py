@@ -52,10 +52,11 @@ def merge(folder: Path) -> tuple["Weights", "Tokenizer", str]:
     weights_digest = digest(files, *map(file_digest, paths))
     key = digest("merged", weights_digest)
     arrays = cached(key, lambda: _merged(repository, revision, files, paths))
-    config, description = (json.loads(arrays.pop(name).tobytes()) for name in _DESCRIPTIONS)
+    config, description = (arrays.pop(name).tobytes() for name in _DESCRIPTIONS)
     with using("tokenizers", known_input=True):
         tokenizer = JsonTokenizer(description)
-    return Weights(XLNetConfig.from_json(config), arrays, key), tokenizer, weights_digest
+    weights = Weights(XLNetConfig.from_json(json.loads(config)), arrays, key)
+    return weights, tokenizer, weights_digest
 
 
 def _merged(repository: str, revision: str, files: dict[str, str], paths: list[Path]) -> "Arrays":

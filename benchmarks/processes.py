@@ -1,0 +1,109 @@
+"""Measuring other processes: a command from the shell, and any checkout's searches and server."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from pathlib import Path
+from subprocess import PIPE
+
+import click
+
+# A child's peak starts at its parent's size, so a small process starts the one that is measured.
+_PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+# It uses only what commit 6656a86 has too.
+_SEARCHER = """
+import json, sys
+from xlnet_retrieval import Index
+with Index.open(sys.argv[1], device=sys.argv[2]) as index:
+    for line in sys.stdin:
+        print(sum(len(index.search(query)) for query in json.loads(line)), flush=True)
+"""
+_START_SECONDS = 300
+
+
+def run_python(*arguments: object) -> None:
+    command = [sys.executable, *map(str, arguments)]
+    if (result := subprocess.run(command, capture_output=True, text=True)).returncode:
+        raise click.ClickException(result.stderr)
+
+
+def peak_bytes(*arguments: object) -> int:
+    """The most RAM that Python takes with these arguments, mapped files included."""
+    command = [sys.executable, "-c", _PEAK, sys.executable, *map(str, arguments)]
+    return int(subprocess.check_output(command)) * (1 if sys.platform == "darwin" else 1024)
+
+
+@contextmanager
+def _started(checkout: Path, *arguments: object, **pipes: int) -> Iterator[subprocess.Popen[str]]:
+    """Python, with the package of `checkout`."""
+    command = [sys.executable, *map(str, arguments)]
+    environment = os.environ | {"PYTHONPATH": str(checkout.resolve())}
+    with subprocess.Popen(command, cwd=checkout, env=environment, text=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def searcher(
+    checkout: Path, index: Path, device: str, queries: Sequence[str]
+) -> Iterator[Callable[[], None]]:
+    """Yield a function that has a process with an open index search for each of `queries`."""
+    arguments = ("-c", _SEARCHER, index.resolve(), device)
+    with _started(checkout, *arguments, stdin=PIPE, stdout=PIPE) as process:
+
+        def search() -> None:
+            print(json.dumps(list(queries)), file=process.stdin, flush=True)
+            if not int(process.stdout.readline() or 0):
+                raise click.ClickException(f"{checkout} found nothing in {index}")
+
+        yield search
+
+
+@contextmanager
+def server(
+    checkout: Path, index: Path, device: str, queries: Sequence[str], clients: int
+) -> Iterator[Callable[[], None]]:
+    """Yield a function that has `clients` at once send all `queries` to a server on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    def client(own: Sequence[str]) -> None:
+        with closing(HTTPConnection("127.0.0.1", port, timeout=_START_SECONDS)) as connection:
+            for query in own:
+                body, kind = json.dumps({"query": query}), {"Content-Type": "application/json"}
+                connection.request("POST", "/search", body, kind)
+                response = connection.getresponse()
+                answer = response.read()
+                if response.status != 200:
+                    raise click.ClickException(f"{checkout}: {response.status} {answer[:200]!r}")
+
+    def crowd() -> None:
+        with ThreadPoolExecutor(clients) as pool:
+            list(pool.map(client, (queries[n::clients] for n in range(clients))))
+
+    options = ("--index", index.resolve(), "--device", device, "--port", port)
+    arguments = ("-m", "xlnet_retrieval", "serve", *options)
+    with _started(checkout, *arguments, stdout=subprocess.DEVNULL) as process:
+        deadline = time.monotonic() + _START_SECONDS
+        while True:
+            try:
+                client(queries[:1])
+                break
+            except ConnectionRefusedError:
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise click.ClickException(f"{checkout}: the server did not start") from None
+                time.sleep(0.2)
+        yield crowd
