@@ -1,6 +1,7 @@
 import pytest
 
 from xlnet_retrieval import ConfigError, Document, Index
+from xlnet_retrieval.search.query import Query
 
 TEXTS = {
     "zh": "灯塔的守护人每天晚上点亮灯光。我的猫在睡觉。",
@@ -46,3 +47,43 @@ def test_an_unknown_language_is_refused_with_the_choices(folder):
     with pytest.raises(ConfigError, match=r"'klingon'.*french"):
         Index.create(folder, language="klingon")
     assert not folder.exists()
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["灯塔的守护人点亮灯光。", "我的猫在灯下睡觉。", "守门人的猫。", "渡轮停航了。"],
+        ["Смотритель зажёг маяк.", "Кот спит у маяка.", "Кот и смотритель.", "Паром стоит."],
+    ],
+    ids=["chinese", "russian"],
+)
+def test_a_query_that_the_model_cannot_read_is_ranked_by_its_words(
+    folder, ranking_encoder, caplog, texts
+):
+    with Index.create(folder, ranking_encoder) as index:
+        index.add(Document(str(n), text) for n, text in enumerate(texts))
+        index.search("a naïve question on α decay")
+        assert "multilingual" not in caplog.text
+
+        for query in (text[:-3] for text in texts):
+            expected = found(index, query)
+            for mode in ("knrm", "hybrid"):
+                hits = index.search(query, mode=mode)
+                assert [hit.id for hit in hits][: len(expected)] == expected
+                explained = index.explain(query, hits[0].id, mode=mode)
+                assert explained.score == pytest.approx(hits[0].score)
+        assert caplog.text.count("multilingual model") == 1
+
+
+def test_trust_follows_the_vocabulary_and_not_the_language():
+    class Vocabulary:
+        def __init__(self, words):
+            self.pieces = words.split
+
+    def trust(vocabulary, text):
+        return Query.read_by(Vocabulary(vocabulary), text, "none", None).trust
+
+    english = "a b c d e f g h i j k l 灯"
+    assert trust(english, "灯塔") == trust("a 灯 塔", "маяк") == 0
+    assert trust("a 灯 塔", "灯塔") == trust(english, "3.11") == 1
+    assert 0 < trust(english, "lighthouse 灯塔") < 1

@@ -143,3 +143,41 @@ def test_text_never_becomes_a_formula(text):
     safe = f"'{text}"
     assert header[6:] == [safe, "metadata.score", "tags"]
     assert row == ["1", safe, "-0.5", safe, "", "", safe, "-3", '["é", 1]']
+
+
+def test_a_field_that_no_document_has_is_warned_of(index, caplog):
+    metadata = {"Year": 2021, "author": "Ng", "place": {"town": "Ayr"}}
+    index.add([Document("a", "tide", metadata=metadata)])
+
+    def ids(where):
+        return [hit.id for hit in index.search("tide", where=where, mode="bm25")]
+
+    assert ids("year > 0 and place.town = 'Ayr' and place is not null and id = 'a'") == ["a"]
+    assert ids("title = 'x'") == []
+    assert not caplog.records
+    assert (ids("yaer >= 2020"), ids("auther not in ('Ng')"), ids("zzz = 1")) == ([], ["a"], [])
+    assert [message.partition(" field ")[2] for message in caplog.messages] == [
+        "'yaer'. Did you mean 'Year'?",
+        "'auther'. Did you mean 'author'?",
+        "'zzz'. The fields are 'id', 'title', 'Year', 'author', 'place', 'place.town'",
+    ]
+
+
+def test_the_title_can_be_filtered_unless_the_metadata_has_one(index):
+    index.add(
+        [
+            Document("plain", "tide", "Routine Vacuuming"),
+            Document("own", "tide", "Vacuum", {"Title": "Dr"}),
+            Document("none", "tide"),
+        ]
+    )
+
+    def ids(where):
+        return [hit.id for hit in index.search(where=where, k=None)]
+
+    assert ids("title like '%vacuum%'") == ids("TITLE = 'Routine Vacuuming'") == ["plain"]
+    assert (ids("title = 'Dr'"), ids("title is null")) == (["own"], ["none"])
+    nested = "title = 'Dr'"
+    for depth in range(15):
+        nested = f"not ({nested} {'and' if depth % 2 else 'or'} title = 'x')"
+        assert len(ids(nested)) <= 3  # SQLite's parser has room for it at every depth

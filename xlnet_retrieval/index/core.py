@@ -12,7 +12,7 @@ from xlnet_retrieval.errors import MissingDocumentError, StorageError, require_c
 from xlnet_retrieval.index.folder import holds_index, no_index, write_lock
 from xlnet_retrieval.index.model_record import ModelRecord
 from xlnet_retrieval.options import SearchOptions, checked_id
-from xlnet_retrieval.search.query import Query
+from xlnet_retrieval.search.query import UNREADABLE_NOTE, Query
 from xlnet_retrieval.search.rankers import current_ranker
 from xlnet_retrieval.search.rerank import Ranker
 from xlnet_retrieval.storage.lexical.languages import language_named
@@ -45,7 +45,7 @@ class IndexCore:
         self.loaded_encoder: Encoder | None = None
         self.precisions = dict.fromkeys(("cpu", "cuda"), precision)  # of a cluster's workers
         self._loading, self._writing = threading.Lock(), threading.RLock()
-        self._said_no_ranker = False
+        self._said_no_ranker = self._said_unreadable = False
 
     @property
     def encoder(self) -> "Encoder":
@@ -87,10 +87,18 @@ class IndexCore:
     def searching(self, texts: Sequence[str], *, dense: bool) -> Iterator[tuple[View, list[Query]]]:
         """Yield one view, and the queries for it. With `dense` they are encoded."""
         engine = self.engine if dense and texts else None
-        encodings = engine.encode_queries(texts) if engine else [None] * len(texts)
+        encodings = engine.encode_queries(texts) if engine else []
         with self.views.current(engine) as view:
             language = view.snapshot.language()
-            yield view, [Query(t, language, e) for t, e in zip(texts, encodings, strict=True)]
+            if engine:
+                pairs = zip(texts, encodings, strict=True)
+                queries = [Query.read_by(engine.tokenizer, t, language, e) for t, e in pairs]
+            else:
+                queries = [Query(text, language) for text in texts]
+            if not self._said_unreadable and not all(query.trust for query in queries):
+                self._said_unreadable = True
+                logger.warning(UNREADABLE_NOTE)
+            yield view, queries
 
     def ranker(self, snapshot: Snapshot, options: SearchOptions) -> Ranker | None:
         """The ranker for a search. It is read each time, since another program may train one."""

@@ -24,6 +24,7 @@ class Signals(NamedTuple):
 _LEAST_SPREAD = np.array([0.2, 0.2, 0.01])
 _SHORT_WEIGHTS = np.array([0.25, 0.25, 0.5])
 _LONG_WEIGHTS = np.array([0.4, 0.4, 0.2])
+_BM25_ALONE = np.array([1.0, 0.0, 0.0])
 
 
 def query_length(tokens: int) -> float:
@@ -45,9 +46,22 @@ def standardise(signals: Signals) -> np.ndarray:
     return np.asarray((scores - scores.mean(axis=0)) / np.hypot(scores.std(axis=0), _LEAST_SPREAD))
 
 
-def fuse(standardised: np.ndarray, length: float) -> np.ndarray:
-    """Long queries have words enough for BM25; short ones lean on the vectors."""
-    return np.asarray(standardised @ ((1 - length) * _SHORT_WEIGHTS + length * _LONG_WEIGHTS))
+def fuse(standardised: np.ndarray, length: float, trust: float = 1.0) -> np.ndarray:
+    """Long queries have words enough for BM25; short ones lean on the vectors.
+
+    As `trust` in the model falls to 0, the order becomes that of document BM25.
+    """
+    weights = (1 - length) * _SHORT_WEIGHTS + length * _LONG_WEIGHTS
+    return np.asarray(standardised @ (trust * weights + (1 - trust) * _BM25_ALONE))
+
+
+def trusted(ranker: RankerWeights, trust: float) -> RankerWeights:
+    """Move a ranker's weights towards document BM25 alone, as `fuse` does with its own."""
+    if trust == 1 or ranker.is_plain:
+        return ranker
+    weights = {name: (trust * a, trust * b) for name, (a, b) in ranker.features.items()}
+    short, long = weights.get("document_bm25", (0.0, 0.0))
+    return RankerWeights(weights | {"document_bm25": (short + 1 - trust, long + 1 - trust)})
 
 
 def as_ranker() -> RankerWeights:

@@ -11,6 +11,7 @@ import numpy as np
 from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.ranking import fusion
 from xlnet_retrieval.search.query import Query
+from xlnet_retrieval.storage.lexical.names import file_name
 from xlnet_retrieval.storage.snapshot import Entry
 from xlnet_retrieval.storage.vectors.int8 import unit_vectors
 from xlnet_retrieval.storage.view import View
@@ -32,6 +33,7 @@ class Candidate(NamedTuple):
     signals: np.ndarray = _NOTHING  # `fusion.Signals`: raw, and after `fuse` standardised
     passage_bm25: np.ndarray = _NOTHING  # (P,)
     features: np.ndarray = _NOTHING  # (F,) what the ranker scored
+    lift: float = 0.0  # the part of the score that it has for being an exact match
 
 
 def by_score(candidates: Iterable[Candidate]) -> list[Candidate]:
@@ -64,7 +66,7 @@ def fuse(candidates: Sequence[Candidate], query: Query) -> list[Candidate]:
     if not candidates:
         return []
     signals = fusion.standardise(fusion.Signals(*np.stack([c.signals for c in candidates]).T))
-    scores = fusion.fuse(signals, query.length).tolist()
+    scores = fusion.fuse(signals, query.length, query.trust).tolist()
     return by_score(
         candidate._replace(score=score, signals=row)
         for candidate, score, row in zip(candidates, scores, signals, strict=True)
@@ -103,8 +105,22 @@ def similar_to(view: View, entry: Entry, width: int, count: int, among: Among) -
     return by_score(map(Candidate, entries, scores, view.vectors.similarities(vector, entries)))
 
 
+def named_files(view: View, query: Query, count: int, among: Among) -> dict[int, bool]:
+    """The files whose names have all the query's words, each with whether that is all it has."""
+    named = {}
+    for entry in view.snapshot.entries(view.inverted.documents.named(query.terms, count, among)):
+        name = file_name(entry)
+        whole = name.is_spelled_by(query.text, query.language)
+        if whole or name.has_a_word_of(query.text, query.language):
+            named[entry.number] = whole
+    return named
+
+
 def _by_words(view: View, query: Query, count: int, among: Among) -> list[Candidate]:
-    scores = view.inverted.documents.best_by_document(query.terms, count, among)
+    level = view.inverted.documents
+    scores = level.best_by_document(query.terms, count, among)
+    if named := named_files(view, query, count, among).keys() - scores.keys():
+        scores |= dict.fromkeys(named, 0.0) | level.best_by_document(query.terms, len(named), named)
     return by_score(Candidate(e, scores[e.number]) for e in view.snapshot.entries(scores))
 
 
@@ -140,10 +156,11 @@ def by_vector(view: View, query: Query, numbers: Collection[int]) -> list[Candid
 
 
 def _by_every_signal(view: View, query: Query, count: int, among: Among) -> list[Candidate]:
-    """The union of the three lists, each document with all three raw signals."""
+    """The three lists and the files that the query names, each document with its raw signals."""
     levels = (view.inverted.documents, view.inverted.windows)
     lists = [level.best_by_document(query.terms, count, among) for level in levels]
     numbers = set(_nearest(view, query, count, among)).union(*lists)
+    numbers |= named_files(view, query, count, among).keys()
     for level, scores in zip(levels, lists, strict=True):
         if len(scores) == count:  # a shorter list holds every match already
             unscored = numbers - scores.keys()

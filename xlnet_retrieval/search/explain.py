@@ -1,6 +1,5 @@
 """Why a document got its score. B candidates, F signals, Q query tokens, T passage tokens."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -17,7 +16,6 @@ from xlnet_retrieval.search.passages.chooser import PassageChooser, layout_of
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.search.rerank import Ranker
 from xlnet_retrieval.storage.lexical.analysis import words
-from xlnet_retrieval.storage.lexical.bm25 import any_of
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
 from xlnet_retrieval.storage.view import View
 
@@ -87,16 +85,19 @@ def explain(
         table = _by_word(view, query, [*shown, found])
     elif options.mode == "dense":
         table = _by_vector(ranked)
-    elif ranker:
+    elif ranker and query.trust:
         table = _by_feature(query, ranked, found, ranker.weights)
     else:
         table = _by_signal(query, ranked)
+    if any(lifts := [candidate.lift for candidate in table.candidates]):
+        names, columns = (*table.names, "exact_match"), np.column_stack([table.added, lifts])
+        table = _Table(table.candidates, names, columns)
     added = table.added[[candidate.entry for candidate in table.candidates].index(entry)]
     typical = table.added[np.argsort(-table.added.sum(axis=1))[: options.k]].mean(axis=0)
     signals = list(map(Signal, table.names, added.tolist(), typical.tolist()))
 
     best = _best_passages(view, query, ranked, found, options)
-    if engine and best:
+    if engine and best and (query.trust or options.mode == "dense"):
         grids = _token_grids(view.snapshot, query, entry, best, engine)
     else:
         grids = _word_grids(view.snapshot, query, entry, best)
@@ -117,14 +118,15 @@ def _best_passages(
 
 def _by_word(view: View, query: Query, candidates: Sequence[Candidate]) -> _Table:
     numbers = [candidate.entry.number for candidate in candidates]
-    counts = Counter(word.term for word in query.words)
     typed = {word.term: query.text[word.start : word.end] for word in reversed(query.words)}
     columns = []
-    for term, count in counts.items():
+    for term in query.terms:
         level = view.inverted.documents
-        scores = level.best_by_document(any_of([term] * count), len(numbers), numbers)
+        scores = level.best_by_document([term], len(numbers), numbers)
         columns.append([scores.get(number, 0.0) for number in numbers])
-    return _Table(candidates, [f"word:{typed[term]}" for term in counts], np.array(columns).T)
+    return _Table(
+        candidates, [f"word:{typed[term.text]}" for term in query.terms], np.array(columns).T
+    )
 
 
 def _by_vector(candidates: Sequence[Candidate]) -> _Table:
@@ -136,7 +138,7 @@ def _by_vector(candidates: Sequence[Candidate]) -> _Table:
 def _by_signal(query: Query, candidates: Sequence[Candidate]) -> _Table:
     names = fusion.Signals._fields
     # A score is linear in its inputs, so scoring the identity gives their weights.
-    weights = fusion.fuse(np.eye(len(names)), query.length)
+    weights = fusion.fuse(np.eye(len(names)), query.length, query.trust)
     return _Table(candidates, names, np.stack([c.signals for c in candidates]) * weights)
 
 
@@ -146,11 +148,11 @@ def _by_feature(
     if not len(found.features):
         rest = [candidate for candidate in ranked if not len(candidate.features)]
         fused = _by_signal(query, rest)
-        drop = np.array([candidate.score for candidate in rest]) - fused.added.sum(axis=1)
+        drop = np.array([c.score - c.lift for c in rest]) - fused.added.sum(axis=1)
         return _Table(rest, (*fused.names, "not_reranked"), np.column_stack([fused.added, drop]))
     top = [candidate for candidate in ranked if len(candidate.features)]
     names = plain.FEATURES if weights.is_plain else knrm.FEATURES
-    each = knrm.score(weights, np.eye(len(names)), query.length)
+    each = knrm.score(fusion.trusted(weights, query.trust), np.eye(len(names)), query.length)
     return _Table(top, names, np.stack([candidate.features for candidate in top]) * each)
 
 

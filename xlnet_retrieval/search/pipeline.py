@@ -15,6 +15,7 @@ from xlnet_retrieval.search.candidates import (
     near,
     similar_to,
 )
+from xlnet_retrieval.search.exact_matches import exact_first
 from xlnet_retrieval.search.hits import SHARPNESS, document_hits, passage_hits
 from xlnet_retrieval.search.passages.chooser import PassageChooser
 from xlnet_retrieval.search.query import Query
@@ -37,8 +38,12 @@ def search(
     ranked = find_candidates(view, query, options, among)
     if options.mode in ("hybrid", "knrm"):
         ranked = fuse(ranked, query)
-    if ranker:
+        if not query.trust:  # then passages too are chosen by their words
+            ranked = [Candidate(c.entry, c.score, signals=c.signals) for c in ranked]
+    if ranker and query.trust:
         ranked = rerank(view, query, ranked, ranker, options.rerank_depth)
+    if options.mode != "dense":
+        ranked = exact_first(view, query, ranked)
     kept = near(view, query, ranked, options.min_similarity)
     chooser = PassageChooser(view, query, options)
     if options.unit == "passage":

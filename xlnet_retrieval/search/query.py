@@ -1,14 +1,28 @@
 """A query as the stages of a search read it."""
 
+import unicodedata
+from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
-
-import tantivy
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Self
 
 from xlnet_retrieval.ranking import fusion
 from xlnet_retrieval.records import EncodedQuery
 from xlnet_retrieval.storage.lexical.analysis import Word, query_words
-from xlnet_retrieval.storage.lexical.bm25 import any_of
+from xlnet_retrieval.storage.lexical.bm25 import Term, terms_of
+from xlnet_retrieval.storage.lexical.codes import is_code, is_serial
+
+if TYPE_CHECKING:
+    from xlnet_retrieval.model.tokenizer import Tokenizer
+
+UNREADABLE_NOTE = (
+    "The model cannot read the script of this query, so modes knrm and hybrid rank by its words "
+    "(BM25). To search by meaning, index with a multilingual model, such as one made from "
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2: see Languages in docs/indexes.md"
+)
+# A vocabulary with fewer pieces in a script can at best spell it, letter by letter.
+_LEAST_PIECES, _LEAST_SHARE_OF_PIECES = 1000, 0.1
+_UNREADABLE, _READABLE = 0.5, 0.75  # shares of a query that the model can read
 
 
 @dataclass(frozen=True)
@@ -16,15 +30,31 @@ class Query:
     text: str
     language: str
     encoding: EncodedQuery | None = None  # None where no model is loaded
+    trust: float = 1.0  # how far the model counts, from 0 where it cannot read the query
+
+    @classmethod
+    def read_by(
+        cls, tokenizer: "Tokenizer", text: str, language: str, encoding: EncodedQuery
+    ) -> Self:
+        """Make an encoded query, which trusts the model as far as its vocabulary can read it."""
+        trust = (_readable_share(text, tokenizer) - _UNREADABLE) / (_READABLE - _UNREADABLE)
+        return cls(text, language, encoding, min(max(trust, 0.0), 1.0))
 
     @cached_property
     def words(self) -> list[Word]:
-        """The words that BM25 searches for, without stop words."""
+        """The words that BM25 searches for, without stop words. A code follows its parts."""
         return query_words(self.text, self.language)
 
     @cached_property
-    def terms(self) -> tantivy.Query:
-        return any_of(word.term for word in self.words)
+    def terms(self) -> list[Term]:
+        return terms_of(self.words)
+
+    @cached_property
+    def codes(self) -> set[str]:
+        """The terms that mean nothing unless they match exactly, such as 3.11.7 and E1042."""
+        found = [w for w in self.words if is_code(w.term) or is_serial(self.text[w.start : w.end])]
+        parts = {part for term in self.terms for part in term.parts}
+        return {word.term for word in found} - parts
 
     @property
     def encoded(self) -> EncodedQuery:
@@ -35,3 +65,31 @@ class Query:
     def length(self) -> float:
         """From 0 for a short query to 1 for a long one. Fusion and the rankers blend by it."""
         return fusion.query_length(len(self.encoded.tokens))
+
+
+def _readable_share(text: str, tokenizer: "Tokenizer") -> float:
+    """The share of a text's letters that are in scripts which the vocabulary knows.
+
+    Letters count by their UTF-8 bytes, since a Chinese character says more than a Latin one.
+    """
+    letters = Counter(filter(str.isalpha, unicodedata.normalize("NFKC", text)))
+    sizes = {letter: count * len(letter.encode()) for letter, count in letters.items()}
+    foreign = [letter for letter in sizes if _script(letter) != "LATIN"]
+    unknown = sum(sizes[c] for c in foreign if _script(c) not in _known_scripts(tokenizer))
+    return 1 - unknown / sum(sizes.values()) if unknown else 1.0
+
+
+@lru_cache(maxsize=4)
+def _known_scripts(tokenizer: "Tokenizer") -> frozenset[str]:
+    lasts = Counter(piece[-1] for piece in tokenizer.pieces() if piece[-1:].isalpha())
+    pieces: Counter[str] = Counter()
+    for letter, count in lasts.items():
+        pieces[_script(letter)] += count
+    least = min(_LEAST_PIECES, _LEAST_SHARE_OF_PIECES * pieces.total())
+    return frozenset(script for script, count in pieces.items() if count >= least)
+
+
+def _script(letter: str) -> str:
+    """The first word of a letter's Unicode name, such as LATIN or CJK. The kana count as one."""
+    script = unicodedata.name(letter, "").partition(" ")[0]
+    return "KANA" if "KATAKANA" in script or script == "HIRAGANA" else script

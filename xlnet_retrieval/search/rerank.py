@@ -36,7 +36,7 @@ def rerank(
         table = _plain_features(view, query, top, ranker.engine)
     else:
         table = features(view, query, top)
-    scores = knrm.score(ranker.weights, table, query.length)
+    scores = knrm.score(fusion.trusted(ranker.weights, query.trust), table, query.length)
     drop = float(scores.min()) - top[-1].score - 1e-3
     rescored = (
         candidate._replace(score=float(score), features=row)

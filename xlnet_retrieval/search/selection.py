@@ -1,19 +1,26 @@
 """Which documents a search may return: those that pass its filter and hold its phrases."""
 
+import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 from functools import lru_cache
 from itertools import chain, islice, zip_longest
 from typing import Self
 
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.options import SearchOptions
-from xlnet_retrieval.storage.filter_syntax import Node, parse_filter
+from xlnet_retrieval.storage.filter_syntax import Comparison, Node, fields_of, parse_filter
+from xlnet_retrieval.storage.filters import is_title
 from xlnet_retrieval.storage.lexical.phrases import Phrase
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
 from xlnet_retrieval.storage.view import View
+from xlnet_retrieval.text import composed
+
+logger = logging.getLogger(__name__)
 
 _phrase = lru_cache(maxsize=16)(Phrase)
+_MOST_FIELDS_LISTED = 12
 _MOST_OCCURRENCES = 2000  # in one document, among which its passages are chosen
 
 
@@ -28,6 +35,7 @@ class Selection:
     where: Node | None
     phrases: tuple[str, ...]
     ids: tuple[str, ...] | None = None
+    _logged: set[str] = field(default_factory=set, compare=False, repr=False)
 
     @classmethod
     def of(cls, options: SearchOptions) -> Self:
@@ -42,12 +50,29 @@ class Selection:
 
     def among(self, view: View) -> list[int] | None:
         """The numbers of the documents that pass, or None if nothing is asked of them."""
+        for warning in self.warnings(view.snapshot):
+            if warning not in self._logged:  # a run asks again for each batch of queries
+                self._logged.add(warning)
+                logger.warning("%s", warning)
         numbers = self._passing(view)
         if self.ids is None:
             return numbers
         entries = filter(None, map(view.snapshot.entry_in_either_spelling, self.ids))
         named = {entry.number for entry in entries}
         return sorted(named if numbers is None else named.intersection(numbers))
+
+    def warnings(self, snapshot: Snapshot) -> list[str]:
+        """A sentence for each field of the filter that no document has, with the nearest names."""
+        named = fields_of(self.where) if self.where else []
+        named = [name for name in named if name != ("id",) and not is_title(name)]
+        if snapshot.format_version() == 1:  # where listing the fields is slower than a filter
+            named = [name for name in named if not snapshot.matching(Comparison(name, "present"))]
+        if not named:
+            return []
+        known = [each.name for each in snapshot.fields()]
+        keys = set(map(_field_key, known))
+        names = (".".join(parts) for parts in named)
+        return [_unknown_field(name, known) for name in names if _field_key(name) not in keys]
 
     def _passing(self, view: View) -> list[int] | None:
         snapshot = view.snapshot
@@ -69,3 +94,19 @@ class Selection:
 
     def _compiled(self, snapshot: Snapshot) -> list[Phrase]:
         return [_phrase(text, snapshot.language()) for text in self.phrases]
+
+
+def _field_key(name: str) -> bytes:
+    """Spell a field's name as filters compare it: only the case of A to Z is ignored."""
+    return composed(name).encode().lower()
+
+
+def _unknown_field(name: str, known: list[str]) -> str:
+    spelled = {other.casefold(): other for other in ("id", "title", *known)}
+    if near := get_close_matches(name.casefold()[:100], spelled, n=3):
+        advice = f"Did you mean {' or '.join(repr(spelled[other]) for other in near)}?"
+    else:
+        listed = ", ".join(map(repr, list(spelled.values())[:_MOST_FIELDS_LISTED]))
+        more = len(spelled) - _MOST_FIELDS_LISTED
+        advice = f"The fields are {listed}" + (f" and {more:,} more" if more > 0 else "")
+    return f"No document has the filter's field {name[:100]!r}. {advice}"

@@ -15,7 +15,7 @@ from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.records import Document, Hit, Passage, is_blank
 from xlnet_retrieval.search.pipeline import search
-from xlnet_retrieval.search.query import Query
+from xlnet_retrieval.search.query import UNREADABLE_NOTE, Query
 from xlnet_retrieval.search.rerank import Ranker
 from xlnet_retrieval.storage.lexical import files
 from xlnet_retrieval.storage.lexical.languages import DEFAULT_LANGUAGE, language_named
@@ -105,7 +105,9 @@ def _hits(
     if not (weights := engine.bundle.ranker):
         _warn_once(f"The model {encoder.name} has no KNRM ranker, so the scores are hybrid's")
     with _view(documents, engine, language) as view:
-        encoded = Query(query, language, engine.encode_query(query))
+        encoded = Query.read_by(engine.tokenizer, query, language, engine.encode_query(query))
+        if not encoded.trust:
+            _warn_once(UNREADABLE_NOTE)
         return search(
             view, encoded, options, None, Ranker(weights, engine) if weights else None
         ).hits

@@ -83,6 +83,14 @@ def parse_filter(expression: str, max_depth: int = MAX_NESTING) -> Node:
     return tree
 
 
+def fields_of(node: Node) -> list[tuple[str, ...]]:
+    """List the fields that a filter names, each once."""
+    if isinstance(node, Comparison):
+        return [node.field]
+    operands = [node.operand] if isinstance(node, Not) else node.operands
+    return list(dict.fromkeys(field for operand in operands for field in fields_of(operand)))
+
+
 def to_number(text: str) -> int | float:
     """Read text that matches NUMBER. An integer stays exact while 64 bits can hold it."""
     if len(text) <= 20 and text.lstrip("+-").isdigit() and abs(int(text)) < 2**63:

@@ -52,6 +52,10 @@ _IN_UTC = f"CASE WHEN {_IS_DATE} THEN strftime('%Y-%m-%dT%H:%M:%f', value) END"
 # Values travel as JSON: a list of any length is one parameter, and a float is rounded by the
 # same reader as the metadata.
 _VALUES = "(SELECT value FROM json_each(?))"
+_TITLE = (
+    "SELECT 'text', documents.title FROM json_each('[0]') LEFT JOIN json_each(documents.metadata) "
+    "own ON own.key = 'title' COLLATE NOCASE WHERE own.key IS NULL AND documents.title != ''"
+)
 
 
 def passing(node: Node, select: Callable[[str, list[Any]], set[Any]]) -> set[Any]:
@@ -66,6 +70,11 @@ def passing(node: Node, select: Callable[[str, list[Any]], set[Any]]) -> set[Any
         return select("1", []) - passing(node.operand, select)
     parts = [passing(operand, select) for operand in node.operands]
     return set.intersection(*parts) if node.operator == "and" else set.union(*parts)
+
+
+def is_title(field: tuple[str, ...]) -> bool:
+    """Whether a field means a document's title, where its metadata has no field of that name."""
+    return len(field) == 1 and field[0].lower() == "title"
 
 
 def _height(node: Node) -> int:
@@ -99,6 +108,8 @@ def _comparison(node: Comparison) -> Sql:
     if node.field != ("id",):
         elements = _elements(len(node.field))
         names = [name for part in node.field for name in (spellings(part) * 3)[:3]]
+        if is_title(node.field):
+            elements += f" UNION ALL {_TITLE}"
     elif node.operator in ("=", "in") and all(isinstance(value, str) for value in node.values):
         return f"(documents.id IN {_VALUES})", [json.dumps(node.values)]  # can use an SQL index
     else:

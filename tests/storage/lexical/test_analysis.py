@@ -6,13 +6,13 @@ import Stemmer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xlnet_retrieval.storage.lexical.analysis import analyzer, normalise, words
+from xlnet_retrieval.storage.lexical.analysis import analyzer, normalise, query_words, words
 from xlnet_retrieval.storage.lexical.languages import LANGUAGES
 from xlnet_retrieval.storage.lexical.phrases import Phrase
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 PARTS = "the Kites I İz ﬁne é e\u0301 ß ΟΔΟΣ οδος 東 京 の ガ カ\u3099 ｶﾞ ー 한 한 कि क्"
-PARTS += " 7 ™ 🙂 - _ 。 \xad"
+PARTS += " 7 3.11 ７．２ . ++ # -- getUser XR ™ 🙂 - _ 。 \xad"
 TEXTS = st.lists(st.sampled_from([*PARTS.split(), " ", " ", "\n"]), max_size=12).map("".join)
 SOME_LANGUAGES = st.sampled_from(["english", "french", "greek", "turkish", "japanese", "none"])
 
@@ -59,10 +59,11 @@ def test_typeset_words_match_typed_ones(typeset, typed):
 @quick
 @given(TEXTS, SOME_LANGUAGES)
 def test_a_query_has_the_terms_that_the_same_text_is_indexed_under(text, language):
-    indexed = analyzer(language).analyze(normalise(text, language))
+    indexed = sorted(analyzer(language).analyze(normalise(text, language)))
 
-    assert terms(text, language) == indexed
-    assert terms(normalize("NFD", text), language) == indexed
+    assert sorted(terms(text, language)) == indexed
+    assert {word.term for word in query_words(text, language)} <= set(indexed)
+    assert sorted(terms(normalize("NFD", text), language)) == indexed
 
 
 @pytest.mark.parametrize(

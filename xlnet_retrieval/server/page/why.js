@@ -19,6 +19,7 @@ const LABELS = {
   best_match_in_one_passage: "Close tokens in one passage",
   best_match_nearby: "Close tokens near each other",
   best_bigram: "Pairs of tokens in order",
+  exact_match: "Exact code or file name",
   not_reranked: "Placed below the reranked hits",
 };
 

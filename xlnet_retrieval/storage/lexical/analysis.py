@@ -2,12 +2,20 @@
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from tantivy import Filter, TextAnalyzer, TextAnalyzerBuilder, Tokenizer
 
+from xlnet_retrieval.storage.lexical.codes import (
+    Spelled,
+    codes,
+    continued,
+    glued,
+    is_code,
+    variants,
+)
 from xlnet_retrieval.storage.lexical.languages import DEFAULT_LANGUAGE, has_stop_words, stemmer_of
 from xlnet_retrieval.storage.lexical.scripts import MARKS, UNSPACED, UNSPACED_RUN, fold, pieces
 
@@ -22,6 +30,9 @@ _FUNCTION_WORDS = frozenset(
     theirs them themselves those too until very we were what when where which while whom whose
     why would you your yours who""".split()  # noqa: SIM905
 )
+# No code crosses the ends of a chunk.
+_CHUNK = re.compile(rf"{UNSPACED_RUN.pattern}|[^\s{UNSPACED}]+")
+_LONGEST_CACHED = 64
 _local = threading.local()
 
 
@@ -55,9 +66,30 @@ def _build(language: str) -> TextAnalyzer:
 
 
 def normalise(text: str, language: str = DEFAULT_LANGUAGE) -> str:
-    """Prepare text for the analyzer: one spelling, and spaces between all words."""
+    """Prepare text for the analyzer: one spelling, spaces between all words, and then its codes."""
     text = fold(text, language)
-    return text if text.isascii() else UNSPACED_RUN.sub(_spaced, text)
+    text = text if text.isascii() else UNSPACED_RUN.sub(_spaced, text)
+    chunks = (chunk for chunk in text.split() if not (chunk.isalpha() and _is_lower(chunk)))
+    return " ".join([text, *(word for chunk in chunks for _, _, word in _extras(chunk, True))])
+
+
+def _is_lower(word: str) -> bool:
+    """Whether a word has no capital after its first letter."""
+    return word.islower() or word[1:] == word[1:].lower()
+
+
+def _extras(chunk: str, indexed: bool) -> Sequence[Spelled]:
+    """Return the codes in folded text, and for a text that is `indexed` their variants too."""
+    find = _cached_extras if len(chunk) <= _LONGEST_CACHED else _cached_extras.__wrapped__
+    return find(chunk, indexed)
+
+
+@lru_cache(maxsize=65536)
+def _cached_extras(chunk: str, indexed: bool) -> Sequence[Spelled]:
+    plain = chunk.strip(",.;:!?'\"()“”‘’")
+    if plain.isalpha() and _is_lower(plain) and "." not in chunk[:2]:  # most chunks
+        return ()
+    return (*(variants(chunk) if indexed else ()), *codes(chunk))
 
 
 def _spaced(match: re.Match[str]) -> str:
@@ -78,13 +110,32 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
             yield match.span()
 
 
+def plain_words(text: str, language: str) -> list[Word]:
+    """Return the words between a text's spaces and punctuation, without whole codes."""
+    return [Word(a, b, term) for a, b in _spans(text) for term in _terms(text[a:b], language)]
+
+
+def _extra_words(text: str, language: str, *, indexed: bool) -> Iterator[Word]:
+    for chunk in _CHUNK.finditer(text):
+        folded, at = fold(chunk[0], language), chunk.start()
+        for start, end, word in _extras(folded, indexed):
+            # Where folding has moved the offsets, the whole chunk stands for its code.
+            span = (at + start, at + end) if len(folded) == len(chunk[0]) else chunk.span()
+            yield from (Word(*span, term) for term in _terms(word, language))
+
+
+def _in_order(found: Iterable[Word]) -> list[Word]:
+    """Sort words so that a code follows its parts."""
+    return sorted(found, key=lambda word: (word.end, -word.start))
+
+
 def words(text: str, language: str = DEFAULT_LANGUAGE) -> list[Word]:
-    """Return the indexed words of a text, with their offsets.
+    """Return the indexed words of a text, with their offsets. Codes overlap their parts.
 
     >>> words("The ferries")
     [Word(start=4, end=11, term='ferri')]
     """
-    return [Word(a, b, term) for a, b in _spans(text) for term in _terms(text[a:b], language)]
+    return _in_order([*plain_words(text, language), *_extra_words(text, language, indexed=True)])
 
 
 def query_words(query: str, language: str = DEFAULT_LANGUAGE) -> list[Word]:
@@ -95,7 +146,9 @@ def query_words(query: str, language: str = DEFAULT_LANGUAGE) -> list[Word]:
         acronym = len(typed) > 1 and typed.isupper() and not query.isupper()  # WHO, ALL
         return acronym or typed.lower() not in _FUNCTION_WORDS
 
-    found = words(query, language)
+    found = _in_order(
+        [*plain_words(query, language), *_extra_words(query, language, indexed=False)]
+    )
     return (list(filter(matters, found)) or found) if language == "english" else found
 
 
@@ -104,9 +157,10 @@ def matching_spans(
 ) -> list[tuple[int, int]]:
     """Return the (start, end) of each word of `text` that matches a word of `query`."""
     terms = {word.term for word in query_words(query, language)}
+    terms |= {other for term in filter(is_code, terms) for other in (continued(term), *glued(term))}
     spans: list[tuple[int, int]] = []
     for start, end in sorted(word[:2] for word in words(text, language) if word.term in terms):
-        if spans and start < spans[-1][1]:  # pairs of characters overlap
+        if spans and start < spans[-1][1]:  # codes and pairs of characters overlap
             start, end = spans[-1][0], max(end, spans.pop()[1])
         spans.append((start, end))
     return spans

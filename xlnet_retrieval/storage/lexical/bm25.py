@@ -1,8 +1,9 @@
 """BM25 search over one state of the tantivy indexes."""
 
 import math
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, cast
 
@@ -11,6 +12,8 @@ import tantivy
 from tantivy import Occur, Query
 
 from xlnet_retrieval.errors import RetrievalError, StorageError
+from xlnet_retrieval.storage.lexical.analysis import Word
+from xlnet_retrieval.storage.lexical.codes import continued, glued, is_code
 
 TOKENIZER = "words"
 SCHEMA = (
@@ -18,9 +21,11 @@ SCHEMA = (
     .add_integer_field("document", indexed=True, fast=True)
     .add_integer_field("passage", fast=True)
     .add_text_field("text", tokenizer_name=TOKENIZER, index_option="freq")
+    .add_text_field("name", tokenizer_name=TOKENIZER, index_option="freq")  # of its file
     .build()
 )
 _SUBJECT = "the inverted index"
+_SATURATION = 2.2  # k1 + 1: the most that a term can score, in units of its IDF
 _UNITS_A_DOCUMENT = 4  # how many units to ask for, for each document still wanted
 
 
@@ -53,14 +58,38 @@ def reporting(subject: object) -> Iterator[None]:
         ) from error
 
 
-def any_of(terms: Iterable[str]) -> Query:
-    """Make a query for any of the terms. A repeated term counts as often as it comes."""
-    return Query.boolean_query(
-        [
-            (Occur.Should, Query.boost_query(Query.term_query(SCHEMA, "text", term, "freq"), count))
-            for term, count in Counter(terms).items()
-        ]
-    )
+class Term(NamedTuple):
+    """A term of a query. A repeated one counts as often as it comes."""
+
+    text: str
+    repeats: int = 1
+    parts: tuple[str, ...] = ()  # of a code
+    share: float = 1.0  # a code's weight: the share of the query's words that are parts of codes
+
+
+def any_of(terms: Iterable[str]) -> list[Term]:
+    return [Term(term, count) for term, count in Counter(terms).items()]
+
+
+def terms_of(words: Sequence[Word]) -> list[Term]:
+    """Return the terms of a query's words, each code with its parts."""
+    plain = [word for word in words if not is_code(word.term)]
+    ends = [word.end for word in plain]
+    places = {
+        word: range(bisect_right(ends, word.start), bisect_right(ends, word.end))
+        for word in words
+        if is_code(word.term)
+    }
+    share = max(len(set().union(*places.values())), 1) / max(len(plain), 1)
+    parts = {code.term: tuple(plain[at].term for at in span) for code, span in places.items()}
+    return [
+        term._replace(parts=parts[term.text], share=share) if term.text in parts else term
+        for term in any_of(word.term for word in words)
+    ]
+
+
+def _term(text: str, field: str = "text") -> Query:
+    return Query.term_query(SCHEMA, field, text, "freq")
 
 
 def _within(documents: Iterable[int]) -> Query:
@@ -83,17 +112,28 @@ class Bm25:
 
     def holding_all(self, terms: Iterable[str]) -> set[int]:
         """Return the documents that have a unit with every one of `terms`."""
-        clauses = [(Occur.Must, Query.term_query(SCHEMA, "text", term, "freq")) for term in terms]
+        clauses = [(Occur.Must, _term(term)) for term in terms]
         found = self._search(Query.boolean_query(clauses), len(self), "document")
         return {document for document, _ in found}
 
+    def named(self, terms: Sequence[Term], count: int, among: Collection[int] | None) -> set[int]:
+        """Return up to `count` documents whose file name has every term, shortest names first."""
+        if not terms:
+            return set()
+        clauses = [(Occur.Must, _term(term.text, "name")) for term in terms]
+        clauses += [] if among is None else [(Occur.Must, _within(among))]
+        return {
+            number for number, _ in self._search(Query.boolean_query(clauses), count, "document")
+        }
+
     def best_by_document(
-        self, query: Query, count: int, among: Collection[int] | None = None
+        self, terms: Sequence[Term], count: int, among: Collection[int] | None = None
     ) -> dict[int, float]:
         """Return the `count` best documents, each with the score of its best unit.
 
         One long document can fill a list, so each round passes over those already found.
         """
+        query = self._query(terms)
         best: dict[int, float] = {}
         while len(best) < count:
             clauses = [(Occur.Must, query)]
@@ -111,26 +151,47 @@ class Bm25:
                 break
         return best
 
-    def best_passages(self, query: Query, document: int, count: int) -> dict[int, float]:
+    def best_passages(self, terms: Sequence[Term], document: int, count: int) -> dict[int, float]:
         """Return the scores of one document's `count` best units, by their first passage."""
         one = Query.const_score_query(Query.term_query(SCHEMA, "document", document), 0.0)
-        within = Query.boolean_query([(Occur.Must, query), (Occur.Must, one)])
+        within = Query.boolean_query([(Occur.Must, self._query(terms)), (Occur.Must, one)])
         return dict(self._search(within, count, "passage"))
 
     def passages_of(
-        self, query: Query, documents: Iterable[int], most: int
+        self, terms: Sequence[Term], documents: Iterable[int], most: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the numbers and scores of these documents' matching passages, best first."""
+        query = self._query(terms)
         within = Query.boolean_query([(Occur.Must, query), (Occur.Must, _within(documents))])
         numbers, scores = self._columns(within, most, "passage")
         return np.array(numbers, np.int64), np.array(scores)
 
     def idf(self, term: str) -> float:
         """Return a term's inverse document frequency. Deleted units count until a merge."""
-        total = self._searcher.num_docs
-        with reporting(_SUBJECT):
-            holders = min(self._searcher.doc_freq("text", term), total)
+        total, holders = len(self), self._holders(term)
         return math.log(1 + (total - holders + 0.5) / (holders + 0.5))
+
+    def _holders(self, term: str) -> int:
+        with reporting(_SUBJECT):
+            return min(self._searcher.doc_freq("text", term), len(self))
+
+    def _query(self, terms: Sequence[Term]) -> Query:
+        """Make a query for any of the terms.
+
+        Where a query is nothing but a code, the whole also earns the most that its parts could. So
+        a long text that has it once beats a short one full of its parts. Other words dilute this.
+        """
+        clauses = []
+        for text, repeats, parts, share in terms:
+            clauses.append(Query.boost_query(_term(text), repeats * share))
+            if is_code(text):
+                clauses += [Query.boost_query(_term(word), repeats) for word in glued(text)]
+                most = repeats * share * _SATURATION * sum(map(self.idf, parts))
+                # 3.11.7 comes between 3.11 and its parts.
+                steps = [continued(text), text] if self._holders(continued(text)) else [text]
+                for step, term in enumerate(steps, 1):
+                    clauses.append(Query.const_score_query(_term(term), step * most))
+        return Query.boolean_query([(Occur.Should, clause) for clause in clauses])
 
     def _search(self, query: Query, limit: int, field: str) -> list[tuple[int, float]]:
         return list(zip(*self._columns(query, limit, field), strict=True))

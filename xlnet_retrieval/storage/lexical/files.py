@@ -27,17 +27,19 @@ from xlnet_retrieval.storage.lexical.bm25 import (
     damage_error,
     reporting,
 )
+from xlnet_retrieval.storage.lexical.names import FileName, file_name
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot, Watermark
 
 logger = logging.getLogger(__name__)
 
 # Raise it when units or analysis change: older files are then rebuilt.
-VERSION = 2
+VERSION = 3
 WINDOW_PASSAGES, WINDOW_STRIDE = 8, 4
 STATE_FILE = "state.json"
 UNREADABLE = (FileNotFoundError, ValueError, TypeError, KeyError, AttributeError)
 _GENERATION = re.compile("(-[0-9a-f]{8})?")
+_DOCUMENTS, _PASSAGES = 0, 2  # their positions in `InvertedIndex`
 _WRITER_HEAP = 32_000_000
 
 
@@ -237,11 +239,14 @@ def _replay(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Watermark) -
             writer.delete_documents_by_query(unseen)
             writer.delete_documents_by_query(deleted)
         for entry in snapshot.entries_after(seen):
-            for which, passage, text in _units(snapshot, entry):
+            name = file_name(entry)
+            for which, passage, text in _units(snapshot, entry, name.stem):
                 unit = tantivy.Document()
                 unit.add_integer("document", entry.number)
                 unit.add_integer("passage", passage)
                 unit.add_text("text", normalise(text, language))
+                if which == _DOCUMENTS and name.full:
+                    unit.add_text("name", normalise(_spellings(name), language))
                 writers[which].add_document(unit)
         for writer in writers:
             writer.commit()
@@ -249,15 +254,22 @@ def _replay(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Watermark) -
         index.reload()
 
 
-def _units(snapshot: Snapshot, entry: Entry) -> Iterator[tuple[int, int, str]]:
+def _spellings(name: FileName) -> str:
+    """Return a file's name with and without its extension, as codes end at different places."""
+    return f"{name.full} {name.stem}"
+
+
+def _units(snapshot: Snapshot, entry: Entry, name: str) -> Iterator[tuple[int, int, str]]:
     """Yield a document's units as (position in `InvertedIndex`, first passage, text).
 
-    The title opens the first unit of each size.
+    The title opens the first unit of each size. So does the file's name, but for passages: it says
+    nothing of which one to show.
     """
     text, offsets = snapshot.text(entry), snapshot.offsets(entry.passage_numbers)
     # A tokenizer may leave a last combining accent out of its offsets.
     ends = [*(end for _, end in offsets[:-1]), len(text)]
     for which, (size, firsts) in enumerate(unit_starts(len(offsets))):
+        opening = entry.title if which == _PASSAGES else f"{name}\n{entry.title}"
         for first in firsts:
             span = text[offsets[first][0] if first else 0 : ends[min(first + size, len(ends)) - 1]]
-            yield which, entry.first_passage + first, span if first else f"{entry.title}\n{span}"
+            yield which, entry.first_passage + first, span if first else f"{opening}\n{span}"

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
 
-from xlnet_retrieval.storage.lexical.analysis import words
+from xlnet_retrieval.storage.lexical.analysis import plain_words
 from xlnet_retrieval.storage.lexical.scripts import KANA, MARKS, UNSPACED, fold
 
 _QUOTES_AND_DASHES = (("'", "‘’ʼ"), ('"', "“”„"), ("-", "‐–—−"))
@@ -33,7 +33,7 @@ class Phrase:
 
     def terms(self) -> set[str]:
         """Return the BM25 terms that every text with this phrase has."""
-        found = words(self._text, self._language)
+        found = plain_words(self._text, self._language)
         return {word.term for word in found if not _DEPENDS_ON_NEIGHBOURS(word.term)}
 
     def is_in(self, text: str) -> bool:
