@@ -107,6 +107,7 @@ def test_each_file_is_first_for_its_name(index, tmp_path):
             name for name in names if name != "a.txt"
         ]
         assert found(index, "invoice 4471", mode)[0] == names[0]
+        assert found(index, "how much is the Brightwater invoice", mode)[0] == names[0]
         assert found(index, "harbour dues", mode)[0] == names[-1]
         assert names[1] not in found(index, "sourdough", mode, where="type = 'txt'")
         hit = index.search("sourdough", mode=mode)[0]

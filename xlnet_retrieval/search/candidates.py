@@ -111,7 +111,7 @@ def named_files(view: View, query: Query, count: int, among: Among) -> dict[int,
     for entry in view.snapshot.entries(view.inverted.documents.named(query.terms, count, among)):
         name = file_name(entry)
         whole = name.is_spelled_by(query.text, query.language)
-        if whole or name.has_a_word_of(query.text, query.language):
+        if whole or name.terms(query.language) & {term.text for term in query.terms}:
             named[entry.number] = whole
     return named
 

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from xlnet_retrieval.storage.lexical.analysis import query_words, words
+from xlnet_retrieval.storage.lexical.analysis import words
 from xlnet_retrieval.storage.lexical.scripts import fold
 from xlnet_retrieval.storage.snapshot import Entry
 from xlnet_retrieval.text import composed
@@ -23,10 +23,9 @@ class FileName(NamedTuple):
         """Whether the query is this name, apart from letter case, punctuation and extension."""
         return _bare(query, language) in (_bare(self.full, language), _bare(self.stem, language))
 
-    def has_a_word_of(self, query: str, language: str) -> bool:
-        """Whether the query has more in common with this name than the extension."""
-        own = {word.term for word in words(self.stem, language)}
-        return any(word.term in own for word in query_words(query, language))
+    def terms(self, language: str) -> set[str]:
+        """Return the terms of the name, without those of its extension."""
+        return {word.term for word in words(self.stem, language)}
 
 
 def file_name(entry: Entry) -> FileName:
