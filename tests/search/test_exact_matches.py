@@ -60,7 +60,7 @@ def test_a_code_is_found_whole_first_and_also_by_its_parts(index):
     assert CODES["max_wal_size"][0] in found(index, "wal")
     for query in ("owner name", "getownername", "xr500", "QT-900"):
         assert found(index, query) == ["camel"]
-    assert found(index, "", phrase="3.11") == [CODES["3.11.7"][0]]
+    assert found(index, "", phrase="v3.11") == [CODES["3.11.7"][0]]
 
 
 def test_one_mention_in_a_long_document_beats_the_parts_in_a_short_one(index):
