@@ -15,7 +15,7 @@ from pathlib import Path
 import click
 from labelled import Labelled
 
-from xlnet_retrieval import Encoder, Index, Section, read_corpus, read_queries
+from xlnet_retrieval import Document, Encoder, Index, Section, read_corpus, read_queries
 from xlnet_retrieval.cli.console import note
 from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.evaluation import judged_queries
@@ -36,6 +36,7 @@ DOCUMENTS = {
     "fairytaleqa": None,
 }
 SEEN_BY_THE_ENCODER = ("fairytaleqa",)
+NAMED_ALREADY = ("timeqa-train", "cuad-train")
 OUTPUT = Path(passages.__file__).with_name(passages.WEIGHTS_FILE)
 # These collections are flat text, so a short line that ends no sentence is taken for a heading.
 _HEADING = re.compile(
@@ -48,7 +49,14 @@ def with_headings(layout: Layout) -> Layout:
     return replace(layout, outline=Outline([Section(line.start(), 1, line[0]) for line in lines]))
 
 
-def lessons_of(folder: Path, work: Path, model: str | None, most: int) -> list[Lesson]:
+def naming(query: str, document: Document, rng: random.Random) -> str:
+    """The query as someone would ask it who also says which document they mean."""
+    name = document.title or " ".join(document.text.split()[: rng.randint(4, 12)])
+    return rng.choice([f"{name} {query}", f"{name}: {query}", f"{query} {name}"])
+
+
+def lessons_of(folder: Path, work: Path, model: str | None, most: int) -> tuple[list[Lesson], ...]:
+    """The lessons of a collection's queries, and of some of them with the document's name added."""
     documents = list(read_corpus(folder))
     random.Random(0).shuffle(documents)
     documents = documents[: DOCUMENTS[folder.name]]
@@ -62,8 +70,14 @@ def lessons_of(folder: Path, work: Path, model: str | None, most: int) -> list[L
     note(f"{folder.name}: {len(chosen):,} queries")
     with Index.create(work / folder.name, Encoder.load(model, precision="fp32")) as index:
         index.add(documents)
-        found = lessons(index, {n: queries[n] for n in chosen}, spans, relaid=with_headings)
-    return [lesson for taught in found.values() for lesson in taught]
+        rng, by_id = random.Random(0), {document.id: document for document in documents}
+        some = chosen[: len(chosen) // 3] if folder.name not in NAMED_ALREADY else []
+        named = {n: naming(queries[n], by_id[spans[n][0].document], rng) for n in some}
+        parts = [
+            lessons(index, asked, spans, relaid=with_headings).values()
+            for asked in ({n: queries[n] for n in chosen}, named)
+        ]
+    return tuple([lesson for taught in part for lesson in taught] for part in parts)
 
 
 @click.command(cls=Reporting, help=__doc__)
@@ -72,7 +86,7 @@ def lessons_of(folder: Path, work: Path, model: str | None, most: int) -> list[L
 @click.option("--model", help="The encoder, if not the default.")
 @click.option("--work", type=click.Path(path_type=Path), default="build/ranker", show_default=True)
 @click.option("--queries", "most", default=600, show_default=True, help="The most a collection.")
-@click.option("--steps", default=600, show_default=True)
+@click.option("--steps", default=700, show_default=True)
 def main(
     data_dir: Path, output: Path, model: str | None, work: Path, most: int, steps: int
 ) -> None:
@@ -80,12 +94,12 @@ def main(
     if not folders:
         raise click.ClickException(f"{data_dir} has none of {', '.join(DOCUMENTS)}")
     data = {folder.name: lessons_of(folder, work, model, most) for folder in folders}
-    weights = fit_passages(list(data.values()), steps)
+    weights = fit_passages([plain + named for plain, named in data.values()], steps)
     output.write_text(json.dumps(passages.weights_to_json(weights)) + "\n", encoding="utf-8")
 
     print("| Training split | Queries | Fitted on all | Fitted on the others |\n|---|--:|--:|--:|")
-    for name, taught in data.items():
-        others = [theirs for other, theirs in data.items() if other != name]
+    for name, (taught, _) in data.items():
+        others = [plain + named for other, (plain, named) in data.items() if other != name]
         blind = f"{answered(fit_passages(others, steps), taught):.3f}" if others else ""
         print(f"| {name} | {len(taught)} | {answered(weights, taught):.3f} | {blind} |", flush=True)
 

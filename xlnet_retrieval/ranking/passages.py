@@ -40,6 +40,7 @@ PAIR_FEATURES = (
     "match_before",
     "match_after",
     "in_heading",
+    "in_opening",
 )
 PASSAGE_FEATURES = ("cosine", "bm25", "first", "opening", "length", "heading_matched")
 OPENING_PASSAGES = 2  # with the title, they say what the document is
@@ -136,9 +137,10 @@ def features(query: QueryTokens, evidence: Evidence) -> Features:
         np.log(lengths / 48),
         evidence.heading_matched,
     )
+    in_opening = np.broadcast_to(evidence.places < OPENING_PASSAGES, match.shape)
     return Features(
         np.stack([*tokens, best[:, 0], mean[:, 0], document_idf], axis=-1, dtype=np.float32),
-        np.stack([*pairs, evidence.in_heading], axis=-1, dtype=np.float32),
+        np.stack([*pairs, evidence.in_heading, in_opening], axis=-1, dtype=np.float32),
         np.stack(passages, axis=-1, dtype=np.float32),
     )
 

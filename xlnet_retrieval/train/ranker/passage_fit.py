@@ -13,7 +13,7 @@ from xlnet_retrieval.ranking import passages
 from xlnet_retrieval.ranking.passages import Features
 
 HIDDEN, GATE_HIDDEN = 16, 8
-_BATCH, _PASSAGES, _MOST_ANSWERS = 32, 48, 8  # the last two for each query of a batch
+_BATCH, _PASSAGES, _MOST_ANSWERS = 32, 32, 8  # the last two for each query of a batch
 _RATE, _DECAY = 0.01, 1e-4
 
 
