@@ -12,7 +12,7 @@ from stored_vectors import Stored, compress_early
 
 from xlnet_retrieval.encoder.head import quantise
 from xlnet_retrieval.storage.vectors import gpu as faiss_gpu
-from xlnet_retrieval.storage.vectors import ivf_training, stores, torch_exact
+from xlnet_retrieval.storage.vectors import ivf_files, ivf_training, stores, torch_exact
 from xlnet_retrieval.storage.vectors.int8 import as_unit
 
 CUDA = torch.device("cuda", 0)
@@ -89,6 +89,15 @@ def test_a_gpu_gets_only_what_it_supports(stored, like_a_gpu, caplog):
 
     assert sorted(like_a_gpu) == ["IndexFlatIP"] * 5 + ["IndexIVFPQ"] * 5
     assert not caplog.messages
+
+
+def test_a_saved_exact_part_is_searched_on_the_gpu_too(stored, like_a_gpu, monkeypatch):
+    monkeypatch.setattr(ivf_files, "MEMORY_PASSAGES", 300)
+    stored.add(180)
+
+    assert stored.part_sizes() == [900, 0]
+    assert stored.recall(3) == 1
+    assert like_a_gpu == ["IndexFlatIP"] * 5
 
 
 @pytest.mark.parametrize("width", [38, 384, 512, 768, 1024])

@@ -47,8 +47,6 @@ def test_on_macos_faiss_has_one_thread_whichever_thread_calls_it(tmp_path, monke
 
     for name in ("train", "add", "search"):
         watch(faiss.IndexIVFPQ, name)
-    for name in ("add", "compute_distance_subset"):
-        watch(faiss.IndexFlatIP, name)
 
     def work():
         faiss.omp_set_num_threads(4)
@@ -60,4 +58,4 @@ def test_on_macos_faiss_has_one_thread_whichever_thread_calls_it(tmp_path, monke
 
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(work).result() == 4
-    assert list(seen.values()) == [{1}] * 5
+    assert list(seen.values()) == [{1}] * 3

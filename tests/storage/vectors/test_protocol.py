@@ -7,13 +7,16 @@ import pytest
 from milvus_server import MilvusServer
 from stored_vectors import Stored, compress_early
 
-from xlnet_retrieval.storage.vectors import milvus
+from xlnet_retrieval.storage.vectors import ivf_files, milvus
 
 
-@pytest.fixture(params=["exact", "compressed", "milvus"])
+@pytest.fixture(params=["exact", "mapped", "compressed", "milvus"])
 def stored(request, tmp_path, monkeypatch):
     with ExitStack() as stack:
         made = Stored(tmp_path / "index")
+        if request.param != "milvus":
+            saved_from = 10**9 if request.param == "exact" else 100
+            monkeypatch.setattr(ivf_files, "MEMORY_PASSAGES", saved_from)
         if request.param == "compressed":
             compress_early(monkeypatch)
         if request.param == "milvus":

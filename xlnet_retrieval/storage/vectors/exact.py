@@ -1,49 +1,144 @@
-"""Exact FAISS search, built in memory from the store: all of a small index, the end of a large."""
+"""Exact search: all of a small index, and the end of a large one.
 
-import threading
+The writer saves its rows in files that are mapped, and the newest few are read from the store into
+memory. N rows, M documents, D model width.
+"""
+
+import os
 from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
-from xlnet_retrieval.storage.snapshot import Snapshot
-from xlnet_retrieval.storage.vectors.gpu import if_room, nearest_if_room
-from xlnet_retrieval.storage.vectors.int8 import as_unit
-from xlnet_retrieval.storage.vectors.openmp import faiss, thread_guard
-from xlnet_retrieval.storage.vectors.protocol import Gpu
+from xlnet_retrieval.storage.snapshot import Snapshot, VectorBatch
+from xlnet_retrieval.storage.vectors.fallback import if_room, nearest_if_room
+from xlnet_retrieval.storage.vectors.int8 import row_lengths
+from xlnet_retrieval.storage.vectors.protocol import Gpu, OnGpu
 from xlnet_retrieval.storage.vectors.rows import DEEPER, Rows
 
-_MOST_DELETED = 0.25  # the share of rows past which the index is built anew
+# A part's files, in the order in which `Rows` takes them.
+_ARRAYS = {"documents": "<i8", "starts": "<i8", "rows": "i1", "lengths": "<f4"}
+# Small enough to verify on opening. Damage there would give rows to the wrong documents.
+OWNER_FILES = ("documents", "starts")
+_MOST_DELETED = 0.25  # the share of rows past which the part in memory is built anew
 
 
-class _Growing:
-    """The FAISS index that successive `Flat`s share. It allows no search during a change."""
+def write_rows(folder: Path, batches: Iterator[VectorBatch], most: int) -> tuple[int, int]:
+    """Write a part's rows from `batches`, stopping once it has `most`.
+
+    Returns its number of rows and its last document.
+    """
+    folder.mkdir(parents=True)
+    count, documents, counts = 0, [], [np.zeros(1, np.int64)]
+    with (folder / "rows").open("wb") as rows, (folder / "lengths").open("wb") as lengths:
+        for batch in batches:
+            _append(rows, batch.rows)
+            _append(lengths, row_lengths(batch.rows))
+            documents.append(batch.documents)
+            counts.append(batch.counts)
+            if (count := count + len(batch.rows)) >= most:
+                break
+    with (folder / "documents").open("wb") as file:
+        _append(file, np.concatenate(documents))
+    with (folder / "starts").open("wb") as file:
+        _append(file, np.concatenate(counts).cumsum())
+    return count, int(documents[-1][-1])
+
+
+def _append(file: BinaryIO, values: np.ndarray) -> None:
+    file.write(values.astype(_ARRAYS[Path(file.name).name], copy=False).tobytes())
+
+
+def mapped(path: Path) -> np.ndarray:
+    return np.asarray(np.memmap(os.fspath(path), _ARRAYS.get(path.name, "u1"), "r"))
+
+
+def mapped_rows(folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Map what `write_rows` wrote, as the arguments of `Rows`."""
+    documents, starts, rows, lengths = (mapped(folder / name) for name in _ARRAYS)
+    return documents, starts, rows.reshape(len(lengths), -1), lengths
+
+
+class _GpuCopy:
+    """A copy of rows on a GPU, for as long as there is one with room."""
 
     def __init__(self, width: int, gpu: Gpu | None) -> None:
-        self.index, self.lock = faiss.IndexFlatIP(width), threading.Lock()
-        self.copy = None
+        self._copy: OnGpu | None = None
         with if_room():
-            self.copy = gpu.exact(width) if gpu else None
+            self._copy = gpu.exact(width) if gpu else None
 
-    @thread_guard()
     def add(self, rows: np.ndarray) -> None:
-        vectors = as_unit(rows)
-        with self.lock:
-            self.index.add(vectors)
-        copy, self.copy = self.copy, None  # until it has these rows too
+        copy, self._copy = self._copy, None  # until it has these rows too
         if copy is not None:
             with if_room():
                 copy.add(rows)
-                self.copy = copy
+                self._copy = copy
+
+    def shortlists(self, query: np.ndarray, depth: int, most: int) -> Iterator[np.ndarray]:
+        copy = self._copy
+        while copy and depth <= min(copy.most_results, most):
+            if (rows := nearest_if_room(copy, query, depth)) is None:
+                self._copy = None
+                return
+            yield rows
+            depth *= DEEPER
 
 
-class Flat(Rows):
-    """An exact part, at one watermark. Later ones add rows to the shared index, which it skips."""
+class _Exact(Rows):
+    _on_gpu: _GpuCopy
+
+    def shortlists(
+        self, query: np.ndarray, depth: int, allowed: np.ndarray | None
+    ) -> Iterator[np.ndarray]:
+        """Yield shortlists from the GPU, if any. On the CPU, making one means scoring every row."""
+        if allowed is None:
+            yield from self._on_gpu.shortlists(query, depth, len(self))
+
+
+class MappedPart(_Exact):
+    """A saved exact part. It never changes, so threads may search it at once."""
+
+    def __init__(self, folder: Path, gpu: Gpu | None) -> None:
+        super().__init__(*mapped_rows(folder))
+        self.last_document = int(self.documents[-1])
+        self._on_gpu = _GpuCopy(self.rows.shape[1], gpu)
+        self._on_gpu.add(self.rows)
+
+
+class _Growing:
+    """The rows that successive `Flat`s share. A row never changes, so a search needs no lock."""
+
+    def __init__(self, width: int, gpu: Gpu | None) -> None:
+        self.rows, self.lengths = np.empty((0, width), np.int8), np.empty(0, np.float32)
+        self.count = 0
+        self.on_gpu = _GpuCopy(width, gpu)
+
+    def reserve(self, more: int) -> None:
+        if self.count + more > len(self.rows):
+            size = max(self.count + more, len(self.rows) * 3 // 2)
+            rows = np.empty((size, self.rows.shape[1]), np.int8)
+            lengths = np.empty(size, np.float32)
+            rows[: len(self.rows)], lengths[: len(self.rows)] = self.rows, self.lengths
+            self.rows, self.lengths = rows, lengths
+
+    def add(self, rows: np.ndarray) -> None:
+        self.reserve(len(rows))
+        place = slice(self.count, self.count + len(rows))
+        self.rows[place], self.lengths[place] = rows, row_lengths(rows)
+        self.count += len(rows)
+        self.on_gpu.add(rows)
+
+
+class Flat(_Exact):
+    """An exact part in memory, at one watermark. It skips the rows that later ones add."""
 
     def __init__(
         self, shared: _Growing, documents: np.ndarray, counts: np.ndarray, last: int
     ) -> None:
-        super().__init__(documents, np.concatenate([[0], counts.cumsum()]))
-        self._shared, self.last_document = shared, last
+        starts = np.concatenate([[0], counts.cumsum()])
+        super().__init__(documents, starts, shared.rows[: starts[-1]], shared.lengths[: starts[-1]])
+        self._shared, self._on_gpu, self.last_document = shared, shared.on_gpu, last
 
     @classmethod
     def after(cls, document: int, width: int, gpu: Gpu | None) -> "Flat":
@@ -54,7 +149,7 @@ class Flat(Rows):
     def needs_compaction(self, deleted: np.ndarray) -> bool:
         """Whether too many rows are deleted, or an interrupted sync left rows behind."""
         dead = np.diff(self.starts)[self.holding(deleted)].sum() if len(deleted) else 0
-        return bool(dead > _MOST_DELETED * len(self) or self._shared.index.ntotal != len(self))
+        return bool(dead > _MOST_DELETED * len(self) or self._shared.count != len(self))
 
     def synced(self, snapshot: Snapshot) -> "Flat":
         """Return a part that also has the documents up to `snapshot`.
@@ -62,30 +157,10 @@ class Flat(Rows):
         One thread at a time may call this, and only on the newest part.
         """
         documents, counts = [self.documents], [np.diff(self.starts)]
-        for batch in snapshot.vectors_after(self.last_document):
+        self._shared.reserve(snapshot.passages_after(self.last_document))
+        for batch in snapshot.vectors_after(self.last_document, size=4096):
             self._shared.add(batch.rows)
             documents.append(batch.documents)
             counts.append(batch.counts)
         last = snapshot.watermark().document
         return Flat(self._shared, np.concatenate(documents), np.concatenate(counts), last)
-
-    @thread_guard()
-    def cosines(self, query: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        scores, pointer = np.empty(len(rows), np.float32), faiss.swig_ptr
-        with self._shared.lock:
-            self._shared.index.compute_distance_subset(
-                1, pointer(query), len(rows), pointer(scores), pointer(rows)
-            )
-        return scores
-
-    def shortlists(
-        self, query: np.ndarray, depth: int, allowed: np.ndarray | None
-    ) -> Iterator[np.ndarray]:
-        """Yield shortlists from the GPU, if any. On the CPU, making one means scoring every row."""
-        copy = self._shared.copy
-        while copy and allowed is None and depth <= min(copy.most_results, len(self)):
-            if (rows := nearest_if_room(copy, query, depth)) is None:
-                self._shared.copy = None
-                return
-            yield rows
-            depth *= DEEPER

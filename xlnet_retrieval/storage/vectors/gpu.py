@@ -3,11 +3,8 @@
 There it ignores selectors, cannot delete, and is not thread-safe even to search.
 """
 
-import logging
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -17,30 +14,11 @@ from xlnet_retrieval.storage.vectors.int8 import as_unit
 from xlnet_retrieval.storage.vectors.openmp import faiss
 from xlnet_retrieval.storage.vectors.protocol import Gpu, OnGpu
 
-logger = logging.getLogger(__name__)
-
 GPU_MOST = 2048  # results, and lists probed
 GPU_CODE_BYTES = (1, 2, 3, 4, 8, 12, 16, 20, 24, 28, 32, 40, 48, 56, 64, 96)  # of 8-bit IVFPQ
 _MOST_BYTES_WITH_FLOAT32_TABLES = 48
 _SCRATCH_BYTES = 256 << 20  # FAISS would take 1.5 GB from the encoder
 _SPARE_BYTES = 256 << 20  # for cuBLAS, streams and kernels
-
-
-@contextmanager
-def if_room() -> Iterator[None]:
-    """Give up work on a GPU that is full. FAISS and torch both raise RuntimeError for that."""
-    try:
-        yield
-    except RuntimeError as error:
-        cause = str(error).partition("\n")[0][:300]
-        logger.warning("Using the CPU for some vectors, since the GPU failed: %s", cause)
-
-
-def nearest_if_room(copy: OnGpu, query: np.ndarray, depth: int) -> np.ndarray | None:
-    """Search a copy, or return None if another program has taken the memory that this needs."""
-    with if_room():
-        return copy.nearest(query, depth)
-    return None
 
 
 def free_bytes(number: int) -> int:

@@ -1,6 +1,8 @@
-"""Conversion of the stored int8 vectors to floats. D model width."""
+"""Arithmetic on the stored int8 vectors. D model width."""
 
 import numpy as np
+
+_ROWS_IN_CACHE = 256  # that are floats at once
 
 
 def unit_vectors(blobs: list[bytes], width: int) -> np.ndarray:
@@ -13,6 +15,25 @@ def as_unit(rows: np.ndarray) -> np.ndarray:
     vectors = rows.astype(np.float32)
     vectors /= lengths(vectors)[:, None]
     return vectors
+
+
+def products(rows: np.ndarray, query: np.ndarray, chosen: np.ndarray | None = None) -> np.ndarray:
+    """Return the products of a (D,) query with (n, D) int8 rows, or with the `chosen` ones."""
+    found = np.empty(len(rows if chosen is None else chosen), np.float32)
+    block = np.empty((_ROWS_IN_CACHE, len(query)), np.float32)
+    for start in range(0, len(found), _ROWS_IN_CACHE):
+        place = slice(start, start + _ROWS_IN_CACHE)
+        some = rows[place] if chosen is None else rows.take(chosen[place], axis=0)
+        block[: len(some)] = some
+        # Row by row: in a matrix product, a row's sum depends on where in the block it stands.
+        np.vecdot(block[: len(some)], query, out=found[place])
+    return found
+
+
+def row_lengths(rows: np.ndarray) -> np.ndarray:
+    """Return the lengths of (n, D) int8 rows, where n is at least 1."""
+    blocks = (rows[at : at + _ROWS_IN_CACHE] for at in range(0, len(rows), _ROWS_IN_CACHE))
+    return np.concatenate([lengths(block.astype(np.float32)) for block in blocks])
 
 
 def lengths(vectors: np.ndarray) -> np.ndarray:

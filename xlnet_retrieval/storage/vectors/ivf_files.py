@@ -1,7 +1,8 @@
-"""The IVF vector store: which parts a large index has on disk, and when they are retrained.
+"""The vector store in files: which parts an index has on disk, and when they are written anew.
 
-Each part is more than twice the size of the next, so there are few, and a passage is trained on
-again only as often as the index grows by half. Files are never changed, only replaced.
+A large index has compressed (IVF) parts. Exact parts follow them, and are all that a small one has.
+Each part is more than twice the size of the next of its kind, so there are few, and a passage is
+written again only as often as its part grows by half. Files are never changed, only replaced.
 """
 
 import json
@@ -20,18 +21,19 @@ from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.files import remove_stale_drafts, replace_text, writing
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Snapshot, Watermark
+from xlnet_retrieval.storage.vectors.exact import OWNER_FILES, MappedPart, write_rows
 from xlnet_retrieval.storage.vectors.protocol import Gpu, Part, Saved, VectorStore
 
 logger = logging.getLogger(__name__)
 
-# Raise it when the files change: older ones are then ignored, and rebuilt by the next write.
-VERSION = 1
-EXACT_PASSAGES = 100_000  # an index with fewer has no files
+VERSION = 2  # version 1 had compressed parts only
+EXACT_PASSAGES = 100_000  # an index with fewer has no compressed parts
 UNSAVED_PASSAGES = 25_000  # a write leaves fewer than this to exact search
+MEMORY_PASSAGES = 1_000  # a write leaves fewer than this for each reader to load from the store
 PART_PASSAGES = 16_000_000  # bounds the writer's memory
 # A long write leaves more unsaved until it ends, or it would train on the same rows many times.
 _UNSAVED_SHARE_MIDWAY, _MOST_UNSAVED_MIDWAY = 0.25, 1_000_000
-_STATE_FILE = "state.json"
+_STATE_FILE, _LISTS = "state.json", "lists.faiss"
 _NAME = re.compile("[0-9a-f]{32}")
 _UNREADABLE = (OSError, ValueError, TypeError, KeyError, AttributeError, RuntimeError)
 
@@ -42,6 +44,10 @@ class _Record:
     passages: int
     mark: Watermark  # its last document, and the last deletion that it has seen
     files: dict[str, list[int]]  # each one's size and CRC-32
+
+    @property
+    def is_compressed(self) -> bool:
+        return _LISTS in self.files
 
 
 def _checksum(path: Path) -> int:
@@ -66,7 +72,7 @@ def _sealed(path: Path) -> list[int]:
 
 
 class IvfStore(VectorStore):
-    """Vectors in FAISS files. FAISS is imported only once an index is large enough for them."""
+    """Vectors in mapped files. FAISS is imported only once an index is large enough to need it."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -88,8 +94,8 @@ class IvfStore(VectorStore):
         return self._opened[2]
 
     def compressed_passages(self, snapshot: Snapshot) -> int:
-        """Count the saved passages. Deleted ones count until their part is rebuilt."""
-        return sum(record.passages for record in self._usable(snapshot))
+        """Count the compressed passages. Deleted ones count until their part is rebuilt."""
+        return sum(record.passages for record in self._usable(snapshot) if record.is_compressed)
 
     def sync(self, snapshot: Snapshot, gpu: int | None, *, more_to_come: bool) -> None:
         """Save the new passages as a part, once there are enough of them.
@@ -97,30 +103,31 @@ class IvfStore(VectorStore):
         A disk too full for this only gets a warning: search is then slower, but right.
         """
         records = self._usable(snapshot)
+        compressed = [record for record in records if record.is_compressed]
+        exact = snapshot.passages_after(_last_document(compressed))
         unsaved = snapshot.passages_after(_last_document(records))
-        allowed: float = UNSAVED_PASSAGES if records else EXACT_PASSAGES
+        allowed: float = UNSAVED_PASSAGES if compressed else EXACT_PASSAGES
         if more_to_come:
-            share = _UNSAVED_SHARE_MIDWAY * sum(record.passages for record in records)
+            share = _UNSAVED_SHARE_MIDWAY * sum(record.passages for record in compressed)
             allowed = max(EXACT_PASSAGES, min(share, _MOST_UNSAVED_MIDWAY))
         try:
             with self._sweeping():
-                if unsaved >= allowed:
-                    while records and records[-1].passages <= min(
-                        2 * unsaved, PART_PASSAGES - unsaved
-                    ):
-                        unsaved += records.pop().passages
-                    self._extend(records, snapshot, gpu)
+                if exact >= allowed:
+                    self._extend(_unmerged(compressed, exact), snapshot, gpu, compress=True)
+                elif unsaved >= MEMORY_PASSAGES and not more_to_come:
+                    kept = compressed + _unmerged(records[len(compressed) :], unsaved)
+                    self._extend(kept, snapshot, gpu, compress=False)
                 elif not records:
                     self.clear()
         except StorageError as error:
-            logger.warning("The newest vectors are not compressed yet: %s", error)
+            logger.warning("The newest vectors are not saved for search yet: %s", error)
 
     def rebuild(self, snapshot: Snapshot, gpu: int | None, *, damaged: bool) -> None:
-        if snapshot.passages_after(0) < EXACT_PASSAGES:
+        if (passages := snapshot.passages_after(0)) < min(MEMORY_PASSAGES, EXACT_PASSAGES):
             self.clear()
             return
         with self._sweeping():
-            self._extend([], snapshot, gpu)
+            self._extend([], snapshot, gpu, compress=passages >= EXACT_PASSAGES)
 
     def clear(self) -> None:
         """Remove every saved part."""
@@ -155,7 +162,7 @@ class IvfStore(VectorStore):
         if written is None:
             return []
         state = json.loads(written)
-        if state["version"] != VERSION:
+        if state["version"] not in (1, VERSION):
             raise ValueError(f"its version is {state['version']}, and we read {VERSION}")
         if state["index"] != snapshot.setting(Setting.INDEX_ID):
             raise ValueError("it belongs to another index")
@@ -180,29 +187,36 @@ class IvfStore(VectorStore):
         return []
 
     def _open(self, records: list[_Record], gpu: Gpu | None) -> Saved:
-        from xlnet_retrieval.storage.vectors.ivf import OWNER_FILES, IvfPart
-
         known = self._parts if gpu is self._opened[1] else {}
         self._parts = {}
 
         def opened(record: _Record) -> Part:
             _verify(self._folder, record, OWNER_FILES)
-            return IvfPart(self._folder / record.name, gpu)
+            if not record.is_compressed:
+                return MappedPart(self._folder / record.name, gpu)
+            from xlnet_retrieval.storage.vectors.ivf import IvfPart
+
+            return IvfPart(self._folder / record.name / _LISTS, gpu)
 
         self._parts = {r.name: known[r.name] if r.name in known else opened(r) for r in records}
         if not records:
             return Saved()
         return Saved(tuple(self._parts.values()), records[-1].mark, records[0].mark.deletion)
 
-    def _extend(self, records: list[_Record], snapshot: Snapshot, gpu: int | None) -> None:
+    def _extend(
+        self, records: list[_Record], snapshot: Snapshot, gpu: int | None, *, compress: bool
+    ) -> None:
         """Save parts for the documents after those of `records`."""
-        from xlnet_retrieval.storage.vectors.ivf import write_part
-
         batches = snapshot.vectors_after(_last_document(records), min(16384, UNSAVED_PASSAGES))
-        while (left := snapshot.passages_after(_last_document(records))) >= UNSAVED_PASSAGES:
-            logger.info("Compressing %s vectors", f"{min(left, PART_PASSAGES):,}")
+        least = min(MEMORY_PASSAGES, UNSAVED_PASSAGES)
+        while (left := snapshot.passages_after(_last_document(records))) >= least:
             path = self._folder / uuid.uuid4().hex
-            passages, last = write_part(path, batches, PART_PASSAGES, gpu)
+            passages, last = write_rows(path, batches, PART_PASSAGES)
+            if compress and left >= UNSAVED_PASSAGES:
+                from xlnet_retrieval.storage.vectors.ivf import write_lists
+
+                logger.info("Compressing %s vectors", f"{passages:,}")
+                write_lists(path / _LISTS, gpu)
             files = {file.name: _sealed(file) for file in sorted(path.iterdir())}
             records = [
                 *records,
@@ -227,6 +241,14 @@ class IvfStore(VectorStore):
             for path in self._folder.glob("*"):
                 if _NAME.fullmatch(path.name) and path.name.encode() not in written:
                     shutil.rmtree(path, ignore_errors=True)  # Windows keeps what a reader has open
+
+
+def _unmerged(records: list[_Record], new: int) -> list[_Record]:
+    """Return the parts that stay as they are when `new` passages are saved after them."""
+    kept = list(records)
+    while kept and kept[-1].passages <= min(2 * new, PART_PASSAGES - new):
+        new += kept.pop().passages
+    return kept
 
 
 def _is_plain_name(name: str) -> bool:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from xlnet_retrieval.storage.vectors.gpu import GPU_CODE_BYTES, FaissGpu, if_room
+from xlnet_retrieval.storage.vectors.fallback import if_room
+from xlnet_retrieval.storage.vectors.gpu import GPU_CODE_BYTES, FaissGpu
 from xlnet_retrieval.storage.vectors.int8 import as_unit
 from xlnet_retrieval.storage.vectors.openmp import faiss, thread_guard
 

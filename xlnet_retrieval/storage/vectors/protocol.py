@@ -1,7 +1,7 @@
 """The protocols of vector search, which hold wherever the vectors are kept.
 
 A search goes through `Part`s, each with the passage vectors of a range of documents. A
-`VectorStore` saves parts outside SQLite, as IVF files or in Milvus. Passages that it has yet to
+`VectorStore` saves parts outside SQLite, as files or in Milvus. Passages that it has yet to
 save are a last, exact part in memory. A `Gpu` makes copies that shortlist a part's rows.
 """
 

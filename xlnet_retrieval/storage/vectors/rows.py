@@ -1,7 +1,7 @@
 """The search that exact and IVF parts share: shortlist rows, then score them exactly.
 
 N rows, one for each passage, and M documents, whose rows lie together. A document's position is its
-index among the M.
+index among the M. D model width.
 """
 
 from abc import abstractmethod
@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
+from xlnet_retrieval.storage.vectors.int8 import products
 from xlnet_retrieval.storage.vectors.protocol import Part, by_document
 
 ROWS_A_DOCUMENT = 16  # in the first shortlist, for each document wanted
@@ -21,17 +22,21 @@ _SPARE = 2
 class Rows(Part):
     """A part held as rows. Shortlists may be approximate, but scores are always exact."""
 
-    def __init__(self, documents: np.ndarray, starts: np.ndarray) -> None:
+    def __init__(
+        self, documents: np.ndarray, starts: np.ndarray, rows: np.ndarray, lengths: np.ndarray
+    ) -> None:
         self.documents = documents  # (M,) ascending
         self.starts = starts  # (M + 1,) each one's first row, then N
+        self.rows, self._lengths = rows, lengths  # (N, D) int8, and (N,)
         self._last_scan: tuple[np.ndarray | None, np.ndarray] = (None, np.empty(0, np.float32))
 
     def __len__(self) -> int:
         return int(self.starts[-1])
 
-    @abstractmethod
-    def cosines(self, query: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Return the exact cosine of `query` with each of these rows."""
+    def cosines(self, query: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        """Return the exact cosine of `query` with each of these rows, or with all."""
+        lengths = self._lengths if rows is None else self._lengths[rows]
+        return np.asarray(products(self.rows, query, rows) / lengths)
 
     @abstractmethod
     def shortlists(
@@ -63,7 +68,7 @@ class Rows(Part):
         positions = np.flatnonzero(allowed)
         if among is None:
             # Most of these are asked for again at once, as the candidates' similarities.
-            self._last_scan = (query, cosines := self.cosines(query, np.arange(len(self))))
+            self._last_scan = (query, cosines := self.cosines(query))
             best = np.maximum.reduceat(cosines, self.starts[:-1])[positions]
         else:
             rows, firsts = self._rows_at(positions)

@@ -12,6 +12,7 @@ from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Snapshot, Watermark
 from xlnet_retrieval.storage.store import Store
+from xlnet_retrieval.storage.vectors.exact import Flat
 from xlnet_retrieval.storage.vectors.ivf_files import IvfStore
 from xlnet_retrieval.storage.vectors.milvus import MilvusStore
 from xlnet_retrieval.storage.vectors.milvus_client import checked_uri, require_reachable
@@ -20,7 +21,6 @@ from xlnet_retrieval.storage.vectors.protocol import Gpu, Saved, Vectors, Vector
 if TYPE_CHECKING:
     import torch
 
-    from xlnet_retrieval.storage.vectors.exact import Flat
 
 logger = logging.getLogger(__name__)
 
@@ -99,8 +99,6 @@ class VectorStores:
 
     def at(self, snapshot: Snapshot, saved: Saved, device: "torch.device | None") -> Vectors:
         """Complete the saved parts with the passages that `snapshot` has beyond them."""
-        from xlnet_retrieval.storage.vectors.exact import Flat
-
         if not saved.mark.precedes(mark := snapshot.watermark()):
             if saved != self._refused:
                 logger.warning(
