@@ -9,8 +9,9 @@ from tiny_models import PROSE, random_xlnet, write_sentencepiece
 from xlnet_retrieval import Encoder, ModelError
 from xlnet_retrieval.devices import CPU
 from xlnet_retrieval.encoder import precision
-from xlnet_retrieval.encoder.backends import int8
+from xlnet_retrieval.encoder.backends import cpu, int8
 from xlnet_retrieval.encoder.encoder import engine_of
+from xlnet_retrieval.encoder.walk import Walker
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +47,20 @@ def test_the_largest_int8_products_are_exact():
     found = int8.multiply(signs, int8.Matrix.of(signs.T))
 
     np.testing.assert_allclose(found, signs @ signs.T, atol=1e-3)
+
+
+def test_int8_gives_back_what_rounding_takes_from_an_average_token(tiny_encoder, monkeypatch):
+    bundle, ids = engine_of(tiny_encoder).bundle, tiny_encoder.embed_tokens(PROSE[:3000]).ids
+    weights, build = replace(bundle.weights, key=None), cpu.build_graph
+
+    def mean_state(precision):
+        walker = Walker(weights, bundle.tokenizer, bundle.walk, CPU, precision)
+        return np.concatenate([chunk.states for chunk in walker.walk([ids])]).mean(axis=0)
+
+    exact, corrected = mean_state("fp32"), mean_state("int8")
+    monkeypatch.setattr(cpu, "build_graph", lambda w, n, means: build(w, n, [0 * m for m in means]))
+
+    assert np.linalg.norm(corrected - exact) < 0.7 * np.linalg.norm(mean_state("int8") - exact)
 
 
 def test_a_row_of_zeros_stays_zero_in_int8():

@@ -49,7 +49,7 @@ class Walker:
         self._fetch: Callable[[Any], Callable[[], np.ndarray]]  # starts bringing states here
         backend: Backend[Any]
         if device.type == "cpu" and precision in cpu.PRECISIONS:
-            backend = cpu.CpuXLNet(weights, settings, precision)
+            backend = cpu.CpuXLNet(weights, tokenizer, settings, precision)
             self._fetch = lambda states: lambda: states
         else:
             from xlnet_retrieval.encoder.backends.packed import frozen_xlnet, to_cpu

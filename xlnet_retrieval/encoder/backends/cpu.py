@@ -7,11 +7,18 @@ import numpy as np
 
 from xlnet_retrieval.devices import thread_count
 from xlnet_retrieval.encoder.backends import int8
-from xlnet_retrieval.encoder.backends.graph import build_graph, memory_names, relation_terms
+from xlnet_retrieval.encoder.backends.graph import (
+    build_graph,
+    measuring_graph,
+    memory_names,
+    relation_terms,
+)
 from xlnet_retrieval.encoder.backends.session import Session
-from xlnet_retrieval.encoder.blocks import Block
+from xlnet_retrieval.encoder.blocks import Block, Segment, pack
+from xlnet_retrieval.encoder.head import calibration_texts
 from xlnet_retrieval.model.cache import Arrays, cached
 from xlnet_retrieval.model.folder import WalkSettings
+from xlnet_retrieval.model.tokenizer import Tokenizer
 from xlnet_retrieval.model.weights import Weights
 
 PRECISIONS = ("fp32", "int8")
@@ -20,6 +27,7 @@ _TERMS = "relation_terms"
 _ROW_STEP = 16
 # For each thread. In a larger block, what one step leaves for the next falls out of the cache.
 _BLOCK_TOKENS = 264
+_SAMPLE_TOKENS = 512
 
 
 class CpuXLNet:
@@ -27,37 +35,47 @@ class CpuXLNet:
 
     padded, one_shape = False, True
 
-    def __init__(self, weights: Weights, walk: WalkSettings, precision: str) -> None:
+    def __init__(
+        self, weights: Weights, tokenizer: Tokenizer, walk: WalkSettings, precision: str
+    ) -> None:
         reach, clamp = walk.segment_length + 2 + walk.memory_length, weights.config.clamp_len
-        self._farthest = min(reach, clamp) if clamp > 0 else reach
-
-        def build() -> Arrays:
-            terms = relation_terms(weights, walk.layer, self._farthest)
-            return build_graph(weights, walk.layer, precision) | {_TERMS: terms}
-
-        limit = int8.weight_limit() if precision == "int8" else None
-        key = weights.key_with(walk.layer, self._farthest, limit, int8.code_digest())
-        arrays = cached(key, build)
-        self._terms, self._session = arrays.pop(_TERMS), Session(arrays)
         self.block_tokens = _BLOCK_TOKENS * thread_count()
+        self._farthest = min(reach, clamp) if clamp > 0 else reach
         self._embeddings = weights.arrays["word_embedding.weight"]
         self._memory_names = memory_names(walk.layer)
         self._no_memory = [np.empty((0, weights.config.d_model), np.float32)] * (2 * walk.layer)
         # Nearly every block of a long text has this shape. Its tables are worth keeping.
         self._usual_shape = (walk.segment_length + 2, reach)
         self._usual: Arrays | None = None
+        in_int8 = precision == "int8" and walk.layer > 0
+
+        def build() -> Arrays:
+            self._terms = relation_terms(weights, walk.layer, self._farthest)
+            means = None
+            if in_int8:
+                measure = Session(measuring_graph(weights, walk.layer))
+                means = measure(self._inputs(_sample(tokenizer, walk), None))
+            return build_graph(weights, walk.layer, means) | {_TERMS: self._terms}
+
+        rounding = in_int8 and (int8.weight_limit(), tokenizer.fingerprint, walk.to_json())
+        arrays = cached(weights.key_with(walk.layer, reach, rounding, int8.code_digest()), build)
+        self._terms, self._session = arrays.pop(_TERMS), Session(arrays)
 
     def __call__(
         self, block: Block, memory: list[np.ndarray] | None
     ) -> tuple[np.ndarray, list[np.ndarray]]:
         """Run a block. Memory is each layer's (C, D) keys, then its values."""
+        states, *memory = self._session(self._inputs(block, memory))
+        return states, memory
+
+    def _inputs(self, block: Block, memory: list[np.ndarray] | None) -> Arrays:
         (group,) = block.groups
         other_segment = group.other_segment[0]
         if other_segment.shape != self._usual_shape:
             relations = self._relations(other_segment)
         else:
             relations = self._usual = self._usual or self._relations(other_segment)
-        inputs = {
+        return {
             "states": self._embeddings[block.ids],
             "text_tokens": block.text_tokens,
             "keys": block.keys.reshape(group.absent.shape),
@@ -65,8 +83,6 @@ class CpuXLNet:
             **relations,
             **dict(zip(self._memory_names, memory or self._no_memory, strict=True)),
         }
-        states, *memory = self._session(inputs)
-        return states, memory
 
     def _relations(self, other_segment: np.ndarray) -> Arrays:
         """Number the relations of a (Q, K) shape, and give each layer's table of their terms."""
@@ -87,3 +103,13 @@ class CpuXLNet:
         tables[..., :count] = np.moveaxis(terms, 0, -1)
         relations = (is_used.cumsum(dtype=np.int32) - 1)[codes]
         return {"relations": relations} | {f"table_{n}": table for n, table in enumerate(tables)}
+
+
+def _sample(tokenizer: Tokenizer, walk: WalkSettings) -> Block:
+    """A block of fixed text, so that no vector depends on what else is encoded."""
+    length = min(walk.segment_length, _SAMPLE_TOKENS)
+    # Its end, since `precision` tries its beginning.
+    ids = tokenizer.with_comma_rule(False).encode(" ".join(calibration_texts())).ids
+    rows = np.resize(ids[::-1], (_SAMPLE_TOKENS // length, length))[:, ::-1]
+    segments = [Segment(number, 0, row) for number, row in enumerate(rows)]
+    return pack(segments, 0, walk, (tokenizer.sep_id, tokenizer.cls_id), padded=False)

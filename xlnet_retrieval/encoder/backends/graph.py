@@ -5,17 +5,16 @@ A relation is how a query stands to a key: their distance, and whether their seg
 Each query is scored against each relation once, and the attention bias is looked up among those.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from xlnet_retrieval.encoder.backends import int8
 from xlnet_retrieval.encoder.backends.session import Graph
 from xlnet_retrieval.model.cache import Arrays
-from xlnet_retrieval.model.config import XLNetConfig
 from xlnet_retrieval.model.weights import Weights
 
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, tuple[str, dict[str, object]]] = {
     "gelu": ("Gelu", {}),
     "gelu_new": ("Gelu", {"approximate": "tanh"}),
     "relu": ("Relu", {}),
@@ -30,18 +29,20 @@ def memory_names(layers: int) -> list[str]:
     return [f"{kind}_{depth}" for depth in range(layers) for kind in ("keys", "values")]
 
 
-def build_graph(weights: Weights, layers: int, precision: str) -> Arrays:
-    """The first `layers` layers. The outputs are the text tokens' states, then the memory."""
-    graph = Graph()
-    states, memory = graph.input("states", np.float32, 2), []
-    zeros = int8.zeros_for(graph, states) if precision == "int8" else None
-    builder = _Builder(graph, weights.config, zeros)
-    for depth in range(layers):
-        layer = _layer_weights(weights, depth)
-        states, carried = builder.layer(states, layer, depth)
-        memory += carried
-    states = graph("Gather", states, graph.input("text_tokens", np.int64, 1))
-    return graph.finished([states, *memory])
+def build_graph(weights: Weights, layers: int, means: Sequence[np.ndarray] | None = None) -> Arrays:
+    """The first `layers` layers. The outputs are the text tokens' states, then the memory.
+
+    With `means`, which are the outputs of `measuring_graph`, the linear maps are in int8.
+    """
+    builder = _Builder(weights, layers, means)
+    return builder.graph.finished(builder.outputs)
+
+
+def measuring_graph(weights: Weights, layers: int) -> Arrays:
+    """As `build_graph` in float32, but the outputs are the mean inputs of the linear maps."""
+    builder = _Builder(weights, layers, None)
+    graph = builder.graph
+    return graph.finished([graph("ReduceMean", rows, [0], keepdims=0) for rows in builder.mapped])
 
 
 def relation_terms(weights: Weights, layers: int, farthest: int) -> np.ndarray:
@@ -72,10 +73,12 @@ def _layer_weights(weights: Weights, depth: int) -> Arrays:
 
 
 class _Builder:
-    """Adds layers to a graph. With `zeros`, their linear maps are in int8."""
+    """Builds the layers of a graph."""
 
-    def __init__(self, graph: Graph, config: XLNetConfig, zeros: int8.Zeros | None) -> None:
-        self._graph, self._config, self._zeros = graph, config, zeros
+    def __init__(self, weights: Weights, layers: int, means: Sequence[np.ndarray] | None) -> None:
+        graph, config = Graph(), weights.config
+        self.graph, self._config, self._means = graph, config, means
+        self.mapped: list[str] = []  # the linear maps' inputs
         self._keys = graph.input("keys", np.int64, 2)  # (B, K) index into C + T
         self._carry = graph.input("carry", np.int64, 1)
         relations = graph.input("relations", np.int32, 2)  # (Q, K) index into R
@@ -83,39 +86,62 @@ class _Builder:
         shape = graph("Concat", rows, [config.n_head, 1, 1], axis=0)
         self._relations = graph("Expand", relations, shape)  # (B, N, Q, K)
         self._by_head = graph("Concat", rows, [-1, config.n_head, config.d_head], axis=0)
+        states, memory = graph.input("states", np.float32, 2), []
+        self._zeros = {} if means is None else int8.zeros_for(graph, states)
+        for depth in range(layers):
+            states, carried = self._layer(states, _layer_weights(weights, depth), depth)
+            memory += carried
+        self.outputs = [graph("Gather", states, graph.input("text_tokens", np.int64, 1)), *memory]
 
-    def layer(
+    def _layer(
         self, states: str, weights: Mapping[str, np.ndarray], depth: int
     ) -> tuple[str, list[str]]:
         """Advance (T, D) states. Also returns the keys and values to carry."""
-        graph, width, scale = self._graph, self._config.d_model, self._config.d_head**-0.5
+        graph, width, scale = self.graph, self._config.d_model, self._config.d_head**-0.5
         q, k, v, o = (weights[f"rel_attn.{name}"].reshape(width, width) for name in "qkvo")
-        query, *pair = self._products(states, q * scale, k, v)
-        query = graph("Add", query, weights["rel_attn.r_w_bias"].ravel() * scale)
+        (query, *pair), lost = self._products(states, q * scale, k, v)
+        query = graph("Add", query, weights["rel_attn.r_w_bias"].ravel() * scale + lost[0])
         pair = [
             graph("Concat", graph.input(name, np.float32, 2), fresh, axis=0)  # (C + T, D)
             for name, fresh in zip(memory_names(depth + 1)[-2:], pair, strict=True)
         ]
         table = graph.input(f"table_{depth}", np.float32, 3)  # (N, H + 1, R)
-        (update,) = self._products(self._attend(query, *pair, table), o.T)
+        (update,), (more,) = self._products(self._attend(query, pair[0], pair[1], table), o.T)
+        if self._means is not None:  # softmax ignores the keys' offset, and passes on the values'
+            update = graph("Add", update, more + o @ lost[2])
         states = self._normalise(states, update, weights, "rel_attn")
 
-        (inner,) = self._products(states, weights["ff.layer_1.weight"].T)
+        (inner,), lost = self._products(states, weights["ff.layer_1.weight"].T)
         operator, attributes = _ACTIVATIONS[self._config.ff_activation]
-        inner = graph(operator, graph("Add", inner, weights["ff.layer_1.bias"]), **attributes)
-        (update,) = self._products(inner, weights["ff.layer_2.weight"].T, activations=True)
-        update = graph("Add", update, weights["ff.layer_2.bias"])
+        inner = graph(
+            operator, graph("Add", inner, weights["ff.layer_1.bias"] + lost[0]), **attributes
+        )
+        (update,), lost = self._products(inner, weights["ff.layer_2.weight"].T, activations=True)
+        update = graph("Add", update, weights["ff.layer_2.bias"] + lost[0])
         carried = [graph("Gather", rows, self._carry) for rows in pair]
         return self._normalise(states, update, weights, "ff"), carried
 
-    def _products(self, rows: str, *weights: np.ndarray, activations: bool = False) -> list[str]:
-        if self._zeros is None:
-            return [self._graph("MatMul", rows, weight) for weight in weights]
-        rounded = int8.rounded(self._graph, rows, self._zeros, activations=activations)
-        return [int8.product(self._graph, rounded, *int8.Matrix.of(w)) for w in weights]
+    def _products(
+        self, rows: str, *weights: np.ndarray, activations: bool = False
+    ) -> tuple[list[str], list[np.ndarray]]:
+        """Multiply rows by each (I, O) weight. Also returns the (O,) offsets to add to the results.
+
+        An offset is what rounding the weight takes from an average row. That error is the same
+        for every token, so pooling would not average it away.
+        """
+        self.mapped.append(rows)
+        if self._means is None:
+            products = [self.graph("MatMul", rows, weight) for weight in weights]
+            return products, [np.zeros(weight.shape[1], np.float32) for weight in weights]
+        mean, matrices = self._means[len(self.mapped) - 1], list(map(int8.Matrix.of, weights))
+        rounded = int8.rounded(self.graph, rows, self._zeros, activations=activations)
+        return [int8.product(self.graph, rounded, *matrix) for matrix in matrices], [
+            mean @ (weight - matrix.whole * matrix.scales)
+            for weight, matrix in zip(weights, matrices, strict=True)
+        ]
 
     def _attend(self, query: str, keys: str, values: str, table: str) -> str:
-        graph = self._graph
+        graph = self.graph
         keys, values = (graph("Gather", rows, self._keys) for rows in (keys, values))
         query, keys, values = (
             graph("Transpose", graph("Reshape", rows, self._by_head), perm=_HEADS_FIRST)
@@ -132,9 +158,9 @@ class _Builder:
     def _normalise(
         self, states: str, update: str, weights: Mapping[str, np.ndarray], part: str
     ) -> str:
-        return self._graph(
+        return self.graph(
             "LayerNormalization",
-            self._graph("Add", states, update),
+            self.graph("Add", states, update),
             weights[f"{part}.layer_norm.weight"],
             weights[f"{part}.layer_norm.bias"],
             epsilon=float(self._config.layer_norm_eps),
