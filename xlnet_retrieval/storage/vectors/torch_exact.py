@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xlnet_retrieval.devices import exclusive
 from xlnet_retrieval.storage.vectors.protocol import Gpu, OnGpu
 
 _ROWS_AT_ONCE = 131072  # as float32 for a moment
@@ -35,17 +36,19 @@ class _Copy(OnGpu):
 
     def add(self, rows: np.ndarray) -> None:
         blocks = list(self._blocks)  # a search may be going through the old list
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            block = torch.tensor(rows[start : start + _ROWS_AT_ONCE], device=self._device)
-            if blocks and len(blocks[-1][0]) + len(block) <= _ROWS_AT_ONCE:
-                block = torch.cat([blocks.pop()[0], block])
-            blocks.append((block, block.float().norm(dim=1).clamp_min(1e-30)))
+        with exclusive(self._device):
+            for start in range(0, len(rows), _ROWS_AT_ONCE):
+                block = torch.tensor(rows[start : start + _ROWS_AT_ONCE], device=self._device)
+                if blocks and len(blocks[-1][0]) + len(block) <= _ROWS_AT_ONCE:
+                    block = torch.cat([blocks.pop()[0], block])
+                blocks.append((block, block.float().norm(dim=1).clamp_min(1e-30)))
         self._blocks = blocks
 
     def nearest(self, query: np.ndarray, depth: int) -> np.ndarray:
-        vector = torch.tensor(query, device=self._device)
-        cosines = torch.cat([rows.float() @ vector / lengths for rows, lengths in self._blocks])
-        return cosines.topk(min(depth, len(cosines)), sorted=False).indices.cpu().numpy()
+        with exclusive(self._device):
+            vector = torch.tensor(query, device=self._device)
+            cosines = torch.cat([rows.float() @ vector / lengths for rows, lengths in self._blocks])
+            return cosines.topk(min(depth, len(cosines)), sorted=False).indices.cpu().numpy()
 
 
 def free_bytes(number: int) -> int:
