@@ -72,7 +72,10 @@ def lessons_of(folder: Path, work: Path, model: str | None, most: int) -> tuple[
         index.add(documents)
         rng, by_id = random.Random(0), {document.id: document for document in documents}
         some = chosen[: len(chosen) // 3] if folder.name not in NAMED_ALREADY else []
-        named = {n: naming(queries[n], by_id[spans[n][0].document], rng) for n in some}
+        named = {
+            n: naming(queries[n], by_id[min(held & {s.document for s in spans[n]})], rng)
+            for n in some
+        }
         parts = [
             lessons(index, asked, spans, relaid=with_headings).values()
             for asked in ({n: queries[n] for n in chosen}, named)
