@@ -138,6 +138,19 @@ class Hit:
     source: str | None = None
 
 
+@dataclass
+class AddSummary:
+    """What `Index.add` did."""
+
+    added: int = 0
+    replaced: int = 0
+    unchanged: int = 0  # the same title, text and sections; new metadata is still stored
+    empty: list[str] = field(default_factory=list)  # ids with no text, which are not kept
+    repeated: list[str] = field(default_factory=list)  # ids given again; the later one is kept
+    clashes: list[str] = field(default_factory=list)  # a message for each document left out
+    removed: list[str] = field(default_factory=list)  # ids that were pruned, or are empty now
+
+
 @dataclass(frozen=True)
 class Encoded:
     """A document's encoding, in the form that is stored."""

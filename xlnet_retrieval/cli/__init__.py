@@ -2,27 +2,47 @@
 
 import io
 import sys
+from collections import UserDict
+from importlib import import_module
+from typing import Any
 
 import click
 
-from xlnet_retrieval.cli import (
-    completion,
-    embed,
-    evaluate,
-    index,
-    search,
-    serve,
-)
 from xlnet_retrieval.cli.console import show_log
 from xlnet_retrieval.cli.errors import Reporting
-from xlnet_retrieval.cli.train import finetune, pretrain, ranker
+
+# Each command, and the module below this package that has it.
+_MODULES = {
+    **dict.fromkeys(("index", "delete", "info", "check"), "index"),
+    **dict.fromkeys(("search", "run"), "search"),
+    "evaluate": "evaluate",
+    "embed": "embed",
+    "serve": "serve",
+    "pretrain": "train.pretrain",
+    "finetune": "train.finetune",
+    "train-ranker": "train.ranker",
+    "completion": "completion",
+}
+
+
+class _Imported(UserDict[str, Any]):
+    """The commands by name. Each is imported when it is asked for, so a search starts sooner."""
+
+    def __getitem__(self, name: str) -> Any:
+        if isinstance(command := self.data[name], str):
+            return getattr(import_module(f"{__name__}.{command}"), name.replace("-", "_"))
+        return command
 
 
 class _Commands(Reporting, click.Group):
     pass
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    commands=_Imported(_MODULES),
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="xlnet-retrieval")
 def main() -> None:
     """Search long documents without cutting them short.
@@ -35,21 +55,3 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     show_log()
-
-
-for _command in (
-    index.index,
-    index.delete,
-    index.info,
-    index.check,
-    search.search,
-    search.run,
-    evaluate.evaluate,
-    embed.embed,
-    serve.serve,
-    pretrain.pretrain,
-    finetune.finetune,
-    ranker.train_ranker,
-    completion.completion,
-):
-    main.add_command(_command)

@@ -9,8 +9,8 @@ from typing import Any, cast
 
 import click
 
+from xlnet_retrieval import corpus
 from xlnet_retrieval.cli.options import Command, as_wrong_usage
-from xlnet_retrieval.corpus import Corpus, read_corpus
 from xlnet_retrieval.corpus.decoding import codec_name
 from xlnet_retrieval.corpus.formats.registry import READERS
 from xlnet_retrieval.corpus.limits import (
@@ -39,9 +39,9 @@ class Reading:
         *,
         outputs: Iterable[Path] = (),
         missing_ok: bool = False,
-    ) -> Corpus:
+    ) -> "corpus.Corpus":
         """List the corpus at `paths`, less `outputs`: the folders that the command writes."""
-        return read_corpus(
+        return corpus.read_corpus(
             paths,
             on_skip=self.skipping(on_skip),
             exclude=[*self.exclude, *outputs],

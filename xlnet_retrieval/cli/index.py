@@ -25,7 +25,7 @@ from xlnet_retrieval.records import Document, is_blank
 from xlnet_retrieval.storage.lexical.languages import LANGUAGES, language_named
 
 if TYPE_CHECKING:
-    from xlnet_retrieval.index.intake import AddSummary
+    from xlnet_retrieval.records import AddSummary
 
 _MOST_WARNINGS = 20
 

@@ -21,9 +21,7 @@ from xlnet_retrieval.cli.options import (
     require_free,
     search_option,
 )
-from xlnet_retrieval.corpus import read_queries
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.evaluation import judged_queries, write_run
 from xlnet_retrieval.options import MODES, QUERY_BATCH, UNITS, checked_text
 from xlnet_retrieval.search.spreadsheet import hits_to_csv
 from xlnet_retrieval.storage.filter_syntax import HIGHEST_MAX_NESTING
@@ -170,8 +168,8 @@ def run(
 
     Example: xlnet-retrieve run queries.jsonl --qrels qrels/test.tsv --output knrm.run
     """
-    from xlnet_retrieval import Index
-    from xlnet_retrieval.evaluation.spans import write_passage_run
+    from xlnet_retrieval import Index, read_queries
+    from xlnet_retrieval.evaluation import judged_queries, write_passage_run, write_run
     from xlnet_retrieval.index.index import core_of
     from xlnet_retrieval.index.runs import candidates_of, rerank_candidates
     from xlnet_retrieval.search.rankers import current_ranker, trained_on

@@ -2,19 +2,15 @@
 
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from xlnet_retrieval.corpus import Corpus
 from xlnet_retrieval.errors import InputError, StorageError, require_integer
 from xlnet_retrieval.index.core import IndexCore
 from xlnet_retrieval.index.folder import create_folder, holds_index, no_index, require_vacant
-from xlnet_retrieval.index.ingest import add_documents
-from xlnet_retrieval.index.intake import AddSummary
-from xlnet_retrieval.index.writer import Progress
 from xlnet_retrieval.options import (
     MAX_FILTER_DEPTH,
     MAX_QUERY_LENGTH,
@@ -24,7 +20,7 @@ from xlnet_retrieval.options import (
     checked_id,
     checked_ids,
 )
-from xlnet_retrieval.records import Document, Hit
+from xlnet_retrieval.records import AddSummary, Document, Hit
 from xlnet_retrieval.search import pipeline
 from xlnet_retrieval.search.explain import Explanation, explain
 from xlnet_retrieval.search.hits import within_budget
@@ -36,6 +32,7 @@ from xlnet_retrieval.storage.lexical.languages import DEFAULT_LANGUAGE, language
 from xlnet_retrieval.storage.vectors.stores import checked_vectors_uri, require_usable, vectors_uri
 
 if TYPE_CHECKING:
+    from xlnet_retrieval.corpus import Corpus
     from xlnet_retrieval.encoder.encoder import Encoder
 
 
@@ -119,8 +116,8 @@ class Index:
         self,
         documents: Iterable[Document],
         *,
-        progress: Progress | None = None,
-        prune: bool | Corpus = False,
+        progress: Callable[[int, float], None] | None = None,
+        prune: "bool | Corpus" = False,
         force: bool = False,
         strict: bool = False,
         ray: str | None = None,
@@ -139,6 +136,8 @@ class Index:
         `ray` is the address of a Ray cluster, or `auto`. Its CPUs and GPUs then do the encoding,
         and for `read_corpus(...)` the reading too.
         """
+        from xlnet_retrieval.index.ingest import add_documents  # which a search does not wait for
+
         if isinstance(documents, Document):
             documents = [documents]
         return add_documents(core_of(self), documents, progress, prune, force, strict, ray)

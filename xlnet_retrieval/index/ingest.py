@@ -9,13 +9,12 @@ from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.index.background import read_ahead
 from xlnet_retrieval.index.core import IndexCore
 from xlnet_retrieval.index.feed import Feed
-from xlnet_retrieval.index.intake import AddSummary
 from xlnet_retrieval.index.ray.cluster import Cluster
 from xlnet_retrieval.index.ray.reader import read_on
 from xlnet_retrieval.index.ray.writer import ClusterWriter
 from xlnet_retrieval.index.sync import Pruning
 from xlnet_retrieval.index.writer import Progress, Writer
-from xlnet_retrieval.records import Document
+from xlnet_retrieval.records import AddSummary, Document
 from xlnet_retrieval.storage import maintenance
 
 

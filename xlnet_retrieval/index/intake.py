@@ -1,7 +1,7 @@
 """Which of the documents given to `add` may be written, and when: ids that come twice or clash."""
 
 from collections.abc import Container, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Self
 
@@ -9,24 +9,11 @@ from xlnet_retrieval.corpus.roots import is_missing
 from xlnet_retrieval.encoder.plan import overlong_run_error
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.index.sync import Pruning
-from xlnet_retrieval.records import Document, is_blank
+from xlnet_retrieval.records import AddSummary, Document, is_blank
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Entry
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.transaction import Transaction, content_hash, flat_hash, metadata_json
-
-
-@dataclass
-class AddSummary:
-    """What `Index.add` did."""
-
-    added: int = 0
-    replaced: int = 0
-    unchanged: int = 0  # the same title, text and sections; new metadata is still stored
-    empty: list[str] = field(default_factory=list)  # ids with no text, which are not kept
-    repeated: list[str] = field(default_factory=list)  # ids given again; the later one is kept
-    clashes: list[str] = field(default_factory=list)  # a message for each document left out
-    removed: list[str] = field(default_factory=list)  # ids that were pruned, or are empty now
 
 
 @dataclass(frozen=True)

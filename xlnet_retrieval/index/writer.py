@@ -7,10 +7,10 @@ from concurrent.futures import Future, wait
 from xlnet_retrieval.corpus import Corpus
 from xlnet_retrieval.index.background import in_background
 from xlnet_retrieval.index.core import IndexCore
-from xlnet_retrieval.index.intake import AddSummary, Incoming, Intake
+from xlnet_retrieval.index.intake import Incoming, Intake
 from xlnet_retrieval.index.pace import Pace
 from xlnet_retrieval.index.sync import Pruning, source_stamps
-from xlnet_retrieval.records import Document, Encoded, is_blank
+from xlnet_retrieval.records import AddSummary, Document, Encoded, is_blank
 from xlnet_retrieval.storage.transaction import Transaction
 
 # A batch grows with the encoder's speed. `Pace` commits within one where that takes long.

@@ -12,8 +12,7 @@ from pydantic import BaseModel, Field
 
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.index.index import Index
-from xlnet_retrieval.index.intake import AddSummary
-from xlnet_retrieval.records import Document, Section
+from xlnet_retrieval.records import AddSummary, Document, Section
 from xlnet_retrieval.server.errors import Refusal
 from xlnet_retrieval.server.schemas import Body, Id, Span, answer
 from xlnet_retrieval.server.settings import ServerSettings

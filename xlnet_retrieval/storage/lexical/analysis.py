@@ -17,10 +17,17 @@ from xlnet_retrieval.storage.lexical.codes import (
     variants,
 )
 from xlnet_retrieval.storage.lexical.languages import DEFAULT_LANGUAGE, has_stop_words, stemmer_of
-from xlnet_retrieval.storage.lexical.scripts import MARKS, UNSPACED, UNSPACED_RUN, fold, pieces
+from xlnet_retrieval.storage.lexical.scripts import (
+    MARKS,
+    UNSPACED,
+    UNSPACED_RUN,
+    Pattern,
+    fold,
+    pieces,
+)
 
 _LETTER = rf"[^\W_{UNSPACED}]"
-_WORD = re.compile(f"(?P<run>{UNSPACED_RUN.pattern})|{_LETTER}(?:{_LETTER}|[{MARKS}])*")
+_WORD = Pattern(f"(?P<run>{UNSPACED_RUN.pattern})|{_LETTER}(?:{_LETTER}|[{MARKS}])*")
 # Indexed, but searched for only when a query has nothing else. In short passages they are rare
 # enough to outweigh the words that matter.
 _FUNCTION_WORDS = frozenset(
@@ -31,7 +38,7 @@ _FUNCTION_WORDS = frozenset(
     why would you your yours who""".split()  # noqa: SIM905
 )
 # No code crosses the ends of a chunk.
-_CHUNK = re.compile(rf"{UNSPACED_RUN.pattern}|[^\s{UNSPACED}]+")
+_CHUNK = Pattern(rf"{UNSPACED_RUN.pattern}|[^\s{UNSPACED}]+")
 _LONGEST_CACHED = 64
 _local = threading.local()
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from xlnet_retrieval.storage.lexical.scripts import UNSPACED
+from xlnet_retrieval.storage.lexical.scripts import UNSPACED, Pattern
 
 Spelled = tuple[int, int, str]  # a start, an end, and the word to analyse for that span
 
@@ -22,19 +22,19 @@ _LONGEST = 76  # characters; the analyzer drops longer terms anyway
 _LETTER = rf"[^\W_{UNSPACED}]"
 _FIRST = rf"(?<!{_LETTER}){_LETTER}++"
 _VERSION = re.compile(r"(?<!\d)\d++(?:\.\d++)+")
-_HYPHENATED = re.compile(rf"{_FIRST}(?:[-‐–]{_LETTER}++)+")
-_COMPOUND = re.compile(rf"{_FIRST}(?:(?:[-‐–./:@]|::|_++){_LETTER}++)+")
-_ALWAYS_CODES = (
+_HYPHENATED = Pattern(rf"{_FIRST}(?:[-‐–]{_LETTER}++)+")
+_COMPOUND = Pattern(rf"{_FIRST}(?:(?:[-‐–./:@]|::|_++){_LETTER}++)+")
+_ALWAYS_CODES: tuple[Pattern | re.Pattern[str], ...] = (
     _VERSION,
-    re.compile(rf"{_FIRST}(?:_++{_LETTER}++)+"),  # max_wal_size
-    re.compile(rf"{_FIRST}(?<=[A-Za-z])(?:\+\+|#(?!{_LETTER}))"),  # C++, F#
-    re.compile(rf"(?<!{_LETTER})(?<![.)\]\"'”’])\.[A-Za-z]{{2,}}+(?!{_LETTER})"),  # .NET
-    re.compile(rf"(?<=--)(?<!{_LETTER}--){_LETTER}++(?:-{_LETTER}++)+"),  # --dry-run
+    Pattern(rf"{_FIRST}(?:_++{_LETTER}++)+"),  # max_wal_size
+    Pattern(rf"{_FIRST}(?<=[A-Za-z])(?:\+\+|#(?!{_LETTER}))"),  # C++, F#
+    Pattern(rf"(?<!{_LETTER})(?<![.)\]\"'”’])\.[A-Za-z]{{2,}}+(?!{_LETTER})"),  # .NET
+    Pattern(rf"(?<=--)(?<!{_LETTER}--){_LETTER}++(?:-{_LETTER}++)+"),  # --dry-run
 )
 # U.S., e.g., 10-year and 19th-century are also written without their punctuation.
 _PROSE = re.compile(r"[^\W\d](?:\.[^\W\d])+|\d+(?:st|nd|rd|th)?(?:[-‐–][^\W\dA-Z]{3,})+")
 _IS_TECHNICAL = re.compile(r"[\d._@]|::").search
-_WORD = re.compile(_FIRST)
+_WORD = Pattern(_FIRST)
 _INNER_BREAK = re.compile(
     r"""
       (?<=[a-z]{2}) (?=[A-Z])             # getUser

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from xlnet_retrieval.storage.lexical.analysis import plain_words
-from xlnet_retrieval.storage.lexical.scripts import KANA, MARKS, UNSPACED, fold
+from xlnet_retrieval.storage.lexical.scripts import KANA, MARKS, UNSPACED, Pattern, fold
 
 _QUOTES_AND_DASHES = (("'", "‘’ʼ"), ('"', "“”„"), ("-", "‐–—−"))
 _LINE_BREAK = r"(?:[^\S\r\n]*[\r\n]\s*)?"
-_IS_MARK = re.compile(f"[{MARKS}]").match
-_IS_LETTER = re.compile(rf"[^\W_{UNSPACED}]|[{MARKS}]").match
-_IS_UNSPACED = re.compile(f"[{UNSPACED}、。]").match
-_DEPENDS_ON_NEIGHBOURS = re.compile(f"[{KANA}]|[{UNSPACED}].").match
+_IS_MARK = Pattern(f"[{MARKS}]").match
+_IS_LETTER = Pattern(rf"[^\W_{UNSPACED}]|[{MARKS}]").match
+_IS_UNSPACED = Pattern(f"[{UNSPACED}、。]").match
+_DEPENDS_ON_NEIGHBOURS = Pattern(f"[{KANA}]|[{UNSPACED}].").match
 _BLOCK = re.compile(r".{1,256}\S*", re.DOTALL)
 
 
@@ -62,9 +62,9 @@ class Phrase:
         while match := self._pattern.search(plain, position):
             start, end = match.span()
             inside_a_word = (
-                (start and _IS_LETTER(plain, start - 1) and _IS_LETTER(plain, start))
-                or (_IS_LETTER(plain, end - 1) and _IS_LETTER(plain, end))
-                or _IS_MARK(plain, end)
+                (start and _IS_LETTER(plain[start - 1]) and _IS_LETTER(plain[start]))
+                or (_IS_LETTER(plain[end - 1]) and _IS_LETTER(plain[end : end + 1]))
+                or _IS_MARK(plain[end : end + 1])
             )
             if not inside_a_word:
                 yield start, end
