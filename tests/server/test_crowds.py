@@ -16,6 +16,7 @@ from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.search import selection
 from xlnet_retrieval.server import guard
 from xlnet_retrieval.server.batcher import LARGEST_BATCH, Batcher
+from xlnet_retrieval.server.search import SEARCH_THREADS
 
 QUERIES = list(read_queries(DEMO / "queries.tsv").values())
 
@@ -49,11 +50,26 @@ def test_waiting_items_go_together_and_a_bad_one_fails_alone():
     assert [len(items) for _, items in batches[6:]] == [LARGEST_BATCH, 1]
 
 
+def test_two_threads_answer_at_once():
+    both = threading.Barrier(2, timeout=60)
+
+    def work(key, items):
+        both.wait()
+        return [key * item for item in items]
+
+    async def crowd():
+        batcher = Batcher(work, threads=2)
+        return await asyncio.gather(batcher.submit("a", 2), batcher.submit("b", 3))
+
+    assert asyncio.run(crowd()) == ["aa", "bbb"]
+
+
 @pytest.fixture
 def held(demo, monkeypatch):
     """Holds the first call of a method until the server has queued all of a crowd."""
 
     def hold(owner, name, crowd):
+        in_turn = threading.Lock()
         sizes, queued, real, submit = (
             [],
             threading.Semaphore(0),
@@ -67,8 +83,9 @@ def held(demo, monkeypatch):
 
         def waiting(texts, *arguments, **options):
             texts = list(texts)
-            assert sizes or all(queued.acquire(timeout=60) for _ in range(crowd))
-            sizes.append(len(texts))
+            with in_turn:
+                assert sizes or all(queued.acquire(timeout=60) for _ in range(crowd))
+                sizes.append(len(texts))
             return real(texts, *arguments, **options)
 
         monkeypatch.setattr(Batcher, "submit", counting)
@@ -87,7 +104,7 @@ def test_searches_are_batched_and_each_gets_its_own_hits(client, demo, held):
     with ThreadPoolExecutor(len(bodies)) as pool:
         answers = list(pool.map(lambda body: client.post("/search", json=body).json(), bodies))
 
-    assert sum(sizes) == 16 and len(sizes) <= 3
+    assert sum(sizes) == 16 and len(sizes) <= SEARCH_THREADS + 2
     for answer, scores in zip(answers, expected, strict=True):
         assert {hit["id"]: hit["score"] for hit in answer["hits"]} == pytest.approx(
             scores, abs=1e-3

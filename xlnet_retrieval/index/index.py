@@ -27,6 +27,7 @@ from xlnet_retrieval.search.hits import within_budget
 from xlnet_retrieval.search.rankers import Training, current_ranker
 from xlnet_retrieval.search.selection import Selection
 from xlnet_retrieval.storage import maintenance
+from xlnet_retrieval.storage.connections import ChangedError
 from xlnet_retrieval.storage.lexical.analysis import matching_spans
 from xlnet_retrieval.storage.lexical.languages import DEFAULT_LANGUAGE, language_named
 from xlnet_retrieval.storage.vectors.stores import checked_vectors_uri, require_usable, vectors_uri
@@ -347,19 +348,27 @@ def search_with(index: Index, queries: Iterable[str], options: SearchOptions) ->
     core, found = core_of(index), []
     for at in range(0, len(texts), QUERY_BATCH):
         batch = texts[at : at + QUERY_BATCH]
-        worded = [text for text in batch if not options.lists(text)]
-        with core.searching(worded, dense=options.needs_vectors) as (view, asked):
-            among = selection.among(view)
-            ranker = core.ranker(view.snapshot, options) if asked else None
-            results = (pipeline.search(view, query, options, among, ranker) for query in asked)
-            for text in batch:
-                if options.lists(text):
-                    found.append(pipeline.listing(view, options, among))
-                else:
-                    found.append(next(results).hits)
+        try:
+            found += _search_batch(core, batch, options, selection)
+        except ChangedError:  # a write overlapped this reader, which could take no lock
+            found += _search_batch(core := core_of(index), batch, options, selection)
     if options.budget is None:
         return found
     return [within_budget(hits, options.budget, core.count_tokens) for hits in found]
+
+
+def _search_batch(
+    core: IndexCore, texts: list[str], options: SearchOptions, selection: Selection
+) -> list[list[Hit]]:
+    worded = [text for text in texts if not options.lists(text)]
+    with core.searching(worded, dense=options.needs_vectors) as (view, asked):
+        among = selection.among(view)
+        ranker = core.ranker(view.snapshot, options) if asked else None
+        results = (pipeline.search(view, query, options, among, ranker) for query in asked)
+        return [
+            pipeline.listing(view, options, among) if options.lists(text) else next(results).hits
+            for text in texts
+        ]
 
 
 def open_or_create(

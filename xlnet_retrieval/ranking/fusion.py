@@ -35,8 +35,8 @@ def query_length(tokens: int) -> float:
 
 def dense_score(passages: Sequence[np.ndarray], whole_document: np.ndarray) -> np.ndarray:
     """From each candidate's passage cosines, and the cosine of its document vector."""
-    best = [np.sort(cosines)[-3:] for cosines in passages]
-    one, three = np.array([[cosines[-1], cosines.mean()] for cosines in best]).T
+    best = [np.sort(cosines)[-3:].tolist() for cosines in passages]
+    one, three = np.array([(top[-1], sum(top) / len(top)) for top in best], np.float32).T
     return np.asarray(0.5 * one + 0.3 * three + 0.2 * whole_document)
 
 

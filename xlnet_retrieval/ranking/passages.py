@@ -4,7 +4,7 @@ As in KNRM, each query token is matched against each passage's tokens, and the m
 A learned gate weighs the query's tokens by what they tell within this document: one that the
 opening or most other passages match says little about which passage answers.
 
-Q query tokens, P passages, T their tokens, C code bits, H hidden units.
+Q query tokens, P passages, B documents, C code bits, H hidden units.
 """
 
 import json
@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlnet_retrieval.errors import require_known_version
-from xlnet_retrieval.records import CODE_BITS, CODE_BYTES
+from xlnet_retrieval.ranking.passage_matches import pooled_matches
+from xlnet_retrieval.records import CODE_BYTES
 
 TOKEN_FEATURES = (
     "idf",
@@ -50,10 +51,9 @@ WEIGHTS_FILE = "passage_ranker.json"
 PassageWeights = Mapping[str, np.ndarray]
 
 _FORMAT_VERSION = 1  # a change to the features or to `score` needs a new one
-_KERNEL_MEAN, _KERNEL_WIDTH = 0.8, 0.2
 _HEADING_MATCH = 0.8  # a heading's word counts as a match in every passage below it
 _STRONG_MATCH = 0.55
-_SIGNS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32) * 2 - 1
+_NEIGHBOURS = np.arange(-2, 3)  # of a query token, itself included
 
 
 @dataclass(frozen=True)
@@ -101,48 +101,61 @@ def weights_to_json(weights: PassageWeights) -> dict[str, Any]:
 
 
 def features(query: QueryTokens, evidence: Evidence) -> Features:
-    lengths = np.fromiter(map(len, evidence.codes), np.int64) // CODE_BYTES
-    starts = np.cumsum(lengths) - lengths
-    signs = _SIGNS.take(np.frombuffer(b"".join(evidence.codes), np.uint8), axis=0)
-    scaled = query.vectors / np.abs(query.vectors).sum(axis=1, keepdims=True).clip(1e-12)
-    matches = scaled @ signs.reshape(-1, CODE_BITS).T  # (Q, T) estimates of the cosine
+    return features_of_each(query, [evidence])[0]
 
-    own = np.maximum.reduceat(matches, starts, axis=1)  # (Q, P)
-    mean_token = np.add.reduceat(matches, starts, axis=1) / lengths
-    paired = matches.copy()
-    paired[1:, 1:] += matches[:-1, :-1]
-    bigram = np.maximum.reduceat(paired, starts, axis=1) / 2
-    # A triangular kernel: it counts near matches as KNRM's Gaussian does, with no exp.
-    near = (1 - np.abs(matches - _KERNEL_MEAN) / (2 * _KERNEL_WIDTH)).clip(0)
-    kernel = np.log1p(np.add.reduceat(near, starts, axis=1))
 
-    match = np.maximum(own, _HEADING_MATCH * evidence.in_heading)
-    mean, best = own.mean(axis=1, keepdims=True), match.max(axis=1, keepdims=True)
-    follows = np.diff(evidence.places) == 1
+def features_of_each(query: QueryTokens, documents: Sequence[Evidence]) -> list[Features]:
+    """The features of several documents, whose passages lie end to end while they are computed."""
+
+    def joined(field: str) -> np.ndarray:
+        return np.concatenate([getattr(document, field) for document in documents], axis=-1)
+
+    codes = [code for document in documents for code in document.codes]
+    counts = np.array([len(document.places) for document in documents])  # (B,)
+    firsts, places = counts.cumsum() - counts, joined("places")
+    opens = np.zeros(len(places), bool)
+    opens[firsts] = True
+    own, mean_token, bigram, near = pooled_matches(query.vectors, codes, opens)  # (Q, P)
+
+    in_heading = joined("in_heading")
+    match = np.maximum(own, _HEADING_MATCH * in_heading)
+    mean = np.add.reduceat(own, firsts, axis=1) / counts.astype(np.float32)  # (Q, B)
+    best = np.maximum.reduceat(match, firsts, axis=1)
+    over_mean, below_best = match - mean.repeat(counts, axis=1), match - best.repeat(counts, axis=1)
+    follows = ((np.diff(places) == 1) & ~opens[1:]).astype(np.float32)
     before, after = np.zeros_like(match), np.zeros_like(match)
-    before[:, 1:] = (match - mean)[:, :-1] * follows
-    after[:, :-1] = (match - mean)[:, 1:] * follows
-    pairs = (match, match - mean, match - best, mean_token, bigram, kernel, before, after)
+    before[:, 1:] = over_mean[:, :-1] * follows
+    after[:, :-1] = over_mean[:, 1:] * follows
+    kernel = np.log1p(near)
+    in_opening = np.broadcast_to(places < OPENING_PASSAGES, match.shape)
+    by_pair = (match, over_mean, below_best, mean_token, bigram, kernel, before, after)
+    # The features' axis is last in name only: `score` reads them fastest as they lie.
+    pairs = np.stack([*by_pair, in_heading, in_opening], axis=1, dtype=np.float32).swapaxes(1, 2)
 
-    opening = own[:, :OPENING_PASSAGES].max(axis=1)
-    around = np.convolve(np.pad(opening, 2, mode="edge"), np.full(5, 0.2), mode="valid")
-    holders = (own > _STRONG_MATCH).sum(axis=1)
-    document_idf = np.log((len(starts) + 1) / (holders + 1)) / np.log(len(starts) + 1)
-    tokens = (query.idf, query.idf == 0, query.number, opening, around, opening - best[:, 0])
-    passages = (
-        evidence.cosines / 3,
-        evidence.bm25,
-        evidence.places == 0,
-        evidence.places < OPENING_PASSAGES,
-        np.log(lengths / 48),
-        evidence.heading_matched,
+    openings = firsts + np.minimum(np.arange(OPENING_PASSAGES)[:, None], counts - 1)
+    opening = own[:, openings].max(axis=1)  # (Q, B)
+    around = opening.take(np.arange(len(own))[:, None] + _NEIGHBOURS, 0, mode="clip").mean(axis=1)
+    holders = np.add.reduceat(own > _STRONG_MATCH, firsts, axis=1, dtype=np.int32)
+    document_idf = np.log((counts + 1) / (holders + 1)) / np.log(counts + 1)
+    alone = (column[:, None] for column in (query.idf, query.idf == 0, query.number))
+    by_token = np.broadcast_arrays(
+        *alone, opening, around, opening - best, best, mean, document_idf
     )
-    in_opening = np.broadcast_to(evidence.places < OPENING_PASSAGES, match.shape)
-    return Features(
-        np.stack([*tokens, best[:, 0], mean[:, 0], document_idf], axis=-1, dtype=np.float32),
-        np.stack([*pairs, evidence.in_heading, in_opening], axis=-1, dtype=np.float32),
-        np.stack(passages, axis=-1, dtype=np.float32),
+    tokens = np.stack(by_token, axis=-1, dtype=np.float32)
+
+    by_passage = (
+        joined("cosines") / 3,
+        joined("bm25"),
+        places == 0,
+        places < OPENING_PASSAGES,
+        np.log(np.fromiter(map(len, codes), np.int64) // CODE_BYTES / 48),
+        joined("heading_matched"),
     )
+    passages = np.stack(by_passage, axis=-1, dtype=np.float32)
+    return [
+        Features(tokens[:, at], pairs[:, first:end], passages[first:end])
+        for at, (first, end) in enumerate(zip(firsts, firsts + counts, strict=True))
+    ]
 
 
 def score(weights: Mapping[str, Any], inputs: Features, present: Any = 1.0) -> Any:
@@ -154,6 +167,6 @@ def score(weights: Mapping[str, Any], inputs: Features, present: Any = 1.0) -> A
     gate = 2.0 ** gate.clip(-20, 20) * present  # (Q,)
     gate = gate / gate.sum(-1)[..., None]
     by_token = inputs.tokens @ weights["token"] + weights["pair_bias"]  # (Q, H)
-    hidden = (inputs.pairs @ weights["pair"] + by_token[..., None, :]).clip(0)  # (Q, P, H)
-    pooled = (hidden * gate[..., None, None]).sum(-3)  # (P, H)
-    return pooled @ weights["pair_out"] + inputs.passages @ weights["passage"]
+    hidden = weights["pair"].T @ inputs.pairs.swapaxes(-1, -2) + by_token[..., None]  # (Q, H, P)
+    by_pair = weights["pair_out"] @ hidden.clip(0)  # (Q, P)
+    return (by_pair * gate[..., None]).sum(-2) + inputs.passages @ weights["passage"]

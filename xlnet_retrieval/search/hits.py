@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count, islice
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from xlnet_retrieval.corpus.formats.registry import SUFFIXES, format_suffix
@@ -17,7 +17,8 @@ from xlnet_retrieval.search.passages.chooser import PassageChooser
 
 # What turns a mode's document scores into logits, as passages' scores are.
 SHARPNESS = {"bm25": 1.0, "dense": 30.0, "hybrid": 3.0, "knrm": 1.0}
-_DOCUMENTS_AT_ONCE = 4
+_HITS_AT_ONCE = 16
+_DOCUMENTS_AT_ONCE = 4  # where passages compete, and most documents may never be read
 
 
 def document_hits(
@@ -28,9 +29,10 @@ def document_hits(
     if not wanted:
         return [_hit(candidate, candidate.score, []) for candidate in best]
     hits = []
-    for rank, found in enumerate(chooser.prepared(best)):
-        chosen = islice(chooser.passages(found, rank, wanted), wanted)
-        hits.append(_hit(found, found.score, [passage for passage, _ in chosen]))
+    for rank in range(0, len(best), _HITS_AT_ONCE):
+        some = best[rank : rank + _HITS_AT_ONCE]
+        for found, chosen in zip(some, chooser.passages(some, rank, wanted), strict=True):
+            hits.append(_hit(found, found.score, [pair[0] for pair in islice(chosen, wanted)]))
     return hits
 
 
@@ -54,9 +56,9 @@ def passage_hits(
             hits.append(hit)
             queue(remaining)
 
-    def scored(candidate: Candidate, rank: int) -> Iterator[Hit]:
+    def scored(candidate: Candidate, chosen: Iterator[tuple[Passage, float]]) -> Iterator[Hit]:
         score = sharpness * candidate.score
-        for passage, chance in chooser.passages(candidate, rank, k or candidate.entry.passages):
+        for passage, chance in chosen:
             score = min(score, sharpness * candidate.score + math.log(chance))
             yield _hit(candidate, score, [passage])
 
@@ -64,10 +66,9 @@ def passage_hits(
         take_above(sharpness * ranked[start].score)
         if len(hits) == k:
             break
-        for rank, found in enumerate(
-            chooser.prepared(ranked[start : start + _DOCUMENTS_AT_ONCE]), start
-        ):
-            queue(scored(found, rank))
+        some = ranked[start : start + _DOCUMENTS_AT_ONCE]
+        for remaining in map(scored, some, chooser.passages(some, start, k)):
+            queue(remaining)
     take_above(-math.inf)
     return hits
 
@@ -97,9 +98,9 @@ def _hit(candidate: Candidate, score: float, passages: list[Passage]) -> Hit:
 
 def _source(stored: str, metadata: dict[str, Any]) -> str | None:
     """The file that a document was read from, or the address of a page in a web archive."""
-    url, path = metadata.get("url"), Path(stored)
-    if isinstance(url, str) and SUFFIXES.get(format_suffix(path)) in ("warc", "trec"):
+    url = metadata.get("url")
+    if isinstance(url, str) and SUFFIXES.get(format_suffix(Path(stored))) in ("warc", "trec"):
         return url
     # An index may have been built on another system.
-    is_absolute = PurePosixPath(stored).is_absolute() or PureWindowsPath(stored).is_absolute()
+    is_absolute = stored.startswith("/") or PureWindowsPath(stored).is_absolute()
     return stored if is_absolute or "://" in stored else None

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Self
 
+import numpy as np
+
 from xlnet_retrieval.ranking import fusion
 from xlnet_retrieval.records import EncodedQuery
 from xlnet_retrieval.storage.lexical.analysis import Word, query_words
@@ -60,6 +62,14 @@ class Query:
     def encoded(self) -> EncodedQuery:
         assert self.encoding is not None
         return self.encoding
+
+    @cached_property
+    def word_tokens(self) -> list[tuple[int, int]]:
+        """For each of `words`, its first token and the one after its last."""
+        starts, ends = self.encoded.offsets.T
+        firsts = np.searchsorted(ends, [word.start for word in self.words], "right")
+        lasts = np.searchsorted(starts, [word.end for word in self.words])
+        return list(zip(firsts.tolist(), lasts.tolist(), strict=True))
 
     @property
     def length(self) -> float:

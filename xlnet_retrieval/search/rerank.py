@@ -68,20 +68,19 @@ def features(view: View, query: Query, fused: Sequence[Candidate]) -> np.ndarray
     return knrm.features(query.encoded.tokens, _token_weights(query, idfs), evidence)
 
 
-def _best_passages(candidate: Candidate, count: int) -> np.ndarray:
+def _best_passages(candidate: Candidate, count: int) -> list[int]:
     """The numbers of the passages whose tokens the ranker reads, by cosine and BM25."""
     bm25 = candidate.passage_bm25
     scores = candidate.cosines + _BM25_BONUS * bm25 / (bm25.max() or 1.0)
-    return candidate.entry.first_passage + np.argsort(-scores, kind="stable")[:count]
+    places = (-scores).argsort(kind="stable")[:count]
+    return list((candidate.entry.first_passage + places).tolist())
 
 
 def _token_weights(query: Query, idfs: Sequence[float]) -> np.ndarray:
     """(Q,) weights that sum to 1: each word's IDF, shared among its tokens."""
-    starts, ends = query.encoded.offsets.T
-    weights = np.zeros(len(starts))
-    for word, idf in zip(query.words, idfs, strict=True):
-        first, last = np.searchsorted(ends, word.start, "right"), np.searchsorted(starts, word.end)
-        weights[first:last] += idf / max(int(last - first), 1)
+    weights = np.zeros(len(query.encoded.offsets))
+    for (first, last), idf in zip(query.word_tokens, idfs, strict=True):
+        weights[first:last] += idf / max(last - first, 1)
     if not weights.any():
         weights += 1
     return np.asarray(weights / weights.sum())

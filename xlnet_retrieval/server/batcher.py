@@ -20,19 +20,21 @@ class _Waiting(NamedTuple, Generic[Key, Item, Answer]):
 
 
 class Batcher(Generic[Key, Item, Answer]):
-    """Calls `work(key, items)` on a thread of its own, for items that share a key, oldest first.
+    """Calls `work(key, items)` on threads of its own, for items that share a key, oldest first.
 
     Nothing waits for a batch to fill, so a lone request loses no time.
     """
 
-    def __init__(self, work: Callable[[Key, list[Item]], Sequence[Answer]]) -> None:
+    def __init__(
+        self, work: Callable[[Key, list[Item]], Sequence[Answer]], threads: int = 1
+    ) -> None:
         self._work = work
         self._waiting: list[_Waiting[Key, Item, Answer]] = []
         self._lock = threading.Lock()
-        self._quick, self._slow = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._quick, self._slow = ThreadPoolExecutor(threads), ThreadPoolExecutor(1)
 
     async def submit(self, key: Key, item: Item, *, slow: bool = False) -> Answer:
-        """Answer an item. A `slow` one goes alone on a second thread, so others do not wait."""
+        """Answer an item. A `slow` one goes alone on another thread, so others do not wait."""
         if slow:
             return (await asyncio.wrap_future(self._slow.submit(self._work, key, [item])))[0]
         answer: Future[Answer] = Future()

@@ -238,6 +238,14 @@ class Snapshot:
         query = f"SELECT start, stop FROM passages WHERE number {_LISTED} ORDER BY number"
         return self._db.execute(query, _listed(passages)).fetchall()
 
+    def spans(self, entry: Entry) -> np.ndarray:
+        """Return the (passages, 2) offsets of a whole document, with no Python object for each."""
+        rows = "SELECT start, stop FROM passages WHERE number >= ? AND number < ? ORDER BY number"
+        query = f"SELECT group_concat(start || ',' || stop) FROM ({rows})"
+        numbers = entry.passage_numbers
+        (listed,) = self._db.execute(query, (numbers.start, numbers.stop)).fetchone()
+        return np.fromstring(listed or "", np.int64, sep=",").reshape(-1, 2)
+
     def _blobs(self, column: str, table: str, key: str, numbers: Iterable[int]) -> list[bytes]:
         query = f"SELECT {column} FROM {table} WHERE {key} {_LISTED} ORDER BY {key}"
         return [blob for (blob,) in self._db.execute(query, _listed(numbers))]

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,12 @@ from xlnet_retrieval.ranking import passages as ranker
 from xlnet_retrieval.records import Passage
 from xlnet_retrieval.search.candidates import Candidate
 from xlnet_retrieval.search.passages.bm25 import with_passage_bm25
-from xlnet_retrieval.search.passages.evidence import PassageQuery, gather, passage_query
+from xlnet_retrieval.search.passages.evidence import (
+    PassageQuery,
+    best_neighbour,
+    gather,
+    passage_query,
+)
 from xlnet_retrieval.search.passages.excerpts import Layout, Span, excerpts
 from xlnet_retrieval.search.passages.outline import Outline
 from xlnet_retrieval.search.query import Query
@@ -29,7 +34,7 @@ _BM25_SHARPNESS, _COSINE_SHARPNESS = 0.7, 20.0  # what turns each into a logit
 
 
 def layout_of(snapshot: Snapshot, entry: Entry) -> Layout:
-    spans = np.array(snapshot.offsets(entry.passage_numbers))
+    spans = snapshot.spans(entry)
     outline = Outline(snapshot.sections(entry))
     return Layout(snapshot.text(entry), spans, outline, snapshot.page_starts(entry))
 
@@ -51,16 +56,23 @@ class PassageChooser:
         return with_passage_bm25(self._view, self._query, candidates, count)
 
     def passages(
-        self, candidate: Candidate, rank: int, count: int
-    ) -> Iterator[tuple[Passage, float]]:
-        """Yield the passages of the document at `rank` (from 0), best first, with their chances.
+        self, candidates: Sequence[Candidate], rank: int, count: int | None
+    ) -> list[Iterator[tuple[Passage, float]]]:
+        """For each document its passages, best first, with their chances.
 
-        `count` is about how many will be taken.
+        The first document is at `rank` (from 0). `count` is about how many of a document's passages
+        will be taken, or None for all. Scoring a few documents at once is quicker.
         """
-        snapshot, entry, options = self._view.snapshot, candidate.entry, self._options
-        layout, lines = layout_of(snapshot, entry), snapshot.line_starts(entry)
-        holding = self.holding(layout)
-        chances = self.chances(candidate, layout, rank, count, holding)
+        candidates = self.prepared(candidates)
+        layouts = [layout_of(self._view.snapshot, candidate.entry) for candidate in candidates]
+        holdings = list(map(self.holding, layouts))
+        chances = self._chances_of_each(candidates, layouts, holdings, rank, count)
+        return list(map(self._shown, candidates, layouts, holdings, chances))
+
+    def _shown(
+        self, candidate: Candidate, layout: Layout, holding: dict[int, Span], chances: np.ndarray
+    ) -> Iterator[tuple[Passage, float]]:
+        options, lines = self._options, self._view.snapshot.line_starts(candidate.entry)
         for start, end, chance, at in excerpts(
             layout, chances, options.context, holding, self._merit
         ):
@@ -81,24 +93,45 @@ class PassageChooser:
         holding: Mapping[int, Span] | None = None,
     ) -> np.ndarray:
         """The (P,) scores of the stored passages: minus infinity for one not to be shown."""
-        wanted = np.ones(len(layout.spans), bool)
-        if holding:
-            wanted = np.isin(np.arange(len(wanted)), list(holding))
-        logits = np.full(len(wanted), -np.inf)
-        if self._query.encoding is not None and len(candidate.cosines):
-            depth = max(DEPTHS[min(rank, len(DEPTHS) - 1)], 4 * count)
-            parts = (self._asked, candidate, layout.spans, layout.outline, depth, wanted)
-            evidence = gather(self._view, *parts)
-            features = ranker.features(self._asked.tokens, evidence)
-            logits[evidence.places] = ranker.score(self._weights, features)
-        elif len(candidate.cosines):
-            logits[:] = _COSINE_SHARPNESS * candidate.cosines
+        return self._chances_of_each([candidate], [layout], [holding or {}], rank, count)[0]
+
+    def _chances_of_each(
+        self,
+        candidates: Sequence[Candidate],
+        layouts: Sequence[Layout],
+        holdings: Sequence[Mapping[int, Span]],
+        rank: int,
+        count: int | None,
+    ) -> list[np.ndarray]:
+        masks = [_wanted(len(a.spans), held) for a, held in zip(layouts, holdings, strict=True)]
+        logits: Iterable[np.ndarray]
+        if self._query.encoding is not None and all(len(c.cosines) for c in candidates):
+            logits = self._ranker_logits(candidates, layouts, masks, rank, count)
         else:
-            matching = candidate.passage_bm25 > 0
-            matching[0] |= not matching.any()  # with no match, a document shows how it begins
-            shown = wanted if holding else matching
-            logits[shown] = _BM25_SHARPNESS * candidate.passage_bm25[shown]
-        return _as_chances(logits, wanted, _NEIGHBOUR_SHARE if self._query.text else 0.0)
+            logits = map(_plain_logits, candidates, holdings, masks)
+        share = _NEIGHBOUR_SHARE if self._query.text else 0.0
+        return [_as_chances(*pair, share) for pair in zip(logits, masks, strict=True)]
+
+    def _ranker_logits(
+        self,
+        candidates: Sequence[Candidate],
+        layouts: Sequence[Layout],
+        masks: Sequence[np.ndarray],
+        rank: int,
+        count: int | None,
+    ) -> Iterator[np.ndarray]:
+        documents = []
+        for at, (candidate, layout, wanted) in enumerate(
+            zip(candidates, layouts, masks, strict=True), rank
+        ):
+            depth = max(DEPTHS[min(at, len(DEPTHS) - 1)], 4 * (count or len(wanted)))
+            parts = (self._asked, candidate, layout.spans, layout.outline, depth, wanted)
+            documents.append(gather(self._view, *parts))
+        features = ranker.features_of_each(self._asked.tokens, documents)
+        for evidence, inputs, wanted in zip(documents, features, masks, strict=True):
+            logits = np.full(len(wanted), -np.inf)
+            logits[evidence.places] = ranker.score(self._weights, inputs)
+            yield logits
 
     @cached_property
     def _asked(self) -> PassageQuery:
@@ -122,11 +155,28 @@ class PassageChooser:
         return 10_000 * len(terms & {word.term for word in self._query.words}) + len(text)
 
 
+def _wanted(passages: int, holding: Mapping[int, Span]) -> np.ndarray:
+    """A (P,) mask of the passages that may be shown: those that hold a phrase, or else all."""
+    wanted = np.full(passages, not holding)
+    wanted[list(holding)] = True
+    return wanted
+
+
+def _plain_logits(
+    candidate: Candidate, holding: Mapping[int, Span], wanted: np.ndarray
+) -> np.ndarray:
+    if len(candidate.cosines):
+        return (_COSINE_SHARPNESS * candidate.cosines).astype(float)
+    matching = candidate.passage_bm25 > 0
+    matching[0] |= not matching.any()  # with no match, a document shows how it begins
+    shown = wanted if holding else matching
+    return np.where(shown, _BM25_SHARPNESS * candidate.passage_bm25, -np.inf)
+
+
 def _as_chances(logits: np.ndarray, wanted: np.ndarray, share: float) -> np.ndarray:
     """Turn logits into chances, and give each passage a share of its likelier neighbour's."""
     shown = wanted & (logits > -np.inf)
     chances = np.exp(np.minimum(logits - logits[shown].max(), 0))
     chances /= chances.sum()
-    padded = np.pad(chances, 1)
-    chances += share * np.maximum(padded[:-2], padded[2:])
-    return np.where(shown, chances.clip(1e-30), -np.inf)
+    chances += share * best_neighbour(chances, 0.0)
+    return np.where(shown, np.maximum(chances, 1e-30), -np.inf)

@@ -1,5 +1,7 @@
 """Gathering what the passage ranker is told. Q query tokens, P passages, S sections."""
 
+import re
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -25,36 +27,39 @@ class PassageQuery(NamedTuple):
 
 
 def passage_query(view: View, query: Query) -> PassageQuery:
-    level, (starts, ends) = view.inverted.passages, query.encoded.offsets.T
-    idf, terms = np.zeros(len(starts)), [""] * len(starts)
+    level, tokens = view.inverted.passages, len(query.encoded.offsets)
+    idf, terms = np.zeros(tokens), [""] * tokens
     rarest = np.log(2 * len(level) + 2)
-    for word in query.words:
-        first, last = np.searchsorted(ends, word.start, "right"), np.searchsorted(starts, word.end)
+    for word, (first, last) in zip(query.words, query.word_tokens, strict=True):
         idf[first:last] = max(level.idf(word.term) / rarest, 1e-3)
-        terms[first:last] = [word.term] * int(last - first)
+        terms[first:last] = [word.term] * (last - first)
     kept = np.sort(np.argsort(-idf, kind="stable")[:MOST_QUERY_TOKENS])
-    typed = (query.text[start:end] for start, end in query.encoded.offsets[kept])
+    typed = (query.text[start:end] for start, end in query.encoded.offsets[kept].tolist())
     number = np.array([any(map(str.isdigit, token)) for token in typed])
-    tokens = QueryTokens(query.encoded.tokens[kept], idf[kept], number)
-    return PassageQuery(query, tokens, [terms[at] for at in kept])
+    read = QueryTokens(query.encoded.tokens[kept], idf[kept], number)
+    return PassageQuery(query, read, [terms[at] for at in kept])
 
 
 def heading_matches(query: Query, outline: Outline) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """For each query term its (S + 1,) weight in each section's headings, and the (S + 1,) share
     of each heading's words that the query has. The last place is for text under no heading.
     """
-    size, terms = len(outline.sections) + 1, {word.term for word in query.words}
-    stems = {query.text[word.start : word.end].casefold()[:_STEM] for word in query.words}
     found: dict[str, np.ndarray] = {}
-    matched = np.zeros(size)
+    matched = np.zeros(size := len(outline.sections) + 1)
+    if not (outline.sections and query.words):
+        return found, matched
+    terms = {word.term for word in query.words}
+    stems = {query.text[word.start : word.end].casefold()[:_STEM] for word in query.words}
+    has_a_stem = re.compile("|".join(map(re.escape, sorted(stems)))).search
     for number, section in enumerate(outline.sections):
-        heading = section.heading.casefold()
         # Analysing every heading of a large manual would take longer than the search.
-        if any(stem in heading for stem in stems):
-            own = {word.term for word in words(section.heading, query.language)}
-            for term in own & terms:
-                found.setdefault(term, np.zeros(size))[number] = 1
-            matched[number] = len(own & terms) / max(len(own), 1)
+        if has_a_stem(section.heading.casefold()):
+            own = _heading_terms(section.heading, query.language)
+            for term in (shared := own & terms):
+                if term not in found:
+                    found[term] = np.zeros(size)
+                found[term][number] = 1
+            matched[number] = len(shared) / max(len(own), 1)
     above = np.array([*outline.parents, -1])
     ancestors = above
     own_weights = {term: weights.copy() for term, weights in found.items()}
@@ -63,6 +68,17 @@ def heading_matches(query: Query, outline: Outline) -> tuple[dict[str, np.ndarra
             found[term] = np.maximum(found[term], _HEADING_ABOVE * weights[ancestors])
         ancestors = above[ancestors]
     return found, matched
+
+
+@lru_cache(maxsize=16_384)
+def _heading_terms(heading: str, language: str) -> frozenset[str]:
+    return frozenset(word.term for word in words(heading, language))
+
+
+def best_neighbour(values: np.ndarray, edge: float) -> np.ndarray:
+    """For each of (P,) values, the greater of the two beside it. Beyond the ends lies `edge`."""
+    padded = np.concatenate([[edge], values, [edge]])
+    return np.asarray(np.maximum(padded[:-2], padded[2:]))
 
 
 def gather(
@@ -88,8 +104,7 @@ def gather(
     if len(places) > depth:
         prior = cosines / 3 + bm25 + matched[sections]
         prior = prior if wanted is None else np.where(wanted, prior, -np.inf)
-        padded = np.pad(prior, 1, constant_values=-np.inf)
-        prior = np.maximum(prior, np.maximum(padded[:-2], padded[2:]) - 0.3)
+        prior = np.maximum(prior, best_neighbour(prior, -np.inf) - 0.3)
         prior[:OPENING_PASSAGES] = np.inf
         places = np.sort(np.argsort(-prior, kind="stable")[:depth])
     in_heading = np.zeros((len(asked.terms), len(places)), np.float32)
@@ -98,7 +113,7 @@ def gather(
             in_heading[row] = by_term[term][sections[places]]
     return Evidence(
         places=places,
-        codes=view.snapshot.codes(candidate.entry.first_passage + places),
+        codes=view.snapshot.codes((candidate.entry.first_passage + places).tolist()),
         cosines=cosines[places],
         bm25=bm25[places],
         in_heading=in_heading,

@@ -114,8 +114,8 @@ def _grown(
     )
     span = _whole(text, seed, room)
     while span[1] - span[0] < SHORT:
-        before = int(np.searchsorted(layout.spans[:, 0], span[0])) - 1
-        after = int(np.searchsorted(layout.spans[:, 1], span[1], side="right"))
+        before = bisect_left(layout.spans[:, 0], span[0]) - 1
+        after = bisect_right(layout.spans[:, 1], span[1])
         sides = [at for at in (after, before) if 0 <= at < len(scores)]
         for side in sorted(sides, key=lambda at: -scores[at]):
             first, last = layout.spans[side].tolist()
@@ -132,9 +132,9 @@ def _whole(text: str, span: Span, room: Span) -> Span:
     """The blocks that hold a span if they are not long, or else its whole sentences or lines."""
     span = _trimmed(text, *span)
     floor, ceiling = max(room[0], span[0] - LONG), min(room[1], span[1] + LONG)
-    breaks = [found.end() for found in _BLOCK_BREAK.finditer(text, floor, span[1])]
+    breaks = [found.end() for found in _block_breaks(text, floor, span[1])]
     start = max((at for at in breaks if at <= span[0]), default=floor)
-    following = _BLOCK_BREAK.search(text, span[1], min(len(text), ceiling + _LONGEST_LINE))
+    following = next(_block_breaks(text, span[1], ceiling + _LONGEST_LINE), None)
     end = min(following.start(), ceiling) if following else ceiling
     if end - start > LONG:
         start, end = _within(widen(text, *span, 0), (start, end))
@@ -145,6 +145,16 @@ def _whole(text: str, span: Span, room: Span) -> Span:
         if _ROW_OR_CODE.match(text, line, line_end) and line_end - start <= _LONGEST_LINE:
             end = min(line_end, room[1])
     return _trimmed(text, start, end)
+
+
+def _block_breaks(text: str, start: int, end: int) -> Iterator[re.Match[str]]:
+    """As `_BLOCK_BREAK.finditer`, but far quicker, since it is tried only at the ends of lines."""
+    while (line_end := text.find("\n", start, end)) >= 0:
+        spaces = start + len(text[start:line_end].rstrip(" "))
+        found = _BLOCK_BREAK.match(text, spaces, end) or _BLOCK_BREAK.match(text, line_end, end)
+        if found:
+            yield found
+        start = found.end() if found else line_end + 1
 
 
 def _around(starts: Sequence[int], span: Span, length: int) -> Span:

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache, partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -26,6 +27,7 @@ SCHEMA = (
 )
 _SUBJECT = "the inverted index"
 _SATURATION = 2.2  # k1 + 1: the most that a term can score, in units of its IDF
+_REMEMBERED_TERMS = 1024
 _UNITS_A_DOCUMENT = 4  # how many units to ask for, for each document still wanted
 
 
@@ -101,6 +103,8 @@ class Bm25:
 
     def __init__(self, searcher: tantivy.Searcher) -> None:
         self._searcher = searcher
+        # Each stage of a search asks for its terms' IDF.
+        self._doc_freq = lru_cache(_REMEMBERED_TERMS)(partial(searcher.doc_freq, "text"))
 
     def __len__(self) -> int:
         return self._searcher.num_docs
@@ -173,7 +177,7 @@ class Bm25:
 
     def _holders(self, term: str) -> int:
         with reporting(_SUBJECT):
-            return min(self._searcher.doc_freq("text", term), len(self))
+            return min(self._doc_freq(term), len(self))
 
     def _query(self, terms: Sequence[Term]) -> Query:
         """Make a query for any of the terms.
