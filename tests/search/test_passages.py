@@ -11,7 +11,13 @@ from tiny_models import DEMO, PROSE
 from xlnet_retrieval import ConfigError, Document, Index, Section, read_corpus
 from xlnet_retrieval.cli.hits import print_hits
 from xlnet_retrieval.corpus.formats.builder import TextBuilder
-from xlnet_retrieval.search.passages.excerpts import LONG, Layout, excerpts
+from xlnet_retrieval.search.passages.excerpts import (
+    _BLOCK_BREAK,
+    LONG,
+    Layout,
+    _block_breaks,
+    excerpts,
+)
 from xlnet_retrieval.search.passages.outline import Outline
 
 every_mode = pytest.mark.parametrize("mode", ["bm25", "dense", "hybrid", "knrm"])
@@ -197,3 +203,21 @@ def test_excerpts_keep_within_sections_and_pages_and_show_rows_whole(seed):
     first, last = text.rfind("\n", 0, start) + 1, f"{text}\n".index("\n", end)
     assert "\t" not in text[first:].partition("\n")[0] or start == first
     assert "\t" not in text[:last].rpartition("\n")[2] or end == last
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_block_breaks_are_those_that_a_scan_of_every_character_finds(seed):
+    rng = random.Random(seed)
+    text = "".join(rng.choices(["\n", "\n", " ", " ", ".", "a", "B", "- ", "|", "\t", "1"], k=3000))
+    for start in rng.sample(range(3000), 40):
+        end = start + rng.randrange(300)
+        expected = [found.span() for found in _BLOCK_BREAK.finditer(text, start, end)]
+        assert [found.span() for found in _block_breaks(text, start, end)] == expected
+
+
+def test_a_hit_s_passages_do_not_depend_on_the_hits_below_it(demo):
+    query = "why did the ferry lose power"
+    every = demo.search(query, k=9)
+
+    for k in (1, 4):
+        assert demo.search(query, k=k) == every[:k]

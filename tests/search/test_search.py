@@ -16,6 +16,7 @@ from xlnet_retrieval import (
     read_corpus,
     read_queries,
 )
+from xlnet_retrieval.storage import connections
 
 every_mode = pytest.mark.parametrize("mode", ["bm25", "dense", "hybrid", "knrm"])
 FACT = "The spare key to the observatory is buried under the third sundial."
@@ -157,3 +158,22 @@ def test_bad_arguments_are_named(demo):
         demo.search("pump", mode="fast")
     with pytest.raises(ConfigError, match="k is 0"):
         demo.search("pump", k=0)
+
+
+@pytest.mark.parametrize("overlaps", [1, 2])
+def test_a_search_that_a_write_overlapped_is_tried_once_more(index, monkeypatch, overlaps):
+    index.add([Document("ferry", "Water in the fuel stopped both engines.")])
+    errors = [connections.ChangedError("it was changed")] * overlaps
+
+    def require_unchanged(*_):
+        if errors:
+            raise errors.pop()
+
+    monkeypatch.setattr(connections, "require_unchanged", require_unchanged)
+
+    if overlaps == 1:
+        assert [[hit.id for hit in hits] for hits in index.search_many(["fuel"])] == [["ferry"]]
+    else:
+        with pytest.raises(connections.ChangedError):
+            index.search("fuel")
+    assert not errors

@@ -14,9 +14,8 @@ from tiny_models import DEMO, PROSE
 from xlnet_retrieval import Document, Index, read_queries
 from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.search import selection
-from xlnet_retrieval.server import guard
+from xlnet_retrieval.server import guard, search
 from xlnet_retrieval.server.batcher import LARGEST_BATCH, Batcher
-from xlnet_retrieval.server.search import SEARCH_THREADS
 
 QUERIES = list(read_queries(DEMO / "queries.tsv").values())
 
@@ -104,7 +103,7 @@ def test_searches_are_batched_and_each_gets_its_own_hits(client, demo, held):
     with ThreadPoolExecutor(len(bodies)) as pool:
         answers = list(pool.map(lambda body: client.post("/search", json=body).json(), bodies))
 
-    assert sum(sizes) == 16 and len(sizes) <= SEARCH_THREADS + 2
+    assert sum(sizes) == 16 and len(sizes) <= search.SEARCH_THREADS + 2
     for answer, scores in zip(answers, expected, strict=True):
         assert {hit["id"]: hit["score"] for hit in answer["hits"]} == pytest.approx(
             scores, abs=1e-3
@@ -174,7 +173,7 @@ def test_16_clients_search_while_documents_are_added(start, empty):
         found = client.post("/search", json={"query": texts[id].split()[-1], "mode": "bm25"})
         return [hit["id"] for hit in found.json()["hits"]]
 
-    def search(query):
+    def ask(query):
         while True:
             for hit in client.post("/search", json={"query": query}).json()["hits"]:
                 text = texts.get(hit["id"], PROSE)
@@ -183,7 +182,7 @@ def test_16_clients_search_while_documents_are_added(start, empty):
                 return
 
     with ThreadPoolExecutor(18) as pool:
-        searches = [pool.submit(search, query) for query in QUERIES]
+        searches = [pool.submit(ask, query) for query in QUERIES]
         try:
             found = list(pool.map(add, texts))
         finally:
@@ -220,6 +219,7 @@ def test_searches_whose_clients_have_left_are_dropped(start, empty, monkeypatch,
         released.wait(60)
         return [[] for _ in queries]
 
+    monkeypatch.setattr(search, "SEARCH_THREADS", 1)  # so that the others wait
     client = start(max_queue=11)
     monkeypatch.setattr(empty, "search_many", search_many)
     body = json.dumps({"query": query})

@@ -241,10 +241,10 @@ class Snapshot:
     def spans(self, entry: Entry) -> np.ndarray:
         """Return the (passages, 2) offsets of a whole document, with no Python object for each."""
         rows = "SELECT start, stop FROM passages WHERE number >= ? AND number < ? ORDER BY number"
-        query = f"SELECT group_concat(start || ',' || stop) FROM ({rows})"
+        query = f"SELECT group_concat(start), group_concat(stop) FROM ({rows})"
         numbers = entry.passage_numbers
-        (listed,) = self._db.execute(query, (numbers.start, numbers.stop)).fetchone()
-        return np.fromstring(listed or "", np.int64, sep=",").reshape(-1, 2)
+        columns = self._db.execute(query, (numbers.start, numbers.stop)).fetchone()
+        return np.array([np.fromstring(listed or "", np.int64, sep=",") for listed in columns]).T
 
     def _blobs(self, column: str, table: str, key: str, numbers: Iterable[int]) -> list[bytes]:
         query = f"SELECT {column} FROM {table} WHERE {key} {_LISTED} ORDER BY {key}"
