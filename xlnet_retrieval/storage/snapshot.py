@@ -4,6 +4,7 @@ import json
 import sqlite3
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -20,6 +21,9 @@ _ENTRY = "SELECT number, id, title, metadata, source, content_hash, first_passag
 _LISTED = "IN (SELECT value FROM json_each(?))"
 
 T = TypeVar("T")
+
+# A large manual is a hit again and again, and has thousands of headings.
+_unpack_sections = lru_cache(maxsize=16)(outlines.unpack_sections)
 
 
 class Watermark(NamedTuple):
@@ -205,7 +209,7 @@ class Snapshot:
         return tuple(json.loads(row.fetchone()[0] or "[]"))
 
     def sections(self, entry: Entry) -> tuple[Section, ...]:
-        return self._outline(entry, "sections", outlines.unpack_sections)
+        return self._outline(entry, "sections", _unpack_sections)
 
     def line_starts(self, entry: Entry) -> tuple[int, ...]:
         return self._outline(entry, "line_starts", outlines.unpack_line_starts)

@@ -23,12 +23,12 @@ _BLOCK_BREAK = re.compile(
     r"""
       \n [^\S\n]* \n \s*                          # a blank line,
     | \n (?= [ ]* (?: [-*+•] | \d+[.)] ) [ ] )     # a list's next item,
-    | \n (?= \| | [^\n\t]*\t )                    # a table's next row,
+    | \n (?= \| | [^\n\t]*+\t )                   # a table's next row,
     | (?<=[.!?:。！？]) [ ]* \n (?! [a-z] )         # or a line that ends where a sentence does
     """,
     re.VERBOSE,
 )
-_ROW_OR_CODE = re.compile(r"\||[ ]{4}|[^\n\t]*\t")
+_ROW_OR_CODE = re.compile(r"\||[ ]{4}|[^\n\t]*+\t")
 
 Span = tuple[int, int]
 
@@ -151,7 +151,9 @@ def _block_breaks(text: str, start: int, end: int) -> Iterator[re.Match[str]]:
     """As `_BLOCK_BREAK.finditer`, but far quicker, since it is tried only at the ends of lines."""
     while (line_end := text.find("\n", start, end)) >= 0:
         spaces = start + len(text[start:line_end].rstrip(" "))
-        found = _BLOCK_BREAK.match(text, spaces, end) or _BLOCK_BREAK.match(text, line_end, end)
+        found = _BLOCK_BREAK.match(text, spaces, end)
+        if not found and spaces < line_end:
+            found = _BLOCK_BREAK.match(text, line_end, end)
         if found:
             yield found
         start = found.end() if found else line_end + 1
