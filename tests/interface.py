@@ -195,6 +195,8 @@ def _parameter_breaks(old, new):
     def positional(listed):
         return [parameter for parameter in listed if parameter.startswith(POSITIONAL)]
 
+    # A parameter that was required may gain a default.
+    new = [bare if (bare := parameter.partition("=")[0]) in old else parameter for parameter in new]
     yield from (f"lost or changed {parameter}" for parameter in old if parameter not in new)
     if set(old) <= set(new) and positional(new)[: len(positional(old))] != positional(old):
         yield "the order changed"

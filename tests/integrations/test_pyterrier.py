@@ -8,7 +8,15 @@ import pytest
 from pyterrier.measures import AP, RR, P, R, nDCG
 from tiny_models import DEMO
 
-from xlnet_retrieval import ConfigError, InputError, evaluate, read_corpus, read_queries
+from xlnet_retrieval import (
+    ConfigError,
+    Document,
+    Index,
+    InputError,
+    evaluate,
+    read_corpus,
+    read_queries,
+)
 from xlnet_retrieval.evaluation import read_qrels, read_run
 from xlnet_retrieval.integrations.pyterrier import XLNetIndexer, XLNetReranker, XLNetRetriever
 
@@ -133,14 +141,16 @@ def test_the_reranker_agrees_with_run_rerank(cli, demo_index, demo_folder):
     assert orders(results) != orders(first(TOPICS))
 
 
-def test_texts_are_reranked_as_an_index_of_them_would(demo_index, ranking_encoder):
+def test_texts_are_reranked_as_an_index_of_them_would(ranking_encoder, folder):
     query = "why did the ferry lose power"
     rows = [("1", query, d.id, d.title, d.text) for d in read_corpus(DEMO / "corpus")]
     frame = pd.DataFrame(rows, columns=["qid", "query", "docno", "title", "text"])
 
     results = XLNetReranker(encoder=ranking_encoder)(frame)
 
-    hits = demo_index.search(query)
+    with Index.create(folder, ranking_encoder) as index:  # a frame has no sections or file names
+        index.add(Document(name, text, title) for _, _, name, title, text in rows)
+        hits = index.search(query)
     assert list(results["docno"]) == [hit.id for hit in hits]
     assert list(results["score"]) == pytest.approx([hit.score for hit in hits], abs=0.02)
 
