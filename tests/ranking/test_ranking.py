@@ -16,7 +16,7 @@ def test_soft_counts_follow_the_paper_s_formula():
     expected = [
         [
             sum(math.exp(-((m - mean) ** 2) / (2 * width**2)) for m in row)
-            for mean, width in zip(kernels.MEANS, kernels.WIDTHS, strict=True)
+            for mean, width in zip(kernels.MEANS, (0.05, *[0.1] * 10), strict=True)
         ]
         for row in matches
     ]
@@ -91,7 +91,7 @@ def spelt_out(query, weights, passages):
         bigram,
         *(
             weights @ np.log1p(np.exp(-((matches - mean) ** 2) / (2 * width**2)).sum(axis=1))
-            for mean, width in zip(kernels.MEANS, kernels.WIDTHS, strict=True)
+            for mean, width in zip(kernels.MEANS, (0.05, *[0.1] * 10), strict=True)
         ),
     ]
 

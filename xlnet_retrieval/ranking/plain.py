@@ -9,7 +9,7 @@ from xlnet_retrieval.ranking.kernels import MEANS, soft_counts
 from xlnet_retrieval.records import PLAIN_PREFIX
 
 FEATURES = tuple(f"{PLAIN_PREFIX}{mean:+.1f}" for mean in MEANS)
-_WIDTHS = (1e-3, *[0.1] * 10)
+_EXACT_WIDTH = 1e-3
 _QUERY_TOKENS_AT_ONCE = 256
 
 
@@ -17,7 +17,9 @@ def counts(query: np.ndarray, text: np.ndarray) -> np.ndarray:
     """(Q, K), from (Q, D) and (T, D) unit vectors. The counts of a text's parts add up."""
     parts = np.split(query, range(_QUERY_TOKENS_AT_ONCE, len(query), _QUERY_TOKENS_AT_ONCE))
     starts = np.zeros(1, np.intp)
-    return np.concatenate([soft_counts(part @ text.T, starts, _WIDTHS)[:, 0] for part in parts])
+    return np.concatenate(
+        [soft_counts(part @ text.T, starts, _EXACT_WIDTH)[:, 0] for part in parts]
+    )
 
 
 def features(totals: np.ndarray) -> np.ndarray:
