@@ -126,6 +126,8 @@ def test_pipelines_can_be_inspected_and_cut(demo_index):
         XLNetReranker()(pd.DataFrame({"qid": ["1"], "query": ["kite"], "docno": ["a"]}))
     with pytest.raises(ConfigError, match=r"no option k\..*num_results"):
         XLNetRetriever(demo_index, k=10)
+    with pytest.raises(ConfigError, match="each docno once"):
+        XLNetRetriever(demo_index, unit="passage")
     with pytest.raises(ConfigError, match="not both"):
         XLNetReranker(demo_index, encoder=demo_index.encoder)
 

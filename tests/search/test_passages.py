@@ -224,3 +224,91 @@ def test_a_hit_s_passages_do_not_depend_on_the_hits_below_it(demo):
 
     for k in (1, 4):
         assert demo.search(query, k=k) == every[:k]
+
+
+def cut_by_length(text):
+    cuts = sorted({0, len(text), *[at for at in range(len(text)) if text[at] == " "][::45]})
+    layout = Layout(text, np.array(list(pairwise(cuts))), Outline([]))
+    return layout, np.random.default_rng(0).random(len(cuts) - 1)
+
+
+def test_lines_of_long_code_are_shown_whole():
+    lines = [f"value_{n} = compute(first, second, {n}) + other * 3" for n in range(200)]
+    text = "\n".join(["```", *lines, "```"])
+
+    shown = [text[start:end] for start, end, *_ in excerpts(*cut_by_length(text))]
+
+    assert len(shown) > 10
+    assert {line for part in shown for line in part.split("\n")} <= {*lines, "```"}
+
+
+def test_an_excerpt_of_one_long_line_looks_only_nearby():
+    class Watched(str):
+        def rfind(self, part, start, end):
+            looked.append(end - start)
+            return super().rfind(part, start, end)
+
+    looked = []
+    layout, scores = cut_by_length(Watched("The pump stopped again in the night. " * 1000))
+
+    assert len(list(excerpts(layout, scores))) > 50
+    assert sum(size > 2000 for size in looked) < 10  # at the line's end
+
+
+def test_the_part_of_a_passage_on_another_page_comes_last_with_the_lowest_score():
+    layout = Layout("one two three four", np.array([[0, 13], [14, 18]]), Outline([]), (0, 4, 14))
+
+    found = [
+        (layout.text[e.start : e.end], e.score) for e in excerpts(layout, np.array([0.9, 0.1]))
+    ]
+
+    assert found == [("two three", 0.9), ("four", 0.1), ("one", 0.1)]
+
+
+def test_bm25_gives_every_passage_that_matches(index):
+    page = TextBuilder()
+    for number in range(50):
+        page.heading(f"Part {number}", 1)
+        page.paragraph("Oil the pump. " * (1 + number % 3))
+    content = page.content()
+    index.add([Document("parts", content.text, sections=content.sections)])
+
+    def found(k):
+        return index.search("pump", k, mode="bm25", unit="passage", among="parts")
+
+    assert len({hit.passages[0].section for hit in found(None)}) == 50
+    assert found(40) == found(None)[:40]
+    (hit,) = index.search("pump", mode="bm25", among="parts", passages=10**30)
+    assert len(hit.passages) == 50
+
+
+@every_mode
+def test_each_grid_explains_the_passage_in_its_place(demo, mode):
+    query = "water in the pump"
+    for hit in demo.search(query, 3, mode=mode):
+        grids = demo.explain(query, hit.id, k=3, mode=mode).grids
+
+        assert len(grids) >= len(hit.passages) > 0
+        for grid, passage in zip(grids, hit.passages, strict=False):
+            assert grid.start < passage.end and passage.start < grid.end
+
+
+def test_a_budget_keeps_a_hit_that_has_no_passage(index):
+    index.add([Document("bare", "", "Kittiwake")])
+
+    assert [hit.id for hit in index.search("kittiwake", mode="bm25", budget=100)] == ["bare"]
+
+
+def test_control_characters_do_not_reach_a_terminal(index, cli, monkeypatch):
+    from xlnet_retrieval.index.index import core_of
+
+    text = "Kittiwake \x9b2J\r\n\r\n- one\r\n- two\r\n- three"
+    index.add([Document("list", text)])
+    search = ("search", "kittiwake", "--mode", "bm25", "--index", core_of(index).folder)
+    monkeypatch.setenv("FORCE_COLOR", "1")
+
+    as_json, shown = cli(*search, "--json").stdout, cli(*search).stdout
+
+    assert "\x9b" not in as_json + shown
+    assert json.loads(as_json)[0]["passages"][0]["text"] == text
+    assert "- two" in shown and shown.count("\ufffd") == 1

@@ -68,7 +68,7 @@ def _one_line(text: str) -> str:
 
 def _lines(text: str) -> Iterator[str]:
     """A line for each paragraph, and for each list item, table row and line of code."""
-    for block in re.split(r"\n\s*\n", text):
+    for block in re.split(r"\n\s*\n", "\n".join(text.splitlines())):
         for keeps, group in groupby(block.split("\n"), lambda x: bool(_KEEPS_ITS_LINE.match(x))):
             lines = list(group)
             yield from _aligned(lines) if keeps else [_one_line(" ".join(lines))]

@@ -1,6 +1,7 @@
 """`search` and `run`."""
 
 import json
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -101,7 +102,7 @@ def search(
         find, wanted = (index.search, query or "") if like is None else (index.similar, like)
         hits = find(wanted, **options)
         if as_json:
-            click.echo(json.dumps([asdict(hit) for hit in hits], ensure_ascii=False))
+            _print_json([asdict(hit) for hit in hits])
         elif as_csv:
             _print_csv(hits_to_csv(hits))
         elif hits:
@@ -124,6 +125,12 @@ def _marks(index: "Index", query: str, phrases: Sequence[str], text: str) -> lis
     with core_of(index).store.snapshot() as snapshot:
         whole = list(phrase_spans(map(composed, phrases), snapshot.language(), text))
     return index.highlight(query, text) + whole
+
+
+def _print_json(value: object) -> None:
+    """Print JSON, escaping too the control characters that it allows: a terminal obeys them."""
+    text = json.dumps(value, ensure_ascii=False)
+    click.echo(re.sub("[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text))
 
 
 def _print_csv(table: str) -> None:

@@ -98,6 +98,12 @@ class XLNetRetriever(pt.Transformer):
                 f"XLNetRetriever has no option {min(unknown)}. It takes num_results, metadata "
                 "and the keywords of Index.search, such as where"
             )
+        if options.get("unit") == "passage":
+            raise ConfigError(
+                "a PyTerrier result has each docno once, so unit cannot be passage. "
+                'For the best passage of each document, give metadata="passage"',
+                param="unit",
+            )
         self.index, self.num_results, self.mode = as_index(index), num_results, mode
         self.metadata, self.options = metadata, options
 

@@ -12,7 +12,7 @@ from xlnet_retrieval.ranking import fusion, knrm, plain
 from xlnet_retrieval.ranking.kernels import code_signs, match_matrix
 from xlnet_retrieval.records import CODE_BITS, RankerWeights
 from xlnet_retrieval.search.candidates import Candidate
-from xlnet_retrieval.search.passages.chooser import PassageChooser, layout_of
+from xlnet_retrieval.search.passages.chooser import PassageChooser
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.search.rerank import Ranker
 from xlnet_retrieval.storage.lexical.analysis import words
@@ -108,12 +108,9 @@ def _best_passages(
     view: View, query: Query, ranked: Sequence[Candidate], found: Candidate, options: SearchOptions
 ) -> list[int]:
     """The numbers of the stored passages from which the hit's excerpts grew, best first."""
-    chooser, layout = PassageChooser(view, query, options), layout_of(view.snapshot, found.entry)
     rank = next(rank for rank, candidate in enumerate(ranked) if candidate is found)
-    (prepared,) = chooser.prepared([found])
-    chances = chooser.chances(prepared, layout, rank, options.passages, chooser.holding(layout))
-    places = np.argsort(-chances, kind="stable")[: options.passages]
-    return [found.entry.first_passage + int(at) for at in places if chances[at] > -np.inf]
+    places = PassageChooser(view, query, options).best_places(found, rank, options.passages)
+    return [found.entry.first_passage + place for place in places]
 
 
 def _by_word(view: View, query: Query, candidates: Sequence[Candidate]) -> _Table:

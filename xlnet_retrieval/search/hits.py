@@ -3,6 +3,7 @@
 import heapq
 import json
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count, islice
@@ -32,7 +33,8 @@ def document_hits(
     for rank in range(0, len(best), _HITS_AT_ONCE):
         some = best[rank : rank + _HITS_AT_ONCE]
         for found, chosen in zip(some, chooser.passages(some, rank, wanted), strict=True):
-            hits.append(_hit(found, found.score, [pair[0] for pair in islice(chosen, wanted)]))
+            first = islice(chosen, min(wanted, sys.maxsize))
+            hits.append(_hit(found, found.score, [passage for passage, _ in first]))
     return hits
 
 
@@ -76,7 +78,8 @@ def passage_hits(
 def within_budget(hits: Iterable[Hit], budget: int, tokens: Callable[[str], int]) -> list[Hit]:
     """Take whole passages, best first, until the next would pass `budget` tokens in all.
 
-    One that is longer than the whole budget is passed over.
+    One that is longer than the whole budget is passed over. A hit that has no passages, such as a
+    title alone, costs nothing.
     """
     kept, left = [], budget
     for hit in hits:
@@ -84,7 +87,7 @@ def within_budget(hits: Iterable[Hit], budget: int, tokens: Callable[[str], int]
         for passage in hit.passages:
             if (size := tokens(passage.text)) <= budget and (left := left - size) >= 0:
                 passages.append(passage)
-        kept += [replace(hit, passages=passages)] if passages else []
+        kept += [replace(hit, passages=passages)] if passages or not hit.passages else []
         if left < 0:
             break
     return kept

@@ -4,6 +4,8 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,14 +13,14 @@ from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.ranking import passages as ranker
 from xlnet_retrieval.records import Passage
 from xlnet_retrieval.search.candidates import Candidate
-from xlnet_retrieval.search.passages.bm25 import with_passage_bm25
+from xlnet_retrieval.search.passages.bm25 import MATCHING_PASSAGES, with_passage_bm25
 from xlnet_retrieval.search.passages.evidence import (
     PassageQuery,
     best_neighbour,
     gather,
     passage_query,
 )
-from xlnet_retrieval.search.passages.excerpts import Layout, Span, excerpts
+from xlnet_retrieval.search.passages.excerpts import Excerpt, Layout, Span, excerpts
 from xlnet_retrieval.search.passages.outline import Outline
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.search.rankers import passage_ranker
@@ -31,6 +33,15 @@ from xlnet_retrieval.storage.view import View
 DEPTHS = (384, 128, 128, 48)
 _NEIGHBOUR_SHARE = 0.3  # of its likelier neighbour's chance, which an excerpt will take in
 _BM25_SHARPNESS, _COSINE_SHARPNESS = 0.7, 20.0  # what turns each into a logit
+
+
+class _Scored(NamedTuple):
+    """A document whose stored passages have been scored."""
+
+    candidate: Candidate
+    layout: Layout
+    holding: dict[int, Span]
+    chances: np.ndarray  # (P,) minus infinity for a passage that is not to be shown
 
 
 def layout_of(snapshot: Snapshot, entry: Entry) -> Layout:
@@ -50,11 +61,6 @@ class PassageChooser:
     def __init__(self, view: View, query: Query, options: SearchOptions) -> None:
         self._view, self._query, self._options = view, query, options
 
-    def prepared(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Add the passages' BM25, which is quicker to find for many documents at once."""
-        count = self._options.passages if self._options.unit == "document" else 0
-        return with_passage_bm25(self._view, self._query, candidates, count)
-
     def passages(
         self, candidates: Sequence[Candidate], rank: int, count: int | None
     ) -> list[Iterator[tuple[Passage, float]]]:
@@ -63,37 +69,50 @@ class PassageChooser:
         The first document is at `rank` (from 0). `count` is about how many of a document's passages
         will be taken, or None for all. Scoring a few documents at once is quicker.
         """
-        candidates = self.prepared(candidates)
-        layouts = [layout_of(self._view.snapshot, candidate.entry) for candidate in candidates]
-        holdings = list(map(self.holding, layouts))
-        chances = self._chances_of_each(candidates, layouts, holdings, rank, count)
-        return list(map(self._shown, candidates, layouts, holdings, chances))
+        return list(map(self._shown, self._scored(candidates, rank, count)))
 
-    def _shown(
-        self, candidate: Candidate, layout: Layout, holding: dict[int, Span], chances: np.ndarray
-    ) -> Iterator[tuple[Passage, float]]:
-        options, lines = self._options, self._view.snapshot.line_starts(candidate.entry)
-        for start, end, chance, at in excerpts(
-            layout, chances, options.context, holding, self._merit
-        ):
+    def best_places(self, candidate: Candidate, rank: int, count: int) -> list[int]:
+        """The places of `count` stored passages: those that the hit shows, then the next best."""
+        (scored,) = self._scored([candidate], rank, count)
+        count = min(count, len(scored.chances))
+        shown = [found.place for found in islice(self._excerpts(scored), count)]
+        best = np.argsort(-scored.chances, kind="stable")[:count]
+        return list(dict.fromkeys(shown + best[scored.chances[best] > -np.inf].tolist()))[:count]
+
+    def _scored(
+        self, candidates: Sequence[Candidate], rank: int, count: int | None
+    ) -> list[_Scored]:
+        least = self._options.passages if self._options.unit == "document" else 0
+        candidates = with_passage_bm25(self._view, self._query, candidates, least)
+        layouts = [layout_of(self._view.snapshot, candidate.entry) for candidate in candidates]
+        holdings = list(map(self._holding, layouts))
+        chances = self._chances_of_each(candidates, layouts, holdings, rank, count)
+        return list(map(_Scored, candidates, layouts, holdings, chances))
+
+    def _shown(self, scored: _Scored) -> Iterator[tuple[Passage, float]]:
+        candidate, layout, chances = scored.candidate, scored.layout, scored.chances
+        lines = self._view.snapshot.line_starts(candidate.entry)
+        for start, end, chance, at, _ in self._excerpts(scored):
             score = chance
-            if options.mode == "dense":
+            if self._options.mode == "dense":
                 below_best = math.log(chance / chances.max()) / _COSINE_SHARPNESS
                 score = max(float(candidate.cosines.max()) + below_best, -1.0)
             page, line = (bisect_right(s, start) or None for s in (layout.page_starts, lines))
             text, section = layout.text[start:end], layout.outline.path(at)
             yield Passage(start, end, text, score, page, section, line), chance
 
-    def chances(
-        self,
-        candidate: Candidate,
-        layout: Layout,
-        rank: int,
-        count: int,
-        holding: Mapping[int, Span] | None = None,
-    ) -> np.ndarray:
-        """The (P,) scores of the stored passages: minus infinity for one not to be shown."""
-        return self._chances_of_each([candidate], [layout], [holding or {}], rank, count)[0]
+    def _excerpts(self, scored: _Scored) -> Iterator[Excerpt]:
+        candidate, layout, holding, chances = scored
+        rest = () if holding or len(candidate.cosines) else self._weaker_matches(candidate)
+        return excerpts(layout, chances, self._options.context, holding, self._merit, rest)
+
+    def _weaker_matches(self, candidate: Candidate) -> Iterator[int]:
+        """Yield the places of the passages that match but got no BM25 score, best first."""
+        if np.count_nonzero(candidate.passage_bm25) >= MATCHING_PASSAGES:
+            count = candidate.entry.passages
+            (whole,) = with_passage_bm25(self._view, self._query, [candidate], count)
+            weaker = np.where(candidate.passage_bm25 > 0, 0, whole.passage_bm25)
+            yield from np.argsort(-weaker, kind="stable")[: np.count_nonzero(weaker)].tolist()
 
     def _chances_of_each(
         self,
@@ -141,7 +160,7 @@ class PassageChooser:
     def _weights(self) -> Mapping[str, np.ndarray]:
         return passage_ranker(self._view.snapshot)
 
-    def holding(self, layout: Layout) -> dict[int, Span]:
+    def _holding(self, layout: Layout) -> dict[int, Span]:
         """The stored passages in which a phrase begins, each with its first such phrase."""
         holding: dict[int, Span] = {}
         for span in phrase_spans(self._options.phrase, self._query.language, layout.text):

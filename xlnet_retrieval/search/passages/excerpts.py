@@ -6,19 +6,20 @@ table row around it, and beside a short one its likelier neighbour. P passages o
 
 import re
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from xlnet_retrieval.search.passages.outline import Outline
-from xlnet_retrieval.text import widen
+from xlnet_retrieval.text import SENTENCE_GAP, widen
 
 SHORT, LONG = 370, 750  # characters: an excerpt grows while it is short, unless it would be long
 _GAP = 4  # the white space around an excerpt
 _LONGEST_LINE = 1200  # of a table or of code, which is otherwise shown whole
+_SHORT_LINE = 160  # which is cut only where a sentence ends
 _BLOCK_BREAK = re.compile(
     r"""
       \n [^\S\n]* \n \s*                          # a blank line,
@@ -38,6 +39,7 @@ class Excerpt(NamedTuple):
     end: int
     score: float
     match: int  # the last character of the passage that it grew from
+    place: int  # of that passage, from 0 in the document
 
 
 @dataclass(frozen=True)
@@ -56,17 +58,21 @@ def excerpts(
     context: int = 0,
     holding: dict[int, Span] | None = None,
     merit: Callable[[str], int] = len,
+    rest: Iterable[int] = (),
 ) -> Iterator[Excerpt]:
     """Yield excerpts, best first and never overlapping, from the passages' (P,) scores.
 
-    A passage with a score of minus infinity is shown only as another's neighbour. With `holding`,
-    the others each have there a span to hold. A passage that crosses a page
-    break is cut there: the part with more `merit` takes its turn, and the others come last.
+    A passage with a score of minus infinity is shown only as another's neighbour, unless it is in
+    `rest`, which follows with the lowest score. With `holding`, the others each have there a span
+    to hold. A passage that crosses a page break is cut there: the part with more `merit` takes its
+    turn, and the others come last.
     """
+    order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > -np.inf)].tolist()
+    lowest = float(scores[order[-1]])
     taken: list[Span] = []
     put_off: list[tuple[int, Span]] = []
 
-    def shown(place: int, seed: Span) -> Iterator[Excerpt]:
+    def shown(place: int, seed: Span, score: float) -> Iterator[Excerpt]:
         at = bisect_right(taken, (sum(seed) // 2, len(layout.text) + 1))
         floor = taken[at - 1][1] if at else 0
         ceiling = taken[at][0] if at < len(taken) else len(layout.text)
@@ -77,21 +83,20 @@ def excerpts(
             span = _grown(layout, scores, place, (start, end), (floor, ceiling), context)
             if span[0] < span[1]:
                 insort(taken, span)
-                yield Excerpt(*span, float(scores[place]), end - 1)
+                yield Excerpt(*span, score, end - 1, place)
 
-    for place in np.argsort(-scores, kind="stable").tolist():
-        if scores[place] == -np.inf:
-            break
+    for place in chain(order, rest):
+        score = max(float(scores[place]), lowest)
         if holding:
-            yield from shown(place, holding[place])
+            yield from shown(place, holding[place], score)
         else:
             parts = _by_page(layout, *layout.spans[place].tolist())
             if len(parts) > 1:
                 parts.sort(key=lambda part: -merit(layout.text[slice(*part)]))
             put_off += [(place, part) for part in parts[1:]]
-            yield from shown(place, parts[0]) if parts else ()
+            yield from shown(place, parts[0], score) if parts else ()
     for place, part in put_off:
-        yield from shown(place, part)
+        yield from shown(place, part, lowest)
 
 
 def _by_page(layout: Layout, start: int, end: int) -> list[Span]:
@@ -137,18 +142,32 @@ def _whole(text: str, span: Span, room: Span) -> Span:
     following = next(_block_breaks(text, span[1], ceiling + _LONGEST_LINE), None)
     end = min(following.start(), ceiling) if following else ceiling
     if end - start > LONG:
-        start, end = _within(widen(text, *span, 0), (start, end))
-        line, line_end = text.rfind("\n", 0, span[0]) + 1, text.find("\n", span[1])
-        if _ROW_OR_CODE.match(text, line, span[1]) and span[0] - line < _LONGEST_LINE // 2:
+        first, last = widen(text, *span, 0)
+        start, end = _within((_cut_line(text, first)[0], _cut_line(text, last)[1]), (start, end))
+        # Look only nearby, since a whole document may be one line.
+        line = text.rfind("\n", max(span[0] - _LONGEST_LINE, 0), span[0]) + 1
+        if span[0] - line < _LONGEST_LINE // 2 and _ROW_OR_CODE.match(text, line, span[1]):
             start = max(line, room[0])
-        line, line_end = text.rfind("\n", 0, span[1]) + 1, len(text) if line_end < 0 else line_end
-        if _ROW_OR_CODE.match(text, line, line_end) and line_end - start <= _LONGEST_LINE:
-            end = min(line_end, room[1])
+        line_end = text.find("\n", span[1], start + _LONGEST_LINE + 1)
+        line_end = len(text) if line_end < 0 else line_end
+        if line_end - start <= _LONGEST_LINE:
+            line = text.rfind("\n", 0, span[1]) + 1
+            end = min(line_end, room[1]) if _ROW_OR_CODE.match(text, line, line_end) else end
     return _trimmed(text, start, end)
 
 
+def _cut_line(text: str, at: int) -> Span:
+    """The short line that `at` would cut where no sentence ends, as in code, or else (at, at)."""
+    start = text.rfind("\n", max(at - _SHORT_LINE, 0), at) + 1
+    end = text.find("\n", at, at + _SHORT_LINE)
+    if not 0 <= end - start <= _SHORT_LINE:
+        return at, at
+    ends_a_sentence = SENTENCE_GAP.match(text, start + len(text[start:at].rstrip()))
+    return (at, at) if ends_a_sentence else (start, end)
+
+
 def _block_breaks(text: str, start: int, end: int) -> Iterator[re.Match[str]]:
-    """As `_BLOCK_BREAK.finditer`, but far quicker, since it is tried only at the ends of lines."""
+    """Yield the matches of `_BLOCK_BREAK`. Trying it only at the ends of lines is far quicker."""
     while (line_end := text.find("\n", start, end)) >= 0:
         spaces = start + len(text[start:line_end].rstrip(" "))
         found = _BLOCK_BREAK.match(text, spaces, end)
