@@ -15,6 +15,7 @@ from xlnet_retrieval.corpus.workers.pool import in_worker
 
 READER = """
 import ctypes, os, pathlib, re, signal, time
+from xlnet_retrieval.corpus.formats.builder import Content
 from xlnet_retrieval.corpus.source import log
 from xlnet_retrieval.corpus.workers.service import restart_clock
 
@@ -36,7 +37,7 @@ def read(source, stream):
         log.warning("100% odd")
     elif order == "fail":
         raise KeyError("x")
-    yield source.document(str(os.getpid()))
+    yield source.document_of(Content(str(os.getpid())))
 """
 
 

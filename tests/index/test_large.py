@@ -97,6 +97,23 @@ def test_reading_ahead_keeps_order_and_faults_and_is_bounded(monkeypatch):
     assert not read[-1].is_alive()
 
 
+def test_ctrl_c_does_not_wait_for_a_slow_file(monkeypatch):
+    monkeypatch.setattr(background, "_INTERRUPTED_SECONDS", 0)
+    released, finished = threading.Event(), threading.Event()
+
+    def documents():
+        yield DOCUMENTS[0]
+        released.wait(20)
+        finished.set()
+
+    monkeypatch.setattr(background, "AHEAD_CHARACTERS", 1)
+    with pytest.raises(KeyboardInterrupt), background.read_ahead(documents()) as coming:
+        next(coming)
+        raise KeyboardInterrupt
+    assert not finished.is_set()
+    released.set()
+
+
 def test_on_skip_is_called_on_the_caller_s_thread_and_can_stop_it(index, tmp_path):
     lines = ['{"id": "a", "text": "tide"}', "{", '{"id": "b", "text": "pump"}', "{"]
     (file := tmp_path / "notes.jsonl").write_text("\n".join([*lines, '{"id": "c", "text": "x"}']))

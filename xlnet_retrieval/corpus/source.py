@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import BinaryIO
@@ -52,23 +52,19 @@ class Source:
     def encoding(self) -> str | None:
         return self.settings.encoding
 
-    def document(self, text: str, title: str = "", pages: tuple[int, ...] = ()) -> Document:
+    def document_of(self, content: Content) -> Document:
         """The document of a file that holds just one."""
-        metadata = {"path": self.id, "type": self.format}
+        metadata = {**content.metadata, "path": self.id, "type": self.format}
         if self.modified is not None:
             # fromtimestamp refuses times before 1970 on Windows.
             modified = _EPOCH + timedelta(seconds=self.modified)
             metadata["modified"] = modified.strftime("%Y-%m-%dT%H:%M:%SZ")
-        text, title = composed(text), composed(title)
-        return Document(self.id, text, title, metadata, source=self.resolved, page_starts=pages)
-
-    def document_of(self, content: Content) -> Document:
-        """The same, with sections, lines and the file's own metadata."""
-        bare = self.document("", content.title)
-        return replace(
-            bare,
-            text=content.text,
-            metadata={**content.metadata, **bare.metadata},
+        return Document(
+            self.id,
+            content.text,
+            composed(content.title),
+            metadata,
+            source=self.resolved,
             page_starts=content.page_starts,
             sections=content.sections,
             line_starts=content.line_starts,

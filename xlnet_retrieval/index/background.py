@@ -13,6 +13,7 @@ Result = TypeVar("Result")
 
 AHEAD_CHARACTERS = 8_000_000
 _LEAST_SIZE = 200  # what an item counts as, so that empty documents are bounded too
+_INTERRUPTED_SECONDS = 1
 
 
 def in_background(task: Callable[[], Result]) -> Future[Result]:
@@ -62,8 +63,12 @@ def read_ahead(items: Iterable[Item]) -> Iterator[Iterator[Item]]:
             if not batch:
                 return
 
+    patience = None  # nothing may still be reading when the caller goes on
     try:
         yield taken()
+    except KeyboardInterrupt:
+        patience = _INTERRUPTED_SECONDS  # the file in hand may be a scan that takes an hour
+        raise
     finally:
         wanted.set()
-        wait(reading)  # nothing may still be reading when the caller goes on
+        wait(reading, patience)

@@ -1,8 +1,11 @@
 import mailbox
+import sys
 
 import pytest
 from office_files import mbox, message, xlsx
 from sample_files import docx, paragraph, pdf
+
+from xlnet_retrieval.errors import ConfigError
 
 
 def test_the_subject_is_the_title_and_the_sender_and_date_are_metadata(read):
@@ -127,3 +130,12 @@ def test_a_message_past_the_limit_costs_only_itself(read):
     found = read("a.mbox", content, max_document_size=400)
     assert list(found.texts.values()) == ["One", "Two"]
     assert found.fault.startswith("a.mbox:9: this is larger")
+
+
+def test_a_missing_library_is_not_blamed_on_an_attachment(read, monkeypatch):
+    mail = message("The fares are attached.")
+    mail.add_attachment(b"PK", "application", "octet-stream", filename="fares.xlsx")
+    monkeypatch.delitem(sys.modules, "xlnet_retrieval.corpus.formats.office.xlsx", raising=False)
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(ConfigError, match=r"cannot load a library .*openpyxl"):
+        read("a.eml", bytes(mail))

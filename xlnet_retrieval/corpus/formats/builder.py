@@ -6,7 +6,7 @@ spaces. Passages, the terminal and the search page all know text by this layout.
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from xlnet_retrieval.records import Section
@@ -34,6 +34,7 @@ class TextBuilder:
         self._parts: list[str] = []
         self._length, self._last_kind = 0, ""
         self._sections: list[Section] = []
+        self._resumed: Section | None = None  # it goes on with the next block
         self._page_starts: list[int] = []
         self._pages_waiting = 0  # pages that begin with the next block
 
@@ -41,6 +42,18 @@ class TextBuilder:
         """Begin a section. Level 1 is the highest."""
         if heading := composed(" ".join(text.split())):
             self._sections.append(Section(self._add(heading, "heading"), level, heading))
+
+    @property
+    def section(self) -> Section | None:
+        """The section that the next block would be in."""
+        return self._resumed or (self._sections[-1] if self._sections else None)
+
+    def resume(self, section: Section | None) -> None:
+        """Put what follows back in an earlier section. Its heading is not written again."""
+        if section is not None:
+            last = self._sections[-1]
+            is_current = (section.level, section.heading) == (last.level, last.heading)
+            self._resumed = None if is_current else section
 
     def paragraph(self, text: str) -> None:
         """Line breaks within it are kept."""
@@ -82,6 +95,9 @@ class TextBuilder:
         gap = "" if not self._parts else "\n" if runs_on else "\n\n"
         start, text = self._length + len(gap), composed(text)
         self._parts += (gap, text)
+        if self._resumed and kind != "heading":
+            self._sections.append(replace(self._resumed, start=start))
+        self._resumed = None
         self._page_starts += [start] * self._pages_waiting
         self._length, self._last_kind, self._pages_waiting = start + len(text), kind, 0
         return start

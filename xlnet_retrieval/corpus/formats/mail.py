@@ -240,7 +240,7 @@ class _MessageReader:
                 if isinstance(item, InputError):
                     raise item
                 contents.append(Content(item.text, sections=tuple(item.sections)))
-        except InputError:
+        except (InputError, ImportError):  # a missing library is not the attachment's fault
             raise
         except Exception as error:  # an attachment that trips up its reader costs only itself
             raise InputError(f"the {format} reader failed with {error!r}") from error

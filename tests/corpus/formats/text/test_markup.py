@@ -206,3 +206,23 @@ def test_shuffled_pieces_never_trip_a_reader(read, name):
         starts = rng.choices(range(len(text)), k=12)
         found = read(name, "".join(text[start : start + rng.randrange(60)] for start in starts))
         assert len(found.documents) + len(found.skipped) == 1  # `read` raises what was unforeseen
+
+
+def test_prose_after_a_term_s_description_is_in_the_section_around_it(read):
+    text = (
+        "Boats\n=====\n\n.. class:: Ferry\n\n   Floats.\n\n   .. method:: sail()\n\n"
+        "      Leaves.\n\n   Is slow.\n\nAll are blue.\n\nOr red.\n\n"
+        ".. function:: tow()\n\n   Pulls.\n\n.. _fares:\n\nFares\n=====\n\nFree.\n"
+    )
+    document = read("a.rst", text).only
+    assert outline(document) == [
+        *((1, "Boats"), (2, "Ferry"), (3, "sail()"), (2, "Ferry"), (1, "Boats")),
+        *((2, "tow()"), (1, "Fares")),
+    ]
+    assert document.text.startswith("   Is slow.", document.sections[3].start)
+    assert document.text.startswith("All are blue.", document.sections[4].start)
+
+
+def test_a_per_cent_sign_in_a_tex_address_begins_no_comment(read):
+    text = r"See \url{http://a.example/b%20c} and \href{http://a.example/%7Ed}{the pier} too. % no"
+    assert read("a.tex", text).only.text == "See http://a.example/b%20c and the pier too. "

@@ -10,8 +10,22 @@ def test_a_term_with_an_anchor_heads_its_description(read):
     <dt id="t"><code>checkpoint_timeout</code></dt><dd><p>Five minutes.
     <dl><dt><span><a name="u"></a>unit</span><dd>Seconds.</dl><dt>plain<dd>No anchor.</dl>"""
     document = read("a.html", page).only
-    assert outline(document) == [(2, "Checkpoints"), (3, "checkpoint_timeout"), (4, "unit")]
-    assert all(document.text.startswith(s.heading, s.start) for s in document.sections)
+    *headed, plain = document.sections
+    assert outline(document)[:-1] == [(2, "Checkpoints"), (3, "checkpoint_timeout"), (4, "unit")]
+    assert all(document.text.startswith(s.heading, s.start) for s in headed)
+    assert (plain.heading, document.text[plain.start :]) == ("Checkpoints", "plain\n\nNo anchor.")
+
+
+def test_text_after_a_definition_list_is_in_the_section_around_it(read):
+    page = """<h2>Boats</h2><dl><dt id=f>Ferry<dt>Ferry(name)<dd>Floats.
+    <dl><dt id=s>sail<dd>Leaves.</dl>Is slow.</dl><p>All are blue.<dl><dt>Plain<dd>Term.</dl>
+    <dl><dt id=t>Tug<dd>Pulls.</dl><h2>Fares</h2><dl><dt id=a>Adult<dd><h2>Dogs</h2></dl>Free."""
+    document = read("a.html", page).only
+    assert [(s.level, s.heading, document.text[s.start :][:3]) for s in document.sections] == [
+        *((2, "Boats", "Boa"), (3, "Ferry", "Fer"), (4, "sail", "sai")),
+        *((3, "Ferry", "Is "), (2, "Boats", "All"), (3, "Tug", "Tug")),
+        *((2, "Fares", "Far"), (3, "Adult", "Adu"), (2, "Dogs", "Dog")),
+    ]
 
 
 def test_a_note_begins_no_section(read):

@@ -32,6 +32,8 @@ _TERM = re.compile(
 _INLINE = re.compile(
     r"(?::[\w:.-]{1,40}:)?(`{1,2})[~!]?([^`]+?)(?: <[^`<>]*>)?\1_{0,2}|(?<!\w)(\*{1,2})(\w[^*]*)\3"
 )
+_PROSE = re.compile(r"\n\n( *+)(?!\.\. )[^\w\n]*+\w")  # neither a directive nor a rule
+_NO_TERM = -1  # the indent of a heading
 _LONGEST_HEADING = 300
 
 
@@ -49,11 +51,24 @@ def _sections(text: str) -> list[Section]:
         for line in underlined(text)
         if len(line.title) <= _LONGEST_HEADING and len(line.rule) >= min(len(line.title), 4)
     ]
-    found = [(section, False) for section in by_style(lines)]
+    found = [(section, _NO_TERM) for section in by_style(lines)]
     for term in _TERM.finditer(text):
-        found.append((Section(term.start(), 2 if term[1] else 1, term[2].rstrip("\\, ")), True))
+        section = Section(term.start(), 2 if term[1] else 1, term[2].rstrip("\\, "))
+        found.append((section, len(term[1])))
+    found.sort(key=lambda pair: pair[0].start)
+    ends = [*(section.start for section, _ in found), len(text)][1:]
     sections, level = [], 0
-    for section, is_term in sorted(found, key=lambda pair: pair[0].start):
-        level = level if is_term else section.level
-        sections.append(replace(section, level=level + section.level) if is_term else section)
+    around: list[tuple[Section, int]] = []  # the open sections, each with its indent
+    for (section, indent), end in zip(found, ends, strict=True):
+        if indent == _NO_TERM:
+            level = section.level
+        else:
+            section = replace(section, level=level + section.level)
+        around = [*(pair for pair in around if pair[1] < indent), (section, indent)]
+        sections.append(section)
+        # A term's description is indented. Prose further left is the outer section's again.
+        for line in _PROSE.finditer(text, section.start, end) if len(around) > 1 else ():
+            if around[0][1] < len(line[1]) <= around[-1][1]:
+                around = [pair for pair in around if pair[1] < len(line[1])]
+                sections.append(replace(around[-1][0], start=line.start(1)))
     return sections

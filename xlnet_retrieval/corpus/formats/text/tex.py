@@ -27,7 +27,8 @@ _TOKEN = re.compile(
       | (?P<sign>\\\\\*?(?:\[[-0-9.]++[a-z]{2}\])?|\\.|``|''|---?|[{}~&])""",
     re.VERBOSE | re.MULTILINE,
 )
-_BRACES = re.compile(r"\\.|%[^\n]*+|[{}]")
+# In an address, a per cent sign begins no comment.
+_BRACES = re.compile(r"\\(?:url|href|path)(?P<address>\{[^{}\n]*+\})|\\.|%[^\n]*+|[{}]")
 _ARGUMENT = re.compile(r"(?:[ \t]*+\n?[ \t]*+\[[^\[\]]{0,300}+\])*+[ \t]*+\n?[ \t]*+(?=\{)")
 _OPTION = re.compile(r"[ \t]*+\[([^\[\]]{0,300}+)\]")
 _DEFINED = re.compile(r"\s?\{?\\([A-Za-z@]++)\}?((?:\[[^\[\]]{0,99}+\]|#[0-9])*+)\s?(?=\{)")
@@ -216,7 +217,9 @@ def _group_ends(text: str) -> dict[int, int]:
     """For the offset of each opening brace, the offset after the one that closes it."""
     ends, opened = {}, []
     for brace in _BRACES.finditer(text):
-        if brace[0] == "{":
+        if brace["address"]:
+            ends[brace.start("address")] = brace.end()
+        elif brace[0] == "{":
             opened.append(brace.start())
         elif brace[0] == "}" and opened:
             ends[opened.pop()] = brace.end()

@@ -12,6 +12,7 @@ from xlnet_retrieval.corpus.formats.data_uris import without_payloads
 from xlnet_retrieval.corpus.formats.web.furniture import furniture
 from xlnet_retrieval.corpus.formats.web.grid import Cell, grid
 from xlnet_retrieval.corpus.places import Where, input_error
+from xlnet_retrieval.records import Section
 
 
 def _names(text: str) -> frozenset[str]:
@@ -115,7 +116,8 @@ class _Writer:
         self._line_is_empty = True
         self._lists: list[_List] = []
         self._marker = ""  # of an item whose text has not come yet
-        self._level = self._definitions = 0  # of the last heading; of <dl>s open below it
+        self._level = 0  # of the last heading
+        self._around: list[Section | None] = []  # the section that each open <dl> lies in
         self.first_title = ""
 
     def write(self, root: LexborNode) -> None:
@@ -169,13 +171,17 @@ class _Writer:
             self._lists.append(_numbered(node))
         elif tag == "li":
             self._marker = self._lists[-1].marker(node) if self._lists else "-"
-        self._definitions += tag == "dl"
+        elif tag == "dl":
+            self._around.append(self._builder.section)
+        elif tag == "dt" and self._around and _follows_description(node):
+            self._builder.resume(self._around[-1])
         return partial(self._leave, tag)
 
     def _leave(self, tag: str) -> None:
         self._part(tag)
-        self._definitions -= tag == "dl"
-        if tag == "li":
+        if tag == "dl":
+            self._builder.resume(self._around.pop())
+        elif tag == "li":
             self._marker = ""
         elif tag in ("ul", "ol"):
             self._lists.pop()
@@ -200,10 +206,12 @@ class _Writer:
             return False
         if text and tag != "dt":
             self._level = int(tag[1])
+            if self._around:  # the sections around the open lists have ended
+                self._around = [None] * len(self._around)
         if tag == "h1":
             self.first_title = self.first_title or text
         number, self._marker = self._marker.strip("-"), ""
-        depth = min(self._definitions, _DEEPEST_ITEM) if tag == "dt" else 0
+        depth = min(len(self._around), _DEEPEST_ITEM) if tag == "dt" else 0
         self._builder.heading(text and f"{number} {text}", max(self._level + depth, 1))
         return True
 
@@ -279,6 +287,14 @@ def _is_anchored_term(term: LexborNode) -> bool:
     if "label" in (term.attributes.get("class") or "").split():
         return False
     return bool(term.id) or any(child.id or child.attributes.get("name") for child in _near(term))
+
+
+def _follows_description(term: LexborNode) -> bool:
+    """Whether a term begins an entry, and is not another name for the term above it."""
+    above = term.prev
+    while above is not None and not above.is_element_node:
+        above = above.prev
+    return above is None or above.tag == "dd"
 
 
 def _near(node: LexborNode) -> Iterator[LexborNode]:
