@@ -49,8 +49,10 @@ def test_index_search_run_and_evaluate(cli, encoder):
     scores = cli("evaluate", "./demo.run", "--qrels", DEMO / "qrels.txt", "--json").stdout
     facts = json.loads(cli("info", "--json").stdout)
 
-    assert [list(hit) for hit in hits] == [["id", "score", "title", "metadata", "passages"]] * 2
-    assert list(hits[0]["passages"][0]) == ["start", "end", "text", "score", "page"]
+    fields = ["id", "score", "title", "metadata", "passages", "source"]
+    assert [list(hit) for hit in hits] == [fields] * 2
+    fields = ["start", "end", "text", "score", "page", "section", "line"]
+    assert list(hits[0]["passages"][0]) == fields
     assert hits[0]["id"] == hits[0]["metadata"]["path"] == "pump-manual.md"
     assert json.loads(scores)["./demo.run"]["ndcg@20"] > 0.9
     assert (facts["documents"], facts["model"], facts["format_version"]) == (8, encoder.name, 2)
@@ -160,7 +162,7 @@ def test_a_damaged_store_is_named(cli, indexed, tmp_path):
     assert "index.sqlite: file is not a database" in cli("info", status=1).stderr
 
 
-def test_no_network_on_first_use_is_one_message(cli, tmp_path):
+def test_no_network_on_first_use_is_one_message(cli, tmp_path, empty_cache):
     arguments = ("-m", "xlnet_retrieval", "index", DEMO / "corpus")
 
     result = in_a_process(*arguments, HF_HUB_CACHE=str(tmp_path / "hub"), HF_HUB_OFFLINE="1")
@@ -171,7 +173,7 @@ def test_no_network_on_first_use_is_one_message(cli, tmp_path):
     assert not (tmp_path / "xlnet-index").exists()
 
 
-def test_a_cached_model_does_not_touch_the_network(cli, encoder, monkeypatch):
+def test_a_cached_model_does_not_touch_the_network(cli, encoder, monkeypatch, empty_cache):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: pytest.fail("asked"))
 
     assert "8 added" in cli("index", DEMO / "corpus").stderr
