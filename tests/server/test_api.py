@@ -15,6 +15,11 @@ JSON = {"Content-Type": "application/json"}
 ODD_IDS = ["a/b", "a/../b", "/", "..", "a%2Fb", "a b+c&id=d#e?", "line\nbreak", "🙂", "007", "7"]
 
 
+def as_json(hits):
+    """A passage's section is a tuple in Python, and an array in JSON."""
+    return json.loads(json.dumps(list(map(asdict, hits))))
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -32,7 +37,7 @@ def test_search_gives_what_python_gives(client, demo, options):
 
     hits = client.post("/search", json=options).json()["hits"]
 
-    assert hits == [asdict(hit) for hit in demo.search(**options)]
+    assert hits == as_json(demo.search(**options))
     assert bool(hits) != ("min_similarity" in options)
 
 
@@ -46,7 +51,7 @@ def test_similar_explain_and_info_give_what_python_gives(client, demo):
 
     similar = client.post("/similar", json=likeness).json()["hits"]
 
-    assert len(similar) == 3 and similar == list(map(asdict, demo.similar(**likeness)))
+    assert len(similar) == 3 and similar == as_json(demo.similar(**likeness))
     assert client.post("/explain", json=question).json() == asdict(demo.explain(**question))
     assert client.get("/info").json()["documents"] == 8
     assert client.get("/health").json() == {"status": "ok"}

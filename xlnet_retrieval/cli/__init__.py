@@ -1,6 +1,7 @@
 """The `xlnet-retrieve` command. Each subcommand parses, calls the library and prints."""
 
 import io
+import os
 import sys
 from collections import UserDict
 from importlib import import_module
@@ -55,3 +56,7 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     show_log()
+
+
+if "_XLNET_RETRIEVE_COMPLETE" in os.environ:  # a shell is asking what Tab should offer
+    import_module(f"{__name__}.completion")

@@ -28,6 +28,11 @@ COMMON = (
     *("cp932", "cp949", "gb18030", "big5hkscs", "euc_jis_2004", "iso2022_jp_2"),
     *("koi8-r", "cp866", "iso8859-2"),
 )
+# For files of ids and numbers. They have no prose to tell similar alphabets apart by.
+DISTINCT = (
+    *("ascii", *UNICODE, "cp1252"),
+    *("cp932", "cp949", "gb18030", "big5hkscs", "euc_jis_2004"),
+)
 SAMPLE_BYTES = 1 << 20  # of a file that is streamed
 _CHUNK = 1 << 16
 _REMEDY = "Save it as UTF-8 text, or for a corpus or queries name its encoding with --encoding"
@@ -66,11 +71,15 @@ def detect_encoding(
 
 @contextmanager
 def open_text(
-    stream: BinaryIO, place: Where, encoding: str | None = None, errors: str = "strict"
+    stream: BinaryIO,
+    place: Where,
+    encoding: str | None = None,
+    errors: str = "strict",
+    among: Collection[str] = COMMON,
 ) -> Iterator[TextIO]:
     """Decode a stream from its start. Every line ending becomes a line feed."""
     stream.seek(0)
-    encoding = encoding or detect_encoding(head_of(stream, SAMPLE_BYTES + 1), SAMPLE_BYTES)
+    encoding = encoding or detect_encoding(head_of(stream, SAMPLE_BYTES + 1), SAMPLE_BYTES, among)
     if encoding is None:
         raise _binary(place)
     # UTF-8 may be ASCII for longer than the sample.
@@ -136,8 +145,8 @@ def _without_marks(line: str) -> str:
 
 
 def read_lines(path: StrPath) -> Iterator[Line]:
-    """Stream the lines of a file that are not blank."""
-    with open_bytes(Path(path)) as stream, open_text(stream, path) as text:
+    """Stream the lines of a run, judgments or spans that are not blank."""
+    with open_bytes(Path(path)) as stream, open_text(stream, path, among=DISTINCT) as text:
         for line in all_lines(text, path, Limits()):
             if isinstance(line, InputError):
                 raise input_error(path, "a line is too long to be a row. Check the file")

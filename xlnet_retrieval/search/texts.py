@@ -69,13 +69,20 @@ def rerank(
     if worded := [document for document in documents if not is_blank(document)]:
         options = replace(options, k=len(worded), rerank_depth=len(worded))
         hits = _hits(query, worded, encoder or shared_encoder(), language, options)
-    found = {hit.id: hit for hit in hits}
+    # Equal texts share one hit, or the last bit of a sum would decide their order.
+    found = {_content(documents[int(hit.id)]): hit for hit in hits}
     floor = min((hit.score for hit in hits), default=0.0) - 1
     ranked = [
-        RankedText(at, *((hit.score, hit.passages) if (hit := found.get(d.id)) else (floor, [])))
+        RankedText(
+            at, *((hit.score, hit.passages) if (hit := found.get(_content(d))) else (floor, []))
+        )
         for at, d in enumerate(documents)
     ]
     return sorted(ranked, key=lambda text: -text.score)[:k]
+
+
+def _content(document: Document) -> tuple[object, ...]:
+    return document.title, document.text, document.sections, document.page_starts
 
 
 def _documents(texts: object) -> list[Document]:
