@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 from pathlib import Path
 
@@ -15,6 +16,13 @@ def model_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XLNET_RETRIEVAL_CACHE", str(tmp_path_factory.mktemp("model-cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def quiet_log():
+    """A command sends the package's log to stderr. That must not outlast its test."""
+    yield
+    logging.getLogger("xlnet_retrieval").handlers.clear()
 
 
 @pytest.fixture

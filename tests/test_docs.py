@@ -203,7 +203,8 @@ def test_the_python_examples_run(page, encoder, workspace, monkeypatch):
         runs = not block.marked and not ELSEWHERE.search(block.text)
         if block.language in ("python", "pycon") and page.name != "server.md":
             assert runs or block.marked, f"this would not be run; mark it, with why:\n{block.text}"
-        if block.language == "pycon" and runs:
+        # The reference's are the docstrings' own, which test_doctests.py runs.
+        if block.language == "pycon" and runs and page.name != "reference.md":
             public = {name: getattr(xlnet_retrieval, name) for name in xlnet_retrieval.__all__}
             example = doctest.DocTestParser().get_doctest(block.text, public, page.name, None, 0)
             assert doctest.DocTestRunner().run(example) == (0, len(example.examples))

@@ -36,14 +36,20 @@ def print_hits(hits: Sequence[Hit], highlight: Highlight) -> None:
         score = (f"  ({hit.score:.2f})", "dim")
         console.print(Text.assemble(f"{rank}. ", name, title, score), soft_wrap=True)
         for passage in hit.passages:
-            section = printable(_one_line(" › ".join(passage.section)))
+            path = passage.section
+            below_title = path[1:] if len(path) > 1 and path[0] == hit.title else path
+            section = printable(_one_line(" › ".join(below_title)))
             span = f"{passage.start}:{passage.end}"
             page = f"page {passage.page}" if passage.page else ""
             line = f"line {passage.line}" if passage.line else ""
             if console.is_terminal:
                 place = ", ".join(filter(None, (section, page or line))) or f"[{span}]"
-                heading = Text(place, _linked("green", hit, passage))
-                for part in (heading, *map(marked, _lines(passage.text))):
+                heading = marked(place)
+                heading.stylize_before(_linked("green", hit, passage))
+                lines = list(_lines(passage.text))
+                while len(lines) > 1 and lines[0].strip("# ") in path:  # shown just above
+                    del lines[0]
+                for part in (heading, *map(marked, lines)):
                     console.print(Padding(part, (0, 0, 0, 3), expand=False))
             else:  # for grep
                 place = f"[{', '.join(filter(None, (page, span)))}] "
