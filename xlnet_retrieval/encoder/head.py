@@ -9,6 +9,7 @@ import numpy as np
 from xlnet_retrieval.records import CODE_BITS
 
 _SUBSPACE_ROUNDS = 12
+_UNTHREADED_PRODUCT = 1 << 18  # multiplications up to which OpenBLAS keeps to one thread
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,13 @@ class Head:
 
     def project(self, vectors: np.ndarray) -> np.ndarray:
         """Project (T, D) standardised states to (T, C) values, whose signs are the token codes."""
-        return np.asarray((unit(vectors) - self.code_mean) @ self.projection)
+        centred = unit(vectors) - self.code_mean
+        # A few rows at a time. Given more, BLAS wakes its threads, which then spin on the cores
+        # that the next block needs.
+        rows = max(2, _UNTHREADED_PRODUCT // self.projection.size)
+        padded = np.pad(centred, ((0, -len(centred) % rows), (0, 0)))
+        parts = padded.reshape(-1, rows, centred.shape[1]) @ self.projection
+        return np.asarray(parts.reshape(-1, CODE_BITS)[: len(centred)])
 
     def codes(self, vectors: np.ndarray) -> np.ndarray:
         """The token codes of (T, D) standardised states, as (T, C / 8) bytes."""
