@@ -41,6 +41,8 @@ from xlnet_retrieval.model import builtin
 from xlnet_retrieval.train.finetuning.settings import chosen_settings
 from xlnet_retrieval.train.pretraining.settings import chosen_values
 
+# Imported now, so that no help text is written while a test has another default model.
+COMMANDS = list(main.commands.values())
 PAGES = [
     ROOT / "README.md",
     ROOT / "CONTRIBUTING.md",
@@ -281,7 +283,7 @@ def test_the_reference_is_current_and_whole():
 
     assert text == written, "run: python scripts/write_reference.py"
     methods = [name for kind in (Encoder, Index) for name in vars(kind) if name[0] != "_"]
-    options = [p for command in main.commands.values() for p in command.params]
+    options = [p for command in COMMANDS for p in command.params]
     flags = [flag for p in options if not getattr(p, "hidden", True) for flag in p.opts]
     named = set(re.findall(r"[\w-]+", text))
     assert {*xlnet_retrieval.__all__, *methods, *main.commands, *flags} <= named
