@@ -50,7 +50,7 @@ class Checkpoints:
     def __init__(self, work: Path, identity: dict[str, Any], runtime: Runtime) -> None:
         self.work = work
         self._root, self._runtime = work / _FOLDER, runtime
-        self._identity = {**identity, "processes": runtime.processes}
+        self.identity = {**identity, "processes": runtime.processes}
         self.last_step = self._newest_good_step()
 
     def load(self) -> TrainingState:
@@ -75,7 +75,7 @@ class Checkpoints:
                 _write(folder / _SHARED, state.shared)
             runtime.barrier()
             if runtime.is_main:
-                write_record(folder / _STATE, {"identity": self._identity, "notes": state.notes})
+                write_record(folder / _STATE, {"identity": self.identity, "notes": state.notes})
                 self._prune(state.step)
         self.last_step = state.step
 
@@ -110,9 +110,9 @@ class Checkpoints:
     def _require_same(self, saved: dict[str, Any], step: int) -> None:
         # Settings newer than the checkpoint are not in it, and so are not compared.
         changes = [
-            f"{name} was {value!r} and is now {self._identity.get(name)!r}"
+            f"{name} was {value!r} and is now {self.identity.get(name)!r}"
             for name, value in saved.items()
-            if value != self._identity.get(name)
+            if value != self.identity.get(name)
         ]
         if changes:
             raise ConfigError(

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import asdict
 
 import torch
 
@@ -15,6 +16,7 @@ from xlnet_retrieval.train.loop.optimizer import Optimizer
 from xlnet_retrieval.train.loop.runtime import Runtime
 from xlnet_retrieval.train.loop.settings import LoopSettings
 from xlnet_retrieval.train.loop.task import Task
+from xlnet_retrieval.train.provenance import PROVENANCE, write_provenance
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +42,7 @@ def train(
             if runtime.is_main:
                 task.publish()  # a kill may have come between the checkpoint and this
         if checkpoints and runtime.is_main and done < settings.steps:
+            _record(checkpoints, settings, runtime)
             log = stack.enter_context(closing(MetricsLog(checkpoints.work, done)))
 
         for step in range(done + 1, settings.steps + 1):
@@ -70,6 +73,20 @@ def train(
                 progress(metrics)
         runtime.barrier()
         return metrics
+
+
+def _record(checkpoints: Checkpoints, settings: LoopSettings, runtime: Runtime) -> None:
+    values = asdict(settings)
+    write_provenance(
+        checkpoints.work / PROVENANCE,
+        values,
+        {k: v for k, v in checkpoints.identity.items() if k not in (*values, "processes")},
+        resumed=bool(checkpoints.last_step),
+        after_step=checkpoints.last_step,
+        device=str(runtime.device),
+        precision=runtime.precision,
+        processes=runtime.processes,
+    )
 
 
 def _resume(
