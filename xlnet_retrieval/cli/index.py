@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from xlnet_retrieval.cli.console import counted, note, printable, progress, warn
+from xlnet_retrieval.cli.console import counted, note, print_table, printable, progress, warn
 from xlnet_retrieval.cli.corpus_options import Reading, reading_options
 from xlnet_retrieval.cli.options import (
     PATH,
@@ -20,7 +20,7 @@ from xlnet_retrieval.cli.options import (
 from xlnet_retrieval.cli.skips import most_telling, skip_report
 from xlnet_retrieval.corpus.formats.registry import SUFFIXES
 from xlnet_retrieval.errors import InputError, StorageError
-from xlnet_retrieval.model.builtin import DEFAULT_MODEL
+from xlnet_retrieval.model.builtin import DEFAULT_MODEL, listing
 from xlnet_retrieval.records import Document, is_blank
 from xlnet_retrieval.storage.lexical.languages import LANGUAGES, language_named
 
@@ -211,12 +211,16 @@ def delete(ids: tuple[str, ...], folder: Path) -> None:
 
 @click.command()
 @index_option
+@click.option("--models", is_flag=True, help="List the built-in models instead. Needs no index.")
 @json_option
-def info(folder: Path, as_json: bool) -> None:
+def info(folder: Path, models: bool, as_json: bool) -> None:
     """Show what an index holds and which model it uses.
 
     Example: xlnet-retrieve info --json
     """
+    if models:
+        _list_models(as_json)
+        return
     from xlnet_retrieval import Index
 
     with Index.open(folder) as opened:
@@ -227,6 +231,15 @@ def info(folder: Path, as_json: bool) -> None:
     fields = [f"{name} ({f['type']}, {f['count']:,})" for name, f in facts["fields"].items()]
     for name, value in (facts | {"fields": ", ".join(fields) or "none"}).items():
         click.echo(f"{name:<16}{f'{value:,}' if isinstance(value, int) else printable(value)}")
+
+
+def _list_models(as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(listing()))
+        return
+    columns = ["name", "languages", "layers", "dimension", "donor", "summary"]
+    models = [m | {"name": m["name"] + " (default)" * m["default"]} for m in listing()]
+    print_table([columns, *([str(model[column]) for column in columns] for model in models)])
 
 
 @click.command()

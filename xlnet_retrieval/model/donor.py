@@ -3,7 +3,8 @@
 docs/model.md gives the reason for each step. D model width, N heads, H head width.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -107,14 +108,32 @@ def _layer(donor: dict[str, Tensor], config: XLNetConfig) -> dict[str, Tensor]:
 
 
 def with_changes(weights: dict[str, Tensor], changes: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Add to each weight its `NAME:shift`, or the product of `NAME:left` and `NAME:right`."""
-    changed = dict(weights)
+    """Replace each weight by its `NAME:value`, then add its other changes.
+
+    Those are `NAME:shift`, and the product of `NAME:left` and `NAME:right`.
+    """
+    changed = {name: changes.get(f"{name}:value", weight) for name, weight in weights.items()}
     for key, change in changes.items():
         name, kind = key.split(":")
         if kind == "left":
-            changed[name] = weights[name] + (change @ changes[f"{name}:right"]).view_as(
-                weights[name]
-            )
+            product = change @ changes[f"{name}:right"]
+            changed[name] = changed[name] + product.view_as(changed[name])
         elif kind == "shift":
-            changed[name] = weights[name] + change
+            changed[name] = changed[name] + change
     return changed
+
+
+def with_layers(weights: dict[str, Tensor], kept: Sequence[int]) -> dict[str, Tensor]:
+    """Keep the layers numbered `kept`, in that order, and number them anew from 0."""
+    result = {name: weight for name, weight in weights.items() if not name.startswith("layer.")}
+    for new, old in enumerate(kept):
+        for name, weight in weights.items():
+            if name.startswith(prefix := f"layer.{old}."):
+                result[f"layer.{new}.{name.removeprefix(prefix)}"] = weight
+    return result
+
+
+def fitting_config(config: XLNetConfig, weights: dict[str, Tensor]) -> XLNetConfig:
+    """Give `config` the depth and the feed-forward width that `weights` have."""
+    widths = [len(weight) for name, weight in weights.items() if name.endswith("layer_1.bias")]
+    return replace(config, n_layer=len(widths), d_inner=widths[0])

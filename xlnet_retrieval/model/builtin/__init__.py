@@ -1,11 +1,15 @@
 """The models that ship with the package, each as a donor's name and our fitted changes to it.
 
-A released name always means the same weights. Better weights get the next name.
+`manifest.json` lists them, and each has a folder here. A released name always means the same
+weights. Better weights get the next name.
+
+A folder's `donor.json` pins the donor. Its `after` names the models whose changes come first. Its
+`layers`, if any, are the layers to keep (from 0) before the folder's own changes are applied.
 """
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from xlnet_retrieval.errors import ModelError
 from xlnet_retrieval.model.files import (
@@ -23,8 +27,9 @@ if TYPE_CHECKING:
     from xlnet_retrieval.model.tokenizer import Tokenizer
     from xlnet_retrieval.model.weights import Weights
 
-DEFAULT_MODEL = "xlnet-mini-v2"
-NAMES = (DEFAULT_MODEL, "xlnet-mini-v1")
+_MANIFEST = read_json(Path(__file__).with_name("manifest.json"))
+DEFAULT_MODEL: str = _MANIFEST["default"]
+NAMES: tuple[str, ...] = tuple(_MANIFEST["models"])
 DONOR = "donor.json"
 CHANGES = "changes.safetensors"
 _DESCRIPTIONS = ("config.json", "tokenizer.json")
@@ -32,6 +37,20 @@ _DESCRIPTIONS = ("config.json", "tokenizer.json")
 
 def folder_of(name: str) -> Path:
     return Path(__file__).parent / name
+
+
+def listing() -> list[dict[str, Any]]:
+    """Describe each built-in model, without loading it."""
+    return [
+        {
+            "name": name,
+            "default": name == DEFAULT_MODEL,
+            **entry,
+            "layers": read_json(folder_of(name) / "retrieval.json")["walk"]["layer"],
+            "donor": read_json(folder_of(name) / DONOR)["repository"],
+        }
+        for name, entry in _MANIFEST["models"].items()
+    ]
 
 
 def merge(folder: Path) -> tuple["Weights", "Tokenizer", str]:
@@ -48,10 +67,15 @@ def merge(folder: Path) -> tuple["Weights", "Tokenizer", str]:
     with reading(folder / DONOR):
         repository, revision, files = record["repository"], record["revision"], record["sha256"]
     # A later model's changes are added to those of the models that it was trained from.
-    paths = [each / CHANGES for each in (*map(folder_of, record.get("after", ())), folder)]
-    weights_digest = digest(files, *map(file_digest, paths))
+    stages = [
+        (each / CHANGES, read_json(each / DONOR).get("layers"))
+        for each in (*map(folder_of, record.get("after", ())), folder)
+    ]
+    weights_digest = digest(
+        files, *([file_digest(path), kept] if kept else file_digest(path) for path, kept in stages)
+    )
     key = digest("merged", weights_digest)
-    arrays = cached(key, lambda: _merged(repository, revision, files, paths))
+    arrays = cached(key, lambda: _merged(repository, revision, files, stages))
     config, description = (arrays.pop(name).tobytes() for name in _DESCRIPTIONS)
     with using("tokenizers", known_input=True):
         tokenizer = JsonTokenizer(description)
@@ -59,7 +83,12 @@ def merge(folder: Path) -> tuple["Weights", "Tokenizer", str]:
     return weights, tokenizer, weights_digest
 
 
-def _merged(repository: str, revision: str, files: dict[str, str], paths: list[Path]) -> "Arrays":
+def _merged(
+    repository: str,
+    revision: str,
+    files: dict[str, str],
+    stages: list[tuple[Path, list[int] | None]],
+) -> "Arrays":
     """The merged weights, and the two JSON files that describe the model and its tokenizer."""
     from xlnet_retrieval.model import checkpoint, donor, hub
     from xlnet_retrieval.model.cache import as_array
@@ -83,11 +112,13 @@ def _merged(repository: str, revision: str, files: dict[str, str], paths: list[P
             "xlnet-retrieval again."
         ) from error
     weights = converted.model.state_dict()
-    for path in paths:
-        changes = checkpoint.read_tensors(path)
+    for path, kept in stages:
+        changes = {key: t.float() for key, t in checkpoint.read_tensors(path).items()}
         with reading(path):
+            weights = donor.with_layers(weights, kept) if kept else weights
             weights = donor.with_changes(weights, changes)
-    model = checkpoint.assemble(converted.model.config, weights, paths[-1].parent)
+    shape = donor.fitting_config(converted.model.config, weights)
+    model = checkpoint.assemble(shape, weights, path.parent)
     config, tokenizer = _DESCRIPTIONS
     return Weights.of(model).arrays | {
         config: as_array(json.dumps(model.config.to_json()).encode()),
