@@ -15,7 +15,8 @@ from xlnet_retrieval.cli.errors import Reporting
 # Each command, and the module below this package that has it.
 _MODULES = {
     **dict.fromkeys(("index", "delete", "info", "check"), "index"),
-    **dict.fromkeys(("search", "run"), "search"),
+    "search": "search",
+    "run": "run",
     "evaluate": "evaluate",
     "embed": "embed",
     "serve": "serve",

@@ -1,91 +1,50 @@
-"""Printing hits: laid out on a terminal, and one line for each passage in a pipe."""
+"""Printing hits: one line for each passage in a pipe, and laid out on a terminal."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby, zip_longest
-from pathlib import Path
-
-from rich.cells import cell_len
-from rich.console import Console
-from rich.padding import Padding
-from rich.style import Style
-from rich.text import Text
+import os
+import sys
+from collections.abc import Callable, Sequence
 
 from xlnet_retrieval.cli.console import printable
 from xlnet_retrieval.records import Hit, Passage
 
 Highlight = Callable[[str], Sequence[tuple[int, int]]]
 
-_KEEPS_ITS_LINE = re.compile(r"\s*(?:[-*+•]\s|\d+[.)]\s|[|#]|```)|[ ]{4}|.*\t")
-_WIDEST_COLUMN = 32
-
 
 def print_hits(hits: Sequence[Hit], highlight: Highlight) -> None:
-    """`highlight` gives the spans of a text to mark."""
-    console = Console()
+    """`highlight` gives the spans of a text to mark, which only a terminal shows."""
+    if sys.stdout.isatty() or os.environ.get("FORCE_COLOR"):
+        from xlnet_retrieval.cli.terminal import lay_out  # rich is a tenth of a search's time
 
-    def marked(text: str) -> Text:
-        line = Text(printable(text))
-        for start, end in highlight(line.plain):
-            line.stylize("bold yellow", start, end)
-        return line
-
+        lay_out(hits, highlight)
+        return
     for rank, hit in enumerate(hits, 1):
-        name = (printable(hit.id).replace("\n", "\ufffd"), _linked("bold cyan", hit))
-        title = Text("  ") + marked(_one_line(hit.title)) if hit.title else ""
-        score = (f"  ({hit.score:.2f})", "dim")
-        console.print(Text.assemble(f"{rank}. ", name, title, score), soft_wrap=True)
+        title = f"  {one_line(hit.title)}" if hit.title else ""
+        print(printable(f"{rank}. {name_of(hit)}{title}  ({hit.score:.2f})"))
         for passage in hit.passages:
-            path = passage.section
-            below_title = path[1:] if len(path) > 1 and path[0] == hit.title else path
-            section = printable(_one_line(" › ".join(below_title)))
-            span = f"{passage.start}:{passage.end}"
-            page = f"page {passage.page}" if passage.page else ""
-            line = f"line {passage.line}" if passage.line else ""
-            if console.is_terminal:
-                place = ", ".join(filter(None, (section, page or line))) or f"[{span}]"
-                heading = marked(place)
-                heading.stylize_before(_linked("green", hit, passage))
-                lines = list(_lines(passage.text))
-                while len(lines) > 1 and lines[0].strip("# ") in path:  # shown just above
-                    del lines[0]
-                for part in (heading, *map(marked, lines)):
-                    console.print(Padding(part, (0, 0, 0, 3), expand=False))
-            else:  # for grep
-                place = f"[{', '.join(filter(None, (page, span)))}] "
-                place += f"({', '.join(filter(None, (section, line)))}) " if section or line else ""
-                console.print(Text(f"   {place}") + marked(_one_line(passage.text)), soft_wrap=True)
+            section, page, line, span = place_of(hit, passage)
+            place = f"[{', '.join(filter(None, (page, span)))}] "
+            place += f"({', '.join(filter(None, (section, line)))}) " if section or line else ""
+            print(printable(f"   {place}{one_line(passage.text)}"))
         if hit.passages and rank < len(hits):
-            console.print()
+            print()
+    sys.stdout.flush()  # here, where a closed pipe ends the command quietly
 
 
-def _linked(style: str, hit: Hit, passage: Passage | None = None) -> Style:
-    """A style that opens the hit's source, at the passage's page if it has one."""
-    if not hit.source or not (Path(hit.source).is_absolute() or hit.source.startswith("http")):
-        return Style.parse(style)
-    link = hit.source if hit.source.startswith("http") else Path(hit.source).as_uri()
-    link += f"#page={passage.page}" if passage and passage.page else ""
-    return Style.parse(style) + Style(link=printable(_one_line(link)))
+def name_of(hit: Hit) -> str:
+    return printable(hit.id).replace("\n", "\ufffd")
 
 
-def _one_line(text: str) -> str:
+def place_of(hit: Hit, passage: Passage) -> tuple[str, str, str, str]:
+    """A passage's section, page, line and span, as they are shown. Any but the last may be ''."""
+    path = passage.section
+    below_title = path[1:] if len(path) > 1 and path[0] == hit.title else path
+    return (
+        printable(one_line(" › ".join(below_title))),
+        f"page {passage.page}" if passage.page else "",
+        f"line {passage.line}" if passage.line else "",
+        f"{passage.start}:{passage.end}",
+    )
+
+
+def one_line(text: str) -> str:
     return " ".join(text.split())
-
-
-def _lines(text: str) -> Iterator[str]:
-    """A line for each paragraph, and for each list item, table row and line of code."""
-    for block in re.split(r"\n\s*\n", "\n".join(text.splitlines())):
-        for keeps, group in groupby(block.split("\n"), lambda x: bool(_KEEPS_ITS_LINE.match(x))):
-            lines = list(group)
-            yield from _aligned(lines) if keeps else [_one_line(" ".join(lines))]
-
-
-def _aligned(lines: list[str]) -> Iterator[str]:
-    rows = [line.split("\t") for line in lines]
-    columns = zip_longest(*(row for row in rows if len(row) > 1), fillvalue="")
-    widths = [min(max(map(cell_len, column)), _WIDEST_COLUMN) for column in columns]
-    for row in rows:
-        cells = (
-            cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=False)
-        )
-        yield " │ ".join(cells).rstrip() if len(row) > 1 else row[0]

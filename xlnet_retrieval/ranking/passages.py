@@ -11,7 +11,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib import resources
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,7 +86,7 @@ class Features(NamedTuple):
 @cache
 def default_weights() -> PassageWeights:
     """The weights that `training/passage_ranker.py` fitted. They serve every model."""
-    stored = resources.files(__package__).joinpath(WEIGHTS_FILE).read_text(encoding="utf-8")
+    stored = Path(__file__).with_name(WEIGHTS_FILE).read_text(encoding="utf-8")
     return weights_from_json(json.loads(stored), "the passage ranker")
 
 

@@ -1,0 +1,117 @@
+"""`run`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from xlnet_retrieval.cli.console import counted, note, progress, warn
+from xlnet_retrieval.cli.corpus_options import encoding_option, query_field_option
+from xlnet_retrieval.cli.options import (
+    PATH,
+    index_option,
+    machine_options,
+    require_free,
+    search_option,
+)
+from xlnet_retrieval.cli.search import ranking_options, was_given
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.options import QUERY_BATCH, checked_text
+
+if TYPE_CHECKING:
+    from xlnet_retrieval import Index
+
+
+@click.command()
+@click.argument("queries", type=PATH)
+@click.option("--output", type=PATH, required=True, metavar="RUN", help="The run to write.")
+@index_option
+@search_option("k", "-k", default=100, help="Hits for each query.")
+@ranking_options
+@click.option("--qrels", type=PATH, help="Run only the queries that are judged here.")
+@click.option(
+    "--rerank",
+    "given",
+    type=PATH,
+    metavar="RUN",
+    help="Put each query's best k documents in this run into a new order.",
+)
+@query_field_option
+@encoding_option
+@machine_options
+def run(
+    queries: Path,
+    output: Path,
+    folder: Path,
+    qrels: Path | None,
+    given: Path | None,
+    query_field: str | None,
+    encoding: str | None,
+    device: str,
+    precision: str,
+    **options: Any,
+) -> None:
+    """Search for each query in the file QUERIES, and write a TREC run.
+
+    With --unit passage it writes JSON Lines of passages, which `evaluate --spans` scores.
+
+    Example: xlnet-retrieve run queries.jsonl --qrels qrels/test.tsv --output knrm.run
+    """
+    from xlnet_retrieval import Index, read_queries
+    from xlnet_retrieval.evaluation import judged_queries, write_passage_run, write_run
+    from xlnet_retrieval.index.index import core_of
+    from xlnet_retrieval.index.runs import candidates_of, rerank_candidates
+    from xlnet_retrieval.search.rankers import current_ranker, trained_on
+
+    by_passage = options["unit"] == "passage"
+    if by_passage and given is not None:
+        raise click.UsageError("--rerank orders documents, so it does not apply to --unit passage")
+    if options["budget"] is not None and not by_passage:
+        raise click.UsageError("--budget needs --unit passage, since a TREC run has no passages")
+    texts = read_queries(queries, field=query_field, encoding=encoding)
+    if qrels is not None and not (texts := judged_queries(texts, qrels)):
+        raise InputError(f"{qrels} judges none of the queries in {queries}; their ids must match")
+    for name, text in texts.items():  # now, not an hour into the run
+        checked_text(f"query {name!r} in {queries}", text, options["max_query_length"])
+    require_free(output, "--output", folder, queries, qrels, given)
+    if given is not None and not was_given("rerank_depth"):
+        options["rerank_depth"] = options["k"]
+
+    def results(index: "Index") -> Iterator[tuple[str, Any]]:
+        names = [name for name, text in texts.items() if text.strip()]
+        for name in (name for name, text in texts.items() if not text.strip()):
+            warn(f"{queries}: query {name!r} is empty, so it finds nothing")
+        step = QUERY_BATCH if given is None else 1
+        with progress("Searching", "queries") as report:
+            for done in range(0, len(names), step):
+                batch = names[done : done + step]
+                if given is None:
+                    found = index.search_many(map(texts.__getitem__, batch), passages=0, **options)
+                    yield from zip(batch, found, strict=True)
+                else:
+                    yield (
+                        batch[0],
+                        rerank_candidates(index, texts[batch[0]], candidates[batch[0]], **options),
+                    )
+                report((done + len(batch)) / len(names), done + len(batch))
+
+    with Index.open(folder, device=device, precision=precision) as index:
+        if given is not None:
+            candidates = candidates_of(given, index, texts, options.pop("k"))
+            texts = {name: texts[name] for name in candidates}
+        mode = options["mode"]
+        with core_of(index).store.snapshot() as snapshot:
+            seen = trained_on(snapshot, texts) if mode == "knrm" else []
+            mode = "hybrid" if mode == "knrm" and not current_ranker(snapshot) else mode
+        if seen:
+            warn(
+                f"the index's ranker was trained on {len(seen):,} of these {len(texts):,} queries "
+                f"(such as {seen[0]!r}), so their scores will flatter it. For a fair figure, "
+                "evaluate the run that train-ranker --output-run writes."
+            )
+        if by_passage:
+            write_passage_run(output, results(index), count_tokens=core_of(index).count_tokens)
+        else:
+            write_run(output, results(index), tag=f"xlnet-{mode}")
+    note(f"Wrote {output}: {counted(len(texts), 'query', 'queries')}.")
