@@ -84,6 +84,7 @@ class Profile:
     head_digest: str = ""  # empty until the model has a head
     tuned: bool = False  # whether the model was trained for retrieval
     ranker: RankerWeights | None = None
+    passage_ranker: dict[str, Any] | None = None  # as JSON. Without one, the package's is used.
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -92,6 +93,7 @@ class Profile:
             "head_digest": self.head_digest,
             "tuned": self.tuned,
             "ranker": self.ranker and self.ranker.to_json(),
+            **({"passage_ranker": self.passage_ranker} if self.passage_ranker else {}),
         }
 
 
@@ -154,6 +156,7 @@ def facts_with_profile(
             tuned=stored["tuned"],
             ranker=stored["ranker"]
             and RankerWeights.from_json(stored["ranker"], f"the ranker in {folder}", ModelError),
+            passage_ranker=stored.get("passage_ranker"),
         )
         # An unchanged copy of a model keeps that model's identity.
         original = stored.get("copy_of", {}).get(weights_digest, weights_digest)
