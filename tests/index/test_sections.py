@@ -24,7 +24,7 @@ def passages(index):
 
 def stamp(index, path):
     with core_of(index).store.snapshot() as snapshot:
-        return snapshot.source_stamp(str(path.resolve()))
+        return snapshot.source_stamps().get(str(path.resolve()))
 
 
 def test_new_sections_cut_the_same_text_anew(index, encoded):
@@ -75,9 +75,9 @@ def test_a_file_is_stamped_for_as_long_as_the_index_holds_just_its_documents(ind
     def add(**options):
         index.add(read_corpus(records), **options)
         status = records.stat()
-        return str(records.resolve()), status.st_size, status.st_mtime, "jsonl"
+        return status.st_size, status.st_mtime
 
-    expected = (*add(), reader_version("jsonl"))
+    expected = (*add(), f"jsonl {reader_version('jsonl')}")
     assert stamp(index, records) == expected
     changes = [Document("a", "other"), Document("b", "red kite", metadata={"n": 1})]
     for change in [lambda: index.delete("a"), *(lambda d=d: index.add([d]) for d in changes)]:
@@ -90,7 +90,7 @@ def test_a_file_is_stamped_for_as_long_as_the_index_holds_just_its_documents(ind
     records.write_text('{"id": "a", "text": "high tide"}\n')
     add()
     assert stamp(index, records) is None  # "b" is still here
-    assert add(prune=True) == stamp(index, records)[:4]
+    assert add(prune=True) == stamp(index, records)[:2]
 
 
 @pytest.mark.parametrize("cause", ["bad record", "clash", "narrowed", "altered"])

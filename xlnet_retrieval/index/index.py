@@ -308,6 +308,8 @@ class Index:
                 "bytes": _size_on_disk(core.folder),
                 "format_version": snapshot.format_version(),
                 "fields": {f.name: {"type": f.type, "count": f.count} for f in snapshot.fields()},
+                "pending": snapshot.pending(),
+                "roots": list(dict(snapshot.roots())),
             }
 
     def close(self) -> None:

@@ -11,9 +11,9 @@ from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.index.sync import Pruning
 from xlnet_retrieval.records import AddSummary, Document, is_blank
 from xlnet_retrieval.storage.schema import Setting
-from xlnet_retrieval.storage.snapshot import Entry
+from xlnet_retrieval.storage.snapshot import Entry, content_hash, flat_hash
 from xlnet_retrieval.storage.store import Store
-from xlnet_retrieval.storage.transaction import Transaction, content_hash, flat_hash, metadata_json
+from xlnet_retrieval.storage.transaction import Transaction, metadata_json
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ def source_stamps(
     for file in corpus.plan.files:
         if isinstance(file, Source) and file.modified is not None and is_current.get(file.resolved):
             version = reader_version(file.format)
-            yield SourceStamp(file.resolved, file.size, file.modified, file.format, version)
+            yield SourceStamp(file.resolved, file.size, file.modified, f"{file.format} {version}")
 
 
 def _is_a_file(entry: Entry) -> bool:

@@ -136,8 +136,7 @@ class Writer:
                     continue
                 if item.content_hash in known:
                     continue
-                twin = snapshot.entry_with_content(item.content_hash)
-                if twin and (encoded := snapshot.verified(twin)):  # or damage would be copied
+                if encoded := snapshot.encoding_of(item.content_hash):
                     known[item.content_hash] = encoded
                 else:
                     fresh.setdefault(item.content_hash, at)

@@ -8,9 +8,8 @@ from xlnet_retrieval.errors import RetrievalError, StorageError
 from xlnet_retrieval.storage.lexical.bm25 import InvertedIndex
 from xlnet_retrieval.storage.lexical.files import unit_starts
 from xlnet_retrieval.storage.schema import Setting
-from xlnet_retrieval.storage.snapshot import Entry, Snapshot, Watermark
+from xlnet_retrieval.storage.snapshot import Entry, Snapshot, Watermark, content_hash
 from xlnet_retrieval.storage.store import Store
-from xlnet_retrieval.storage.transaction import content_hash
 from xlnet_retrieval.storage.view import Views
 
 logger = logging.getLogger(__name__)
@@ -78,25 +77,31 @@ def _store_errors(snapshot: Snapshot, width: int) -> Iterator[str]:
         remedy = "Restore a copy, or index the corpus into a new folder."
         yield f"The store is damaged ({errors[0]}). {remedy}"
         return
+    encoded_up_to = snapshot.encoded_up_to()
     for entry in snapshot.entries_after(Watermark()):
-        if not _is_whole(snapshot, entry, width):
+        if not _is_whole(snapshot, entry, width, is_pending=entry.number > encoded_up_to):
             yield f"The document {entry.id!r} is damaged. Delete it, then index it again."
 
 
-def _is_whole(snapshot: Snapshot, entry: Entry, width: int) -> bool:
+def _is_whole(snapshot: Snapshot, entry: Entry, width: int, *, is_pending: bool) -> bool:
     try:
-        document, encoded = snapshot.document(entry), snapshot.verified(entry)
+        document, bounds = snapshot.document(entry), snapshot.spans(entry)
+        return bool(
+            content_hash(document) == entry.content_hash
+            and bounds.shape == (entry.passages, 2)
+            and 0 <= bounds.min() <= bounds.max() <= len(document.text)
+            and (is_pending or _has_its_encoding(snapshot, entry, width))
+        )
     except (TypeError, ValueError, RetrievalError, sqlite3.DatabaseError):  # a missing or bad row
         return False
-    if encoded is None:
+
+
+def _has_its_encoding(snapshot: Snapshot, entry: Entry, width: int) -> bool:
+    if (encoded := snapshot.verified(entry)) is None:
         return False
-    bounds = encoded.offsets
-    return bool(
-        content_hash(document) == entry.content_hash
-        and (encoded.vector.shape, encoded.vectors.shape) == ((width,), (entry.passages, width))
-        and (len(encoded.codes), encoded.tokens) == (entry.passages, snapshot.tokens(entry))
-        and bounds.shape == (entry.passages, 2)
-        and 0 <= bounds.min() <= bounds.max() <= len(document.text)
+    shapes = (encoded.vector.shape, encoded.vectors.shape)
+    return shapes == ((width,), (entry.passages, width)) and encoded.tokens == snapshot.tokens(
+        entry
     )
 
 

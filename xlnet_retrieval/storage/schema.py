@@ -20,7 +20,7 @@ class Setting(StrEnum):
     REPEATED = "repeated"  # ids that a corpus has given twice
     MOVES = "moves"  # renamed files and folders, seen by an `add` that has not ended
     COMPACTED = "compacted"  # the last deletion whose space was given back in full
-    ENCODED = "encoded_up_to"  # every document up to this number has its vectors and codes
+    ENCODED = "encoded_up_to"  # the documents above this number are pending: they have no vectors
 
 
 # Separate statements, because the migration runs them inside a transaction.
@@ -32,17 +32,32 @@ FORMAT_2_TABLES = (
     )""",
     """CREATE TABLE roots (                        -- files and folders to read again
         number INTEGER PRIMARY KEY,
-        path TEXT NOT NULL UNIQUE,
-        options TEXT NOT NULL                      -- a JSON object
+        path TEXT NOT NULL,
+        options TEXT NOT NULL                      -- a JSON object of `read_corpus`'s keywords
     )""",
     """CREATE TABLE sources (                      -- files whose documents are all here
         path TEXT PRIMARY KEY,
         size INTEGER NOT NULL,
         modified REAL NOT NULL,                    -- seconds since 1970
-        format TEXT NOT NULL,
-        reader_version INTEGER NOT NULL,
-        root INTEGER                               -- whose options it was read with, if known
+        reader TEXT NOT NULL                       -- its format, reader's version and options
     ) WITHOUT ROWID""",
+    "CREATE INDEX documents_by_source ON documents (source)",
+    # Rows moved here from `documents`. Their text, passages, vectors and codes stay where they
+    # are, until no pending document can use them.
+    """CREATE TABLE retired (
+        number INTEGER PRIMARY KEY,
+        id TEXT NOT NULL,
+        title TEXT NOT NULL,
+        metadata TEXT NOT NULL,
+        source TEXT NOT NULL,
+        content_hash BLOB NOT NULL,
+        first_passage INTEGER NOT NULL,
+        passages INTEGER NOT NULL,
+        tokens INTEGER NOT NULL,
+        checksum INTEGER
+    )""",
+    "CREATE INDEX retired_by_id ON retired (id)",
+    "CREATE INDEX retired_by_content ON retired (content_hash)",
     """CREATE TABLE field_values (                 -- see fields.py
         path TEXT NOT NULL,                        -- a JSON array of keys
         type TEXT NOT NULL,

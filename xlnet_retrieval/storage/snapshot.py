@@ -1,9 +1,11 @@
 """Reads of the store as it stood at one moment."""
 
+import hashlib
 import json
 import sqlite3
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,6 +21,7 @@ from xlnet_retrieval.storage.schema import Setting
 
 _ENTRY = "SELECT number, id, title, metadata, source, content_hash, first_passage, passages"
 _LISTED = "IN (SELECT value FROM json_each(?))"
+_WITH_CONTENT = "content_hash = ? AND number <= ?"
 
 T = TypeVar("T")
 
@@ -69,8 +72,7 @@ class SourceStamp(NamedTuple):
     path: str
     size: int
     modified: float
-    format: str
-    reader_version: int
+    reader: str
 
 
 def checksum(encoded: Encoded) -> int:
@@ -81,6 +83,21 @@ def checksum(encoded: Encoded) -> int:
     for codes in encoded.codes:
         value = zlib.crc32(codes, value)
     return value
+
+
+def content_hash(document: Document) -> bytes:
+    """Hash all that the encoder reads of a document, so that equal ones can share an encoding."""
+    return _hash(document, outlines.sections_json(document.sections) if document.sections else "")
+
+
+def flat_hash(document: Document) -> bytes:
+    """The content hash that a document has without its sections, which is format 1's."""
+    return _hash(document, "")
+
+
+def _hash(document: Document, sections: str) -> bytes:
+    content = f"{sections}{len(document.title)}:{document.title}{document.text}"
+    return hashlib.sha256(content.encode()).digest()
 
 
 def _listed(numbers: Iterable[int]) -> tuple[str]:
@@ -118,6 +135,24 @@ class Snapshot:
     def watermark(self) -> Watermark:
         return Watermark(self._last_number("documents"), self._last_number("deletions"))
 
+    def encoded_up_to(self) -> int:
+        """The number up to which documents have vectors and codes. Later ones are pending."""
+        number = self.setting(Setting.ENCODED)
+        return self._last_number("documents") if number is None else int(number)
+
+    def vector_watermark(self) -> Watermark:
+        """The watermark of the encoded documents, which is as far as vector stores can come."""
+        return Watermark(self.encoded_up_to(), self._last_number("deletions"))
+
+    def pending(self) -> int:
+        """Count the documents that are searchable by words, but not yet encoded."""
+        query = "SELECT count(*) FROM documents WHERE number > ?"
+        return int(self._db.execute(query, (self.encoded_up_to(),)).fetchone()[0])
+
+    def pending_tokens(self) -> int:
+        query = "SELECT total(tokens) FROM documents WHERE number > ?"
+        return int(self._db.execute(query, (self.encoded_up_to(),)).fetchone()[0])
+
     def _last_number(self, table: str) -> int:
         row = self._db.execute(
             "SELECT seq FROM sqlite_sequence WHERE name = ?", (table,)
@@ -134,10 +169,11 @@ class Snapshot:
         row = self._db.execute("SELECT count(*), total(passages), total(tokens) FROM documents")
         return dict(zip(("documents", "passages", "tokens"), map(int, row.fetchone()), strict=True))
 
-    def _entries(self, condition: str, values: tuple[Any, ...]) -> Iterator[Entry]:
-        return map(
-            Entry._make, self._db.execute(f"{_ENTRY} FROM documents WHERE {condition}", values)
-        )
+    def _entries(
+        self, condition: str, values: tuple[Any, ...], table: str = "documents"
+    ) -> Iterator[Entry]:
+        rows = self._db.execute(f"{_ENTRY} FROM {table} WHERE {condition}", values)
+        return map(Entry._make, rows)
 
     def entry(self, document_id: str) -> Entry | None:
         return next(self._entries("id = ?", (document_id,)), None)
@@ -146,8 +182,24 @@ class Snapshot:
         """Find a document by its id as given, or else with its accents composed or decomposed."""
         return next(filter(None, map(self.entry, spellings(document_id))), None)
 
-    def entry_with_content(self, content_hash: bytes) -> Entry | None:
-        return next(self._entries("content_hash = ? LIMIT 1", (content_hash,)), None)
+    def encoding_of(self, content_hash: bytes) -> Encoded | None:
+        """Return a sound encoding of this content, from a document or a retired one."""
+        values = (content_hash, self.encoded_up_to())
+        for table in ("documents", "retired") if self.format_version() > 1 else ("documents",):
+            for entry in list(self._entries(f"{_WITH_CONTENT} LIMIT 4", values, table)):
+                if encoded := self.verified(entry, table):
+                    return encoded
+        return None
+
+    def earlier_version(self, document_id: str) -> tuple[Document, Encoded] | None:
+        """Return the encoded version that a pending document replaced, unless it is damaged."""
+        query = "id = ? ORDER BY number DESC LIMIT 1"
+        for entry in list(self._entries(query, (document_id,), "retired")):
+            with suppress(TypeError, ValueError, StorageError, sqlite3.OperationalError):
+                document, encoded = self.document(entry), self.verified(entry, "retired")
+                if encoded and content_hash(document) == entry.content_hash:
+                    return document, encoded
+        return None
 
     def entries_from(self, sources: Iterable[str]) -> Iterator[Entry]:
         return self._entries(f"source {_LISTED} ORDER BY number", (json.dumps(list(sources)),))
@@ -161,12 +213,19 @@ class Snapshot:
         query = "SELECT source, count(*) FROM documents WHERE source != '' GROUP BY source"
         return dict(self._db.execute(query).fetchall())
 
-    def source_stamp(self, path: str) -> SourceStamp | None:
-        """Return what was recorded of a file, if the store still holds all of its documents."""
+    def source_stamps(self) -> dict[str, tuple[int, float, str]]:
+        """Return the size, time and reader of each file whose documents are all stored."""
         if self.format_version() == 1:
-            return None
-        query = f"SELECT {', '.join(SourceStamp._fields)} FROM sources WHERE path = ?"
-        return next(map(SourceStamp._make, self._db.execute(query, (path,))), None)
+            return {}
+        rows = self._db.execute("SELECT path, size, modified, reader FROM sources")
+        return {row[0]: row[1:] for row in rows}
+
+    def roots(self) -> list[tuple[str, dict[str, Any]]]:
+        """Return the remembered roots with their options, in the order of their first use."""
+        if self.format_version() == 1:
+            return []
+        rows = self._db.execute("SELECT path, options FROM roots ORDER BY number")
+        return [(path, json.loads(options)) for path, options in rows]
 
     def fields(self) -> list[Field]:
         """List the metadata fields by name. On format 1 this reads every document's metadata."""
@@ -267,18 +326,19 @@ class Snapshot:
         return self._blobs("vector", "passage_vectors", "passage", passages)
 
     def passages_after(self, document: int) -> int:
-        """Count the passages of the documents numbered above `document`."""
-        query = "SELECT total(passages) FROM documents WHERE number > ?"
-        return int(self._db.execute(query, (document,)).fetchone()[0])
+        """Count the passages of the encoded documents numbered above `document`."""
+        query = "SELECT total(passages) FROM documents WHERE number > ? AND number <= ?"
+        return int(self._db.execute(query, (document, self.encoded_up_to())).fetchone()[0])
 
     def vectors_after(self, document: int, size: int = 16384) -> Iterator[VectorBatch]:
-        """Yield the vectors of the documents numbered above `document`, in order.
+        """Yield the vectors of the encoded documents numbered above `document`, in order.
 
         A batch holds whole documents, and about `size` passages.
         """
         query = "SELECT number, first_passage, passages FROM documents WHERE number > ?"
         spans, passages = [], 0
-        for span in self._db.execute(f"{query} ORDER BY number", (document,)):
+        bounds = (document, self.encoded_up_to())
+        for span in self._db.execute(f"{query} AND number <= ? ORDER BY number", bounds):
             spans.append(span)
             if (passages := passages + span[2]) >= size:
                 yield self._vector_batch(spans)
@@ -289,8 +349,11 @@ class Snapshot:
     def _vector_batch(self, spans: list[tuple[int, int, int]]) -> VectorBatch:
         documents, firsts, counts = np.array(spans, np.int64).T
         query = "SELECT vector FROM passage_vectors WHERE passage BETWEEN ? AND ? ORDER BY passage"
-        bounds = (int(firsts[0]), int(firsts[-1] + counts[-1] - 1))
-        blobs = [blob for (blob,) in self._db.execute(query, bounds)]
+        # Run by run, since the rows of retired documents may lie between.
+        lasts = firsts + counts - 1
+        gaps = np.flatnonzero(firsts[1:] != lasts[:-1] + 1)
+        runs = zip(firsts[[0, *(gaps + 1)]].tolist(), lasts[[*gaps, -1]].tolist(), strict=True)
+        blobs = [blob for run in runs for (blob,) in self._db.execute(query, run)]
         if len(blobs) != counts.sum() or len(set(map(len, blobs))) != 1:
             raise StorageError("a document's vectors are damaged. Run: xlnet-retrieve check")
         rows = np.frombuffer(b"".join(blobs), np.int8).reshape(len(blobs), -1)
@@ -310,12 +373,12 @@ class Snapshot:
             codes=self.codes(numbers),
         )
 
-    def verified(self, entry: Entry) -> Encoded | None:
+    def verified(self, entry: Entry, table: str = "documents") -> Encoded | None:
         """Return a document's encoding, or None if it is damaged. Format 1 has no checksums."""
         try:
             encoded = self.encoded(entry)
             if self.format_version() > 1:
-                query = "SELECT checksum FROM documents WHERE number = ?"
+                query = f"SELECT checksum FROM {table} WHERE number = ?"
                 if (checksum(encoded),) != self._db.execute(query, (entry.number,)).fetchone():
                     return None
         except (TypeError, ValueError, IndexError):  # a row is missing or junk

@@ -1,8 +1,10 @@
 """Writes to the store."""
 
-import hashlib
 import json
 from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
 
 from xlnet_retrieval.corpus.json_values import as_json
 from xlnet_retrieval.corpus.limits import MOST_JSON_DEPTH
@@ -10,26 +12,11 @@ from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document, Encoded
 from xlnet_retrieval.storage import fields, outlines
 from xlnet_retrieval.storage.schema import Setting
-from xlnet_retrieval.storage.snapshot import Entry, Snapshot, SourceStamp, checksum
+from xlnet_retrieval.storage.snapshot import Entry, Snapshot, SourceStamp, checksum, content_hash
 from xlnet_retrieval.text import well_formed
 
 # All that a corpus can give, and little enough for any caller to read back.
 _DEEPEST_METADATA = MOST_JSON_DEPTH + 1
-
-
-def content_hash(document: Document) -> bytes:
-    """Hash all that the encoder reads of a document, so that equal ones can share an encoding."""
-    return _hash(document, outlines.sections_json(document.sections) if document.sections else "")
-
-
-def flat_hash(document: Document) -> bytes:
-    """The content hash that a document has without its sections, which is format 1's."""
-    return _hash(document, "")
-
-
-def _hash(document: Document, sections: str) -> bytes:
-    content = f"{sections}{len(document.title)}:{document.title}{document.text}"
-    return hashlib.sha256(content.encode()).digest()
 
 
 def metadata_json(document: Document) -> str:
@@ -53,33 +40,54 @@ class Transaction(Snapshot):
         self._db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, json.dumps(value)))
 
     def insert(self, document: Document, metadata: str, encoded: Encoded) -> None:
-        """Store a new document with its encoding. `metadata` is JSON."""
-        first = self._last_number("passages") + 1
-        passages = range(first, first + len(encoded.codes))
+        """Store a new document with its encoding, where none is pending. `metadata` is JSON."""
+        entry = self.insert_text(document, metadata, encoded.offsets, encoded.tokens)
+        self.complete(entry, encoded)
+
+    def insert_text(
+        self, document: Document, metadata: str, offsets: np.ndarray, tokens: int
+    ) -> Entry:
+        """Store a new document as pending, given the (passages, 2) offsets of its passages."""
+        if self.setting(Setting.ENCODED) is None:
+            self.set(Setting.ENCODED, self.encoded_up_to())
         number = self._last_number("documents") + 1
+        entry = Entry(
+            *(number, document.id, document.title, metadata, document.source),
+            *(content_hash(document), self._last_number("passages") + 1, len(offsets)),
+        )
         self._db.execute(
-            "INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (
-                *(number, document.id, document.title, metadata, document.source),
-                *(content_hash(document), first, len(passages), encoded.tokens, checksum(encoded)),
-            ),
+            "INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)", (*entry, tokens)
         )
         fields.insert(self._db, number, fields.rows_of(metadata))
         self._set_outline(number, document)
         self._forget_source(document.source)
         text = (number, _pages_json(document), document.text)
         self._db.execute("INSERT INTO texts VALUES (?, ?, ?)", text)
-        vector = encoded.vector.tobytes()
-        self._db.execute("INSERT INTO document_vectors VALUES (?, ?)", (number, vector))
-        spans = zip(passages, encoded.offsets.tolist(), strict=True)
+        spans = zip(entry.passage_numbers, offsets.tolist(), strict=True)
         self._db.executemany(
             "INSERT INTO passages VALUES (?, ?, ?, ?)", ((n, number, *span) for n, span in spans)
         )
+        return entry
+
+    def first_pending(self) -> Entry | None:
+        return next(
+            self._entries("number > ? ORDER BY number LIMIT 1", (self.encoded_up_to(),)), None
+        )
+
+    def complete(self, entry: Entry, encoded: Encoded) -> None:
+        """Give the first pending document its vectors and codes."""
+        passages, vector = entry.passage_numbers, encoded.vector.tobytes()
+        self._db.execute("INSERT INTO document_vectors VALUES (?, ?)", (entry.number, vector))
         vectors = zip(passages, (vector.tobytes() for vector in encoded.vectors), strict=True)
         self._db.executemany("INSERT INTO passage_vectors VALUES (?, ?)", vectors)
         codes = zip(passages, encoded.codes, strict=True)
         self._db.executemany("INSERT INTO token_codes VALUES (?, ?)", codes)
-        self.set(Setting.ENCODED, number)
+        self._db.execute(
+            "UPDATE documents SET checksum = ?, tokens = ? WHERE number = ?",
+            (checksum(encoded), encoded.tokens, entry.number),
+        )
+        self.set(Setting.ENCODED, entry.number)
+        self._release(entry.id)
 
     def relabel(self, entry: Entry, document: Document, metadata: str) -> None:
         """Update a document's metadata, source, pages and lines, where they differ.
@@ -102,14 +110,17 @@ class Transaction(Snapshot):
         )
 
     def delete(self, entry: Entry) -> None:
-        """Delete a document, and record that for the derived files."""
-        span = (entry.first_passage, entry.first_passage + entry.passages - 1)
-        self._db.execute("DELETE FROM passages WHERE number BETWEEN ? AND ?", span)
-        self._db.execute("DELETE FROM passage_vectors WHERE passage BETWEEN ? AND ?", span)
-        self._db.execute("DELETE FROM token_codes WHERE passage BETWEEN ? AND ?", span)
-        self._db.execute("DELETE FROM texts WHERE document = ?", (entry.number,))
-        self._db.execute("DELETE FROM document_vectors WHERE document = ?", (entry.number,))
-        self._db.execute("DELETE FROM outlines WHERE document = ?", (entry.number,))
+        """Delete a document with any earlier version, and record that for the derived files."""
+        self.retire(entry)
+        self._release(entry.id)
+
+    def retire(self, entry: Entry) -> None:
+        """Delete a document, but keep its encoding for the version that is inserted next."""
+        if entry.number <= self.encoded_up_to():
+            query = "INSERT INTO retired SELECT * FROM documents WHERE number = ?"
+            self._db.execute(query, (entry.number,))
+        else:
+            self._erase(entry)
         self._db.execute("DELETE FROM documents WHERE number = ?", (entry.number,))
         self._replace_fields(entry, "{}")
         self._forget_source(entry.source)
@@ -118,12 +129,39 @@ class Transaction(Snapshot):
             (entry.number, entry.first_passage, entry.passages),
         )
 
+    def _release(self, document_id: str) -> None:
+        """Erase the retired versions of an id, unless a pending document has the same content.
+
+        Once none is pending, erase all.
+        """
+        condition = "1"
+        values: tuple[str | int, ...] = ()
+        if self.first_pending():
+            twins = "FROM documents WHERE content_hash = retired.content_hash AND number > ?"
+            condition = f"id = ? AND NOT EXISTS (SELECT 1 {twins})"
+            values = (document_id, self.encoded_up_to())
+        for entry in list(self._entries(condition, values, "retired")):
+            self._erase(entry)
+            self._db.execute("DELETE FROM retired WHERE number = ?", (entry.number,))
+
+    def _erase(self, entry: Entry) -> None:
+        span = (entry.first_passage, entry.first_passage + entry.passages - 1)
+        self._db.execute("DELETE FROM passages WHERE number BETWEEN ? AND ?", span)
+        self._db.execute("DELETE FROM passage_vectors WHERE passage BETWEEN ? AND ?", span)
+        self._db.execute("DELETE FROM token_codes WHERE passage BETWEEN ? AND ?", span)
+        self._db.execute("DELETE FROM texts WHERE document = ?", (entry.number,))
+        self._db.execute("DELETE FROM document_vectors WHERE document = ?", (entry.number,))
+        self._db.execute("DELETE FROM outlines WHERE document = ?", (entry.number,))
+
     def stamp_sources(self, stamps: Iterable[SourceStamp]) -> None:
         """Record files whose documents are all stored. Any change to one removes its record."""
-        self._db.executemany(
-            "INSERT OR REPLACE INTO sources VALUES (?, ?, ?, ?, ?, NULL)",
-            [stamp for stamp in stamps if stamp != self.source_stamp(stamp.path)],
-        )
+        self._db.executemany("INSERT OR REPLACE INTO sources VALUES (?, ?, ?, ?)", stamps)
+
+    def set_roots(self, roots: list[tuple[str, dict[str, Any]]]) -> None:
+        if roots != self.roots():
+            self._db.execute("DELETE FROM roots")
+            rows = [(path, json.dumps(options)) for path, options in roots]
+            self._db.executemany("INSERT INTO roots VALUES (NULL, ?, ?)", rows)
 
     def rebuild_fields(self) -> None:
         fields.rebuild(self._db)

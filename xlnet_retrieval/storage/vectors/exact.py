@@ -162,5 +162,5 @@ class Flat(_Exact):
             self._shared.add(batch.rows)
             documents.append(batch.documents)
             counts.append(batch.counts)
-        last = snapshot.watermark().document
+        last = snapshot.encoded_up_to()
         return Flat(self._shared, np.concatenate(documents), np.concatenate(counts), last)

@@ -177,7 +177,7 @@ class IvfStore(VectorStore):
 
     @staticmethod
     def _not_ahead(records: list[_Record], snapshot: Snapshot) -> list[_Record]:
-        if records and not records[-1].mark.precedes(snapshot.watermark()):
+        if records and not records[-1].mark.precedes(snapshot.vector_watermark()):
             raise ValueError("it belongs to a later state of this index")
         return records
 

@@ -119,7 +119,7 @@ class MilvusStore(VectorStore):
             location,
             self._connection.failures,
         )  # after one, the collection may be gone or unloaded
-        if (key, snapshot.watermark()) != (self._seen[0], self._seen[1].mark):
+        if (key, snapshot.vector_watermark()) != (self._seen[0], self._seen[1].mark):
             saved = Saved()
             if (mark := self._mark(location)) is not None:
                 part = _Collection(self._connection, location.collection, mark.document)
@@ -135,7 +135,7 @@ class MilvusStore(VectorStore):
         location = Location(**snapshot.setting(Setting.VECTORS))
         seen = self._mark(location)
         ours = (location.folder, location.version) == (str(self._folder), VERSION)
-        if ours and (seen is None or seen.precedes(snapshot.watermark())):
+        if ours and (seen is None or seen.precedes(snapshot.vector_watermark())):
             self._fill(location, snapshot, seen)
         else:
             self.move_in(snapshot)
@@ -168,7 +168,7 @@ class MilvusStore(VectorStore):
         with self._connection.client() as client:
             (held,) = client.query(location.collection, "document > 0", ["count(*)"], **_READING)
         snapshot.renew()
-        mark = snapshot.watermark()
+        mark = snapshot.vector_watermark()
         if not seen.precedes(mark):
             return [
                 f"The Milvus collection {location.collection} is of a later state of this index."
@@ -204,7 +204,7 @@ class MilvusStore(VectorStore):
 
         It is safe to repeat: rows are keyed by passage, and the watermark is written last.
         """
-        if seen == (mark := snapshot.watermark()):
+        if seen == (mark := snapshot.vector_watermark()):
             return
         with self._connection.client() as client:
 

@@ -99,7 +99,7 @@ class VectorStores:
 
     def at(self, snapshot: Snapshot, saved: Saved, device: "torch.device | None") -> Vectors:
         """Complete the saved parts with the passages that `snapshot` has beyond them."""
-        if not saved.mark.precedes(mark := snapshot.watermark()):
+        if not saved.mark.precedes(mark := snapshot.vector_watermark()):
             if saved != self._refused:
                 logger.warning(
                     "The saved vectors of %s are of a later state than its store, so all are "
