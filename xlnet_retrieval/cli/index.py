@@ -229,7 +229,8 @@ def info(folder: Path, models: bool, as_json: bool) -> None:
         click.echo(json.dumps(facts, ensure_ascii=False))
         return
     fields = [f"{name} ({f['type']}, {f['count']:,})" for name, f in facts["fields"].items()]
-    for name, value in (facts | {"fields": ", ".join(fields) or "none"}).items():
+    lists = {"fields": fields, "roots": facts["roots"]}
+    for name, value in (facts | {n: ", ".join(v) or "none" for n, v in lists.items()}).items():
         click.echo(f"{name:<16}{f'{value:,}' if isinstance(value, int) else printable(value)}")
 
 
