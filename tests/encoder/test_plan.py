@@ -15,11 +15,13 @@ from xlnet_retrieval.encoder.plan import (
     overlong_run_error,
     plan_document,
 )
+from xlnet_retrieval.model.folder import WalkSettings
 from xlnet_retrieval.model.tokenizer import JsonTokenizer, load_tokenizer
 from xlnet_retrieval.records import Section
 
 WORDS = [word for word in PROSE.split() if word[0].isalpha()]
 LENGTH = 32
+WALK = WalkSettings(layer=0, passage_length=LENGTH)
 
 
 def test_the_title_opens_the_first_passage_and_moves_no_offset(tiny_folder):
@@ -27,7 +29,8 @@ def test_the_title_opens_the_first_passage_and_moves_no_offset(tiny_folder):
     title = tokenizer.encode("Tide tables").ids.tolist()
 
     plain, titled = (
-        plan_document(tokenizer, Document("a", text, t), 32) for t in ("", "Tide tables")
+        plan_document(tokenizer, Document("a", text, t), WalkSettings(layer=0, passage_length=32))
+        for t in ("", "Tide tables")
     )
 
     assert titled.ids.tolist() == title + plain.ids.tolist()
@@ -79,7 +82,7 @@ def tokenizer(request, tiny_folder):
 def passages(tokenizer, text, *sections):
     """`sections` are (where it starts in the text, its heading)."""
     marks = [Section(text.index(start), 1, heading) for start, heading in sections]
-    plan = plan_document(tokenizer, Document("a", text, sections=marks), LENGTH)
+    plan = plan_document(tokenizer, Document("a", text, sections=marks), WALK)
     return [text[start:end].strip() for start, end in plan.offsets]
 
 
@@ -113,10 +116,10 @@ def manual(rng):
 @pytest.mark.parametrize("seed", range(8))
 def test_passages_respect_headings_rows_and_code_and_lose_no_token(tokenizer, seed):
     document, lines, stacked = manual(random.Random(seed))
-    text, plan = document.text, plan_document(tokenizer, document, LENGTH)
+    text, plan = document.text, plan_document(tokenizer, document, WALK)
     spans = plan.offsets.tolist()
 
-    flat = plan_document(tokenizer, Document("a", text, "Title"), LENGTH)
+    flat = plan_document(tokenizer, Document("a", text, "Title"), WALK)
     assert plan.ids.tolist() == flat.ids.tolist()
     assert (plan.bounds[0], plan.bounds[-1]) == (0, len(plan.ids))
     assert np.diff(plan.bounds).min() > 0
@@ -135,7 +138,7 @@ def test_sections_that_start_anywhere_give_ordered_passages_with_every_token(tok
     starts = sorted([*rng.choices(range(len(text)), k=60), 1, 1, len(text)])
     document = Document("a", text, sections=[Section(at, 1, "Absent") for at in starts])
 
-    plan = plan_document(tokenizer, document, LENGTH)
+    plan = plan_document(tokenizer, document, WALK)
 
     assert (plan.bounds[-1], np.diff(plan.bounds).min() > 0) == (len(plan.ids), True)
     assert all(a <= b for a, b in pairwise(plan.offsets.ravel()))
@@ -182,7 +185,7 @@ def test_a_huge_row_or_run_of_headings_is_cut_after_all(tokenizer, kind):
     sections = [Section(at, 1, word) for at, word in zip(starts, WORDS, strict=False)]
     document = Document("a", text, sections=sections[:1] if kind == "row" else sections)
 
-    sizes = np.diff(plan_document(tokenizer, document, LENGTH).bounds)
+    sizes = np.diff(plan_document(tokenizer, document, WALK).bounds)
 
     assert sizes.sum() > LONGEST_WHOLE * LENGTH
     assert sizes.max() <= LENGTH * 5 // 4

@@ -2,13 +2,14 @@
 
 Layer n's memory is the previous segment's input to layer n, so consecutive segments of one text
 can share a block. A block's tokens lie end to end, T in all, with no padding: only attention
-sees them as groups of B rows of Q queries and K = M + Q keys. C keys are carried in from the
-last block.
+sees them as groups of B rows of Q queries and K = F + M + Q keys: pins, memory, and the segment
+itself. C keys are carried in from the last block.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -18,13 +19,36 @@ CLS_SEGMENT = 2
 _ENDING = 2  # <sep> and <cls>
 
 
+class Pinned(NamedTuple):
+    """A text's token ids, and those that are pinned in the memory of each of its segments."""
+
+    ids: np.ndarray
+    pins: np.ndarray
+
+    @classmethod
+    def bare(cls, ids: np.ndarray) -> Self:
+        return cls(ids, ids[:0])
+
+
+Text = np.ndarray | Pinned
+
+
 @dataclass(frozen=True)
 class Segment:
-    """Consecutive tokens of a text that the model reads together."""
+    """Consecutive tokens of a text that the model reads together, or the pins of what follows."""
 
     text: int  # which text
     start: int  # the place of its first token in that text
     ids: np.ndarray
+    pinned: int = 0  # how many pins it sees: all of the latest, or none
+    holds_pins: bool = False
+
+
+class Carried(NamedTuple):
+    """How many keys pass from one block to the next: the pins first, then the memory."""
+
+    pins: int = 0
+    memory: int = 0
 
 
 @dataclass(frozen=True)
@@ -33,6 +57,14 @@ class Group:
 
     absent: np.ndarray  # (B, K) true where a key is padding
     other_segment: np.ndarray  # (B or 1, Q, K) true where segment ids differ
+    pinned: int  # F
+
+    def distances(self, farthest: int) -> np.ndarray:
+        """(Q, K) How far each key lies before each query. Pins are as far as can be."""
+        _, queries, keys = self.other_segment.shape
+        distances = np.arange(keys - queries, keys)[:, None] - np.arange(keys)
+        distances[:, : self.pinned] = farthest
+        return distances.clip(-farthest, farthest)
 
 
 @dataclass(frozen=True)
@@ -45,14 +77,19 @@ class Block:
     queries: np.ndarray  # each group's B * Q, end to end: index into T
     unpad: np.ndarray  # (T,) index into those
     keys: np.ndarray  # each group's B * K, end to end: index into C + T
-    carry: np.ndarray  # index into C + T: the memory that the next block may need
+    carry: np.ndarray  # index into C + T: the keys that the next block may need
+    carried: Carried
 
 
-def segments_of(texts: Iterable[tuple[int, np.ndarray]], length: int) -> Iterator[Segment]:
-    """Cut each (number, token ids) text into segments of `length` tokens."""
-    for number, ids in texts:
+def segments_of(texts: Iterable[tuple[int, Text]], length: int) -> Iterator[Segment]:
+    """Cut each numbered text into segments of `length` tokens. Pins are read when they change."""
+    latest: np.ndarray = np.empty(0)
+    for number, text in texts:
+        ids, pins = text if isinstance(text, Pinned) else Pinned.bare(text)
+        if len(ids) and len(pins) and not np.array_equal(pins, latest):
+            yield Segment(number, 0, latest := pins, holds_pins=True)
         for start in range(0, len(ids), length):
-            yield Segment(number, start, ids[start : start + length])
+            yield Segment(number, start, ids[start : start + length], len(pins))
 
 
 def batched(segments: Iterable[Segment], budget: int) -> Iterator[list[Segment]]:
@@ -72,9 +109,13 @@ def batched(segments: Iterable[Segment], budget: int) -> Iterator[list[Segment]]
 
 
 def pack(
-    segments: list[Segment], carried: int, walk: WalkSettings, ending: tuple[int, int], padded: bool
+    segments: list[Segment],
+    carried: Carried,
+    walk: WalkSettings,
+    ending: tuple[int, int],
+    padded: bool,
 ) -> Block:
-    """Pack segments into a block, after `carried` tokens of memory. `ending` is <sep>, <cls>.
+    """Pack segments into a block, after the `carried` keys. `ending` is <sep>, <cls>.
 
     A GPU is fastest with one `padded` group. Otherwise each shape has a group, so that no sum
     depends on the rest of the block: int8's rounding would turn its last bit into a real change.
@@ -84,31 +125,45 @@ def pack(
     columns = np.arange(lengths.max())
     present = columns < lengths
     tokens = lengths.cumsum(axis=0) - lengths + np.minimum(columns, lengths - 1)
-    text_tokens = tokens[columns < counts]
+    is_text = np.array([not segment.holds_pins for segment in segments])[:, None]
+    text_tokens = tokens[(columns < counts) & is_text]
 
     # Only text enters memory. It is aligned right, so that distances hold in every row.
-    history = np.concatenate([np.arange(carried), carried + text_tokens])
+    first = sum(carried)  # the key of the block's first token
+    history = np.concatenate([np.arange(carried.pins, first), first + text_tokens])
     remembered = np.array([min(s.start, walk.memory_length) for s in segments])[:, None]
-    before = carried + counts.cumsum(axis=0) - counts
+    before = carried.memory + (counts * is_text).cumsum(axis=0) - counts
+
+    pinned, pins = np.array([s.pinned for s in segments])[:, None], np.arange(carried.pins)
+    first_pins = np.zeros_like(pinned)
+    for row, segment in enumerate(segments):
+        if segment.holds_pins:
+            pins = first + tokens[row, : len(segment.ids)]
+            first_pins[row:] = pins[0]
 
     by_shape = defaultdict(list)
-    for row, shape in enumerate(zip(counts.flat, remembered.flat, strict=True)):
+    for row, shape in enumerate(zip(counts.flat, remembered.flat, pinned.flat, strict=True)):
         by_shape[None if padded else shape].append(row)
     groups, queries, keys, real = [], [], [], []
     for rows in by_shape.values():
         length, back = lengths[rows].max(), np.arange(remembered[rows].max(), 0, -1)  # Q, (M,)
         queries.append(tokens[rows, :length])
         real.append(present[rows, :length])
+        places = np.arange(pinned[rows].max())  # (F,)
+        unpinned = places >= pinned[rows]
         memory = history[np.maximum(before[rows] - back, 0)]
-        keys.append(np.concatenate([memory, carried + queries[-1]], axis=1))
+        own_pins = first_pins[rows] + places * ~unpinned
+        keys.append(np.concatenate([own_pins, memory, first + queries[-1]], axis=1))
         is_cls = columns[:length] == lengths[rows if padded else rows[:1]] - 1
         query_segments = np.where(is_cls, CLS_SEGMENT, walk.text_segment)
-        key_segments = np.pad(query_segments, ((0, 0), (len(back), 0)))
-        absent = np.concatenate([back > remembered[rows], ~real[-1]], axis=1)
-        groups.append(Group(absent, query_segments[:, :, None] != key_segments[:, None, :]))
+        key_segments = np.pad(query_segments, ((0, 0), (len(places) + len(back), 0)))
+        absent = np.concatenate([unpinned, back > remembered[rows], ~real[-1]], axis=1)
+        other_segment = query_segments[:, :, None] != key_segments[:, None, :]
+        groups.append(Group(absent, other_segment, len(places)))
 
     order, places = np.concatenate(queries, axis=None), np.concatenate(real, axis=None).nonzero()[0]
-    kept = min(walk.memory_length, segments[-1].start + len(segments[-1].ids))
+    last = segments[-1]
+    kept = 0 if last.holds_pins else min(walk.memory_length, last.start + len(last.ids))
     return Block(
         ids=np.concatenate([part for segment in segments for part in (segment.ids, ending)]),
         text_tokens=text_tokens,
@@ -116,5 +171,6 @@ def pack(
         queries=order,
         unpad=places[order[places].argsort()],
         keys=np.concatenate(keys, axis=None),
-        carry=history[len(history) - kept :],
+        carry=np.concatenate([pins, history[len(history) - kept :]]),
+        carried=Carried(len(pins), kept),
     )

@@ -107,9 +107,7 @@ class Encoder:
         >>> bool(boat @ ship > boat @ tax)
         True
         """
-        if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
-            return self._engine.text_vectors([_text(texts, "the text")])[0]
-        return self._engine.text_vectors([_text(t, f"text {n}") for n, t in enumerate(texts)])
+        return self._vectors(texts, queries=False)
 
     def embed_queries(self, queries: str | Iterable[str]) -> np.ndarray:
         """Embed queries, to compare with the vectors of `embed` or `embed_passages`.
@@ -117,7 +115,13 @@ class Encoder:
         >>> Encoder.load().embed_queries(["when does the ferry leave?"]).shape
         (1, 384)
         """
-        return self.embed(queries)
+        return self._vectors(queries, queries=True)
+
+    def _vectors(self, texts: str | Iterable[str], *, queries: bool) -> np.ndarray:
+        if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
+            return self._engine.text_vectors([_text(texts, "the text")], queries=queries)[0]
+        checked = [_text(text, f"text {number}") for number, text in enumerate(texts)]
+        return self._engine.text_vectors(checked, queries=queries)
 
     def embed_passages(self, text: str) -> PassageEmbeddings:
         """Embed each passage (a few sentences) of a text, in the context of what came before.
@@ -136,9 +140,9 @@ class Encoder:
         >>> tokens.vectors.shape, tokens.offsets.tolist()
         ((2, 384), [[0, 4], [5, 9]])
         """
-        tokens = self._engine.tokenizer.encode(_text(text, "the text"))
-        vectors = unit(self._engine.token_states(tokens.ids))
-        return TokenEmbeddings(vectors, tokens.offsets, tokens.ids)
+        plan = self._engine.plan(Document("text", _text(text, "the text")))
+        vectors = unit(self._engine.token_states(*plan.texts()))
+        return TokenEmbeddings(vectors, plan.token_offsets, plan.ids)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a Hugging Face XLNet folder, from which `load` gives this encoder again.

@@ -4,42 +4,37 @@ T tokens, P passages, D model width, C code bits.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from itertools import islice, pairwise
+from dataclasses import replace
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
 
 from xlnet_retrieval.devices import CPU, Device
+from xlnet_retrieval.encoder.blocks import Pinned, Text
 from xlnet_retrieval.encoder.bundle import Bundle
-from xlnet_retrieval.encoder.head import Head, calibration_texts, quantise, unit
-from xlnet_retrieval.encoder.plan import plan_document
+from xlnet_retrieval.encoder.head import Head, calibration_texts, unit
+from xlnet_retrieval.encoder.plan import Plan, plan_document, plan_text
 from xlnet_retrieval.encoder.pool import WalkerPool, walkers_on
+from xlnet_retrieval.encoder.pooling import Pooled, Pooling
 from xlnet_retrieval.encoder.walk import Chunk, Walker
 from xlnet_retrieval.errors import ModelError
 from xlnet_retrieval.model.files import digest
 from xlnet_retrieval.model.tokenizer import Tokens
-from xlnet_retrieval.records import CODE_BYTES, Document, Encoded, EncodedQuery
+from xlnet_retrieval.records import Document, Encoded, EncodedQuery
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+# A document's earlier version, and what was stored for it by the same model.
+Earlier = tuple[Document, Encoded]
 
 _SORTED_AT_ONCE = 256  # texts
 
 
-@dataclass(frozen=True)
-class Pooled:
-    """A document's vectors and token codes, before the vectors are rounded for storage."""
-
-    vector: np.ndarray  # (D,) unit length
-    offsets: np.ndarray  # (P, 2) characters of the text
-    vectors: np.ndarray  # (P, D) unit length
-    codes: list[bytes]  # for each passage
-
-
 def _ahead(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """As `map`, on a background thread that runs ahead of the caller."""
+    from concurrent.futures import ThreadPoolExecutor
+
     pool = ThreadPoolExecutor(1)
     try:
         try:
@@ -57,8 +52,8 @@ def with_fitted_head(bundle: Bundle, texts: Sequence[str]) -> Bundle:
     The fit is in float32 on the CPU, so that a head does not depend on where the model runs.
     """
     walker = Walker(bundle.weights, bundle.tokenizer, bundle.walk, CPU, "fp32")
-    ids = [bundle.tokenizer.encode(text).ids for text in texts]
-    states = np.concatenate([chunk.states for chunk in walker.walk(ids)])
+    parts = [part for text in texts for part in plan_text(bundle.tokenizer, text, bundle.walk)]
+    states = np.concatenate([chunk.states for chunk in walker.walk(parts)])
     head = Head.fit(states, standardise=not bundle.tuned)
     # Named by how it was made: its last bits differ between machines.
     made = digest(texts, bundle.tuned, bundle.walk.segment_length, bundle.walk.memory_length)
@@ -84,8 +79,13 @@ class Engine:
         self.bundle, self.head, self.tokenizer = bundle, bundle.head, bundle.tokenizer
         self.device, self.precision = self.devices[0], precision
         self.width = bundle.weights.config.d_model
+        self._query_prefix = self.tokenizer.encode(bundle.walk.query_prefix).ids
 
-    def chunks(self, texts: Iterable[np.ndarray]) -> Iterator[Chunk]:
+    def plan(self, document: Document) -> Plan:
+        """A document's tokens, parts and passages. The model does not run."""
+        return plan_document(self.tokenizer, document, self.bundle.walk)
+
+    def chunks(self, texts: Iterable[Text]) -> Iterator[Chunk]:
         """Yield the standardised token states of texts given as ids, each text's in order."""
         for chunk in self.walker.walk(texts):
             if not np.isfinite(chunk.states).all():
@@ -97,16 +97,22 @@ class Engine:
                 )
             yield replace(chunk, states=self.head.standardise(chunk.states))
 
-    def token_states(self, ids: np.ndarray) -> np.ndarray:
-        """The (T, D) standardised states of one text."""
-        parts = [chunk.states for chunk in self.chunks([ids])]
-        return np.concatenate([np.empty((0, self.width), np.float32), *parts])
+    def token_states(self, *parts: Text) -> np.ndarray:
+        """The (T, D) standardised states of one text, given as its parts."""
+        chunks = sorted(self.chunks(parts), key=lambda chunk: (chunk.text, chunk.start))
+        return np.concatenate([np.empty((0, self.width), np.float32), *(c.states for c in chunks)])
 
-    def text_vectors(self, texts: Sequence[str]) -> np.ndarray:
+    def text_vectors(self, texts: Sequence[str], *, queries: bool = False) -> np.ndarray:
         """The (n, D) unit vectors of n texts: the mean of each one's token states."""
         sums = np.zeros((len(texts), self.width), np.float32)
-        for chunk in self._chunks_by_length(self._never_empty(text).ids for text in texts):
-            sums[chunk.text] += chunk.states.sum(axis=0)
+        parts: Iterable[list[Pinned]]
+        if queries:
+            parts = ([self._as_query(self._never_empty(text))] for text in texts)
+        else:
+            lone = [Pinned.bare(self._never_empty("").ids)]
+            parts = (plan_text(self.tokenizer, text, self.bundle.walk) or lone for text in texts)
+        for number, states in self._states_by_length(parts, queries):
+            sums[number] += states.sum(axis=0)
         return unit(sums)
 
     def encode_query(self, query: str) -> EncodedQuery:
@@ -115,76 +121,84 @@ class Engine:
     def encode_queries(self, queries: Sequence[str]) -> list[EncodedQuery]:
         tokens = list(map(self._never_empty, queries))
         parts: list[list[np.ndarray]] = [[] for _ in queries]
-        for chunk in self._chunks_by_length(each.ids for each in tokens):
-            parts[chunk.text].append(chunk.states)
+        for number, states in self._states_by_length(([self._as_query(t)] for t in tokens), True):
+            parts[number].append(states)
         return [
             EncodedQuery(unit(states.sum(axis=0)), each.offsets, self.head.project(states))
             for each, states in zip(tokens, map(np.concatenate, parts), strict=True)
         ]
 
     def read(
+        self, documents: Sequence[Document], progress: Callable[[int, float], None] | None = None
+    ) -> list[Pooled]:
+        """Encode documents. `progress` gets each chunk's count of tokens and of characters."""
+        return [pooling.pooled() for pooling in self._pool(documents, progress, None)]
+
+    def encode_documents(
         self,
         documents: Sequence[Document],
         progress: Callable[[int, float], None] | None = None,
-    ) -> list[Pooled]:
-        """Encode documents. Each chunk is pooled as it comes, so token states never pile up.
-
-        `progress` gets each chunk's count of tokens and of characters.
-        """
-        plans: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
-        sums: list[np.ndarray] = []
-        codes = [bytearray() for _ in documents]
-
-        def planned() -> Iterator[np.ndarray]:
-            # The tokenizers let go of the GIL, so the next texts are cut while the model runs.
-            length = self.bundle.walk.passage_length
-            for plan in _ahead(lambda d: plan_document(self.tokenizer, d, length), documents):
-                plans.append((plan.ids, plan.bounds, plan.offsets))
-                sums.append(np.zeros((len(plan.offsets), self.width), np.float32))
-                yield plan.ids
-
-        for chunk in self.chunks(planned()):
-            ids, bounds, _ = plans[chunk.text]
-            tokens = chunk.start + np.arange(len(chunk.states))
-            owners = np.searchsorted(bounds, tokens, side="right") - 1
-            passages, firsts = np.unique(owners, return_index=True)
-            for passage, states in zip(passages, np.split(chunk.states, firsts[1:]), strict=True):
-                sums[chunk.text][passage] += states.sum(axis=0)
-            codes[chunk.text] += self.head.codes(chunk.states).tobytes()
-            if progress:
-                document = documents[chunk.text]
-                characters = len(document.title) + len(document.text)
-                progress(len(tokens), characters * len(tokens) / len(ids))
-        return [
-            Pooled(
-                vector=unit(total.sum(axis=0)),
-                offsets=offsets,
-                vectors=unit(total),
-                codes=[bytes(code[a:b]) for a, b in pairwise(bounds * CODE_BYTES)],
-            )
-            for (_, bounds, offsets), total, code in zip(plans, sums, codes, strict=True)
-        ]
-
-    def encode_documents(
-        self, documents: Sequence[Document], progress: Callable[[int, float], None] | None = None
+        earlier: Sequence[Earlier | None] | None = None,
     ) -> list[Encoded]:
-        """As `read`, with the vectors in int8, as an index stores them."""
-        pooled = self.read(documents, progress)
-        return [
-            Encoded(quantise(r.vector), r.offsets, quantise(r.vectors), r.codes) for r in pooled
-        ]
+        """As `read`, with the vectors in int8, as an index stores them.
 
-    def _chunks_by_length(self, texts: Iterable[np.ndarray]) -> Iterator[Chunk]:
-        """As `chunks`, but with texts of one length side by side, so that they share blocks."""
+        A part that a document's `earlier` version has too is not encoded again. The result is the
+        same as without it.
+        """
+        return [pooling.encoded() for pooling in self._pool(documents, progress, earlier)]
+
+    def _pool(
+        self,
+        documents: Sequence[Document],
+        progress: Callable[[int, float], None] | None,
+        earlier: Sequence[Earlier | None] | None,
+    ) -> list[Pooling]:
+        """Each chunk is pooled as it comes, so token states never pile up."""
+        in_parts = bool(self.bundle.walk.part_length)
+        poolings: list[Pooling] = []
+        owners: list[tuple[int, int]] = []  # each walked part's document and first token
+
+        def start(number: int) -> Pooling:
+            pooling = Pooling(self.plan(documents[number]), self.head, in_parts)
+            if in_parts and earlier and (version := earlier[number]):
+                pooling.reuse(self.plan(version[0]), version[1])
+            return pooling
+
+        def parts() -> Iterator[Pinned]:
+            # The tokenizers let go of the GIL, so the next texts are cut while the model runs.
+            for number, pooling in enumerate(_ahead(start, range(len(documents)))):
+                poolings.append(pooling)
+                for first, part in pooling.unread():
+                    owners.append((number, first))
+                    yield part
+
+        for chunk in self.chunks(parts()):
+            number, first = owners[chunk.text]
+            poolings[number].add(first + chunk.start, chunk.states)
+            if progress:
+                document, count = documents[number], len(chunk.states)
+                characters = len(document.title) + len(document.text)
+                progress(count, characters * count / poolings[number].unread_tokens)
+        return poolings
+
+    def _states_by_length(
+        self, texts: Iterable[list[Pinned]], queries: bool
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield states with their text's number. Texts of one length are read side by side."""
         numbered, order = enumerate(texts), []
 
-        def in_order() -> Iterator[np.ndarray]:
+        def in_order() -> Iterator[Pinned]:
             while some := list(islice(numbered, _SORTED_AT_ONCE)):
-                for number, ids in sorted(some, key=lambda pair: len(pair[1])):
-                    order.append(number)
-                    yield ids
+                for number, parts in sorted(some, key=lambda pair: len(pair[1][0].ids)):
+                    order.extend([number] * len(parts))
+                    yield from parts
 
-        return (replace(chunk, text=order[chunk.text]) for chunk in self.chunks(in_order()))
+        hidden = len(self._query_prefix) * queries
+        for chunk in self.chunks(in_order()):
+            yield order[chunk.text], chunk.states[max(hidden - chunk.start, 0) :]
+
+    def _as_query(self, tokens: Tokens) -> Pinned:
+        return Pinned.bare(np.concatenate([self._query_prefix, tokens.ids]))
 
     def _never_empty(self, text: str) -> Tokens:
         """Tokenise `text`. One with no tokens becomes a lone separator, so that it has a vector."""

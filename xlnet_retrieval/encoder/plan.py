@@ -1,20 +1,23 @@
 """What the model reads of a document, and where its passages begin and end.
 
 Passages are pooled after the model has run, so they need not line up with segments.
-T tokens, P passages.
+T tokens, P passages, S parts.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from xlnet_retrieval.encoder.sections import parts_of, whole_spans
+from xlnet_retrieval.encoder.blocks import Pinned
+from xlnet_retrieval.encoder.parts import pins_at, restarts
+from xlnet_retrieval.encoder.sections import Part, parts_of, whole_spans
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.model.tokenizer import Tokenizer
-from xlnet_retrieval.records import Document, Section
+from xlnet_retrieval.model.folder import WalkSettings
+from xlnet_retrieval.model.tokenizer import Tokenizer, Tokens
+from xlnet_retrieval.records import Document
 from xlnet_retrieval.text import SENTENCE_GAP
 
 # Places to cut, from the least good to the best.
@@ -36,6 +39,13 @@ class Plan:
     offsets: np.ndarray  # (P, 2) each passage's start and end in the text, in code points
     token_offsets: np.ndarray  # (T, 2) the same for each token; (0, 0) for those of the title
     title_tokens: int
+    parts: np.ndarray  # (S + 1,) part s has the passages from parts[s] to before parts[s + 1]
+    pins: list[np.ndarray]  # for each part
+
+    def texts(self) -> list[Pinned]:
+        """The parts, each of which is walked from a fresh start."""
+        spans = zip(pairwise(self.bounds[self.parts]), self.pins, strict=True)
+        return [Pinned(self.ids[start:stop], pins) for (start, stop), pins in spans]
 
 
 def overlong_run_error(document: Document) -> InputError | None:
@@ -53,34 +63,69 @@ def overlong_run_error(document: Document) -> InputError | None:
     )
 
 
-def plan_document(tokenizer: Tokenizer, document: Document, passage_length: int) -> Plan:
-    """Tokenise a document and cut it into passages of about `passage_length` tokens.
+def plan_document(tokenizer: Tokenizer, document: Document, walk: WalkSettings) -> Plan:
+    """Tokenise a document, and cut it into parts and passages.
 
     Sections move the cuts, and change no token. A title with no text gives one passage with an
     empty span. No tokens give no passages.
     """
     title, body = tokenizer.encode(document.title), tokenizer.encode(document.text)
     if len(title) and not len(body):
-        bounds, offsets = np.array([0, len(title)]), np.zeros((1, 2), np.int64)
+        bounds, offsets, starts = np.array([0, len(title)]), np.zeros((1, 2), np.int64), [0, 1]
     else:
-        bounds, offsets = _passages(document, body.offsets, passage_length)
+        bounds, offsets, starts = _passages(document, body, walk)
         bounds[1:] += len(title)
+    parts = np.unique(starts if walk.part_length else [0, len(offsets)])
+    ids = np.concatenate([title.ids, body.ids])
+    pins = [ids[:0]] * (len(parts) - 1)
+    # A text of one segment sees all of itself already.
+    if walk.pinned and (len(ids) > walk.segment_length or len(parts) > 2):
+        # A part may open with several headings, and its first passage holds them all.
+        places = (offsets[parts[:-1], 1] - 1).tolist()
+        name = title.ids if len(title) else body.ids
+        pins = list(pins_at(tokenizer, name[: walk.pinned], document.sections, places, walk.pinned))
     return Plan(
-        ids=np.concatenate([title.ids, body.ids]),
+        ids=ids,
         bounds=bounds,
         offsets=offsets,
         token_offsets=np.concatenate([np.zeros_like(title.offsets), body.offsets]),
         title_tokens=len(title),
+        parts=parts,
+        pins=pins,
     )
 
 
+def plan_text(tokenizer: Tokenizer, text: str, walk: WalkSettings) -> list[Pinned]:
+    """The parts of a text with no title. One with no tokens has none."""
+    if walk.part_length:
+        return plan_document(tokenizer, Document("text", text), walk).texts()
+    ids = tokenizer.encode(text).ids
+    return [Pinned.bare(ids)] if len(ids) else []
+
+
 def _passages(
-    document: Document, offsets: np.ndarray, length: int
-) -> tuple[np.ndarray, np.ndarray]:
-    if document.sections and len(offsets):
-        return _section_passages(document.text, document.sections, offsets, length)
-    bounds = passage_bounds(document.text, offsets, length)
-    return bounds, passage_offsets(offsets, bounds)
+    document: Document, body: Tokens, walk: WalkSettings
+) -> tuple[np.ndarray, np.ndarray, list[int]]:
+    """The (P + 1,) bounds and (P, 2) spans of the passages, and those that bound the parts."""
+    merit, parts = _merit(document.text, body.offsets), [0]
+
+    def cut(firsts: list[int]) -> np.ndarray:
+        bounds = [0]
+        for first, stop in pairwise([*firsts, len(body)]):
+            inner = []
+            if walk.part_length:
+                inner = restarts(body.ids[first:stop], merit[first:stop], walk.part_length)
+            for pair in pairwise([first, *(first + at for at in inner), stop]):
+                bounds += _ends(merit, *pair, walk.passage_length)
+                parts.append(len(bounds) - 1)
+        return np.array(bounds)
+
+    if document.sections and len(body):
+        headed = list(parts_of(document.text, document.sections))
+        _keep_whole(merit, document.text, headed, body.offsets, walk.passage_length)
+        return *_section_passages(document.text, headed, body.offsets, cut), parts
+    bounds = cut([0])
+    return bounds, passage_offsets(body.offsets, bounds), parts
 
 
 def passage_bounds(text: str, offsets: np.ndarray, length: int) -> np.ndarray:
@@ -118,11 +163,10 @@ def _ends(merit: np.ndarray, start: int, stop: int, length: int) -> list[int]:
     return [*ends, stop] if start < stop else ends
 
 
-def _section_passages(
-    text: str, sections: Sequence[Section], offsets: np.ndarray, length: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The (P + 1,) bounds and (P, 2) spans of passages that cross no heading and cut no row."""
-    parts, merit = list(parts_of(text, sections)), _merit(text, offsets)
+def _keep_whole(
+    merit: np.ndarray, text: str, parts: Sequence[Part], offsets: np.ndarray, length: int
+) -> None:
+    """Forbid cuts inside a heading, a row or a line of code, and favour those before one."""
     whole = np.array([span for part in parts for span in whole_spans(text, part)], np.int64)
     whole = whole.reshape(-1, 2)
     tokens = np.stack([_token_at(offsets, whole[:, 0]), _token_at(offsets, whole[:, 1])], axis=1)
@@ -131,10 +175,14 @@ def _section_passages(
         if stop - first <= LONGEST_WHOLE * length:
             merit[first + 1 : stop] = _NO_CUT
 
+
+def _section_passages(
+    text: str, parts: Sequence[Part], offsets: np.ndarray, cut: Callable[[list[int]], np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The (P + 1,) bounds and (P, 2) spans of passages that cross no heading."""
     starts = [part.start for part in parts]
     firsts = [0, *_token_at(offsets, np.array(starts[1:], np.int64)).tolist()]
-    stretches = pairwise([*firsts, len(offsets)])
-    bounds = np.array([0, *(end for pair in stretches for end in _ends(merit, *pair, length))])
+    bounds = cut(firsts)
 
     # A token may begin before its heading does: with a space, or where a section starts mid-word.
     spans = passage_offsets(offsets, bounds)

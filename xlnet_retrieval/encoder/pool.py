@@ -6,9 +6,8 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
-
 from xlnet_retrieval.devices import Device, is_out_of_memory
+from xlnet_retrieval.encoder.blocks import Text
 from xlnet_retrieval.encoder.bundle import Bundle
 from xlnet_retrieval.encoder.precision import choose_precision
 from xlnet_retrieval.encoder.walk import Chunk, Walker
@@ -46,13 +45,13 @@ class WalkerPool:
     def __init__(self, walkers: Sequence[Walker]) -> None:
         self.walkers = walkers
 
-    def walk(self, texts: Iterable[np.ndarray]) -> Iterator[Chunk]:
+    def walk(self, texts: Iterable[Text]) -> Iterator[Chunk]:
         """As `Walker.walk`, but only the chunks of one text come in order."""
         numbered, lock, stopped = enumerate(texts), threading.Lock(), threading.Event()
         results: queue.Queue[Chunk | None] = queue.Queue(_WAITING_CHUNKS)
         errors: list[BaseException] = []
 
-        def take() -> tuple[int, np.ndarray] | None:
+        def take() -> tuple[int, Text] | None:
             with lock:
                 return None if stopped.is_set() else next(numbered, None)
 

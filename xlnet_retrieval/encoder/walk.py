@@ -14,7 +14,7 @@ from xlnet_retrieval.devices import Device, exclusive
 from xlnet_retrieval.encoder.backends import cpu
 from xlnet_retrieval.encoder.backends.loop import BlockLoop
 from xlnet_retrieval.encoder.backends.protocol import Backend
-from xlnet_retrieval.encoder.blocks import Segment
+from xlnet_retrieval.encoder.blocks import Segment, Text
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.model.folder import WalkSettings
 from xlnet_retrieval.model.tokenizer import Tokenizer
@@ -59,11 +59,11 @@ class Walker:
             self._fetch = to_cpu
         self.loop = BlockLoop(backend, settings, (tokenizer.sep_id, tokenizer.cls_id), shrink=True)
 
-    def walk(self, texts: Iterable[np.ndarray]) -> Iterator[Chunk]:
+    def walk(self, texts: Iterable[Text]) -> Iterator[Chunk]:
         """Yield chunks in reading order, for texts given as token ids. An empty text has none."""
         return self.walk_numbered(enumerate(texts))
 
-    def walk_numbered(self, texts: Iterable[tuple[int, np.ndarray]]) -> Iterator[Chunk]:
+    def walk_numbered(self, texts: Iterable[tuple[int, Text]]) -> Iterator[Chunk]:
         """As `walk`, for texts that come with their numbers."""
         # One block behind, so that a GPU has work while the caller pools the last one.
         waiting: Iterator[Chunk] = iter(())

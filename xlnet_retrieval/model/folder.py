@@ -48,6 +48,9 @@ class WalkSettings:
     memory_length: int = 128  # 0 turns memory off
     passage_length: int = 64  # tokens; a passage ends sooner at a sentence end
     text_segment: int = 0  # the segment id of text. Memory has 0 and <cls> has 2.
+    pinned_length: int = 0  # tokens of the title and headings that every segment's memory holds
+    part_length: int = 0  # mean tokens after which the walk starts afresh; 0: never
+    query_prefix: str = ""  # read before a query, and never pooled
 
     def __post_init__(self) -> None:
         for name, least in (
@@ -56,15 +59,26 @@ class WalkSettings:
             ("memory_length", 0),
             ("passage_length", 4),
             ("text_segment", 0),
+            ("pinned_length", 0),
+            ("part_length", 0),
         ):
             require_integer(name, getattr(self, name), least)
             object.__setattr__(self, name, int(getattr(self, name)))
-        for name in ("segment_length", "memory_length"):
+        if not isinstance(self.query_prefix, str):
+            raise ConfigError(f"query_prefix is {self.query_prefix!r}; give it as text")
+        if self.pinned_length and not self.part_length:
+            raise ConfigError("pinned_length needs a part_length, since pins change between parts")
+        for name in ("segment_length", "memory_length", "pinned_length"):
             if getattr(self, name) > LONGEST:
                 raise ConfigError(
                     f"{name} is {getattr(self, name)}; use at most {LONGEST}. "
                     "A text of any length is read whole, whatever this is."
                 )
+
+    @property
+    def pinned(self) -> int:
+        """The most tokens that are pinned. Turning memory off unpins them."""
+        return self.pinned_length if self.memory_length else 0
 
     def to_json(self) -> dict[str, Any]:
         """The settings as they are stored. `WalkSettings(**stored)` reads them."""

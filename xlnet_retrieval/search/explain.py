@@ -172,12 +172,10 @@ def _token_grids(
     snapshot: Snapshot, query: Query, entry: Entry, passages: Iterable[int], engine: "Engine"
 ) -> list[MatchGrid]:
     """Grids from the stored codes, as the ranker saw them. Only the tokens are cut again."""
-    from xlnet_retrieval.encoder.plan import plan_document
-
     offsets, rows = query.encoded.offsets, _weighted_tokens(query)
     tokens = query.encoded.tokens[rows]
     document = snapshot.document(entry)
-    plan = plan_document(engine.tokenizer, document, engine.bundle.walk.passage_length)
+    plan = engine.plan(document)
     grids = []
     for number in passages:
         ((start, end),), at = snapshot.offsets([number]), number - entry.first_passage

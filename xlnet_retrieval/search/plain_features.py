@@ -9,7 +9,6 @@ import numpy as np
 
 from xlnet_retrieval.encoder.engine import Engine
 from xlnet_retrieval.encoder.head import unit
-from xlnet_retrieval.encoder.plan import plan_document
 from xlnet_retrieval.ranking import plain
 from xlnet_retrieval.records import Document
 
@@ -21,10 +20,9 @@ def query_vectors(engine: Engine, query: str) -> np.ndarray:
 
 def plain_features(engine: Engine, document: Document, queries: Sequence[np.ndarray]) -> np.ndarray:
     """(queries, K). One walk serves all the queries, and no token's vector is kept."""
-    plan = plan_document(engine.tokenizer, document, engine.bundle.walk.passage_length)
     tokens = np.concatenate(queries)
     totals = np.zeros((len(tokens), len(plain.FEATURES)))
-    for chunk in engine.chunks([plan.ids]):
+    for chunk in engine.chunks(engine.plan(document).texts()):
         totals += plain.counts(tokens, unit(chunk.states))
     by_query = np.split(totals, np.cumsum(list(map(len, queries)))[:-1])
     return np.stack(list(map(plain.features, by_query)))

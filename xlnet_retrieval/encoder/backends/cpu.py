@@ -13,8 +13,9 @@ from xlnet_retrieval.encoder.backends.graph import (
     memory_names,
     relation_terms,
 )
+from xlnet_retrieval.encoder.backends.relations import farthest_distance, has_fixed_bias
 from xlnet_retrieval.encoder.backends.session import Session
-from xlnet_retrieval.encoder.blocks import Block, Segment, pack
+from xlnet_retrieval.encoder.blocks import Block, Carried, Group, Segment, pack
 from xlnet_retrieval.encoder.head import calibration_texts
 from xlnet_retrieval.model.cache import Arrays, cached
 from xlnet_retrieval.model.folder import WalkSettings
@@ -38,15 +39,15 @@ class CpuXLNet:
     def __init__(
         self, weights: Weights, tokenizer: Tokenizer, walk: WalkSettings, precision: str
     ) -> None:
-        reach, clamp = walk.segment_length + 2 + walk.memory_length, weights.config.clamp_len
         self.block_tokens = _BLOCK_TOKENS * thread_count()
-        self._farthest = min(reach, clamp) if clamp > 0 else reach
+        self._farthest = farthest_distance(weights.config, walk)
+        self._fixed = has_fixed_bias(weights.arrays)
         self._embeddings = weights.arrays["word_embedding.weight"]
         self._memory_names = memory_names(walk.layer)
         self._no_memory = [np.empty((0, weights.config.d_model), np.float32)] * (2 * walk.layer)
-        # Nearly every block of a long text has this shape. Its tables are worth keeping.
-        self._usual_shape = (walk.segment_length + 2, reach)
-        self._usual: Arrays | None = None
+        # Nearly every block of a long text has full segments. Their tables are worth keeping.
+        self._full = (walk.segment_length + 2, walk.memory_length)
+        self._usual: tuple[int, Arrays] | None = None  # by the count of pins
         in_int8 = precision == "int8" and walk.layer > 0
 
         def build() -> Arrays:
@@ -58,7 +59,8 @@ class CpuXLNet:
             return build_graph(weights, walk.layer, means) | {_TERMS: self._terms}
 
         rounding = in_int8 and (int8.weight_limit(), tokenizer.fingerprint, walk.to_json())
-        arrays = cached(weights.key_with(walk.layer, reach, rounding, int8.code_digest()), build)
+        key = weights.key_with(walk.layer, self._farthest, rounding, int8.code_digest())
+        arrays = cached(key, build)
         self._terms, self._session = arrays.pop(_TERMS), Session(arrays)
 
     def __call__(
@@ -70,11 +72,13 @@ class CpuXLNet:
 
     def _inputs(self, block: Block, memory: list[np.ndarray] | None) -> Arrays:
         (group,) = block.groups
-        other_segment = group.other_segment[0]
-        if other_segment.shape != self._usual_shape:
-            relations = self._relations(other_segment)
+        _, queries, keys = group.other_segment.shape
+        if (queries, keys - queries - group.pinned) != self._full:
+            relations = self._relations(group)
         else:
-            relations = self._usual = self._usual or self._relations(other_segment)
+            if (usual := self._usual) is None or usual[0] != group.pinned:
+                usual = self._usual = group.pinned, self._relations(group)
+            relations = usual[1]
         return {
             "states": self._embeddings[block.ids],
             "text_tokens": block.text_tokens,
@@ -84,11 +88,16 @@ class CpuXLNet:
             **dict(zip(self._memory_names, memory or self._no_memory, strict=True)),
         }
 
-    def _relations(self, other_segment: np.ndarray) -> Arrays:
+    def _relations(self, group: Group) -> Arrays:
         """Number the relations of a (Q, K) shape, and give each layer's table of their terms."""
+        other_segment, distances = group.other_segment[0], group.distances(self._farthest)
         queries, keys = other_segment.shape
-        distances = np.arange(keys - queries, keys)[:, None] - np.arange(keys)
-        distances = distances.clip(-self._farthest, self._farthest) + self._farthest
+        distances += self._farthest
+        if self._fixed:
+            terms = self._terms[..., -1].transpose(1, 2, 0)  # (L, N, distances + 1)
+            by_relation = np.concatenate([terms[..., :-1], terms[..., :-1] + terms[..., -1:]], 2)
+            biases = by_relation.take(distances + other_segment * (len(self._terms) - 1), axis=2)
+            return {f"bias_{depth}": bias for depth, bias in enumerate(biases)}
         # Softmax ignores what a row shares. Measured from its first text key, most of it is 0.
         signs = other_segment.astype(int) - other_segment[:, keys - queries, None]
         codes = 3 * distances + signs + 1
@@ -112,4 +121,4 @@ def _sample(tokenizer: Tokenizer, walk: WalkSettings) -> Block:
     ids = tokenizer.with_comma_rule(False).encode(" ".join(calibration_texts())).ids
     rows = np.resize(ids[::-1], (_SAMPLE_TOKENS // length, length))[:, ::-1]
     segments = [Segment(number, 0, row) for number, row in enumerate(rows)]
-    return pack(segments, 0, walk, (tokenizer.sep_id, tokenizer.cls_id), padded=False)
+    return pack(segments, Carried(), walk, (tokenizer.sep_id, tokenizer.cls_id), padded=False)

@@ -3,6 +3,7 @@
 Shapes are those of `blocks`, with L layers, D model width, N heads, H head width and R relations.
 A relation is how a query stands to a key: their distance, and whether their segment ids differ.
 Each query is scored against each relation once, and the attention bias is looked up among those.
+A model with a fixed bias (see `relations`) is given that instead.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from xlnet_retrieval.encoder.backends import int8
+from xlnet_retrieval.encoder.backends.relations import has_fixed_bias
 from xlnet_retrieval.encoder.backends.session import Graph
 from xlnet_retrieval.model.cache import Arrays
 from xlnet_retrieval.model.weights import Weights
@@ -81,10 +83,11 @@ class _Builder:
         self.mapped: list[str] = []  # the linear maps' inputs
         self._keys = graph.input("keys", np.int64, 2)  # (B, K) index into C + T
         self._carry = graph.input("carry", np.int64, 1)
-        relations = graph.input("relations", np.int32, 2)  # (Q, K) index into R
-        rows = graph("Shape", self._keys, end=1)
-        shape = graph("Concat", rows, [config.n_head, 1, 1], axis=0)
-        self._relations = graph("Expand", relations, shape)  # (B, N, Q, K)
+        rows, self._relations = graph("Shape", self._keys, end=1), None
+        if not has_fixed_bias(weights.arrays):
+            relations = graph.input("relations", np.int32, 2)  # (Q, K) index into R
+            shape = graph("Concat", rows, [config.n_head, 1, 1], axis=0)
+            self._relations = graph("Expand", relations, shape)  # (B, N, Q, K)
         self._by_head = graph("Concat", rows, [-1, config.n_head, config.d_head], axis=0)
         states, memory = graph.input("states", np.float32, 2), []
         self._zeros = {} if means is None else int8.zeros_for(graph, states)
@@ -105,8 +108,7 @@ class _Builder:
             graph("Concat", graph.input(name, np.float32, 2), fresh, axis=0)  # (C + T, D)
             for name, fresh in zip(memory_names(depth + 1)[-2:], pair, strict=True)
         ]
-        table = graph.input(f"table_{depth}", np.float32, 3)  # (N, H + 1, R)
-        (update,), (more,) = self._products(self._attend(query, pair[0], pair[1], table), o.T)
+        (update,), (more,) = self._products(self._attend(query, pair[0], pair[1], depth), o.T)
         if self._means is not None:  # softmax ignores the keys' offset, and passes on the values'
             update = graph("Add", update, more + o @ lost[2])
         states = self._normalise(states, update, weights, "rel_attn")
@@ -140,15 +142,19 @@ class _Builder:
             for weight, matrix in zip(weights, matrices, strict=True)
         ]
 
-    def _attend(self, query: str, keys: str, values: str, table: str) -> str:
+    def _attend(self, query: str, keys: str, values: str, depth: int) -> str:
         graph = self.graph
         keys, values = (graph("Gather", rows, self._keys) for rows in (keys, values))
         query, keys, values = (
             graph("Transpose", graph("Reshape", rows, self._by_head), perm=_HEADS_FIRST)
             for rows in (query, keys, values)
         )  # (B, N, Q or K, H)
-        with_one = graph("Pad", query, [0, 1], np.float32(1), [3])
-        bias = graph("GatherElements", graph("MatMul", with_one, table), self._relations, axis=3)
+        if self._relations is None:
+            bias = graph.input(f"bias_{depth}", np.float32, 3)  # (N, Q, K)
+        else:
+            table = graph.input(f"table_{depth}", np.float32, 3)  # (N, H + 1, R)
+            terms = graph("MatMul", graph("Pad", query, [0, 1], np.float32(1), [3]), table)
+            bias = graph("GatherElements", terms, self._relations, axis=3)
         scores = graph("Add", graph("FusedMatMul", query, keys, transB=1), bias)  # (B, N, Q, K)
         mixed = graph("MatMul", graph("Softmax", scores), values)
         return graph(

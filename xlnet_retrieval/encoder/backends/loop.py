@@ -5,11 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Generic
 
-import numpy as np
-
 from xlnet_retrieval.devices import is_out_of_memory
 from xlnet_retrieval.encoder.backends.protocol import Backend, States
-from xlnet_retrieval.encoder.blocks import Segment, batched, pack, segments_of
+from xlnet_retrieval.encoder.blocks import Carried, Segment, Text, batched, pack, segments_of
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.model.folder import WalkSettings
 
@@ -36,11 +34,9 @@ class BlockLoop(Generic[States]):
         self.block_tokens = backend.block_tokens
         self._ending, self._shrink = ending, shrink
 
-    def run(
-        self, texts: Iterable[tuple[int, np.ndarray]]
-    ) -> Iterator[tuple[list[Segment], States]]:
-        """Yield each block's segments and their states, for texts given as (number, token ids)."""
-        memory, carried = None, 0
+    def run(self, texts: Iterable[tuple[int, Text]]) -> Iterator[tuple[list[Segment], States]]:
+        """Yield each block's segments of text and their states. Pins have none."""
+        memory, carried = None, Carried()
         for batch in self._batches(segments_of(texts, self.settings.segment_length)):
             while batch:
                 segments = next(batched(batch, self.block_tokens))
@@ -52,13 +48,13 @@ class BlockLoop(Generic[States]):
                         raise
                     self._halve(len(block.ids), len(segments))
                     continue
-                carried, batch = len(block.carry), batch[len(segments) :]
-                yield segments, states
+                carried, batch = block.carried, batch[len(segments) :]
+                yield [segment for segment in segments if not segment.holds_pins], states
 
     def _batches(self, segments: Iterable[Segment]) -> Iterator[list[Segment]]:
         def shape(segment: Segment) -> object:
             remembered = min(segment.start, self.settings.memory_length)
-            return self._one_shape and (len(segment.ids), remembered)
+            return self._one_shape and (len(segment.ids), remembered, segment.pinned)
 
         for _, alike in groupby(segments, shape):
             yield from batched(alike, self.block_tokens)

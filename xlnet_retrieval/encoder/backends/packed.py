@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from xlnet_retrieval.devices import without_cudnn_attention
+from xlnet_retrieval.encoder.backends.relations import farthest_distance, has_fixed_bias
 from xlnet_retrieval.encoder.blocks import Block, Group
 from xlnet_retrieval.model.config import XLNetConfig
 from xlnet_retrieval.model.folder import WalkSettings
@@ -57,7 +58,10 @@ class _DeviceGroup:
     shape: tuple[int, int, int]  # B, Q, K
     mask: Tensor | None  # (B, 1, 1, K) minus infinity at padding
     other_segment: Tensor  # (B or 1, 1, Q, K)
-    distances: Tensor  # columns of a layer's table: K - 1 down to 1 - Q, then the segment gap
+    # Columns of a layer's table: K - 1 down to 1 - Q, that of pins, and the segment gap. For a
+    # fixed bias, the (Q, K) distances.
+    distances: Tensor
+    pinned: int
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,9 @@ class _PackedLayer:
         table: Tensor,
         config: XLNetConfig,
         dtype: torch.dtype,
+        fixed: bool,
     ) -> None:
+        self._fixed = fixed
         self._project, self._merge, self._expand, self._contract = maps
         self._activation, self._eps = ACTIVATIONS[config.ff_activation], config.layer_norm_eps
         self._heads = (config.n_head, config.d_head)
@@ -95,9 +101,13 @@ class _PackedLayer:
             positions = torch.einsum("rd,dnh->nhr", table, weights["rel_attn.r"])
             # Softmax ignores what all keys share, so only the embeddings' difference counts.
             gap = weights["rel_attn.seg_embed"].diff(dim=0)[0, ..., None]  # (N, H, 1)
-            self._table = torch.cat([positions, gap], dim=2).to(dtype)
-            self._to_position = (position - content).to(dtype)
-            self._to_segment = ((segment - position) @ gap).to(dtype)
+            if fixed:
+                self._table = (position @ positions)[:, 0].to(dtype)  # (N, R)
+                self._to_segment = (segment @ gap).to(dtype)
+            else:
+                self._table = torch.cat([positions, gap], dim=2).to(dtype)
+                self._to_position = (position - content).to(dtype)
+                self._to_segment = ((segment - position) @ gap).to(dtype)
 
     def __call__(
         self, states: Tensor, carried: Tensor | None, block: _DeviceBlock
@@ -137,13 +147,21 @@ class _PackedLayer:
     def _bias(self, query: Tensor, group: _DeviceGroup) -> Tensor:
         """The (B, N, Q, K) attention bias: the position, segment and padding terms."""
         _, length, reach = group.shape
-        scores = (query + self._to_position) @ self._table.index_select(2, group.distances)
-        # The relative shift: query i and key j are in column Q - 1 - i + j.
-        row, head, token, _ = scores.stride()
-        shifted = scores.as_strided(
-            (*scores.shape[:3], reach), (row, head, token - 1, 1), length - 1
-        )
-        bias = torch.addcmul(shifted, scores[..., -1:] + self._to_segment, group.other_segment)
+        if self._fixed:
+            by_distance = self._table.index_select(1, group.distances.flatten())
+            shifted, gap = by_distance.view(-1, length, reach), self._to_segment
+        else:
+            scores = (query + self._to_position) @ self._table.index_select(2, group.distances)
+            # The relative shift: query i and key j are in column Q - 1 - i + j.
+            row, head, token, _ = scores.stride()
+            shifted = scores.as_strided(
+                (*scores.shape[:3], reach), (row, head, token - 1, 1), length - 1
+            )
+            if group.pinned:
+                pins = scores[..., -2:-1].expand(-1, -1, -1, group.pinned)
+                shifted = torch.cat([pins, shifted[..., group.pinned :]], dim=3)
+            gap = scores[..., -1:] + self._to_segment
+        bias = torch.addcmul(shifted, gap, group.other_segment)
         return bias if group.mask is None else bias.add_(group.mask)
 
 
@@ -162,11 +180,12 @@ class PackedXLNet:
         self.device = self._embeddings.device
         self.padded, self.one_shape = self.device.type != "cpu", False
         self.block_tokens = GPU_BLOCK_TOKENS if self.padded else CPU_BLOCK_TOKENS
-        reach = walk.segment_length + 2 + walk.memory_length
-        self._farthest = min(reach, config.clamp_len) if config.clamp_len > 0 else reach
+        self._farthest, self._fixed = farthest_distance(config, walk), has_fixed_bias(weights)
         table = sinusoids(torch.arange(-self._farthest, self._farthest + 1), config).to(self.device)
         self._layers = [
-            _PackedLayer(layer_weights(weights, depth), layer_maps, table, config, dtype)
+            _PackedLayer(
+                layer_weights(weights, depth), layer_maps, table, config, dtype, self._fixed
+            )
             for depth, layer_maps in enumerate(maps)
         ]
 
@@ -195,13 +214,19 @@ class PackedXLNet:
 
     def _move_group(self, group: Group) -> _DeviceGroup:
         _, length, keys = group.other_segment.shape
-        distances = np.arange(keys - 1, -length, -1).clip(-self._farthest, self._farthest)
+        farthest = self._farthest
+        if self._fixed:
+            distances = group.distances(farthest)
+        else:
+            distances = np.arange(keys - 1, -length, -1).clip(-farthest, farthest)
+            distances = np.append(distances, [farthest, farthest + 1])
         mask = np.where(group.absent, -np.inf, 0).astype(np.float32)[:, None, None]
         return _DeviceGroup(
             shape=(len(group.absent), length, keys),
             mask=self._move(mask).to(self._dtype) if group.absent.any() else None,
             other_segment=self._move(group.other_segment)[:, None].to(self._dtype),
-            distances=self._move(np.append(distances, self._farthest + 1) + self._farthest),
+            distances=self._move(distances + farthest),
+            pinned=group.pinned,
         )
 
 

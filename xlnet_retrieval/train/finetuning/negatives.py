@@ -57,7 +57,7 @@ def judged_questions(
 
     @lru_cache(maxsize=4096)
     def token_ends(number: int) -> tuple[int, np.ndarray]:
-        plan = plan_document(source.tokenizer, documents[number], source.walk.passage_length)
+        plan = plan_document(source.tokenizer, documents[number], source.walk)
         return plan.title_tokens, plan.token_offsets[plan.title_tokens :, 1]
 
     def span(place: Place) -> Span:

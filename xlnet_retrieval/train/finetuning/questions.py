@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xlnet_retrieval.encoder.plan import plan_document
+from xlnet_retrieval.model.folder import WalkSettings
 from xlnet_retrieval.model.tokenizer import Tokenizer
 from xlnet_retrieval.records import Document
 
@@ -27,7 +28,8 @@ def tokenised(
     documents: Sequence[Document], tokenizer: Tokenizer, passage_length: int
 ) -> list[Text]:
     """Tokenise the documents as the encoder does."""
-    plans = (plan_document(tokenizer, document, passage_length) for document in documents)
+    walk = WalkSettings(layer=0, passage_length=passage_length)
+    plans = (plan_document(tokenizer, document, walk) for document in documents)
     return [Text(plan.ids, plan.title_tokens) for plan in plans]
 
 

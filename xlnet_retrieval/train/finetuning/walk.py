@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -23,12 +22,13 @@ from xlnet_retrieval.encoder.backends.packed import (
     map_biases,
     map_weights,
 )
+from xlnet_retrieval.encoder.blocks import Text
 from xlnet_retrieval.model.donor import with_changes
 from xlnet_retrieval.model.folder import WalkSettings
 from xlnet_retrieval.model.xlnet import XLNet
 
 # The (tokens, D) states of texts given as token ids, end to end.
-Reader = Callable[[Sequence[np.ndarray]], Tensor]
+Reader = Callable[[Sequence[Text]], Tensor]
 
 _MAP_FACTOR = re.compile(r"(\.[qkvo]|layer_[12]\.weight):(left|right)$")
 

@@ -1,0 +1,85 @@
+"""Pooling one document's token states into vectors and codes. P passages, D model width."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from xlnet_retrieval.encoder.blocks import Pinned
+from xlnet_retrieval.encoder.head import Head, quantise, unit
+from xlnet_retrieval.encoder.plan import Plan
+from xlnet_retrieval.records import CODE_BYTES, Encoded
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """A document's vectors and token codes, before the vectors are rounded for storage."""
+
+    vector: np.ndarray  # (D,) unit length
+    offsets: np.ndarray  # (P, 2) characters of the text
+    vectors: np.ndarray  # (P, D) unit length
+    codes: list[bytes]  # for each passage
+
+
+class Pooling:
+    """Gathers a document's states as they come. `in_parts` says that its walk starts afresh."""
+
+    def __init__(self, plan: Plan, head: Head, in_parts: bool) -> None:
+        self._bounds, self._offsets, self._head = plan.bounds, plan.offsets, head
+        self._in_parts = in_parts
+        self._unread = dict(zip(pairwise(plan.parts.tolist()), plan.texts(), strict=True))
+        self._sums = np.zeros((len(plan.offsets), len(head.mean)), np.float32)
+        self._codes = np.zeros((len(plan.ids), CODE_BYTES), np.uint8)
+        self._reused: list[tuple[slice, np.ndarray]] = []
+        self.unread_tokens = len(plan.ids)
+
+    def reuse(self, plan: Plan, encoded: Encoded) -> None:
+        """Take each part that an earlier version has too from that version's `encoded`."""
+        stored = np.cumsum([0, *map(len, encoded.codes)]) // CODE_BYTES
+        if not np.array_equal(stored, plan.bounds):
+            return
+        known = {
+            _content(part, plan.bounds[first : stop + 1]): slice(first, stop)
+            for (first, stop), part in zip(pairwise(plan.parts), plan.texts(), strict=True)
+        }
+        for (first, stop), part in list(self._unread.items()):
+            if same := known.get(_content(part, self._bounds[first : stop + 1])):
+                codes = np.frombuffer(b"".join(encoded.codes[same]), np.uint8)
+                self._codes[self._bounds[first] : self._bounds[stop]] = codes.reshape(
+                    -1, CODE_BYTES
+                )
+                self._reused.append((slice(first, stop), encoded.vectors[same]))
+                self.unread_tokens -= len(self._unread.pop((first, stop)).ids)
+
+    def unread(self) -> Iterator[tuple[int, Pinned]]:
+        """The parts that the model must read, each with the place of its first token."""
+        return ((int(self._bounds[first]), part) for (first, _), part in self._unread.items())
+
+    def add(self, start: int, states: np.ndarray) -> None:
+        """Take in the standardised states of the tokens from `start` on."""
+        stop = start + len(states)
+        first, last = np.searchsorted(self._bounds, [start, stop - 1], side="right") - 1
+        cuts = [start, *self._bounds[first + 1 : last + 1].tolist(), stop]
+        for passage, (a, b) in enumerate(pairwise(cuts), first):
+            self._sums[passage] += states[a - start : b - start].sum(axis=0)
+        self._codes[start:stop] = self._head.codes(states)
+
+    def pooled(self) -> Pooled:
+        codes = [self._codes[a:b].tobytes() for a, b in pairwise(self._bounds.tolist())]
+        return Pooled(unit(self._sums.sum(axis=0)), self._offsets, unit(self._sums), codes)
+
+    def encoded(self) -> Encoded:
+        pooled = self.pooled()
+        vector, vectors = pooled.vector, quantise(pooled.vectors)
+        for passages, stored in self._reused:
+            vectors[passages] = stored
+        if self._in_parts:  # from what is stored, so that a reused part counts as a new one does
+            lengths = np.diff(self._bounds).astype(np.float32)[:, None]
+            vector = unit((unit(vectors.astype(np.float32)) * lengths).sum(axis=0))
+        return Encoded(quantise(vector), self._offsets, vectors, pooled.codes)
+
+
+def _content(part: Pinned, bounds: np.ndarray) -> tuple[bytes, ...]:
+    """All that decides a part's vectors and codes."""
+    return tuple(array.astype(np.int64).tobytes() for array in (*part, np.diff(bounds)))
