@@ -50,6 +50,7 @@ class Bundle:
     head_digest: str = ""
     tuned: bool = False  # whether the model was trained for retrieval
     ranker: RankerWeights | None = None
+    passage_ranker: dict[str, Any] | None = None  # as JSON
 
     @property
     def model(self) -> "XLNet":
@@ -59,7 +60,11 @@ class Bundle:
     @property
     def facts(self) -> ModelFacts:
         profile = Profile(
-            walk=self.walk, head_digest=self.head_digest, tuned=self.tuned, ranker=self.ranker
+            walk=self.walk,
+            head_digest=self.head_digest,
+            tuned=self.tuned,
+            ranker=self.ranker,
+            passage_ranker=self.passage_ranker,
         )
         return ModelFacts(
             config=self.weights.config,
@@ -85,7 +90,15 @@ class Bundle:
         walk = replace(self.walk, **{n: v for n, v in settings.items() if v is not None})
         if walk.layer == self.walk.layer:
             return replace(self, walk=walk)
-        return replace(self, walk=walk, head=None, head_digest="", tuned=False, ranker=None)
+        return replace(
+            self,
+            walk=walk,
+            head=None,
+            head_digest="",
+            tuned=False,
+            ranker=None,
+            passage_ranker=None,
+        )
 
 
 def load_bundle(name_or_dir: str | os.PathLike[str]) -> Bundle:
@@ -127,6 +140,7 @@ def _bundle(folder: Path, name: str, weights: Weights, facts: ModelFacts) -> Bun
         head_digest=facts.profile.head_digest,
         tuned=facts.profile.tuned,
         ranker=facts.profile.ranker,
+        passage_ranker=facts.profile.passage_ranker,
     )
 
 
