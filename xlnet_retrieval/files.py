@@ -2,18 +2,18 @@
 
 import errno
 import os
-import secrets
 import shutil
 import time
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
-
-from filelock import BaseFileLock, FileLock, Timeout
+from typing import TYPE_CHECKING, BinaryIO
 
 from xlnet_retrieval.errors import LockedError, StorageError
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 # What file managers leave behind in a folder that their user takes to be empty.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
@@ -59,8 +59,10 @@ def writing(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def take_lock(folder: Path, name: str, refusal: str) -> BaseFileLock:
+def take_lock(folder: Path, name: str, refusal: str) -> "BaseFileLock":
     """Take the lock file `name` below `folder` at once, or refuse. The caller releases it."""
+    from filelock import FileLock, Timeout  # which a search does not wait for
+
     lock = FileLock(folder / name)
     with writing(folder):
         try:
@@ -114,7 +116,7 @@ def replacing(*paths: Path) -> Iterator[list[BinaryIO]]:
     Errors in opening and renaming become a `StorageError`. Those of the block are its own.
     """
     targets = [Path(os.path.realpath(path)) for path in paths]  # a link keeps pointing at its file
-    drafts = [target.with_name(f".{secrets.token_hex(8)}.tmp") for target in targets]
+    drafts = [target.with_name(f".{os.urandom(8).hex()}.tmp") for target in targets]
     with ExitStack() as stack:
         files: list[BinaryIO] = []
         for path, draft in zip(paths, drafts, strict=True):

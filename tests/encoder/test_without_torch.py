@@ -31,7 +31,6 @@ def model(request, tmp_path):
     return str(write_xlnet(tmp_path / "model", write_wordpiece))
 
 
-@pytest.mark.skipif(sys.platform == "darwin", reason="there torch must be loaded before FAISS")
 def test_indexing_and_searching_import_nothing_unused(model, tmp_path):
     Encoder.load(model, device="cpu")
     shutil.copy(DEMO / "corpus" / "ferry-inquiry.txt", tmp_path / "ferry.txt")

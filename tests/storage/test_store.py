@@ -27,6 +27,7 @@ needs_root = pytest.mark.skipif(
 # with the numbers of the documents that a later read found, and ends at the first error.
 READER = """
 import os, select, sys
+import filelock, tempfile  # now, since the other user may be unable to read Python's own folder
 from pathlib import Path
 import numpy as np
 from xlnet_retrieval.storage.store import Store

@@ -1,8 +1,8 @@
 """Views: one consistent state of the store and of the files derived from it."""
 
 import logging
+import os
 import shutil
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -10,8 +10,6 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-from filelock import FileLock, Timeout
 
 from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.files import writing
@@ -24,6 +22,8 @@ from xlnet_retrieval.storage.vectors.protocol import Vectors
 from xlnet_retrieval.storage.vectors.stores import VectorStores, cuda_number
 
 if TYPE_CHECKING:
+    import tempfile
+
     import torch
 
     from xlnet_retrieval.encoder.engine import Engine
@@ -122,6 +122,8 @@ class Views:
 
         Each try would make a removed folder again, so the store is asked before it.
         """
+        from filelock import FileLock, Timeout  # most searches take no lock
+
         lock = FileLock(self._writable_folder() / LEXICAL_LOCK)
         while not lock.is_locked:
             self._store.require_current()
@@ -158,6 +160,8 @@ class Views:
         folder = self._writable_folder() / LEXICAL_FOLDER
         if self._inverted and self._inverted[0] == files.stamp(folder, snapshot):
             return self._inverted[1]
+        if inverted := files.open_if_synced(folder, snapshot):
+            return self._keep(snapshot, inverted)
         with writing(folder), self._file_lock():
             snapshot.renew()  # the files may have moved on while we waited
             return self._keep(snapshot, files.sync(folder, snapshot))
@@ -177,6 +181,8 @@ class Views:
         if not self._store.read_only:
             return self._folder
         if self._scratch is None:
+            import tempfile
+
             self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
             copy = Path(self._scratch.name, LEXICAL_FOLDER)
             _mirror(self._folder / LEXICAL_FOLDER, copy, link=not self._store.is_in_use())
@@ -206,4 +212,6 @@ def _mirror(source: Path, copy: Path, *, link: bool) -> None:
                     with suppress(OSError):  # Windows lets few users make links
                         target.symlink_to(file)
                 if not target.exists():
+                    status = file.stat()  # with its time, a verified file is not read again
                     shutil.copyfile(file, target)
+                    os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -10,9 +10,10 @@ from stored_vectors import Stored, compress_early
 
 from xlnet_retrieval.storage.vectors import openmp
 
-# The two libraries are stand-ins that print their names when they are loaded.
+# The libraries are stand-ins that print their names when they are loaded.
 LOAD = """
-import runpy, sys
+import ctypes, os, runpy, sys
+ctypes.CDLL = lambda path, mode: print(os.path.basename(path))
 sys.path.insert(0, sys.argv[1])
 sys.platform = sys.argv[2]
 runpy.run_path(sys.argv[3])
@@ -20,11 +21,17 @@ runpy.run_path(sys.argv[3])
 
 
 @pytest.mark.parametrize(
-    ("platform", "order"), [("darwin", ["torch", "faiss"]), ("linux", ["faiss"])]
+    ("platform", "order"), [("darwin", ["libomp.dylib", "faiss"]), ("linux", ["faiss"])]
 )
-def test_torch_is_loaded_before_faiss_on_macos_only(tmp_path, platform, order):
-    for name in ("torch", "faiss"):
-        (tmp_path / f"{name}.py").write_text("print(__name__)")
+def test_on_macos_the_runtime_of_torch_is_loaded_first_but_not_torch(tmp_path, platform, order):
+    (tmp_path / "torch" / "lib").mkdir(parents=True)
+    for name in (
+        "torch/__init__.py",
+        "faiss.py",
+        "torch/lib/libomp.dylib",
+        "torch/lib/libc10.dylib",
+    ):
+        (tmp_path / name).write_text("print(__name__)")
 
     command = [sys.executable, "-c", LOAD, tmp_path, platform, openmp.__file__]
 

@@ -3,13 +3,11 @@
 import json
 import struct
 import zlib
-from functools import lru_cache
 from pathlib import Path
 
 _FOOTER = struct.Struct("<II")  # the length of the JSON before it, and a magic number
 _LONGEST_FOOTER = 50_000
 _READ_BYTES = 1 << 20
-_ALWAYS_VERIFIED_BYTES = 4 << 20
 
 
 def files_in_use(folder: Path) -> list[Path]:
@@ -17,10 +15,11 @@ def files_in_use(folder: Path) -> list[Path]:
 
     Those that an interrupted commit began are left out, since they may be cut short.
     """
-    paths = []
-    for segment in json.loads((folder / "meta.json").read_bytes())["segments"]:
+    segments = json.loads((folder / "meta.json").read_bytes())["segments"]
+    paths, present = [], sorted(path for path in folder.iterdir() if path.suffix != ".del")
+    for segment in segments:
         name = segment["segment_id"].replace("-", "")
-        paths += sorted(path for path in folder.glob(f"{name}.*") if path.suffix != ".del")
+        paths += [path for path in present if path.name.startswith(f"{name}.")]
         if segment["deletes"]:
             paths.append(folder / f"{name}.{segment['deletes']['opstamp']}.del")
     return paths
@@ -42,16 +41,3 @@ def is_intact(path: Path) -> bool:
         for start in range(0, body, _READ_BYTES):
             checksum = zlib.crc32(file.read(min(_READ_BYTES, body - start)), checksum)
     return bool(checksum == recorded)
-
-
-def seems_intact(path: Path, committed_ns: int) -> bool:
-    """Like `is_intact`, but quick: it trusts a large file last changed before `committed_ns`."""
-    status = path.stat()
-    if status.st_size > _ALWAYS_VERIFIED_BYTES and status.st_mtime_ns <= committed_ns:
-        return True
-    return _was_intact(path, status.st_size, status.st_mtime_ns)
-
-
-@lru_cache(maxsize=4096)
-def _was_intact(path: Path, size: int, modified_ns: int) -> bool:
-    return is_intact(path)

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import tantivy
 
+from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.files import remove_stale_drafts, replace_text, writing
 from xlnet_retrieval.storage.lexical import checksums
 from xlnet_retrieval.storage.lexical.analysis import analyzer, normalise
@@ -30,6 +31,7 @@ from xlnet_retrieval.storage.lexical.bm25 import (
 from xlnet_retrieval.storage.lexical.names import FileName, file_name
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot, Watermark
+from xlnet_retrieval.storage.verification import first_damaged
 
 logger = logging.getLogger(__name__)
 
@@ -91,6 +93,25 @@ def stamp(folder: Path, snapshot: Snapshot) -> object:
     return snapshot.watermark(), snapshot.language(), written
 
 
+def open_if_synced(folder: Path, snapshot: Snapshot) -> InvertedIndex | None:
+    """Open the files with no lock, if they are sound and in sync. It renews `snapshot`.
+
+    Nobody changes such files until the store or their record has changed.
+    """
+
+    def standing() -> tuple[State, int]:
+        return State.read(folder), (folder / STATE_FILE).stat().st_mtime_ns
+
+    with suppress(OSError, StorageError, *UNREADABLE), reporting(folder):
+        state, _ = before = standing()
+        if state == State.of(snapshot, state.generation):
+            inverted = _synced(_open(folder, state), snapshot, state.mark)
+            snapshot.renew()
+            if standing() == before and state == State.of(snapshot, state.generation):
+                return inverted
+    return None
+
+
 def sync(folder: Path, snapshot: Snapshot) -> InvertedIndex:
     """Update the files in `folder` to `snapshot`, and open them. The caller holds their lock."""
     wanted = State.of(snapshot)
@@ -109,6 +130,7 @@ def sync(folder: Path, snapshot: Snapshot) -> InvertedIndex:
             state.write(folder)
         inverted = _synced(indexes, snapshot, state.mark)
         if state.mark != wanted.mark:
+            _seal(folder, state)
             replace(state, mark=wanted.mark).write(folder)
         return inverted
 
@@ -132,6 +154,7 @@ def rebuild(
     with _writing(folder):
         try:
             _synced(_create(state.folders(folder)), snapshot, Watermark())
+            _seal(folder, state)
             with lock():
                 state.write(folder)
         finally:
@@ -193,12 +216,24 @@ def _writing(folder: Path) -> Iterator[None]:
 
 def _open(folder: Path, state: State) -> list[tantivy.Index]:
     """Open the indexes once their files are verified: on a damaged one, tantivy panics."""
-    committed = (folder / STATE_FILE).stat().st_mtime_ns
-    for index in state.folders(folder):
-        for path in checksums.files_in_use(index):
-            if not checksums.seems_intact(path, committed):
-                raise damage_error(path)
+    _verify(folder, state)
     return [tantivy.Index.open(str(path)) for path in state.folders(folder)]
+
+
+def _verify(folder: Path, state: State) -> None:
+    for index in state.folders(folder):
+        if path := first_damaged(index, checksums.files_in_use(index), checksums.is_intact):
+            raise damage_error(path)
+
+
+def _seal(folder: Path, state: State) -> None:
+    """Make new files quick to open, also for a reader that cannot write."""
+    _verify(folder, state)
+    for index in state.folders(folder):
+        # tantivy keeps its lists from other accounts, which would have to build all anew.
+        for name in ("meta.json", ".managed.json"):
+            with suppress(OSError):
+                (index / name).chmod(index.stat().st_mode & 0o666)
 
 
 def _create(folders: list[Path]) -> list[tantivy.Index]:

@@ -19,7 +19,7 @@ from xlnet_retrieval.storage.vectors.rows import DEEPER, Rows
 
 # A part's files, in the order in which `Rows` takes them.
 _ARRAYS = {"documents": "<i8", "starts": "<i8", "rows": "i1", "lengths": "<f4"}
-# Small enough to verify on opening. Damage there would give rows to the wrong documents.
+# Verified on opening. Damage there would give rows to the wrong documents.
 OWNER_FILES = ("documents", "starts")
 _MOST_DELETED = 0.25  # the share of rows past which the part in memory is built anew
 

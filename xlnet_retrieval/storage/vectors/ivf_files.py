@@ -12,7 +12,7 @@ import re
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -23,6 +23,7 @@ from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Snapshot, Watermark
 from xlnet_retrieval.storage.vectors.exact import OWNER_FILES, MappedPart, write_rows
 from xlnet_retrieval.storage.vectors.protocol import Gpu, Part, Saved, VectorStore
+from xlnet_retrieval.storage.verification import first_damaged
 
 logger = logging.getLogger(__name__)
 
@@ -58,10 +59,19 @@ def _checksum(path: Path) -> int:
     return checksum
 
 
-def _verify(folder: Path, record: _Record, names: Iterable[str]) -> None:
-    for name in names:
-        if _checksum(folder / record.name / name) != record.files[name][1]:
-            raise ValueError(f"{record.name}/{name} fails its checksum")
+def _verify(folder: Path, record: _Record, *, whole: bool) -> None:
+    """Verify every file of a part, or only what opening it must."""
+
+    def is_intact(path: Path) -> bool:
+        return _checksum(path) == record.files[path.name][1]
+
+    part = folder / record.name
+    if whole:
+        damaged = next((part / name for name in record.files if not is_intact(part / name)), None)
+    else:
+        damaged = first_damaged(part, (part / name for name in OWNER_FILES), is_intact)
+    if damaged:
+        raise ValueError(f"{record.name}/{damaged.name} fails its checksum")
 
 
 def _sealed(path: Path) -> list[int]:
@@ -139,7 +149,7 @@ class IvfStore(VectorStore):
         snapshot.renew()
         try:
             for record in self._not_ahead(self._records(written, snapshot), snapshot):
-                _verify(self._folder, record, record.files)
+                _verify(self._folder, record, whole=True)
         except _UNREADABLE as error:
             return [self._error(error)] if written == self._written() else []
         return []
@@ -191,7 +201,7 @@ class IvfStore(VectorStore):
         self._parts = {}
 
         def opened(record: _Record) -> Part:
-            _verify(self._folder, record, OWNER_FILES)
+            _verify(self._folder, record, whole=False)
             if not record.is_compressed:
                 return MappedPart(self._folder / record.name, gpu)
             from xlnet_retrieval.storage.vectors.ivf import IvfPart
@@ -222,6 +232,7 @@ class IvfStore(VectorStore):
                 *records,
                 _Record(path.name, passages, Watermark(last, snapshot.watermark().deletion), files),
             ]
+            _verify(self._folder, records[-1], whole=False)  # so that no reader has to
         state = {
             "version": VERSION,
             "index": snapshot.setting(Setting.INDEX_ID),
