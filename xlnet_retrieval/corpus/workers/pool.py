@@ -1,17 +1,11 @@
-"""The pool of worker processes: one for each thread that is parsing, reused from file to file.
-
-Workers are plain subprocesses. multiprocessing would import the user's script again in each.
-"""
+"""The pool of worker processes: one for each thread that is parsing, reused from file to file."""
 
 import atexit
 import functools
 import io
-import logging
 import os
 import pickle
 import pkgutil
-import signal
-import subprocess
 import sys
 import threading
 import time
@@ -19,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 from xlnet_retrieval.corpus.compression import chunks, random_access
 from xlnet_retrieval.corpus.limits import Limits
@@ -28,18 +22,15 @@ from xlnet_retrieval.corpus.source import Reader, Source
 from xlnet_retrieval.corpus.workers import service
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
+from xlnet_retrieval.subprocesses import (
+    Subprocess,
+    WorkerEnded,
+    can_start_workers,
+    import_path,
+    portable,
+)
 
 _IDLE_SECONDS = 30
-_PIPE_ERRORS = (EOFError, OSError, pickle.UnpicklingError)
-# The corpus package is entered without running its __init__, which imports every reader.
-_PROGRAM = """
-import sys
-sys.path[:] = sys.argv[1:]
-from importlib.util import find_spec, module_from_spec
-sys.modules["xlnet_retrieval.corpus"] = module_from_spec(find_spec("xlnet_retrieval.corpus"))
-from xlnet_retrieval.corpus.workers.service import serve
-serve()
-"""
 
 
 def in_worker(reader: Reader) -> Reader:
@@ -67,7 +58,7 @@ def _read_whole(
             items.append(item)
             service.restart_clock()
     except Exception as error:
-        return items, service.portable(error)
+        return items, portable(error)
     return items, None
 
 
@@ -79,30 +70,42 @@ def parse_in_worker(
     What it returns, raises and logs is returned, raised and logged here. If it crashes or runs
     out of time, an InputError names `place`.
     """
-    if service.is_worker() or getattr(sys, "frozen", False):  # a frozen program has no Python
+    if service.is_worker() or not can_start_workers():
         with random_access(stream) as file:
             return pkgutil.resolve_name(function)(file, *arguments)
     timeout = limits.parse_timeout
     call = pickle.dumps(arguments)
     path, environment = _path_of(stream), dict(os.environ)
-    request = service.Request(function, call, path, timeout, environment, _import_path())
-    worker = _pool.take() or _Worker(place)
+    request = service.Request(function, call, path, timeout, environment, import_path())
+    worker, began = _pool.take() or _started(place), time.monotonic()
     try:
-        reply = worker.ask(request, stream, place, limits)
+        worker.send(request)
+        if path is None:
+            for piece in chunks(stream, 1 << 20):
+                worker.send(piece)
+            worker.send(b"")
+        reply = worker.receive()
+    except WorkerEnded as ended:
+        if ended.status == service.TIMED_OUT and time.monotonic() - began >= timeout:
+            raise limits.too_slow(place) from None
+        raise input_error(
+            place,
+            f"its parser crashed or was killed ({ended}). "
+            "If it is damaged, export it again; if it is huge, split it",
+        ) from None
     except BaseException:  # Ctrl-C too
         worker.end()
         raise
     _pool.give_back(worker)
-    for name, level, message in reply.messages:
-        logging.getLogger(name).log(level, message)
-    if reply.error is not None:
-        raise reply.error
-    return reply.value
+    return reply.result()
 
 
-def _import_path() -> list[str]:
-    """Where this process finds modules, and where it found this package."""
-    return [str(Path(folder).absolute()) for folder in (*sys.path, str(Path(__file__).parents[3]))]
+def _started(place: Where) -> Subprocess:
+    try:
+        # Windows cannot delete a folder that a process is in.
+        return Subprocess(f"{service.__name__}:answer", Path(sys.executable).parent)
+    except WorkerEnded as ended:
+        raise input_error(place, f"its parser's process could not start: {ended}") from None
 
 
 def _path_of(stream: BinaryIO) -> str | None:
@@ -117,98 +120,14 @@ def _path_of(stream: BinaryIO) -> str | None:
     return None
 
 
-class _Worker:
-    """One worker process and its pipes."""
-
-    def __init__(self, place: Where) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _PROGRAM, *_import_path()],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            cwd=Path(sys.executable).parent,  # Windows cannot delete a folder that a process is in
-            start_new_session=True,  # Ctrl-C is for the caller, which then ends the worker
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
-        self._requests = cast(IO[bytes], self._process.stdin)
-        self._replies = cast(IO[bytes], self._process.stdout)
-        try:
-            with cast(IO[bytes], self._process.stderr) as errors:
-                complaint = errors.read()  # the worker closes it once it has started
-            self._await_start(place, complaint.decode(errors="replace"))
-        except BaseException:
-            self.end()
-            raise
-
-    def _await_start(self, place: Where, complaint: str) -> None:
-        greeting = pickle.dumps(True, pickle.HIGHEST_PROTOCOL)
-        seen = b""
-        while not seen.endswith(greeting):  # a sitecustomize module may have printed first
-            if not (byte := self._replies.read(1)):
-                cause = complaint.strip().rpartition("\n")[2] or "it ended at once"
-                raise input_error(place, f"its parser's process could not start: {cause}")
-            seen += byte
-
-    def is_alive(self) -> bool:
-        return self._process.poll() is None
-
-    def ask(
-        self, request: service.Request, stream: BinaryIO, place: Where, limits: Limits
-    ) -> service.Reply:
-        began = time.monotonic()
-        self._send(request)
-        if request.path is None:
-            for piece in chunks(stream, 1 << 20):
-                self._send(piece)
-            self._send(b"")
-        with suppress(*_PIPE_ERRORS):
-            return cast(service.Reply, pickle.load(self._replies))
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(1)
-        status = self.end()
-        if status == service.TIMED_OUT and time.monotonic() - began >= request.timeout:
-            raise limits.too_slow(place)
-        raise input_error(
-            place,
-            f"its parser crashed or was killed ({_spelled(status)}). "
-            "If it is damaged, export it again; if it is huge, split it",
-        )
-
-    def _send(self, message: object) -> None:
-        with suppress(OSError):  # a worker that has died is found out when its reply is due
-            service.send(self._requests, message)
-
-    def end(self) -> int:
-        """Kill the worker, with any program that it runs, and return its exit status."""
-        if self.is_alive():
-            with suppress(OSError):
-                if sys.platform == "win32":
-                    self._process.kill()
-                else:
-                    os.killpg(self._process.pid, signal.SIGKILL)
-        self.close_pipes()
-        return self._process.wait()
-
-    def close_pipes(self) -> None:
-        for pipe in (self._requests, self._replies):
-            with suppress(OSError):
-                pipe.close()
-
-
-def _spelled(status: int) -> str:
-    with suppress(ValueError):
-        return signal.Signals(-status).name
-    return f"exit status {status}"
-
-
 class _Pool:
     """The idle workers. Each is ended after a while, so that a notebook or server keeps none."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._idle: dict[_Worker, threading.Timer] = {}
+        self._idle: dict[Subprocess, threading.Timer] = {}
 
-    def take(self) -> _Worker | None:
+    def take(self) -> Subprocess | None:
         with self._lock:
             while self._idle:
                 worker, timer = self._idle.popitem()
@@ -218,14 +137,14 @@ class _Pool:
                 worker.end()
         return None
 
-    def give_back(self, worker: _Worker) -> None:
+    def give_back(self, worker: Subprocess) -> None:
         timer = threading.Timer(_IDLE_SECONDS, self._retire, [worker])
         timer.daemon = True
         with self._lock:
             self._idle[worker] = timer
             timer.start()
 
-    def _retire(self, worker: _Worker) -> None:
+    def _retire(self, worker: Subprocess) -> None:
         with self._lock:
             if self._idle.pop(worker, None):
                 worker.end()
