@@ -6,13 +6,20 @@ import Stemmer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xlnet_retrieval.storage.lexical.analysis import analyzer, normalise, query_words, words
+from xlnet_retrieval.storage.lexical.analysis import (
+    analyzer,
+    matching_spans,
+    normalise,
+    query_words,
+    words,
+)
 from xlnet_retrieval.storage.lexical.languages import LANGUAGES
 from xlnet_retrieval.storage.lexical.phrases import Phrase
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 PARTS = "the Kites I İz ﬁne é e\u0301 ß ΟΔΟΣ οδος 東 京 の ガ カ\u3099 ｶﾞ ー 한 한 कि क्"
 PARTS += " 7 3.11 ７．２ . ++ # -- getUser XR ™ 🙂 - _ 。 \xad"
+PARTS += " น้ำ นํ้า แมว เ ม า ้ ๆ ๒ ນ້ຳ ខ្មែរ ្ မြန်"
 TEXTS = st.lists(st.sampled_from([*PARTS.split(), " ", " ", "\n"]), max_size=12).map("".join)
 SOME_LANGUAGES = st.sampled_from(["english", "french", "greek", "turkish", "japanese", "none"])
 
@@ -56,6 +63,27 @@ def test_typeset_words_match_typed_ones(typeset, typed):
     assert analyzer().analyze(normalise(typeset)) == terms(typeset) == terms(typed)
 
 
+@pytest.mark.parametrize("language", ["english", "thai", "none"])
+@pytest.mark.parametrize(
+    ("word", "holder", "other"),
+    [
+        ("ข้าว", "แมวกินข้าวทุกวัน", "เขาอ่านข่าวทุกวัน"),  # rice and news differ by a tone
+        ("น้ำ", "แม่นํ้าสายยาว", "เขานำทาง"),
+        ("แมว", "ฉันมีเเมวสองตัว", "ฉันมีหมาสองตัว"),
+        ("ເຂົ້າ", "ຂ້ອຍກິນເຂົ້າແລ້ວ", "ຂ້ອຍໄປຕະຫຼາດ"),
+        ("ខ្មែរ", "ខ្ញុំរៀនភាសាខ្មែរនៅសាលា", "ខ្ញុំទៅផ្សារ"),
+        ("မြန်မာ", "ကျွန်တော်မြန်မာစကားပြောတယ်", "ထမင်းစားတယ်"),
+    ],
+)
+def test_a_word_is_found_inside_a_sentence_with_no_spaces(language, word, holder, other):
+    wanted = {each.term for each in query_words(word, language)}
+
+    assert wanted and wanted <= set(analyzer(language).analyze(normalise(holder, language)))
+    assert not wanted & set(terms(other, language))
+    ((start, end),) = matching_spans(word, holder, language)
+    assert terms(holder[start:end], language) == terms(word, language)
+
+
 @quick
 @given(TEXTS, SOME_LANGUAGES)
 def test_a_query_has_the_terms_that_the_same_text_is_indexed_under(text, language):
@@ -81,6 +109,11 @@ def test_a_query_has_the_terms_that_the_same_text_is_indexed_under(text, languag
         (".*", "anything", None),
         ("東京タワー", "あの東京\nタワーは", "東京\nタワー"),
         ("python", "私はPythonで", "Python"),
+        ("กินข้าว", "แมวกิน\nข้าวแล้ว", "กิน\nข้าว"),
+        ("ที่", "อยู่ที่Pythonนี้", "ที่"),
+        ("python", "อยู่ที่Pythonนี้", "Python"),
+        ("ปล", "กินปลา", None),
+        ("มว", "แมว", None),
     ],
 )
 def test_a_phrase_is_its_exact_words(phrase, text, found):

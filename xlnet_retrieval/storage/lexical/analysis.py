@@ -24,6 +24,7 @@ from xlnet_retrieval.storage.lexical.scripts import (
     Pattern,
     fold,
     pieces,
+    unmarked,
 )
 
 _LETTER = rf"[^\W_{UNSPACED}]"
@@ -101,25 +102,28 @@ def _cached_extras(chunk: str, indexed: bool) -> Sequence[Spelled]:
 
 def _spaced(match: re.Match[str]) -> str:
     run = match.group()
-    return f" {' '.join(run[start:end] for start, end in pieces(run))} "
+    return unmarked(f" {' '.join(run[start:end] for start, end in pieces(run))} ")
 
 
 @lru_cache(maxsize=65536)
 def _terms(word: str, language: str) -> list[str]:
-    return analyzer(language).analyze(fold(word, language))
+    folded = fold(word, language)
+    return analyzer(language).analyze(unmarked(folded) if UNSPACED_RUN.match(folded) else folded)
 
 
-def _spans(text: str) -> Iterator[tuple[int, int]]:
+def _spans(text: str, indexed: bool) -> Iterator[tuple[int, int]]:
     for match in _WORD.finditer(text):
         if match["run"]:
-            yield from ((match.start() + a, match.start() + b) for a, b in pieces(match["run"]))
+            at = match.start()
+            yield from ((at + a, at + b) for a, b in pieces(match["run"], indexed=indexed))
         else:
             yield match.span()
 
 
-def plain_words(text: str, language: str) -> list[Word]:
+def plain_words(text: str, language: str, *, indexed: bool = True) -> list[Word]:
     """Return the words between a text's spaces and punctuation, without whole codes."""
-    return [Word(a, b, term) for a, b in _spans(text) for term in _terms(text[a:b], language)]
+    spans = _spans(text, indexed)
+    return [Word(a, b, term) for a, b in spans for term in _terms(text[a:b], language)]
 
 
 def _extra_words(text: str, language: str, *, indexed: bool) -> Iterator[Word]:
@@ -154,7 +158,10 @@ def query_words(query: str, language: str = DEFAULT_LANGUAGE) -> list[Word]:
         return acronym or typed.lower() not in _FUNCTION_WORDS
 
     found = _in_order(
-        [*plain_words(query, language), *_extra_words(query, language, indexed=False)]
+        [
+            *plain_words(query, language, indexed=False),
+            *_extra_words(query, language, indexed=False),
+        ]
     )
     return (list(filter(matters, found)) or found) if language == "english" else found
 

@@ -27,7 +27,15 @@ _WITH_STEMMER_ONLY = {
 }
 # Their own scripts are cut into pairs of characters whatever the language. The Latin words among
 # them are mostly English.
-_CUT_INTO_PAIRS = {"ja": "japanese", "ko": "korean", "zh": "chinese"}
+_CUT_INTO_PAIRS = {
+    "ja": "japanese",
+    "km": "khmer",
+    "ko": "korean",
+    "lo": "lao",
+    "my": "burmese",
+    "th": "thai",
+    "zh": "chinese",
+}
 _BY_CODE = _WITH_STOP_WORDS | _WITH_STEMMER_ONLY | _CUT_INTO_PAIRS
 LANGUAGES = (*sorted(_BY_CODE.values()), "none")
 

@@ -6,15 +6,40 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from xlnet_retrieval.storage.lexical.analysis import plain_words
-from xlnet_retrieval.storage.lexical.scripts import KANA, MARKS, UNSPACED, Pattern, fold
+from xlnet_retrieval.storage.lexical.scripts import (
+    CLUSTER,
+    KANA,
+    MARKS,
+    UNSPACED,
+    Pattern,
+    fold,
+)
 
 _QUOTES_AND_DASHES = (("'", "‘’ʼ"), ('"', "“”„"), ("-", "‐–—−"))
 _LINE_BREAK = r"(?:[^\S\r\n]*[\r\n]\s*)?"
-_IS_MARK = Pattern(f"[{MARKS}]").match
 _IS_LETTER = Pattern(rf"[^\W_{UNSPACED}]|[{MARKS}]").match
+_IS_MARK = Pattern(f"[{MARKS}]").match
 _IS_UNSPACED = Pattern(f"[{UNSPACED}、。]").match
-_DEPENDS_ON_NEIGHBOURS = Pattern(f"[{KANA}]|[{UNSPACED}].").match
+_IS_KANA = Pattern(f"[{KANA}]").match
 _BLOCK = re.compile(r".{1,256}\S*", re.DOTALL)
+
+
+def _depends_on_neighbours(word: str) -> bool:
+    """Whether a word is a kana or a pair of clusters, which a line break would part."""
+    return bool(_IS_KANA(word) or (_IS_UNSPACED(word) and len(list(CLUSTER.finditer(word))) > 1))
+
+
+def _is_inside_a_word(text: str, at: int) -> bool:
+    """Whether an offset parts a cluster, or two letters of a script that has spaces."""
+    if not 0 < at < len(text):
+        return False
+    base = at - 1
+    while base and _IS_MARK(text[base]):
+        base -= 1
+    cluster = CLUSTER.match(text[base : at + 1])
+    if cluster and cluster.end() > at - base:
+        return True
+    return bool(_IS_LETTER(text[base]) and _IS_LETTER(text[at]))
 
 
 class Phrase:
@@ -24,17 +49,22 @@ class Phrase:
         self._language = language
         self._text = text = " ".join(self._plain(phrase).split())
         parts = []
-        for character, following in zip(text, [*text[1:], ""], strict=False):
-            parts.append(r"\s+" if character == " " else re.escape(character))
-            wraps = character == "-" or _IS_UNSPACED(character) or _IS_UNSPACED(following)
-            if wraps and character != " " and following.strip():
+        clusters = [cluster[0] for cluster in CLUSTER.finditer(text)]
+        for cluster, following in zip(clusters, [*clusters[1:], ""], strict=False):
+            parts.append(re.escape(cluster).replace("\\ ", r"\s+"))
+            wraps = cluster == "-" or _IS_UNSPACED(cluster) or _IS_UNSPACED(following)
+            if wraps and cluster != " " and following.strip():
                 parts.append(_LINE_BREAK)
         self._pattern = re.compile("".join(parts) or "(?!)")
 
     def terms(self) -> set[str]:
         """Return the BM25 terms that every text with this phrase has."""
         found = plain_words(self._text, self._language)
-        return {word.term for word in found if not _DEPENDS_ON_NEIGHBOURS(word.term)}
+        return {
+            word.term
+            for word in found
+            if not _depends_on_neighbours(self._text[word.start : word.end])
+        }
 
     def is_in(self, text: str) -> bool:
         return any(self._matches(self._plain(text)))
@@ -61,11 +91,7 @@ class Phrase:
         position = 0
         while match := self._pattern.search(plain, position):
             start, end = match.span()
-            inside_a_word = (
-                (start and _IS_LETTER(plain[start - 1]) and _IS_LETTER(plain[start]))
-                or (_IS_LETTER(plain[end - 1]) and _IS_LETTER(plain[end : end + 1]))
-                or _IS_MARK(plain[end : end + 1])
-            )
+            inside_a_word = _is_inside_a_word(plain, start) or _is_inside_a_word(plain, end)
             if not inside_a_word:
                 yield start, end
             position = start + 1 if inside_a_word else end
