@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from xlnet_retrieval.errors import ConfigError, InputError, ModelError, RetrievalError, StorageError
-from xlnet_retrieval.records import Document, Hit, Passage, Section
+from xlnet_retrieval.records import Document, FieldValue, Hit, Passage, Section
 
 if TYPE_CHECKING:
     from xlnet_retrieval.corpus import read_corpus, read_queries
@@ -26,6 +26,7 @@ __all__ = [
     "ConfigError",
     "Document",
     "Encoder",
+    "FieldValue",
     "Hit",
     "Index",
     "InputError",

@@ -138,6 +138,15 @@ class Hit:
     source: str | None = None
 
 
+@dataclass(frozen=True)
+class FieldValue:
+    """A value of a metadata field, the number of documents that have it, and a filter for them."""
+
+    value: str | int | float | bool
+    count: int
+    where: str
+
+
 @dataclass
 class AddSummary:
     """What `Index.add` did."""

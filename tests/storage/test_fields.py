@@ -12,7 +12,8 @@ from stored_vectors import WIDTH, Stored
 from xlnet_retrieval import Document
 from xlnet_retrieval.records import Encoded
 from xlnet_retrieval.storage import maintenance
-from xlnet_retrieval.storage.filter_syntax import Comparison
+from xlnet_retrieval.storage.fields import scanned_values
+from xlnet_retrieval.storage.filter_syntax import Comparison, parse_filter
 from xlnet_retrieval.storage.store import STORE_FILE
 
 ROWS = np.ones((1, WIDTH), np.int8)
@@ -71,6 +72,20 @@ def test_fields_have_a_name_a_type_and_a_count_of_documents(stored):
     ]
 
 
+def test_a_fields_commonest_values_come_with_filters_that_find_them(stored):
+    for name, tags in enumerate([["it's", True], ["it's", 2.5], ["it's", 2.5, "x" * 300], [{}]]):
+        put(stored, str(name), {"page tags": {"in": tags}})
+
+    with stored.store.snapshot() as snapshot:
+        found = snapshot.field_values("page tags.in", 5)
+        kept = [snapshot.matching(parse_filter(each.where)) for each in found]
+
+        assert [(each.value, each.count) for each in found] == [("it's", 3), (2.5, 2), (True, 1)]
+        assert found[2].value is True and kept == [[1, 2, 3], [2, 3], [1]]
+        assert snapshot.field_values("page tags.in", 1) == found[:1]
+        assert snapshot.field_values("absent", 5) == []
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_counts_equal_what_filters_find_after_any_changes(stored, seed):
     rng = random.Random(seed)
@@ -94,6 +109,9 @@ def test_counts_equal_what_filters_find_after_any_changes(stored, seed):
             p: snapshot.matching(Comparison(tuple(p.split(".")), "present", ())) for p in paths
         }
         assert snapshot.fields_are_in_sync()
+        for path in paths:
+            for k in (2, 50):
+                assert snapshot.field_values(path, k) == scanned_values(snapshot._db, path, k)
     listed = {name: count for name, _, count in fields(stored) if name in paths}
     assert listed == {path: len(numbers) for path, numbers in found.items() if numbers} != {}
 
@@ -105,6 +123,7 @@ def test_counts_equal_what_filters_find_after_any_changes(stored, seed):
         "UPDATE field_values SET value = CAST(x'ff' AS TEXT)",
         "DELETE FROM field_values",
         "UPDATE field_counts SET documents = 2",
+        "INSERT INTO repeated_values SELECT path, type, value, 2 FROM field_values",
     ],
 )
 def test_check_finds_a_wrong_table_and_repair_rebuilds_it(stored, damage):

@@ -20,7 +20,7 @@ from xlnet_retrieval.options import (
     checked_id,
     checked_ids,
 )
-from xlnet_retrieval.records import AddSummary, Document, Hit
+from xlnet_retrieval.records import AddSummary, Document, FieldValue, Hit
 from xlnet_retrieval.search import pipeline
 from xlnet_retrieval.search.explain import Explanation, explain
 from xlnet_retrieval.search.hits import within_budget
@@ -311,6 +311,20 @@ class Index:
                 "pending": snapshot.pending(),
                 "roots": list(dict(snapshot.roots())),
             }
+
+    def field_values(self, field: str, k: int = 10) -> list[FieldValue]:
+        """The `k` commonest values of a metadata field, named as `info` lists it.
+
+        >>> with Index.create("fields-index") as index:
+        ...     _ = index.add([Document("rates", "Fees go up.", metadata={"by": "O'Neill"})])
+        ...     index.field_values("by")
+        [FieldValue(value="O'Neill", count=1, where="by = 'O''Neill'")]
+        """
+        require_integer("k", k, 1)
+        if not isinstance(field, str):
+            raise InputError(f"the field is {type(field).__name__}; give its name", param="field")
+        with core_of(self).store.snapshot() as snapshot:
+            return snapshot.field_values(field, int(k))
 
     def close(self) -> None:
         """Let go of the index's files. Leaving a `with` block does this."""

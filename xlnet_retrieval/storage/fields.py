@@ -1,20 +1,30 @@
-"""The typed table of metadata fields, which is derived from the documents' metadata.
+"""The typed tables of metadata fields, which are derived from the documents' metadata.
 
 Fields are seen as filters see them: a list stands for its elements, an object's fields are nested
-in it, and a null is no value.
+in it, and a null is no value. An element that filters compare in two ways has a second row: text
+that spells a number has one of type `numeric`, and a date has one of type `utc`.
 """
 
 import json
+import math
 import re
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
+
+from xlnet_retrieval.records import FieldValue
+from xlnet_retrieval.storage.filter_syntax import NUMBER, spelled_field, spelled_value, to_number
 
 # A value of this length may have been cut, and only the metadata itself has the rest.
 LONGEST_VALUE = 256
+SECOND_TYPES = {"numeric": "text", "utc": "date"}  # each with the type of its element
+SEVERAL = "several"  # among a field's types in a document, where it has more than one value
+UNKNOWN_TIME = ""  # in a `utc` row, for a date such as 31 February that only SQLite can judge
 _DEEPEST = 8  # a filter cannot name a deeper field
 _DATE = re.compile(r"\d{4}-[01]\d-[0-3]\d(\Z|[T ][0-2]\d:)", re.ASCII)
+_SAME_VALUE = "path = ? AND type = ? AND value = ?"
 
 Row = tuple[str, str, str | float]  # a field's path, a type and a value
 Counts = Counter[tuple[str, str]]  # of documents, by a field's path and its types in them
@@ -43,34 +53,69 @@ def _integer(digits: str) -> float:
 
 
 _DECODER = json.JSONDecoder(parse_int=_integer)
-_as_path = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+as_path = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def _rows(values: dict[str, Any], above: tuple[str, ...]) -> Iterator[Row]:
     for key, value in values.items():
         keys = (*above, key)
-        path = _as_path(keys)
+        path = as_path(keys)
         for element in value if isinstance(value, list) else [value]:
             if element is not None:
-                yield path, *_typed(element)
+                yield from ((path, *row) for row in _typed(element))
             if isinstance(element, dict) and len(keys) < _DEEPEST:
                 yield from _rows(element, keys)
 
 
-def _typed(element: object) -> tuple[str, str | float]:
-    if isinstance(element, str):
-        return "date" if _DATE.match(element) else "text", element[:LONGEST_VALUE]
+def _typed(element: object) -> Iterator[tuple[str, str | float]]:
     if isinstance(element, int | float):
-        return "boolean" if isinstance(element, bool) else "number", element
-    return "object" if isinstance(element, dict) else "list", ""
+        yield "boolean" if isinstance(element, bool) else "number", element
+    elif not isinstance(element, str):
+        yield "object" if isinstance(element, dict) else "list", ""
+    elif _DATE.match(element):
+        yield "date", element[:LONGEST_VALUE]
+        yield "utc", _in_utc(element)
+    else:
+        yield "text", element[:LONGEST_VALUE]
+        if NUMBER.fullmatch(digits := element.strip(" \t\n\v\f\r")):
+            yield "numeric", to_number(digits)
+
+
+def _in_utc(date: str) -> str:
+    try:
+        moment = datetime.fromisoformat(date) + timedelta(microseconds=500)  # SQLite rounds
+        moment = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+    except (ValueError, OverflowError):
+        return UNKNOWN_TIME
+    return moment.isoformat(timespec="milliseconds")
 
 
 def _kinds(rows: Iterable[Row]) -> list[tuple[str, str]]:
     """Each field of one document, with its types there."""
-    types = defaultdict(set)
-    for path, kind, _ in rows:
-        types[path].add(kind)
-    return [(path, " ".join(sorted(kinds))) for path, kinds in types.items()]
+    types = defaultdict(list)
+    for path, kind, value in rows:
+        if kind not in SECOND_TYPES:
+            types[path].append(kind)
+            if isinstance(value, str) and len(value) == LONGEST_VALUE:  # it may stand for several
+                types[path].append(kind)
+    return [
+        (path, " ".join(sorted(set(kinds)) + [SEVERAL] * (len(kinds) > 1)))
+        for path, kinds in types.items()
+    ]
+
+
+def _offered(rows: Iterable[Row]) -> list[Row]:
+    """The rows whose values a filter can spell."""
+    return [
+        (path, kind, value)
+        for path, kind, value in rows
+        if kind in ("text", "date", "number", "boolean")
+        if (
+            len(value) < LONGEST_VALUE and "\0" not in value
+            if isinstance(value, str)
+            else math.isfinite(value)
+        )
+    ]
 
 
 def _metadata(db: sqlite3.Connection) -> Iterator[tuple[int, set[Row]]]:
@@ -95,14 +140,68 @@ def listed(counts: Counts) -> list[Field]:
     for (path, kinds), count in sorted(counts.items()):
         name = ".".join(json.loads(path))
         documents[name] += count
-        types[name].update(dict.fromkeys(kinds.split(), count))
+        types[name].update({kind: count for kind in kinds.split() if kind != SEVERAL})
     return [
         Field(name, " or ".join(kind for kind, _ in types[name].most_common()), count)
         for name, count in sorted(documents.items())
     ]
 
 
+def scanned_values(db: sqlite3.Connection, name: str, k: int) -> list[FieldValue]:
+    """Return a field's `k` commonest values, by reading every document's metadata."""
+    paths = set(_paths_named(name, scanned_counts(db)))
+    own = (row for _, rows in _metadata(db) for row in _offered(rows) if row[0] in paths)
+    return _commonest(Counter(own), k)
+
+
+def stored_values(db: sqlite3.Connection, name: str, k: int) -> list[FieldValue]:
+    """Return a field's `k` commonest values, reading about `k` rows."""
+    counts: dict[Row, int] = {}
+    for path in _paths_named(name, stored_counts(db)):
+        repeated = db.execute(
+            "SELECT type, value, documents FROM repeated_values WHERE path = ? "
+            "ORDER BY documents DESC, type, value LIMIT ?",
+            (path, k),
+        ).fetchall()
+        counts |= {(path, kind, value): documents for kind, value, documents in repeated}
+        if len(repeated) < k:
+            for kind in ("boolean", "date", "number", "text"):
+                counts = dict.fromkeys(_offered(_first_values(db, path, kind, k)), 1) | counts
+    return _commonest(counts, k)
+
+
+def _first_values(db: sqlite3.Connection, path: str, kind: str, count: int) -> Iterator[Row]:
+    """Yield a field's lowest values of one type, stepping over the documents that share each."""
+    query = "SELECT min(value) FROM field_values WHERE path = ? AND type = ? AND value > ?"
+    value = -math.inf
+    for _ in range(count):
+        if (value := db.execute(query, (path, kind, value)).fetchone()[0]) is None:
+            return
+        yield path, kind, value
+
+
+def _paths_named(name: str, counts: Counts) -> list[str]:
+    return sorted({path for path, _ in counts if ".".join(json.loads(path)) == name})
+
+
+def _commonest(counts: dict[Row, int], k: int) -> list[FieldValue]:
+    found = []
+    for (path, kind, value), count in sorted(counts.items(), key=lambda c: (-c[1], c[0]))[:k]:
+        value = bool(value) if kind == "boolean" else value
+        where = f"{spelled_field(json.loads(path))} = {spelled_value(value)}"
+        found.append(FieldValue(value, count, where))
+    return found
+
+
 def insert(db: sqlite3.Connection, document: int, rows: set[Row]) -> None:
+    if not rows:
+        return
+    db.executemany(
+        "INSERT INTO repeated_values SELECT path, type, value, 2 FROM field_values "
+        f"WHERE {_SAME_VALUE} LIMIT 1 "
+        "ON CONFLICT (path, type, value) DO UPDATE SET documents = documents + 1",
+        _offered(rows),
+    )
     db.executemany("INSERT INTO field_values VALUES (?, ?, ?, ?)", ((*r, document) for r in rows))
     db.executemany(
         "INSERT INTO field_counts VALUES (?, ?, 1) "
@@ -119,12 +218,15 @@ def delete(db: sqlite3.Connection, document: int, metadata: str) -> bool:
     if not (rows := rows_of(metadata)):
         return _is_json(metadata)
     deleted = db.executemany(
-        "DELETE FROM field_values WHERE path = ? AND type = ? AND value = ? AND document = ?",
+        f"DELETE FROM field_values WHERE {_SAME_VALUE} AND document = ?",
         ((*row, document) for row in rows),
     ).rowcount
-    kinds, which = _kinds(rows), "path = ? AND types = ?"
-    db.executemany(f"UPDATE field_counts SET documents = documents - 1 WHERE {which}", kinds)
-    db.executemany(f"DELETE FROM field_counts WHERE {which} AND documents = 0", kinds)
+    for table, which, keys, least in (
+        ("field_counts", "path = ? AND types = ?", _kinds(rows), 1),
+        ("repeated_values", _SAME_VALUE, _offered(rows), 2),
+    ):
+        db.executemany(f"UPDATE {table} SET documents = documents - 1 WHERE {which}", keys)
+        db.executemany(f"DELETE FROM {table} WHERE {which} AND documents < {least}", keys)
     return deleted == len(rows)
 
 
@@ -136,8 +238,8 @@ def _is_json(text: str) -> bool:
 
 
 def rebuild(db: sqlite3.Connection) -> None:
-    db.execute("DELETE FROM field_values")
-    db.execute("DELETE FROM field_counts")
+    for table in ("field_values", "field_counts", "repeated_values"):
+        db.execute(f"DELETE FROM {table}")
     for number, rows in _metadata(db):
         insert(db, number, rows)
 
@@ -148,6 +250,14 @@ def is_in_sync(db: sqlite3.Connection) -> bool:
     expected = sum(hash((*row, number)) for number, rows in _metadata(db) for row in rows)
     try:
         stored = sum(map(hash, db.execute("SELECT path, type, value, document FROM field_values")))
-        return stored == expected and stored_counts(db) == scanned_counts(db)
+        return stored == expected and stored_counts(db) == scanned_counts(db) and _repeats_agree(db)
     except sqlite3.OperationalError:  # text that is not UTF-8
         return False
+
+
+def _repeats_agree(db: sqlite3.Connection) -> bool:
+    groups = db.execute(
+        "SELECT path, type, value, count(*) FROM field_values GROUP BY 1, 2, 3 HAVING count(*) > 1"
+    )
+    expected = sum(hash(group) for group in groups if _offered([group[:3]]))
+    return expected == sum(map(hash, db.execute("SELECT * FROM repeated_values")))

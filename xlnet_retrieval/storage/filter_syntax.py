@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -89,6 +89,27 @@ def fields_of(node: Node) -> list[tuple[str, ...]]:
         return [node.field]
     operands = [node.operand] if isinstance(node, Not) else node.operands
     return list(dict.fromkeys(field for operand in operands for field in fields_of(operand)))
+
+
+def spelled_field(field: Sequence[str]) -> str:
+    """Write a field's name as a filter must.
+
+    >>> spelled_field(["place", "post code"])
+    'place.`post code`'
+    """
+
+    def is_bare(part: str) -> bool:
+        token = _TOKEN.fullmatch(part)
+        return bool(token and token["word"]) and part.lower() not in _KEYWORDS
+
+    return ".".join(part if is_bare(part) else f"`{part.replace('`', '``')}`" for part in field)
+
+
+def spelled_value(value: Value) -> str:
+    """Write a value as a filter must."""
+    if isinstance(value, str):
+        return "'" + value.replace("'", "''") + "'"
+    return str(value).lower()
 
 
 def to_number(text: str) -> int | float:

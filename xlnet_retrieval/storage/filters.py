@@ -2,6 +2,8 @@
 
 A comparison asks whether any element of a field, seen as a row (type, value), passes a test. So
 it is never NULL, and `not` is a plain opposite.
+
+This SQL reads each document's metadata. `lookup.py` finds the few documents that it must read.
 """
 
 import json
@@ -11,7 +13,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from xlnet_retrieval.storage.filter_syntax import (
     NUMBER,
@@ -56,6 +58,16 @@ _TITLE = (
     "SELECT 'text', documents.title FROM json_each('[0]') LEFT JOIN json_each(documents.metadata) "
     "own ON own.key = 'title' COLLATE NOCASE WHERE own.key IS NULL AND documents.title != ''"
 )
+
+
+class Reading(NamedTuple):
+    """One way to compare a filter's value with an element."""
+
+    view: str  # SQL for what is compared
+    operand: Value
+    types: tuple[str, ...]  # of the rows of `fields.py` that hold this view
+    is_prefix: bool = False  # whether the view is cut to the operand's length
+    is_whole: bool = True  # whether the view has every row of those types
 
 
 def passing(node: Node, select: Callable[[str, list[Any]], set[Any]]) -> set[Any]:
@@ -145,8 +157,8 @@ def _test(node: Comparison) -> Sql:
         return f"type IN ('text', 'integer', 'real') AND ({patterns})", list(node.values)
     groups = defaultdict(list)
     for value in node.values:
-        for view, operand in _readings(value, dates=node.field != ("id",)):
-            groups[view].append(operand)
+        for reading in readings(node.field, value):
+            groups[reading.view].append(reading.operand)
     operator = "IN" if node.operator in ("=", "!=", "in") else node.operator
     test = " OR ".join(f"{view} {operator} {_VALUES}" for view in groups) or "0"
     if node.operator == "!=":
@@ -154,27 +166,29 @@ def _test(node: Comparison) -> Sql:
     return test, [json.dumps(operands) for operands in groups.values()]
 
 
-def _readings(value: Value, dates: bool) -> Iterator[tuple[str, Value]]:
+def readings(field: tuple[str, ...], value: Value) -> Iterator[Reading]:
     """Yield each view of an element that `value` can be compared with, and its form there."""
     if isinstance(value, bool):
-        yield _BOOLEAN, value
+        yield Reading(_BOOLEAN, value, ("boolean",))
         return
-    date = _date(str(value)) if dates else None
+    date = _date(str(value)) if field != ("id",) else None
     if date:
         yield date
     if isinstance(value, str):
-        if date:
-            yield _UNDATED_TEXT if value.isdigit() else _PARTIAL_DATE, value
+        if not date:
+            yield Reading(_TEXT, value, ("text", "date"))
+        elif value.isdigit():
+            yield Reading(_UNDATED_TEXT, value, ("text",))
         else:
-            yield _TEXT, value
+            yield Reading(_PARTIAL_DATE, value, ("text",), is_whole=False)
         if NUMBER.fullmatch(value) and math.isfinite(number := to_number(value)):
-            yield _NUMBER, number
+            yield Reading(_NUMBER, number, ("number",))
     else:
-        yield _NUMBER, value
-        yield _NUMERIC_TEXT, value
+        yield Reading(_NUMBER, value, ("number",))
+        yield Reading(_NUMERIC_TEXT, value, ("numeric",))
 
 
-def _date(text: str) -> tuple[str, str] | None:
+def _date(text: str) -> Reading | None:
     """Cut stored dates to the precision of `text`, so that a day covers all of its times."""
     if loose := _YEAR_FIRST.fullmatch(text):
         text = "{}-{:0>2}-{:0>2}".format(*loose.groups())
@@ -182,11 +196,13 @@ def _date(text: str) -> tuple[str, str] | None:
     if match is None:
         return None
     if match["time"] is None:
-        return f"substr({_AS_WRITTEN}, 1, {len(text)})", text
+        return Reading(f"substr({_AS_WRITTEN}, 1, {len(text)})", text, ("date",), is_prefix=True)
     try:
         moment = datetime.fromisoformat(text)
         moment = moment.astimezone(UTC) if moment.tzinfo else moment
     except (ValueError, OverflowError):
         return None
     length = min(match.end("time"), len("2024-01-31T12:00:00.000"))
-    return f"substr({_IN_UTC}, 1, {length})", moment.isoformat(timespec="milliseconds")[:length]
+    operand = moment.isoformat(timespec="milliseconds")[:length]
+    view = f"substr({_IN_UTC}, 1, {length})"
+    return Reading(view, operand, ("utc",), is_prefix=True, is_whole=False)

@@ -71,6 +71,15 @@ FORMAT_2_TABLES = (
         documents INTEGER NOT NULL,
         PRIMARY KEY (path, types)
     ) WITHOUT ROWID""",
+    """CREATE TABLE repeated_values (              -- those that several documents have
+        path TEXT NOT NULL,
+        type TEXT NOT NULL,
+        value NOT NULL,
+        documents INTEGER NOT NULL,
+        PRIMARY KEY (path, type, value)
+    ) WITHOUT ROWID""",
+    "CREATE INDEX values_by_count ON repeated_values (path, documents DESC)",
+    "CREATE INDEX documents_by_title ON documents (title)",
 )
 
 # Large values have tables of their own, so that filters and vector loads never page through them.

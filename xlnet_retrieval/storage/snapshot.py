@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from xlnet_retrieval.errors import StorageError
-from xlnet_retrieval.records import Document, Encoded, Section
-from xlnet_retrieval.storage import fields, outlines
+from xlnet_retrieval.records import Document, Encoded, FieldValue, Section
+from xlnet_retrieval.storage import fields, lookup, outlines
 from xlnet_retrieval.storage.fields import Field
 from xlnet_retrieval.storage.filter_syntax import Node
-from xlnet_retrieval.storage.filters import passing, spellings
+from xlnet_retrieval.storage.filters import spellings
 from xlnet_retrieval.storage.schema import Setting
 
 _ENTRY = "SELECT number, id, title, metadata, source, content_hash, first_passage, passages"
@@ -232,6 +232,11 @@ class Snapshot:
         count = fields.scanned_counts if self.format_version() == 1 else fields.stored_counts
         return fields.listed(count(self._db))
 
+    def field_values(self, name: str, k: int) -> list[FieldValue]:
+        """List a field's `k` commonest values. On format 1 this reads all the metadata."""
+        find = fields.scanned_values if self.format_version() == 1 else fields.stored_values
+        return find(self._db, name, k)
+
     def fields_are_in_sync(self) -> bool:
         return self.format_version() == 1 or fields.is_in_sync(self._db)
 
@@ -252,12 +257,12 @@ class Snapshot:
 
     def matching(self, where: Node | None) -> list[int]:
         """Return the numbers of the documents that pass a filter, in ascending order."""
-
-        def select(condition: str, values: list[Any]) -> set[int]:
-            rows = self._db.execute(f"SELECT number FROM documents WHERE {condition}", values)
-            return {number for (number,) in rows}
-
-        return sorted(passing(where, select) if where else select("1", []))
+        if where is None:
+            return [n for (n,) in self._db.execute("SELECT number FROM documents ORDER BY number")]
+        if self.format_version() == 1:
+            return sorted(lookup.scanned(self._db, where))
+        mark = self.watermark()  # each deletion took one document, so nothing need be counted
+        return sorted(lookup.looked_up(self._db, where, mark.document - mark.deletion))
 
     def tokens(self, entry: Entry) -> int:
         row = self._db.execute("SELECT tokens FROM documents WHERE number = ?", (entry.number,))
