@@ -51,16 +51,18 @@ def test_a_model_may_keep_some_layers_and_replace_weights(write_model):
     whole, _ = write_model("whole", {"layer.1.ff.layer_2.bias:shift": torch.ones(32)})
     narrow = {
         "layer.0.ff.layer_1.weight:value": torch.full((8, 32), 0.5).half(),
+        "layer.0.rel_attn.r_r_bias:value": torch.tensor(7.0),
         "layer.0.ff.layer_1.bias:value": torch.zeros(8),
         "layer.0.ff.layer_2.weight:value": torch.zeros(32, 8),
     }
 
-    cut, digest = write_model("cut", narrow, after=["whole"], layers=[1])
+    cut, digest = write_model("cut", narrow, after=["whole"], layers=[1], clamp_len=9)
 
-    assert (cut.config.n_layer, cut.config.d_inner) == (1, 8)
+    assert (cut.config.n_layer, cut.config.d_inner, cut.config.clamp_len) == (1, 8, 9)
+    np.testing.assert_array_equal(cut.arrays["layer.0.rel_attn.r_r_bias"], np.full((4, 8), 7))
     assert (cut.arrays["layer.0.ff.layer_1.weight"] == 0.5).all()
     for name in ("ff.layer_2.bias", "rel_attn.q"):
         np.testing.assert_array_equal(
             cut.arrays[f"layer.0.{name}"], whole.arrays[f"layer.1.{name}"]
         )
-    assert write_model("cut", narrow, after=["whole"], layers=[0])[1] != digest
+    assert write_model("cut", narrow, after=["whole"], layers=[0], clamp_len=9)[1] != digest

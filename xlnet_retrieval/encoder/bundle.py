@@ -1,8 +1,7 @@
 """A loaded model with its tokenizer, settings and head: finding one by name, and saving one."""
 
 import os
-import re
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,8 +32,6 @@ from xlnet_retrieval.records import CODE_BITS, RankerWeights
 
 if TYPE_CHECKING:
     from xlnet_retrieval.model.xlnet import XLNet
-
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +108,7 @@ def load_bundle(name_or_dir: str | os.PathLike[str]) -> Bundle:
     folder = Path(name).expanduser()
     if folder.is_dir():
         name = str(folder.resolve())
-    elif isinstance(name_or_dir, str) and _HUB_NAME.fullmatch(name) and not folder.parent.exists():
+    elif isinstance(name_or_dir, str) and hub.is_hub_name(name):
         folder = hub.fetch(name)
     else:
         raise ModelError(
@@ -148,7 +145,7 @@ def _read_head(folder: Path, width: int) -> Head:
     with reading(folder / HEAD):
         with using("safetensors"):
             arrays = safetensors.numpy.load((folder / HEAD).read_bytes())
-        head = Head(**arrays)
+        head = Head.from_arrays(arrays)
         if head.projection.shape != (width, CODE_BITS):
             raise ValueError(f"it does not fit a model of width {width}")
     return head
@@ -156,7 +153,8 @@ def _read_head(folder: Path, width: int) -> Head:
 
 def write_profile(bundle: Bundle, folder: Path, **more: Any) -> None:
     """Write our two files of a model folder. `more` adds keys to the profile."""
-    head = {field.name: getattr(bundle.head, field.name) for field in fields(Head)}
+    assert bundle.head is not None
+    head = bundle.head.arrays()
     (folder / HEAD).write_bytes(safetensors.numpy.save(head, metadata={"format": "pt"}))
     write_json(folder / PROFILE, bundle.facts.profile.to_json() | more)
 

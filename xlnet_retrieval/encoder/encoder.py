@@ -29,7 +29,7 @@ class PassageEmbeddings:
 
 @dataclass(frozen=True)
 class TokenEmbeddings:
-    vectors: np.ndarray  # (tokens, dimension) float32, unit length
+    vectors: np.ndarray  # (tokens, the model's width) float32, unit length
     offsets: np.ndarray  # (tokens, 2) start and end, in code points
     ids: np.ndarray  # (tokens,)
 
@@ -77,7 +77,7 @@ class Encoder:
 
     @property
     def dimension(self) -> int:
-        return self._engine.width
+        return self._engine.head.dimension
 
     @property
     def device(self) -> str:

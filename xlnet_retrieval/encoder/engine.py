@@ -13,7 +13,7 @@ import numpy as np
 from xlnet_retrieval.devices import CPU, Device
 from xlnet_retrieval.encoder.blocks import Pinned, Text
 from xlnet_retrieval.encoder.bundle import Bundle
-from xlnet_retrieval.encoder.head import Head, calibration_texts, unit
+from xlnet_retrieval.encoder.head import Head, calibration_texts
 from xlnet_retrieval.encoder.plan import Plan, plan_document, plan_text
 from xlnet_retrieval.encoder.pool import WalkerPool, walkers_on
 from xlnet_retrieval.encoder.pooling import Pooled, Pooling
@@ -55,6 +55,7 @@ def with_fitted_head(bundle: Bundle, texts: Sequence[str]) -> Bundle:
     parts = [part for text in texts for part in plan_text(bundle.tokenizer, text, bundle.walk)]
     states = np.concatenate([chunk.states for chunk in walker.walk(parts)])
     head = Head.fit(states, standardise=not bundle.tuned)
+    head = replace(head, output=bundle.head.output if bundle.head else None)
     # Named by how it was made: its last bits differ between machines.
     made = digest(texts, bundle.tuned, bundle.walk.segment_length, bundle.walk.memory_length)
     return replace(bundle, head=head, head_digest=made)
@@ -105,6 +106,7 @@ class Engine:
     def text_vectors(self, texts: Sequence[str], *, queries: bool = False) -> np.ndarray:
         """The (n, D) unit vectors of n texts: the mean of each one's token states."""
         sums = np.zeros((len(texts), self.width), np.float32)
+        counts = np.zeros(len(texts), np.int64)
         parts: Iterable[list[Pinned]]
         if queries:
             parts = ([self._as_query(self._never_empty(text))] for text in texts)
@@ -113,7 +115,8 @@ class Engine:
             parts = (plan_text(self.tokenizer, text, self.bundle.walk) or lone for text in texts)
         for number, states in self._states_by_length(parts, queries):
             sums[number] += states.sum(axis=0)
-        return unit(sums)
+            counts[number] += len(states)
+        return self.head.vectors(sums, counts)
 
     def encode_query(self, query: str) -> EncodedQuery:
         return self.encode_queries([query])[0]
@@ -124,7 +127,11 @@ class Engine:
         for number, states in self._states_by_length(([self._as_query(t)] for t in tokens), True):
             parts[number].append(states)
         return [
-            EncodedQuery(unit(states.sum(axis=0)), each.offsets, self.head.project(states))
+            EncodedQuery(
+                self.head.vectors(states.sum(axis=0), len(states)),
+                each.offsets,
+                self.head.project(states),
+            )
             for each, states in zip(tokens, map(np.concatenate, parts), strict=True)
         ]
 

@@ -1,7 +1,10 @@
-"""The head, which turns token states into vectors and codes. T tokens, D width, C code bits."""
+"""The head, which turns token states into vectors and codes.
+
+T tokens, D model width, E width of a text's vector, C code bits.
+"""
 
 from dataclasses import dataclass
-from importlib import resources
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -13,6 +16,19 @@ _UNTHREADED_PRODUCT = 1 << 18  # multiplications up to which OpenBLAS keeps to o
 
 
 @dataclass(frozen=True)
+class Output:
+    """A projection of pooled states, which stands for a donor's pooling and dense layers."""
+
+    weight: np.ndarray  # (D, E)
+    bias: np.ndarray  # (E,)
+    tanh: np.ndarray  # () whether tanh follows
+
+    def __call__(self, means: np.ndarray) -> np.ndarray:
+        projected: np.ndarray = means @ self.weight + self.bias
+        return np.tanh(projected) if self.tanh else projected
+
+
+@dataclass(frozen=True)
 class Head:
     """Statistics that standardise token states, and a projection that gives their codes."""
 
@@ -20,6 +36,30 @@ class Head:
     deviation: np.ndarray  # (D,) which then divides it
     code_mean: np.ndarray  # (D,) of the unit token vectors
     projection: np.ndarray  # (D, C)
+    output: Output | None = None
+
+    @property
+    def dimension(self) -> int:
+        """E, which is D unless there is an output projection."""
+        return len(self.output.bias if self.output else self.mean)
+
+    def vectors(self, sums: np.ndarray, counts: np.ndarray | int) -> np.ndarray:
+        """The (..., E) unit vectors of texts, from (..., D) sums of (...) standardised states."""
+        if self.output is None:
+            return unit(sums)
+        return unit(self.output(sums / np.maximum(counts, 1).astype(np.float32)[..., None]))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The head as it is stored. `from_arrays` reads it."""
+        own = {name: array for name, array in vars(self).items() if name != "output"}
+        output = vars(self.output) if self.output else {}
+        return own | {f"output.{name}": array for name, array in output.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Self:
+        output = {n.removeprefix("output."): a for n, a in arrays.items() if "." in n}
+        own = {name: array for name, array in arrays.items() if "." not in name}
+        return cls(**own, output=Output(**output) if output else None)
 
     def standardise(self, states: np.ndarray) -> np.ndarray:
         centred: np.ndarray = states - self.mean
@@ -60,7 +100,8 @@ class Head:
             left, _, right = np.linalg.svd(covariance @ projection, full_matrices=False)
             projection = left @ right
         parts = (mean, deviation, units.mean(axis=0), projection)
-        return cls(*(part.astype(np.float32, order="C") for part in parts))
+        mean, deviation, code_mean, projection = (p.astype(np.float32, order="C") for p in parts)
+        return cls(mean, deviation, code_mean, projection)
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -77,7 +118,7 @@ def quantise(vectors: np.ndarray) -> np.ndarray:
 
 def calibration_texts() -> list[str]:
     """The fixed sample for models that bring no head. A change here changes their vectors."""
-    text = resources.files(__package__).joinpath("calibration.txt").read_text(encoding="utf-8")
+    text = Path(__file__).with_name("calibration.txt").read_text(encoding="utf-8")
     paragraphs = text.split("\n\n")
     # Short and long texts both: most of a long document is read with memory.
     return ["\n\n".join(paragraphs[at : at + 3]) for at in range(0, len(paragraphs), 3)]

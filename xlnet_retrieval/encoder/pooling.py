@@ -67,7 +67,9 @@ class Pooling:
 
     def pooled(self) -> Pooled:
         codes = [self._codes[a:b].tobytes() for a, b in pairwise(self._bounds.tolist())]
-        return Pooled(unit(self._sums.sum(axis=0)), self._offsets, unit(self._sums), codes)
+        vector = self._head.vectors(self._sums.sum(axis=0), len(self._codes))
+        vectors = self._head.vectors(self._sums, np.diff(self._bounds))
+        return Pooled(vector, self._offsets, vectors, codes)
 
     def encoded(self) -> Encoded:
         pooled = self.pooled()

@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,21 +20,36 @@ _NEEDED = (
     ("spiece.model", "tokenizer.json"),
 )
 _OPTIONAL = ("tokenizer_config.json", "retrieval.json", "retrieval.safetensors")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _REPLY_SECONDS = 5
 _DISK_ERRORS = (errno.ENOSPC, errno.EACCES, errno.EROFS)
 
 
-def fetch(repository: str, revision: str | None = None, files: Sequence[str] = ()) -> Path:
-    """The local folder of a hub model: exactly `files`, or else whatever an XLNet needs."""
+def is_hub_name(name: str) -> bool:
+    """Whether `name` reads as OWNER/MODEL, and not as a mistyped folder."""
+    return bool(_HUB_NAME.fullmatch(name)) and not Path(name).parent.exists()
+
+
+def fetch(
+    repository: str,
+    revision: str | None = None,
+    files: Sequence[str | tuple[str, ...]] = (),
+    optional: Sequence[str] = (),
+) -> Path:
+    """The local folder of a hub model, with `files`, or else whatever an XLNet needs.
+
+    A tuple among `files` lists alternatives. Of `optional`, it gets those that exist.
+    """
     with using("huggingface_hub"):
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
         from huggingface_hub.errors import (
             HFValidationError,
+            LocalEntryNotFoundError,
             RemoteEntryNotFoundError,
             RepositoryNotFoundError,
         )
 
-    needed: Sequence[Sequence[str]] = [(name,) for name in files] if files else _NEEDED
+    needed: Sequence[Sequence[str]] = [(n,) if isinstance(n, str) else n for n in files or _NEEDED]
 
     def cached(names: Sequence[str]) -> Path | None:
         paths = (try_to_load_from_cache(repository, name, revision=revision) for name in names)
@@ -46,15 +62,22 @@ def fetch(repository: str, revision: str | None = None, files: Sequence[str] = (
                     return Path(hf_hub_download(repository, name, revision=revision))
             except RemoteEntryNotFoundError:
                 continue
+            except LocalEntryNotFoundError as error:
+                # A mirror's 404 lacks the header by which the library knows a missing file.
+                reply = getattr(error.__cause__, "response", None)
+                if names is needed[0] or getattr(reply, "status_code", None) != 404:
+                    raise
         return None
 
     try:
         found = [cached(names) for names in needed]
-        if not all(found):
+        # The cache also remembers which files do not exist.
+        known = (try_to_load_from_cache(repository, name, revision=revision) for name in optional)
+        if not all(found) or None in known:
             logger.info("Downloading %s from huggingface.co (first use only)", repository)
             _require_reply(repository, needed[0][0], revision)
             # Optional files come first: having the needed ones marks the download as complete.
-            for name in () if files else _OPTIONAL:
+            for name in optional if files else _OPTIONAL:
                 download([name])
             found = [download(names) for names in needed]
     except (RepositoryNotFoundError, HFValidationError):

@@ -164,6 +164,9 @@ class JsonTokenizer(Tokenizer):
         known = [s for s in self._SPECIAL if None not in (find(s["sep"]), find(s["cls"]))]
         if not known:
             raise ValueError("its vocabulary has no separator and class tokens")
+        # MPNet's vocabulary has BERT's pair too, but only as plain pieces.
+        added = {token.content for token in self._backend.get_added_tokens_decoder().values()}
+        known.sort(key=lambda special: special["sep"] not in added)
         self._special = known[0]
         self.is_xlnet = known[0]["sep"] == "<sep>" and studied["type"] == "Unigram"
         self.sep_id, self.cls_id = find(known[0]["sep"]), find(known[0]["cls"])

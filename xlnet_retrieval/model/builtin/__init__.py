@@ -4,10 +4,12 @@
 weights. Better weights get the next name.
 
 A folder's `donor.json` pins the donor. Its `after` names the models whose changes come first. Its
-`layers`, if any, are the layers to keep (from 0) before the folder's own changes are applied.
+`layers`, if any, are the layers to keep (from 0) before the folder's own changes are applied. Its
+`clamp_len`, if any, replaces the usual one.
 """
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -74,8 +76,10 @@ def merge(folder: Path) -> tuple["Weights", "Tokenizer", str]:
     weights_digest = digest(
         files, *([file_digest(path), kept] if kept else file_digest(path) for path, kept in stages)
     )
+    if clamp := record.get("clamp_len"):
+        weights_digest = digest(weights_digest, clamp)
     key = digest("merged", weights_digest)
-    arrays = cached(key, lambda: _merged(repository, revision, files, stages))
+    arrays = cached(key, lambda: _merged(repository, revision, files, stages, clamp))
     config, description = (arrays.pop(name).tobytes() for name in _DESCRIPTIONS)
     with using("tokenizers", known_input=True):
         tokenizer = JsonTokenizer(description)
@@ -88,6 +92,7 @@ def _merged(
     revision: str,
     files: dict[str, str],
     stages: list[tuple[Path, list[int] | None]],
+    clamp: int | None,
 ) -> "Arrays":
     """The merged weights, and the two JSON files that describe the model and its tokenizer."""
     from xlnet_retrieval.model import checkpoint, donor, hub
@@ -118,6 +123,7 @@ def _merged(
             weights = donor.with_layers(weights, kept) if kept else weights
             weights = donor.with_changes(weights, changes)
     shape = donor.fitting_config(converted.model.config, weights)
+    shape = replace(shape, clamp_len=clamp or shape.clamp_len)
     model = checkpoint.assemble(shape, weights, path.parent)
     config, tokenizer = _DESCRIPTIONS
     return Weights.of(model).arrays | {
