@@ -12,7 +12,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -64,9 +64,7 @@ def import_path() -> list[str]:
 class Subprocess:
     """One worker and its pipes. One thread at a time may use it."""
 
-    def __init__(
-        self, answer: str, folder: Path | None = None, variables: Mapping[str, str] | None = None
-    ) -> None:
+    def __init__(self, answer: str, folder: Path | None = None) -> None:
         """Start a worker in `folder` that runs `serve` with the function `answer`, MODULE:NAME."""
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", _PROGRAM, answer, *import_path()],
@@ -74,7 +72,6 @@ class Subprocess:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             cwd=folder,
-            env={**os.environ, **(variables or {})},
             start_new_session=True,  # Ctrl-C is for the caller, which then ends the worker
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
@@ -125,6 +122,48 @@ class Subprocess:
         for pipe in (self._requests, self._replies):
             with suppress(OSError):
                 pipe.close()
+
+
+class IdleWorkers:
+    """Workers that wait for reuse. Each is ended after `seconds`, so a quiet program has none."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._lock = threading.Lock()
+        self._idle: dict[Subprocess, threading.Timer] = {}
+
+    def take(self) -> Subprocess | None:
+        with self._lock:
+            while self._idle:
+                worker, timer = self._idle.popitem()
+                timer.cancel()
+                if worker.is_alive():
+                    return worker
+                worker.end()
+        return None
+
+    def give_back(self, worker: Subprocess) -> None:
+        timer = threading.Timer(self._seconds, self._retire, [worker])
+        timer.daemon = True
+        with self._lock:
+            self._idle[worker] = timer
+            timer.start()
+
+    def _retire(self, worker: Subprocess) -> None:
+        with self._lock:
+            if self._idle.pop(worker, None):
+                worker.end()
+
+    def close(self) -> None:
+        while worker := self.take():
+            worker.end()
+
+    def disown(self) -> None:
+        """In a forked child, let go of the workers, which are its parent's."""
+        for worker in self._idle:
+            worker.close_pipes()
+            worker.is_alive()  # which learns that it is no child of ours, and so never warns
+        self._lock, self._idle = threading.Lock(), {}
 
 
 def _spelled(status: int) -> str:

@@ -55,7 +55,7 @@ def serving():
 
     @contextmanager
     def serve(index, **settings):
-        listener = Listener(index, ServerSettings(**settings), "127.0.0.1", 0)
+        listener = Listener(index, ServerSettings(**{"workers": 0, **settings}), "127.0.0.1", 0)
         thread = threading.Thread(target=listener.run, daemon=True)
         thread.start()
         try:

@@ -14,7 +14,7 @@ from tiny_models import DEMO, PROSE
 from xlnet_retrieval import Document, Index, read_queries
 from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.search import selection
-from xlnet_retrieval.server import guard, search
+from xlnet_retrieval.server import guard, workers
 from xlnet_retrieval.server.batcher import LARGEST_BATCH, Batcher
 
 QUERIES = list(read_queries(DEMO / "queries.tsv").values())
@@ -103,7 +103,7 @@ def test_searches_are_batched_and_each_gets_its_own_hits(client, demo, held):
     with ThreadPoolExecutor(len(bodies)) as pool:
         answers = list(pool.map(lambda body: client.post("/search", json=body).json(), bodies))
 
-    assert sum(sizes) == 16 and len(sizes) <= search.SEARCH_THREADS + 2
+    assert sum(sizes) == 16 and max(sizes) > 3
     for answer, scores in zip(answers, expected, strict=True):
         assert {hit["id"]: hit["score"] for hit in answer["hits"]} == pytest.approx(
             scores, abs=1e-3
@@ -219,7 +219,7 @@ def test_searches_whose_clients_have_left_are_dropped(start, empty, monkeypatch,
         released.wait(60)
         return [[] for _ in queries]
 
-    monkeypatch.setattr(search, "SEARCH_THREADS", 1)  # so that the others wait
+    monkeypatch.setattr(workers, "SEARCH_THREADS", 1)  # so that the others wait
     client = start(max_queue=11)
     monkeypatch.setattr(empty, "search_many", search_many)
     body = json.dumps({"query": query})

@@ -50,6 +50,12 @@ def _limit_options(command: Command) -> Command:
     multiple=True,
     help="A name by which clients reach the server. May be repeated.",
 )
+@click.option(
+    "--workers",
+    type=click.IntRange(0, 256),
+    metavar="N",
+    help="The most processes for searches that overlap.  [default: one for each core, up to 8]",
+)
 @_limit_options
 @machine_options
 def serve(folder: Path, host: str, port: int, device: str, precision: str, **settings: Any) -> None:

@@ -1,6 +1,7 @@
 """Answering together the requests that came while the last ones were being answered."""
 
 import asyncio
+import math
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,13 +23,14 @@ class _Waiting(NamedTuple, Generic[Key, Item, Answer]):
 class Batcher(Generic[Key, Item, Answer]):
     """Calls `work(key, items)` on threads of its own, for items that share a key, oldest first.
 
-    Nothing waits for a batch to fill, so a lone request loses no time.
+    Nothing waits for a batch to fill, so a lone request loses no time. A thread takes only its
+    share of those that wait, so that the others have work too.
     """
 
     def __init__(
         self, work: Callable[[Key, list[Item]], Sequence[Answer]], threads: int = 1
     ) -> None:
-        self._work = work
+        self._work, self._threads = work, threads
         self._waiting: list[_Waiting[Key, Item, Answer]] = []
         self._lock = threading.Lock()
         self._quick, self._slow = ThreadPoolExecutor(threads), ThreadPoolExecutor(1)
@@ -48,8 +50,9 @@ class Batcher(Generic[Key, Item, Answer]):
         batch: list[_Waiting[Key, Item, Answer]] = []
         with self._lock:
             waiting, self._waiting = self._waiting, []
+            share = min(math.ceil(len(waiting) / self._threads), LARGEST_BATCH)
             for one in waiting:
-                fits = one.key == waiting[0].key and len(batch) < LARGEST_BATCH
+                fits = one.key == waiting[0].key and len(batch) < share
                 (batch if fits else self._waiting).append(one)
         if batch := [one for one in batch if one.answer.set_running_or_notify_cancel()]:
             self._answer(batch)

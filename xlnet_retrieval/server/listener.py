@@ -16,6 +16,7 @@ from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.server import guard
 from xlnet_retrieval.server.app import build_app
 from xlnet_retrieval.server.settings import HOST, MAKE_A_TOKEN, TOKEN_VARIABLE, ServerSettings
+from xlnet_retrieval.server.workers import WARMING_QUERY
 
 logger = logging.getLogger(__name__)
 
@@ -78,7 +79,7 @@ class Listener:
     def run(self) -> None:
         """Serve until Ctrl-C, SIGTERM or `stop`. Requests that have begun are finished."""
         with self._socket, suppress(KeyboardInterrupt):
-            self._index.search("load the model and the vectors now", 1)
+            self._index.search(WARMING_QUERY, 1)
             access = "writable" if self._settings.writable else "read-only"
             access += ", with a token" if self._settings.token else ", with no token"
             logger.info("Serving at %s (%s). Ctrl-C stops it.", self.url, access)

@@ -7,7 +7,6 @@ from fastapi import APIRouter, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from xlnet_retrieval.devices import thread_count
 from xlnet_retrieval.errors import MissingDocumentError
 from xlnet_retrieval.index.index import Index, core_of
 from xlnet_retrieval.options import MAX_QUERY_LENGTH, OPTIONS
@@ -20,11 +19,10 @@ from xlnet_retrieval.server.documents import absent
 from xlnet_retrieval.server.errors import Refusal
 from xlnet_retrieval.server.schemas import Body, Id, Span, answer
 from xlnet_retrieval.server.settings import ServerSettings
+from xlnet_retrieval.server.workers import SearchWorkers
 from xlnet_retrieval.text import composed
 
 MAX_PASSAGES, MAX_CONTEXT, MAX_PHRASES = 100, 100_000, 20
-# The encoder and numpy let go of the GIL. The rest of a search holds it, so more would only wait.
-SEARCH_THREADS = 3
 _QUICK_CHARACTERS = 2_000
 _MARKED_CHARACTERS = 1_000  # of the query: a longer one would mark nearly every word
 _QUERIES = ["why did the ferry lose power"]
@@ -111,14 +109,15 @@ class Hits(BaseModel):
 
 
 def routes(index: Index, settings: ServerSettings) -> APIRouter:
-    router = APIRouter()
+    workers = SearchWorkers(index, settings.workers)
+    router = APIRouter(lifespan=workers.lifespan)
 
     def search_together(
         options: tuple[tuple[str, Any], ...], queries: list[str]
     ) -> list[list[Hit]]:
-        return index.search_many(queries, **dict(options))
+        return workers.search_many(queries, **dict(options))
 
-    batcher = Batcher(search_together, min(thread_count(), SEARCH_THREADS))
+    batcher = Batcher(search_together, workers.threads)
 
     def options_of(body: _Selecting, *without: str) -> dict[str, Any]:
         options = {name: value for name, value in body if name not in without}

@@ -20,10 +20,13 @@ class ServerSettings:
     max_body_megabytes: int = 16
     max_k: int = 1000
     max_queue: int = 128  # requests that are waiting or being answered
+    workers: int | None = None  # search processes. None is one for each core, up to 8
 
     def __post_init__(self) -> None:
         for name in ("max_body_megabytes", "max_k", "max_queue"):
             require_integer(name, getattr(self, name), 1)
+        if self.workers is not None:
+            require_integer("workers", self.workers, 0)
         if self.token is not None and not re.fullmatch(f"[!-~]{{{_SHORTEST_TOKEN},}}", self.token):
             raise ConfigError(
                 f"the token must be {_SHORTEST_TOKEN} or more ASCII characters, with no spaces. "

@@ -7,7 +7,6 @@ import os
 import pickle
 import pkgutil
 import sys
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,6 +22,7 @@ from xlnet_retrieval.corpus.workers import service
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.subprocesses import (
+    IdleWorkers,
     Subprocess,
     WorkerEnded,
     can_start_workers,
@@ -120,48 +120,7 @@ def _path_of(stream: BinaryIO) -> str | None:
     return None
 
 
-class _Pool:
-    """The idle workers. Each is ended after a while, so that a notebook or server keeps none."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._idle: dict[Subprocess, threading.Timer] = {}
-
-    def take(self) -> Subprocess | None:
-        with self._lock:
-            while self._idle:
-                worker, timer = self._idle.popitem()
-                timer.cancel()
-                if worker.is_alive():
-                    return worker
-                worker.end()
-        return None
-
-    def give_back(self, worker: Subprocess) -> None:
-        timer = threading.Timer(_IDLE_SECONDS, self._retire, [worker])
-        timer.daemon = True
-        with self._lock:
-            self._idle[worker] = timer
-            timer.start()
-
-    def _retire(self, worker: Subprocess) -> None:
-        with self._lock:
-            if self._idle.pop(worker, None):
-                worker.end()
-
-    def close(self) -> None:
-        while worker := self.take():
-            worker.end()
-
-    def disown(self) -> None:
-        """In a forked child, let go of the workers, which are its parent's."""
-        for worker in self._idle:
-            worker.close_pipes()
-            worker.is_alive()  # which learns that it is no child of ours, and so never warns
-        self._lock, self._idle = threading.Lock(), {}
-
-
-_pool = _Pool()
+_pool = IdleWorkers(_IDLE_SECONDS)
 atexit.register(_pool.close)
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_pool.disown)
