@@ -1,20 +1,25 @@
 """Making a large index out of the passages of real ones, with no encoding.
 
+python benchmarks/derived.py INDEX... --output DIR --passages 1000000
+
 A document has the length of a real one, and is spliced from stretches of that collection. Each
 passage keeps its text and token codes. Its vector is moved along the difference of two other real
 vectors, so that copies of one passage are further apart than real neighbours are.
 """
 
 import math
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import click
 import numpy as np
 
 from xlnet_retrieval import Document, Index
+from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.encoder.head import quantise
 from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.records import Encoded
@@ -95,3 +100,17 @@ def derive(
         return []
     costs = (f"{1e6 * spent / (held - before):.0f} for {name}" for name, spent in seconds.items())
     return [f"Built {folder}. Microseconds a passage: {', '.join(costs)}"]
+
+
+@click.command(cls=Reporting, help=__doc__)
+@click.argument(
+    "real", metavar="INDEX...", nargs=-1, required=True, type=click.Path(path_type=Path)
+)
+@click.option("--output", required=True, type=click.Path(path_type=Path))
+@click.option("--passages", default=1_000_000, show_default=True)
+def main(real: tuple[Path, ...], output: Path, passages: int) -> None:
+    print(*derive(real, output, passages, time.process_time), sep="\n")
+
+
+if __name__ == "__main__":
+    main()

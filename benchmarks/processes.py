@@ -29,6 +29,15 @@ with Index.open(sys.argv[1], device=sys.argv[2]) as index:
     for line in sys.stdin:
         print(sum(len(index.search(query)) for query in json.loads(line)), flush=True)
 """
+# Opening an index, as a search does before it reads its query. What it imports is imported first.
+_OPENER = """
+import sys, time
+from xlnet_retrieval.index.index import Index, core_of
+import xlnet_retrieval.storage.vectors.ivf
+began = time.perf_counter()
+with core_of(Index.open(sys.argv[1])).views.current(dense=True):
+    print(time.perf_counter() - began)
+"""
 _START_SECONDS = 300
 
 
@@ -42,6 +51,11 @@ def peak_bytes(*arguments: object) -> int:
     """The most RAM that Python takes with these arguments, mapped files included."""
     command = [sys.executable, "-c", _PEAK, sys.executable, *map(str, arguments)]
     return int(subprocess.check_output(command)) * (1 if sys.platform == "darwin" else 1024)
+
+
+def opening_seconds(index: Path) -> float:
+    """How long a new process takes to open an index's store, inverted index and vectors."""
+    return float(subprocess.check_output([sys.executable, "-c", _OPENER, index]))
 
 
 @contextmanager
@@ -74,7 +88,7 @@ def searcher(
 
 @contextmanager
 def server(
-    checkout: Path, index: Path, device: str, queries: Sequence[str], clients: int
+    checkout: Path, index: Path, device: str, queries: Sequence[str], clients: int, *options: str
 ) -> Iterator[Callable[[], None]]:
     """Yield a function that has `clients` at once send all `queries` to a server on loopback."""
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -94,8 +108,8 @@ def server(
         with ThreadPoolExecutor(clients) as pool:
             list(pool.map(client, (queries[n::clients] for n in range(clients))))
 
-    options = ("--index", index.resolve(), "--device", device, "--port", port)
-    arguments = ("-m", "xlnet_retrieval", "serve", *options)
+    place = ("--index", index.resolve(), "--device", device, "--port", port)
+    arguments = ("-m", "xlnet_retrieval", "serve", *place, *options)
     with _started(checkout, *arguments, stdout=subprocess.DEVNULL) as process:
         deadline = time.monotonic() + _START_SECONDS
         while True:

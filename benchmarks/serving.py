@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -24,45 +25,40 @@ from typing import Any
 
 import click
 import numpy as np
+import psutil
 
 from xlnet_retrieval import Index, read_corpus, read_queries
 from xlnet_retrieval.cli.errors import Reporting
 
-# In a process of its own, so that the clients do not share its interpreter lock. It answers each
-# line of input with its CPU time, which other programs disturb less than they do the clock.
-SERVER = """
-import os, sys, threading, time
-from xlnet_retrieval import Index
-from xlnet_retrieval.server import ServerSettings
-from xlnet_retrieval.server.listener import Listener
-def report():
-    while os.read(0, 100):
-        print(time.process_time(), flush=True)
-threading.Thread(target=report, daemon=True).start()
-with Index.open(sys.argv[1]) as index:
-    listener = Listener(index, ServerSettings(writable=True), "127.0.0.1", 0)
-    print(listener.url.removeprefix("http://"), flush=True)
-    listener.run()
-"""
 ADDED_CHARACTERS = 2000
 
 
 @contextmanager
 def served(folder: Path) -> Iterator[tuple[str, Callable[[], float]]]:
-    """The server's address, and what reads its CPU seconds."""
-    command = [sys.executable, "-c", SERVER, str(folder)]
-    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) as process:
+    """The server's address, and what reads its CPU seconds, with its workers'."""
+    options = ["--index", str(folder), "--writable", "--port", "0"]
+    command = [sys.executable, "-m", "xlnet_retrieval", "serve", *options]
+    with subprocess.Popen(command, stderr=PIPE, text=True) as process:
+        server = psutil.Process(process.pid)
 
         def cpu_seconds() -> float:
-            print(file=process.stdin, flush=True)
-            return float(process.stdout.readline())
+            return sum(sum(each.cpu_times()[:2]) for each in (server, *server.children()))
 
         try:
-            if not (address := process.stdout.readline().strip()):
-                raise click.ClickException("the server did not start")
-            yield address, cpu_seconds
+            said = []
+            for line in process.stderr:
+                if line.startswith("Serving at"):
+                    break
+                said.append(line)
+            else:
+                raise click.ClickException(f"the server did not start: {''.join(said)}")
+            threading.Thread(
+                target=sys.stderr.writelines, args=[process.stderr], daemon=True
+            ).start()
+            yield line.split()[2].removeprefix("http://"), cpu_seconds
         finally:
             process.terminate()
+            process.wait()
 
 
 @dataclass
@@ -151,7 +147,6 @@ def main(
         folder = shutil.copytree(index, Path(scratch, "index"))
         with served(folder) as (address, cpu_seconds):
             load = Load(address, cpu_seconds, asked, texts)
-            load.search(0, 0)  # waits until the model has loaded
             idle = load.measure(1, seconds, 0)
             one = load.measure(1, seconds, rate)
             many = load.measure(clients, seconds, rate)

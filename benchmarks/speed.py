@@ -3,14 +3,14 @@
     python benchmarks/speed.py CORPUS [--queries QUERIES] [--index INDEX] [--released CHECKOUT]
 
 Each ratio is the median of the rounds, then their range. Above 1, we are the faster. The parts
-`warm` and `clients` need --released, and `growth` needs --large; else they are left out.
+`warm` and `clients` need --released and --released-index, and
+`growth` needs --large; else they are left out.
 """
 
 import os
-import shutil
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate, count, cycle, islice
@@ -19,7 +19,7 @@ from statistics import median
 
 import click
 import numpy as np
-from processes import peak_bytes, run_python, searcher, server
+from processes import opening_seconds, peak_bytes, run_python, searcher, server
 from quality import PEER_MODEL, bm25s_tokens, chunks
 from timing import Times, alternate, machine, ratio
 
@@ -39,7 +39,7 @@ CLIENTS = 16
 BASE_SHAPE = {"d_model": 768, "n_layer": 12, "n_head": 12, "d_inner": 3072}
 _BASE_SHARE = 8  # it does eight times the default model's work
 _QUERIES_A_ROUND = 5
-_WARM_QUERIES, _QUERIES_A_CLIENT = 20, 2  # in a round
+_WARM_QUERIES, _QUERIES_A_CLIENT = 20, 3  # in a round
 _ONNX_TOKENS, _ONNX_BATCHES = 126, (2, 8, 32)
 
 Row = tuple[str, str, str]
@@ -55,6 +55,7 @@ class Trial:
     index_characters: int
     index: Path | None
     released: Path | None
+    released_index: Path | None
     large: tuple[Path, ...]
     rounds: int
     scratch: Path
@@ -83,13 +84,6 @@ class Trial:
         with Index.create(self.scratch / "searched", self.encoder()) as index:
             index.add(self.sample())
         return self.scratch / "searched"
-
-    @cached_property
-    def released_index(self) -> Path:
-        """The same index, as the released code wrote it. A copy, which that code may update."""
-        if self.index:
-            return Path(shutil.copytree(self.index, self.scratch / "released"))
-        raise click.UsageError("with --released, give an --index that it can open")
 
     def search_command(self, index: Path, *options: str) -> list[object]:
         return [
@@ -286,16 +280,27 @@ def from_the_shell(trial: Trial) -> Iterator[Row]:
 
 
 def as_the_index_grows(trial: Trial) -> Iterator[Row]:
-    commands = {str(index): trial.search_command(index) for index in (trial.searched, *trial.large)}
-    runs = {name: partial(run_python, *given) for name, given in commands.items()}
-    alternate(runs, 1)
-    times = alternate(runs, trial.rounds)
-    for name in map(str, trial.large):
-        large, small = _passages(Path(name)), _passages(trial.searched)
+    """A query's own work grows with the index. Opening it must not."""
+    indexes = {str(index): index for index in (trial.searched, *trial.large)}
+    small, *larger = indexes
+    passages = {name: f"{_passages(index):,}" for name, index in indexes.items()}
+    for mode in ("knrm", "bm25"):
+        commands = {n: trial.search_command(index, "--mode", mode) for n, index in indexes.items()}
+        runs = {name: partial(run_python, *given) for name, given in commands.items()}
+        alternate(runs, 1)
+        times = alternate(runs, trial.rounds)
+        for name in larger:
+            yield (
+                f"One `search` in `{mode}` of {passages[name]} passages against {passages[small]}",
+                ratio(times, name, small),
+                _cost(times[name], commands[name]),
+            )
+    times = {n: [opening_seconds(i) for _ in range(trial.rounds)] for n, i in indexes.items()}
+    for name in larger:
         yield (
-            f"One default `search` of {large:,} passages against one of {small:,}",
-            ratio(times, name, str(trial.searched)),
-            _cost(times[name], commands[name]),
+            f"Opening {passages[name]} passages against {passages[small]}",
+            ratio(times, name, small),
+            f"{1000 * median(times[name]):.0f} ms against {1000 * median(times[small]):.0f}",
         )
 
 
@@ -310,30 +315,37 @@ def _cost(seconds: list[float], command: list[object]) -> str:
 
 def against_released(trial: Trial) -> Iterator[Row]:
     queries = trial.some_queries(_WARM_QUERIES)
-    yield _beside_released(trial, "A warm default search", searcher, queries)
+    sides = {
+        "ours": searcher(CHECKOUT, trial.searched, trial.device, queries),
+        "the released code": searcher(trial.released, trial.released_index, trial.device, queries),
+    }
+    yield from _side_by_side("A warm default search", sides, len(queries), trial.rounds)
 
 
 def against_released_server(trial: Trial) -> Iterator[Row]:
-    queries, crowded = (
-        trial.some_queries(CLIENTS * _QUERIES_A_CLIENT),
-        partial(server, clients=CLIENTS),
-    )
-    yield _beside_released(trial, f"A server with {CLIENTS} clients", crowded, queries)
+    queries = trial.some_queries(CLIENTS * _QUERIES_A_CLIENT)
+    load = (trial.device, queries, CLIENTS)
+    sides = {
+        "ours": server(CHECKOUT, trial.searched, *load),
+        "the released code": server(trial.released, trial.released_index, *load),
+        "ours on one core": server(CHECKOUT, trial.searched, *load, "--threads", "1"),
+    }
+    yield from _side_by_side(f"A server with {CLIENTS} clients", sides, len(queries), trial.rounds)
 
 
-def _beside_released(trial: Trial, name: str, start: Callable, queries: list[str]) -> Row:
-    """Each side has a process of its own, and the same index."""
-    sides = {"peer": (trial.released, trial.released_index), "ours": (CHECKOUT, trial.searched)}
+def _side_by_side(
+    name: str, sides: dict[str, AbstractContextManager], searches: int, rounds: int
+) -> Iterator[Row]:
+    """Each side has a process of its own. The first is set against the others."""
     with ExitStack() as stack:
-        runs = {
-            side: stack.enter_context(start(checkout, index, trial.device, queries))
-            for side, (checkout, index) in sides.items()
-        }
+        runs = {side: stack.enter_context(start) for side, start in sides.items()}
         alternate(runs, 1)
-        times = alternate(runs, trial.rounds)
-    ours, theirs = (len(queries) / median(times[side]) for side in ("ours", "peer"))
-    note = f"{ours:.1f} searches a second against {theirs:.1f}"
-    return f"{name} against the released code", ratio(times, "ours", "peer"), note
+        times = alternate(runs, rounds)
+    ours, *peers = sides
+    speeds = {side: searches / median(times[side]) for side in sides}
+    for peer in peers:
+        note = f"{speeds[ours]:.1f} searches a second against {speeds[peer]:.1f}"
+        yield f"{name} against {peer}", ratio(times, ours, peer), note
 
 
 PARTS = {
@@ -349,7 +361,8 @@ PARTS = {
     "warm": against_released,
     "clients": against_released_server,
 }
-_NEEDS = {"growth": "large", "warm": "released", "clients": "released"}
+_RELEASED = ("released", "released_index")
+_NEEDS = {"growth": ("large",), "warm": _RELEASED, "clients": _RELEASED}
 _PATH = click.Path(exists=True, path_type=Path)
 
 
@@ -362,13 +375,17 @@ _PATH = click.Path(exists=True, path_type=Path)
 @click.option("--characters", default=16_000, show_default=True, help="Of the longest document.")
 @click.option("--index-characters", default=120_000, show_default=True, help="Indexed in a round.")
 @click.option("--index", type=_PATH, help="An index of all CORPUS, for the searches.")
-@click.option("--released", type=_PATH, help="A checkout of commit 6656a86. It must open --index.")
-@click.option("--large", type=_PATH, multiple=True, help="A large index, as scale.py makes.")
+@click.option("--released", type=_PATH, help="A checkout of commit 6656a86.")
+@click.option(
+    "--released-index", type=_PATH, help="An index of all CORPUS, built by that checkout."
+)
+@click.option("--large", type=_PATH, multiple=True, help="A large index, as derived.py makes.")
 @click.option("--rounds", default=5, show_default=True)
 def main(corpus: Path, queries: Path | None, parts: list[str], **settings: object) -> None:
-    lacking = [part for part, option in _NEEDS.items() if not settings[option]]
+    lacking = [part for part, options in _NEEDS.items() if not all(map(settings.get, options))]
     for part in set(parts).intersection(lacking):
-        raise click.UsageError(f"--part {part} needs --{_NEEDS[part]}")
+        flags = " and ".join(f"--{option.replace('_', '-')}" for option in _NEEDS[part])
+        raise click.UsageError(f"--part {part} needs {flags}")
     documents = list(read_corpus(corpus))
     openings = [" ".join(document.text.split()[:10]) for document in documents]
     asked = list(read_queries(queries).values()) if queries else list(filter(None, openings))
