@@ -11,6 +11,7 @@ import click
 from xlnet_retrieval import evaluation
 from xlnet_retrieval.cli.console import print_table
 from xlnet_retrieval.cli.options import PATH, as_wrong_usage, json_option
+from xlnet_retrieval.corpus.decoding import codec_name
 from xlnet_retrieval.evaluation.passage_metrics import parse_passage_metric
 from xlnet_retrieval.evaluation.scores import scorer
 
@@ -23,6 +24,11 @@ def _metrics(context: click.Context, _option: click.Parameter, names: list[str])
     parse = parse_passage_metric if passages else evaluation.parse_metric
     with as_wrong_usage():
         return list(dict.fromkeys(parse(name).name for name in names))
+
+
+def _encoding(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
+    with as_wrong_usage():
+        return codec_name(name)
 
 
 def _picture(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
@@ -72,6 +78,12 @@ def _picture(_context: click.Context, _option: click.Parameter, path: Path | Non
     callback=_picture,
     help="Draw the comparison, as .png, .svg or .pdf.",
 )
+@click.option(
+    "--encoding",
+    metavar="NAME",
+    callback=_encoding,
+    help="Read the files that are not Unicode in this encoding, such as cp1251.",
+)
 @json_option
 def evaluate(
     runs: tuple[str, ...],
@@ -82,6 +94,7 @@ def evaluate(
     per_query: bool,
     compare: bool,
     plot: Path | None,
+    encoding: str | None,
     as_json: bool,
 ) -> None:
     """Score runs against judgments or spans, and compare each with the first.
@@ -90,7 +103,7 @@ def evaluate(
     """
     if qrels is None and spans is None:
         raise click.UsageError("Give --qrels to score documents, or --spans to score passages.")
-    score = scorer(qrels, spans, metrics, gain)
+    score = scorer(qrels, spans, metrics, gain, encoding)
     scores = {run: score(run) for run in dict.fromkeys(runs)}
     means = {run: evaluation.mean_scores(queries) for run, queries in scores.items()}
     compare = compare or (len(scores) > 1 and not as_json)

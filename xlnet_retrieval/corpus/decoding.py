@@ -35,7 +35,7 @@ DISTINCT = (
 )
 SAMPLE_BYTES = 1 << 20  # of a file that is streamed
 _CHUNK = 1 << 16
-_REMEDY = "Save it as UTF-8 text, or for a corpus or queries name its encoding with --encoding"
+_REMEDY = "Save it as UTF-8 text, or name its encoding where the command has --encoding"
 
 
 def codec_name(encoding: str | None) -> str | None:
@@ -144,9 +144,22 @@ def _without_marks(line: str) -> str:
     return line.lstrip("\ufeff").rstrip("\n\x1a")
 
 
-def read_lines(path: StrPath) -> Iterator[Line]:
-    """Stream the lines of a run, judgments or spans that are not blank."""
-    with open_bytes(Path(path)) as stream, open_text(stream, path, among=DISTINCT) as text:
+def _unless_unicode(stream: BinaryIO, encoding: str | None) -> str | None:
+    if (encoding := codec_name(encoding)) is None:
+        return None
+    found = detect_encoding(head_of(stream, SAMPLE_BYTES + 1), SAMPLE_BYTES, DISTINCT)
+    return found if found in UNICODE or (found == "ascii" and encoding in UNICODE) else encoding
+
+
+def read_lines(path: StrPath, encoding: str | None = None) -> Iterator[Line]:
+    """Stream the lines of a run, judgments or spans that are not blank.
+
+    `encoding` leaves Unicode alone, since our own runs are read beside a user's judgments.
+    """
+    with (
+        open_bytes(Path(path)) as stream,
+        open_text(stream, path, _unless_unicode(stream, encoding), among=DISTINCT) as text,
+    ):
         for line in all_lines(text, path, Limits()):
             if isinstance(line, InputError):
                 raise input_error(path, "a line is too long to be a row. Check the file")

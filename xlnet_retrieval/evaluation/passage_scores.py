@@ -19,12 +19,14 @@ from xlnet_retrieval.evaluation.tables import TableSource
 logger = logging.getLogger(__name__)
 
 
-def judged_spans(spans: SpanSource, qrels: TableSource | None) -> dict[str, list[Span]]:
+def judged_spans(
+    spans: SpanSource, qrels: TableSource | None, encoding: str | None = None
+) -> dict[str, list[Span]]:
     """Load the spans. With qrels, keep those of the judged queries."""
-    gold = load_spans(spans)
+    gold = load_spans(spans, encoding)
     if qrels is None:
         return gold
-    judged = load_qrels(qrels)
+    judged = load_qrels(qrels, encoding)
     respelled = match_ids(gold, judged, encode_query_id)
     if kept := {query: gold[query] for query in gold if query in judged or query in respelled}:
         return kept
@@ -36,11 +38,18 @@ def judged_spans(spans: SpanSource, qrels: TableSource | None) -> dict[str, list
 
 
 def score_passages(
-    run: SpanSource, gold: dict[str, list[Span]], metrics: Iterable[str]
+    run: SpanSource,
+    gold: dict[str, list[Span]],
+    metrics: Iterable[str],
+    encoding: str | None = None,
 ) -> dict[str, dict[str, float]]:
     """Score each query that has a span."""
     parsed = [parse_passage_metric(name) for name in list(metrics) or DEFAULT_PASSAGE_METRICS]
-    found = {query: passages for query, passages in load_passage_run(run).items() if query in gold}
+    found = {
+        query: passages
+        for query, passages in load_passage_run(run, encoding).items()
+        if query in gold
+    }
     label = run if isinstance(run, str | os.PathLike) else "the run"
     _warn_of_missing(label, found, gold)
     uncounted = any(tokens is None for passages in found.values() for _, tokens in passages)

@@ -32,7 +32,7 @@ _FORMS = (
 )
 
 
-def read_qrels(path: StrPath) -> Qrels:
+def read_qrels(path: StrPath, *, encoding: str | None = None) -> Qrels:
     """Read {query: {document: grade}} from a file or `irds:NAME`. TREC's ids are decoded.
 
     >>> from pathlib import Path
@@ -44,7 +44,7 @@ def read_qrels(path: StrPath) -> Qrels:
         return irds.judgments(dataset)
     qrels: Qrels = {}
     trec = False
-    for number, (query, document, field), width in _rows(path):
+    for number, (query, document, field), width in _rows(path, encoding):
         trec = width >= 4
         grade = _as_grade(field)
         if grade is None:
@@ -63,9 +63,9 @@ def read_qrels(path: StrPath) -> Qrels:
     return decode_ids(qrels) if trec else qrels
 
 
-def load_qrels(qrels: TableSource) -> Qrels:
+def load_qrels(qrels: TableSource, encoding: str | None = None) -> Qrels:
     if isinstance(qrels, str | os.PathLike):
-        return read_qrels(qrels)
+        return read_qrels(qrels, encoding=encoding)
     table = checked_table(qrels, "qrels", _as_grade, "an integer")
     if not table:
         raise InputError("qrels: there are no judgments; give {query: {document: grade}}")
@@ -83,12 +83,12 @@ def judged_queries(queries: Mapping[str, str], qrels: TableSource) -> dict[str, 
     return {name: text for name, text in queries.items() if name in judged or name in respelled}
 
 
-def _rows(path: StrPath) -> Iterator[tuple[int, list[str], int]]:
+def _rows(path: StrPath, encoding: str | None) -> Iterator[tuple[int, list[str], int]]:
     """Yield each line's number, its query, document and grade, and the file's column count."""
     header: list[str] = []
     columns: list[int] = []
     width = 0
-    for number, line in data_lines(path, *_HEADER):
+    for number, line in data_lines(path, *_HEADER, encoding=encoding):
         cells = _split(line, width)
         if not any(cells) or cells == header:
             continue

@@ -33,7 +33,7 @@ _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _LARGEST_SCORE = 1e38  # float32 ends a little above
 
 
-def read_run(path: StrPath) -> Run:
+def read_run(path: StrPath, *, encoding: str | None = None) -> Run:
     """Read {query: {document: score}}, with the ids percent-decoded. A run may be empty.
 
     >>> _ = Path("bm25.run").write_text("51 Q0 my%20notes 1 12.5 bm25")
@@ -42,7 +42,7 @@ def read_run(path: StrPath) -> Run:
     """
     run: Run = {}
     doubtful, decimal_commas = None, False
-    for number, (query, document, field) in _rows(path):
+    for number, (query, document, field) in _rows(path, encoding):
         score = as_number(field.replace(",", "."))
         if score is None:
             raise input_error(Place(path, number), f"the score {field!r} is not a number. {_FORM}")
@@ -64,11 +64,11 @@ def read_run(path: StrPath) -> Run:
     return decode_ids(run)
 
 
-def _rows(path: StrPath) -> Iterator[tuple[int, list[str]]]:
+def _rows(path: StrPath, encoding: str | None) -> Iterator[tuple[int, list[str]]]:
     """Yield each line's number, and its query, document and score."""
     header: list[str] = []
     columns: list[int] = []
-    for position, (number, line) in enumerate(data_lines(path, *_HEADER)):
+    for position, (number, line) in enumerate(data_lines(path, *_HEADER, encoding=encoding)):
         if not position and line.lstrip().startswith('{"'):
             cause = "this is JSON, not a TREC run. To score a passage run, give its gold spans"
             raise input_error(Place(path, number), f"{cause} (--spans)")
@@ -97,9 +97,9 @@ def _rows(path: StrPath) -> Iterator[tuple[int, list[str]]]:
             raise input_error(Place(path, number), f"the rank {rank!r} is not a number. {_FORM}")
 
 
-def load_run(run: TableSource) -> Run:
+def load_run(run: TableSource, encoding: str | None = None) -> Run:
     if isinstance(run, str | os.PathLike):
-        return read_run(run)
+        return read_run(run, encoding=encoding)
     return checked_table(run, "run", as_number, "a number")
 
 

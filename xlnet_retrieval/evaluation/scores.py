@@ -28,11 +28,13 @@ def evaluate(
     metrics: Iterable[str] | None = None,
     gain: str = "exp",
     spans: SpanSource | None = None,
+    encoding: str | None = None,
 ) -> dict[str, float]:
     """Average each metric over the judged queries. A judged query that the run lacks scores 0.
 
     `run` and `qrels` are paths, or {query: {document: number}}. NDCG's gain is 2^grade - 1, or
-    with `gain="linear"` the grade itself. `qrels` may also be `irds:NAME`.
+    with `gain="linear"` the grade itself. `qrels` may also be `irds:NAME`. `encoding` names
+    that of the files that are not in Unicode, where it cannot be detected.
 
     With `spans`, passages are scored, and `qrels` only chooses the queries. Then `run` and `spans`
     are paths, {query: [(document, start, end)]} or {query: hits}.
@@ -42,7 +44,9 @@ def evaluate(
     >>> evaluate({"q": [("a", 0, 300)]}, spans={"q": [("a", 280, 320)]}, metrics=["answer@1"])
     {'answer@1': 1.0}
     """
-    return mean_scores(evaluate_per_query(run, qrels, metrics=metrics, gain=gain, spans=spans))
+    return mean_scores(
+        evaluate_per_query(run, qrels, metrics=metrics, gain=gain, spans=spans, encoding=encoding)
+    )
 
 
 def mean_scores(per_query: dict[str, dict[str, float]]) -> dict[str, float]:
@@ -62,33 +66,42 @@ def evaluate_per_query(
     metrics: Iterable[str] | None = None,
     gain: str = "exp",
     spans: SpanSource | None = None,
+    encoding: str | None = None,
 ) -> dict[str, dict[str, float]]:
     """Score each judged query, in the qrels' or spans' order. The arguments are `evaluate`'s.
 
     >>> evaluate_per_query({"q": {"a": 2.0, "b": 1.0}}, {"q": {"b": 1}}, metrics=["mrr"])
     {'q': {'mrr': 0.5}}
     """
-    return scorer(qrels, spans, metrics, gain)(run)
+    return scorer(qrels, spans, metrics, gain, encoding)(run)
 
 
 def scorer(
-    qrels: TableSource | None, spans: SpanSource | None, metrics: Iterable[str] | None, gain: str
+    qrels: TableSource | None,
+    spans: SpanSource | None,
+    metrics: Iterable[str] | None,
+    gain: str,
+    encoding: str | None = None,
 ) -> Callable[[Any], dict[str, dict[str, float]]]:
     """Make the function that scores a run. It reads each file once, since that may be a pipe."""
     require_choice("gain", gain, GAINS)
     names = [metrics] if isinstance(metrics, str) else list(metrics or ())
     if spans is not None:
-        return partial(score_passages, gold=judged_spans(spans, qrels), metrics=names)
+        gold = judged_spans(spans, qrels, encoding)
+        return partial(score_passages, gold=gold, metrics=names, encoding=encoding)
     if qrels is None:
         raise InputError("give qrels to score documents, or spans to score passages", param="qrels")
     parsed = [parse_metric(name) for name in names or DEFAULT_METRICS]
-    return partial(_score_documents, judgments=load_qrels(qrels), parsed=parsed, gain=gain)
+    judgments = load_qrels(qrels, encoding)
+    return partial(
+        _score_documents, judgments=judgments, parsed=parsed, gain=gain, encoding=encoding
+    )
 
 
 def _score_documents(
-    run: TableSource, judgments: Qrels, parsed: list[Metric], gain: str
+    run: TableSource, judgments: Qrels, parsed: list[Metric], gain: str, encoding: str | None
 ) -> dict[str, dict[str, float]]:
-    found = load_run(run)
+    found = load_run(run, encoding)
     queries = match_ids(found, judgments, encode_query_id)
     documents = match_ids(document_ids(found), document_ids(judgments), encode_id)
     found = {queries.get(query, query): scores for query, scores in found.items()}

@@ -40,7 +40,7 @@ class Retrieved(NamedTuple):
     tokens: int | None = None
 
 
-def read_spans(path: StrPath) -> dict[str, list[Span]]:
+def read_spans(path: StrPath, *, encoding: str | None = None) -> dict[str, list[Span]]:
     """Read {query: [(document, start, end), ...]}, the parts of documents that answer each query.
 
     >>> line = '{"query-id": "q1", "corpus-id": "memo-7", "start": 120, "end": 480}'
@@ -49,7 +49,7 @@ def read_spans(path: StrPath) -> dict[str, list[Span]]:
     {'q1': [Span(document='memo-7', start=120, end=480)]}
     """
     spans: dict[str, list[Span]] = {}
-    for number, line in read_lines(path):
+    for number, line in read_lines(path, encoding):
         try:
             query, document, start, end = _fields(_record(line), _FIELDS)
             spans.setdefault(_id(query), []).append(_gold(document, start, end))
@@ -60,10 +60,10 @@ def read_spans(path: StrPath) -> dict[str, list[Span]]:
     return spans
 
 
-def read_passage_run(path: StrPath) -> dict[str, list[Retrieved]]:
+def read_passage_run(path: StrPath, *, encoding: str | None = None) -> dict[str, list[Retrieved]]:
     """Read each query's passages, by falling score. Ties keep the order of their lines."""
     scored: dict[str, list[tuple[float, Retrieved]]] = {}
-    for number, line in read_lines(path):
+    for number, line in read_lines(path, encoding):
         try:
             record = _record(line)
             query, document, start, end, score = _fields(record, (*_FIELDS, "score"))
@@ -122,18 +122,18 @@ def _lines(
                 yield json.dumps(record) + "\n"
 
 
-def load_spans(spans: SpanSource) -> dict[str, list[Span]]:
+def load_spans(spans: SpanSource, encoding: str | None = None) -> dict[str, list[Span]]:
     if isinstance(spans, str | os.PathLike):
-        return read_spans(spans)
+        return read_spans(spans, encoding=encoding)
     table = _checked(spans, "spans", _gold)
     if not (table := {query: found for query, found in table.items() if found}):
         raise InputError("spans: there are none; give {query: [(document, start, end)]}")
     return table
 
 
-def load_passage_run(run: SpanSource) -> dict[str, list[Retrieved]]:
+def load_passage_run(run: SpanSource, encoding: str | None = None) -> dict[str, list[Retrieved]]:
     if isinstance(run, str | os.PathLike):
-        return read_passage_run(run)
+        return read_passage_run(run, encoding=encoding)
     return _checked(run, "run", _retrieved)
 
 

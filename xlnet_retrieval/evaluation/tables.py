@@ -24,13 +24,17 @@ _NOT_DATA = re.compile(r"\s*(?:#|```|sep=.\s*$)")
 _ROW = re.compile(r"^\s*\S+?[\s,;]Q?0[\s,;]\S+[\s,;]-?\d|^[^\t,;]+([\t,;])[^\t,;]+\1-?\d\s*$")
 
 
-def data_lines(path: StrPath, *header: Sequence[str]) -> Iterator[tuple[int, str]]:
+def data_lines(
+    path: StrPath, *header: Sequence[str], encoding: str | None = None
+) -> Iterator[tuple[int, str]]:
     """The numbered lines of the table, with tabs where a spreadsheet put commas or semicolons.
 
     Leaves out blank lines, comments, and a title above the line that has the `header` names.
     """
     lines = (
-        (number, composed(line)) for number, line in read_lines(path) if not _NOT_DATA.match(line)
+        (number, composed(line))
+        for number, line in read_lines(path, encoding)
+        if not _NOT_DATA.match(line)
     )
     top = list(islice(lines, _TOP_LINES))
     start, separator = _find_header(top, header) or (0, _separator([line for _, line in top]))
