@@ -30,7 +30,7 @@ from xlnet_retrieval.devices import thread_count
 from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.encoder.head import unit
 from xlnet_retrieval.options import RERANK_DEPTH
-from xlnet_retrieval.search.rerank import FEWEST_RANKED_PASSAGES
+from xlnet_retrieval.search.evidence import FEWEST_RANKED_PASSAGES
 
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 ONNX_PEER = ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")

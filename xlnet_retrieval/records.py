@@ -128,6 +128,7 @@ class Hit:
     """A found document with its best passages, best first. Scores compare within one query.
 
     `source` is the absolute path or the URL that the document was read from, if it has one.
+    `index` is the folder that holds it, as it was named, where several were opened as one.
     """
 
     id: str
@@ -136,6 +137,7 @@ class Hit:
     metadata: dict[str, Any]
     passages: list[Passage]
     source: str | None = None
+    index: str | None = None
 
 
 @dataclass(frozen=True)

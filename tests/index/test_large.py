@@ -16,8 +16,9 @@ from xlnet_retrieval import Document, Index, InputError, read_corpus
 from xlnet_retrieval.index import background, writer
 from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.options import SearchOptions
-from xlnet_retrieval.search import candidates
-from xlnet_retrieval.search.passages import bm25
+from xlnet_retrieval.search import candidates, matches
+from xlnet_retrieval.search.query import Query
+from xlnet_retrieval.search.request import Request
 from xlnet_retrieval.storage import view
 from xlnet_retrieval.storage.lexical import files
 
@@ -64,13 +65,15 @@ def test_compression_changes_no_result_through_deletes_and_repair(index, folder,
 def test_one_query_scores_the_passages_of_many_documents_as_many_do(index, monkeypatch):
     index.add([*DOCUMENTS[:40], Document("long", PROSE * 2)])
 
-    with core_of(index).searching(["the harbour water was cold"], dense=True) as (seen, (query,)):
-        found = candidates.find_candidates(seen, query, SearchOptions(), None)
-        together = bm25.with_passage_bm25(seen, query, found)
-        monkeypatch.setattr(bm25, "_SHORT_DOCUMENT", 0)
-        for one, other in zip(together, bm25.with_passage_bm25(seen, query, found), strict=True):
-            assert one.passage_bm25 == pytest.approx(other.passage_bm25)
-        assert max((candidate.passage_bm25 > 0).sum() for candidate in together) == 32
+    request = Request(Query("the harbour water was cold", "english"), SearchOptions(mode="bm25"))
+    with core_of(index).views.current() as seen:
+        entries = seen.snapshot.entries(seen.snapshot.matching(None))
+        together = matches.Matcher(seen, request).matches(entries)
+        monkeypatch.setattr(matches, "_SHORT_DOCUMENT", 0)
+        apart = matches.Matcher(seen, request).matches(entries)
+    for one, other in zip(together, apart, strict=True):
+        assert one.bm25 == pytest.approx(other.bm25)
+    assert max((match.bm25 > 0).sum() for match in together) == 32
 
 
 def test_reading_ahead_keeps_order_and_faults_and_is_bounded(monkeypatch):

@@ -40,14 +40,11 @@ def test_sign_codes_estimate_the_cosine(cosine):
 
 def test_features_tell_matches_together_from_matches_apart():
     query = np.random.default_rng(0).normal(size=(2, 128)).astype(np.float32)
-    candidates = [
-        knrm.Evidence(np.zeros(3), 0, 0, 0, 0, codes)
-        for codes in ([code(query)], [code(query[:1]), code(query[1:])])
-    ]
+    candidates = [[code(query)], [code(query[:1]), code(query[1:])]]
 
-    table = knrm.features(query, np.array([0.5, 0.5]), candidates)
+    table = knrm.match_features(query, np.array([0.5, 0.5]), candidates)
 
-    columns = dict(zip(knrm.FEATURES, table.T, strict=True))
+    columns = dict(zip(knrm.MATCH_FEATURES, table.T, strict=True))
     np.testing.assert_allclose(columns["best_match"], [1, 1], atol=1e-6)
     np.testing.assert_allclose(columns["best_match_in_one_passage"], [1, 0.5], atol=0.1)
     np.testing.assert_allclose(columns["kernel_+1.0"], math.log(2), atol=1e-5)
@@ -57,17 +54,17 @@ def test_features_tell_order_and_nearness_at_any_query_length(monkeypatch):
     rng = np.random.default_rng(0)
     query, filler = (rng.normal(size=(n, 128)).astype(np.float32) for n in (4, 20))
     texts = (query, query[::-1], np.concatenate([query[:2], filler, query[2:]]))
-    candidates = [knrm.Evidence(np.zeros(3), 0, 0, 0, 0, [code(text)]) for text in texts]
+    candidates = [[code(text)] for text in texts]
     importance = np.array([0.5, 0, 0, 0.5])
 
-    table = knrm.features(query, importance, candidates)
+    table = knrm.match_features(query, importance, candidates)
     monkeypatch.setattr(knrm, "_QUERY_TOKENS_AT_ONCE", 1)
-    in_parts = knrm.features(query, importance, candidates)
+    in_parts = knrm.match_features(query, importance, candidates)
 
-    columns = dict(zip(knrm.FEATURES, table.T, strict=True))
+    columns = dict(zip(knrm.MATCH_FEATURES, table.T, strict=True))
     np.testing.assert_allclose(columns["best_bigram"][:2], [1, 0.5], atol=0.1)
     np.testing.assert_allclose(columns["best_match_nearby"], [1, 1, 0.55], atol=0.1)
-    whole = [name != "best_bigram" for name in knrm.FEATURES]
+    whole = [name != "best_bigram" for name in knrm.MATCH_FEATURES]
     np.testing.assert_allclose(in_parts[:, whole], table[:, whole], atol=1e-5)
 
 
@@ -106,12 +103,12 @@ def test_a_candidate_s_features_are_its_own_in_any_batch(seed, monkeypatch):
         [rng.normal(size=(size, 128)) for size in rng.choice([1, 2, 15, 16, 17, 40], passages)]
         for passages in rng.integers(0, 4, 9)
     ]
-    candidates = [knrm.Evidence(np.zeros(3), 0, 0, 0, 0, list(map(code, text))) for text in texts]
+    candidates = [list(map(code, text)) for text in texts]
 
-    table = knrm.features(query, weights, candidates)
+    table = knrm.match_features(query, weights, candidates)
 
     expected = [spelt_out(query, weights, text) if text else [0] * 16 for text in texts]
-    np.testing.assert_allclose(table[:, knrm.FEATURES.index("best_match") :], expected, atol=1e-5)
+    np.testing.assert_allclose(table, expected, atol=1e-5)
 
 
 def test_a_hair_s_difference_in_cosine_does_not_outvote_a_word_match():

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from xlnet_retrieval import ConfigError, Document, Index
@@ -81,7 +83,9 @@ def test_trust_follows_the_vocabulary_and_not_the_language():
             self.pieces = words.split
 
     def trust(vocabulary, text):
-        return Query.read_by(Vocabulary(vocabulary), text, "none", None).trust
+        bundle = SimpleNamespace(passage_ranker=None)
+        engine = SimpleNamespace(tokenizer=Vocabulary(vocabulary), bundle=bundle)
+        return Query.read_by(engine, text, "none", None).trust
 
     english = "a b c d e f g h i j k l 灯"
     assert trust(english, "灯塔") == trust("a 灯 塔", "маяк") == 0

@@ -31,7 +31,8 @@ def print_hits(hits: Sequence[Hit], highlight: Highlight) -> None:
 
 
 def name_of(hit: Hit) -> str:
-    return printable(hit.id).replace("\n", "\ufffd")
+    name = hit.id if hit.index is None else f"[{hit.index}] {hit.id}"
+    return printable(name).replace("\n", "\ufffd")
 
 
 def place_of(hit: Hit, passage: Passage) -> tuple[str, str, str, str]:

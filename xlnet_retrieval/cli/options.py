@@ -1,15 +1,18 @@
 """Options that several commands share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from xlnet_retrieval.devices import PRECISIONS, check_device_name, limit_threads
 from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.options import OPTIONS
+
+if TYPE_CHECKING:
+    from xlnet_retrieval import Index
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -55,6 +58,16 @@ index_option = click.option(
     metavar="DIR",
     help="The index's folder.",
 )
+indexes_option = click.option(
+    "--index",
+    "folders",
+    type=_Path(readable=False),  # as text, since a hit names its index as it was typed
+    default=["xlnet-index"],
+    multiple=True,
+    show_default=True,
+    metavar="DIR",
+    help="The index's folder. Repeat it to search several indexes as one.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 device_option = click.option(
     "--device",
@@ -77,6 +90,13 @@ threads_option = click.option(
     expose_value=False,
     help="Use at most this many threads in each pool.",
 )
+
+
+def open_indexes(folders: Sequence[str], *, device: str, precision: str) -> "Index":
+    """Open the folders of `indexes_option` as one index."""
+    from xlnet_retrieval import Index
+
+    return Index.open(folders if folders[1:] else folders[0], device=device, precision=precision)
 
 
 def search_option(name: str, *flags: str, **settings: Any) -> Callable[[Command], Command]:

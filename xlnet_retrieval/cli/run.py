@@ -10,12 +10,13 @@ from xlnet_retrieval.cli.console import counted, note, progress, warn
 from xlnet_retrieval.cli.corpus_options import encoding_option, query_field_option
 from xlnet_retrieval.cli.options import (
     PATH,
-    index_option,
+    indexes_option,
     machine_options,
+    open_indexes,
     require_free,
     search_option,
 )
-from xlnet_retrieval.cli.search import ranking_options, was_given
+from xlnet_retrieval.cli.search import note_pending, ranking_options, was_given
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.options import QUERY_BATCH, checked_text
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("queries", type=PATH)
 @click.option("--output", type=PATH, required=True, metavar="RUN", help="The run to write.")
-@index_option
+@indexes_option
 @search_option("k", "-k", default=100, help="Hits for each query.")
 @ranking_options
 @click.option("--qrels", type=PATH, help="Run only the queries that are judged here.")
@@ -43,7 +44,7 @@ if TYPE_CHECKING:
 def run(
     queries: Path,
     output: Path,
-    folder: Path,
+    folders: tuple[str, ...],
     qrels: Path | None,
     given: Path | None,
     query_field: str | None,
@@ -58,11 +59,12 @@ def run(
 
     Example: xlnet-retrieve run queries.jsonl --qrels qrels/test.tsv --output knrm.run
     """
-    from xlnet_retrieval import Index, read_queries
+    from xlnet_retrieval import read_queries
     from xlnet_retrieval.evaluation import judged_queries, write_passage_run, write_run
-    from xlnet_retrieval.index.index import core_of
-    from xlnet_retrieval.index.runs import candidates_of, rerank_candidates
-    from xlnet_retrieval.search.rankers import current_ranker, trained_on
+    from xlnet_retrieval.index.index import group_of
+    from xlnet_retrieval.index.runs import candidates_of, once_each, rerank_candidates
+    from xlnet_retrieval.search.rankers import current_ranker, default_ranker, trained_on
+    from xlnet_retrieval.search.shards import shared_ranker
 
     by_passage = options["unit"] == "passage"
     if by_passage and given is not None:
@@ -74,7 +76,8 @@ def run(
         raise InputError(f"{qrels} judges none of the queries in {queries}; their ids must match")
     for name, text in texts.items():  # now, not an hour into the run
         checked_text(f"query {name!r} in {queries}", text, options["max_query_length"])
-    require_free(output, "--output", folder, queries, qrels, given)
+    for folder in folders:
+        require_free(output, "--output", Path(folder), queries, qrels, given)
     if given is not None and not was_given("rerank_depth"):
         options["rerank_depth"] = options["k"]
 
@@ -88,7 +91,7 @@ def run(
                 batch = names[done : done + step]
                 if given is None:
                     found = index.search_many(map(texts.__getitem__, batch), passages=0, **options)
-                    yield from zip(batch, found, strict=True)
+                    yield from zip(batch, map(once_each, found), strict=True)
                 else:
                     yield (
                         batch[0],
@@ -96,22 +99,25 @@ def run(
                     )
                 report((done + len(batch)) / len(names), done + len(batch))
 
-    with Index.open(folder, device=device, precision=precision) as index:
+    with open_indexes(folders, device=device, precision=precision) as index:
         if given is not None:
             candidates = candidates_of(given, index, texts, options.pop("k"))
             texts = {name: texts[name] for name in candidates}
-        mode = options["mode"]
-        with core_of(index).store.snapshot() as snapshot:
-            seen = trained_on(snapshot, texts) if mode == "knrm" else []
-            mode = "hybrid" if mode == "knrm" and not current_ranker(snapshot) else mode
-        if seen:
+        mode, group = options["mode"], group_of(index)
+        rankers = list(group.read(lambda s: (current_ranker(s), default_ranker(s))).values())
+        ranker = shared_ranker(rankers) if mode == "knrm" else None
+        mode = "hybrid" if mode == "knrm" and not ranker else mode
+        seen, *_ = group.read(lambda snapshot: trained_on(snapshot, texts)).values()
+        if mode != "bm25":
+            note_pending(index, compared=options["min_similarity"] is not None)
+        if seen and ranker == rankers[0][0]:
             warn(
                 f"the index's ranker was trained on {len(seen):,} of these {len(texts):,} queries "
                 f"(such as {seen[0]!r}), so their scores will flatter it. For a fair figure, "
                 "evaluate the run that train-ranker --output-run writes."
             )
         if by_passage:
-            write_passage_run(output, results(index), count_tokens=core_of(index).count_tokens)
+            write_passage_run(output, results(index), count_tokens=group.count_tokens)
         else:
             write_run(output, results(index), tag=f"xlnet-{mode}")
     note(f"Wrote {output}: {counted(len(texts), 'query', 'queries')}.")

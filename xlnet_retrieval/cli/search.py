@@ -5,19 +5,19 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
-from xlnet_retrieval.cli.console import note, printable
+from xlnet_retrieval.cli.console import counted, note, printable
 from xlnet_retrieval.cli.hits import print_hits
 from xlnet_retrieval.cli.options import (
     Command,
-    index_option,
+    indexes_option,
     json_option,
     machine_options,
+    open_indexes,
     search_option,
 )
 from xlnet_retrieval.options import MODES, UNITS
@@ -46,7 +46,7 @@ def ranking_options(command: Command) -> Command:
 
 @click.command()
 @click.argument("query", required=False)
-@index_option
+@indexes_option
 @search_option("k", "-k")
 @click.option("--like", metavar="ID", help="Find the documents most like this one, with no QUERY.")
 @click.option("--all", "every", is_flag=True, help="Show every document that passes the filters.")
@@ -58,7 +58,7 @@ def ranking_options(command: Command) -> Command:
 @machine_options
 def search(
     query: str | None,
-    folder: Path,
+    folders: tuple[str, ...],
     like: str | None,
     every: bool,
     as_json: bool,
@@ -73,8 +73,6 @@ def search(
 
     Example: xlnet-retrieve search "who approved the budget" -k 3
     """
-    from xlnet_retrieval import Index
-
     if as_json and as_csv:
         raise click.UsageError("give --json or --csv, not both")
     if like is not None:
@@ -94,9 +92,11 @@ def search(
         options["k"] = None
     if device == "auto":  # a GPU takes seconds to start, and saves one query milliseconds
         device = "cpu"
-    with Index.open(folder, device=device, precision=precision) as index:
-        find, wanted = (index.search, query or "") if like is None else (index.similar, like)
-        hits = find(wanted, **options)
+    with open_indexes(folders, device=device, precision=precision) as index:
+        if like is None:
+            hits = index.search(query or "", **options)
+        else:  # the first index that has the id
+            hits = index.similar(like, index=_first_holder(index, like), **options)
         if as_json:
             _print_json([asdict(hit) for hit in hits])
         elif as_csv:
@@ -107,6 +107,23 @@ def search(
             print_hits(hits, lambda text: _marks(index, query or "", options["phrase"], text))
         else:
             note("Nothing found.")
+        if options.get("mode") != "bm25" or options["min_similarity"] is not None:
+            note_pending(index, compared=like is not None or options["min_similarity"] is not None)
+
+
+def note_pending(index: "Index", *, compared: bool) -> None:
+    """Say how many documents await encoding. Where vectors are `compared`, those are left out."""
+    from xlnet_retrieval.index.index import pending_in
+
+    if count := pending_in(index):
+        effect = "left out" if compared else "ranked by words alone"
+        note(f"{counted(count, 'document')} pending: not encoded yet, so {effect}.")
+
+
+def _first_holder(index: "Index", id: str) -> str | None:
+    from xlnet_retrieval.index.index import group_of
+
+    return next((name for name, entry in group_of(index).entries(id).items() if entry), None)
 
 
 def was_given(name: str) -> bool:
@@ -115,11 +132,10 @@ def was_given(name: str) -> bool:
 
 def _marks(index: "Index", query: str, phrases: Sequence[str], text: str) -> list[tuple[int, int]]:
     """The spans of `text` to highlight: the query's words, and each phrase whole."""
-    from xlnet_retrieval.index.index import core_of
+    from xlnet_retrieval.index.index import group_of
     from xlnet_retrieval.search.selection import phrase_spans
 
-    with core_of(index).store.snapshot() as snapshot:
-        whole = list(phrase_spans(map(composed, phrases), snapshot.language(), text))
+    whole = list(phrase_spans(map(composed, phrases), group_of(index).language(), text))
     return index.highlight(query, text) + whole
 
 

@@ -2,25 +2,20 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from xlnet_retrieval.devices import PRECISIONS, check_device_name
-from xlnet_retrieval.errors import MissingDocumentError, StorageError, require_choice
+from xlnet_retrieval.errors import StorageError, require_choice
 from xlnet_retrieval.index.folder import holds_index, no_index, write_lock
 from xlnet_retrieval.index.model_record import ModelRecord
-from xlnet_retrieval.options import SearchOptions, checked_id
-from xlnet_retrieval.search.query import UNREADABLE_NOTE, Query
-from xlnet_retrieval.search.rankers import current_ranker
-from xlnet_retrieval.search.rerank import Ranker
 from xlnet_retrieval.storage.lexical.languages import language_named
 from xlnet_retrieval.storage.schema import Setting
-from xlnet_retrieval.storage.snapshot import Entry, Snapshot
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.vectors.stores import checked_vectors_uri, vectors_uri
-from xlnet_retrieval.storage.view import View, Views
+from xlnet_retrieval.storage.view import Views
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder
@@ -45,7 +40,6 @@ class IndexCore:
         self.loaded_encoder: Encoder | None = None
         self.precisions = dict.fromkeys(("cpu", "cuda"), precision)  # of a cluster's workers
         self._loading, self._writing = threading.Lock(), threading.RLock()
-        self._said_no_ranker = self._said_unreadable = False
 
     @property
     def encoder(self) -> "Encoder":
@@ -82,41 +76,6 @@ class IndexCore:
                 return
         with self.locked():
             self.views.vectors.move_to(uri)
-
-    @contextmanager
-    def searching(self, texts: Sequence[str], *, dense: bool) -> Iterator[tuple[View, list[Query]]]:
-        """Yield one view, and the queries for it. With `dense` they are encoded."""
-        engine = self.engine if dense and texts else None
-        encodings = engine.encode_queries(texts) if engine else []
-        with self.views.current(engine) as view:
-            language = view.snapshot.language()
-            if engine:
-                pairs = zip(texts, encodings, strict=True)
-                queries = [Query.read_by(engine.tokenizer, t, language, e) for t, e in pairs]
-            else:
-                queries = [Query(text, language) for text in texts]
-            if not self._said_unreadable and not all(query.trust for query in queries):
-                self._said_unreadable = True
-                logger.warning(UNREADABLE_NOTE)
-            yield view, queries
-
-    def ranker(self, snapshot: Snapshot, options: SearchOptions) -> Ranker | None:
-        """The ranker for a search. It is read each time, since another program may train one."""
-        if options.mode != "knrm":
-            return None
-        if not (weights := current_ranker(snapshot)) and not self._said_no_ranker:
-            self._said_no_ranker = True
-            logger.warning("This index's model has no KNRM ranker, so the mode is hybrid")
-        return Ranker(weights, self.engine) if weights else None
-
-    def count_tokens(self, text: str) -> int:
-        return len(self.engine.tokenizer.encode(text))
-
-    def entry(self, snapshot: Snapshot, id: str) -> Entry:
-        """The stored document with this id, which must be there."""
-        if not (entry := snapshot.entry_in_either_spelling(checked_id(id))):
-            raise MissingDocumentError(f"the index has no document {id!r}", param="id")
-        return entry
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -1,16 +1,23 @@
 """The public `Index`."""
 
 import os
-import threading
+import sys
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from xlnet_retrieval.errors import InputError, StorageError, require_integer
+from xlnet_retrieval.errors import (
+    ConfigError,
+    InputError,
+    MissingDocumentError,
+    StorageError,
+    require_integer,
+)
 from xlnet_retrieval.index.core import IndexCore
 from xlnet_retrieval.index.folder import create_folder, holds_index, no_index, require_vacant
+from xlnet_retrieval.index.group import Group
+from xlnet_retrieval.index.summary import described, merged_descriptions, merged_values
 from xlnet_retrieval.options import (
     MAX_FILTER_DEPTH,
     MAX_QUERY_LENGTH,
@@ -24,13 +31,13 @@ from xlnet_retrieval.records import AddSummary, Document, FieldValue, Hit
 from xlnet_retrieval.search import pipeline
 from xlnet_retrieval.search.explain import Explanation, explain
 from xlnet_retrieval.search.hits import within_budget
-from xlnet_retrieval.search.rankers import Training, current_ranker
-from xlnet_retrieval.search.selection import Selection
+from xlnet_retrieval.search.selection import Selection, field_warnings
+from xlnet_retrieval.search.shards import Name, holder_of
 from xlnet_retrieval.storage import maintenance
 from xlnet_retrieval.storage.connections import ChangedError
 from xlnet_retrieval.storage.lexical.analysis import matching_spans
 from xlnet_retrieval.storage.lexical.languages import DEFAULT_LANGUAGE, language_named
-from xlnet_retrieval.storage.vectors.stores import checked_vectors_uri, require_usable, vectors_uri
+from xlnet_retrieval.storage.vectors.stores import checked_vectors_uri, require_usable
 
 if TYPE_CHECKING:
     from xlnet_retrieval.corpus import Corpus
@@ -47,10 +54,9 @@ class Index:
     'ferry'
     """
 
-    def __init__(self, folder: Path, device: str, precision: str) -> None:
+    def __init__(self, group: Group) -> None:
         """Use `Index.create` or `Index.open`."""
-        self._core = IndexCore(folder, device, precision)
-        self._reopening = threading.Lock()
+        self._group = group
 
     @classmethod
     def create(
@@ -89,20 +95,29 @@ class Index:
     @classmethod
     def open(
         cls,
-        folder: str | os.PathLike[str],
+        folder: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
         encoder: "Encoder | None" = None,
         *,
         device: str = "auto",
         precision: str = "auto",
     ) -> Self:
-        """Open an index. Its own model is loaded when first needed, unless given as `encoder`."""
-        path = Path(folder).expanduser().resolve()
-        if not holds_index(path):
-            raise no_index(folder)
-        index = cls(path, str(device), precision)
+        """Open an index. Its own model is loaded when first needed, unless given as `encoder`.
+
+        A list of folders is opened as one index, for searching only. They must have one model and
+        one language. Each hit's `index` is then its folder, as it is named in the list.
+
+        >>> for name, text in (("boats", "The ferry lost power."), ("fees", "Rates go up.")):
+        ...     with Index.create(name) as index:
+        ...         _ = index.add([Document("news", text)])
+        >>> with Index.open(["boats", "fees"]) as both:
+        ...     both.search("why did the boat drift")[0].index
+        'boats'
+        """
+        index = cls(Group(_named_folders(folder), str(device), precision))
         if encoder is not None:
             try:
-                core_of(index).set_encoder(encoder)
+                for core in cores_of(index).values():
+                    core.set_encoder(encoder)
             except BaseException:
                 index.close()
                 raise
@@ -111,7 +126,7 @@ class Index:
     @property
     def encoder(self) -> "Encoder":
         """The index's model, which is loaded when first asked for."""
-        return core_of(self).encoder
+        return self._group.encoder
 
     def add(
         self,
@@ -159,9 +174,16 @@ class Index:
             maintenance.reclaim(core.store, core.views)
         return len(entries)
 
-    def get(self, id: str) -> Document | None:
-        """The stored document with this id, or None."""
-        with core_of(self).store.snapshot() as snapshot:
+    def get(self, id: str, *, index: str | None = None) -> Document | None:
+        """The stored document with this id, or None.
+
+        Where several indexes are open and have the id, `index` says which, as a hit names it.
+        """
+        try:
+            core = core_holding(self, id, index)
+        except MissingDocumentError:
+            return None
+        with core.store.snapshot() as snapshot:
             entry = snapshot.entry_in_either_spelling(checked_id(id))
             return entry and snapshot.document(entry)
 
@@ -235,17 +257,19 @@ class Index:
         min_similarity: float | None = None,
         max_query_length: int = MAX_QUERY_LENGTH,
         max_filter_depth: int = MAX_FILTER_DEPTH,
+        index: str | None = None,
     ) -> list[Hit]:
         """The `k` other documents most like the one with this id. No model is loaded.
 
         A hit's score is the cosine of the two documents' vectors, and its passages are those
-        nearest to the given document's vector. The options are those of `search`.
+        nearest to the given document's vector. The options are those of `search`, and `index`
+        is that of `get`.
         """
-        options, core = SearchOptions.of(locals()), core_of(self)
+        options = SearchOptions.of(locals())
         selection = Selection.of(options)
-        with core.views.current(dense=True) as view:
-            entry, width = core.entry(view.snapshot, id), core.model.dimension
-            return pipeline.similar(view, entry, width, options, selection.among(view))
+        with self._group.shards(selection, dense=True) as shards:
+            selection.warn(shards.warnings())
+            return pipeline.similar(shards, id, index, options)
 
     def explain(
         self,
@@ -259,25 +283,22 @@ class Index:
         passages: int = 3,
         rerank_depth: int = RERANK_DEPTH,
         among: Iterable[str] | None = None,
+        index: str | None = None,
     ) -> Explanation:
         """Why `search` gives the document `id` its score. The options must be that search's.
 
-        Which signals there are depends on the mode and the ranker.
+        Which signals there are depends on the mode and the ranker. `index` is that of `get`.
         """
         require_integer("k", k, 1)
-        options, core = SearchOptions.of(locals()), core_of(self)
+        options, group = SearchOptions.of(locals()), self._group
         selection, text = Selection.of(options), SearchOptions().checked_query(query)
-        with core.searching([text], dense=options.needs_vectors) as (view, (asked,)):
-            entry, ranker = core.entry(view.snapshot, id), core.ranker(view.snapshot, options)
-            bare = replace(options, passages=0)
-            result = pipeline.search(view, asked, bare, selection.among(view), ranker)
-            engine = core.engine if options.needs_vectors else None
-            return explain(view, asked, result.ranked, entry, options, ranker, engine)
+        with group.searching([text], selection, dense=options.needs_vectors) as (shards, (asked,)):
+            engine = group.engine if options.needs_vectors else None
+            return explain(shards, asked, id, index, options, group.ranker(shards, options), engine)
 
     def highlight(self, query: str, text: str) -> list[tuple[int, int]]:
         """The (start, end) of each word of `text` that matches a word of `query`."""
-        with core_of(self).store.snapshot() as snapshot:
-            return matching_spans(query, text, snapshot.language())
+        return matching_spans(query, text, self._group.language())
 
     def check(self, *, repair: bool = False) -> list[str]:
         """Verify the index, and return a sentence for each error: none if it is sound.
@@ -291,26 +312,12 @@ class Index:
             return errors + core.model.copy_errors(core.folder)
 
     def info(self) -> dict[str, Any]:
-        """Counts, the model, the settings and the size on disk, as `info --json` prints them."""
-        core = core_of(self)
-        with core.store.snapshot() as snapshot:
-            return {
-                **snapshot.totals(),
-                "model": core.model.name,
-                "fingerprint": core.model.fingerprint,
-                "dimension": core.model.dimension,
-                **{n: core.model.walk[n] for n in ("segment_length", "memory_length", "layer")},
-                "language": snapshot.language(),
-                "vectors": vectors_uri(snapshot),
-                "compressed": core.views.vectors.files.compressed_passages(snapshot),
-                "default_mode": "knrm" if current_ranker(snapshot) else "hybrid",
-                "ranker_queries": len(Training.read(snapshot).held_out_in),
-                "bytes": _size_on_disk(core.folder),
-                "format_version": snapshot.format_version(),
-                "fields": {f.name: {"type": f.type, "count": f.count} for f in snapshot.fields()},
-                "pending": snapshot.pending(),
-                "roots": list(dict(snapshot.roots())),
-            }
+        """Counts, the model, the settings and the size on disk, as `info --json` prints them.
+
+        Of several indexes it gives the sums, and each one's own under `indexes`.
+        """
+        each = {name: described(core) for name, core in cores_of(self).items()}
+        return each[None] if None in each else merged_descriptions(each)
 
     def field_values(self, field: str, k: int = 10) -> list[FieldValue]:
         """The `k` commonest values of a metadata field, named as `info` lists it.
@@ -323,20 +330,19 @@ class Index:
         require_integer("k", k, 1)
         if not isinstance(field, str):
             raise InputError(f"the field is {type(field).__name__}; give its name", param="field")
-        with core_of(self).store.snapshot() as snapshot:
-            return snapshot.field_values(field, int(k))
+        # A value that is common overall may be rare in each index.
+        each = int(k) if len(cores_of(self)) == 1 else sys.maxsize
+        return merged_values(self._group.read(lambda s: s.field_values(field, each)).values())[:k]
 
     def close(self) -> None:
         """Let go of the index's files. Leaving a `with` block does this."""
-        self._core.close()
+        self._group.close()
 
     def __len__(self) -> int:
-        with core_of(self).store.snapshot() as snapshot:
-            return len(snapshot)
+        return sum(self._group.read(len).values())
 
     def __contains__(self, id: object) -> bool:
-        with core_of(self).store.snapshot() as snapshot:
-            return isinstance(id, str) and bool(snapshot.entry_in_either_spelling(checked_id(id)))
+        return isinstance(id, str) and any(self._group.entries(id).values())
 
     def __enter__(self) -> Self:
         return self
@@ -344,47 +350,84 @@ class Index:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _current(self) -> IndexCore:
-        """The parts of the index that is in the folder now, which may have been built anew."""
-        with self._reopening:
-            if self._core.store.is_replaced():
-                self._core = self._core.successor()
-            return self._core
+
+def group_of(index: Index) -> Group:
+    """The working parts of an index, for the package's other parts. Not public."""
+    return index._group  # noqa: SLF001 (the one way in)
+
+
+def cores_of(index: Index) -> dict[Name, IndexCore]:
+    """The parts of each index that is open, by the name that its hits have."""
+    return group_of(index).cores()
 
 
 def core_of(index: Index) -> IndexCore:
-    """The working parts of an index, for the package's other parts. Not public."""
-    return index._current()  # noqa: SLF001 (the one way in)
+    """The parts of an index, for all that is done to one index at a time."""
+    core, *others = cores_of(index).values()
+    if others:
+        raise ConfigError(
+            "several indexes that are open as one can only be searched. Open one of them alone",
+            param="index",
+        )
+    return core
+
+
+def core_holding(index: Index, id: str, name: Name = None) -> IndexCore:
+    """The parts of the index that has a document. Where several have its id, `name` says which."""
+    return cores_of(index)[holder_of(id, group_of(index).entries(id), name)[0]]
+
+
+def pending_in(index: Index) -> int:
+    """Count the documents that are not encoded yet."""
+    return sum(group_of(index).read(lambda snapshot: snapshot.pending()).values())
+
+
+def filter_warnings(index: Index, where: str | None) -> list[str]:
+    """A sentence for each field of a filter that no document has, with the nearest names."""
+    selection = Selection.of(SearchOptions(where=where))
+    return field_warnings(list(group_of(index).read(selection.unknown_fields).values()))
 
 
 def search_with(index: Index, queries: Iterable[str], options: SearchOptions) -> list[list[Hit]]:
     """The hits of each query. Bad options and queries are refused before a model is loaded."""
     selection = Selection.of(options)
     texts = list(map(options.checked_query, queries))
-    core, found = core_of(index), []
+    group, found = group_of(index), []
     for at in range(0, len(texts), QUERY_BATCH):
         batch = texts[at : at + QUERY_BATCH]
         try:
-            found += _search_batch(core, batch, options, selection)
+            found += _search_batch(group, batch, options, selection)
         except ChangedError:  # a write overlapped this reader, which could take no lock
-            found += _search_batch(core := core_of(index), batch, options, selection)
+            found += _search_batch(group, batch, options, selection)
     if options.budget is None:
         return found
-    return [within_budget(hits, options.budget, core.count_tokens) for hits in found]
+    return [within_budget(hits, options.budget, group.count_tokens) for hits in found]
 
 
 def _search_batch(
-    core: IndexCore, texts: list[str], options: SearchOptions, selection: Selection
+    group: Group, texts: list[str], options: SearchOptions, selection: Selection
 ) -> list[list[Hit]]:
     worded = [text for text in texts if not options.lists(text)]
-    with core.searching(worded, dense=options.needs_vectors) as (view, asked):
-        among = selection.among(view)
-        ranker = core.ranker(view.snapshot, options) if asked else None
-        results = (pipeline.search(view, query, options, among, ranker) for query in asked)
+    with group.searching(worded, selection, dense=options.needs_vectors) as (shards, asked):
+        ranker = group.ranker(shards, options) if asked else None
+        found = (pipeline.search(shards, query, options, ranker) for query in asked)
         return [
-            pipeline.listing(view, options, among) if options.lists(text) else next(results).hits
-            for text in texts
+            pipeline.listing(shards, options) if options.lists(t) else next(found) for t in texts
         ]
+
+
+def _named_folders(given: object) -> dict[Name, Path]:
+    """The folders to open, by the names that hits will have. One given twice counts once."""
+    alone = isinstance(given, str | os.PathLike)
+    folders = [given] if alone or not isinstance(given, Iterable) else list(given)
+    if not folders or not all(isinstance(folder, str | os.PathLike) for folder in folders):
+        raise InputError("give an index's folder, or a list of such folders", param="folder")
+    names: dict[Path, Name] = {}
+    for folder in map(os.fspath, folders):  # type: ignore[call-overload]
+        if not holds_index(path := Path(folder).expanduser().resolve()):
+            raise no_index(folder)
+        names.setdefault(path, None if alone else folder)
+    return {name: path for path, name in names.items()}
 
 
 def open_or_create(
@@ -427,11 +470,3 @@ def open_or_create(
         index.close()
         raise
     return index
-
-
-def _size_on_disk(folder: Path) -> int:
-    size = 0
-    for path in folder.rglob("*"):
-        with suppress(FileNotFoundError):  # a writer may be merging files
-            size += path.stat().st_size if path.is_file() else 0
-    return size

@@ -9,8 +9,8 @@ from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation.ids import encode_id, encode_query_id, match_ids
 from xlnet_retrieval.evaluation.runs import load_run, ranking
 from xlnet_retrieval.evaluation.tables import TableSource
-from xlnet_retrieval.index.index import Index, core_of
-from xlnet_retrieval.records import Document
+from xlnet_retrieval.index.index import Index, cores_of
+from xlnet_retrieval.records import Document, Hit
 
 logger = logging.getLogger(__name__)
 
@@ -32,8 +32,10 @@ def candidates_of(
     if not best:
         raise InputError(f"{_place(run)} has none of the queries; their ids must match")
     named = {name for names in best.values() for name in names}
-    with core_of(index).store.snapshot() as snapshot:
-        held = snapshot.ids()
+    held = set[str]()
+    for core in cores_of(index).values():
+        with core.store.snapshot() as snapshot:
+            held |= snapshot.ids()
     ids = match_ids(named, held, encode_id)
     if absent := sorted(named - held - ids.keys()):
         message = (
@@ -48,6 +50,12 @@ def candidates_of(
     return {query: [ids.get(name, name) for name in names] for query, names in best.items()}
 
 
+def once_each(hits: Iterable[Hit]) -> list[Hit]:
+    """Keep each id to the index of its best hit, since a run cannot tell indexes apart."""
+    homes: dict[str, str | None] = {}
+    return [hit for hit in hits if homes.setdefault(hit.id, hit.index) == hit.index]
+
+
 def rerank_candidates(
     index: Index, query: str, candidates: list[str], **options: Any
 ) -> list[tuple[str, float]]:
@@ -56,8 +64,9 @@ def rerank_candidates(
     Those that the search does not return keep their order below, with those that the index lacks
     last.
     """
-    hits = index.search(query, len(candidates), among=candidates, passages=0, **options)
-    scores = {hit.id: hit.score for hit in hits}
+    most = len(candidates) * len(cores_of(index))
+    hits = index.search(query, most, among=candidates, passages=0, **options)
+    scores = {hit.id: hit.score for hit in once_each(hits)}
     lowest = min(scores.values(), default=0.0)
     rest = [name for name in candidates if name not in scores]
     near = options.get("min_similarity") is not None

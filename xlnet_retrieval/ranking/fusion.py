@@ -12,6 +12,7 @@ import numpy as np
 from xlnet_retrieval.records import RankerWeights
 
 SHORT_QUERY, LONG_QUERY = 8, 64  # tokens
+WHOLE_DOCUMENT_WEIGHT = 0.2  # in the dense score
 
 
 class Signals(NamedTuple):
@@ -33,11 +34,22 @@ def query_length(tokens: int) -> float:
     return min(max(share, 0.0), 1.0)
 
 
-def dense_score(passages: Sequence[np.ndarray], whole_document: np.ndarray) -> np.ndarray:
-    """From each candidate's passage cosines, and the cosine of its document vector."""
-    best = [np.sort(cosines)[-3:].tolist() for cosines in passages]
-    one, three = np.array([(top[-1], sum(top) / len(top)) for top in best], np.float32).T
-    return np.asarray(0.5 * one + 0.3 * three + 0.2 * whole_document)
+def best_three(cosines: Sequence[np.ndarray]) -> np.ndarray:
+    """(3, candidates) each one's best passage cosines in descending order. NaN if it has fewer."""
+    counts = np.fromiter(map(len, cosines), np.intp, len(cosines))
+    left, firsts = np.concatenate(cosines), counts.cumsum() - counts
+    best = np.empty((3, len(counts)), np.float32)
+    for row in best:
+        row[:] = np.maximum.reduceat(left, firsts)
+        places = np.flatnonzero(left == row.repeat(counts))
+        left[places[places.searchsorted(firsts)]] = -np.inf
+    return np.where(best > -np.inf, best, np.nan)
+
+
+def dense_score(three: np.ndarray, whole_document: np.ndarray) -> np.ndarray:
+    """From the candidates' `best_three` passage cosines, and those of their document vectors."""
+    mean = np.nansum(three, axis=0) / (three > -np.inf).sum(axis=0)
+    return np.asarray(0.5 * three[0] + 0.3 * mean + WHOLE_DOCUMENT_WEIGHT * whole_document)
 
 
 def standardise(signals: Signals) -> np.ndarray:

@@ -5,7 +5,6 @@ tokens of a batch of candidates lie end to end, with no padding.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
@@ -15,12 +14,9 @@ from xlnet_retrieval.ranking.fusion import Signals
 from xlnet_retrieval.ranking.kernels import MEANS, code_signs, match_matrix, soft_counts
 from xlnet_retrieval.records import RankerWeights
 
-FEATURES = (
-    *Signals._fields,
-    "passage_bm25",
-    "three_passages_bm25",
-    "passage_cosine",
-    "neighbours",
+# BM25 is a share of what the query could score.
+PASSAGE_FEATURES = ("passage_bm25", "three_passages_bm25", "passage_cosine")
+MATCH_FEATURES = (
     "best_match",
     "best_match_cubed",
     "best_match_in_one_passage",
@@ -28,24 +24,12 @@ FEATURES = (
     "best_bigram",
     *(f"kernel_{mean:+.1f}" for mean in MEANS),
 )
-_GIVEN = FEATURES.index("best_match")  # the features before it come with the evidence
+FEATURES = (*Signals._fields, *PASSAGE_FEATURES, "neighbours", *MATCH_FEATURES)
 _QUERY_TOKENS_AT_ONCE = 256  # bounds memory for a query as long as a document
 _MATCHES_AT_ONCE = 1 << 18  # of Q * T, so that the passes over them stay in the cache
 _NEARBY_TOKENS = 16  # a power of two
 _FEEDBACK_SHARPNESS = 2.0
 _WEIGHT_BESIDE_A_STOP_WORD = 0.01
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What the ranker is told of one candidate."""
-
-    signals: np.ndarray  # standardised, as fusion saw them
-    passage_bm25: float  # of its best passage, as a share of what the query could score
-    three_passages_bm25: float
-    passage_cosine: float
-    neighbours: float
-    codes: Sequence[bytes]  # of its best passages
 
 
 def neighbours(vectors: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -57,32 +41,27 @@ def neighbours(vectors: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return np.asarray((trust * (vectors @ vectors.T)).sum(axis=1) / trust.sum(axis=1).clip(1e-30))
 
 
-def features(
-    query: np.ndarray, importance: np.ndarray, candidates: Sequence[Evidence]
+def match_features(
+    query: np.ndarray, importance: np.ndarray, candidates: Sequence[Sequence[bytes]]
 ) -> np.ndarray:
-    """(B, F), from the (Q, C) projected query tokens and their (Q,) weights, which sum to 1.
+    """(B, MATCH_FEATURES), for candidates given as the token codes of their best passages.
 
-    A candidate with no token codes has 0 for each feature that needs them.
+    `query` holds the (Q, C) projected tokens, and `importance` their (Q,) weights, which sum to 1.
+    A candidate with no codes has 0 for each feature.
     """
-    given = [
-        [*c.signals, c.passage_bm25, c.three_passages_bm25, c.passage_cosine, c.neighbours]
-        for c in candidates
-    ]
-    table = np.zeros((len(candidates), len(FEATURES)))
-    table[:, :_GIVEN] = given
-    tokens = np.array([sum(map(len, c.codes)) for c in candidates]) * 8 // query.shape[1]
+    table = np.zeros((len(candidates), len(MATCH_FEATURES)))
+    tokens = np.array([sum(map(len, codes)) for codes in candidates]) * 8 // query.shape[1]
     coded = np.flatnonzero(tokens)
     batches = tokens[coded].cumsum() * min(len(query), _QUERY_TOKENS_AT_ONCE) // _MATCHES_AT_ONCE
     weights = importance.astype(np.float32)
     for rows in filter(len, np.split(coded, np.flatnonzero(np.diff(batches)) + 1)):
-        table[rows, _GIVEN:] = _match_features(query, weights, [candidates[r].codes for r in rows])
+        table[rows] = _batch_features(query, weights, [candidates[row] for row in rows])
     return table
 
 
-def _match_features(
+def _batch_features(
     query: np.ndarray, weights: np.ndarray, candidates: Sequence[Sequence[bytes]]
 ) -> np.ndarray:
-    """The features that compare tokens, for candidates given as their passages' codes."""
     bits, codes = query.shape[1], list(chain.from_iterable(candidates))
     signs = code_signs(b"".join(codes), bits)  # (T, C)
     passage_starts = np.cumsum([0, *map(len, codes[:-1])]) * 8 // bits  # (P,) in tokens

@@ -85,9 +85,14 @@ class Features(NamedTuple):
 
 @cache
 def default_weights() -> PassageWeights:
-    """The weights that `training/passage_ranker.py` fitted. They serve every model."""
+    """The weights that `training/passage_ranker.py` fitted, for models with none of their own."""
     stored = Path(__file__).with_name(WEIGHTS_FILE).read_text(encoding="utf-8")
     return weights_from_json(json.loads(stored), "the passage ranker")
+
+
+def model_weights(stored: Mapping[str, Any] | None) -> PassageWeights:
+    """The passage ranker in a model's profile, or else the default one."""
+    return weights_from_json(stored, "the model's passage ranker") if stored else default_weights()
 
 
 def weights_from_json(stored: Mapping[str, Any], what: str) -> PassageWeights:

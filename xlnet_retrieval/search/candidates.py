@@ -1,171 +1,106 @@
-"""Finding candidates by BM25 and by vectors, and fusing their signals.
+"""A query's candidates as columns, and the fusion of their signals. B candidates, F features."""
 
-P passages of a document, D model width, F ranker features.
-"""
-
-from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from xlnet_retrieval.options import SearchOptions
-from xlnet_retrieval.ranking import fusion
+from xlnet_retrieval.ranking import fusion, pending
 from xlnet_retrieval.search.query import Query
-from xlnet_retrieval.storage.lexical.names import file_name
 from xlnet_retrieval.storage.snapshot import Entry
-from xlnet_retrieval.storage.vectors.int8 import unit_vectors
-from xlnet_retrieval.storage.view import View
 
 # Documents taken from each list, unless k is larger. Fixed, so that k does not move the top hits.
 LIST_DEPTH = 100
-_NOTHING = np.empty(0)
-
-Among = list[int] | None  # the numbers of the documents that may be found, or None for all
+PARTLY_NAMED, WHOLLY_NAMED = 1, 2
 
 
-class Candidate(NamedTuple):
-    """A document with its score so far. An array is empty where no stage has needed it."""
+@dataclass(frozen=True)
+class Candidates:
+    """A row for each document. NaN stands for what is unknown, or was not needed."""
 
-    entry: Entry
-    score: float
-    cosines: np.ndarray = _NOTHING  # (P,) with the query
-    vector: np.ndarray = _NOTHING  # (D,) of the whole document
-    signals: np.ndarray = _NOTHING  # `fusion.Signals`: raw, and after `fuse` standardised
-    passage_bm25: np.ndarray = _NOTHING  # (P,)
-    features: np.ndarray = _NOTHING  # (F,) what the ranker scored
-    lift: float = 0.0  # the part of the score that it has for being an exact match
+    entries: np.ndarray  # (B,) of `Entry`
+    scores: np.ndarray  # (B,)
+    shards: np.ndarray  # (B,) the position of each one's shard
+    signals: np.ndarray  # (B, 3) `fusion.Signals`: raw, and after `fuse` standardised
+    cosines: np.ndarray  # (B,) of the best passage. NaN for a pending document
+    whole_cosines: np.ndarray  # (B,) of the document's own vector
+    listed: np.ndarray  # (B, 3) whether the list for each signal brought it
+    named: np.ndarray  # (B,) how far the query names its file, or 0
+    code_scores: np.ndarray  # (B,) its BM25 for the query's codes. NaN if it has none of them
+    lifts: np.ndarray  # (B,) the part of the score that it has for being an exact match
+    features: np.ndarray  # (B, F) what the ranker scored
+
+    @classmethod
+    def of(cls, entries: Sequence[Entry], **columns: Any) -> Self:
+        rows = len(entries)
+        unknown = np.full(rows, np.nan)
+        blank = {
+            **dict.fromkeys(("scores", "lifts"), np.zeros(rows)),
+            **dict.fromkeys(("shards", "named"), np.zeros(rows, np.intp)),
+            **dict.fromkeys(("cosines", "whole_cosines", "code_scores"), unknown),
+            "signals": np.full((rows, 3), np.nan),
+            "listed": np.zeros((rows, 3), bool),
+            "features": np.empty((rows, 0)),
+        }
+        return cls(np.fromiter(entries, object, rows), **blank | columns)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __getitem__(self, rows: slice | np.ndarray | list[int]) -> Self:
+        return type(self)(*(column[rows] for column in vars(self).values()))
+
+    @property
+    def encoded(self) -> np.ndarray:
+        """A (B,) mask of those with vectors, in a search that has read the vectors."""
+        return np.asarray(~np.isnan(self.cosines))
+
+    def by_score(self) -> Self:
+        """Sort, best first. Ties go to the greater id, as in trec_eval."""
+        keys = list(zip(self.scores.tolist(), (entry.id for entry in self.entries), strict=True))
+        return self[np.array(sorted(range(len(keys)), key=keys.__getitem__, reverse=True), np.intp)]
+
+    def near(self, least: float | None) -> Self:
+        """Keep those whose best passage has a cosine of at least `least`."""
+        return self if least is None else self[self.cosines >= np.float32(least)]
 
 
-def by_score(candidates: Iterable[Candidate]) -> list[Candidate]:
-    """Sort, best first. Ties go to the greater id, as in trec_eval."""
-    return sorted(candidates, key=lambda c: (c.score, c.entry.id), reverse=True)
+def by_words(found: Candidates) -> Candidates:
+    """Sort by BM25. Those that only pass the filters come last, by id."""
+    matches = found.listed[:, 0] | (found.named > 0)
+    rest = sorted(np.flatnonzero(~matches).tolist(), key=lambda row: found.entries[row].id)
+    return Candidates.joined([found[matches].by_score(), found[rest]])
 
 
-def list_depth(view: View, k: int | None) -> int:
-    return max(len(view.snapshot) if k is None else int(k), LIST_DEPTH)
+def by_vector(found: Candidates) -> Candidates:
+    """Sort by the dense score, which for a pending document is estimated."""
+    return replace(found, scores=_signals(found).dense).by_score()
 
 
-def find_candidates(
-    view: View, query: Query, options: SearchOptions, among: Among
-) -> list[Candidate]:
-    """The documents that the mode's lists bring, best first."""
-    depth, k, least = list_depth(view, options.k), options.k, options.min_similarity
-    if options.mode == "dense":
-        return by_score(by_vector(view, query, _nearest(view, query, depth, among)))
-    if options.mode != "bm25":
-        return _by_every_signal(view, query, depth, among)
-    if k is None:
-        return every_document(view, query, among)
-    if least is not None:
-        return _by_words_and_near(view, query, depth, among, k, least)
-    return _by_words(view, query, depth, among)
-
-
-def fuse(candidates: Sequence[Candidate], query: Query) -> list[Candidate]:
+def fuse(found: Candidates, query: Query, k: int | None) -> Candidates:
     """Standardise each signal over the candidates, and score by their weighted sum."""
-    if not candidates:
-        return []
-    signals = fusion.standardise(fusion.Signals(*np.stack([c.signals for c in candidates]).T))
-    scores = fusion.fuse(signals, query.length, query.trust).tolist()
-    return by_score(
-        candidate._replace(score=score, signals=row)
-        for candidate, score, row in zip(candidates, scores, signals, strict=True)
-    )
+    if not len(found):
+        return found
+    found = found if k is None else _within_depth(found, max(k, LIST_DEPTH))
+    signals = fusion.standardise(_signals(found))
+    scores = fusion.fuse(signals, query.length, query.trust)
+    return replace(found, scores=scores, signals=signals).by_score()
 
 
-def near(
-    view: View, query: Query, candidates: Sequence[Candidate], least: float | None
-) -> list[Candidate]:
-    """Keep the candidates whose best passage has a cosine of at least `least`."""
-    if least is None:
-        return list(candidates)
-    assert view.vectors is not None
-    unseen = [candidate.entry for candidate in candidates if not len(candidate.cosines)]
-    found = iter(view.vectors.similarities(query.encoded.vector, unseen))
-    return [c for c in candidates if (c.cosines if len(c.cosines) else next(found)).max() >= least]
+def _within_depth(found: Candidates, depth: int) -> Candidates:
+    """Cut each list to what one index of all the documents would have brought."""
+    listed = found.listed.copy()
+    for column, scores in enumerate((*found.signals.T[:2], found.cosines)):
+        rows = np.flatnonzero(listed[:, column])
+        listed[rows[np.argsort(-scores[rows], kind="stable")[depth:]], column] = False
+    return replace(found, listed=listed)[listed.any(axis=1) | (found.named > 0)]
 
 
-def every_document(view: View, query: Query, among: Among) -> list[Candidate]:
-    """The matching documents by BM25, and then the rest of `among` by id."""
-    ranked = _by_words(view, query, list_depth(view, None), among)
-    rest = view.snapshot.entries(set(among or ()) - {c.entry.number for c in ranked})
-    return ranked + [Candidate(entry, 0.0) for entry in sorted(rest, key=lambda entry: entry.id)]
-
-
-def similar_to(view: View, entry: Entry, width: int, count: int, among: Among) -> list[Candidate]:
-    """The documents with a passage near this one's vector, scored by their own vectors."""
-    assert view.vectors is not None
-    snapshot = view.snapshot
-    (vector,) = unit_vectors(snapshot.document_vectors([entry.number]), width)
-    nearest = view.vectors.nearest_documents(vector, count, among)
-    if not (entries := snapshot.entries(set(nearest) - {entry.number})):
-        return []
-    wholes = unit_vectors(snapshot.document_vectors(e.number for e in entries), width)
-    scores = np.einsum("bd,d->b", wholes, vector).tolist()
-    return by_score(map(Candidate, entries, scores, view.vectors.similarities(vector, entries)))
-
-
-def named_files(view: View, query: Query, count: int, among: Among) -> dict[int, bool]:
-    """The files whose names have all the query's words, each with whether that is all it has."""
-    named = {}
-    for entry in view.snapshot.entries(view.inverted.documents.named(query.terms, count, among)):
-        name = file_name(entry)
-        whole = name.is_spelled_by(query.text, query.language)
-        if whole or name.terms(query.language) & {term.text for term in query.terms}:
-            named[entry.number] = whole
-    return named
-
-
-def _by_words(view: View, query: Query, count: int, among: Among) -> list[Candidate]:
-    level = view.inverted.documents
-    scores = level.best_by_document(query.terms, count, among)
-    if named := named_files(view, query, count, among).keys() - scores.keys():
-        scores |= dict.fromkeys(named, 0.0) | level.best_by_document(query.terms, len(named), named)
-    return by_score(Candidate(e, scores[e.number]) for e in view.snapshot.entries(scores))
-
-
-def _by_words_and_near(
-    view: View, query: Query, count: int, among: Among, wanted: int, least: float
-) -> list[Candidate]:
-    """Deepen the BM25 list and the vectors' list until `wanted` documents are near enough."""
-    while True:
-        ranked = _by_words(view, query, count, among)
-        if len(kept := near(view, query, ranked, least)) >= wanted or len(ranked) < count:
-            return kept
-        nearest = by_vector(view, query, _nearest(view, query, count, among))
-        if len(close := near(view, query, nearest, least)) < count:
-            return _by_words(view, query, count, [candidate.entry.number for candidate in close])
-        count *= 8
-
-
-def _nearest(view: View, query: Query, count: int, among: Among) -> list[int]:
-    assert view.vectors is not None
-    return view.vectors.nearest_documents(query.encoded.vector, count, among)
-
-
-def by_vector(view: View, query: Query, numbers: Collection[int]) -> list[Candidate]:
-    """These documents with their dense scores, in ascending order of number."""
-    assert view.vectors is not None
-    vector = query.encoded.vector
-    if not (entries := view.snapshot.entries(numbers)):
-        return []
-    cosines = view.vectors.similarities(vector, entries)
-    wholes = unit_vectors(view.snapshot.document_vectors(numbers), len(vector))
-    scores = fusion.dense_score(cosines, np.einsum("bd,d->b", wholes, vector)).tolist()
-    return list(map(Candidate, entries, scores, cosines, wholes))
-
-
-def _by_every_signal(view: View, query: Query, count: int, among: Among) -> list[Candidate]:
-    """The three lists and the files that the query names, each document with its raw signals."""
-    levels = (view.inverted.documents, view.inverted.windows)
-    lists = [level.best_by_document(query.terms, count, among) for level in levels]
-    numbers = set(_nearest(view, query, count, among)).union(*lists)
-    numbers |= named_files(view, query, count, among).keys()
-    for level, scores in zip(levels, lists, strict=True):
-        if len(scores) == count:  # a shorter list holds every match already
-            unscored = numbers - scores.keys()
-            scores |= level.best_by_document(query.terms, len(unscored), unscored)
-    return [
-        c._replace(signals=np.array([*(bm25.get(c.entry.number, 0.0) for bm25 in lists), c.score]))
-        for c in by_vector(view, query, numbers)
-    ]
+def _signals(found: Candidates) -> fusion.Signals:
+    signals = fusion.Signals(*found.signals.T)
+    return pending.with_dense_estimates(signals, found.listed[:, :2].any(axis=1))

@@ -10,14 +10,15 @@ from xlnet_retrieval.errors import MissingDocumentError
 from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.ranking import fusion, knrm, plain
 from xlnet_retrieval.ranking.kernels import code_signs, match_matrix
-from xlnet_retrieval.records import CODE_BITS, RankerWeights
-from xlnet_retrieval.search.candidates import Candidate
-from xlnet_retrieval.search.passages.chooser import PassageChooser
+from xlnet_retrieval.records import CODE_BITS, Document, RankerWeights
+from xlnet_retrieval.search import pipeline
+from xlnet_retrieval.search.candidates import Candidates
 from xlnet_retrieval.search.query import Query
+from xlnet_retrieval.search.request import Request
 from xlnet_retrieval.search.rerank import Ranker
+from xlnet_retrieval.search.shard import StoredPassage
+from xlnet_retrieval.search.shards import Name, Shards
 from xlnet_retrieval.storage.lexical.analysis import words
-from xlnet_retrieval.storage.snapshot import Entry, Snapshot
-from xlnet_retrieval.storage.view import View
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.engine import Engine
@@ -61,105 +62,110 @@ class Explanation:
 class _Table(NamedTuple):
     """What each signal added, for candidates that were scored in the same way."""
 
-    candidates: Sequence[Candidate]
+    ranks: np.ndarray  # (B,) from 0
     names: Sequence[str]
     added: np.ndarray  # (B, F)
 
 
 def explain(
-    view: View,
+    shards: Shards,
     query: Query,
-    ranked: Sequence[Candidate],
-    entry: Entry,
+    id: str,
+    name: Name,
     options: SearchOptions,
     ranker: Ranker | None,
     engine: "Engine | None",
 ) -> Explanation:
-    """Split one document's score into signals, from the ranking that a search made."""
-    if not (found := next((c for c in ranked if c.entry == entry), None)):
+    """Search again, and split one document's score into signals."""
+    shard, entry = shards.find(id, name)
+    request, ranked = pipeline.rank(shards, query, options, ranker)
+    found = (ranked.shards == shard) & np.array([e == entry for e in ranked.entries], bool)
+    if not found.any():
         raise MissingDocumentError(
             f"this search does not reach {entry.id!r}, so it has no score to explain", param="id"
         )
-    if options.mode == "bm25":
-        shown = [c for c in ranked[: options.k] if c is not found]
-        table = _by_word(view, query, [*shown, found])
-    elif options.mode == "dense":
-        table = _by_vector(ranked)
-    elif ranker and query.trust:
-        table = _by_feature(query, ranked, found, ranker.weights)
-    else:
-        table = _by_signal(query, ranked)
-    if any(lifts := [candidate.lift for candidate in table.candidates]):
+    rank = int(found.argmax())
+    table = _table(shards, request, ranked, rank, ranker)
+    if (lifts := ranked.lifts[table.ranks]).any():
         names, columns = (*table.names, "exact_match"), np.column_stack([table.added, lifts])
-        table = _Table(table.candidates, names, columns)
-    added = table.added[[candidate.entry for candidate in table.candidates].index(entry)]
+        table = _Table(table.ranks, names, columns)
+    (added,) = table.added[table.ranks == rank]
     typical = table.added[np.argsort(-table.added.sum(axis=1))[: options.k]].mean(axis=0)
     signals = list(map(Signal, table.names, added.tolist(), typical.tolist()))
 
-    best = _best_passages(view, query, ranked, found, options)
-    if engine and best and (query.trust or options.mode == "dense"):
-        grids = _token_grids(view.snapshot, query, entry, best, engine)
+    best, document = shards.stored_passages(request, ranked, rank), shards.document(shard, entry)
+    if engine and best and request.by_meaning and ranked.encoded[rank]:
+        grids = _token_grids(query, document, best, engine)
     else:
-        grids = _word_grids(view.snapshot, query, entry, best)
+        grids = _word_grids(query, document.text, best)
     return Explanation(entry.id, float(added.sum()), signals, grids)
 
 
-def _best_passages(
-    view: View, query: Query, ranked: Sequence[Candidate], found: Candidate, options: SearchOptions
-) -> list[int]:
-    """The numbers of the stored passages from which the hit's excerpts grew, best first."""
-    rank = next(rank for rank, candidate in enumerate(ranked) if candidate is found)
-    places = PassageChooser(view, query, options).best_places(found, rank, options.passages)
-    return [found.entry.first_passage + place for place in places]
+def _table(
+    shards: Shards, request: Request, ranked: Candidates, rank: int, ranker: Ranker | None
+) -> _Table:
+    """The table of the candidates that were scored as the one at `rank` was."""
+    query, options = request.query, request.options
+    if options.mode == "bm25":
+        return _by_word(shards, request, ranked, np.union1d(range(len(ranked))[: options.k], rank))
+    if not ranked.encoded[rank]:
+        return _by_words_alone(query, ranked, options.mode)
+    if options.mode == "dense":
+        return _by_vector(ranked)
+    if not (ranker and ranked.features.size):
+        return _by_signal(query, ranked, np.flatnonzero(ranked.encoded))
+    reranked = ~np.isnan(ranked.features[:, 0])
+    if reranked[rank]:
+        return _by_feature(query, ranked, np.flatnonzero(reranked), ranker.weights)
+    fused = _by_signal(query, ranked, np.flatnonzero(ranked.encoded & ~reranked))
+    return _with_remainder(fused, ranked, "not_reranked")
 
 
-def _by_word(view: View, query: Query, candidates: Sequence[Candidate]) -> _Table:
-    numbers = [candidate.entry.number for candidate in candidates]
+def _by_word(shards: Shards, request: Request, ranked: Candidates, ranks: np.ndarray) -> _Table:
+    query = request.query
     typed = {word.term: query.text[word.start : word.end] for word in reversed(query.words)}
-    columns = []
-    for term in query.terms:
-        level = view.inverted.documents
-        scores = level.best_by_document([term], len(numbers), numbers)
-        columns.append([scores.get(number, 0.0) for number in numbers])
-    return _Table(
-        candidates, [f"word:{typed[term.text]}" for term in query.terms], np.array(columns).T
-    )
+    names = [f"word:{typed[term.text]}" for term in query.terms]
+    return _Table(ranks, names, shards.word_scores(request, ranked[ranks]))
 
 
-def _by_vector(candidates: Sequence[Candidate]) -> _Table:
-    best = fusion.dense_score([c.cosines for c in candidates], np.zeros(len(candidates)))
-    whole = np.array([candidate.score for candidate in candidates]) - best
-    return _Table(candidates, ("best_passages", "whole_document"), np.stack([best, whole], axis=1))
+def _by_words_alone(query: Query, ranked: Candidates, mode: str) -> _Table:
+    """For pending documents: their BM25, and all that was estimated from it."""
+    ranks, names, added = _by_signal(query, ranked, np.flatnonzero(~ranked.encoded))
+    known = 0 if mode == "dense" else names.index("dense")
+    return _with_remainder(_Table(ranks, names[:known], added[:, :known]), ranked, "not_encoded")
 
 
-def _by_signal(query: Query, candidates: Sequence[Candidate]) -> _Table:
+def _by_vector(ranked: Candidates) -> _Table:
+    ranks = np.flatnonzero(ranked.encoded)
+    whole = fusion.WHOLE_DOCUMENT_WEIGHT * ranked.whole_cosines[ranks]
+    added = np.column_stack([ranked.scores[ranks] - whole, whole])
+    return _Table(ranks, ("best_passages", "whole_document"), added)
+
+
+def _by_signal(query: Query, ranked: Candidates, ranks: np.ndarray) -> _Table:
     names = fusion.Signals._fields
     # A score is linear in its inputs, so scoring the identity gives their weights.
     weights = fusion.fuse(np.eye(len(names)), query.length, query.trust)
-    return _Table(candidates, names, np.stack([c.signals for c in candidates]) * weights)
+    return _Table(ranks, names, ranked.signals[ranks] * weights)
 
 
 def _by_feature(
-    query: Query, ranked: Sequence[Candidate], found: Candidate, weights: RankerWeights
+    query: Query, ranked: Candidates, ranks: np.ndarray, weights: RankerWeights
 ) -> _Table:
-    if not len(found.features):
-        rest = [candidate for candidate in ranked if not len(candidate.features)]
-        fused = _by_signal(query, rest)
-        drop = np.array([c.score - c.lift for c in rest]) - fused.added.sum(axis=1)
-        return _Table(rest, (*fused.names, "not_reranked"), np.column_stack([fused.added, drop]))
-    top = [candidate for candidate in ranked if len(candidate.features)]
     names = plain.FEATURES if weights.is_plain else knrm.FEATURES
     each = knrm.score(fusion.trusted(weights, query.trust), np.eye(len(names)), query.length)
-    return _Table(top, names, np.stack([candidate.features for candidate in top]) * each)
+    return _Table(ranks, names, ranked.features[ranks] * each)
 
 
-def _word_grids(
-    snapshot: Snapshot, query: Query, entry: Entry, passages: Iterable[int]
-) -> list[MatchGrid]:
-    text, rows = snapshot.text(entry), query.words[:MOST_GRID_ROWS]
-    grids = []
-    for number in passages:
-        ((start, end),) = snapshot.offsets([number])
+def _with_remainder(table: _Table, ranked: Candidates, name: str) -> _Table:
+    """Add a signal for the part of each score that the table leaves unexplained."""
+    left = (ranked.scores - ranked.lifts)[table.ranks] - table.added.sum(axis=1)
+    return _Table(table.ranks, (*table.names, name), np.column_stack([table.added, left]))
+
+
+def _word_grids(query: Query, text: str, passages: Iterable[StoredPassage]) -> list[MatchGrid]:
+    rows, grids = query.words[:MOST_GRID_ROWS], []
+    for _, start, end, _ in passages:
         columns = words(text[start:end], query.language)
         asked = _cut(query.text, (word[:2] for word in rows))
         said = _cut(text[start:end], (word[:2] for word in columns))
@@ -169,23 +175,21 @@ def _word_grids(
 
 
 def _token_grids(
-    snapshot: Snapshot, query: Query, entry: Entry, passages: Iterable[int], engine: "Engine"
+    query: Query, document: Document, passages: Iterable[StoredPassage], engine: "Engine"
 ) -> list[MatchGrid]:
     """Grids from the stored codes, as the ranker saw them. Only the tokens are cut again."""
     offsets, rows = query.encoded.offsets, _weighted_tokens(query)
     tokens = query.encoded.tokens[rows]
-    document = snapshot.document(entry)
     plan = engine.plan(document)
     grids = []
-    for number in passages:
-        ((start, end),), at = snapshot.offsets([number]), number - entry.first_passage
+    for at, start, end, codes in passages:
         first, last = max(plan.bounds[at], plan.title_tokens), plan.bounds[at + 1]
         said = _cut(document.text, plan.token_offsets[first:last])
         if at == 0:  # which was read with the title
-            said = _cut(entry.title, engine.tokenizer.encode(entry.title).offsets) + said
-        signs = code_signs(snapshot.codes([number])[0], CODE_BITS)
-        matches = match_matrix(tokens, signs).astype(float).round(4).tolist()  # (Q, T)
-        grids.append(MatchGrid(start, end, _cut(query.text, offsets[rows]), said, matches))
+            said = _cut(document.title, engine.tokenizer.encode(document.title).offsets) + said
+        matches = match_matrix(tokens, code_signs(codes, CODE_BITS))  # (Q, T)
+        asked = _cut(query.text, offsets[rows])
+        grids.append(MatchGrid(start, end, asked, said, matches.astype(float).round(4).tolist()))
     return grids
 
 

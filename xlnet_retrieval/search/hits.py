@@ -8,39 +8,40 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count, islice
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from xlnet_retrieval.corpus.formats.registry import SUFFIXES, format_suffix
-from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.records import Hit, Passage
-from xlnet_retrieval.search.candidates import Candidate
 from xlnet_retrieval.search.passages.chooser import PassageChooser
+from xlnet_retrieval.storage.snapshot import Entry
 
-# What turns a mode's document scores into logits, as passages' scores are.
-SHARPNESS = {"bm25": 1.0, "dense": 30.0, "hybrid": 3.0, "knrm": 1.0}
 _HITS_AT_ONCE = 16
 _DOCUMENTS_AT_ONCE = 4  # where passages compete, and most documents may never be read
 
 
-def document_hits(
-    chooser: PassageChooser, ranked: Sequence[Candidate], options: SearchOptions
-) -> list[Hit]:
-    """The best `k` documents, each with its best passages."""
-    best, wanted = ranked[: options.k], options.passages
+class Ranked(NamedTuple):
+    """A document with its place among those of all the shards."""
+
+    entry: Entry
+    score: float  # a logit, where passages compete
+    rank: int  # from 0
+
+
+def document_hits(chooser: PassageChooser, ranked: Sequence[Ranked], wanted: int) -> list[Hit]:
+    """A hit for each document, with its best `wanted` passages."""
     if not wanted:
-        return [_hit(candidate, candidate.score, []) for candidate in best]
+        return [_hit(entry, score, []) for entry, score, _ in ranked]
     hits = []
-    for rank in range(0, len(best), _HITS_AT_ONCE):
-        some = best[rank : rank + _HITS_AT_ONCE]
-        for found, chosen in zip(some, chooser.passages(some, rank, wanted), strict=True):
-            first = islice(chosen, min(wanted, sys.maxsize))
-            hits.append(_hit(found, found.score, [passage for passage, _ in first]))
+    for start in range(0, len(ranked), _HITS_AT_ONCE):
+        entries, scores, ranks = zip(*ranked[start : start + _HITS_AT_ONCE], strict=True)
+        chosen = chooser.passages(entries, ranks, wanted)
+        for entry, score, passages in zip(entries, scores, chosen, strict=True):
+            first = islice(passages, min(wanted, sys.maxsize))
+            hits.append(_hit(entry, score, [passage for passage, _ in first]))
     return hits
 
 
-def passage_hits(
-    chooser: PassageChooser, ranked: Sequence[Candidate], k: int | None, sharpness: float
-) -> list[Hit]:
+def passage_hits(chooser: PassageChooser, ranked: Sequence[Ranked], k: int | None) -> list[Hit]:
     """The best `k` passages of all the documents, by the document's evidence plus their own.
 
     A passage never scores above its document, so a document is read only once it could compete.
@@ -58,18 +59,19 @@ def passage_hits(
             hits.append(hit)
             queue(remaining)
 
-    def scored(candidate: Candidate, chosen: Iterator[tuple[Passage, float]]) -> Iterator[Hit]:
-        score = sharpness * candidate.score
+    def scored(document: Ranked, chosen: Iterator[tuple[Passage, float]]) -> Iterator[Hit]:
+        score = document.score
         for passage, chance in chosen:
-            score = min(score, sharpness * candidate.score + math.log(chance))
-            yield _hit(candidate, score, [passage])
+            score = min(score, document.score + math.log(chance))
+            yield _hit(document.entry, score, [passage])
 
     for start in range(0, len(ranked), _DOCUMENTS_AT_ONCE):
-        take_above(sharpness * ranked[start].score)
+        take_above(ranked[start].score)
         if len(hits) == k:
             break
         some = ranked[start : start + _DOCUMENTS_AT_ONCE]
-        for remaining in map(scored, some, chooser.passages(some, start, k)):
+        entries, _, ranks = zip(*some, strict=True)
+        for remaining in map(scored, some, chooser.passages(entries, ranks, k)):
             queue(remaining)
     take_above(-math.inf)
     return hits
@@ -93,8 +95,7 @@ def within_budget(hits: Iterable[Hit], budget: int, tokens: Callable[[str], int]
     return kept
 
 
-def _hit(candidate: Candidate, score: float, passages: list[Passage]) -> Hit:
-    entry = candidate.entry
+def _hit(entry: Entry, score: float, passages: list[Passage]) -> Hit:
     metadata = json.loads(entry.metadata)
     return Hit(entry.id, score, entry.title, metadata, passages, _source(entry.source, metadata))
 

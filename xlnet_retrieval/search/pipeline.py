@@ -3,77 +3,72 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.records import Hit
-from xlnet_retrieval.search.candidates import (
-    Among,
-    Candidate,
-    every_document,
-    find_candidates,
-    fuse,
-    list_depth,
-    near,
-    similar_to,
-)
+from xlnet_retrieval.search.candidates import Candidates, by_vector, by_words, fuse
 from xlnet_retrieval.search.exact_matches import exact_first
-from xlnet_retrieval.search.hits import SHARPNESS, document_hits, passage_hits
-from xlnet_retrieval.search.passages.chooser import PassageChooser
 from xlnet_retrieval.search.query import Query
+from xlnet_retrieval.search.request import Request
 from xlnet_retrieval.search.rerank import Ranker, rerank
-from xlnet_retrieval.storage.snapshot import Entry
-from xlnet_retrieval.storage.view import View
+from xlnet_retrieval.search.shards import Name, Shards
+from xlnet_retrieval.storage.vectors.int8 import unit_vectors
+
+# What turns a mode's document scores into logits, as passages' scores are.
+_SHARPNESS = {"bm25": 1.0, "dense": 30.0, "hybrid": 3.0, "knrm": 1.0}
 
 
-class Result(NamedTuple):
-    """A search's hits, with the ranking that `explain` and training read."""
+class Ranking(NamedTuple):
+    """Every candidate, best first. `explain` and training read it too."""
 
-    ranked: list[Candidate]  # every candidate, best first
-    hits: list[Hit]
+    request: Request
+    ranked: Candidates
 
 
 def search(
-    view: View, query: Query, options: SearchOptions, among: Among, ranker: Ranker | None
-) -> Result:
-    """Answer one query: find candidates, fuse, rerank, choose passages and make hits."""
-    ranked = find_candidates(view, query, options, among)
-    if options.mode in ("hybrid", "knrm"):
-        ranked = fuse(ranked, query)
-        if not query.trust:  # then passages too are chosen by their words
-            ranked = [Candidate(c.entry, c.score, signals=c.signals) for c in ranked]
-    if ranker and query.trust:
-        ranked = rerank(view, query, ranked, ranker, options.rerank_depth)
-    if options.mode != "dense":
-        ranked = exact_first(view, query, ranked)
-    kept = near(view, query, ranked, options.min_similarity)
-    chooser = PassageChooser(view, query, options)
-    if options.unit == "passage":
-        mode = "hybrid" if options.mode == "knrm" and not ranker else options.mode
-        return Result(ranked, passage_hits(chooser, kept, options.k, SHARPNESS[mode]))
-    return Result(ranked, document_hits(chooser, kept, options))
+    shards: Shards, query: Query, options: SearchOptions, ranker: Ranker | None
+) -> list[Hit]:
+    """Answer one query: rank the documents, then choose their passages."""
+    request, ranked = rank(shards, query, options, ranker)
+    fused_only = options.mode == "knrm" and not ranked.features.size
+    sharpness = _SHARPNESS["hybrid" if fused_only else options.mode]
+    return shards.hits(request, ranked.near(options.min_similarity), sharpness)
 
 
-def listing(view: View, options: SearchOptions, among: Among) -> list[Hit]:
+def rank(shards: Shards, query: Query, options: SearchOptions, ranker: Ranker | None) -> Ranking:
+    """Find candidates, fuse their signals, rerank the best and lift exact matches."""
+    request = shards.request(query, options)
+    found = shards.candidates(request)
+    if options.mode == "dense":
+        return Ranking(request, by_vector(found))
+    ranked = by_words(found) if options.mode == "bm25" else fuse(found, query, options.k)
+    if ranker and request.by_meaning:
+        ranked = rerank(shards, request, ranked, ranker)
+    return Ranking(request, exact_first(request, ranked))
+
+
+def listing(shards: Shards, options: SearchOptions) -> list[Hit]:
     """Every document that passes the filters, by the phrases' words and then by id.
 
     A hit shows the phrases, or else how the document begins.
     """
-    snapshot = view.snapshot
-    query = Query(" ".join(options.phrase), snapshot.language())
-    ranked = every_document(view, query, snapshot.matching(None) if among is None else among)
-    chooser = PassageChooser(view, query, options)
-    if options.unit == "passage":
-        return passage_hits(chooser, ranked, options.k, SHARPNESS["bm25"])
-    return document_hits(chooser, ranked, options)
+    query = Query(" ".join(options.phrase), shards.language)
+    request = shards.request(query, replace(options, mode="bm25"), lists=True)
+    return shards.hits(request, by_words(shards.candidates(request)))
 
 
-def similar(
-    view: View, entry: Entry, width: int, options: SearchOptions, among: Among
-) -> list[Hit]:
+def similar(shards: Shards, id: str, name: Name, options: SearchOptions) -> list[Hit]:
     """The documents most like one document, each with its passages that are nearest to it."""
-    ranked = similar_to(view, entry, width, 2 * list_depth(view, options.k), among)
-    least = options.min_similarity
-    kept = [c for c in ranked if least is None or c.cosines.max() >= least]
-    chooser = PassageChooser(
-        view, Query("", view.snapshot.language()), replace(options, mode="dense")
-    )
-    return document_hits(chooser, kept, options)
+    shard, entry = shards.find(id, name)
+    if (stored := shards.document_vector(shard, entry)) is None:
+        raise InputError(
+            f"{entry.id!r} is not encoded yet, so nothing can be compared with it. Wait for "
+            "xlnet-retrieve index to finish, or run it again",
+            param="id",
+        )
+    (vector,) = unit_vectors([stored], len(stored))
+    query, options = Query("", shards.language), replace(options, mode="dense")
+    request = shards.request(query, options, example=vector)
+    found = shards.candidates(request)
+    others = (found.shards != shard) | [other != entry for other in found.entries]
+    return shards.hits(request, found[others].near(options.min_similarity).by_score())

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from xlnet_retrieval.ranking import fusion
+from xlnet_retrieval.ranking.passages import PassageWeights, model_weights
 from xlnet_retrieval.records import EncodedQuery
 from xlnet_retrieval.storage.lexical.analysis import Word, query_words
 from xlnet_retrieval.storage.lexical.bm25 import Term, terms_of
 from xlnet_retrieval.storage.lexical.codes import is_code, is_serial
 
 if TYPE_CHECKING:
+    from xlnet_retrieval.encoder.engine import Engine
     from xlnet_retrieval.model.tokenizer import Tokenizer
 
 UNREADABLE_NOTE = (
@@ -33,14 +35,14 @@ class Query:
     language: str
     encoding: EncodedQuery | None = None  # None where no model is loaded
     trust: float = 1.0  # how far the model counts, from 0 where it cannot read the query
+    passage_weights: PassageWeights | None = None  # the passage ranker for that model
 
     @classmethod
-    def read_by(
-        cls, tokenizer: "Tokenizer", text: str, language: str, encoding: EncodedQuery
-    ) -> Self:
+    def read_by(cls, engine: "Engine", text: str, language: str, encoding: EncodedQuery) -> Self:
         """Make an encoded query, which trusts the model as far as its vocabulary can read it."""
-        trust = (_readable_share(text, tokenizer) - _UNREADABLE) / (_READABLE - _UNREADABLE)
-        return cls(text, language, encoding, min(max(trust, 0.0), 1.0))
+        share = _readable_share(text, engine.tokenizer)
+        trust = min(max((share - _UNREADABLE) / (_READABLE - _UNREADABLE), 0.0), 1.0)
+        return cls(text, language, encoding, trust, model_weights(engine.bundle.passage_ranker))
 
     @cached_property
     def words(self) -> list[Word]:

@@ -33,11 +33,9 @@ def current_ranker(snapshot: Snapshot) -> RankerWeights | None:
     return _weights(stored) if stored else default_ranker(snapshot)
 
 
-def passage_ranker(snapshot: Snapshot) -> PassageWeights:
-    """The passage ranker that was trained for this index, or else the one that we ship."""
-    if stored := snapshot.setting(Setting.PASSAGE_RANKER):
-        return passages.weights_from_json(stored, "the index's passage ranker")
-    return passages.default_weights()
+def trained_passage_ranker(snapshot: Snapshot) -> PassageWeights | None:
+    stored = snapshot.setting(Setting.PASSAGE_RANKER)
+    return passages.weights_from_json(stored, "the index's passage ranker") if stored else None
 
 
 def trained_on(snapshot: Snapshot, queries: Mapping[str, str]) -> list[str]:

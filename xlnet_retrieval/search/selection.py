@@ -1,12 +1,12 @@
 """Which documents a search may return: those that pass its filter and hold its phrases."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import lru_cache
 from itertools import chain, islice, zip_longest
-from typing import Self
+from typing import NamedTuple, Self
 
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.options import SearchOptions
@@ -30,6 +30,20 @@ def phrase_spans(phrases: Iterable[str], language: str, text: str) -> Iterator[t
     return islice(filter(None, chain.from_iterable(turns)), _MOST_OCCURRENCES)
 
 
+class UnknownFields(NamedTuple):
+    """The fields of a filter that no document of an index has, and the fields that it does have."""
+
+    names: list[str]
+    known: list[str]
+
+
+def field_warnings(indexes: Sequence[UnknownFields]) -> list[str]:
+    """A sentence for each field that none of the indexes has, with the nearest names."""
+    known = list(dict.fromkeys(name for index in indexes for name in index.known))
+    unknown = (name for name in indexes[0].names if all(name in i.names for i in indexes))
+    return [_unknown_field(name, known) for name in unknown]
+
+
 @dataclass(frozen=True)
 class Selection:
     where: Node | None
@@ -50,10 +64,6 @@ class Selection:
 
     def among(self, view: View) -> list[int] | None:
         """The numbers of the documents that pass, or None if nothing is asked of them."""
-        for warning in self.warnings(view.snapshot):
-            if warning not in self._logged:  # a run asks again for each batch of queries
-                self._logged.add(warning)
-                logger.warning("%s", warning)
         numbers = self._passing(view)
         if self.ids is None:
             return numbers
@@ -61,18 +71,24 @@ class Selection:
         named = {entry.number for entry in entries}
         return sorted(named if numbers is None else named.intersection(numbers))
 
-    def warnings(self, snapshot: Snapshot) -> list[str]:
-        """A sentence for each field of the filter that no document has, with the nearest names."""
+    def warn(self, warnings: Iterable[str]) -> None:
+        """Log each warning once, though a run asks again for each batch of queries."""
+        for warning in warnings:
+            if warning not in self._logged:
+                self._logged.add(warning)
+                logger.warning("%s", warning)
+
+    def unknown_fields(self, snapshot: Snapshot) -> UnknownFields:
         named = fields_of(self.where) if self.where else []
         named = [name for name in named if name != ("id",) and not is_title(name)]
         if snapshot.format_version() == 1:  # where listing the fields is slower than a filter
             named = [name for name in named if not snapshot.matching(Comparison(name, "present"))]
         if not named:
-            return []
+            return UnknownFields([], [])
         known = [each.name for each in snapshot.fields()]
         keys = set(map(_field_key, known))
         names = (".".join(parts) for parts in named)
-        return [_unknown_field(name, known) for name in names if _field_key(name) not in keys]
+        return UnknownFields([name for name in names if _field_key(name) not in keys], known)
 
     def _passing(self, view: View) -> list[int] | None:
         snapshot = view.snapshot

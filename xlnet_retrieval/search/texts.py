@@ -17,6 +17,9 @@ from xlnet_retrieval.records import Document, Hit, Passage, is_blank
 from xlnet_retrieval.search.pipeline import search
 from xlnet_retrieval.search.query import UNREADABLE_NOTE, Query
 from xlnet_retrieval.search.rerank import Ranker
+from xlnet_retrieval.search.selection import Selection
+from xlnet_retrieval.search.shard import ViewShard
+from xlnet_retrieval.search.shards import Shards
 from xlnet_retrieval.storage.lexical import files
 from xlnet_retrieval.storage.lexical.languages import DEFAULT_LANGUAGE, language_named
 from xlnet_retrieval.storage.schema import SCHEMA, Setting
@@ -112,12 +115,11 @@ def _hits(
     if not (weights := engine.bundle.ranker):
         _warn_once(f"The model {encoder.name} has no KNRM ranker, so the scores are hybrid's")
     with _view(documents, engine, language) as view:
-        encoded = Query.read_by(engine.tokenizer, query, language, engine.encode_query(query))
+        encoded = Query.read_by(engine, query, language, engine.encode_query(query))
         if not encoded.trust:
             _warn_once(UNREADABLE_NOTE)
-        return search(
-            view, encoded, options, None, Ranker(weights, engine) if weights else None
-        ).hits
+        shards = Shards({None: ViewShard(view, Selection.of(options))})
+        return search(shards, encoded, options, Ranker(weights, engine) if weights else None)
 
 
 @cache

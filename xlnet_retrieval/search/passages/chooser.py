@@ -2,18 +2,16 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.ranking import passages as ranker
 from xlnet_retrieval.records import Passage
-from xlnet_retrieval.search.candidates import Candidate
-from xlnet_retrieval.search.passages.bm25 import MATCHING_PASSAGES, with_passage_bm25
+from xlnet_retrieval.search.matches import MATCHING_PASSAGES, Match, Matcher
 from xlnet_retrieval.search.passages.evidence import (
     PassageQuery,
     best_neighbour,
@@ -22,12 +20,10 @@ from xlnet_retrieval.search.passages.evidence import (
 )
 from xlnet_retrieval.search.passages.excerpts import Excerpt, Layout, Span, excerpts
 from xlnet_retrieval.search.passages.outline import Outline
-from xlnet_retrieval.search.query import Query
-from xlnet_retrieval.search.rankers import passage_ranker
+from xlnet_retrieval.search.rankers import trained_passage_ranker
 from xlnet_retrieval.search.selection import phrase_spans
 from xlnet_retrieval.storage.lexical.analysis import words
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
-from xlnet_retrieval.storage.view import View
 
 # Passages that the ranker reads of the first document, the next two and the rest.
 DEPTHS = (384, 128, 128, 48)
@@ -38,7 +34,7 @@ _BM25_SHARPNESS, _COSINE_SHARPNESS = 0.7, 20.0  # what turns each into a logit
 class _Scored(NamedTuple):
     """A document whose stored passages have been scored."""
 
-    candidate: Candidate
+    match: Match
     layout: Layout
     holding: dict[int, Span]
     chances: np.ndarray  # (P,) minus infinity for a passage that is not to be shown
@@ -58,107 +54,98 @@ class PassageChooser:
     dense and by example it is on the scale of cosines, which `min_similarity` tests.
     """
 
-    def __init__(self, view: View, query: Query, options: SearchOptions) -> None:
-        self._view, self._query, self._options = view, query, options
+    def __init__(self, matcher: Matcher) -> None:
+        self._matcher, self._snapshot = matcher, matcher.snapshot
+        self._query, self._options = matcher.query, matcher.request.options
 
     def passages(
-        self, candidates: Sequence[Candidate], rank: int, count: int | None
+        self, entries: Sequence[Entry], ranks: Sequence[int], count: int | None
     ) -> list[Iterator[tuple[Passage, float]]]:
         """For each document its passages, best first, with their chances.
 
-        The first document is at `rank` (from 0). `count` is about how many of a document's passages
-        will be taken, or None for all. Scoring a few documents at once is quicker.
+        Ranks count from 0. `count` is about how many of a document's passages will be taken, or
+        None for all. Scoring a few documents at once is quicker.
         """
-        return list(map(self._shown, self._scored(candidates, rank, count)))
+        return list(map(self._shown, self._scored(entries, ranks, count)))
 
-    def best_places(self, candidate: Candidate, rank: int, count: int) -> list[int]:
+    def best_places(self, entry: Entry, rank: int, count: int) -> list[int]:
         """The places of `count` stored passages: those that the hit shows, then the next best."""
-        (scored,) = self._scored([candidate], rank, count)
+        (scored,) = self._scored([entry], [rank], count)
         count = min(count, len(scored.chances))
         shown = [found.place for found in islice(self._excerpts(scored), count)]
         best = np.argsort(-scored.chances, kind="stable")[:count]
         return list(dict.fromkeys(shown + best[scored.chances[best] > -np.inf].tolist()))[:count]
 
     def _scored(
-        self, candidates: Sequence[Candidate], rank: int, count: int | None
+        self, entries: Sequence[Entry], ranks: Sequence[int], count: int | None
     ) -> list[_Scored]:
         least = self._options.passages if self._options.unit == "document" else 0
-        candidates = with_passage_bm25(self._view, self._query, candidates, least)
-        layouts = [layout_of(self._view.snapshot, candidate.entry) for candidate in candidates]
+        matches = self._matcher.matches(entries, least)
+        layouts = [layout_of(self._snapshot, entry) for entry in entries]
         holdings = list(map(self._holding, layouts))
-        chances = self._chances_of_each(candidates, layouts, holdings, rank, count)
-        return list(map(_Scored, candidates, layouts, holdings, chances))
+        masks = [_wanted(e.passages, held) for e, held in zip(entries, holdings, strict=True)]
+        rows = [at for at, m in enumerate(matches) if self._query.encoding and len(m.cosines)]
+        evidence = [self._evidence(matches[r], layouts[r], masks[r], ranks[r], count) for r in rows]
+        ranked = dict(zip(rows, self._ranker_scores(evidence), strict=True))
+        share, scored = _NEIGHBOUR_SHARE if self._query.text else 0.0, []
+        for at, (match, holding, wanted) in enumerate(zip(matches, holdings, masks, strict=True)):
+            if at in ranked:
+                places, scores = ranked[at]
+                logits = np.full(len(wanted), -np.inf)
+                logits[places] = scores
+            else:
+                logits = _plain_logits(match, holding, wanted)
+            scored.append(_Scored(match, layouts[at], holding, _as_chances(logits, wanted, share)))
+        return scored
 
     def _shown(self, scored: _Scored) -> Iterator[tuple[Passage, float]]:
-        candidate, layout, chances = scored.candidate, scored.layout, scored.chances
-        lines = self._view.snapshot.line_starts(candidate.entry)
+        match, layout, chances = scored.match, scored.layout, scored.chances
+        lines = self._snapshot.line_starts(match.entry)
         for start, end, chance, at, _ in self._excerpts(scored):
             score = chance
-            if self._options.mode == "dense":
+            if self._options.mode == "dense" and len(match.cosines):
                 below_best = math.log(chance / chances.max()) / _COSINE_SHARPNESS
-                score = max(float(candidate.cosines.max()) + below_best, -1.0)
+                score = max(float(match.cosines.max()) + below_best, -1.0)
             page, line = (bisect_right(s, start) or None for s in (layout.page_starts, lines))
             text, section = layout.text[start:end], layout.outline.path(at)
             yield Passage(start, end, text, score, page, section, line), chance
 
     def _excerpts(self, scored: _Scored) -> Iterator[Excerpt]:
-        candidate, layout, holding, chances = scored
-        rest = () if holding or len(candidate.cosines) else self._weaker_matches(candidate)
+        match, layout, holding, chances = scored
+        rest = () if holding or len(match.cosines) else self._weaker_matches(match)
         return excerpts(layout, chances, self._options.context, holding, self._merit, rest)
 
-    def _weaker_matches(self, candidate: Candidate) -> Iterator[int]:
+    def _weaker_matches(self, match: Match) -> Iterator[int]:
         """Yield the places of the passages that match but got no BM25 score, best first."""
-        if np.count_nonzero(candidate.passage_bm25) >= MATCHING_PASSAGES:
-            count = candidate.entry.passages
-            (whole,) = with_passage_bm25(self._view, self._query, [candidate], count)
-            weaker = np.where(candidate.passage_bm25 > 0, 0, whole.passage_bm25)
+        if np.count_nonzero(match.bm25) >= MATCHING_PASSAGES:
+            (whole,) = self._matcher.matches([match.entry], match.entry.passages)
+            weaker = np.where(match.bm25 > 0, 0, whole.bm25)
             yield from np.argsort(-weaker, kind="stable")[: np.count_nonzero(weaker)].tolist()
 
-    def _chances_of_each(
-        self,
-        candidates: Sequence[Candidate],
-        layouts: Sequence[Layout],
-        holdings: Sequence[Mapping[int, Span]],
-        rank: int,
-        count: int | None,
-    ) -> list[np.ndarray]:
-        masks = [_wanted(len(a.spans), held) for a, held in zip(layouts, holdings, strict=True)]
-        logits: Iterable[np.ndarray]
-        if self._query.encoding is not None and all(len(c.cosines) for c in candidates):
-            logits = self._ranker_logits(candidates, layouts, masks, rank, count)
-        else:
-            logits = map(_plain_logits, candidates, holdings, masks)
-        share = _NEIGHBOUR_SHARE if self._query.text else 0.0
-        return [_as_chances(*pair, share) for pair in zip(logits, masks, strict=True)]
+    def _evidence(
+        self, match: Match, layout: Layout, wanted: np.ndarray, rank: int, count: int | None
+    ) -> ranker.Evidence:
+        depth = max(DEPTHS[min(rank, len(DEPTHS) - 1)], 4 * (count or len(wanted)))
+        parts = (self._asked, match, layout.spans, layout.outline, depth, wanted)
+        return gather(self._snapshot, *parts)
 
-    def _ranker_logits(
-        self,
-        candidates: Sequence[Candidate],
-        layouts: Sequence[Layout],
-        masks: Sequence[np.ndarray],
-        rank: int,
-        count: int | None,
-    ) -> Iterator[np.ndarray]:
-        documents = []
-        for at, (candidate, layout, wanted) in enumerate(
-            zip(candidates, layouts, masks, strict=True), rank
-        ):
-            depth = max(DEPTHS[min(at, len(DEPTHS) - 1)], 4 * (count or len(wanted)))
-            parts = (self._asked, candidate, layout.spans, layout.outline, depth, wanted)
-            documents.append(gather(self._view, *parts))
-        features = ranker.features_of_each(self._asked.tokens, documents)
-        for evidence, inputs, wanted in zip(documents, features, masks, strict=True):
-            logits = np.full(len(wanted), -np.inf)
-            logits[evidence.places] = ranker.score(self._weights, inputs)
-            yield logits
+    def _ranker_scores(
+        self, documents: Sequence[ranker.Evidence]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each document, the places of the passages that were read and their logits."""
+        features = ranker.features_of_each(self._asked.tokens, documents) if documents else []
+        for evidence, inputs in zip(documents, features, strict=True):
+            yield evidence.places, ranker.score(self._weights, inputs)
 
     @cached_property
     def _asked(self) -> PassageQuery:
-        return passage_query(self._view, self._query)
+        return passage_query(self._matcher)
 
     @cached_property
     def _weights(self) -> Mapping[str, np.ndarray]:
-        return passage_ranker(self._view.snapshot)
+        weights = trained_passage_ranker(self._snapshot) or self._query.passage_weights
+        assert weights is not None
+        return weights
 
     def _holding(self, layout: Layout) -> dict[int, Span]:
         """The stored passages in which a phrase begins, each with its first such phrase."""
@@ -181,15 +168,13 @@ def _wanted(passages: int, holding: Mapping[int, Span]) -> np.ndarray:
     return wanted
 
 
-def _plain_logits(
-    candidate: Candidate, holding: Mapping[int, Span], wanted: np.ndarray
-) -> np.ndarray:
-    if len(candidate.cosines):
-        return (_COSINE_SHARPNESS * candidate.cosines).astype(float)
-    matching = candidate.passage_bm25 > 0
+def _plain_logits(match: Match, holding: Mapping[int, Span], wanted: np.ndarray) -> np.ndarray:
+    if len(match.cosines):
+        return (_COSINE_SHARPNESS * match.cosines).astype(float)
+    matching = match.bm25 > 0
     matching[0] |= not matching.any()  # with no match, a document shows how it begins
     shown = wanted if holding else matching
-    return np.where(shown, _BM25_SHARPNESS * candidate.passage_bm25, -np.inf)
+    return np.where(shown, _BM25_SHARPNESS * match.bm25, -np.inf)
 
 
 def _as_chances(logits: np.ndarray, wanted: np.ndarray, share: float) -> np.ndarray:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from xlnet_retrieval.ranking.passages import OPENING_PASSAGES, Evidence, QueryTokens
-from xlnet_retrieval.search.candidates import Candidate
+from xlnet_retrieval.search.matches import Match, Matcher
 from xlnet_retrieval.search.passages.outline import Outline
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.storage.lexical.analysis import words
-from xlnet_retrieval.storage.view import View
+from xlnet_retrieval.storage.snapshot import Snapshot
 
 MOST_QUERY_TOKENS = 48  # of a longer query, the rarest are read
 _HEADING_ABOVE = 0.7  # what a word counts in a heading above the passage's own
@@ -26,10 +26,11 @@ class PassageQuery(NamedTuple):
     terms: list[str]  # (Q,) of each token's word, or "" for a stop word
 
 
-def passage_query(view: View, query: Query) -> PassageQuery:
-    level, tokens = view.inverted.passages, len(query.encoded.offsets)
+def passage_query(matcher: Matcher) -> PassageQuery:
+    query, level = matcher.query, matcher.inverted.passages
+    tokens = len(query.encoded.offsets)
     idf, terms = np.zeros(tokens), [""] * tokens
-    rarest = np.log(2 * len(level) + 2)
+    rarest = np.log(2 * level.units() + 2)
     for word, (first, last) in zip(query.words, query.word_tokens, strict=True):
         idf[first:last] = max(level.idf(word.term) / rarest, 1e-3)
         terms[first:last] = [word.term] * (last - first)
@@ -82,9 +83,9 @@ def best_neighbour(values: np.ndarray, edge: float) -> np.ndarray:
 
 
 def gather(
-    view: View,
+    snapshot: Snapshot,
     asked: PassageQuery,
-    candidate: Candidate,
+    match: Match,
     spans: np.ndarray,
     outline: Outline,
     depth: int,
@@ -95,8 +96,8 @@ def gather(
     Of a longer document it takes the likeliest by cosine, BM25 and headings, with their
     neighbours. `wanted` is a (P,) mask of those that may be shown.
     """
-    cosines = (candidate.cosines - candidate.cosines.mean()) / (candidate.cosines.std() + 0.02)
-    bm25 = candidate.passage_bm25 / (candidate.passage_bm25.max() or 1.0)
+    cosines = (match.cosines - match.cosines.mean()) / (match.cosines.std() + 0.02)
+    bm25 = match.bm25 / (match.bm25.max() or 1.0)
     by_term, matched = heading_matches(asked.query, outline)
     # By its end, since a passage may begin with the headings above its own.
     sections = np.searchsorted(outline.starts, spans[:, 1], side="left") - 1  # (P,)
@@ -113,7 +114,7 @@ def gather(
             in_heading[row] = by_term[term][sections[places]]
     return Evidence(
         places=places,
-        codes=view.snapshot.codes((candidate.entry.first_passage + places).tolist()),
+        codes=snapshot.codes((match.entry.first_passage + places).tolist()),
         cosines=cosines[places],
         bm25=bm25[places],
         in_heading=in_heading,

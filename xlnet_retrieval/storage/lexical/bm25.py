@@ -1,11 +1,13 @@
 """BM25 search over one state of the tantivy indexes."""
 
+import json
 import math
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from copy import copy
+from functools import cache, lru_cache, partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -69,6 +71,24 @@ class Term(NamedTuple):
     share: float = 1.0  # a code's weight: the share of the query's words that are parts of codes
 
 
+class Counts(NamedTuple):
+    """What IDF is made of. As in tantivy, deleted units count until a merge."""
+
+    units: int
+    holders: Counter[str]  # the units that hold each term
+
+
+Statistics = tuple[Counts, ...]  # for each size of unit
+
+
+def summed(statistics: Sequence[Statistics]) -> Statistics:
+    """Return the statistics that one index of all these indexes' documents would have."""
+    return tuple(
+        Counts(sum(c.units for c in level), sum((c.holders for c in level), Counter()))
+        for level in zip(*statistics, strict=True)
+    )
+
+
 def any_of(terms: Iterable[str]) -> list[Term]:
     return [Term(term, count) for term, count in Counter(terms).items()]
 
@@ -94,6 +114,16 @@ def _term(text: str, field: str = "text") -> Query:
     return Query.term_query(SCHEMA, field, text, "freq")
 
 
+def _stored_units(searcher: tantivy.Searcher) -> int:
+    """Count the units, deleted ones included. tantivy tells it only in explaining a score."""
+    if not searcher.num_segments:
+        return 0
+    (document,) = searcher.fast_field_values("document", [first := tantivy.DocAddress(0, 0)])
+    score = Query.term_query(SCHEMA, "document", document).explain(searcher, first)
+    _, idf, _ = json.loads(score.to_json())["details"]
+    return int(idf["details"][1]["value"])
+
+
 def _within(documents: Iterable[int]) -> Query:
     return Query.const_score_query(Query.term_set_query(SCHEMA, "document", list(documents)), 0.0)
 
@@ -105,6 +135,18 @@ class Bm25:
         self._searcher = searcher
         # Each stage of a search asks for its terms' IDF.
         self._doc_freq = lru_cache(_REMEMBERED_TERMS)(partial(searcher.doc_freq, "text"))
+        self._stored_units = cache(partial(_stored_units, searcher))
+        self._shared: Counts | None = None
+
+    def counts(self, terms: Iterable[str]) -> Counts:
+        with reporting(_SUBJECT):
+            return Counts(self._stored_units(), Counter({t: self._doc_freq(t) for t in terms}))
+
+    def among(self, shared: Counts) -> "Bm25":
+        """Return this index as one of several, whose counts give each term's IDF."""
+        one = copy(self)
+        one._shared = shared  # noqa: SLF001 (its own copy)
+        return one
 
     def __len__(self) -> int:
         return self._searcher.num_docs
@@ -139,7 +181,7 @@ class Bm25:
         """
         query = self._query(terms)
         best: dict[int, float] = {}
-        while len(best) < count:
+        while terms and len(best) < count:
             clauses = [(Occur.Must, query)]
             if among is not None:
                 clauses.append((Occur.Must, _within(n for n in among if n not in best)))
@@ -172,12 +214,27 @@ class Bm25:
 
     def idf(self, term: str) -> float:
         """Return a term's inverse document frequency. Deleted units count until a merge."""
-        total, holders = len(self), self._holders(term)
-        return math.log(1 + (total - holders + 0.5) / (holders + 0.5))
+        holders = self._holders(term)
+        return math.log(1 + (self.units() - holders + 0.5) / (holders + 0.5))
+
+    def units(self) -> int:
+        """Count the units among which IDF is taken."""
+        return self._shared.units if self._shared else len(self)
 
     def _holders(self, term: str) -> int:
+        if self._shared:
+            return self._shared.holders[term]
         with reporting(_SUBJECT):
             return min(self._doc_freq(term), len(self))
+
+    def _weighted(self, term: str, weight: float) -> Query:
+        """Make a term's query. Among several indexes, a boost trades our IDF for the shared one."""
+        if self._shared:
+            units, holders = self.counts([term])
+            # tantivy rounds to float32 here, which matters for a term that nearly all units hold.
+            odds = np.float32(units - holders[term] + 0.5) / np.float32(holders[term] + 0.5)
+            weight *= self.idf(term) / (math.log(1 + odds) or 1.0)
+        return Query.boost_query(_term(term), weight)
 
     def _query(self, terms: Sequence[Term]) -> Query:
         """Make a query for any of the terms.
@@ -187,9 +244,9 @@ class Bm25:
         """
         clauses = []
         for text, repeats, parts, share in terms:
-            clauses.append(Query.boost_query(_term(text), repeats * share))
+            clauses.append(self._weighted(text, repeats * share))
             if is_code(text):
-                clauses += [Query.boost_query(_term(word), repeats) for word in glued(text)]
+                clauses += [self._weighted(word, repeats) for word in glued(text)]
                 most = repeats * share * _SATURATION * sum(map(self.idf, parts))
                 # 3.11.7 comes between 3.11 and its parts.
                 steps = [continued(text), text] if self._holders(continued(text)) else [text]
@@ -217,3 +274,14 @@ class InvertedIndex(NamedTuple):
     documents: Bm25
     windows: Bm25
     passages: Bm25
+
+    def statistics(self, terms: Sequence[Term]) -> Statistics:
+        """Return the counts of all that a query for these terms looks up."""
+        texts = {text for term in terms for text in (term.text, *term.parts)}
+        for code in filter(is_code, list(texts)):
+            texts.update(glued(code), [continued(code)])
+        return tuple(level.counts(texts) for level in self)
+
+    def among(self, shared: Statistics | None) -> "InvertedIndex":
+        """Return this index as one of several, whose statistics are given."""
+        return self if shared is None else InvertedIndex(*map(Bm25.among, self, shared))

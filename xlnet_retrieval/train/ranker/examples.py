@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from xlnet_retrieval.encoder.encoder import engine_of
-from xlnet_retrieval.index.index import Index, core_of
+from xlnet_retrieval.index.index import Index, group_of
 from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.ranking import knrm, plain
 from xlnet_retrieval.records import RankerWeights
@@ -60,14 +60,15 @@ def examples(
             passages=0,
             among=None if among is None else tuple(among),
         )
-        with core_of(index).searching([well_formed(queries[name])], dense=True) as (view, (query,)):
-            numbers = Selection.of(options).among(view)
-            ranked = pipeline.search(view, query, options, numbers, None).ranked[: options.k]
+        texts, selection = [well_formed(queries[name])], Selection.of(options)
+        with group_of(index).searching(texts, selection, dense=True) as (shards, (query,)):
+            request, ranked = pipeline.rank(shards, query, options, None)
+            ranked = ranked[ranked.encoded][: options.k]
             if top := ranked[:depth]:
-                ids = [candidate.entry.id for candidate in ranked]
+                ids = [entry.id for entry in ranked.entries]
                 below = ids[depth:] if among is None else [d for d in among if d not in ids]
                 grades = np.array([max(0, qrels[name].get(d, 0)) for d in ids[:depth]])
-                features = rerank.features(view, query, top)
+                features = rerank.features(shards, request, top)
                 found.append(Example(name, ids[:depth], below, features, grades, query.length))
         if progress:
             progress("queries", done, len(names))

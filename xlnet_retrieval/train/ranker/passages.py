@@ -8,16 +8,15 @@ import numpy as np
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation.spans import Span
 from xlnet_retrieval.index.index import Index, core_of
-from xlnet_retrieval.options import QUERY_BATCH
+from xlnet_retrieval.options import QUERY_BATCH, SearchOptions
 from xlnet_retrieval.ranking import passages
 from xlnet_retrieval.ranking.passages import PassageWeights
-from xlnet_retrieval.search.candidates import by_vector
-from xlnet_retrieval.search.passages.bm25 import with_passage_bm25
+from xlnet_retrieval.search.matches import Matcher
 from xlnet_retrieval.search.passages.chooser import DEPTHS, layout_of
 from xlnet_retrieval.search.passages.evidence import gather, passage_query
 from xlnet_retrieval.search.passages.excerpts import Layout
 from xlnet_retrieval.search.query import Query
-from xlnet_retrieval.storage.view import View
+from xlnet_retrieval.search.request import Request
 from xlnet_retrieval.train.ranker.examples import Progress
 from xlnet_retrieval.train.ranker.passage_fit import Lesson
 
@@ -33,12 +32,15 @@ def lessons(
 
     `relaid` may give headings to documents that were stored without any.
     """
-    names, found = list(queries), {}
+    names, found, core = list(queries), {}, core_of(index)
     for at in range(0, len(names), QUERY_BATCH):
         batch = names[at : at + QUERY_BATCH]
-        with core_of(index).searching([queries[n] for n in batch], dense=True) as (view, asked):
-            for name, query in zip(batch, asked, strict=True):
-                found[name] = _lessons_of(view, name, query, spans[name], relaid)
+        encodings = core.engine.encode_queries([queries[name] for name in batch])
+        with core.views.current(dense=True) as view:
+            for name, encoding in zip(batch, encodings, strict=True):
+                query = Query(queries[name], view.snapshot.language(), encoding)
+                matcher = Matcher(view, Request(query, SearchOptions()))
+                found[name] = _lessons_of(matcher, name, spans[name], relaid)
         if progress:
             progress("queries", at + len(batch), len(names))
     return found
@@ -51,24 +53,25 @@ def answered(weights: PassageWeights, taught: Sequence[Lesson]) -> float:
 
 
 def _lessons_of(
-    view: View, name: str, query: Query, spans: Sequence[Span], relaid: Callable[[Layout], Layout]
+    matcher: Matcher, name: str, spans: Sequence[Span], relaid: Callable[[Layout], Layout]
 ) -> list[Lesson]:
     by_document = defaultdict(list)
     for document, start, end in spans:
         by_document[document].append((start, end))
-    asked, taught = passage_query(view, query), []
+    snapshot, asked, taught = matcher.snapshot, passage_query(matcher), []
     for document, answers in by_document.items():
-        if not (entry := view.snapshot.entry_in_either_spelling(document)):
+        entry = snapshot.entry_in_either_spelling(document)
+        if not (entry and matcher.is_encoded(entry)):
             continue
-        layout, (starts, ends) = relaid(layout_of(view.snapshot, entry)), np.array(answers).T
+        layout, (starts, ends) = relaid(layout_of(snapshot, entry)), np.array(answers).T
         if starts.max() >= len(layout.text):
             raise InputError(
                 f"query {name!r} has a span from {starts.max():,}, but {document!r} has only "
                 f"{len(layout.text):,} characters. Count offsets in the text that the index holds",
                 param="spans",
             )
-        (candidate,) = with_passage_bm25(view, query, by_vector(view, query, [entry.number]))
-        evidence = gather(view, asked, candidate, layout.spans, layout.outline, DEPTHS[0])
+        (match,) = matcher.matches([entry])
+        evidence = gather(snapshot, asked, match, layout.spans, layout.outline, DEPTHS[0])
         shown = layout.spans[evidence.places]  # (P, 2)
         overlaps = ((shown[:, :1] < ends) & (shown[:, 1:] > starts)).any(axis=1)
         # Half precision, since all the lessons are held at once.

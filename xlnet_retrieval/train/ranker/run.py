@@ -41,7 +41,7 @@ class RankerReport:
     """NDCG@20 on held-out folds, of the index's ranker before and of the new one.
 
     For the passage ranker, the metric is how often the best stored passage of the right document
-    answers, `before` is the ranker that we ship, and `run` is empty.
+    answers, `before` is the model's passage ranker, and `run` is empty.
     """
 
     queries: int
@@ -149,7 +149,8 @@ def _train_passages(
     seed: int,
     progress: Callable[[str, int, int], object] | None,
 ) -> RankerReport:
-    core, start = core_of(index), passages.default_weights()
+    core = core_of(index)
+    start = passages.model_weights(core.engine.bundle.passage_ranker)
     answering = {query: {span.document: 1 for span in found} for query, found in spans.items()}
     with core.store.snapshot() as snapshot:
         texts = line_up(queries, answering, snapshot.ids()).queries

@@ -1,0 +1,85 @@
+"""How the passages of one shard's documents match a query. P passages of a document."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from xlnet_retrieval.search.request import Request
+from xlnet_retrieval.storage.snapshot import Entry
+from xlnet_retrieval.storage.vectors.int8 import unit_vectors
+from xlnet_retrieval.storage.view import View
+
+MATCHING_PASSAGES = 32  # of a document that get a BM25 score; the others count as 0
+_SHORT_DOCUMENT, _DOCUMENTS_AT_ONCE = 1000, 32  # the first in passages
+_NOTHING = np.empty(0, np.float32)
+
+
+class Match(NamedTuple):
+    entry: Entry
+    cosines: np.ndarray  # (P,), or empty for a pending document and where the model has no say
+    bm25: np.ndarray  # (P,)
+
+
+class Matcher:
+    """Scores passages for one request, and keeps the scores for the search's later stages."""
+
+    def __init__(self, view: View, request: Request) -> None:
+        self.request, self.query, self.snapshot = request, request.query, view.snapshot
+        self.inverted, self._vectors = view.inverted.among(request.statistics), view.vectors
+        self._encoded_up_to = view.snapshot.encoded_up_to()
+        self._cosines: dict[int, np.ndarray] = {}
+        self._bm25: dict[int, np.ndarray] = {}
+
+    def is_encoded(self, entry: Entry) -> bool:
+        return entry.number <= self._encoded_up_to
+
+    def nearest(self, count: int, among: Sequence[int] | None) -> list[int]:
+        """The numbers of the documents with the nearest passages."""
+        assert self._vectors is not None
+        return self._vectors.nearest_documents(self.request.vector, count, among)
+
+    def cosines(self, entries: Sequence[Entry]) -> list[np.ndarray]:
+        """Each document's (P,) cosines, which are empty if it is pending."""
+        assert self._vectors is not None
+        new = [e for e in entries if e.number not in self._cosines and self.is_encoded(e)]
+        found = self._vectors.similarities(self.request.vector, new)
+        self._cosines.update(zip((entry.number for entry in new), found, strict=True))
+        return [self._cosines.get(entry.number, _NOTHING) for entry in entries]
+
+    def document_vectors(self, entries: Sequence[Entry]) -> np.ndarray:
+        """The (B, D) unit vectors of encoded documents, in the order given."""
+        numbers = [entry.number for entry in entries]
+        blobs = dict(zip(sorted(numbers), self.snapshot.document_vectors(numbers), strict=True))
+        return unit_vectors([blobs[number] for number in numbers], len(self.request.vector))
+
+    def matches(self, entries: Sequence[Entry], count: int = 0) -> list[Match]:
+        """Each document's cosines, and the BM25 of its best passages, at least `count` of them."""
+        if count > MATCHING_PASSAGES:
+            bm25 = self._passage_bm25(entries, count)
+        else:
+            new = [entry for entry in entries if entry.number not in self._bm25]
+            self._bm25 |= self._passage_bm25(new, MATCHING_PASSAGES)
+            bm25 = self._bm25
+        cosines = self.cosines(entries) if self.request.by_meaning else [_NOTHING] * len(entries)
+        return list(map(Match, entries, cosines, (bm25[entry.number] for entry in entries)))
+
+    def _passage_bm25(self, entries: Sequence[Entry], count: int) -> dict[int, np.ndarray]:
+        level, terms = self.inverted.passages, self.query.terms
+        found = {entry.number: np.zeros(entry.passages) for entry in entries}
+        for entry in entries:
+            if entry.passages > _SHORT_DOCUMENT:
+                for passage, score in level.best_passages(terms, entry.number, count).items():
+                    found[entry.number][passage - entry.first_passage] = score
+        # One query for many short documents is quicker than one for each.
+        short = [entry for entry in entries if entry.passages <= _SHORT_DOCUMENT]
+        for start in range(0, len(short), _DOCUMENTS_AT_ONCE):
+            some = short[start : start + _DOCUMENTS_AT_ONCE]
+            passages, scores = level.passages_of(
+                terms, (entry.number for entry in some), sum(entry.passages for entry in some)
+            )
+            for entry in some:
+                places = passages - entry.first_passage
+                best = np.flatnonzero((places >= 0) & (places < entry.passages))[:count]
+                found[entry.number][places[best]] = scores[best]
+        return found

@@ -1,0 +1,138 @@
+"""What one index offers a search: a few coarse calls, whose arguments and results are plain data.
+
+A search makes four rounds of calls: `statistics`, `candidates`, `evidence` and `hits`. All the
+calls on one shard must see one view of its index.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from xlnet_retrieval.records import Document, Hit, RankerWeights
+from xlnet_retrieval.search.candidates import Candidates
+from xlnet_retrieval.search.evidence import Evidence, gather_evidence
+from xlnet_retrieval.search.hits import Ranked, document_hits, passage_hits
+from xlnet_retrieval.search.lists import Among, find_candidates
+from xlnet_retrieval.search.matches import Matcher
+from xlnet_retrieval.search.passages.chooser import PassageChooser
+from xlnet_retrieval.search.rankers import current_ranker, default_ranker
+from xlnet_retrieval.search.request import Request
+from xlnet_retrieval.search.selection import Selection, UnknownFields
+from xlnet_retrieval.storage.lexical.bm25 import Statistics, Term
+from xlnet_retrieval.storage.snapshot import Entry
+from xlnet_retrieval.storage.view import View
+
+
+class Facts(NamedTuple):
+    """What a search must know of a shard before its first query."""
+
+    language: str
+    has_pending: bool
+    ranker: RankerWeights | None
+    default_ranker: RankerWeights | None  # its model's
+    unknown_fields: UnknownFields  # of the filter
+
+
+class StoredPassage(NamedTuple):
+    place: int  # from 0 in its document
+    start: int
+    end: int
+    codes: bytes  # empty if the document is pending
+
+
+class Shard(Protocol):
+    def facts(self) -> Facts: ...
+
+    def statistics(self, terms: Sequence[Term]) -> Statistics:
+        """Count the units, and those that hold each term."""
+
+    def candidates(self, request: Request) -> Candidates:
+        """The documents that the mode's lists bring, with raw signals under the shared IDF."""
+
+    def evidence(self, request: Request, entries: Sequence[Entry]) -> Evidence:
+        """What the KNRM ranker needs of these encoded documents."""
+
+    def hits(self, request: Request, ranked: Sequence[Ranked]) -> list[Hit]:
+        """A hit for each of these documents, or for each of their best `k` passages."""
+
+    def entry(self, id: str) -> Entry | None: ...
+
+    def document(self, entry: Entry) -> Document: ...
+
+    def document_vector(self, entry: Entry) -> bytes | None:
+        """Its int8 vector, or None if it is pending."""
+
+    def word_scores(self, request: Request, entries: Sequence[Entry]) -> np.ndarray:
+        """What each of the query's terms adds to each document's BM25, as (documents, terms)."""
+
+    def stored_passages(self, request: Request, ranked: Ranked) -> list[StoredPassage]:
+        """The passages from which a hit's excerpts grow, best first."""
+
+
+class ViewShard(Shard):
+    """A shard in this process, of the documents in a view that pass a selection."""
+
+    def __init__(self, view: View, selection: Selection) -> None:
+        self._view, self._snapshot, self._selection = view, view.snapshot, selection
+        self._last: Matcher | None = None
+
+    def facts(self) -> Facts:
+        snapshot = self._snapshot
+        return Facts(
+            snapshot.language(),
+            snapshot.pending() > 0,
+            current_ranker(snapshot),
+            default_ranker(snapshot),
+            self._selection.unknown_fields(snapshot),
+        )
+
+    def statistics(self, terms: Sequence[Term]) -> Statistics:
+        return self._view.inverted.statistics(terms)
+
+    def candidates(self, request: Request) -> Candidates:
+        return find_candidates(self._matcher(request), self._among)
+
+    def evidence(self, request: Request, entries: Sequence[Entry]) -> Evidence:
+        return gather_evidence(self._matcher(request), entries)
+
+    def hits(self, request: Request, ranked: Sequence[Ranked]) -> list[Hit]:
+        chooser, options = PassageChooser(self._matcher(request)), request.options
+        if options.unit == "passage":
+            return passage_hits(chooser, ranked, options.k)
+        return document_hits(chooser, ranked, options.passages)
+
+    def entry(self, id: str) -> Entry | None:
+        return self._snapshot.entry_in_either_spelling(id)
+
+    def document(self, entry: Entry) -> Document:
+        return self._snapshot.document(entry)
+
+    def document_vector(self, entry: Entry) -> bytes | None:
+        if entry.number > self._snapshot.encoded_up_to():
+            return None
+        return self._snapshot.document_vectors([entry.number])[0]
+
+    def word_scores(self, request: Request, entries: Sequence[Entry]) -> np.ndarray:
+        level, numbers = self._matcher(request).inverted.documents, [e.number for e in entries]
+        by_term = [level.best_by_document([t], len(numbers), numbers) for t in request.query.terms]
+        return np.array([[scores.get(number, 0.0) for scores in by_term] for number in numbers])
+
+    def stored_passages(self, request: Request, ranked: Ranked) -> list[StoredPassage]:
+        chooser, entry = PassageChooser(self._matcher(request)), ranked.entry
+        found = []
+        for place in chooser.best_places(entry, ranked.rank, request.options.passages):
+            number = [entry.first_passage + place]
+            ((start, end),) = self._snapshot.offsets(number)
+            found.append(StoredPassage(place, start, end, b"".join(self._snapshot.codes(number))))
+        return found
+
+    @cached_property
+    def _among(self) -> Among:
+        return self._selection.among(self._view)
+
+    def _matcher(self, request: Request) -> Matcher:
+        if self._last is None or self._last.request.key != request.key:
+            self._last = Matcher(self._view, request)
+        return self._last

@@ -1,0 +1,167 @@
+"""Several shards as one: each round of a search goes to all of them, and the answers are merged.
+
+One index is the case of one shard. B candidates.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from xlnet_retrieval.errors import InputError, MissingDocumentError
+from xlnet_retrieval.options import SearchOptions, checked_id
+from xlnet_retrieval.records import Document, Hit, RankerWeights
+from xlnet_retrieval.search.candidates import Candidates
+from xlnet_retrieval.search.evidence import Evidence
+from xlnet_retrieval.search.hits import Ranked
+from xlnet_retrieval.search.query import Query
+from xlnet_retrieval.search.request import Request
+from xlnet_retrieval.search.selection import field_warnings
+from xlnet_retrieval.search.shard import Facts, Shard, StoredPassage
+from xlnet_retrieval.storage.lexical.bm25 import summed
+from xlnet_retrieval.storage.snapshot import Entry
+
+T = TypeVar("T")
+Name = str | None  # of an index among several
+
+
+class Shards:
+    """`each` calls a function for every shard, as `map` does. An executor's asks them at once."""
+
+    def __init__(
+        self, shards: Mapping[Name, Shard], each: Callable[..., Iterable[Any]] = map
+    ) -> None:
+        self._names, self._shards, self._each = list(shards), list(shards.values()), each
+
+    @cached_property
+    def _facts(self) -> list[Facts]:
+        return self._ask_all(lambda shard: shard.facts())
+
+    @cached_property
+    def language(self) -> str:
+        languages = (facts.language for facts in self._facts)
+        return require_one_language(dict(zip(self._names, languages, strict=True)))
+
+    def ranker(self) -> RankerWeights | None:
+        return shared_ranker([(facts.ranker, facts.default_ranker) for facts in self._facts])
+
+    def warnings(self) -> list[str]:
+        """A sentence for each field of the filter that no document has."""
+        return field_warnings([facts.unknown_fields for facts in self._facts])
+
+    def request(self, query: Query, options: SearchOptions, **more: Any) -> Request:
+        """Make a query's request, with the term statistics of all the shards."""
+        statistics = None
+        if len(self._shards) > 1:
+            statistics = summed(self._ask_all(lambda shard: shard.statistics(query.terms)))
+        has_pending = any(facts.has_pending for facts in self._facts)
+        return Request(query, options, statistics, has_pending, **more)
+
+    def candidates(self, request: Request) -> Candidates:
+        parts = self._ask_all(lambda shard: shard.candidates(request))
+        return Candidates.joined(
+            [replace(part, shards=part.shards + at) for at, part in enumerate(parts)]
+        )
+
+    def evidence(self, request: Request, chosen: Candidates) -> Evidence:
+        parts, order = self._ask_about(
+            chosen, lambda shard, rows: shard.evidence(request, chosen.entries[rows].tolist())
+        )
+        return Evidence(*(np.concatenate(arrays)[order] for arrays in zip(*parts, strict=True)))
+
+    def word_scores(self, request: Request, chosen: Candidates) -> np.ndarray:
+        parts, order = self._ask_about(
+            chosen, lambda shard, rows: shard.word_scores(request, chosen.entries[rows].tolist())
+        )
+        return np.asarray(np.concatenate(parts)[order])
+
+    def hits(self, request: Request, ranked: Candidates, sharpness: float = 1.0) -> list[Hit]:
+        """The best `k` hits. Where passages compete, `sharpness` makes logits of the scores."""
+        k, by_passage = request.options.k, request.options.unit == "passage"
+        ranked = ranked if by_passage else ranked[:k]
+        scores = ranked.scores * (sharpness if by_passage else 1.0)
+
+        def hits_of(shard: Shard, rows: np.ndarray) -> list[Hit]:
+            some = map(Ranked, ranked.entries[rows], scores[rows].tolist(), rows.tolist())
+            hits, name = shard.hits(request, list(some)), self._names[ranked.shards[rows[0]]]
+            return hits if name is None else [replace(hit, index=name) for hit in hits]
+
+        parts, order = self._ask_about(ranked, hits_of)
+        hits = [hit for part in parts for hit in part]
+        if by_passage:
+            return sorted(hits, key=lambda hit: -hit.score)[:k]
+        return [hits[at] for at in order.tolist()]
+
+    def stored_passages(
+        self, request: Request, ranked: Candidates, rank: int
+    ) -> list[StoredPassage]:
+        one = Ranked(ranked.entries[rank], float(ranked.scores[rank]), rank)
+        return self._shards[int(ranked.shards[rank])].stored_passages(request, one)
+
+    def find(self, id: str, name: Name = None) -> tuple[int, Entry]:
+        """The position of the shard that holds a document, and its entry."""
+        id = checked_id(id)
+        entries = dict(zip(self._names, self._ask_all(lambda shard: shard.entry(id)), strict=True))
+        name, entry = holder_of(id, entries, name)
+        return self._names.index(name), entry
+
+    def document(self, shard: int, entry: Entry) -> Document:
+        return self._shards[shard].document(entry)
+
+    def document_vector(self, shard: int, entry: Entry) -> bytes | None:
+        return self._shards[shard].document_vector(entry)
+
+    def _ask_all(self, call: Callable[[Shard], T]) -> list[T]:
+        return list(self._each(call, self._shards))
+
+    def _ask_about(
+        self, chosen: Candidates, call: Callable[[Shard, np.ndarray], T]
+    ) -> tuple[list[T], np.ndarray]:
+        """Ask each shard about its own rows, if it has any.
+
+        The (B,) order takes the answers, laid end to end, back to the order of `chosen`.
+        """
+        asked = sorted(set(chosen.shards.tolist()))
+        rows = [np.flatnonzero(chosen.shards == at) for at in asked]
+        answers = list(self._each(call, [self._shards[at] for at in asked], rows))
+        return answers, chosen.shards.argsort(kind="stable").argsort()
+
+
+def shared_ranker(
+    rankers: Sequence[tuple[RankerWeights | None, RankerWeights | None]],
+) -> RankerWeights | None:
+    """From each index's ranker and its model's: the one that all have, or else the model's."""
+    first, default = rankers[0]
+    return first if all(ranker == first for ranker, _ in rankers) else default
+
+
+def require_one_language(languages: Mapping[Name, str]) -> str:
+    (first, language), *others = languages.items()
+    for name, other in others:
+        if other != language:
+            raise InputError(
+                f"{name} cannot be searched with {first}: its language is {other}, not {language}. "
+                f"Search them apart, or run: xlnet-retrieve index --index {name} "
+                f"--language {language}",
+                path=name,
+                param="index",
+            )
+    return language
+
+
+def holder_of(id: str, entries: Mapping[Name, Entry | None], name: Name) -> tuple[Name, Entry]:
+    """From each index's entry for an id: the one that is meant, where `name` may say which."""
+    if name is not None and name not in entries:
+        known = " or ".join(repr(each) for each in entries if each is not None)
+        advice = f"use {known}" if known else "leave it out, since only one index is open"
+        raise InputError(f"no open index is named {name!r}; {advice}", param="index")
+    found = [(n, entry) for n, entry in entries.items() if entry and name in (None, n)]
+    if not found:
+        where = "no index has a" if name is None and len(entries) > 1 else "the index has no"
+        raise MissingDocumentError(f"{where} document {id!r}", param="id")
+    if len(found) > 1:
+        names = " and ".join(repr(name) for name, _ in found)
+        raise InputError(f"{names} each have a document {id!r}; say which index", param="index")
+    return found[0]
