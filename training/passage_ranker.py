@@ -1,6 +1,9 @@
-"""Fit the passage ranker that the package ships, on training splits only.
+"""Fit a passage ranker, on training splits only.
 
-    python training/passage_ranker.py DATA_DIR
+    python training/passage_ranker.py DATA_DIR [--model MODEL --output MODEL_DIR]
+
+With a folder as --output, it becomes that model's own, in MODEL_DIR/retrieval.json. By default it
+is the one that the package ships for models with none.
 
 DATA_DIR holds BEIR collections with a spans.jsonl. Beside the fit it prints how often the best
 stored passage of the right document answers, also under a ranker fitted on the other collections.
@@ -20,6 +23,8 @@ from xlnet_retrieval.cli.console import note
 from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.evaluation import judged_queries
 from xlnet_retrieval.evaluation.spans import read_spans
+from xlnet_retrieval.model.files import read_json, write_json
+from xlnet_retrieval.model.folder import PROFILE
 from xlnet_retrieval.ranking import passages
 from xlnet_retrieval.search.passages.excerpts import Layout
 from xlnet_retrieval.search.passages.outline import Outline
@@ -96,9 +101,14 @@ def main(
     folders = [data_dir / name for name in DOCUMENTS if (data_dir / name).is_dir()]
     if not folders:
         raise click.ClickException(f"{data_dir} has none of {', '.join(DOCUMENTS)}")
+    profile = read_json(output / PROFILE) if output.is_dir() else None
     data = {folder.name: lessons_of(folder, work, model, most) for folder in folders}
     weights = fit_passages([plain + named for plain, named in data.values()], steps)
-    output.write_text(json.dumps(passages.weights_to_json(weights)) + "\n", encoding="utf-8")
+    stored = passages.weights_to_json(weights)
+    if profile is None:
+        output.write_text(json.dumps(stored) + "\n", encoding="utf-8")
+    else:
+        write_json(output / PROFILE, profile | {"passage_ranker": stored})
 
     print("| Training split | Queries | Fitted on all | Fitted on the others |\n|---|--:|--:|--:|")
     for name, (taught, _) in data.items():

@@ -15,6 +15,9 @@ SENTENCE_GAP = re.compile(
     """,
     re.VERBOSE,
 )
+# Matches at the start of a table's row or a line of code, in the readers' layout or in Markdown's.
+# It decides where passages are cut, so a change to it changes vectors.
+ROW_OR_CODE = re.compile(r"[^\S\n]{4}|[^\n\t|]*+[\t|]")
 # How far to look for a sentence end before settling for a word's.
 _REACH = 400
 

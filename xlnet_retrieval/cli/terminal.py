@@ -14,8 +14,9 @@ from rich.text import Text
 from xlnet_retrieval.cli.console import printable
 from xlnet_retrieval.cli.hits import Highlight, name_of, one_line, place_of
 from xlnet_retrieval.records import Hit, Passage
+from xlnet_retrieval.text import ROW_OR_CODE
 
-_KEEPS_ITS_LINE = re.compile(r"\s*(?:[-*+•]\s|\d+[.)]\s|[|#]|```)|[ ]{4}|.*\t")
+_KEEPS_ITS_LINE = re.compile(rf"\s*(?:[-*+•]\s|\d+[.)]\s|#|```)|{ROW_OR_CODE.pattern}")
 _WIDEST_COLUMN = 32
 
 

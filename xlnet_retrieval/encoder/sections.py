@@ -9,13 +9,14 @@ from itertools import islice
 from typing import NamedTuple
 
 from xlnet_retrieval.records import Section
+from xlnet_retrieval.text import ROW_OR_CODE
 
 _LETTER = re.compile(r"[^\W_]")  # or digit
 _WORD = re.compile(r"[^\W_]\S{0,30}")
 _LONGEST_NUMBER = 12  # digits that may stand before a heading's own words
 _MARKED_HEADING = re.compile(r"\s*(#+|=+)[ \t][^\n]*")  # Markdown's and AsciiDoc's
 _UNDERLINE = re.compile(r"[^\w\n]*\n[ \t]*([^\w\s])\1{2,}[ \t\r]*$", re.MULTILINE)
-_LINE = re.compile(r"^([^\S\n]*)(\S[^\n]*)", re.MULTILINE)
+_LINE = re.compile(r"^[^\S\n]*(\S[^\n]*)", re.MULTILINE)
 _FENCES = ("```", "~~~")
 
 
@@ -61,19 +62,16 @@ def _folded(letters: list[str]) -> str:
 
 
 def whole_spans(text: str, part: Part) -> Iterator[tuple[int, int]]:
-    """The spans that belong in one passage: headings with their first word, rows, lines of code.
-
-    Rows and code are known by the readers' plain layout (tabs, an indent) and by Markdown's.
-    """
+    """The spans that belong in one passage: headings with their first word, rows, lines of code."""
     if part.body > part.start:
         first = _WORD.search(text, part.body, part.end)
         yield part.start, first.end() if first else part.end
     fenced = False
     for line in _LINE.finditer(text[part.body : part.end]):
-        indent, rest = line.groups()
+        rest = line[1]
         if rest.startswith(_FENCES) and rest[:3] not in rest.lstrip(rest[0]):
             fenced = not fenced
-        elif not (fenced or len(indent) >= 4 or "\t" in line[0] or "|" in rest):
+        elif not (fenced or ROW_OR_CODE.match(line[0])):
             continue
-        start = part.body + line.start(2)
+        start = part.body + line.start(1)
         yield start, start + len(rest.rstrip())

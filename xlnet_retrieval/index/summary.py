@@ -41,8 +41,8 @@ def merged_descriptions(each: Mapping[str | None, dict[str, Any]]) -> dict[str, 
     fields: dict[str, dict[str, Any]] = {}
     for name, field in (item for part in parts for item in part["fields"].items()):
         known = fields.get(name, field | {"count": 0})
-        kind = field["type"] if field["type"] == known["type"] else "mixed"
-        fields[name] = {"type": kind, "count": known["count"] + field["count"]}
+        kinds = dict.fromkeys(f"{known['type']} or {field['type']}".split(" or "))
+        fields[name] = {"type": " or ".join(kinds), "count": known["count"] + field["count"]}
     return {
         **parts[0],
         **{name: sum(part[name] for part in parts) for name in _SUMMED},

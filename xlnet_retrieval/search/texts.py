@@ -140,6 +140,6 @@ def _view(documents: Sequence[Document], engine: "Engine", language: str) -> Ite
             for document, encoded in zip(batch, engine.encode_documents(batch), strict=True):
                 if encoded.codes:  # control characters have no tokens
                     store.insert(document, "{}", encoded)
-        exact = Flat.after(0, engine.width, None).synced(store)
+        exact = Flat.after(0, engine.head.dimension, None).synced(store)
         vectors = Vectors(store, (exact,), deleted=np.empty(0, np.int64))
         yield View(store, files.in_memory(store), vectors)

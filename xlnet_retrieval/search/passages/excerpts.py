@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xlnet_retrieval.search.passages.outline import Outline
-from xlnet_retrieval.text import SENTENCE_GAP, widen
+from xlnet_retrieval.text import ROW_OR_CODE, SENTENCE_GAP, widen
 
 SHORT, LONG = 370, 750  # characters: an excerpt grows while it is short, unless it would be long
 _GAP = 4  # the white space around an excerpt
@@ -29,7 +29,6 @@ _BLOCK_BREAK = re.compile(
     """,
     re.VERBOSE,
 )
-_ROW_OR_CODE = re.compile(r"\||[ ]{4}|[^\n\t]*+\t")
 
 Span = tuple[int, int]
 
@@ -146,13 +145,13 @@ def _whole(text: str, span: Span, room: Span) -> Span:
         start, end = _within((_cut_line(text, first)[0], _cut_line(text, last)[1]), (start, end))
         # Look only nearby, since a whole document may be one line.
         line = text.rfind("\n", max(span[0] - _LONGEST_LINE, 0), span[0]) + 1
-        if span[0] - line < _LONGEST_LINE // 2 and _ROW_OR_CODE.match(text, line, span[1]):
+        if span[0] - line < _LONGEST_LINE // 2 and ROW_OR_CODE.match(text, line, span[1]):
             start = max(line, room[0])
         line_end = text.find("\n", span[1], start + _LONGEST_LINE + 1)
         line_end = len(text) if line_end < 0 else line_end
         if line_end - start <= _LONGEST_LINE:
             line = text.rfind("\n", 0, span[1]) + 1
-            end = min(line_end, room[1]) if _ROW_OR_CODE.match(text, line, line_end) else end
+            end = min(line_end, room[1]) if ROW_OR_CODE.match(text, line, line_end) else end
     return _trimmed(text, start, end)
 
 
