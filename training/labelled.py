@@ -5,23 +5,47 @@ The ranker must learn how far to trust the encoder on queries that the encoder h
 
 import json
 import random
+import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from xlnet_retrieval import Document, read_corpus, read_queries
+from xlnet_retrieval import Document, Section, read_corpus, read_queries
 from xlnet_retrieval.evaluation import read_qrels
 from xlnet_retrieval.text import SENTENCE_GAP
 from xlnet_retrieval.train.finetuning.negatives import Place
 
 Qrels = dict[str, dict[str, int]]
 
-# The share of the encoder's steps that each collection gets. Any other is all the ranker's.
-ENCODER_SHARES = {"fairytaleqa": 0.48, "squad-pairs": 0.14, "qmsum-dev": 0.16}
+# The share of each collection's documents that the encoder is not trained on. By default it is
+# enough for RANKER_QUERIES, up to a half. A collection that is not here is all the ranker's.
+HELD_OUT = {
+    "fairytaleqa": None,
+    "squad-pairs": None,
+    "qmsum-dev": None,
+    "scifact": None,
+    "timeqa-train": 0.35,
+    "cuad-train": 0.16,
+    "medquad": 0.15,
+    "selqa": 0.25,
+}
 BY_PARAGRAPH = ("squad-pairs",)
 RANKER_QUERIES = 1200
 _LEAST_SENTENCE_WORDS = 12
+_HEADING = re.compile(
+    r"(?<=\n)(?=[A-Z0-9])(?=.*[A-Za-z]{3}).{2,70}(?<![,;?!\"])(?<![a-z]\.)$", re.M
+)
+
+
+def headings_in(text: str) -> list[Section]:
+    """These collections are flat text, so a short line that ends no sentence stands for one."""
+    lines = (line for line in _HEADING.finditer(text) if len(line[0].split()) <= 8)
+    return [Section(line.start(), 1, line[0]) for line in lines]
+
+
+def with_sections(document: Document) -> Document:
+    return replace(document, sections=headings_in(document.text))
 
 
 @dataclass(frozen=True)
@@ -97,8 +121,8 @@ class Labelled:
         )
 
     def _ranker_documents(self) -> set[str]:
-        if self.name not in ENCODER_SHARES:
+        if self.name not in HELD_OUT:
             return {document.id for document in self.documents}
         judged = sorted(self.judged_documents)
-        share = min(RANKER_QUERIES / len(self.qrels), 0.5)
+        share = HELD_OUT[self.name] or min(RANKER_QUERIES / len(self.qrels), 0.5)
         return set(random.Random(0).sample(judged, round(share * len(judged))))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import click
 import numpy as np
-from labelled import ENCODER_SHARES, Labelled
+from labelled import Labelled
 
 from xlnet_retrieval import Document, Encoder, Index, read_corpus
 from xlnet_retrieval.cli.console import note, show_log
@@ -54,6 +54,7 @@ SETTINGS = {
     "hidden_share": 0.5,
     "checkpoint_every": 50,
 }
+ENCODER_SHARES = {"fairytaleqa": 0.48, "squad-pairs": 0.14, "qmsum-dev": 0.16}  # of the steps
 # Queries are cut from these. Science gets the most, since no labelled collection here has any.
 TEXT_SHARES = {"craft": 0.16, "sotu": 0.04, "books": 0.02}
 # For queries and passages. Labelled passages move freely, and plain text holds the rest in place.
