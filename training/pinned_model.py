@@ -28,6 +28,7 @@ from windows import Batch, Windows
 from xlnet_retrieval import Document, read_corpus
 from xlnet_retrieval.cli.console import show_log
 from xlnet_retrieval.cli.errors import Reporting
+from xlnet_retrieval.devices import CPU, has_fast_bf16
 from xlnet_retrieval.encoder.backends.relations import RELATIVE_WEIGHTS
 from xlnet_retrieval.encoder.blocks import Pinned
 from xlnet_retrieval.encoder.bundle import Bundle, load_bundle, load_transplant, save_bundle
@@ -141,7 +142,7 @@ class Donor(nn.Module):
         record = read_json(builtin.folder_of(source.name) / builtin.DONOR)
         folder = hub.fetch(record["repository"], record["revision"], list(record["sha256"]))
         self.bert, self._tokenizer = AutoModel.from_pretrained(folder), source.tokenizer
-        self.requires_grad_(False)
+        self.requires_grad_(False).to(torch.bfloat16 if has_fast_bf16(CPU) else torch.float32)
 
     @torch.no_grad()
     def forward(self, texts: Sequence[Pinned]) -> tuple[Tensor, Tensor]:

@@ -46,15 +46,34 @@ class _Rounded(torch.autograd.Function):
         return _times(gradient, context.backwards), None, None
 
 
+class _LowRank(torch.autograd.Function):
+    """A map whose low-rank change is merged into `weight`. The gradient goes to its factors.
+
+    That takes one large product each way, and none for the whole weight's gradient.
+    """
+
+    @staticmethod
+    def forward(
+        context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None, down: Tensor, up: Tensor
+    ) -> Tensor:
+        context.save_for_backward(rows, weight, down, up)
+        return functional.linear(rows, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        rows, weight, down, up = context.saved_tensors
+        for_rows, _, for_bias, *_ = context.needs_input_grad
+        return (
+            gradient @ weight if for_rows else None,
+            None,
+            gradient.sum(dim=0) if for_bias else None,
+            ((gradient @ up.T).T @ rows).T,
+            (rows @ down).T @ gradient,
+        )
+
+
 def _times(rows: Tensor, matrix: Matrix) -> Tensor:
     return torch.from_numpy(multiply(rows.detach().float().contiguous().numpy(), matrix))
-
-
-def _frozen_map(weight: Tensor, int8: bool) -> Linear:
-    if not int8:
-        return partial(functional.linear, weight=weight)
-    both_ways = [Matrix.of(matrix.numpy()) for matrix in (weight.T, weight)]
-    return lambda rows: _Rounded.apply(rows, *both_ways)
 
 
 def _low_rank_factors(changes: Weights, head_width: int) -> list[tuple[Tensor, Tensor]]:
@@ -65,9 +84,21 @@ def _low_rank_factors(changes: Weights, head_width: int) -> list[tuple[Tensor, T
     return [fused, *((changes[f"{n}:right"].T, changes[f"{n}:left"].T) for n in others)]
 
 
-def _changed_map(frozen: Linear, bias: Tensor | None, factors: Sequence[Tensor] = ()) -> Linear:
+def _map(
+    weight: Tensor, bias: Tensor | None, factors: Sequence[Tensor], dtype: torch.dtype
+) -> Linear:
+    """An (O, I) map in `dtype`, with the change that `factors` make, if there are any."""
+    bias, factors = bias if bias is None else bias.to(dtype), [f.to(dtype) for f in factors]
+    weight = weight.to(dtype)
+    if not factors:
+        return lambda rows: functional.linear(rows.to(dtype), weight, bias)
+    merged = torch.addmm(weight, factors[1].T, factors[0].T).detach()
+    return lambda rows: _LowRank.apply(rows.to(dtype), merged, bias, *factors)
+
+
+def _rounded_map(both_ways: list[Matrix], bias: Tensor | None, factors: Sequence[Tensor]) -> Linear:
     def apply(rows: Tensor) -> Tensor:
-        product = frozen(rows) if bias is None else frozen(rows) + bias
+        product = _Rounded.apply(rows, *both_ways) + (0 if bias is None else bias)
         return torch.addmm(product, rows @ factors[0], factors[1]) if factors else product
 
     return apply
@@ -81,40 +112,43 @@ class TrainableWalk(nn.Module):
     ) -> None:
         super().__init__()
         self.model, self._walk, self._ending, self._int8 = model, walk, ending, int8
-        self._frozen: dict[torch.device, list[list[Linear]]] = {}
+        self._frozen: dict[object, list[list[Any]]] = {}
 
     def reader(self, changes: Weights) -> Reader:
-        """A function that encodes texts with `changes` (as `with_changes` takes them) applied.
-
-        Low-rank changes run beside their maps: merged, each would need a whole map's gradient.
-        """
-        beside = {key: value for key, value in changes.items() if _MAP_FACTOR.search(key)}
-        merged = {key: value for key, value in changes.items() if key not in beside}
-        with torch.autocast(self.model.mask_emb.device.type, enabled=False):
-            weights = with_changes(self.model.state_dict(), merged)
-        maps = []
-        for depth in range(self._walk.layer):
-            layer = layer_weights(weights, depth)
-            if changes and not beside:
-                plain = [_frozen_map(weight, int8=False) for weight in map_weights(layer)]
-            else:
-                plain = self._frozen_maps()[depth]
-            parts: list[Any] = [plain, map_biases(layer)]
-            if beside:
-                parts.append(
-                    _low_rank_factors(layer_weights(beside, depth), self.model.config.d_head)
-                )
-            maps.append(list(map(_changed_map, *parts)))
-        packed = PackedXLNet(self.model.config, weights, maps, self._walk, torch.float32)
+        """A function that encodes texts with `changes` (as `with_changes` takes them) applied."""
+        device = self.model.mask_emb.device
+        mixed = torch.is_autocast_enabled(device.type)
+        dtype = torch.get_autocast_dtype(device.type) if mixed else torch.float32
+        low_rank = {key: value for key, value in changes.items() if _MAP_FACTOR.search(key)}
+        others = {key: value for key, value in changes.items() if key not in low_rank}
+        frozen = bool(low_rank or not changes)
+        int8 = frozen and self._int8 and device.type == "cpu"
+        with torch.autocast(device.type, enabled=False):
+            weights = with_changes(self.model.state_dict(), others)
+            maps = []
+            for depth in range(self._walk.layer):
+                layer = layer_weights(weights, depth)
+                plain = self._frozen_maps(dtype, int8)[depth] if frozen else map_weights(layer)
+                factors: Sequence[Sequence[Tensor]] = [()] * len(plain)
+                if low_rank:
+                    own = layer_weights(low_rank, depth)
+                    factors = _low_rank_factors(own, self.model.config.d_head)
+                make = _rounded_map if int8 else partial(_map, dtype=dtype)
+                maps.append(list(map(make, plain, map_biases(layer), factors)))
+        packed = PackedXLNet(self.model.config, weights, maps, self._walk, dtype)
+        packed.padded |= mixed  # each shape of product is compiled, so few are best
         loop = BlockLoop(packed, self._walk, self._ending, shrink=False)
         return lambda texts: torch.cat([states for _, states in loop.run(enumerate(texts))])
 
-    def _frozen_maps(self) -> list[list[Linear]]:
-        device = self.model.mask_emb.device
-        if device not in self._frozen:
-            weights, int8 = self.model.state_dict(), self._int8 and device.type == "cpu"
-            self._frozen[device] = [
-                [_frozen_map(w, int8) for w in map_weights(layer_weights(weights, depth))]
-                for depth in range(self._walk.layer)
-            ]
-        return self._frozen[device]
+    def _frozen_maps(self, dtype: torch.dtype, int8: bool) -> list[list[Any]]:
+        """Each layer's unchanged maps: as tensors, or in int8 for both directions."""
+
+        def kept(weight: Tensor) -> Any:
+            if int8:
+                return [Matrix.of(matrix.numpy()) for matrix in (weight.T, weight)]
+            return weight.to(dtype).contiguous()
+
+        if (key := (self.model.mask_emb.device, dtype, int8)) not in self._frozen:
+            layers = (layer_weights(self.model.state_dict(), n) for n in range(self._walk.layer))
+            self._frozen[key] = [list(map(kept, map_weights(layer))) for layer in layers]
+        return self._frozen[key]
