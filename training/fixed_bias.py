@@ -18,9 +18,10 @@ _WEAKEST_DIRECTION = 1e-3
 class FixedBias(nn.Module):
     """A bias for each distance, for pins, and for a key of another segment."""
 
-    def __init__(self, model: XLNet, sample: Tensor) -> None:
+    def __init__(self, model: XLNet, sample: Tensor, frozen_layers: int) -> None:
         """Start from the bias that `model` gives the mean query of (B, Q) `sample` ids."""
         super().__init__()
+        self._frozen_layers = frozen_layers
         self._config = config = model.config
         distances = torch.arange(-CLAMP_LENGTH, CLAMP_LENGTH + 1)
         tables, gaps = [], []
@@ -52,6 +53,8 @@ class FixedBias(nn.Module):
         with torch.autocast(first.device.type, enabled=False):
             tables = self.by_distance + self.pins[..., None] * self.slope
             for depth, (table, gap) in enumerate(zip(tables, self.other_segment, strict=True)):
+                if depth < self._frozen_layers:
+                    table, gap = table.detach(), gap.detach()
                 other = scale * gap[:, None] * first
                 own = {
                     "r:value": first.new_zeros(()),

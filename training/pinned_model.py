@@ -73,7 +73,8 @@ PLAIN = {
     "sotu": Source(0.05, 0.3, 2.0),
     "books": Source(0.05, 0.3, 2.0),
 }
-RANK, LEARNING_RATE, BIAS_RATE = 32, 1e-3, 2e-2
+RANK, LEARNING_RATE, BIAS_RATE = 32, 1.2e-3, 3e-2
+FROZEN_LAYERS = 2  # which saves a quarter of the time
 SCALE = 20.0
 OWN_DOCUMENT_SHARE = 0.3  # of the contrast: negatives from the query's own document alone
 BEST_MATCH_WEIGHT = 0.5
@@ -167,10 +168,12 @@ class PinnedLoss(TrainableChanges):
         trained = {
             name: weight
             for name, weight in weights.items()
-            if name.startswith("layer.") and not name.endswith(RELATIVE_WEIGHTS)
+            if name.startswith("layer.")
+            and int(name.split(".")[1]) >= FROZEN_LAYERS
+            and not name.endswith(RELATIVE_WEIGHTS)
         }
         super().__init__(zero_changes(trained, LINEAR_MAPS, RANK))
-        self.bias, self.donor = FixedBias(source.model, sample), Donor(source)
+        self.bias, self.donor = FixedBias(source.model, sample, FROZEN_LAYERS), Donor(source)
         model = assemble(replace(source.model.config, clamp_len=CLAMP_LENGTH), weights, Path())
         ending = (source.tokenizer.sep_id, source.tokenizer.cls_id)
         self.walk = TrainableWalk(model, source.walk, ending).requires_grad_(False)
@@ -267,7 +270,7 @@ def write_model(
 @click.command(cls=Reporting, help=__doc__)
 @click.argument("data_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--output", required=True, type=click.Path(path_type=Path))
-@click.option("--steps", default=1500, show_default=True)
+@click.option("--steps", default=900, show_default=True)
 @click.option("--memory/--no-memory", default=True)
 def main(data_dir: Path, output: Path, steps: int, memory: bool) -> None:
     show_log()

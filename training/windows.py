@@ -19,7 +19,7 @@ from xlnet_retrieval.encoder.plan import plan_document
 
 WINDOW_TOKENS = 192
 DOCUMENTS, WINDOWS_A_DOCUMENT, QUERIES_A_WINDOW = 6, 3, 2
-BATCH_TOKENS = 2300
+LABELLED_TOKENS, PLAIN_TOKENS = 1900, 1000  # a batch takes no further document
 _NEIGHBOURS = 40  # similar queries, whose documents join a batch
 _LONGEST_QUERY = 64
 _HEADED_SHARE = 0.5
@@ -124,7 +124,9 @@ class Windows:
                 if len(own) == WINDOWS_A_DOCUMENT:
                     break
             windows += own
-            if sum(map(self._length, windows)) >= BATCH_TOKENS:
+            if sum(map(self._length, windows)) >= (
+                LABELLED_TOKENS if self._questions else PLAIN_TOKENS
+            ):
                 break
         return self._assemble(windows, sorted(questions, key=lambda q: len(q.ids)))
 

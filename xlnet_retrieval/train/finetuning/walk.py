@@ -130,8 +130,7 @@ class TrainableWalk(nn.Module):
                 layer = layer_weights(weights, depth)
                 plain = self._frozen_maps(dtype, int8)[depth] if frozen else map_weights(layer)
                 factors: Sequence[Sequence[Tensor]] = [()] * len(plain)
-                if low_rank:
-                    own = layer_weights(low_rank, depth)
+                if own := layer_weights(low_rank, depth):
                     factors = _low_rank_factors(own, self.model.config.d_head)
                 make = _rounded_map if int8 else partial(_map, dtype=dtype)
                 maps.append(list(map(make, plain, map_biases(layer), factors)))
