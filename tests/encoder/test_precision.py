@@ -11,6 +11,7 @@ from xlnet_retrieval.devices import CPU
 from xlnet_retrieval.encoder import precision
 from xlnet_retrieval.encoder.backends import cpu, int8
 from xlnet_retrieval.encoder.encoder import engine_of
+from xlnet_retrieval.encoder.head import calibration_texts
 from xlnet_retrieval.encoder.walk import Walker
 
 
@@ -71,11 +72,9 @@ def test_a_row_of_zeros_stays_zero_in_int8():
 
 def test_auto_tries_another_model_once_before_it_rounds_it(encoder, monkeypatch):
     bundle = replace(engine_of(encoder).bundle, name="mine")
-    # Every vector is then a small difference of large numbers, as in an untuned model.
-    centre = engine_of(encoder).token_states(encoder.embed_tokens(PROSE[:300]).ids).mean(axis=0)
-    deviation = np.ones_like(centre)
-    deviation[:2] = 1e-4
-    delicate = replace(bundle, head=replace(bundle.head, mean=centre, deviation=deviation))
+    # A trial vector is then a small difference of large numbers, as in an untuned model.
+    centre = engine_of(encoder).token_states(encoder.embed_tokens(calibration_texts()[0]).ids[:64])
+    delicate = replace(bundle, head=replace(bundle.head, mean=0.99 * centre.mean(axis=0)))
 
     for _ in range(2):
         assert precision.choose_precision("auto", CPU, bundle) == "int8"

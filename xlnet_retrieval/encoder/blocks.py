@@ -79,6 +79,7 @@ class Block:
     keys: np.ndarray  # each group's B * K, end to end: index into C + T
     carry: np.ndarray  # index into C + T: the keys that the next block may need
     carried: Carried
+    carried_in: int  # C
 
 
 def segments_of(texts: Iterable[tuple[int, Text]], length: int) -> Iterator[Segment]:
@@ -173,4 +174,5 @@ def pack(
         keys=np.concatenate(keys, axis=None),
         carry=np.concatenate([pins, history[len(history) - kept :]]),
         carried=Carried(len(pins), kept),
+        carried_in=first,
     )

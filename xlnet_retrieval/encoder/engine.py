@@ -4,6 +4,7 @@ T tokens, P passages, D model width, C code bits.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice
 from typing import TypeVar
@@ -33,17 +34,16 @@ _SORTED_AT_ONCE = 256  # texts
 
 def _ahead(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """As `map`, on a background thread that runs ahead of the caller."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    pool = ThreadPoolExecutor(1)
-    try:
+    with ExitStack() as stack:
         try:
+            from concurrent.futures import ThreadPoolExecutor  # here, so a search starts sooner
+
+            pool = ThreadPoolExecutor(1)
+            stack.callback(pool.shutdown, cancel_futures=True)
             results = pool.map(function, items)
-        except RuntimeError:  # a pool takes no work once the main thread has ended
+        except RuntimeError:  # there are no pools once the main thread has ended
             results = map(function, items)
         yield from results
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def with_fitted_head(bundle: Bundle, texts: Sequence[str]) -> Bundle:

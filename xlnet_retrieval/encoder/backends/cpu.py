@@ -52,11 +52,11 @@ class CpuXLNet:
 
         def build() -> Arrays:
             self._terms = relation_terms(weights, walk.layer, self._farthest)
-            means = None
+            samples = None
             if in_int8:
                 measure = Session(measuring_graph(weights, walk.layer))
-                means = measure(self._inputs(_sample(tokenizer, walk), None))
-            return build_graph(weights, walk.layer, means) | {_TERMS: self._terms}
+                samples = measure(self._inputs(_sample(tokenizer, walk), None))
+            return build_graph(weights, walk.layer, samples) | {_TERMS: self._terms}
 
         rounding = in_int8 and (int8.weight_limit(), tokenizer.fingerprint, walk.to_json())
         key = weights.key_with(walk.layer, self._farthest, rounding, int8.code_digest())
@@ -79,11 +79,14 @@ class CpuXLNet:
             if (usual := self._usual) is None or usual[0] != group.pinned:
                 usual = self._usual = group.pinned, self._relations(group)
             relations = usual[1]
+        rows, carried = len(group.absent), block.carried_in
+        places = np.arange(len(block.ids)).reshape(queries, rows).T.ravel()  # from (B, Q) to (Q, B)
+        key_places = np.concatenate([np.arange(carried), carried + places])
         return {
-            "states": self._embeddings[block.ids],
-            "text_tokens": block.text_tokens,
-            "keys": block.keys.reshape(group.absent.shape),
-            "carry": block.carry,
+            "states": self._embeddings[block.ids.reshape(rows, queries).T.ravel()],
+            "text_tokens": places[block.text_tokens],
+            "keys": key_places[block.keys.reshape(rows, keys).T].copy(),
+            "carry": key_places[block.carry],
             **relations,
             **dict(zip(self._memory_names, memory or self._no_memory, strict=True)),
         }

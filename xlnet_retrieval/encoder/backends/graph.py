@@ -4,6 +4,9 @@ Shapes are those of `blocks`, with L layers, D model width, N heads, H head widt
 A relation is how a query stands to a key: their distance, and whether their segment ids differ.
 Each query is scored against each relation once, and the attention bias is looked up among those.
 A model with a fixed bias (see `relations`) is given that instead.
+
+Tokens lie as (Q, B), every segment's first before any second. Attention can then read each head's
+rows where they are, with no copy.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,7 +26,6 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, object]]] = {
     "silu": ("QuickGelu", {"alpha": 1.0}),
     "swish": ("QuickGelu", {"alpha": 1.0}),
 }
-_HEADS_FIRST = [0, 2, 1, 3]
 
 
 def memory_names(layers: int) -> list[str]:
@@ -31,20 +33,21 @@ def memory_names(layers: int) -> list[str]:
     return [f"{kind}_{depth}" for depth in range(layers) for kind in ("keys", "values")]
 
 
-def build_graph(weights: Weights, layers: int, means: Sequence[np.ndarray] | None = None) -> Arrays:
+def build_graph(
+    weights: Weights, layers: int, samples: Sequence[np.ndarray] | None = None
+) -> Arrays:
     """The first `layers` layers. The outputs are the text tokens' states, then the memory.
 
-    With `means`, which are the outputs of `measuring_graph`, the linear maps are in int8.
+    With `samples`, which are the outputs of `measuring_graph`, the linear maps are in int8.
     """
-    builder = _Builder(weights, layers, means)
+    builder = _Builder(weights, layers, samples)
     return builder.graph.finished(builder.outputs)
 
 
 def measuring_graph(weights: Weights, layers: int) -> Arrays:
-    """As `build_graph` in float32, but the outputs are the mean inputs of the linear maps."""
+    """As `build_graph` in float32, but the outputs are the inputs of the linear maps."""
     builder = _Builder(weights, layers, None)
-    graph = builder.graph
-    return graph.finished([graph("ReduceMean", rows, [0], keepdims=0) for rows in builder.mapped])
+    return builder.graph.finished(builder.mapped)
 
 
 def relation_terms(weights: Weights, layers: int, farthest: int) -> np.ndarray:
@@ -77,20 +80,20 @@ def _layer_weights(weights: Weights, depth: int) -> Arrays:
 class _Builder:
     """Builds the layers of a graph."""
 
-    def __init__(self, weights: Weights, layers: int, means: Sequence[np.ndarray] | None) -> None:
+    def __init__(self, weights: Weights, layers: int, samples: Sequence[np.ndarray] | None) -> None:
         graph, config = Graph(), weights.config
-        self.graph, self._config, self._means = graph, config, means
+        self.graph, self._config, self._samples = graph, config, samples
         self.mapped: list[str] = []  # the linear maps' inputs
-        self._keys = graph.input("keys", np.int64, 2)  # (B, K) index into C + T
+        self._keys = graph.input("keys", np.int64, 2)  # (K, B) index into C + T
         self._carry = graph.input("carry", np.int64, 1)
-        rows, self._relations = graph("Shape", self._keys, end=1), None
+        rows, self._relations = graph("Shape", self._keys, start=1), None
         if not has_fixed_bias(weights.arrays):
             relations = graph.input("relations", np.int32, 2)  # (Q, K) index into R
             shape = graph("Concat", rows, [config.n_head, 1, 1], axis=0)
             self._relations = graph("Expand", relations, shape)  # (B, N, Q, K)
-        self._by_head = graph("Concat", rows, [-1, config.n_head, config.d_head], axis=0)
+        self._by_head = graph("Concat", [-1], rows, [config.n_head, config.d_head], axis=0)
         states, memory = graph.input("states", np.float32, 2), []
-        self._zeros = {} if means is None else int8.zeros_for(graph, states)
+        self._count = graph("Shape", states, end=1)
         for depth in range(layers):
             states, carried = self._layer(states, _layer_weights(weights, depth), depth)
             memory += carried
@@ -102,64 +105,78 @@ class _Builder:
         """Advance (T, D) states. Also returns the keys and values to carry."""
         graph, width, scale = self.graph, self._config.d_model, self._config.d_head**-0.5
         q, k, v, o = (weights[f"rel_attn.{name}"].reshape(width, width) for name in "qkvo")
-        (query, *pair), lost = self._products(states, q * scale, k, v)
-        query = graph("Add", query, weights["rel_attn.r_w_bias"].ravel() * scale + lost[0])
+        nothing = np.zeros(width, np.float32)
+        # What attention mixes is rounded next, so the values come in that rounding's steps.
+        steps = self._steps(len(self.mapped) + 1)
+        query, *pair = self._maps(
+            states,
+            (q * scale, weights["rel_attn.r_w_bias"].ravel() * scale),
+            (k, nothing),
+            (v / steps, nothing),
+        )
         pair = [
             graph("Concat", graph.input(name, np.float32, 2), fresh, axis=0)  # (C + T, D)
             for name, fresh in zip(memory_names(depth + 1)[-2:], pair, strict=True)
         ]
-        (update,), (more,) = self._products(self._attend(query, pair[0], pair[1], depth), o.T)
-        if self._means is not None:  # softmax ignores the keys' offset, and passes on the values'
-            update = graph("Add", update, more + o @ lost[2])
+        mixed = self._attend(query, pair[0], pair[1], depth)
+        (update,) = self._maps(mixed, (o.T, nothing), in_steps=True)
         states = self._normalise(states, update, weights, "rel_attn")
 
-        (inner,), lost = self._products(states, weights["ff.layer_1.weight"].T)
-        operator, attributes = _ACTIVATIONS[self._config.ff_activation]
-        inner = graph(
-            operator, graph("Add", inner, weights["ff.layer_1.bias"] + lost[0]), **attributes
+        expand, contract = (
+            (weights[f"ff.layer_{n}.weight"].T, weights[f"ff.layer_{n}.bias"]) for n in (1, 2)
         )
-        (update,), lost = self._products(inner, weights["ff.layer_2.weight"].T, activations=True)
-        update = graph("Add", update, weights["ff.layer_2.bias"] + lost[0])
+        operator, attributes = _ACTIVATIONS[self._config.ff_activation]
+        inner = graph(operator, *self._maps(states, expand), **attributes)
+        if self._samples is None:
+            (update,) = self._maps(inner, contract)
+        else:
+            sample = self._samples[len(self.mapped)]
+            update = int8.activations_map(graph, inner, self._count, *contract, sample)
+            self.mapped.append(inner)
         carried = [graph("Gather", rows, self._carry) for rows in pair]
         return self._normalise(states, update, weights, "ff"), carried
 
-    def _products(
-        self, rows: str, *weights: np.ndarray, activations: bool = False
-    ) -> tuple[list[str], list[np.ndarray]]:
-        """Multiply rows by each (I, O) weight. Also returns the (O,) offsets to add to the results.
+    def _steps(self, which: int) -> np.ndarray | np.float32:
+        """What one step of rounding is worth in each channel of an input of the linear maps."""
+        return np.float32(1) if self._samples is None else int8.steps_for(self._samples[which])
 
-        An offset is what rounding the weight takes from an average row. That error is the same
-        for every token, so pooling would not average it away.
-        """
+    def _maps(
+        self, rows: str, *maps: tuple[np.ndarray, np.ndarray], in_steps: bool = False
+    ) -> list[str]:
+        """Apply maps, each an (I, O) weight and its bias. Rows may be `in_steps` already."""
+        graph, which = self.graph, len(self.mapped)
         self.mapped.append(rows)
-        if self._means is None:
-            products = [self.graph("MatMul", rows, weight) for weight in weights]
-            return products, [np.zeros(weight.shape[1], np.float32) for weight in weights]
-        mean, matrices = self._means[len(self.mapped) - 1], list(map(int8.Matrix.of, weights))
-        rounded = int8.rounded(self.graph, rows, self._zeros, activations=activations)
-        return [int8.product(self.graph, rounded, *matrix) for matrix in matrices], [
-            mean @ (weight - matrix.whole * matrix.scales)
-            for weight, matrix in zip(weights, matrices, strict=True)
+        if self._samples is None:
+            products = [graph("MatMul", rows, weight) for weight, _ in maps]
+            pairs = zip(products, maps, strict=True)
+            return [graph("Add", p, bias) if bias.any() else p for p, (_, bias) in pairs]
+        steps = int8.steps_for(self._samples[which])
+        whole = int8.rounded(graph, rows if in_steps else graph("Mul", rows, 1 / steps))
+        return [
+            int8.fixed_map(
+                graph, whole, steps[:, None] * weight, bias, self._samples[which] / steps
+            )
+            for weight, bias in maps
         ]
 
     def _attend(self, query: str, keys: str, values: str, depth: int) -> str:
         graph = self.graph
         keys, values = (graph("Gather", rows, self._keys) for rows in (keys, values))
         query, keys, values = (
-            graph("Transpose", graph("Reshape", rows, self._by_head), perm=_HEADS_FIRST)
-            for rows in (query, keys, values)
-        )  # (B, N, Q or K, H)
+            graph("Reshape", rows, self._by_head) for rows in (query, keys, values)
+        )  # (Q or K, B, N, H)
         if self._relations is None:
             bias = graph.input(f"bias_{depth}", np.float32, 3)  # (N, Q, K)
         else:
             table = graph.input(f"table_{depth}", np.float32, 3)  # (N, H + 1, R)
-            terms = graph("MatMul", graph("Pad", query, [0, 1], np.float32(1), [3]), table)
+            with_one = graph("Pad", query, [0, 1], np.float32(1), [3])
+            terms = graph("MatMul", graph("Transpose", with_one, perm=[1, 2, 0, 3]), table)
             bias = graph("GatherElements", terms, self._relations, axis=3)
-        scores = graph("Add", graph("FusedMatMul", query, keys, transB=1), bias)  # (B, N, Q, K)
-        mixed = graph("MatMul", graph("Softmax", scores), values)
-        return graph(
-            "Reshape", graph("Transpose", mixed, perm=_HEADS_FIRST), [-1, self._config.d_model]
-        )
+        scores = graph("FusedMatMul", query, keys, transBatchA=1, transBatchB=1, transB=1)
+        weights = graph("Softmax", graph("Add", scores, bias))  # (B, N, Q, K)
+        mixed = graph("FusedMatMul", weights, values, transBatchB=1)  # (B, N, Q, H)
+        mixed = graph("Transpose", mixed, perm=[2, 0, 1, 3])
+        return graph("Reshape", mixed, [-1, self._config.d_model])
 
     def _normalise(
         self, states: str, update: str, weights: Mapping[str, np.ndarray], part: str

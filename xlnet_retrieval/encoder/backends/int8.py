@@ -1,6 +1,7 @@
 """Linear maps in int8, under ONNX Runtime. T tokens, I inputs, O outputs.
 
-Each token has its own scale, so no token depends on its neighbours.
+No token depends on its neighbours. Normalised states have a fixed scale for each channel, and the
+activation function's results, whose range varies far more, have one for each token.
 """
 
 from functools import cache
@@ -18,15 +19,11 @@ from xlnet_retrieval.model.files import file_digest
 _MIDDLE, _LOW = 128, 32
 _LEAST_ACTIVATION = -0.28
 
-Zeros = dict[int, str]  # (T,) copies of each of the two, in a graph
-
-
-class Rows(NamedTuple):
-    """Rounded rows, in a graph."""
-
-    whole: str  # (T, I) uint8
-    scales: str  # (T, 1)
-    zero: np.uint8
+# A channel's range: so far beyond a sample's greatest value, or its mean by so many deviations.
+_HEADROOM, _DEVIATIONS = 1.1, 4.5
+# This share of the channels get one range. A narrow one gains little from a range of its own, and
+# is the likeliest to exceed it on other text.
+_SHARING = 0.7
 
 
 class Matrix(NamedTuple):
@@ -41,27 +38,53 @@ class Matrix(NamedTuple):
         return cls(np.rint(weight / scales).astype(np.int8, order="C"), scales)
 
 
-def zeros_for(graph: Graph, rows: str) -> Zeros:
-    """What `rounded` needs for any rows that are as many as these."""
-    count = graph("Shape", rows, end=1)
-    return {zero: graph("Expand", np.uint8(zero), count) for zero in (_MIDDLE, _LOW)}
+def steps_for(sample: np.ndarray) -> np.ndarray:
+    """(I,) What one step of rounding is worth in each channel of rows like the (T, I) sample."""
+    usual = np.abs(sample.mean(axis=0)) + _DEVIATIONS * sample.std(axis=0)
+    ranges = np.maximum(_HEADROOM * np.abs(sample).max(axis=0), usual).clip(1e-6)
+    return np.asarray(np.maximum(ranges, np.quantile(ranges, _SHARING)) / 127, np.float32)
 
 
-def rounded(graph: Graph, rows: str, zeros: Zeros, *, activations: bool = False) -> Rows:
-    """Round (T, I) rows. `activations` says that they come from the activation function."""
-    zero = _LOW if activations else _MIDDLE
-    largest = graph("ReduceMax", rows if activations else graph("Abs", rows), [1])
-    scales = graph("Mul", largest, np.float32(1 / (255 - zero)))
-    if activations:
-        scales = graph("Max", scales, np.float32(-_LEAST_ACTIVATION / _LOW))
-    whole = graph("QuantizeLinear", rows, graph("Squeeze", scales, [1]), zeros[zero], axis=0)
-    return Rows(whole, scales, np.uint8(zero))
+def rounded(graph: Graph, rows: str) -> str:
+    """Round rows that are given in steps."""
+    return graph("QuantizeLinear", rows, np.float32(1), np.uint8(_MIDDLE))
 
 
-def product(graph: Graph, rows: Rows, whole: Value, scales: Value) -> str:
-    """The (T, O) product of rounded rows and a `Matrix`."""
-    sums = graph("MatMulIntegerToFloat", rows.whole, whole, np.float32(1), scales, rows.zero)
-    return graph("Mul", sums, rows.scales)
+def fixed_map(
+    graph: Graph, whole: str, weight: np.ndarray, bias: np.ndarray, sample: np.ndarray
+) -> str:
+    """Apply a map to `rounded` rows. The weight and the sample are in steps too."""
+    matrix = Matrix.of(weight)
+    bias = bias + _lost(weight, matrix, sample)
+    zeros = np.uint8(_MIDDLE), np.int8(0)
+    one = np.float32(1)
+    return graph("MatMulIntegerToFloat", whole, matrix.whole, one, matrix.scales, *zeros, bias)
+
+
+def activations_map(
+    graph: Graph, rows: str, count: str, weight: np.ndarray, bias: np.ndarray, sample: np.ndarray
+) -> str:
+    """Apply a map to the `count` rows that come from the activation function."""
+    scales = graph("Mul", graph("ReduceMax", rows, [1]), np.float32(1 / (255 - _LOW)))
+    scales = graph("Max", scales, np.float32(-_LEAST_ACTIVATION / _LOW))
+    matrix = Matrix.of(weight)
+    products = _product(graph, rows, count, scales, _LOW, *matrix)
+    return graph("Add", products, bias + _lost(weight, matrix, sample))
+
+
+def _lost(weight: np.ndarray, matrix: Matrix, sample: np.ndarray) -> np.ndarray:
+    """What rounding a weight takes from an average row. Pooling would not average that away."""
+    return np.asarray(sample.mean(axis=0) @ (weight - matrix.whole * matrix.scales))
+
+
+def _product(
+    graph: Graph, rows: str, count: str, row_scales: str, zero: int, whole: Value, scales: Value
+) -> str:
+    """The (T, O) product of a `Matrix` and rows, which are rounded by their (T, 1) scales."""
+    zeros = graph("Expand", np.uint8(zero), count)
+    bytes_ = graph("QuantizeLinear", rows, graph("Squeeze", row_scales, [1]), zeros, axis=0)
+    sums = graph("MatMulIntegerToFloat", bytes_, whole, np.float32(1), scales, np.uint8(zero))
+    return graph("Mul", sums, row_scales)
 
 
 def multiply(rows: np.ndarray, matrix: Matrix) -> np.ndarray:
@@ -97,8 +120,9 @@ def _product_graph() -> Arrays:
     def build() -> Arrays:
         graph = Graph()
         given = graph.input("rows", np.float32, 2)
-        rows = rounded(graph, given, zeros_for(graph, given))
+        largest = graph("ReduceMax", graph("Abs", given), [1])
+        scales, count = graph("Mul", largest, np.float32(1 / 127)), graph("Shape", given, end=1)
         matrix = graph.input("whole", np.int8, 2), graph.input("scales", np.float32, 1)
-        return graph.finished([product(graph, rows, *matrix)])
+        return graph.finished([_product(graph, given, count, scales, _MIDDLE, *matrix)])
 
     return cached(("int8 product", code_digest()), build)
