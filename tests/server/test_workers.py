@@ -14,7 +14,7 @@ import psutil
 import pytest
 from tiny_models import DEMO
 
-from xlnet_retrieval import Document, Index, read_corpus, read_queries
+from xlnet_retrieval import ConfigError, Document, Index, read_corpus, read_queries
 from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.server import workers
 
@@ -96,6 +96,20 @@ def test_a_worker_answers_as_the_server_does_and_ends_with_it(serving, empty, mo
                 assert ids(by_a_worker(query="kittiwake")) == ["anew"]
         assert len(processes()) == 1
     assert processes() == []
+
+
+def test_a_worker_names_each_hit_s_index(start, demo, empty, monkeypatch):
+    empty.add([Document("new", "The ferry has a new engine.")])
+    names = [str(core_of(each).folder) for each in (demo, empty)]
+    with Index.open(names) as both:
+        client = start(both, workers=1)
+        alone = client.post("/search", json={"query": "ferry"})
+        with overlapped(client, both, monkeypatch) as by_a_worker:
+            assert by_a_worker(query="ferry").text == alone.text
+
+        assert {hit["index"] for hit in alone.json()["hits"]} == set(names)
+        with pytest.raises(ConfigError, match="can only be searched"):
+            start(both, writable=True)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="stops a process")

@@ -1,12 +1,11 @@
 """`serve`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
 from xlnet_retrieval import server
-from xlnet_retrieval.cli.options import Command, index_option, machine_options
+from xlnet_retrieval.cli.options import Command, indexes_option, machine_options, open_indexes
 from xlnet_retrieval.server.settings import HOST, PORT, TOKEN_VARIABLE, ServerSettings
 
 
@@ -27,7 +26,7 @@ def _limit_options(command: Command) -> Command:
 
 
 @click.command()
-@index_option
+@indexes_option
 @click.option("--host", default=HOST, show_default=True, help="Any but loopback needs a token.")
 @click.option(
     "--port",
@@ -58,14 +57,14 @@ def _limit_options(command: Command) -> Command:
 )
 @_limit_options
 @machine_options
-def serve(folder: Path, host: str, port: int, device: str, precision: str, **settings: Any) -> None:
-    """Serve an index as a search page and a JSON API.
+def serve(
+    folders: tuple[str, ...], host: str, port: int, device: str, precision: str, **settings: Any
+) -> None:
+    """Serve an index, or several, as a search page and a JSON API.
 
     Example: xlnet-retrieve serve --port 8000
     """
-    from xlnet_retrieval import Index
-
     server.require_server()  # before any complaint about the index
     allowed = ServerSettings(**settings)
-    with Index.open(folder, device=device, precision=precision) as index:
+    with open_indexes(folders, device=device, precision=precision) as index:
         server.serve(index, allowed, host=host, port=port)

@@ -2,8 +2,9 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -55,9 +56,29 @@ class Group:
                 self._cores = cores
             return self._cores
 
-    def read(self, reading: Callable[[Snapshot], T]) -> dict[Name, T]:
-        """Read something from a snapshot of each index."""
-        return _read(self.cores(), reading)
+    @property
+    def names(self) -> list[Name]:
+        return list(self._cores)
+
+    def apply(
+        self, function: Callable[[IndexCore], T], names: Iterable[Name] | None = None
+    ) -> dict[Name, T]:
+        """Call a function with each index, or with those named, on the machine that has it.
+
+        That may be another, so the function and its result must pickle, as a lambda does there.
+        """
+        cores = self.cores()
+        return {name: function(cores[name]) for name in (cores if names is None else names)}
+
+    def read(
+        self, reading: Callable[[Snapshot], T], names: Iterable[Name] | None = None
+    ) -> dict[Name, T]:
+        """As `apply`, with a snapshot of each index."""
+        return self.apply(partial(_read, reading), names)
+
+    def folders(self) -> dict[Name, Path] | None:
+        """What another process of this machine would open for the same hits, if it can."""
+        return {name: core.folder for name, core in self._cores.items()}
 
     def entries(self, id: str) -> dict[Name, Entry | None]:
         return self.read(lambda snapshot: snapshot.entry_in_either_spelling(checked_id(id)))
@@ -153,12 +174,9 @@ def _difference(one: ModelRecord, other: ModelRecord) -> str:
 
 def _require_comparable(cores: Mapping[Name, IndexCore]) -> None:
     require_one_model({name: core.model for name, core in cores.items()})
-    require_one_language(_read(cores, Snapshot.language))
+    require_one_language({name: _read(Snapshot.language, core) for name, core in cores.items()})
 
 
-def _read(cores: Mapping[Name, IndexCore], reading: Callable[[Snapshot], T]) -> dict[Name, T]:
-    found = {}
-    for name, core in cores.items():
-        with core.store.snapshot() as snapshot:
-            found[name] = reading(snapshot)
-    return found
+def _read(reading: Callable[[Snapshot], T], core: IndexCore) -> T:
+    with core.store.snapshot() as snapshot:
+        return reading(snapshot)

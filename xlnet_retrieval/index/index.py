@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from xlnet_retrieval.errors import (
     ConfigError,
@@ -42,6 +42,8 @@ from xlnet_retrieval.storage.vectors.stores import checked_vectors_uri, require_
 if TYPE_CHECKING:
     from xlnet_retrieval.corpus import Corpus
     from xlnet_retrieval.encoder.encoder import Encoder
+
+T = TypeVar("T")
 
 
 class Index:
@@ -179,13 +181,16 @@ class Index:
 
         Where several indexes are open and have the id, `index` says which, as a hit names it.
         """
+
+        def document(core: IndexCore) -> Document | None:
+            with core.store.snapshot() as snapshot:
+                entry = snapshot.entry_in_either_spelling(checked_id(id))
+                return entry and snapshot.document(entry)
+
         try:
-            core = core_holding(self, id, index)
+            return with_holder(self, id, index, document)
         except MissingDocumentError:
             return None
-        with core.store.snapshot() as snapshot:
-            entry = snapshot.entry_in_either_spelling(checked_id(id))
-            return entry and snapshot.document(entry)
 
     def search(
         self,
@@ -316,7 +321,7 @@ class Index:
 
         Of several indexes it gives the sums, and each one's own under `indexes`.
         """
-        each = {name: described(core) for name, core in cores_of(self).items()}
+        each = self._group.apply(described)
         return each[None] if None in each else merged_descriptions(each)
 
     def field_values(self, field: str, k: int = 10) -> list[FieldValue]:
@@ -331,7 +336,7 @@ class Index:
         if not isinstance(field, str):
             raise InputError(f"the field is {type(field).__name__}; give its name", param="field")
         # A value that is common overall may be rare in each index.
-        each = int(k) if len(cores_of(self)) == 1 else sys.maxsize
+        each = int(k) if len(self._group.names) == 1 else sys.maxsize
         return merged_values(self._group.read(lambda s: s.field_values(field, each)).values())[:k]
 
     def close(self) -> None:
@@ -375,6 +380,13 @@ def core_of(index: Index) -> IndexCore:
 def core_holding(index: Index, id: str, name: Name = None) -> IndexCore:
     """The parts of the index that has a document. Where several have its id, `name` says which."""
     return cores_of(index)[holder_of(id, group_of(index).entries(id), name)[0]]
+
+
+def with_holder(index: Index, id: str, name: Name, function: Callable[[IndexCore], T]) -> T:
+    """`Group.apply` for the one index that holds a document. `name` says which, if several do."""
+    group = group_of(index)
+    holder, _ = holder_of(id, group.entries(id), name)
+    return group.apply(function, [holder])[holder]
 
 
 def pending_in(index: Index) -> int:

@@ -12,7 +12,7 @@ import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from xlnet_retrieval.errors import ConfigError
-from xlnet_retrieval.index.index import Index
+from xlnet_retrieval.index.index import Index, core_of
 from xlnet_retrieval.server import guard
 from xlnet_retrieval.server.app import build_app
 from xlnet_retrieval.server.settings import HOST, MAKE_A_TOKEN, TOKEN_VARIABLE, ServerSettings
@@ -66,6 +66,8 @@ class Listener:
                 f"other machines could reach {host}, so it needs a token. "
                 f"Set {TOKEN_VARIABLE} to one that you make with: {MAKE_A_TOKEN}"
             )
+        if settings.writable:
+            core_of(index)  # refuses several indexes, now and not at the first write
         self._index, self._settings = index, settings
         self._socket = _bound(host, port)
         name = "localhost" if address and address.is_unspecified else host

@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xlnet_retrieval.devices import limit_threads, thread_count
@@ -25,7 +26,7 @@ WARMING_QUERY = "load the model and the vectors now"
 
 
 class _Job(NamedTuple):
-    folder: str
+    folders: dict[str | None, Path]
     precision: str
     queries: list[str]
     options: dict[str, Any]
@@ -39,10 +40,12 @@ class SearchWorkers:
     """
 
     def __init__(self, index: "Index", most: int | None) -> None:
-        cores = thread_count()
+        from xlnet_retrieval.index.index import group_of
+
+        cores, self._folders = thread_count(), group_of(index).folders()
         if most is None:
             most = min(cores, DEFAULT_WORKERS) if cores > 1 else 0
-        self._index, self._most = index, most if can_start_workers() else 0
+        self._index, self._most = index, most if self._folders and can_start_workers() else 0
         self.threads = max(self._most, 2) if self._most else min(cores, SEARCH_THREADS)
         self._idle = IdleWorkers(IDLE_SECONDS)
         self._lock = threading.Lock()
@@ -87,11 +90,9 @@ class SearchWorkers:
             self._idle.close()
 
     def _ask(self, worker: Subprocess, queries: list[str], options: dict[str, Any]) -> Any:
-        from xlnet_retrieval.index.index import core_of
-
         try:
-            folder, precision = core_of(self._index).folder, self._index.encoder.precision
-            worker.send(_Job(str(folder), precision, queries, options))
+            assert self._folders
+            worker.send(_Job(self._folders, self._index.encoder.precision, queries, options))
             return worker.receive().result()
         finally:
             with self._lock:
@@ -126,7 +127,8 @@ def answer(job: _Job, _next_message: object) -> list[list[Hit]]:
     if _opened is None:
         limit_threads(1)
         gc.set_threshold(50_000)
+        from xlnet_retrieval.index.group import Group
         from xlnet_retrieval.index.index import Index
 
-        _opened = Index.open(job.folder, device="cpu", precision=job.precision)
+        _opened = Index(Group(job.folders, "cpu", job.precision))
     return _opened.search_many(job.queries, **job.options)
