@@ -109,9 +109,9 @@ def encoded(monkeypatch):
 
     ids, encode = [], Engine.encode_documents
 
-    def recording(engine, documents, progress=None):
+    def recording(engine, documents, progress=None, earlier=None):
         ids.extend(document.id for document in documents)
-        return encode(engine, documents, progress)
+        return encode(engine, documents, progress, earlier)
 
     monkeypatch.setattr(Engine, "encode_documents", recording)
     return ids

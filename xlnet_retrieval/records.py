@@ -160,6 +160,8 @@ class AddSummary:
     repeated: list[str] = field(default_factory=list)  # ids given again; the later one is kept
     clashes: list[str] = field(default_factory=list)  # a message for each document left out
     removed: list[str] = field(default_factory=list)  # ids that were pruned, or are empty now
+    renamed: list[str] = field(default_factory=list)  # new ids that gained their root's name
+    gone: list[str] = field(default_factory=list)  # ids that `prune` would remove
 
 
 @dataclass(frozen=True)

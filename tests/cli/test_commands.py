@@ -74,18 +74,6 @@ def test_a_second_run_changes_only_what_changed(cli, tiny_folder, tmp_path):
     )
 
 
-def test_two_files_with_one_name_are_named_as_a_clash(cli, tiny_folder, tmp_path):
-    for name in "ab":
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "notes.txt").write_text(f"notes of {name}")
-
-    report = cli("index", "a", "b", "--model", tiny_folder).stderr
-
-    assert f"already belongs to {tmp_path / 'a' / 'notes.txt'}" in report
-    with Index.open("xlnet-index") as index:
-        assert index.get("notes.txt").text == "notes of a"
-
-
 def test_odd_ids_stay_distinct_through_run_and_evaluate(cli, tiny_folder, tmp_path):
     ids = ["007", 7, "-3", "a#1", "x" * 200, "my notes.txt", "my%20notes.txt"]
     write_records(tmp_path / "c.jsonl", *({"id": i, "text": f"w{n}"} for n, i in enumerate(ids)))

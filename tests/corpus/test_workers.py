@@ -11,15 +11,19 @@ from sample_files import pdf
 
 from xlnet_retrieval.corpus import read_corpus
 from xlnet_retrieval.corpus.formats.registry import READERS
-from xlnet_retrieval.corpus.workers.pool import in_worker
 
 READER = """
 import ctypes, os, pathlib, re, signal, time
 from xlnet_retrieval.corpus.formats.builder import Content
 from xlnet_retrieval.corpus.source import log
+from xlnet_retrieval.corpus.workers.pool import parse_in_worker
 from xlnet_retrieval.corpus.workers.service import restart_clock
 
 def read(source, stream):
+    content = parse_in_worker("moody_reader:parse", stream, source.path, source.limits, source)
+    yield source.document_of(content)
+
+def parse(stream, source):
     order = stream.read().decode()
     print("noise from a library", flush=True)
     if order == "die":
@@ -37,7 +41,7 @@ def read(source, stream):
         log.warning("100% odd")
     elif order == "fail":
         raise KeyError("x")
-    yield source.document_of(Content(str(os.getpid())))
+    return Content(str(os.getpid()))
 """
 
 
@@ -54,7 +58,7 @@ def obey(reader_folder, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(reader_folder)
     import moody_reader
 
-    monkeypatch.setitem(READERS, "md", in_worker(moody_reader.read))
+    monkeypatch.setitem(READERS, "md", moody_reader.read)
 
     def read(*orders, **options):
         for number, order in enumerate(orders):
@@ -139,8 +143,7 @@ def test_a_busy_worker_ends_when_its_caller_is_killed(reader_folder, tmp_path):
         import moody_reader, sys
         from xlnet_retrieval import read_corpus
         from xlnet_retrieval.corpus.formats.registry import READERS
-        from xlnet_retrieval.corpus.workers.pool import in_worker
-        READERS["md"] = in_worker(moody_reader.read)
+        READERS["md"] = moody_reader.read
         list(read_corpus(sys.argv[1]))
     """
     command = [sys.executable, "-c", textwrap.dedent(script), tmp_path / "a.md"]

@@ -19,7 +19,8 @@ from tiny_models import PROSE, ROOT
 from xlnet_retrieval import ConfigError, Document, Index, ModelError, StorageError, read_corpus
 from xlnet_retrieval.cli import main
 from xlnet_retrieval.index.index import core_of
-from xlnet_retrieval.index.ray import reader, writer
+from xlnet_retrieval.index.ingest import AddOptions, Ingest
+from xlnet_retrieval.index.ray import encoding, reader
 from xlnet_retrieval.index.ray.cluster import Cluster
 from xlnet_retrieval.records import Section
 
@@ -58,7 +59,7 @@ def head():
 @pytest.fixture
 def corpus(tmp_path, monkeypatch):
     """Many small jobs, an id that comes twice, a copy, an empty file and a bad record."""
-    monkeypatch.setattr(writer, "JOB_CHARACTERS", 1500)
+    monkeypatch.setattr(encoding, "JOB_CHARACTERS", 1500)
     monkeypatch.setattr(reader, "JOB_FILES", 7)
     monkeypatch.setattr(reader, "LARGEST_FILE", 5000)
     monkeypatch.chdir(tmp_path)
@@ -120,14 +121,18 @@ def test_a_build_outlives_a_killed_worker_and_equals_a_local_one(
 def test_a_stopped_build_goes_on_and_each_fault_is_one_message(
     head, corpus, index, tmp_path, caplog
 ):
-    def stopping(documents):
-        for number, document in enumerate(documents):
-            if number == 28:
-                raise KeyboardInterrupt
-            yield document
+    jobs = []
+
+    def stopping(tokens, _):
+        jobs.extend([tokens] if tokens else [])
+        if len(jobs) == 20:
+            raise KeyboardInterrupt
 
     def add(documents, progress=None):
-        return writer.ClusterWriter(cluster, core_of(index), progress, None, False).add(documents)
+        ingest = Ingest(core_of(index), AddOptions(progress=progress), cluster)
+        summary = ingest.store_words(documents)
+        ingest.finish()
+        return summary
 
     with Cluster(head.address, "auto", FP32) as cluster:
         model = [cluster.share({}), "fingerprint"]
@@ -136,22 +141,15 @@ def test_a_stopped_build_goes_on_and_each_fault_is_one_message(
         with pytest.raises(StorageError, match="worker failed with AttributeError"):
             cluster.result(cluster.submit("read", [None], "."))
 
-        documents = reader.read_on(cluster, read_corpus(corpus, on_skip=repr))
-        with pytest.raises(KeyboardInterrupt):
-            add(stopping(documents))
-        kept = len(index)
+        documents = read_corpus(corpus, on_skip=repr)
         documents.plan.files[0] = replace(documents.plan.files[0], size=1)  # as if elsewhere
-        with caplog.at_level("INFO", "xlnet_retrieval"):
-            summary = add(documents)
-
-        assert 0 < kept == summary.unchanged == 63 - summary.added
+        with caplog.at_level("INFO", "xlnet_retrieval"), pytest.raises(KeyboardInterrupt):
+            add(documents, stopping)
         assert "files that workers lack, such as files/00.txt" in caplog.text
-        assert_alike(index, corpus, tmp_path / "local")
+        assert 0 < index.info()["pending"] < len(index) == 63
 
-        # The third is what the store holds, but by its turn the first has replaced that.
-        before = replace(index.get("05.txt"), source="")
-        add([Document("05.txt", PROSE[5:2000]), Document("new", PROSE[6:2000]), before])
-        assert index.get("05.txt") == before
+        assert add([]).added == index.info()["pending"] == 0
+        assert_alike(index, corpus, tmp_path / "local")
 
 
 def test_the_command_and_the_recipe_use_the_cluster(head, corpus, index, folder, tmp_path):

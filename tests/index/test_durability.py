@@ -9,12 +9,15 @@ import threading
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import numpy as np
 import pytest
 from tiny_models import DEMO, PROSE, ROOT
 
 from xlnet_retrieval import Document, Index, StorageError
 from xlnet_retrieval.encoder.engine import Engine
 from xlnet_retrieval.index import pace
+from xlnet_retrieval.index.index import core_of
+from xlnet_retrieval.records import Encoded
 from xlnet_retrieval.storage.lexical import files
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and resource limits")
@@ -69,30 +72,37 @@ def test_a_stop_inside_the_word_index_s_commit_is_made_good(index, folder):
         assert reopened.search("tag3", mode="bm25") == []
 
 
+def encoded_blankly(plan, width):
+    rows = np.ones((len(plan.offsets), width), np.int8)
+    return Encoded(rows[0], plan.offsets, rows, [bytes(16)] * len(rows))
+
+
 @pytest.mark.parametrize("speed", [40, 400, 4000])
 @pytest.mark.parametrize("seconds_to_read", [0, 3])
 def test_little_work_is_ever_uncommitted_however_slow_the_machine(
     index, monkeypatch, speed, seconds_to_read
 ):
     """The clock is ours: encoding moves it by `speed` characters a second."""
-    clock, finished, at_risk, encode = [0.0], {}, [], Engine.encode_documents
+    clock, at_risk = [0.0], []
     documents = [Document(str(n), f"{n} {PROSE[: speed // 4 * (n % 5)]}") for n in range(40)]
     documents.insert(20, Document("long", PROSE[: speed * 40]))
+    spent_reading, spent_encoding = {}, {}
 
-    def spend(seconds, document):
+    def spend(seconds, document, spent):
         clock[0] += seconds
-        finished[document.id] = finished.get(document.id, 0) + seconds
-        others = (s for name, s in finished.items() if name != document.id and name not in index)
-        at_risk.append(sum(others))
+        spent[document.id] = seconds
+        with core_of(index).store.snapshot() as snapshot:
+            safe = len(snapshot) if spent is spent_reading else snapshot.encoded_up_to()
+        at_risk.append(sum(list(spent.values())[safe:-1]))
 
-    def slowly(engine, group, progress):
+    def slowly(engine, group, *rest):
         for document in group:
-            spend(len(document.text) / speed, document)
-        return encode(engine, [Document(d.id, d.text[:9]) for d in group], progress)
+            spend(len(document.text) / speed, document, spent_encoding)
+        return [encoded_blankly(engine.plan(document), engine.width) for document in group]
 
     def read():
         for document in documents:
-            spend(seconds_to_read, document)
+            spend(seconds_to_read, document, spent_reading)
             yield document
 
     monkeypatch.setattr(pace, "monotonic", lambda: clock[0])

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from xlnet_retrieval import Document, read_corpus, rerank, write_embeddings
+from xlnet_retrieval.corpus.corpus import replanned
 from xlnet_retrieval.corpus.formats.registry import reader_version
-from xlnet_retrieval.index.feed import Feed
 from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.records import Section
 
@@ -101,7 +101,7 @@ def test_a_file_that_is_stored_in_part_is_not_stamped(index, records, cause):
         index.add([Document("b", "from Python")])
     corpus = documents = read_corpus(records, on_skip=repr)
     if cause == "narrowed":
-        documents = Feed(corpus, lambda all: (d for d in all if d.id == "a"))
+        documents = replanned(corpus, narrowing=lambda all: (d for d in all if d.id == "a"))
     elif cause == "altered":
         documents = (replace(document, title="Mine") for document in corpus)
 

@@ -1,6 +1,7 @@
 """Following a folder as it changes."""
 
 import json
+import os
 import shutil
 from dataclasses import replace
 
@@ -56,6 +57,7 @@ def test_a_corpus_that_repeats_an_id_is_unchanged_the_second_time(
     write_records(path, ("x", "draft"), ("y", "other"), ("x", "final"))
     assert index.add(corpus(path)).added == 2
     encoded.clear()
+    os.utime(path, (1e9, 1e9))  # or it would not be read at all
 
     summary = index.add(corpus(path))
 
@@ -84,7 +86,7 @@ def test_a_file_that_is_there_is_never_pruned(index, papers):
     index.add(read_corpus(papers, on_skip=lambda _: None, exclude=papers / "sub"), prune=True)
     index.add(corpus(papers / "sub"), prune=True)
 
-    assert held(index) == before | {"e.txt": "owls"}
+    assert held(index) == before
 
 
 def test_records_are_pruned_only_from_a_file_that_was_read_whole(index, tmp_path):

@@ -21,6 +21,7 @@ from xlnet_retrieval.corpus.limits import (
     UNPACKED_RATIO,
     UNPACKED_SIZE,
 )
+from xlnet_retrieval.corpus.source import Settings
 from xlnet_retrieval.errors import InputError
 
 
@@ -48,6 +49,12 @@ class Reading:
             missing_ok=missing_ok,
             **self.keywords,
         )
+
+    def settings(self) -> Settings:
+        """Check and return the options that say how a file is read."""
+        from xlnet_retrieval.corpus.corpus import settings_of
+
+        return settings_of(**self.keywords)
 
     def skipping(self, on_skip: Callable[[InputError], object]) -> Callable[[InputError], object]:
         return _stop if self.strict else on_skip
@@ -98,6 +105,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "CODES",
         "help": "The scans' languages, such as deu or deu+fra. Implies --ocr.  [default: eng]",
     },
+    "prefix": {"metavar": "TEXT", "default": "", "help": "Put this before each document's id."},
     "include": {"metavar": "GLOB", "multiple": True, "help": "Read only the files that match."},
     "exclude": {
         "metavar": "GLOB",

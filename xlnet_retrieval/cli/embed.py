@@ -42,6 +42,7 @@ def embed(
 
     Example: xlnet-retrieve embed papers/ --output vectors.npy
     """
+    from xlnet_retrieval.corpus.corpus import peek
     from xlnet_retrieval.encoder.export import write_embeddings
     from xlnet_retrieval.index.feed import Feed
 
@@ -50,11 +51,13 @@ def embed(
     source = reading.corpus(corpus, skipped.append, outputs=outputs)
     try:
         with progress("Embedding", "tokens") as report:
-            feed = Feed(source)
-            if not feed.opening():  # before a model is loaded
+            opening, source = peek(source)
+            if not opening:  # before a model is loaded
                 raise InputError(f"{', '.join(map(str, corpus))}: there are no documents to embed")
             from xlnet_retrieval import Encoder
 
+            skipped.clear()  # they come again
+            feed = Feed(source)
             count = write_embeddings(
                 output,
                 feed,

@@ -1,14 +1,18 @@
 """`index`, `delete`, `info` and `check`."""
 
 import json
-from collections.abc import Callable, Iterable
+import signal
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from xlnet_retrieval.cli.console import counted, note, print_table, printable, progress, warn
+from xlnet_retrieval.cli.console import counted, note, print_table, printable
 from xlnet_retrieval.cli.corpus_options import Reading, reading_options
 from xlnet_retrieval.cli.options import (
     PATH,
@@ -17,17 +21,19 @@ from xlnet_retrieval.cli.options import (
     json_option,
     machine_options,
 )
-from xlnet_retrieval.cli.skips import most_telling, skip_report
+from xlnet_retrieval.cli.skips import most_telling
+from xlnet_retrieval.cli.summary import Reporter, warn_of
 from xlnet_retrieval.corpus.formats.registry import SUFFIXES
 from xlnet_retrieval.errors import InputError, StorageError
 from xlnet_retrieval.model.builtin import DEFAULT_MODEL, listing
-from xlnet_retrieval.records import Document, is_blank
+from xlnet_retrieval.records import AddSummary, is_blank
 from xlnet_retrieval.storage.lexical.languages import LANGUAGES, language_named
 
 if TYPE_CHECKING:
-    from xlnet_retrieval.records import AddSummary
-
-_MOST_WARNINGS = 20
+    from xlnet_retrieval import Index
+    from xlnet_retrieval.corpus import Corpus
+    from xlnet_retrieval.index.ingest import AddOptions
+    from xlnet_retrieval.index.roots import Remembered
 
 
 def _language(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
@@ -45,8 +51,13 @@ def _vectors(_context: click.Context, _option: click.Parameter, place: str | Non
 
 
 @click.command()
-@click.argument("corpus", nargs=-1, required=True, type=PATH)
+@click.argument("corpus", nargs=-1, type=PATH)
 @index_option
+@click.option("--watch", is_flag=True, help="Go on following edits, renames and deletes.")
+@click.option("--words-only", is_flag=True, help="Leave the encoding to a later command.")
+@click.option(
+    "--forget", is_flag=True, help="Forget the root CORPUS and its options. Its documents stay."
+)
 @click.option("--prune", is_flag=True, help="Remove documents below CORPUS whose source has gone.")
 @click.option(
     "--force",
@@ -87,6 +98,9 @@ def _vectors(_context: click.Context, _option: click.Parameter, place: str | Non
 def index(
     corpus: tuple[Path, ...],
     folder: Path,
+    watch: bool,
+    words_only: bool,
+    forget: bool,
     prune: bool,
     force: bool,
     only: Path | None,
@@ -101,95 +115,175 @@ def index(
 
     CORPUS is any number of files and folders, or - for standard input. Files may be text,
     Markdown, HTML, PDF, EPUB, office files, mail, or records in JSON, CSV, Parquet, TREC or WARC,
-    each also gzipped. Run it again to encode only what is new or changed, or to go on after a stop.
+    each also gzipped. All are searchable by words at once, and are then encoded.
+
+    The index remembers CORPUS and its options. With no CORPUS, the command reads what has changed
+    there, and goes on after a stop.
 
     Example: xlnet-retrieve index papers/ notes.jsonl --prune
     """
-    from xlnet_retrieval.index.feed import Feed
+    from xlnet_retrieval.index import roots
     from xlnet_retrieval.index.folder import holds_index, require_vacant
-    from xlnet_retrieval.index.index import open_or_create
-    from xlnet_retrieval.index.ray.cluster import require_reachable
-    from xlnet_retrieval.index.runs import only_in
+    from xlnet_retrieval.index.index import core_of, open_or_create
+    from xlnet_retrieval.index.ingest import AddOptions, add_documents
 
-    if only and prune:
-        raise click.UsageError("give --only or --prune, not both")
-    if only_depth and not only:
-        raise click.UsageError("--only-depth only applies to --only")
+    exists = holds_index(folder.expanduser())
+    _check_usage(click.get_current_context().params, exists)
     if no_memory:
-        if settings["memory_length"]:
-            raise click.UsageError("give --no-memory or --memory-length, not both")
         settings["memory_length"] = 0
     require_vacant(folder.expanduser())  # first, since a corpus inside it would seem empty
-    skipped: list[InputError] = []
-    exists = holds_index(folder.expanduser())
-    prune = prune and exists
-    source = reading.corpus(corpus, skipped.append, outputs=[folder], missing_ok=prune)
-    feed = Feed(source, partial(only_in, only, depth=only_depth) if only else iter)
+    if forget:
+        _forget(folder, corpus)
+        return
     if ray is not None:
+        from xlnet_retrieval.index.ray.cluster import require_reachable
+
         require_reachable(ray)
-    if not prune and not (exists and (force or _holds_any(folder, feed.opening()))):
-        _require_text(feed.opening(), corpus, skipped, reading)
-    if ray is not None:
-        skipped.clear()  # the cluster reads the corpus from its start
+    reporter, prune = Reporter(), prune and exists
+    options = AddOptions(
+        prune=prune,
+        force=force,
+        strict=reading.strict,
+        ray=ray,
+        words_only=words_only,
+        reading_bar=reporter.reading,
+        encoding_bar=reporter.encoding,
+    )
+    source = None
+    if corpus:
+        source = reading.corpus(corpus, reporter.skipped.append, outputs=[folder], missing_ok=prune)
+        source = _narrowed(source, only, only_depth) if only else source
+        if not exists and not watch:
+            source = _with_text(source, corpus, reporter.skipped, reading)
     with open_or_create(folder, model, remote=ray is not None, **settings) as opened:
-        try:
-            with progress("Indexing", "tokens") as report:
-                summary = opened.add(
-                    feed,
-                    progress=lambda tokens, characters: report(*feed.advance(tokens, characters)),
-                    prune=prune,
-                    force=force,
-                    strict=reading.strict,
-                    ray=ray,
-                )
-        finally:
-            for line in skip_report(skipped):
-                warn(line)
-        _report(summary, len(skipped))
-        note(f"{folder} holds {counted(len(opened), 'document')}.")
+        if source is None:
+            is_set = bool(settings["language"] or settings["vectors"])
+            source = _remembered(opened, reading, reporter, must_have_roots=watch or not is_set)
+        if watch:
+            is_own = not corpus and not reading.settings().to_json()
+            named = None if is_own else [roots.Remembered.of(root) for root in source.roots]
+            _watch(opened, named, options, reporter)
+            return
+        summary = add_documents(core_of(opened), source, options)
+        if corpus and not (prune or force) and _is_of_nothing(summary):
+            raise _no_text(len(summary.empty), corpus, reporter.skipped, reading)
+        reporter.summarise(summary)
+        note(f"{folder} holds {counted(len(opened), 'document')}.{_pending(opened)}")
 
 
-def _holds_any(folder: Path, documents: list[Document]) -> bool:
+def _check_usage(given: dict[str, Any], exists: bool) -> None:
+    def flag(name: str) -> str:
+        return f"--{name.replace('_', '-')}"
+
+    for one, *others in (
+        ("only", "prune", "watch", "forget"),
+        ("watch", "strict", "ray", "forget"),
+        ("forget", "prune"),
+        ("no_memory", "memory_length"),
+    ):
+        if other := given[one] and next(filter(given.get, others), None):
+            raise click.UsageError(f"give {flag(one)} or {flag(other)}, not both")
+    if given["only_depth"] and not given["only"]:
+        raise click.UsageError("--only-depth only applies to --only")
+    if given["watch"] and "-" in map(str, given["corpus"]):
+        raise click.UsageError("--watch follows files and folders, not standard input")
+    if not given["corpus"]:
+        if not exists:
+            raise click.UsageError(f"give CORPUS, since {given['folder']} holds no index yet")
+        if name := next(filter(given.get, ("include", "exclude", "only", "forget")), None):
+            raise click.UsageError(f"{flag(name)} needs CORPUS")
+
+
+def _forget(folder: Path, paths: Iterable[Path]) -> None:
     from xlnet_retrieval import Index
+    from xlnet_retrieval.index.index import core_of
+    from xlnet_retrieval.index.roots import forget
 
     with Index.open(folder) as opened:
-        return any(document.id in opened for document in documents)
+        core = core_of(opened)
+        with core.locked(), core.store.transaction() as transaction:
+            forgotten = forget(transaction, paths)
+    warn_of([f"Forgot {path}. Its documents stay." for path in forgotten], note)
 
 
-def _require_text(
-    opening: list[Document], paths: Iterable[Path], skipped: list[InputError], reading: Reading
+def _narrowed(source: "Corpus", run: Path, depth: int | None) -> "Corpus":
+    from xlnet_retrieval.corpus.corpus import replanned
+    from xlnet_retrieval.index.runs import only_in
+
+    return replanned(source, narrowing=partial(only_in, run, depth=depth))
+
+
+def _remembered(
+    opened: "Index", reading: Reading, reporter: Reporter, *, must_have_roots: bool
+) -> "Corpus":
+    from xlnet_retrieval.index import roots
+    from xlnet_retrieval.index.index import core_of
+
+    core, given = core_of(opened), click.get_current_context().params
+    with core.store.snapshot() as snapshot:
+        known = roots.remembered(snapshot)
+        if must_have_roots and not (known or snapshot.pending()):
+            raise roots.no_roots(given["folder"])
+        on_skip = reading.skipping(reporter.skipped.append)
+        source = roots.corpus_at(known, snapshot, on_skip, reading.settings())
+    if not (given["prune"] or given["watch"]):  # they have their own say
+        warn_of(roots.doubts(source))
+    return source
+
+
+def _watch(
+    opened: "Index", named: "list[Remembered] | None", options: "AddOptions", reporter: Reporter
 ) -> None:
+    from xlnet_retrieval.index.index import core_of
+    from xlnet_retrieval.index.watch import watch
+
+    stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    note("Following the files. Press Ctrl-C to stop.")
+    with suppress(KeyboardInterrupt):
+        on_skip = reporter.skipped.append
+        current = partial(core_of, opened)
+        watch(current, stop, reporter.summarise, named=named, options=options, on_skip=on_skip)
+    note(f"Stopped.{_pending(opened)}")
+
+
+def _pending(opened: "Index") -> str:
+    from xlnet_retrieval.index.index import core_of
+
+    with core_of(opened).store.snapshot() as snapshot:
+        if not (count := snapshot.pending()):
+            return ""
+    are = counted(count, "document is", "documents are")
+    return f" {are} searchable by words only. To encode, run: xlnet-retrieve index"
+
+
+def _is_of_nothing(summary: AddSummary) -> bool:
+    return replace(summary, empty=[], repeated=[], gone=[]) == AddSummary()
+
+
+def _with_text(
+    source: "Corpus", paths: Iterable[Path], skipped: list[InputError], reading: Reading
+) -> "Corpus":
     """Refuse an empty corpus before a model is loaded or a folder made."""
-    if not all(map(is_blank, opening)):
-        return
+    from xlnet_retrieval.corpus.corpus import peek
+
+    opening, source = peek(source)
+    if all(map(is_blank, opening)):
+        raise _no_text(len(opening), paths, skipped, reading)
+    return source
+
+
+def _no_text(
+    empty: int, paths: Iterable[Path], skipped: list[InputError], reading: Reading
+) -> InputError:
     cause = f"We read files that end in {' '.join(SUFFIXES)}."
     if skipped:
         cause = f"{len(skipped):,} skipped, such as {most_telling(skipped)}"
-    elif opening:
-        cause = f"{counted(len(opening), 'document')} found, but empty."
+    elif empty:
+        cause = f"{counted(empty, 'document')} found, but empty."
     elif reading.exclude or reading.keywords["include"]:
         cause = "Check --include and --exclude."
-    raise InputError(f"{', '.join(map(str, paths))}: no documents with text to index. {cause}")
-
-
-def _warn_of(messages: list[str], say: Callable[[str], None] = warn) -> None:
-    for message in messages[:_MOST_WARNINGS]:
-        say(message)
-    if len(messages) > _MOST_WARNINGS:
-        say(f"and {len(messages) - _MOST_WARNINGS:,} more like these")
-
-
-def _report(summary: "AddSummary", unread: int) -> None:
-    _warn_of([f"skipped {clash}" for clash in summary.clashes])
-    _warn_of([f"skipped {name!r}: it is empty" for name in summary.empty])
-    _warn_of([f"the id {name!r} came twice; the later text is kept" for name in summary.repeated])
-    _warn_of([f"Removed {name!r}" for name in summary.removed], note)
-    left_out = unread + len(summary.clashes) + len(summary.empty)
-    removed = f", {len(summary.removed):,} removed" if summary.removed else ""
-    note(
-        f"{summary.added:,} added, {summary.replaced:,} changed, "
-        f"{summary.unchanged:,} unchanged, {left_out:,} skipped{removed}."
-    )
+    return InputError(f"{', '.join(map(str, paths))}: no documents with text to index. {cause}")
 
 
 @click.command()
@@ -255,7 +349,7 @@ def check(folder: Path, repair: bool) -> None:
 
     with Index.open(folder) as opened:
         if errors := opened.check(repair=repair):
-            _warn_of(errors, lambda error: click.echo(printable(error)))
+            warn_of(errors, lambda error: click.echo(printable(error)))
             raise StorageError(f"{folder} has {counted(len(errors), 'error')}. {errors[0]}")
         state = "was rebuilt from its store and is sound" if repair else "is sound"
         click.echo(printable(f"{folder} {state}: {counted(len(opened), 'document')}."))

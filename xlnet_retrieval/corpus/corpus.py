@@ -6,12 +6,13 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import BinaryIO, TypeVar
+from itertools import tee
+from typing import Any, BinaryIO, TypeVar
 
 from xlnet_retrieval.corpus import irds
 from xlnet_retrieval.corpus.compression import unpacked
 from xlnet_retrieval.corpus.decoding import codec_name
-from xlnet_retrieval.corpus.discovery import Finder, Skipped
+from xlnet_retrieval.corpus.discovery import Finder, Skipped, scope_of
 from xlnet_retrieval.corpus.formats.pdf import tesseract
 from xlnet_retrieval.corpus.formats.registry import READERS, is_newly_read
 from xlnet_retrieval.corpus.formats.signatures import marked_format
@@ -22,13 +23,15 @@ from xlnet_retrieval.corpus.source import Settings, Source, log
 from xlnet_retrieval.corpus.stdin import spool_standard_input
 from xlnet_retrieval.corpus.streams import StrPath, errors_named, is_standard_input
 from xlnet_retrieval.errors import ConfigError, InputError, require_choice
-from xlnet_retrieval.records import Document
+from xlnet_retrieval.records import Document, is_blank
 from xlnet_retrieval.text import well_formed
 
 Name = TypeVar("Name", str, StrPath)
 
 # Reads one file, and calls its second argument with the number of the file's bytes read so far.
 FileReader = Callable[[Source, Callable[[int], object]], Iterator[Document | InputError]]
+# Leaves documents out.
+Narrowing = Callable[[Iterable[Document]], Iterator[Document]]
 
 _MOST_OPENING_ERRORS = 1000
 
@@ -49,23 +52,36 @@ class Corpus:
         piped: BinaryIO | None = None,
     ) -> None:
         self.roots = roots
+        self._named = {root.resolved for root in roots}
+        self._folders = tuple(path.removesuffix(os.sep) + os.sep for path in self._named)
         self.whole_sources: set[str] = set()
-        self.total_bytes = sum(file.size for file in files if isinstance(file, Source))
-        self.read_bytes = 0
-        self.plan = Plan(files, on_skip)  # for this package's own use
+        self.total_bytes = _size(files)
+        self.left = _Left(self.total_bytes)  # for this package's own use, as is `plan`
+        self.plan = Plan(files, on_skip)
         if piped is not None:
             weakref.finalize(self, piped.close)
+
+    @property
+    def read_bytes(self) -> int:
+        return self.total_bytes - self.left.bytes
 
     def __iter__(self) -> Iterator[Document]:
         return reporting_skips(self, documents_and_skips(self))
 
     def covers(self, source: str) -> bool:
         """Whether a document's source is one of the roots, or lies below one."""
-        return any(root.covers(source) for root in self.roots)
+        return source in self._named or source.startswith(self._folders)
 
     def has_gone(self, source: str) -> bool:
         """Whether a source below the roots no longer exists. One that cannot be seen may exist."""
         return self.covers(source) and is_missing(source)
+
+
+@dataclass
+class _Left:
+    """What a pass has yet to read. Copies share it, so that the original shows their progress."""
+
+    bytes: int
 
 
 @dataclass(frozen=True)
@@ -75,23 +91,57 @@ class Plan:
     files: list[Source | Skipped]
     on_skip: Callable[[InputError], object] | None
     new_reader: Callable[[], FileReader] = field(default=lambda: read_source)  # once for each pass
+    narrowing: Narrowing | None = None
+    original: Corpus | None = None  # of a copy, which must keep its piped file open
 
 
-def with_reader(corpus: Corpus, new_reader: Callable[[], FileReader]) -> Corpus:
-    """Copy a corpus, to read its files another way. The two share `whole_sources`."""
+def replanned(corpus: Corpus, **changes: Any) -> Corpus:
+    """Copy a corpus with some of its `Plan` changed. The two share `whole_sources`."""
     other = copy.copy(corpus)
-    other.plan = replace(corpus.plan, new_reader=new_reader)
+    other.plan = replace(corpus.plan, original=corpus, **changes)
+    other.total_bytes = _size(other.plan.files)
     return other
+
+
+def _size(files: Iterable[Source | Skipped]) -> int:
+    return sum(file.size for file in files if isinstance(file, Source))
+
+
+def peek(corpus: Corpus) -> tuple[list[Document], Corpus]:
+    """Read up to the first document with text. Also return a corpus that starts from the top.
+
+    The file that was reached is not parsed twice, as it may be a long scan.
+    """
+    reached: dict[Source, Iterator[Document | InputError]] = {}
+    listeners: list[Callable[[int], object]] = []
+
+    def first(source: Source, _: object) -> Iterator[Document | InputError]:
+        items = read_source(source, lambda done: [advance(done) for advance in listeners])
+        reached.clear()
+        if not corpus.plan.narrowing:  # which may pass over more than memory holds
+            items, reached[source] = tee(items)
+        return items
+
+    def again(source: Source, advance: Callable[[int], object]) -> Iterator[Document | InputError]:
+        listeners[:] = [advance]
+        return reached.pop(source, None) or read_source(source, advance)
+
+    opening = []
+    for document in replanned(corpus, new_reader=lambda: first):
+        opening.append(document)
+        if not is_blank(document):
+            break
+    return opening, replanned(corpus, new_reader=lambda: again)
 
 
 def documents_and_skips(corpus: Corpus) -> Iterator[Document | Skipped]:
     """Make one pass over a corpus, in order. Any thread may run it."""
-    corpus.read_bytes = start = 0
+    corpus.left.bytes = left = corpus.total_bytes
     corpus.whole_sources.clear()
     read, named = corpus.plan.new_reader(), {root.path for root in corpus.roots}
 
     def advance(done: int) -> None:
-        corpus.read_bytes = max(corpus.read_bytes, start + done)
+        corpus.left.bytes = min(corpus.left.bytes, left - done)
 
     for file in corpus.plan.files:
         if isinstance(file, Skipped):
@@ -102,11 +152,15 @@ def documents_and_skips(corpus: Corpus) -> Iterator[Document | Skipped]:
                 if lenient and isinstance(item, Skipped) and not item.harmless:
                     item = replace(item, harmless=True, loud=True)
                 yield item
-            corpus.read_bytes = start = start + file.size
+            corpus.left.bytes = left = left - file.size
 
 
 def reporting_skips(corpus: Corpus, items: Iterable[Document | Skipped]) -> Iterator[Document]:
     """Yield a pass's documents. A skip goes to `on_skip`, or else is raised unless harmless."""
+    return (corpus.plan.narrowing or iter)(_reporting_skips(corpus, items))
+
+
+def _reporting_skips(corpus: Corpus, items: Iterable[Document | Skipped]) -> Iterator[Document]:
     for item in items:
         if isinstance(item, Document):
             yield item
@@ -144,6 +198,15 @@ def read_source(
     source: Source, advance: Callable[[int], object] = lambda done: None
 ) -> Iterator[Document | InputError]:
     """Read one file or data set. The file's own errors are yielded, never raised."""
+    prefix = source.settings.prefix
+    for item in _read(source, advance):
+        if prefix and isinstance(item, Document):
+            path = {"path": prefix + source.id} if item.metadata.get("path") == source.id else {}
+            item = replace(item, id=prefix + item.id, metadata=item.metadata | path)
+        yield item
+
+
+def _read(source: Source, advance: Callable[[int], object]) -> Iterator[Document | InputError]:
     if source.format == irds.FORMAT:
         for count, item in enumerate(irds.read_documents(source), 1):
             advance(min(count * irds.DOCUMENT_BYTES, source.size))
@@ -192,6 +255,7 @@ def read_corpus(
     ocr: bool = False,
     ocr_language: str | None = None,
     parse_timeout: int = PARSE_TIMEOUT,
+    prefix: str = "",
 ) -> Corpus:
     """Find the documents in files and folders. `-` is standard input, and `irds:NAME` a data set.
 
@@ -199,7 +263,7 @@ def read_corpus(
     once, unless `missing_ok`. A bad file or record, or a file of another type, is given to
     `on_skip` when its turn comes. Without `on_skip` it raises, except that files of other types
     inside folders, and files with no records, are passed over. `encoding` names the encoding of
-    every text file, which is otherwise detected for each.
+    every text file, which is otherwise detected for each. `prefix` is put before every id.
 
     `ocr` reads the scanned pages of PDFs with the `tesseract` program, in English. `ocr_language`
     does so in other languages, such as `"deu+fra"`. A PDF is skipped if one of its pages takes
@@ -210,39 +274,73 @@ def read_corpus(
     >>> [(d.id, d.text, d.metadata) for d in read_corpus("notes.csv")]
     [('7', 'Low tide is at noon.', {'year': 2021})]
     """
-    if format is not None:
-        require_choice("format", format, tuple(READERS))
-    limits = Limits(max_document_size, max_unpacked_size, max_json_depth, parse_timeout)
-    texts = tuple(_several(text_field or ()))
-    language = tesseract.checked_language(ocr_language) if ocr or ocr_language else None
-    settings = Settings(
-        id_field, texts, title_field, format, limits, codec_name(encoding), language
+    settings = settings_of(
+        id_field=id_field,
+        text_field=text_field,
+        title_field=title_field,
+        format=format,
+        max_document_size=max_document_size,
+        max_unpacked_size=max_unpacked_size,
+        max_json_depth=max_json_depth,
+        encoding=encoding,
+        ocr=ocr,
+        ocr_language=ocr_language,
+        parse_timeout=parse_timeout,
+        prefix=prefix,
     )
-    finder = Finder(settings, _several(include), _several(exclude))
-    named = [_named(path, settings, missing_ok) for path in _several(paths)]
+    included, excluded = _several(include), _several(exclude)
+
+    def named(path: StrPath) -> Root | Source | None:
+        if is_standard_input(path):
+            return None
+        if (name := irds.dataset_name(path)) is not None:
+            return irds.source_of(name, settings)
+        return survey(path, missing_ok, settings, scope_of(path, included, excluded))
+
+    return corpus_of(list(map(named, _several(paths))), settings, on_skip)
+
+
+def settings_of(**options: Any) -> Settings:
+    """Check the options of `read_corpus` that say how to read a file. All must be given."""
+    if (kind := options["format"]) is not None:
+        require_choice("format", kind, tuple(READERS))
+    if not isinstance(prefix := options["prefix"], str):
+        raise ConfigError(f"prefix is {prefix!r}; give it as a string", param="prefix")
+    limits = ("max_document_size", "max_unpacked_size", "max_json_depth", "parse_timeout")
+    language = options["ocr_language"]
+    return Settings(
+        id_field=options["id_field"],
+        text_fields=tuple(_several(options["text_field"] or ())),
+        title_field=options["title_field"],
+        format=kind,
+        limits=Limits(*(options[name] for name in limits)),
+        encoding=codec_name(options["encoding"]),
+        ocr_language=tesseract.checked_language(language) if options["ocr"] or language else None,
+        prefix=well_formed(prefix),
+    )
+
+
+def corpus_of(
+    named: Iterable[Root | Source | None],
+    settings: Settings,
+    on_skip: Callable[[InputError], object] | None,
+) -> Corpus:
+    """List files and folders, data sets, and with `settings` standard input, which is None."""
+    finder, piped = Finder(), None
     roots: list[Root] = []
     files: list[Source | Skipped] = []
-    piped = None
     for given in named:
         if isinstance(given, Root):
             roots.append(given)
-            files += finder.files(given.path) if given.problem != "missing" else []
+            files += finder.files(given) if given.problem != "missing" else []
         elif given is None and piped is None:
             source = spool_standard_input(settings)
             piped = source.spool
             files.append(source)
         elif given is not None and given.resolved not in (root.resolved for root in roots):
-            roots.append(Root(given.path, given.resolved))
+            roots.append(Root(given.path, given.resolved, settings=given.settings))
             files.append(given)
     return Corpus(roots, files, on_skip, piped)
-
-
-def _named(path: StrPath, settings: Settings, missing_ok: bool) -> Root | Source | None:
-    """A file or folder, a data set, or None for standard input."""
-    if is_standard_input(path):
-        return None
-    name = irds.dataset_name(path)
-    return survey(path, missing_ok) if name is None else irds.source_of(name, settings)
 
 
 def _several(names: Name | Iterable[Name]) -> list[Name]:

@@ -9,11 +9,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from xlnet_retrieval.corpus.formats.registry import READERS, SUFFIXES, format_suffix
 from xlnet_retrieval.corpus.formats.signatures import guessed_format, marked_format, text_format
 from xlnet_retrieval.corpus.places import input_error
-from xlnet_retrieval.corpus.roots import is_visible, source_name
+from xlnet_retrieval.corpus.roots import Root, Scope, is_visible, is_within, source_name
 from xlnet_retrieval.corpus.source import Settings, Source
 from xlnet_retrieval.corpus.streams import StrPath, unreadable
 from xlnet_retrieval.errors import ConfigError, InputError
@@ -23,6 +24,7 @@ from xlnet_retrieval.text import composed
 _NOTICE = re.compile(
     r"[A-Z][A-Z_-]{2,}|(?i:readme(?:[._-].+)?|changelog|changes|copyright|licen[cs]e|notes|todo)"
 )
+_BEIR = re.compile(r"(?i:(?:corpus|queries)\.jsonl|qrels)")
 
 
 class OtherTypeError(InputError):
@@ -39,100 +41,118 @@ class Skipped:
     loud: bool = False  # whether a harmless one is logged when nobody else is told
 
 
+class _Entry(NamedTuple):
+    """A file or folder that is yet to be looked at. Strings, since a `Path` is slow."""
+
+    path: Path
+    resolved: str
+    relative: str  # to the root, with `/`. Empty for the root itself
+
+
+def scope_of(root: StrPath, include: Sequence[str], exclude: Sequence[StrPath]) -> Scope:
+    """Read globs and paths as they are meant in the working folder."""
+    globs = [pattern for pattern in exclude if isinstance(pattern, str)]
+    paths = (os.path.realpath(path) for path in exclude if os.fspath(path))
+    below = os.path.realpath(root)
+    excluded = tuple(path for path in paths if is_within(path, below) or os.path.lexists(path))
+    return Scope(_anchored(include, Path(root)), _anchored(globs, Path(root)), excluded)
+
+
+def _anchored(patterns: Sequence[str], root: Path) -> tuple[str, ...]:
+    """Add to a pattern that begins with the root, as a shell completes it, its part below."""
+    prefix = _plain(root.as_posix()) + "/"
+    lines = (_line(pattern) for pattern in patterns)
+    return (*patterns, *(line[len(prefix) - 1 :] for line in lines if line.startswith(prefix)))
+
+
 class Finder:
     """Lists the files below each root in turn. One that is reached twice is listed once."""
 
-    def __init__(
-        self, settings: Settings, include: Sequence[str], exclude: Sequence[StrPath]
-    ) -> None:
-        self._settings, self._include = settings, include
-        self._exclude = [pattern for pattern in exclude if isinstance(pattern, str)]
-        self._excluded = [_resolve(path) for path in exclude if os.fspath(path)]
-        self._seen: set[Path] = set()
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+        self._entered: set[object] = set()
 
-    def files(self, root: Path) -> list[Source | Skipped]:
-        return sorted(self._walk(root), key=lambda item: item.path.parts)
+    def files(self, root: Root) -> list[Source | Skipped]:
+        found = sorted(self._walk(root), key=lambda pair: pair[0].split("/"))
+        return [item for _, item in found]
 
-    def _walk(self, root: Path) -> Iterator[Source | Skipped]:
-        resolved_root = _resolve(root)
-        include, exclude = Globs(self._include, root), Globs(self._exclude, root)
-        names = Globs(_file_names(self._include), root)
-        pending = deque([(root, resolved_root)])
+    def _walk(self, root: Root) -> Iterator[tuple[str, Source | Skipped]]:
+        top, scope = os.path.realpath(root.path), root.scope
+        include, exclude = Globs(scope.include), Globs(scope.exclude)
+        names = Globs(_file_names(scope.include))
+        excluded = tuple(os.path.join(path, "") for path in scope.excluded)  # noqa: PTH118
+        pending = deque([_Entry(root.path, top, "")])
         while pending:
-            path, resolved = pending.popleft()
-            named = path is root
-            if any(resolved.is_relative_to(folder) for folder in self._excluded):
+            path, resolved, relative = entry = pending.popleft()
+            named, name = not relative, relative or path.name
+            if (resolved + os.sep).startswith(excluded):
                 continue
-            unwanted = exclude.match(path) or bool(self._include and not include.match(path))
+            unwanted = exclude.match(name) or bool(scope.include and not include.match(name))
             try:
-                status = path.stat()
+                status = os.stat(path if named else resolved)  # noqa: PTH116
             except OSError as error:
                 if error.errno != errno.ELOOP and not unwanted:
                     harmless = format_suffix(path) not in SUFFIXES
-                    yield Skipped(path, unreadable(path, error), harmless)
+                    yield relative, Skipped(path, unreadable(path, error), harmless)
                 continue
             if stat.S_ISDIR(status.st_mode):
                 # A link to a folder above the root would bring in the root's neighbours.
-                above = not named and resolved_root.is_relative_to(resolved)
-                if not above and not exclude.match(path, is_folder=True) and self._new(resolved):
-                    yield from self._enter(path, resolved, pending)
-            elif unwanted:
+                barred = not named and (is_within(top, resolved) or exclude.match(f"{name}/"))
+                key = (resolved, scope, root.settings.format)  # others may want other files of it
+                if not barred and key not in self._entered:
+                    self._entered.add(key)
+                    try:
+                        _enter(entry, pending)
+                    except OSError as error:
+                        yield relative, Skipped(path, unreadable(path, error))
+            elif unwanted or resolved in self._seen:
                 continue
             elif not stat.S_ISREG(status.st_mode):
                 cause = "this is a pipe, socket or device. Pipe it to standard input, and name -"
                 harmless = not named and format_suffix(path) not in SUFFIXES
-                yield Skipped(path, input_error(path, cause), harmless)
-            elif (kind := self._format(path, named, names)) is None:
+                yield relative, Skipped(path, input_error(path, cause), harmless)
+            elif (kind := _format(path, named, names, root.settings)) is None:
                 # Not marked as seen: a link to this file may have a suffix that we do read.
-                yield Skipped(path, _unknown_type(path), harmless=not named)
-            elif self._new(resolved):
-                name = _as_text(path.name if named else path.relative_to(root).as_posix())
-                size, modified = status.st_size, status.st_mtime
-                yield Source(
-                    path, source_name(resolved), name, size, modified, kind, self._settings
-                )
+                yield relative, Skipped(path, _unknown_type(path), harmless=not named)
+            else:
+                self._seen.add(resolved)
+                facts = (source_name(resolved), as_id(name), status.st_size, status.st_mtime)
+                yield relative, Source(path, *facts, kind, root.settings, None, root.resolved)
 
-    def _format(self, path: Path, named: bool, included: "Globs") -> str | None:
-        suffix = format_suffix(path)
-        if kind := self._settings.format or SUFFIXES.get(suffix):
-            return kind
-        # TREC's disks and arXiv's downloads have names such as fr940104.0 and 2401.00001v2.
-        may_be_marked = suffix in ("", ".xml") or suffix[1].isdigit()
-        is_notice = _NOTICE.fullmatch(path.name.removesuffix(".gz"))
-        is_wanted = is_notice or included.match_name(path)
-        if not (may_be_marked or is_wanted):
-            return None
-        with suppress(OSError), path.open("rb") as stream:
-            if named and not suffix:
-                return guessed_format(stream, self._settings)
-            kind = marked_format(stream) if may_be_marked else None
-            if not kind and is_wanted and (kind := text_format(stream, self._settings)):
-                return kind if is_notice else "code"
+
+def _enter(folder: _Entry, pending: deque[_Entry]) -> None:
+    with os.scandir(folder.resolved) as listing:
+        entries = {entry.name: entry for entry in listing}
+    if "index.sqlite" in entries and "lexical" in entries and entries["lexical"].is_dir():
+        return
+    corpus = _beir_corpus([folder.path / name for name in entries if _BEIR.match(name)])
+    above = folder.relative and folder.relative + "/"
+    for name in filter(is_visible, [corpus.name] if corpus else sorted(entries)):
+        path, entry = folder.path / name, entries[name]
+        # Links wait until last, so that a file is known by its own name if it has one.
+        if entry.is_symlink():
+            pending.append(_Entry(path, os.path.realpath(entry.path), above + name))
+        else:
+            pending.appendleft(_Entry(path, entry.path, above + name))
+
+
+def _format(path: Path, named: bool, included: "Globs", settings: Settings) -> str | None:
+    suffix = format_suffix(path)
+    if kind := settings.format or SUFFIXES.get(suffix):
         return kind
-
-    def _enter(
-        self, folder: Path, resolved: Path, pending: deque[tuple[Path, Path]]
-    ) -> Iterator[Skipped]:
-        try:
-            entries = sorted(folder.iterdir(), key=lambda path: path.name)
-            if (folder / "index.sqlite").is_file() and (folder / "lexical").is_dir():
-                return
-            corpus = _beir_corpus(entries)
-            for path in [corpus] if corpus else entries:
-                if not is_visible(path.name):
-                    continue
-                # Links wait until last, so that a file is known by its own name if it has one.
-                if path.is_symlink():
-                    pending.append((path, _resolve(path)))
-                else:
-                    pending.appendleft((path, resolved / path.name))
-        except OSError as error:
-            yield Skipped(folder, unreadable(folder, error))
-
-    def _new(self, key: Path) -> bool:
-        new = key not in self._seen
-        self._seen.add(key)
-        return new
+    # TREC's disks and arXiv's downloads have names such as fr940104.0 and 2401.00001v2.
+    may_be_marked = suffix in ("", ".xml") or suffix[1].isdigit()
+    is_notice = _NOTICE.fullmatch(path.name.removesuffix(".gz"))
+    is_wanted = is_notice or included.match(path.name)
+    if not (may_be_marked or is_wanted):
+        return None
+    with suppress(OSError), path.open("rb") as stream:
+        if named and not suffix:
+            return guessed_format(stream, settings)
+        kind = marked_format(stream) if may_be_marked else None
+        if not kind and is_wanted and (kind := text_format(stream, settings)):
+            return kind if is_notice else "code"
+    return kind
 
 
 def _file_names(patterns: Sequence[str]) -> list[str]:
@@ -141,13 +161,9 @@ def _file_names(patterns: Sequence[str]) -> list[str]:
     return [name for name in names if name.strip("*?.")]
 
 
-def _resolve(path: StrPath) -> Path:
-    return Path(os.path.realpath(path))  # Path.resolve raises on a link loop
-
-
-def _as_text(name: str) -> str:
+def as_id(name: str) -> str:
     """Turn a file name into an id that is the same in every locale and on every system."""
-    return composed(os.fsencode(name).decode(errors="backslashreplace"))
+    return name if name.isascii() else composed(os.fsencode(name).decode(errors="backslashreplace"))
 
 
 def _unknown_type(path: Path) -> InputError:
@@ -164,31 +180,26 @@ def _unknown_type(path: Path) -> InputError:
 class Globs:
     """Patterns for the paths below one root, by .gitignore's rules but in any letter case."""
 
-    def __init__(self, patterns: Sequence[str], root: Path) -> None:
-        self._root, self._spec = root, None
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self._spec = None
         if not patterns:
             return
         from pathspec import GitIgnoreSpec
 
-        lines, prefix = [], _plain(root.as_posix()) + "/"
-        for pattern in filter(None, patterns):
-            line = _plain(pattern.replace(os.sep, "/")).removeprefix("./")
-            lines.append(re.sub("^[#!]", r"\\\g<0>", line))  # neither comment nor exception
-            if line.startswith(prefix):  # as a shell completes it
-                lines.append(line[len(prefix) - 1 :])
+        # Neither comments nor exceptions.
+        lines = [re.sub("^[#!]", r"\\\g<0>", _line(pattern)) for pattern in patterns if pattern]
         try:
             self._spec = GitIgnoreSpec.from_lines(lines)
         except (ValueError, re.error):
             raise ConfigError(f"{' '.join(patterns)}: not a glob. Write one like '*.pdf'") from None
 
-    def match(self, path: Path, is_folder: bool = False) -> bool:
-        if self._spec is None or (is_folder and path == self._root):
-            return False
-        name = path.name if path == self._root else path.relative_to(self._root).as_posix()
-        return self._spec.match_file(_plain(name) + "/" * is_folder)
+    def match(self, relative: str) -> bool:
+        """Whether a path below the root matches. It has `/`, also at the end of a folder."""
+        return self._spec is not None and self._spec.match_file(_plain(relative))
 
-    def match_name(self, path: Path) -> bool:
-        return self._spec is not None and self._spec.match_file(_plain(path.name))
+
+def _line(pattern: str) -> str:
+    return _plain(pattern.replace(os.sep, "/")).removeprefix("./")
 
 
 def _plain(name: str) -> str:

@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from xlnet_retrieval.corpus.irds import dataset_name
+from xlnet_retrieval.corpus.source import Settings
 from xlnet_retrieval.corpus.streams import StrPath, unreadable
 
 Problem = Literal["", "missing", "unreadable", "empty"]
@@ -18,28 +19,55 @@ _ESCAPED_BYTE = re.compile(r"\\x([89a-f][0-9a-f])")
 
 
 @dataclass(frozen=True, slots=True)
+class Scope:
+    """Which files below a root are read. It means the same in any working folder."""
+
+    include: tuple[str, ...] = ()  # globs
+    exclude: tuple[str, ...] = ()
+    excluded: tuple[str, ...] = ()  # resolved paths
+
+
+@dataclass(frozen=True, slots=True)
 class Root:
     """A named file or folder. One with a problem may be a drive that is not mounted."""
 
     path: Path
     resolved: str
     problem: Problem = ""
+    settings: Settings = field(default_factory=Settings)
+    scope: Scope = field(default_factory=Scope)
 
     def covers(self, source: str) -> bool:
-        return bool(source) and Path(source).is_relative_to(self.resolved)
+        return is_within(source, self.resolved)
 
 
-def survey(path: StrPath, missing_ok: bool) -> Root:
+def is_within(path: str, folder: str) -> bool:
+    """Whether one resolved path is another, or lies below it."""
+    if not path.startswith(folder):
+        return False
+    return path[len(folder) : len(folder) + 1] in ("", os.sep) or folder.endswith(os.sep)
+
+
+def ancestors(path: str) -> Iterator[str]:
+    """Yield a resolved path, then each folder above it."""
+    yield path
+    while (above := os.path.dirname(path)) not in ("", path):  # noqa: PTH120 (Path is slow)
+        yield (path := above)
+
+
+def survey(path: StrPath, missing_ok: bool, settings: Settings, scope: Scope) -> Root:
     try:
         os.stat(path)  # noqa: PTH116 (Path would take "" for the current folder)
     except OSError as error:
         if not (missing_ok and os.fspath(path) and is_missing(path)):
             raise unreadable(path, error) from None
-        return Root(Path(path), source_name(os.path.realpath(path)), "missing")
-    return Root(Path(path), source_name(os.path.realpath(path)), _problem(Path(path)))
+        problem: Problem = "missing"
+    else:
+        problem = problem_of(Path(path))
+    return Root(Path(path), source_name(os.path.realpath(path)), problem, settings, scope)
 
 
-def _problem(path: Path) -> Problem:
+def problem_of(path: Path) -> Problem:
     if not os.access(path, os.R_OK | (os.X_OK if path.is_dir() else 0)):
         return "unreadable"
     try:
@@ -68,14 +96,19 @@ def is_visible(name: str) -> bool:
 
 def source_name(path: StrPath) -> str:
     """Spell a path as text that can be stored. A byte that is not text becomes an escape."""
-    return _RAW_BYTE.sub(lambda byte: f"\\x{ord(byte[0]) & 0xFF:02x}", os.fspath(path))
+    name = os.fspath(path)
+    return name if name.isascii() else _RAW_BYTE.sub(lambda b: f"\\x{ord(b[0]) & 0xFF:02x}", name)
+
+
+def path_of(source: str) -> str:
+    """Undo `source_name`, unless a file has the very name with the escapes."""
+    raw = _ESCAPED_BYTE.sub(lambda byte: chr(0xDC00 + int(byte[1], 16)), source)
+    return raw if raw == source or _is_absent(source) else source
 
 
 def is_missing(path: StrPath) -> bool:
     """Whether a path or a stored source is known not to exist."""
-    name = os.fspath(path)
-    raw = _ESCAPED_BYTE.sub(lambda byte: chr(0xDC00 + int(byte[1], 16)), name)
-    return dataset_name(path) is None and all(map(_is_absent, {name, raw}))
+    return dataset_name(path) is None and _is_absent(path_of(os.fspath(path)))
 
 
 def _is_absent(path: str) -> bool:

@@ -2,10 +2,10 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, Self
 
 from xlnet_retrieval.corpus.formats.builder import Content
 from xlnet_retrieval.corpus.limits import Limits
@@ -29,6 +29,28 @@ class Settings:
     limits: Limits = field(default_factory=Limits)
     encoding: str | None = None
     ocr_language: str | None = None  # None leaves scanned pages unread
+    prefix: str = ""  # of every id
+
+    def to_json(self) -> dict[str, Any]:
+        """The settings and limits that are not at their defaults, side by side."""
+        own, defaults = _flat(self), _flat(Settings())
+        return {name: value for name, value in own.items() if value != defaults[name]}
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> Self:
+        rest = {**values, "text_fields": tuple(values.get("text_fields", ()))}
+        limits = {each.name: rest.pop(each.name) for each in fields(Limits) if each.name in rest}
+        return cls(limits=Limits(**limits), **rest)
+
+    def over(self, other: "Settings") -> Self:
+        """These settings, with those of `other` wherever these are at their defaults."""
+        return self.from_json(other.to_json() | self.to_json())
+
+
+def _flat(settings: Settings) -> dict[str, Any]:
+    values = asdict(settings)
+    limits = values.pop("limits")
+    return {**values, **limits}
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,12 +59,13 @@ class Source:
 
     path: Path  # as the user would write it, for messages
     resolved: str
-    id: str
+    id: str  # without the prefix
     size: int
     modified: float | None
     format: str
     settings: Settings
     spool: BinaryIO | None = None  # the copy of standard input, which has no path to open
+    root: str = ""  # the resolved root below which a file was found
 
     @property
     def limits(self) -> Limits:

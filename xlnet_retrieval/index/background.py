@@ -31,6 +31,28 @@ def in_background(task: Callable[[], Result]) -> Future[Result]:
 
 
 @contextmanager
+def meanwhile(task: Callable[[], object]) -> Iterator[Callable[[], None]]:
+    """Yield a function that starts `task` on another thread, unless it is running already.
+
+    The block's end waits for the task. Its error is raised there, or at the next start.
+    """
+    running: list[Future[object]] = []  # at most one
+
+    def start() -> None:
+        if all(future.done() for future in running):
+            for future in running:
+                future.result()
+            running[:] = [in_background(task)]
+
+    try:
+        yield start
+    finally:
+        wait(running)
+    for future in running:
+        future.result()
+
+
+@contextmanager
 def read_ahead(items: Iterable[Item]) -> Iterator[Iterator[Item]]:
     """Yield the same items and error in the same order, read on another thread."""
     remaining, wanted = iter(items), threading.Event()

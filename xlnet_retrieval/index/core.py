@@ -78,11 +78,14 @@ class IndexCore:
             self.views.vectors.move_to(uri)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Hold the write lock. Our own threads wait their turn, and another program is refused."""
+    def locked(self, *, brief: bool = False) -> Iterator[None]:
+        """Hold the write lock. Our own threads wait their turn, and another program is refused.
+
+        If it is held for a `brief` time, other programs wait too.
+        """
         if self.store.read_only:
             raise StorageError(f"{self.folder} is read-only, so it can only be searched")
-        with self._writing, write_lock(self.folder):
+        with self._writing, write_lock(self.folder, brief=brief):
             yield
 
     def successor(self) -> "IndexCore":

@@ -3,12 +3,14 @@
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from xlnet_retrieval.errors import StorageError
+from filelock import FileLock, Timeout
+
+from xlnet_retrieval.errors import LockedError, StorageError
 from xlnet_retrieval.files import (
     is_vacant,
     remove_stale_staging,
@@ -24,7 +26,8 @@ from xlnet_retrieval.storage.view import LEXICAL_FOLDER
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder
 
-WRITE_LOCK = "write.lock"
+WRITE_LOCK, TURN_LOCK = "write.lock", "turn.lock"
+_TURN_SECONDS = 300  # a turn that compresses the vectors of a large index takes minutes
 # There while an index is laid out, so that the parts which a kill leaves are known to be ours.
 _UNFINISHED = ".xlnet-index-unfinished"
 _PARTS = (MODEL_FOLDER, LEXICAL_FOLDER)
@@ -52,7 +55,7 @@ def no_index(folder: object) -> StorageError:
 
 def _has_room(folder: Path) -> bool:
     leftovers = (_UNFINISHED, *_PARTS) if (folder / _UNFINISHED).exists() else ()
-    return is_vacant(folder, ours=[WRITE_LOCK, *leftovers])
+    return is_vacant(folder, ours=[WRITE_LOCK, TURN_LOCK, *leftovers])
 
 
 def require_vacant(folder: Path) -> None:
@@ -66,16 +69,27 @@ def require_vacant(folder: Path) -> None:
 
 
 @contextmanager
-def write_lock(folder: Path) -> Iterator[None]:
+def write_lock(folder: Path, *, brief: bool = False) -> Iterator[None]:
+    """Become the one writer, or refuse. A `brief` holder is waited for, and any other is not.
+
+    Everyone queues for a turn first, and a brief holder keeps its turn until it is done.
+    """
     refusal = (
         f"{folder} is being written by another program. Try again when it has finished; "
         "searching works meanwhile."
     )
-    lock = take_lock(folder, WRITE_LOCK, refusal)
-    try:
+    turn = FileLock(folder / TURN_LOCK)
+    with ExitStack() as held:
+        with writing(folder):
+            try:
+                turn.acquire(timeout=_TURN_SECONDS, poll_interval=0.01)
+            except Timeout:
+                raise LockedError(refusal, path=folder) from None
+        held.callback(turn.release)
+        held.callback(take_lock(folder, WRITE_LOCK, refusal).release)
+        if not brief:
+            turn.release()
         yield
-    finally:
-        lock.release()
 
 
 def create_folder(folder: Path, encoder: "Encoder", language: str) -> None:

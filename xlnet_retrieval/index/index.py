@@ -2,8 +2,10 @@
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -139,12 +141,18 @@ class Index:
         force: bool = False,
         strict: bool = False,
         ray: str | None = None,
+        words_only: bool = False,
     ) -> AddSummary:
         """Add documents. One whose id is here already replaces that one.
 
-        Work is committed every few seconds, and text that the index has seen is not encoded
-        again. `progress` is called with the tokens encoded and the characters passed since its
-        last call. `strict` raises at the first document that would be left out.
+        All become searchable by words first. Then every pending document is encoded, unless
+        `words_only` leaves that to a later call. Work is committed every few seconds, and text
+        that the index has seen is not encoded again. `progress` is called with the tokens encoded
+        and the characters passed since its last call. `strict` raises at the first document that
+        would be left out.
+
+        Given `read_corpus(...)` itself, the index remembers its roots and options for `sync`, and
+        parses only the files whose size or time has changed.
 
         `prune=True` then removes the documents below the roots of `read_corpus(...)` whose source
         has gone. If `documents` is derived from a corpus, give that corpus as `prune`. It refuses
@@ -154,11 +162,72 @@ class Index:
         `ray` is the address of a Ray cluster, or `auto`. Its CPUs and GPUs then do the encoding,
         and for `read_corpus(...)` the reading too.
         """
-        from xlnet_retrieval.index.ingest import add_documents  # which a search does not wait for
+        from xlnet_retrieval.index import ingest  # which a search does not wait for
 
         if isinstance(documents, Document):
             documents = [documents]
-        return add_documents(core_of(self), documents, progress, prune, force, strict, ray)
+        options = ingest.AddOptions(
+            progress=progress,
+            prune=prune,
+            force=force,
+            strict=strict,
+            ray=ray,
+            words_only=words_only,
+        )
+        return ingest.add_documents(core_of(self), documents, options)
+
+    def sync(
+        self,
+        *,
+        progress: Callable[[int, float], None] | None = None,
+        prune: bool = False,
+        force: bool = False,
+        ray: str | None = None,
+        words_only: bool = False,
+        on_skip: Callable[[InputError], object] | None = None,
+    ) -> AddSummary:
+        """Read the remembered roots again with their options, and encode what is pending.
+
+        The options are those of `add`. A bad file is given to `on_skip`, or else logged.
+
+        >>> from pathlib import Path
+        >>> from xlnet_retrieval import read_corpus
+        >>> Path("log").mkdir()
+        >>> _ = Path("log/may.txt").write_text("The ferry was late.")
+        >>> with Index.create("log-index") as index:
+        ...     _ = index.add(read_corpus("log"))
+        ...     _ = Path("log/june.txt").write_text("The pump was mended.")
+        ...     summary = index.sync()
+        >>> summary.added, summary.unchanged
+        (1, 1)
+        """
+        from xlnet_retrieval.index import roots
+
+        with core_of(self).store.snapshot() as snapshot:
+            corpus = roots.corpus_at(
+                roots.remembered(snapshot), snapshot, on_skip or roots.log_skip
+            )
+        for doubt in () if prune else roots.doubts(corpus):
+            roots.logger.warning("%s", doubt)
+        return self.add(
+            corpus, progress=progress, prune=prune, force=force, ray=ray, words_only=words_only
+        )
+
+    def watch(
+        self,
+        stop: threading.Event | None = None,
+        *,
+        on_change: Callable[[AddSummary], object] | None = None,
+    ) -> None:
+        """Follow edits, renames and deletes below the remembered roots, until `stop` is set.
+
+        It prunes as `sync(prune=True)` does, but only logs a refusal. Other threads may search
+        meanwhile, and other programs may write. `on_change` is called once the first pass over
+        the roots is searchable by words, and after each later one that changed something.
+        """
+        from xlnet_retrieval.index.watch import watch
+
+        watch(partial(core_of, self), stop or threading.Event(), on_change)
 
     def delete(self, ids: str | Iterable[str]) -> int:
         """Delete those of `ids` that are here, and return how many there were."""

@@ -51,8 +51,14 @@ class Intake:
     """`batch` holds the documents to write next, by id. `given` holds every id admitted."""
 
     def __init__(
-        self, store: Store, summary: AddSummary, pruning: Pruning | None, strict: bool
+        self,
+        store: Store,
+        summary: AddSummary,
+        pruning: Pruning | None,
+        strict: bool,
+        unread: Container[str],
     ) -> None:
+        self._unread = unread  # unchanged files, whose documents count as given
         self._store, self._summary, self._pruning, self._strict = store, summary, pruning, strict
         self.batch: dict[str, Incoming] = {}
         self.given: set[str] = set()
@@ -75,7 +81,8 @@ class Intake:
             stored = snapshot.entry(name)
         earlier = self._drafts.get(name) or self.batch.get(name)
         old = earlier if earlier and not is_blank(earlier.document) else stored
-        again, same = name in self.given, old is not None and item.has_text_of(old)
+        again = name in self.given or (stored is not None and stored.source in self._unread)
+        same = old is not None and item.has_text_of(old)
         if old and not same and item.source and item.source != old.source:
             self._contest(item, old.source)
             return
@@ -117,6 +124,11 @@ class Intake:
         """The ids that documents from other files are waiting for."""
         return {item.document.id for item, _ in self._claims}
 
+    def waiting_sources(self) -> set[str]:
+        """The files with a document that is held back until all has been read."""
+        waiting = [*self._drafts.values(), *(pair[0] for pair in self._emptied.values())]
+        return {item.source for item in (*waiting, *(pair[0] for pair in self._claims))}
+
     def held_back(self, stale: Container[str]) -> Iterator[Incoming]:
         """What can be written now that all has been read, given the ids that pruning frees."""
         yield from self._drafts.values()
@@ -157,7 +169,7 @@ class Intake:
         message = (
             f"{item.source}: the id {item.document.id!r} already belongs to "
             f"{owner or 'a document added from Python'}. Delete that one first, "
-            "give this one another id, or index a folder that holds both."
+            "give this one another id, or add --prefix."
         )
         self._leave_out(item, InputError(message, path=item.source))
 

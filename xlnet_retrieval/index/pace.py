@@ -1,6 +1,6 @@
 """Keeping the work that a kill can lose to a few seconds, on any machine."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
 
@@ -29,18 +29,8 @@ class Pace:
         return monotonic() - self._since + coming >= COMMIT_SECONDS
 
     @contextmanager
-    def measuring(self, characters: int) -> Iterator[None]:
+    def measuring(self, characters: Callable[[], float]) -> Iterator[None]:
+        """Time the block. Afterwards, `characters` says how many it encoded."""
         began = monotonic()
         yield
-        self._speed = characters / max(monotonic() - began, 1e-6)
-
-    def groups(self, sizes: Sequence[int]) -> Iterator[slice]:
-        """Runs of documents to encode at once. One longer than `stride` is a run by itself."""
-        start = 0
-        while start < len(sizes):
-            room = self.stride - sizes[start]
-            end = start + 1
-            while end < len(sizes) and (room := room - sizes[end]) >= 0:
-                end += 1
-            yield slice(start, end)
-            start = end
+        self._speed = characters() / max(monotonic() - began, 1e-6) or self._speed

@@ -1,178 +1,194 @@
-"""Adding documents: batch by batch, encode what is new and commit it whole."""
+"""The first phase of adding documents: commit their text, so that their words can be searched."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, wait
+from contextlib import AbstractContextManager
+from typing import NamedTuple
 
-from xlnet_retrieval.corpus import Corpus
-from xlnet_retrieval.index.background import in_background
+import numpy as np
+
+from xlnet_retrieval.index import roots
+from xlnet_retrieval.index.background import meanwhile
+from xlnet_retrieval.index.backlog import Encoding, Progress
+from xlnet_retrieval.index.changes import Changes
 from xlnet_retrieval.index.core import IndexCore
 from xlnet_retrieval.index.intake import Incoming, Intake
+from xlnet_retrieval.index.names import whole_file_name
 from xlnet_retrieval.index.pace import Pace
-from xlnet_retrieval.index.sync import Pruning, source_stamps
-from xlnet_retrieval.records import AddSummary, Document, Encoded, is_blank
+from xlnet_retrieval.index.sync import Pruning
+from xlnet_retrieval.records import AddSummary, Document, is_blank
+from xlnet_retrieval.storage.snapshot import Entry, Snapshot
 from xlnet_retrieval.storage.transaction import Transaction
 
-# A batch grows with the encoder's speed. `Pace` commits within one where that takes long.
-BATCH_CHARACTERS, MOST_BATCH_CHARACTERS = 300_000, 8_000_000
-BATCH_DOCUMENTS = 5_000
+BATCH_CHARACTERS, BATCH_DOCUMENTS = 2_000_000, 5_000
 
-Progress = Callable[[int, float], None]
+
+class _Cut(NamedTuple):
+    offsets: np.ndarray  # (passages, 2)
+    tokens: int
 
 
 class Writer:
-    """One call of `add`. The caller holds the index's write lock."""
+    """One pass over the documents given to `add`. It writes only inside `locked()`.
+
+    `changes` is there if they are a corpus's own, unaltered. `progress` is told of the characters
+    that will need no encoding.
+    """
 
     def __init__(
-        self, core: IndexCore, progress: Progress | None, pruning: Pruning | None, strict: bool
+        self,
+        core: IndexCore,
+        encoding: Encoding,
+        locked: Callable[[], AbstractContextManager[object]],
+        *,
+        changes: Changes | None,
+        pruning: Pruning | None,
+        strict: bool,
+        progress: Progress,
     ) -> None:
-        self._core, self._store, self._views = core, core.store, core.views
-        self._saving: list[Future[None]] = []  # at most one
-        self._progress, self._pruning = progress, pruning
+        self._store, self._views, self._locked = core.store, core.views, locked
+        self._encoding, self._progress = encoding, progress
+        self._changes, self._pruning = changes, pruning
+        self._unread = changes.unread if changes else {}
         self._summary, self._pace = AddSummary(), Pace()
-        self._intake = Intake(core.store, self._summary, pruning, strict)
+        self._intake = Intake(core.store, self._summary, pruning, strict, self._unread)
         self._outcomes: dict[str, str] = {}  # by id, so that one given twice counts once
+        self._stored: Counter[str] = Counter()  # how many of those each file gave
+        self._unstamped: set[str] = set()
+        self._reading = ""  # the file in hand
 
     def add(self, documents: Iterable[Document]) -> AddSummary:
-        self._views.save(more_to_come=True)  # whatever a killed writer left undone
-        try:
+        with meanwhile(self._views.sync) as self._sync_words:
             self._add(documents)
-        finally:
-            wait(self._saving)
-        for saving in self._saving:
-            saving.result()
-        self._views.save()
+        self._views.sync()
         summary, counts = self._summary, Counter(self._outcomes.values())
         summary.added, summary.replaced = counts["added"], counts["replaced"]
-        summary.unchanged = counts["unchanged"]
+        summary.unchanged = counts["unchanged"] + sum(self._unread.values())
         return summary
 
-    def stamp(self, corpus: Corpus) -> None:
-        """After `add` was given all of a corpus, record the files that it stored whole."""
-        with self._store.transaction() as transaction:
-            whole = corpus.whole_sources - self._intake.partial_sources
-            transaction.stamp_sources(source_stamps(transaction, corpus, whole, self._intake.given))
-
     def _add(self, documents: Iterable[Document]) -> None:
-        intake = self._intake
-        self._feed((Incoming.of(item, n) for n, item in enumerate(documents)), self._admit)
-        stale = []
-        if self._pruning:
-            stale, claimed = self._pruning.stale(intake.given), intake.claimed()
-            going = [entry for entry in stale if entry.id not in claimed]
-            self._pruning.require_few(going + intake.emptied())
-        held_back = intake.held_back({entry.id for entry in stale})
+        intake, pruning = self._intake, self._pruning
+        self._feed((Incoming.of(item, n) for n, item in enumerate(documents)), intake.admit)
+        stale = pruning.stale(intake.given, self._unread) if pruning else []
+        renamed = self._under_other_ids()
+        stale = [entry for entry in stale if entry.id not in renamed]
+        going = stale if pruning and pruning.gone else []
+        if pruning:
+            claimed = intake.claimed()
+            pruning.require_few([e for e in going if e.id not in claimed] + intake.emptied())
+        held_back = intake.held_back({entry.id for entry in going})
         self._feed(held_back, lambda item: intake.batch.update({item.document.id: item}))
-        with self._store.transaction() as transaction:
-            for entry in stale:
+        if not going:
+            self._summary.gone = [entry.id for entry in stale if entry.id not in intake.given]
+        with self._locked(), self._store.transaction() as transaction:
+            # Fetched anew, since a watcher lets other writers in between its commits.
+            for entry in transaction.entries(e.number for e in (*going, *renamed.values())):
                 if entry.id not in intake.given:
                     transaction.delete(entry)
                     self._summary.removed.append(entry.id)
             intake.finish(transaction)
+            self._record(transaction, waiting=set())
 
-    def _admit(self, item: Incoming) -> None:
-        self._intake.admit(item)
-
-    def _batch_characters(self) -> float:
-        return min(max(BATCH_CHARACTERS, self._pace.stride), MOST_BATCH_CHARACTERS)
+    def _under_other_ids(self) -> dict[str, Entry]:
+        """The stored documents of the files that have just been stored under another name."""
+        if not self._changes:
+            return {}
+        again = [source for source in self._stored if source in self._changes.held]
+        with self._store.snapshot() as snapshot:
+            entries = [e for e in snapshot.entries_from(again) if e.id not in self._intake.given]
+        return {entry.id: entry for entry in entries if whole_file_name(entry) == entry.id}
 
     def _feed(self, items: Iterable[Incoming], admit: Callable[[Incoming], None]) -> None:
         size = 0
         try:
             for item in items:
+                self._reading = item.source
                 admit(item)
                 size += item.characters
-                full = len(self._intake.batch) >= BATCH_DOCUMENTS
-                if full or size >= self._batch_characters() or self._pace.is_due():
+                full = len(self._intake.batch) >= BATCH_DOCUMENTS or size >= BATCH_CHARACTERS
+                if full or self._pace.is_due():
                     self._flush()
                     size = 0
         except Exception:
-            self._finish()  # what came before a bad document is kept
+            self._flush()  # what came before a bad document is kept
             raise
-        self._finish()
-
-    def _finish(self) -> None:
-        """Leave nothing that was admitted uncommitted."""
+        self._reading = ""
         self._flush()
 
-    def _take_batch(self) -> tuple[list[Incoming], dict[bytes, Encoded], list[int]]:
-        """The admitted documents, and what `_known` says of them."""
+    def _flush(self) -> None:
         batch = list(self._intake.batch.values())
         self._intake.batch.clear()
-        encodings, fresh = self._known(batch)
-        if self._progress and batch:
-            unknown = sum(batch[at].characters for at in fresh)
-            self._progress(0, sum(item.characters for item in batch) - unknown)
-        return batch, encodings, fresh
-
-    def _flush(self) -> None:
-        batch, encodings, fresh = self._take_batch()
-        sizes = [batch[at].characters for at in fresh]
-        written = 0
-        if fresh:  # an unchanged corpus does not even load the model
-            engine = self._core.engine
-            for group in self._pace.groups(sizes):
-                characters, first = sum(sizes[group]), fresh[group.start]
-                if self._pace.is_due(characters):
-                    self._commit(batch[written:first], encodings)
-                    written = first
-                items = [batch[at] for at in fresh[group]]
-                with self._pace.measuring(characters):
-                    encoded = engine.encode_documents([i.document for i in items], self._progress)
-                encodings.update(zip((item.content_hash for item in items), encoded, strict=True))
-        self._commit(batch[written:], encodings)
-
-    def _known(self, batch: list[Incoming]) -> tuple[dict[bytes, Encoded], list[int]]:
-        """Stored encodings by content, and the places in `batch` of the texts that have none.
-
-        So a moved or copied document is not encoded again.
-        """
-        known: dict[bytes, Encoded] = {}
-        fresh: dict[bytes, int] = {}
-        with self._store.snapshot() as snapshot:
-            for at, item in enumerate(batch):
-                old = snapshot.entry(item.document.id)
-                if is_blank(item.document) or (old and old.content_hash == item.content_hash):
-                    continue
-                if item.content_hash in known:
-                    continue
-                if encoded := snapshot.encoding_of(item.content_hash):
-                    known[item.content_hash] = encoded
-                else:
-                    fresh.setdefault(item.content_hash, at)
-        return known, list(fresh.values())
-
-    def _commit(self, items: list[Incoming], encodings: dict[bytes, Encoded]) -> None:
-        if items:
-            with self._store.transaction() as transaction:
-                for item in items:
-                    self._write(transaction, item, encodings.get(item.content_hash))
+        if batch:
+            with self._store.snapshot() as snapshot:
+                cuts = [None if _is_stored(snapshot, i) else self._cut(snapshot, i) for i in batch]
+            with self._locked(), self._store.transaction() as transaction:
+                is_pending = [
+                    self._write(transaction, *pair) for pair in zip(batch, cuts, strict=True)
+                ]
                 self._intake.save_moves(transaction)
-            self._save_meanwhile()
+                self._record(transaction, waiting={self._reading, *self._intake.waiting_sources()})
+            self._sync_words()
+            pairs = zip(batch, is_pending, strict=True)
+            self._progress(0, sum(item.characters for item, pending in pairs if not pending))
         self._pace.committed()
 
-    def _save_meanwhile(self) -> None:
-        """Sync the derived files while the next batch is encoded, unless that is under way."""
-        if all(saving.done() for saving in self._saving):
-            for saving in self._saving:
-                saving.result()
-            self._saving = [in_background(lambda: self._views.save(more_to_come=True))]
+    def _cut(self, snapshot: Snapshot, item: Incoming) -> _Cut:
+        """Find a document's passages. A moved or copied one does not even load the model."""
+        if is_blank(item.document):
+            return _Cut(np.empty((0, 2)), 0)
+        if twin := snapshot.encoding_of(item.content_hash):
+            return _Cut(twin.offsets, twin.tokens)
+        plan = self._encoding.engine.plan(item.document)
+        return _Cut(plan.offsets, len(plan.ids))
 
-    def _write(self, store: Transaction, item: Incoming, encoded: Encoded | None) -> None:
+    def _write(self, store: Transaction, item: Incoming, cut: _Cut | None) -> bool:
+        """Store a document, and return whether that leaves it pending."""
         name = item.document.id
         old = store.entry(name)
+        self._stored[item.source] += name not in self._outcomes
+        self._unstamped.add(item.source)
         if old and old.content_hash == item.content_hash:
             store.relabel(old, item.document, item.metadata)
             self._outcomes.setdefault(name, "unchanged")
-            return
+            return False
         is_new = self._outcomes.pop(name, "" if old else "added") == "added"
+        if (cut := cut or self._cut(store, item)).tokens:
+            if old:
+                store.retire(old)
+            store.insert_text(item.document, item.metadata, *cut)
+            self._outcomes[name] = "added" if is_new else "replaced"
+            longer = self._changes and self._changes.lengthened.get(item.source)
+            if longer and name.startswith(longer) and self._stored[item.source] == 1:
+                self._summary.renamed.append(longer)
+            return True
+        self._stored[item.source] -= 1
         if old:
             store.delete(old)
-        if encoded and encoded.codes:
-            store.insert(item.document, item.metadata, encoded)
-            self._outcomes[name] = "added" if is_new else "replaced"
-            return
-        if encoded:  # control characters are not blank, yet they have no tokens
+        if not is_blank(item.document):  # control characters have no tokens
             self._summary.empty.append(name)
         if not is_new:
             self._summary.removed.append(name)
+        return False
+
+    def _record(self, transaction: Transaction, waiting: set[str]) -> None:
+        """Stamp the files that are now stored whole, and remember their roots."""
+        if not (changes := self._changes) or not changes.is_whole:
+            return
+        if self._outcomes or self._unread:  # or a mistyped option would be remembered
+            named = changes.corpus.roots
+            roots.remember(transaction, roots.merged(roots.remembered(transaction), named))
+        ended, self._unstamped = self._unstamped - waiting, self._unstamped & waiting
+        whole = (ended & changes.corpus.whole_sources) - self._intake.partial_sources
+        stamps = []
+        for source in whole & changes.stamps.keys():
+            ids = [entry.id for entry in transaction.entries_from([source])]
+            if len(ids) == self._stored[source] > 0 and all(id in self._outcomes for id in ids):
+                stamps.append(changes.stamps[source])
+            elif waiting:  # pruning may yet make it so
+                self._unstamped.add(source)
+        transaction.stamp_sources(stamps)
+
+
+def _is_stored(snapshot: Snapshot, item: Incoming) -> bool:
+    old = snapshot.entry(item.document.id)
+    return old is not None and old.content_hash == item.content_hash

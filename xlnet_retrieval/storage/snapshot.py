@@ -204,6 +204,11 @@ class Snapshot:
     def entries_from(self, sources: Iterable[str]) -> Iterator[Entry]:
         return self._entries(f"source {_LISTED} ORDER BY number", (json.dumps(list(sources)),))
 
+    def source_named(self, name: str) -> str:
+        """The source of the document `name`, or of the records `name#...`, or else ''."""
+        query = "SELECT source FROM documents WHERE id = ?1 OR id > ?1 || '#' AND id < ?1 || '$'"
+        return str((self._db.execute(f"{query} LIMIT 1", (name,)).fetchone() or ("",))[0])
+
     def numbers_with_content(self, content_hash: bytes) -> list[int]:
         query = "SELECT number FROM documents WHERE content_hash = ?"
         return [number for (number,) in self._db.execute(query, (content_hash,))]

@@ -158,7 +158,7 @@ class Transaction(Snapshot):
         self._db.executemany("INSERT OR REPLACE INTO sources VALUES (?, ?, ?, ?)", stamps)
 
     def set_roots(self, roots: list[tuple[str, dict[str, Any]]]) -> None:
-        if roots != self.roots():
+        if json.dumps(roots) != json.dumps(self.roots()):
             self._db.execute("DELETE FROM roots")
             rows = [(path, json.dumps(options)) for path, options in roots]
             self._db.executemany("INSERT INTO roots VALUES (NULL, ?, ?)", rows)

@@ -77,6 +77,8 @@ def is_newly_read(source: Source) -> bool:
     return by_name or FORMATS[source.format].newly_read
 
 
-def format_suffix(path: Path) -> str:
-    """The suffix that names the format: `.txt` for `NOTES.TXT.gz`."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+def format_suffix(path: Path | str) -> str:
+    """The suffix that names the format: `.txt` for `NOTES.TXT.gz`. A string is a file's name."""
+    name = path if isinstance(path, str) else path.name
+    stem, _, suffix = name.lower().removesuffix(".gz").rpartition(".")
+    return f".{suffix}" if stem and suffix else ""

@@ -1,65 +1,29 @@
 """The pool of worker processes: one for each thread that is parsing, reused from file to file."""
 
 import atexit
-import functools
 import io
 import os
 import pickle
 import pkgutil
 import sys
 import time
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from xlnet_retrieval.corpus.compression import chunks, random_access
 from xlnet_retrieval.corpus.limits import Limits
 from xlnet_retrieval.corpus.places import Where, input_error
-from xlnet_retrieval.corpus.source import Reader, Source
 from xlnet_retrieval.corpus.workers import service
-from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.records import Document
 from xlnet_retrieval.subprocesses import (
     IdleWorkers,
     Subprocess,
     WorkerEnded,
     can_start_workers,
     import_path,
-    portable,
 )
 
 _IDLE_SECONDS = 30
-
-
-def in_worker(reader: Reader) -> Reader:
-    """Make a reader run in a worker. A file's documents come back together, once all are read."""
-    return functools.partial(_read_in_worker, reader)
-
-
-def _read_in_worker(
-    reader: Reader, source: Source, stream: BinaryIO
-) -> Iterator[Document | InputError]:
-    sendable = replace(source, spool=None)
-    function = f"{__name__}:_read_whole"
-    items, error = parse_in_worker(function, stream, source.path, source.limits, reader, sendable)
-    yield from items
-    if error is not None:
-        raise error
-
-
-def _read_whole(
-    file: BinaryIO, reader: Reader, source: Source
-) -> tuple[list[Document | InputError], Exception | None]:
-    items = []
-    try:
-        for item in reader(source, file):
-            items.append(item)
-            service.restart_clock()
-    except Exception as error:
-        return items, portable(error)
-    return items, None
 
 
 def parse_in_worker(

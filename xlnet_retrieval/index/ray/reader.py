@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from xlnet_retrieval.corpus import Corpus
-from xlnet_retrieval.corpus.corpus import read_source, with_reader
+from xlnet_retrieval.corpus.corpus import read_source, replanned
 from xlnet_retrieval.corpus.formats.registry import READERS
 from xlnet_retrieval.corpus.source import Source, log
 from xlnet_retrieval.corpus.stdin import STDIN
@@ -83,4 +83,4 @@ class _ClusterReader:
 
 def read_on(cluster: Cluster, corpus: Corpus) -> Corpus:
     """Return the same corpus, with its files parsed on the cluster."""
-    return with_reader(corpus, lambda: _ClusterReader(corpus, cluster))
+    return replanned(corpus, new_reader=lambda: _ClusterReader(corpus, cluster))

@@ -14,7 +14,7 @@ from xlnet_retrieval.errors import InputError, ModelError
 from xlnet_retrieval.records import Document, Encoded
 
 if TYPE_CHECKING:
-    from xlnet_retrieval.encoder.engine import Engine
+    from xlnet_retrieval.encoder.engine import Earlier, Engine
 
 
 @dataclass
@@ -49,12 +49,16 @@ class Worker:
         return [None] * len(sources)
 
     def encode(
-        self, documents: list[Document], model: list[Any], fingerprint: str
+        self,
+        documents: list[Document],
+        model: list[Any],
+        fingerprint: str,
+        earlier: "list[Earlier | None] | None" = None,
     ) -> list[Encoded]:
         """`model` holds a reference to the model's files, so that no machine downloads any."""
         if self._engine is None:
             self._engine = self._load(model[0], fingerprint)
-        return self._engine.encode_documents(documents)
+        return self._engine.encode_documents(documents, earlier=earlier)
 
     def _load(self, reference: Any, fingerprint: str) -> "Engine":
         import ray
