@@ -57,7 +57,7 @@ USES = {
     "pyterrier": ("-c", f"import {PACKAGE}.integrations.pyterrier"),
     "ray": ("-m", PACKAGE, "index", "corpus", "--ray", "auto"),
     "server": ("-m", PACKAGE, "serve"),
-    "transplant": ("-c", f"from {PACKAGE}.train.transplant.fit import Transplant as T; T('', 1)"),
+    "transplant": ("-m", PACKAGE, "transplant", "absent", "--output", "transplanted"),
 }
 
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from xlnet_retrieval.train.finetuning.run import finetune
     from xlnet_retrieval.train.pretraining.run import pretrain
     from xlnet_retrieval.train.ranker.run import train_ranker
+    from xlnet_retrieval.train.transplant.run import transplant
 
 __all__ = [
     "ConfigError",
@@ -45,6 +46,7 @@ __all__ = [
     "read_queries",
     "rerank",
     "train_ranker",
+    "transplant",
     "write_embeddings",
     "write_run",
 ]
@@ -63,6 +65,7 @@ _HOMES = {
     "read_queries": "corpus",
     "rerank": "search.texts",
     "train_ranker": "train.ranker.run",
+    "transplant": "train.transplant.run",
     "write_embeddings": "encoder.export",
     "write_run": "evaluation",
 }

@@ -23,6 +23,7 @@ _MODULES = {
     "pretrain": "train.pretrain",
     "finetune": "train.finetune",
     "train-ranker": "train.ranker",
+    "transplant": "train.transplant",
     "completion": "completion",
 }
 

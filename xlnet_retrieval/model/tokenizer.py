@@ -207,7 +207,9 @@ class JsonTokenizer(Tokenizer):
         pieces = [self._backend.id_to_token(number) or "" for number in range(self.vocab_size)]
         if inside := self._description["model"].get("continuing_subword_prefix"):
             return [p.removeprefix(inside) if p.startswith(inside) else f" {p}" for p in pieces]
-        return [piece.replace("▁", " ") for piece in pieces]
+        # Byte-level vocabularies, such as RoBERTa's, have another mark for a space.
+        space = "Ġ" if self._description["model"].get("type") == "BPE" else " "
+        return [piece.replace("▁", " ").replace(space, " ") for piece in pieces]
 
     def save(self, folder: Path) -> None:
         text = json.dumps({**self._description, "post_processor": self._template()})

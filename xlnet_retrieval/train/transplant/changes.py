@@ -65,6 +65,10 @@ class TransplantChanges(TrainableChanges):
         positions = [key for key in self.keys if key.endswith("rel_attn.r:right")]
         return self.changes() | {key.replace(":right", ":left"): self.basis for key in positions}
 
+    def stored(self) -> dict[str, Tensor]:
+        """Return a copy of `tensors` that shares no memory, as a file needs."""
+        return {key: tensor.detach().to("cpu", copy=True) for key, tensor in self.tensors().items()}
+
     def by_kind(self) -> dict[str, list[Tensor]]:
         """Group the parameters by kind, since each kind needs a learning rate of its own."""
         kinds: dict[str, list[Tensor]] = {"position": [], "relative": [], "other": []}

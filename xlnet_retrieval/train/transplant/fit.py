@@ -1,152 +1,173 @@
 """Fitting a converted donor to behave like the donor.
 
-B windows, W tokens in a window, Q tokens in its last segment with <sep> and <cls>, K = W + 2.
+B windows, W tokens in a window, Q tokens in its last segment with <sep> and <cls>, K = W + 2,
+N heads, D model width, E output width.
 """
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 from torch.nn import functional
 
-from xlnet_retrieval.errors import InputError, require_extra
+from xlnet_retrieval.encoder.head import Output
+from xlnet_retrieval.model.checkpoint import assemble
 from xlnet_retrieval.model.donor import convert, with_changes
-from xlnet_retrieval.model.tokenizer import Tokenizer
-from xlnet_retrieval.model.xlnet import XLNetOutput, next_memory
+from xlnet_retrieval.model.files import reading
+from xlnet_retrieval.model.xlnet import XLNet
 from xlnet_retrieval.train.transplant.changes import TransplantChanges, input_offsets
+from xlnet_retrieval.train.transplant.embedder import Embedder
+from xlnet_retrieval.train.transplant.readout import Readout
+from xlnet_retrieval.train.transplant.settings import TransplantConfig
+from xlnet_retrieval.train.transplant.student import Student
+from xlnet_retrieval.train.transplant.windows import Batch
 
-SHORTEST_WINDOW, LONGEST_WINDOW = 6, 254
-TEXT_SEGMENT, CLS_SEGMENT = 1, 2
-_SENTENCE_START = re.compile(r"(?<=[.?!]\s)\w|(?<=\n)\w")
-
-
-@dataclass(frozen=True, kw_only=True)
-class TransplantConfig:
-    """The length of the fit, and a learning rate for each kind of change."""
-
-    steps: int = 1200
-    batch_tokens: int = 1280
-    rank: int = 16
-    position_rate: float = 0.06
-    relative_rate: float = 0.02
-    other_rate: float = 0.001
-    seed: int = 0
+_LEAST_SPREAD = 0.01
 
 
-@dataclass(frozen=True)
-class Batch:
-    ids: Tensor  # (B, W)
-    cuts: list[int]  # where the student's second and later segments begin
+class Donor(nn.Module):
+    """The frozen donor, with its own pooling and dense layers."""
 
+    def __init__(self, embedder: Embedder, dtype: torch.dtype = torch.float32) -> None:
+        from transformers import AutoModel
 
-class Windows:
-    """Random windows of text. Each source is drawn equally often, whatever its size."""
+        super().__init__()
+        self.embedder = embedder
+        with reading(embedder.folder):
+            self.model = AutoModel.from_pretrained(
+                embedder.folder, attn_implementation="eager", dtype=torch.float32
+            )
+        for module in self.requires_grad_(False).modules():
+            if isinstance(module, nn.Linear):
+                module.to(dtype)  # once, where autocast would do it at each step
 
-    def __init__(self, sources: Sequence[Sequence[str]], tokenizer: Tokenizer) -> None:
-        self._streams = []
-        for number, texts in enumerate(sources, 1):
-            text = "\n".join(texts)
-            tokens = tokenizer.encode(text)
-            if len(tokens) < 2 * LONGEST_WINDOW:
-                raise InputError(
-                    f"text source {number} has {len(tokens)} tokens; "
-                    f"a transplant needs at least {2 * LONGEST_WINDOW} in each"
-                )
-            characters = [0, *(match.start() for match in _SENTENCE_START.finditer(text))]
-            starts = np.searchsorted(tokens.offsets[:, 0], characters)
-            self._streams.append((tokens.ids, starts[starts <= len(tokens) - LONGEST_WINDOW]))
+    @torch.no_grad()
+    def forward(self, ids: Tensor, prefix_length: int) -> tuple[Any, Tensor]:
+        """Read (B, W) ids that begin with a prefix. Gives all states, and (B, D) pooled ones."""
+        embedder = self.embedder
+        cls, sep = (
+            torch.full_like(ids[:, :1], n)
+            for n in (embedder.tokenizer.cls_id, embedder.tokenizer.sep_id)
+        )
+        read = self.model.eval()(
+            torch.cat([cls, ids, sep], dim=1), output_attentions=True, output_hidden_states=True
+        )
+        first = prefix_length + 1 if prefix_length and not embedder.pools_prefix else 0
+        states = read.last_hidden_state[:, first:].float()
+        return read, states[:, 0] if embedder.pooling == "cls" else states.mean(dim=1)
 
-    def batch(self, rng: np.random.Generator, tokens: int) -> Batch:
-        # A third are as short as queries; the rest are documents of one to three segments.
-        short = rng.random() < 1 / 3
-        length = int(rng.integers(SHORTEST_WINDOW, 33 if short else LONGEST_WINDOW + 1))
-        segments = 1 if short or length < 32 else rng.choice([1, 2, 3], p=[0.35, 0.45, 0.2])
-        cuts = rng.choice(np.arange(4, length - 1), segments - 1, replace=False)
-        rows = []
-        for _ in range(max(1, tokens // (length + 2))):
-            ids, starts = self._streams[rng.integers(len(self._streams))]
-            start = rng.choice(starts) if rng.random() < 0.7 else rng.integers(len(ids) - length)
-            rows.append(ids[start : start + length])
-        return Batch(torch.from_numpy(np.stack(rows)), sorted(cuts.tolist()))
+    def dense(self, pooled: Tensor) -> Tensor:
+        """The (B, E) vectors of (B, D) pooled states."""
+        if (dense := self.embedder.dense) is None:
+            return pooled
+        with torch.autocast(pooled.device.type, enabled=False):
+            projected = pooled @ pooled.new_tensor(dense.weight) + pooled.new_tensor(dense.bias)
+        return projected.tanh() if dense.tanh else projected
 
 
 class Transplant(nn.Module):
-    """The student, the frozen donor, and the loss between them."""
+    """The student, the frozen donor, and the loss between them.
 
-    def __init__(self, donor_folder: Path, rank: int) -> None:
+    The student reads the query prefix, but not the document prefix: it learns to read every
+    segment of a document as the donor does with that prefix before it.
+    """
+
+    def __init__(self, embedder: Embedder, rank: int, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
-        require_extra("transplant", "A transplant", "transformers")
-        from transformers import BertModel
-
-        converted = convert(donor_folder)
-        self.tokenizer = converted.tokenizer
-        self.student = converted.model.requires_grad_(False)
-        self.donor = BertModel.from_pretrained(donor_folder, attn_implementation="eager")
-        self.donor.requires_grad_(False)
+        converted = convert(embedder.folder, embedder.tokenizer)
+        self.tokenizer = embedder.tokenizer
+        self.student = Student(
+            converted.model, (self.tokenizer.sep_id, self.tokenizer.cls_id), dtype
+        )
+        self.donor = Donor(embedder, dtype)
         offsets = input_offsets(converted)
         self.changes = TransplantChanges(converted, offsets, rank)
         # Layer n's output carries layer n + 1's offset, and the last carries none.
         self.output_offsets = nn.Buffer(torch.stack([*offsets[1:], torch.zeros_like(offsets[0])]))
+        self.query_prefix, self.document_prefix = (
+            nn.Buffer(torch.from_numpy(self.tokenizer.encode(prefix.strip()).ids))
+            for prefix in (embedder.query_prefix, embedder.document_prefix)
+        )
+        width = converted.model.config.d_model
+        self.readout = Readout(width) if embedder.pooling == "cls" else None
+        self.spread = 1.0
+
+    def measure_spread(self, batches: Sequence[Batch]) -> None:
+        """Weigh the pooled vectors' error by how far apart the donor puts unrelated texts.
+
+        Some donors keep all their vectors in a narrow cone, where a small error is a large one.
+        """
+        pooled = torch.cat([self._taught(batch)[2] for batch in batches])
+        vectors = functional.normalize(self.donor.dense(pooled), dim=1)
+        self.spread = max(1 - float(vectors.mean(dim=0).square().sum()), _LEAST_SPREAD)
 
     def parameter_groups(self, config: TransplantConfig) -> list[dict[str, Any]]:
-        return [
-            {"params": parameters, "lr": getattr(config, f"{kind}_rate")}
-            for kind, parameters in self.changes.by_kind().items()
-        ]
+        kinds = self.changes.by_kind()
+        return [{"params": own, "lr": getattr(config, f"{k}_rate")} for k, own in kinds.items()]
 
-    def weights(self) -> dict[str, Tensor]:
-        with torch.autocast(self.output_offsets.device.type, enabled=False):
-            return with_changes(self.student.state_dict(), self.changes.tensors())
+    @torch.no_grad()
+    def merged(self) -> XLNet:
+        """The student, with its changes merged in."""
+        model = self.student.model
+        weights = with_changes(model.state_dict(), self.changes.tensors())
+        return assemble(model.config, weights, self.donor.embedder.folder)
+
+    def output(self) -> Output | None:
+        """The projection that makes the donor's vector of a mean of states, if one is needed."""
+        dense = self.donor.embedder.dense
+        if self.readout is None:
+            return dense
+        weight, bias = (part.cpu().contiguous().numpy() for part in self.readout.solve())
+        if dense is None:
+            return Output(weight, bias, np.array(False))
+        return Output(weight @ dense.weight, bias @ dense.weight + dense.bias, dense.tanh)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Return the loss terms. The student reads a window in segments, the donor whole."""
-        self.student.eval()
-        self.donor.eval()
-        ids = batch.ids.to(self.output_offsets.device)
-        sep, cls = (
-            torch.full_like(ids[:, :1], n) for n in (self.tokenizer.sep_id, self.tokenizer.cls_id)
+        ids, donor, pooled = self._taught(batch)
+        reading = self.student(
+            ids, batch.cuts, self.changes.tensors(), ids.shape[1] - batch.ids.shape[1]
         )
-        with torch.no_grad():
-            donor = self.donor(
-                torch.cat([cls, ids, sep], dim=1), output_attentions=True, output_hidden_states=True
-            )
-
-        weights, memory, text_states = self.weights(), None, []
-        for start, end in zip([0, *batch.cuts], [*batch.cuts, ids.shape[1]], strict=True):
-            row = torch.cat([ids[:, start:end], sep, cls], dim=1)
-            segments = torch.full_like(row, TEXT_SEGMENT)
-            segments[:, -1] = CLS_SEGMENT
-            options = {"segments": segments, "memory": memory, "keep_scores": True}
-            with torch.set_grad_enabled(torch.is_grad_enabled() and end == ids.shape[1]):
-                output: XLNetOutput = functional_call(self.student, weights, (row,), options)
-            memory = next_memory(output, memory, reuse=end - start, length=end)
-            text_states.append(output.content[:, :-2])
+        start = max(batch.cuts, default=0)
+        # The donor has [CLS] first, and then the prefix that the student does not read.
+        lead = donor.last_hidden_state.shape[1] - ids.shape[1] - 1
 
         def ours(tensor: Tensor, dim: int) -> Tensor:
-            """Move the donor's [CLS] to the end, and keep the last segment's rows."""
-            return tensor.roll(-1, dim).narrow(dim, start, row.shape[1]).float()
+            """Keep the last segment's rows of the donor's, with its [CLS] at the end."""
+            rows = tensor.narrow(dim, lead + start, ids.shape[1] - start + 1)
+            return torch.cat([rows, tensor.narrow(dim, 0, 1)], dim).float()
 
         attention, states = [], []
         for depth, offset in enumerate(self.output_offsets):
-            wanted = ours(donor.attentions[depth].roll(-1, 3), 2)  # (B, N, Q, K)
-            log_weights = output.scores[depth].float().log_softmax(dim=-1)
-            attention.append((wanted.xlogy(wanted) - wanted * log_weights).sum(dim=-1).mean())
+            wanted = ours(donor.attentions[depth], 2)
+            on_lead = wanted[..., :lead].sum(dim=-1, keepdim=True)
+            wanted = torch.cat([wanted[..., lead:], on_lead], dim=-1)  # (B, N, Q, K)
+            log_weights = reading.log_attention[depth]
+            attention.append((wanted * ((wanted + 1e-30).log() - log_weights)).sum(dim=-1).mean())
             wanted = ours(donor.hidden_states[depth + 1], 1)
-            states.append(_cosine_distance(output.states[depth + 1] - offset, wanted))
-        # The encoder pools text tokens only, so their mean must stand for the donor's whole mean.
-        pooled = torch.cat(text_states, dim=1).mean(dim=1)
+            states.append(_cosine_distance(reading.states[depth] - offset, wanted))
+        # The encoder pools text tokens only, so their mean must stand for the donor's vector.
+        mean = reading.mean
+        if self.readout is not None:
+            with torch.autocast(ids.device.type, enabled=False):
+                weight, bias = self.readout.solve()
+                self.readout.observe(mean, pooled)
+                mean = mean @ weight + bias
         return {
             "attention": 0.5 * torch.stack(attention).mean(),
             "states": 2 * torch.stack(states).mean(),
-            "tokens": 2 * states[-1],
-            "pooled": 10 * _cosine_distance(pooled, donor.last_hidden_state.mean(dim=1)),
+            "last_states": 2 * states[-1],
+            "pooled": 10 / self.spread * _cosine_distance(*map(self.donor.dense, (mean, pooled))),
         }
+
+    def _taught(self, batch: Batch) -> tuple[Tensor, Any, Tensor]:
+        """The ids that the student reads, the donor's states, and its (B, D) pooled ones."""
+        ids = batch.ids.to(self.output_offsets.device)
+        prefix = self.query_prefix if batch.are_queries else self.document_prefix
+        prefixed = torch.cat([prefix.expand(len(ids), -1), ids], dim=1)
+        return prefixed if batch.are_queries else ids, *self.donor(prefixed, len(prefix))
 
 
 def _cosine_distance(ours: Tensor, theirs: Tensor) -> Tensor:

@@ -1,0 +1,88 @@
+"""The `transplant` command."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from xlnet_retrieval.cli.console import note, print_table
+from xlnet_retrieval.cli.options import PATH, device_option, json_option, threads_option
+from xlnet_retrieval.cli.train.options import training_console
+from xlnet_retrieval.train.loop.settings import PRECISIONS
+from xlnet_retrieval.train.transplant.settings import POOLINGS, TransplantConfig
+
+_KINDS = {"query": "queries", "passage": "passages", "long_text": "long texts"}
+
+
+@click.command()
+@click.argument("donor")
+@click.option(
+    "--output", required=True, type=PATH, metavar="DIR", help="For the model and its checkpoints."
+)
+@click.option(
+    "--text",
+    multiple=True,
+    type=PATH,
+    metavar="CORPUS",
+    help="Text to fit on, like what you will search. May be repeated.  [default: some English]",
+)
+@click.option("--pooling", type=click.Choice(POOLINGS), help="[default: the donor's, or mean]")
+@click.option("--query-prefix", help="What the donor expects before a query.  [default: its own]")
+@click.option("--document-prefix", help="The same for a document.  [default: its own]")
+@click.option(
+    "--steps",
+    type=click.IntRange(min=1),
+    default=TransplantConfig.steps,
+    show_default=True,
+    help="Optimiser updates.",
+)
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="[default: 0]")
+@json_option
+@device_option
+@click.option(
+    "--precision",
+    type=click.Choice(PRECISIONS),
+    default="auto",
+    show_default=True,
+    help="The arithmetic of the fit. Weights stay in fp32.",
+)
+@threads_option
+def transplant(
+    donor: str, output: Path, text: tuple[Path, ...], as_json: bool, **options: Any
+) -> None:
+    """Make a model for long documents from DONOR, a BERT-shaped embedder.
+
+    DONOR is a hub name or a folder. At the end it prints how closely the model matches the donor
+    on held-out text. The same command again resumes from the last checkpoint.
+
+    Example: xlnet-retrieve transplant sentence-transformers/all-MiniLM-L12-v2 --output my-donor
+    """
+    # transformers would report on loading the donor, among our own lines.
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
+    from xlnet_retrieval import transplant
+
+    with training_console(options["steps"]) as console:
+        metrics = transplant(donor, output, text=text or None, progress=console.show, **options)
+    if os.environ.get("RANK", "0") != "0":
+        return
+    if as_json:
+        click.echo(json.dumps(metrics))
+    else:
+        _print_closeness(metrics)
+    note(f"The model is in {output}. Use it with: xlnet-retrieve index CORPUS --model {output}")
+
+
+def _print_closeness(metrics: dict[str, float]) -> None:
+    rows = [
+        [label, *(f"{metrics[f'{kind}_{name}']:.3f}" for name in ("cosine", "centred_cosine"))]
+        for kind, label in _KINDS.items()
+    ]
+    print_table(
+        [[f"With the donor, on {metrics['texts']} held-out texts", "cosine", "centred"], *rows]
+    )
+    share, count = metrics["overlap"], metrics["neighbours"]
+    click.echo(f"They agree on {share:.0%} of the top {count} passages for a query.")
