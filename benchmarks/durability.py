@@ -1,34 +1,88 @@
-"""Kill writers at random moments, run the same command again, and compare with a clean build.
+"""Kill writers at random moments, let the next command finish, and compare with a clean build.
 
-python benchmarks/durability.py CORPUS --kills 50
+python benchmarks/durability.py CORPUS --kills 300 --model DIR
 
 CORPUS lends its words. Each writer is forked from a process that has the model loaded, so that
 the kills land in the writing and not in imports. Needs Linux or macOS.
 """
 
+import multiprocessing
 import random
 import shutil
+import signal
 import tempfile
+import threading
 import time
+import zipfile
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
-from itertools import count, islice
+from itertools import count, cycle, islice
 from pathlib import Path
 
 import click
-import torch
-from forking import in_child, killed_after
+from forking import in_child
 
 from xlnet_retrieval import Encoder, Index, read_corpus
-from xlnet_retrieval.index import pace
+from xlnet_retrieval.devices import limit_threads
+from xlnet_retrieval.index import pace, writer
 from xlnet_retrieval.index.folder import holds_index
+from xlnet_retrieval.index.index import core_of
+from xlnet_retrieval.storage.snapshot import Watermark, checksum
 
-STEPS = ("add", "replace", "delete", "add", "prune", "replace")
-STEPS_AN_INDEX = 7  # then a new one is begun, so that its making is killed too
-TOLERANCE = {"dense": 2e-3, "bm25": 1e-4}  # vectors are int8, and batches move their last bits
+# An index lives through these. Then a new one is begun, so that its making is killed too.
+STEPS = ("add", "migrate", "watch", "edit", "delete", "add", "prune", "watch", "edit")
+SAMPLE = Path(__file__).resolve().parents[1] / "tests" / "index" / "samples" / "version-1.zip"
+TOLERANCE = 1e-4
 
 Texts = dict[str, str]
+
+
+def killed_within(seconds: float, function: Callable[[], object]) -> bool:
+    """Run a function until it has used this much CPU time. Return whether that cut it short.
+
+    The timer's signal has no handler, so the process ends at once, as by SIGKILL. Unlike a delay
+    on the clock, it falls as evenly on a busy machine.
+    """
+
+    def doomed() -> None:
+        signal.setitimer(signal.ITIMER_PROF, max(seconds, 1e-3))
+        function()
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+    (child := multiprocessing.get_context("fork").Process(target=doomed)).start()
+    child.join()
+    if child.exitcode not in (0, -signal.SIGPROF):
+        raise SystemExit("A step failed before it was killed; its error is above.")
+    return child.exitcode != 0
+
+
+def cost(function: Callable[[], object]) -> float:
+    began = time.process_time()
+    function()
+    return time.process_time() - began
+
+
+def contents(index: Index) -> dict[str, object]:
+    """Each document with the checksum of its passages, vectors and codes."""
+    with core_of(index).store.snapshot() as snapshot:
+        entries = list(snapshot.entries_after(Watermark()))
+        found = {e.id: (snapshot.document(e), checksum(snapshot.encoded(e))) for e in entries}
+    assert len(found) == len(entries), "a document is doubled"
+    return found
+
+
+def scores(index: Index, query: str, mode: str) -> dict[str, float]:
+    return {hit.id: hit.score for hit in index.search(query, None, mode=mode, passages=0)}
+
+
+def difference(ours: Index, theirs: Index, query: str, mode: str) -> float:
+    found, expected = scores(ours, query, mode), scores(theirs, query, mode)
+    assert found.keys() == expected.keys(), f"{mode} finds other documents"
+    worst = max((abs(found[name] - expected[name]) for name in found), default=0.0)
+    assert worst <= TOLERANCE, f"{mode} scores differ by {worst}"
+    return worst
 
 
 class Trial:
@@ -45,104 +99,173 @@ class Trial:
         start = self.rng.randrange(len(self.words) - length)
         return " ".join(self.words[start : start + length])
 
-    def change(self, step: str) -> list[str]:
-        if step == "add":
-            names = list(islice(self._names, 12))
-        else:
-            names = self.rng.sample(sorted(self.texts), self.rng.randint(1, len(self.texts) // 2))
-        for name in names:
-            if step in ("add", "replace"):
-                self.texts[name] = self.text(self.rng.randint(20, 300))
-                (self.files / name).write_text(self.texts[name], encoding="utf-8")
-            else:
-                del self.texts[name]
-                (self.files / name).unlink()
-        return names
+    def change(self, step: str) -> None:
+        """Decide what the files will hold."""
+        rng, texts = self.rng, self.texts
+        for name in islice(self._names, {"add": 8, "watch": 2}.get(step, 0)):
+            texts[name] = self.text(rng.randint(20, 200))
+        if step in ("edit", "watch"):
+            for name in rng.sample(sorted(texts), 4):
+                at = rng.randrange(len(texts[name]))
+                texts[name] = f"{texts[name][:at]} {self.text(3)} {texts[name][at:]}"
+        if step in ("delete", "prune", "watch"):
+            gone = [texts.pop(name) for name in rng.sample(sorted(texts), 2)]
+            if step != "delete":
+                texts[next(self._names)] = gone[0]  # a rename
 
-    def command(self, folder: Path, step: str = "add", names: list[str] | None = None) -> float:
-        began = time.monotonic()
-        with Index.create(folder, self.encoder) as index:
+    def write_files(self) -> None:
+        for name, text in self.texts.items():
+            path = self.files / name
+            if not path.exists() or path.read_text(encoding="utf-8") != text:
+                (draft := self.files / ".draft").write_text(text, encoding="utf-8")
+                draft.replace(path)
+        for path in self.files.iterdir():
+            if path.name not in self.texts:
+                path.unlink()
+
+    def command(self, step: str, before: Texts, folder: Path | None = None) -> None:
+        with Index.create(folder or self.index, self.encoder) as index:
             if step == "delete":
-                index.delete(names or [])
+                index.delete(before.keys() - self.texts)
+            elif step == "add":
+                index.add(read_corpus(self.files))
             else:
-                index.add(read_corpus(self.files), prune=step == "prune")
-        return time.monotonic() - began
+                index.sync(prune=step != "edit")
 
-    def require_whole(self, before: Texts) -> None:
-        """Each document is as it was before the command, or as it will be after."""
+    def watch(self) -> None:
+        """Change the files under a watcher, and stop it once it has caught up."""
+        stop, begun = threading.Event(), threading.Event()
+        with Index.open(self.index, self.encoder) as index:
+
+            def edit() -> None:
+                begun.wait()
+                self.write_files()
+                while self.phase(index) != "upkeep":
+                    time.sleep(0.1)
+                stop.set()
+
+            threading.Thread(target=edit, daemon=True).start()
+            index.watch(stop, on_change=lambda _: begun.set())
+
+    def phase(self, index: Index) -> str:
+        with core_of(index).store.snapshot() as snapshot:
+            held = {e.id: snapshot.text(e) for e in snapshot.entries_after(Watermark())}
+            return "words" if held != self.texts else "vectors" if snapshot.pending() else "upkeep"
+
+    def require_whole(self, before: Texts) -> str:
+        """Each document is as it was before the command, or as it will be. Returns the phase."""
         if not holds_index(self.index):
             assert not before, "the index has gone"
-            return
+            return "words"
         with Index.open(self.index, self.encoder) as index:
-            assert (faults := index.check()) == [], faults
+            assert (errors := index.check()) == [], errors
             listed = [hit.id for hit in index.search(k=None, passages=0)]
             assert len(set(listed)) == len(listed), "a document is doubled"
             for name in {*listed, *before, *self.texts}:
                 stored = (document := index.get(name)) and document.text
                 assert stored in (before.get(name), self.texts.get(name)), f"{name} is lost or cut"
+            assert set(scores(index, self.text(6), "hybrid")) <= set(listed)
+            return self.phase(index)
 
-    def differences(self, queries: list[str]) -> dict[str, float]:
-        """The largest difference from a clean build's score, over all documents, in each mode."""
-        self.require_whole(self.texts)
+    def finish(self, step: str, before: Texts, query: str) -> float:
+        """Finish the command, and return the largest difference from a clean build's scores."""
+        self.command(step, before)
         clean, copy = self.place / "clean", self.place / "repaired"
-        self.command(clean)
+        self.command("add", {}, clean)
         shutil.copytree(self.index, copy)  # so that the index itself keeps its scars
-        worst = dict.fromkeys(TOLERANCE, 0.0)
         with Index.open(copy, self.encoder) as ours, Index.open(clean, self.encoder) as theirs:
-            for mode in worst:
-                assert mode == "dense" or ours.check(repair=True) == []
-                for query in queries:
-                    hits = [each.search(query, None, mode=mode) for each in (ours, theirs)]
-                    found, expected = ({hit.id: hit.score for hit in each} for each in hits)
-                    assert found.keys() == expected.keys(), f"{mode} finds other documents"
-                    gaps = (abs(found[name] - expected[name]) for name in found)
-                    worst[mode] = max([worst[mode], *gaps])
-                assert worst[mode] <= TOLERANCE[mode], f"{mode} scores differ by {worst[mode]}"
+            assert contents(ours) == contents(theirs), "it differs from a clean build"
+            assert ours.info()["roots"] == theirs.info()["roots"], "its root is forgotten"
+            dense = difference(ours, theirs, query, "dense")
+            assert ours.check(repair=True) == []
+            worst = max(dense, difference(ours, theirs, query, "bm25"))
         for folder in (clean, copy):
             shutil.rmtree(folder)
         return worst
 
-    def kill(self, step: str) -> tuple[bool, dict[str, float]]:
-        """Whether the kill came before the command's end, and the differences afterwards."""
+    def kill(self, step: str, costs: dict[str, float]) -> tuple[str | None, float]:
+        """The phase in which the kill came, if in time, and the difference afterwards."""
         before = dict(self.texts)
-        names, rehearsal = self.change(step), self.place / "rehearsal"
-        if self.index.exists():
-            shutil.copytree(self.index, rehearsal)
-        seconds = in_child(partial(self.command, rehearsal, step, names))
-        shutil.rmtree(rehearsal)
-        command = partial(self.command, self.index, step, names)
-        landed = killed_after(self.rng.uniform(0, seconds), command)
-        in_child(partial(self.require_whole, before))
-        in_child(command)
-        return landed, in_child(partial(self.differences, [self.text(6) for _ in range(3)]))
+        self.change(step)
+        if step != "watch":
+            self.write_files()
+        run = self.watch if step == "watch" else partial(self.command, step, before)
+        phase = None
+        if step not in costs:
+            costs[step] = in_child(partial(cost, run))
+        elif killed_within(self.rng.uniform(0, costs[step]), run):
+            phase = in_child(partial(self.require_whole, before))
+        self.write_files()
+        return phase, in_child(partial(self.finish, step, before, self.text(6)))
+
+    def kill_migration(self, original: Path, costs: dict[str, float]) -> str | None:
+        """The same for the first write to an index of format 1, which must change nothing."""
+        copy, query = self.place / "migrated", self.text(6)
+
+        def migrate() -> None:
+            with Index.open(copy) as index, core_of(index).store.transaction():
+                pass
+
+        def compare() -> str:
+            with Index.open(copy) as ours, Index.open(original) as theirs:
+                found = ours.info()["format_version"]
+                for _ in ("as the kill left it", "migrated"):
+                    assert contents(ours) == contents(theirs), "it differs from its original"
+                    assert difference(ours, theirs, query, "bm25") == 0
+                    assert ours.info()["fields"] == theirs.info()["fields"]
+                    ours.add([])
+                assert (ours.check(), ours.info()["format_version"]) == ([], 2)
+            return f"format {found}"
+
+        shutil.copytree(original, copy)
+        if "migrate" not in costs:
+            costs["migrate"] = in_child(partial(cost, migrate))
+        elif killed_within(self.rng.uniform(0, costs["migrate"]), migrate):
+            return in_child(compare)
+        return None
 
 
 @click.command(help=__doc__)
 @click.argument("corpus", type=click.Path(exists=True, path_type=Path))
 @click.option("--model", help="Another model than the default.")
+@click.option("--format-1", "old", type=Path, help="An index to migrate.  [default: the tests']")
 @click.option("--kills", default=50, show_default=True)
 @click.option("--seed", default=0, show_default=True)
-def main(corpus: Path, model: str | None, kills: int, seed: int) -> None:
-    torch.set_num_threads(1)  # a pool of threads does not survive a fork
-    import_module("faiss")
-    pace.COMMIT_SECONDS = 0.1  # so that these small commands commit several times each
+def main(corpus: Path, model: str | None, old: Path | None, kills: int, seed: int) -> None:
+    limit_threads(1)  # a pool of threads does not survive a fork
+    for module in ("watchfiles", "xlnet_retrieval.index.watch"):
+        import_module(module)
+    # So that these small commands commit several times in each phase.
+    pace.COMMIT_SECONDS, writer.BATCH_DOCUMENTS = 0.02, 3
     encoder, rng = Encoder.load(model, device="cpu"), random.Random(seed)
     words = [word for document in islice(read_corpus(corpus), 20) for word in document.text.split()]
-    landed, worst = Counter[str](), dict.fromkeys(TOLERANCE, 0.0)
-    while landed.total() < kills:
-        with tempfile.TemporaryDirectory() as place:
-            trial = Trial(Path(place), encoder, words, rng)
-            for number in range(STEPS_AN_INDEX):
-                if landed.total() < kills:
-                    step = STEPS[number % len(STEPS)]
-                    in_time, differences = trial.kill(step)
-                    landed[step] += in_time
-                    worst = {mode: max(worst[mode], differences[mode]) for mode in worst}
+    landed, costs, worst = Counter[tuple[str, str]](), {}, 0.0
+    with tempfile.TemporaryDirectory() as top:
+        place, original = Path(top, "trial"), Path(top, "original")
+        if old:
+            shutil.copytree(old, original)
+        else:
+            with zipfile.ZipFile(SAMPLE) as sample:
+                sample.extractall(original)
+        for number, step in cycle(enumerate(STEPS)):
+            if landed.total() == kills:
+                break
+            if not number:
+                shutil.rmtree(place, ignore_errors=True)
+                trial = Trial(place, encoder, words, rng)
+            if step == "migrate":
+                phase = trial.kill_migration(original, costs)
+            else:
+                phase, gap = trial.kill(step, costs)
+                worst = max(worst, gap)
+            landed.update([(step, phase)] if phase else [])
     print(
-        f"{landed.total()} kills ({', '.join(f'{n} in {step}' for step, n in landed.items())}): "
-        "no document lost or doubled. Scores differ from a clean build's by at most "
-        f"{worst['dense']:.1e} (dense) and {worst['bm25']:.1e} (BM25, after repair)."
+        f"{landed.total()} kills: no document lost or doubled, and every encoding as in a clean "
+        f"build. Scores differ from a clean build's by at most {worst:.1e}."
     )
+    for step in dict.fromkeys(STEPS):
+        found = [f"{n} in {phase}" for (name, phase), n in sorted(landed.items()) if name == step]
+        print(f"{step}: {', '.join(found) or 'none'}")
 
 
 if __name__ == "__main__":
