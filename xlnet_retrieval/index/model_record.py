@@ -88,10 +88,13 @@ class ModelRecord:
 
     def encoder_for(self, folder: Path, given: "Encoder") -> "Encoder":
         """The encoder to use: `given`, or the index's own if `given` is only a newer default."""
+        from xlnet_retrieval.encoder.bundle import load_bundle
         from xlnet_retrieval.encoder.encoder import is_unnamed
 
         if is_unnamed(given) and not self.copied and given.name != self.name:
-            self._require_same_walk(folder, self.of(given))
+            # The default model may walk otherwise. Only what the caller changed must match.
+            usual, walk = load_bundle(given.name).walk.to_json(), self.of(given).walk
+            self.require_walk(folder, **{n: walk[n] for n in _OPTIONS if walk[n] != usual[n]})
             logger.warning(
                 "%s was built with %s and keeps it. For %s, index into a new folder.",
                 folder,
