@@ -1,7 +1,6 @@
 """The public `Index`."""
 
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
@@ -46,6 +45,8 @@ if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder
 
 T = TypeVar("T")
+
+_VALUES_OF_EACH = 1000  # of several indexes, when a field's commonest values are summed
 
 
 class Index:
@@ -396,6 +397,8 @@ class Index:
     def field_values(self, field: str, k: int = 10) -> list[FieldValue]:
         """The `k` commonest values of a metadata field, named as `info` lists it.
 
+        Of several indexes, it sums the counts of each one's 1,000 commonest.
+
         >>> with Index.create("fields-index") as index:
         ...     _ = index.add([Document("rates", "Fees go up.", metadata={"by": "O'Neill"})])
         ...     index.field_values("by")
@@ -405,7 +408,7 @@ class Index:
         if not isinstance(field, str):
             raise InputError(f"the field is {type(field).__name__}; give its name", param="field")
         # A value that is common overall may be rare in each index.
-        each = int(k) if len(self._group.names) == 1 else sys.maxsize
+        each = int(k) if len(self._group.names) == 1 else max(int(k), _VALUES_OF_EACH)
         return merged_values(self._group.read(lambda s: s.field_values(field, each)).values())[:k]
 
     def close(self) -> None:

@@ -92,15 +92,15 @@ class Selection:
 
     def _passing(self, view: View) -> list[int] | None:
         snapshot = view.snapshot
+        numbers = snapshot.matching(self.where) if self.where else None
         if not self.phrases:
-            return snapshot.matching(self.where) if self.where else None
+            return numbers
         phrases = self._compiled(snapshot)
         # The inverted index keeps no positions, so it only narrows down the texts to read.
         if terms := {term for phrase in phrases for term in phrase.terms()}:
-            numbers = view.inverted.documents.holding_all(terms)
-            numbers &= set(snapshot.matching(self.where)) if self.where else numbers
-        else:
-            numbers = set(snapshot.matching(self.where))
+            numbers = list(view.inverted.documents.holding_all(terms, numbers))
+        elif numbers is None:
+            numbers = snapshot.matching(None)
 
         def holds_all(entry: Entry) -> bool:
             text = snapshot.text(entry)

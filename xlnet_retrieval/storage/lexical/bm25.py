@@ -156,10 +156,12 @@ class Bm25:
         with reporting(_SUBJECT):
             return int(self._searcher.search(_within(documents), 1).count)  # type: ignore[attr-defined]
 
-    def holding_all(self, terms: Iterable[str]) -> set[int]:
+    def holding_all(self, terms: Iterable[str], among: Collection[int] | None = None) -> set[int]:
         """Return the documents that have a unit with every one of `terms`."""
         clauses = [(Occur.Must, _term(term)) for term in terms]
-        found = self._search(Query.boolean_query(clauses), len(self), "document")
+        clauses += [] if among is None else [(Occur.Must, _within(among))]
+        most = len(self) if among is None else self.count_within(among)
+        found = self._search(Query.boolean_query(clauses), most, "document")
         return {document for document, _ in found}
 
     def named(self, terms: Sequence[Term], count: int, among: Collection[int] | None) -> set[int]:
