@@ -48,11 +48,22 @@ print(json.load(connection.getresponse())["hits"][0]["id"])
 listener.stop()
 thread.join()
 """
+ASK_BY_MCP = f"""
+import asyncio, os, sys
+from mcp import Client, StdioServerParameters
+arguments = ["-m", "{PACKAGE}", "mcp"]
+command = StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
+async def ask():
+    async with Client(command, read_timeout_seconds=300) as client:
+        return await client.call_tool("search", {{"query": {QUERY!r}}})
+print(asyncio.run(ask()).structured_content["passages"][0]["id"])
+"""
 # For each extra that brings a library, Python's arguments for something that needs it.
 USES = {
     "ir-datasets": ("-m", PACKAGE, "index", "irds:absent"),
     "langchain": ("-c", f"import {PACKAGE}.integrations.langchain"),
     "llamaindex": ("-c", f"import {PACKAGE}.integrations.llamaindex"),
+    "mcp": ("-m", PACKAGE, "mcp"),
     "milvus": ("-m", PACKAGE, "index", "corpus", "--index", "new", "--vectors", "milvus:absent.db"),
     "pyterrier": ("-c", f"import {PACKAGE}.integrations.pyterrier"),
     "ray": ("-m", PACKAGE, "index", "corpus", "--ray", "auto"),
@@ -153,6 +164,8 @@ def check_missing_extra(extra: str, python: Path, folder: Path) -> None:
 
 
 def check_extras(python: Path, folder: Path) -> None:
-    """Import each extra and each of our modules, and search the index in `folder` over HTTP."""
+    """Import each extra and each of our modules, and search `folder`'s index by HTTP and MCP."""
     found = run(python, "-c", IMPORT_ALL_AND_SERVE, cwd=folder)
     require(found.endswith(TOP_HIT), f"the server found {found}, not {TOP_HIT} first")
+    found = run(python, "-c", ASK_BY_MCP, cwd=folder)
+    require(found == TOP_HIT, f"the MCP server found {found}, not {TOP_HIT} first")

@@ -145,7 +145,9 @@ def centred_cosine(ours, theirs):
     return np.vecdot(unit(ours - theirs.mean(axis=0)), unit(theirs - theirs.mean(axis=0))).mean()
 
 
-@pytest.mark.xfail(reason="after a short fit to a [CLS] donor, the query prefix has too little effect")
+@pytest.mark.xfail(
+    reason="after a short fit to a [CLS] donor, the query prefix has too little effect"
+)
 def test_pooling_prefixes_and_projection_reach_the_vectors_and_the_index(donor, tmp_path):
     prompts = {"query": "find the: ", "document": "a text: "}
     model, folder = embedder_of(donor, "cls", [(24, torch.nn.Tanh())], prompts=prompts)

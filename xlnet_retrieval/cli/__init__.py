@@ -19,6 +19,8 @@ _MODULES = {
     "run": "run",
     "evaluate": "evaluate",
     "embed": "embed",
+    "get": "get",
+    "mcp": "mcp",
     "serve": "serve",
     "pretrain": "train.pretrain",
     "finetune": "train.finetune",

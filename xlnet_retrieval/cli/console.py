@@ -1,5 +1,6 @@
 """Tables, and the warnings and progress that go to stderr."""
 
+import json
 import logging
 import os
 import re
@@ -11,6 +12,8 @@ from contextlib import contextmanager
 from datetime import timedelta
 from itertools import zip_longest
 from typing import Protocol
+
+import click
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SECONDS_BETWEEN_LINES = 15
@@ -36,6 +39,12 @@ def note(message: str) -> None:
 
 def warn(message: str) -> None:
     note(f"Warning: {message}")
+
+
+def print_json(value: object) -> None:
+    """Print JSON, escaping too the control characters that it allows: a terminal obeys them."""
+    text = json.dumps(value, ensure_ascii=False)
+    click.echo(re.sub("[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text))
 
 
 def print_table(rows: list[list[str]]) -> None:

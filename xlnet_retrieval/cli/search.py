@@ -1,7 +1,5 @@
 """`search`."""
 
-import json
-import re
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -10,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from xlnet_retrieval.cli.console import counted, note, printable
+from xlnet_retrieval.cli.console import counted, note, print_json, printable
 from xlnet_retrieval.cli.hits import print_hits
 from xlnet_retrieval.cli.options import (
     Command,
@@ -98,7 +96,7 @@ def search(
         else:  # the first index that has the id
             hits = index.similar(like, index=_first_holder(index, like), **options)
         if as_json:
-            _print_json([asdict(hit) for hit in hits])
+            print_json([asdict(hit) for hit in hits])
         elif as_csv:
             from xlnet_retrieval import hits_to_csv
 
@@ -137,12 +135,6 @@ def _marks(index: "Index", query: str, phrases: Sequence[str], text: str) -> lis
 
     whole = list(phrase_spans(map(composed, phrases), group_of(index).language(), text))
     return index.highlight(query, text) + whole
-
-
-def _print_json(value: object) -> None:
-    """Print JSON, escaping too the control characters that it allows: a terminal obeys them."""
-    text = json.dumps(value, ensure_ascii=False)
-    click.echo(re.sub("[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text))
 
 
 def _print_csv(table: str) -> None:

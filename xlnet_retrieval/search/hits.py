@@ -97,10 +97,10 @@ def within_budget(hits: Iterable[Hit], budget: int, tokens: Callable[[str], int]
 
 def _hit(entry: Entry, score: float, passages: list[Passage]) -> Hit:
     metadata = json.loads(entry.metadata)
-    return Hit(entry.id, score, entry.title, metadata, passages, _source(entry.source, metadata))
+    return Hit(entry.id, score, entry.title, metadata, passages, source_of(entry.source, metadata))
 
 
-def _source(stored: str, metadata: dict[str, Any]) -> str | None:
+def source_of(stored: str, metadata: dict[str, Any]) -> str | None:
     """The file that a document was read from, or the address of a page in a web archive."""
     url = metadata.get("url")
     if isinstance(url, str) and SUFFIXES.get(format_suffix(Path(stored))) in ("warc", "trec"):

@@ -1,0 +1,60 @@
+"""What the tools return. A field at its default is left out, to spare the model's tokens."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+
+class Quote(BaseModel):
+    """A part of a document, and where it begins."""
+
+    id: str
+    index: str | None = None
+    title: str = ""
+    source: str | None
+    section: list[str]
+    page: int | None
+    line: int | None
+    start: int
+    end: int
+    text: str
+
+
+class Found(BaseModel):
+    passages: list[Quote] = Field(description="Best first.")
+    tokens: int = Field(description="In the passages' text.")
+    pending: int = Field(0, description="Documents that are found only by their words so far.")
+    notes: list[str] = []
+
+
+class Heading(BaseModel):
+    heading: str
+    level: int
+    start: int
+    end: int
+
+
+class Reading(Quote):
+    length: int = Field(description="Characters in the whole document.")
+    next: dict[str, str | int] | None = Field(None, description="Give these to `read` to go on.")
+    metadata: dict[str, Any] = {}
+    outline: list[Heading] = []
+    notes: list[str] = []
+
+
+class FieldFacts(BaseModel):
+    type: str
+    count: int = Field(description="Documents that have the field.")
+    common: dict[str, int] = Field({}, description="Filters, with the documents that each keeps.")
+
+
+class Facts(BaseModel):
+    documents: int
+    passages: int
+    pending: int = Field(description="Documents that are found only by their words so far.")
+    language: str
+    model: str
+    roots: list[str] = Field(description="The files and folders that were indexed.")
+    fields: dict[str, FieldFacts] = Field(description="Of the metadata.")
+    indexes: dict[str, int] = Field({}, description="The documents in each, if there are several.")
+    notes: list[str] = []
