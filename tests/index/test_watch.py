@@ -99,6 +99,16 @@ def test_a_root_that_goes_keeps_its_documents_and_is_followed_when_it_is_back(in
             assert soon(lambda text=text: held(index).get("a.txt") == text)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_it_outlasts_a_root_that_is_made_anew_and_a_name_that_is_not_text(index, notes):
+    with watching(index):
+        shutil.rmtree(notes)
+        notes.mkdir()
+        for number, name in enumerate([b"new.txt", b"caf\xe9.txt", b"later.txt"]):
+            (notes / os.fsdecode(name)).write_text(f"text {number}")
+            assert soon(lambda number=number: f"text {number}" in held(index).values())
+
+
 def test_a_named_file_is_followed_when_an_editor_replaces_it(index, tmp_path):
     (path := tmp_path / "a.txt").write_text("first")
     index.add(read_corpus(path))

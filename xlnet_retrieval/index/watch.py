@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -115,8 +115,8 @@ class _Watcher:
         core, sightings = self._current(), self._sightings
         with core.store.snapshot() as snapshot:
             known = _local(roots.remembered(snapshot) if self._named is None else self._named)
-            self._events.follow(known)  # before the listing, so that no change falls between
             sightings.touched = {*sightings.touched, *self._events.take()}
+            self._events.follow(known)  # before the listing, so that no change falls between
             corpus = roots.corpus_at(known, snapshot, self._on_skip)
         options = replace(self._options, force=self._options.force and self._is_first)
         self._warn("roots", *([] if options.force else roots.doubts(corpus)))
@@ -185,7 +185,8 @@ class _Events:
         self._arrived, self._closed = threading.Event(), threading.Event()
         self._touched: set[str] = set()
         self._lock = threading.Lock()
-        self._places: object = None
+        self._places: object = None  # what is listened to, or None to begin anew
+        self._folders: Collection[str] = ()
         self._threads: list[threading.Thread] = []
 
     def follow(self, known: Sequence[Remembered]) -> None:
@@ -197,7 +198,8 @@ class _Events:
         if (paths, folders, parents) == self._places:
             return
         self.close()
-        self._places, self._closed = (paths, folders, parents), threading.Event()
+        self._places, self._folders = (paths, folders, parents), folders
+        self._closed = threading.Event()
 
         def is_wanted(_: object, path: str) -> bool:
             name = source_name(path)
@@ -242,11 +244,15 @@ class _Events:
                     with self._lock:
                         self._touched.update(source_name(path) for _, path in events)
                         self._arrived.set()
-        except (OSError, RuntimeError, UnicodeError) as error:  # such as too many folders
-            logger.warning(
-                "%s cannot be watched (%s), so it is read again every %d s",
-                *(places[0], error, RESCAN_SECONDS),
-            )
+        except (OSError, RuntimeError, UnicodeError) as error:
+            if ready.is_set():  # as for a name that is not text
+                self._places = None
+                self._arrived.set()
+            else:  # as for too many folders
+                logger.warning(
+                    "%s cannot be watched (%s), so it is read again every %d s",
+                    *(places[0], error, RESCAN_SECONDS),
+                )
         finally:
             ready.set()
 
@@ -257,6 +263,8 @@ class _Events:
         with self._lock:
             self._arrived.clear()
             touched, self._touched = self._touched, set()
+        if not touched.isdisjoint(self._folders):  # one that was made anew may have the old inode
+            self._places = None
         return touched
 
     def close(self) -> None:
