@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from xlnet_retrieval import Document, Index, StorageError
+from xlnet_retrieval.index import roots
+from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.records import Section
 from xlnet_retrieval.storage import store
 
@@ -108,7 +110,24 @@ def test_a_stored_index_opens_whole(folder, version):
                 RULES.line_starts,
             )
         assert index.add([KITES, RULES, Document("owls", "Owls hunt.")]).unchanged == version
-        assert (index.delete("ferry"), len(index), index.check()) == (1, 3, [])
+        assert (index.delete("ferry"), len(index), index.check()) == (1, 2 + version, [])
+
+
+def test_a_stored_index_keeps_its_roots_and_what_was_pending(folder):
+    with Index.open(unpack(2, folder)) as index:
+        with core_of(index).store.snapshot() as snapshot:
+            (root,) = roots.remembered(snapshot)
+            assert snapshot.earlier_version("n/tides.txt")[0].text == "Low tide is at noon."
+        assert (root.path, root.scope.exclude) == ("/notes", ("drafts",))
+        assert root.settings.to_json() == {"ocr_language": "deu", "prefix": "n/"}
+        assert (index.search("six", mode="bm25")[0].id, index.info()["pending"]) == (
+            "n/tides.txt",
+            1,
+        )
+
+        index.add([])
+
+        assert (index.info()["pending"], index.check()) == (0, [])
 
 
 def test_searching_changes_nothing_and_the_first_write_migrates_with_no_model(folder):
@@ -126,13 +145,14 @@ def test_searching_changes_nothing_and_the_first_write_migrates_with_no_model(fo
         assert answers(index) == before
 
 
-def test_a_migrated_index_has_the_tables_of_a_new_one(index, folder, tmp_path):
-    def columns(folder):
-        return {name: sql(folder, f"PRAGMA table_info({name})") for name in contents(folder)}
+def test_a_migrated_index_and_the_sample_have_the_tables_of_a_new_one(index, folder, tmp_path):
+    def layout(folder):
+        indexes = sql(folder, "SELECT name FROM sqlite_master WHERE type = 'index' ORDER BY name")
+        return indexes, {n: sql(folder, f"PRAGMA table_info({n})") for n in contents(folder)}
 
     migrate(old := unpack(1, tmp_path / "old"))
 
-    assert columns(old) == columns(folder)
+    assert layout(old) == layout(unpack(2, tmp_path / "sample")) == layout(folder)
 
 
 @pytest.mark.parametrize("read_only", [False, True])
