@@ -28,6 +28,22 @@ write_embeddings("vectors.parquet", read_corpus("formats"), encoder)
 vector = encoder.embed("The ferry leaves at noon.")
 print(float(vector @ vector))
 """
+WATCH = """
+import pathlib, threading
+from xlnet_retrieval import Index
+stop = threading.Event()
+def edit_once(summary):
+    if summary.added:
+        stop.set()
+    else:
+        pathlib.Path("corpus/late.txt").write_text("An osprey.")
+timer = threading.Timer(45, stop.set)  # before the watcher would look by itself
+timer.start()
+with Index.open("xlnet-index") as index:
+    index.watch(stop, on_change=edit_once)
+    timer.cancel()
+    print("late.txt" in index)
+"""
 IMPORT_ALL_AND_SERVE = f"""
 import http.client, importlib, json, pkgutil, threading, urllib.parse
 import ir_datasets, pymilvus, ray, {PACKAGE}
@@ -146,6 +162,8 @@ def check_main_job(python: Path, folder: Path) -> None:
     retrieve("run", "queries.tsv", "--output", "bm25.run", "--mode", "bm25")
     table = retrieve("evaluate", "bm25.run", "knrm.run", "--qrels=qrels.txt", "--plot=runs.png")
     require("ndcg@20" in table.lower(), f"evaluate printed no NDCG@20:\n{table}")
+
+    require(run(python, "-c", WATCH, cwd=folder) == "True", "a watcher missed a new file")
 
     square = float(run(python, "-c", EMBED, cwd=folder))
     require(abs(square - 1) < 1e-3, f"an embedding's squared length is {square}, not 1")
