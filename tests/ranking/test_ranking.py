@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from xlnet_retrieval.ranking import fusion, kernels, knrm
+from xlnet_retrieval.ranking.token_matches import match_matrix
 from xlnet_retrieval.train.ranker.fit import CandidateList, fit_ranker
 
 
@@ -21,9 +22,7 @@ def test_soft_counts_follow_the_paper_s_formula():
         for row in matches
     ]
 
-    found = kernels.soft_counts(np.tile(matches, 2), np.array([0, 20]))
-
-    np.testing.assert_allclose(found, np.stack([expected] * 2, axis=1), atol=1e-9)
+    np.testing.assert_allclose(kernels.soft_counts(matches), expected, atol=1e-9)
     assert len(kernels.MEANS) == 11
 
 
@@ -32,10 +31,11 @@ def test_sign_codes_estimate_the_cosine(cosine):
     query, noise = np.random.default_rng(0).normal(size=(2, 400, 128)).astype(np.float32)
     text = cosine * query + math.sqrt(1 - cosine**2) * noise
 
-    signs = kernels.code_signs(code(text), 128)
+    matches = match_matrix(query, code(text))
 
-    estimates = kernels.match_matrix(query, signs).diagonal()
-    assert float(estimates.mean()) == pytest.approx(cosine, abs=0.02)
+    assert float(matches.diagonal().mean()) == pytest.approx(cosine, abs=0.02)
+    exact = query / np.abs(query).sum(axis=1, keepdims=True) @ np.sign(text).T
+    np.testing.assert_allclose(matches, exact, atol=0.008)  # one level
 
 
 def test_features_tell_matches_together_from_matches_apart():
@@ -47,7 +47,7 @@ def test_features_tell_matches_together_from_matches_apart():
     columns = dict(zip(knrm.MATCH_FEATURES, table.T, strict=True))
     np.testing.assert_allclose(columns["best_match"], [1, 1], atol=1e-6)
     np.testing.assert_allclose(columns["best_match_in_one_passage"], [1, 0.5], atol=0.1)
-    np.testing.assert_allclose(columns["kernel_+1.0"], math.log(2), atol=1e-5)
+    np.testing.assert_allclose(columns["kernel_+1.0"], math.log(2), atol=0.005)
 
 
 def test_features_tell_order_and_nearness_at_any_query_length(monkeypatch):
@@ -64,8 +64,7 @@ def test_features_tell_order_and_nearness_at_any_query_length(monkeypatch):
     columns = dict(zip(knrm.MATCH_FEATURES, table.T, strict=True))
     np.testing.assert_allclose(columns["best_bigram"][:2], [1, 0.5], atol=0.1)
     np.testing.assert_allclose(columns["best_match_nearby"], [1, 1, 0.55], atol=0.1)
-    whole = [name != "best_bigram" for name in knrm.MATCH_FEATURES]
-    np.testing.assert_allclose(in_parts[:, whole], table[:, whole], atol=1e-5)
+    np.testing.assert_allclose(in_parts, table, atol=1e-5)
 
 
 def spelt_out(query, weights, passages):
@@ -108,7 +107,10 @@ def test_a_candidate_s_features_are_its_own_in_any_batch(seed, monkeypatch):
     table = knrm.match_features(query, weights, candidates)
 
     expected = [spelt_out(query, weights, text) if text else [0] * 16 for text in texts]
-    np.testing.assert_allclose(table, expected, atol=1e-5)
+    np.testing.assert_allclose(table[:, :5], np.array(expected)[:, :5], atol=0.01)
+    np.testing.assert_allclose(table, expected, atol=0.06)  # a bin of 0.016 on a kernel's slope
+    alone = [knrm.match_features(query, weights, [codes])[0] for codes in candidates]
+    np.testing.assert_allclose(table, alone, atol=1e-5)
 
 
 def test_a_hair_s_difference_in_cosine_does_not_outvote_a_word_match():

@@ -1,7 +1,7 @@
 """The KNRM ranker.
 
-B candidates, P passages, Q query tokens, T text tokens, C code bits, F features. The passages and
-tokens of a batch of candidates lie end to end, with no padding.
+B candidates, P passages, Q query tokens, W those with padding, T text tokens, C code bits,
+F features, K kernels. The passages and tokens of a batch of candidates lie end to end.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,15 @@ import numpy as np
 
 from xlnet_retrieval.ranking import plain
 from xlnet_retrieval.ranking.fusion import Signals
-from xlnet_retrieval.ranking.kernels import MEANS, code_signs, match_matrix, soft_counts
+from xlnet_retrieval.ranking.kernels import MEANS, soft_counts
+from xlnet_retrieval.ranking.token_matches import (
+    Codes,
+    TokenMatcher,
+    as_matches,
+    as_pair_matches,
+    pair_levels,
+    side_by_side,
+)
 from xlnet_retrieval.records import RankerWeights
 
 # BM25 is a share of what the query could score.
@@ -25,11 +33,16 @@ MATCH_FEATURES = (
     *(f"kernel_{mean:+.1f}" for mean in MEANS),
 )
 FEATURES = (*Signals._fields, *PASSAGE_FEATURES, "neighbours", *MATCH_FEATURES)
-_QUERY_TOKENS_AT_ONCE = 256  # bounds memory for a query as long as a document
-_MATCHES_AT_ONCE = 1 << 18  # of Q * T, so that the passes over them stay in the cache
+_QUERY_TOKENS_AT_ONCE = 127  # bounds memory for a query as long as a document
+_MATCHES_AT_ONCE = 1 << 19  # of Q * T, so that the passes over them stay in the cache
+_SIDE_BY_SIDE = 8192  # tokens
 _NEARBY_TOKENS = 16  # a power of two
 _FEEDBACK_SHARPNESS = 2.0
 _WEIGHT_BESIDE_A_STOP_WORD = 0.01
+# Kernels are pooled from a histogram of the matches' levels. This is each bin's (K,) share in them.
+_BINS, _BIN = 128, 2
+_KERNELS = soft_counts(as_matches(np.arange(_BINS)[:, None] * _BIN + (_BIN - 1) / 2))
+_KERNELS[_KERNELS < 1e-12] = 0  # denormal numbers are slow
 
 
 def neighbours(vectors: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -62,66 +75,92 @@ def match_features(
 def _batch_features(
     query: np.ndarray, weights: np.ndarray, candidates: Sequence[Sequence[bytes]]
 ) -> np.ndarray:
-    bits, codes = query.shape[1], list(chain.from_iterable(candidates))
-    signs = code_signs(b"".join(codes), bits)  # (T, C)
-    passage_starts = np.cumsum([0, *map(len, codes[:-1])]) * 8 // bits  # (P,) in tokens
+    codes = Codes.of(list(chain.from_iterable(candidates)))
     first_passages = np.cumsum([0, *map(len, candidates[:-1])])  # (B,)
-    starts = passage_starts[first_passages]  # (B,) in tokens
-    lengths = np.diff(starts, append=len(signs))
-
-    # Each is a weighted sum over the query's tokens, so a long query can go part by part.
-    sums = []
-    for at in range(0, len(query), _QUERY_TOKENS_AT_ONCE):
-        part = slice(at, at + _QUERY_TOKENS_AT_ONCE)
-        matches, weight = match_matrix(query[part], signs), weights[part]  # (Q, T), (Q,)
-        bigrams = _bigrams(matches, weight, starts, lengths)
-        matches, weight = matches[weight > 0], weight[weight > 0]
-        by_passage = np.maximum.reduceat(matches, passage_starts, axis=1)  # (Q, P)
-        best = np.maximum.reduceat(by_passage, first_passages, axis=1)  # (Q, B)
-        # log(1 + n), not the paper's log(n): an empty kernel should say nothing, not shout.
-        kernels = np.log1p(soft_counts(matches, starts))
-        columns = (best, best**3, by_passage, _best_ahead(matches), kernels)
-        sums.append([*(np.tensordot(weight, column, 1) for column in columns), bigrams])
-    best, cubed, by_passage, ahead, kernels, bigrams = (
-        np.sum(parts, axis=0) for parts in zip(*sums, strict=True)
+    starts = codes.starts[first_passages]  # (B,) in tokens
+    lengths = np.diff(starts, append=len(codes.tokens))
+    # A window begins at every second token, and ends within its candidate.
+    places = np.arange(len(codes.tokens)) - starts.repeat(lengths)
+    windows = np.flatnonzero(
+        (places % 2 == 0) & (places + _NEARBY_TOKENS <= lengths.repeat(lengths))
     )
 
-    # A window begins at every second token, and ends within its candidate.
-    places = np.arange(len(signs)) - starts.repeat(lengths)
-    is_window = (places % 2 == 0) & (places + _NEARBY_TOKENS <= lengths.repeat(lengths))
-    nearby = np.maximum.reduceat(np.where(is_window, ahead, -np.inf), starts)
+    # Each is a weighted sum over the query's tokens, so a long query can go part by part.
+    sums, weighted = [], np.flatnonzero(weights)
+    for at in range(0, len(weighted), _QUERY_TOKENS_AT_ONCE):
+        part = weighted[at : at + _QUERY_TOKENS_AT_ONCE]
+        levels = TokenMatcher(query[part]).levels(codes.tokens)  # (T, W)
+        weight = np.zeros(levels.shape[1], np.float32)
+        weight[: len(part)] = weights[part]
+        by_passage = as_matches(_best_by_passage(levels, codes))  # (P, W)
+        best = np.maximum.reduceat(by_passage, first_passages)  # (B, W)
+        ahead = _best_ahead(levels).take(windows, axis=0).astype(np.float32)
+        # log(1 + n), not the paper's log(n): an empty kernel should say nothing, not shout.
+        kernels = np.log1p(_histograms(levels, starts, lengths) @ _KERNELS).swapaxes(1, 2)
+        # Row by row, since a large product would wake BLAS's threads.
+        columns = (best, best * best * best, by_passage, ahead, kernels)
+        sums.append([np.vecdot(column, weight) for column in columns])
+    best, cubed, by_passage, ahead, kernels = map(sum, zip(*sums, strict=True))
+
+    by_token = np.full(len(places), -np.inf, np.float32)
+    by_token[windows] = as_matches(ahead)
     return np.column_stack(
         [
             best,
             cubed,
             np.maximum.reduceat(by_passage, first_passages),
-            np.where(lengths < _NEARBY_TOKENS, best, nearby),
-            bigrams[0] / bigrams[1].clip(1e-9),
+            np.where(lengths < _NEARBY_TOKENS, best, np.maximum.reduceat(by_token, starts)),
+            _bigrams(query, weights, codes, first_passages) * (lengths > 1),
             kernels,
         ]
     )
 
 
-def _best_ahead(matches: np.ndarray) -> np.ndarray:
-    """(Q, T) the best match in the window of `_NEARBY_TOKENS` that begins at each token."""
-    best, reach = matches.copy(), 1
-    while reach < _NEARBY_TOKENS:
-        best[:, :-reach] = np.maximum(best[:, :-reach], best[:, reach:])
-        reach *= 2
+def _best_by_passage(levels: np.ndarray, codes: Codes) -> np.ndarray:
+    """(T, W) -> (P, W)."""
+    best = np.empty((len(codes.starts), levels.shape[1]), np.uint8)
+    for some in side_by_side(codes.lengths, _SIDE_BY_SIDE):
+        lengths = codes.lengths[some]
+        steps = np.minimum(np.arange(lengths[0])[:, None], lengths - 1)  # the last one again
+        best[some] = levels.take(codes.starts[some] + steps, axis=0).max(axis=0)
     return best
 
 
+def _best_ahead(levels: np.ndarray) -> np.ndarray:
+    """The best match in the window of `_NEARBY_TOKENS` that begins at each token, if one does."""
+    reach = 1
+    while reach < _NEARBY_TOKENS:
+        levels = np.maximum(levels[:-reach], levels[reach:])
+        reach *= 2
+    return levels
+
+
+def _histograms(levels: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """(T, W) -> (B, W, bins): how many of each candidate's matches fall in each bin."""
+    width, bins = levels.shape[1], levels.reshape(-1) // _BIN
+    offsets = np.tile(np.arange(0, width * _BINS, _BINS, np.uint16), lengths.max())
+    counts = [
+        np.bincount(bins[start : start + size] + offsets[:size], minlength=width * _BINS)
+        for start, size in zip((starts * width).tolist(), (lengths * width).tolist(), strict=True)
+    ]
+    return np.array(counts, np.float32).reshape(len(starts), width, _BINS)
+
+
 def _bigrams(
-    matches: np.ndarray, weights: np.ndarray, starts: np.ndarray, lengths: np.ndarray
+    query: np.ndarray, weights: np.ndarray, codes: Codes, first_passages: np.ndarray
 ) -> np.ndarray:
-    """(2, B) how well neighbours in the query match neighbours in a text, and their weight."""
+    """(B,) how well neighbours in the query match neighbours in a text."""
     weights = weights + _WEIGHT_BESIDE_A_STOP_WORD
     weights = np.sqrt(weights[:-1] * weights[1:])  # (Q - 1,)
-    pairs = matches[:-1].copy()
-    pairs[:, :-1] += matches[1:, 1:]
-    pairs[:, starts + lengths - 1] = -2  # the least: a text's last token begins no pair
-    best = weights @ np.maximum.reduceat(pairs, starts, axis=1) / 2
-    return np.stack([best, np.full_like(best, weights.sum())]) * (lengths > 1)
+    total = np.zeros(len(first_passages))
+    for at in range(0, len(weights), _QUERY_TOKENS_AT_ONCE):
+        weight = weights[at : at + _QUERY_TOKENS_AT_ONCE]
+        levels = TokenMatcher(query[at : at + len(weight) + 1]).levels(codes.tokens)
+        pairs = pair_levels(levels, levels.shape[1] + 1)
+        pairs[codes.starts[first_passages] - 1] = 0  # a text's last token begins no pair
+        best = np.maximum.reduceat(_best_by_passage(pairs, codes), first_passages)
+        total += np.vecdot(as_pair_matches(best[:, : len(weight)]), weight)
+    return total / (weights.sum() or 1.0)
 
 
 def score(weights: RankerWeights, table: np.ndarray, length: float) -> np.ndarray:

@@ -16,10 +16,7 @@ _QUERY_TOKENS_AT_ONCE = 256
 def counts(query: np.ndarray, text: np.ndarray) -> np.ndarray:
     """(Q, K), from (Q, D) and (T, D) unit vectors. The counts of a text's parts add up."""
     parts = np.split(query, range(_QUERY_TOKENS_AT_ONCE, len(query), _QUERY_TOKENS_AT_ONCE))
-    starts = np.zeros(1, np.intp)
-    return np.concatenate(
-        [soft_counts(part @ text.T, starts, _EXACT_WIDTH)[:, 0] for part in parts]
-    )
+    return np.concatenate([soft_counts(part @ text.T, _EXACT_WIDTH) for part in parts])
 
 
 def features(totals: np.ndarray) -> np.ndarray:

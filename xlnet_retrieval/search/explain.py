@@ -9,8 +9,8 @@ import numpy as np
 from xlnet_retrieval.errors import MissingDocumentError
 from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.ranking import fusion, knrm, plain
-from xlnet_retrieval.ranking.kernels import code_signs, match_matrix
-from xlnet_retrieval.records import CODE_BITS, Document, RankerWeights
+from xlnet_retrieval.ranking.token_matches import match_matrix
+from xlnet_retrieval.records import Document, RankerWeights
 from xlnet_retrieval.search import pipeline
 from xlnet_retrieval.search.candidates import Candidates
 from xlnet_retrieval.search.query import Query
@@ -187,7 +187,7 @@ def _token_grids(
         said = _cut(document.text, plan.token_offsets[first:last])
         if at == 0:  # which was read with the title
             said = _cut(document.title, engine.tokenizer.encode(document.title).offsets) + said
-        matches = match_matrix(tokens, code_signs(codes, CODE_BITS))  # (Q, T)
+        matches = match_matrix(tokens, codes)  # (Q, T)
         asked = _cut(query.text, offsets[rows])
         grids.append(MatchGrid(start, end, asked, said, matches.astype(float).round(4).tolist()))
     return grids
