@@ -15,7 +15,8 @@ from xlnet_retrieval.search.passages.excerpts import (
     _BLOCK_BREAK,
     LONG,
     Layout,
-    _block_breaks,
+    _block_start,
+    _next_break,
     excerpts,
 )
 from xlnet_retrieval.search.passages.outline import Outline
@@ -214,8 +215,13 @@ def test_block_breaks_are_those_that_a_scan_of_every_character_finds(seed):
     text = "".join(rng.choices(["\n", "\n", " ", " ", ".", "a", "B", "- ", "|", "\t", "1"], k=3000))
     for start in rng.sample(range(3000), 40):
         end = start + rng.randrange(300)
-        expected = [found.span() for found in _BLOCK_BREAK.finditer(text, start, end)]
-        assert [found.span() for found in _block_breaks(text, start, end)] == expected
+        scanned = [found.span() for found in _BLOCK_BREAK.finditer(text, start, end)]
+        following = _next_break(text, start, end)
+        assert scanned[:1] == ([following.span()] if following else [])
+        if not text[last := min(end, len(text)) - 1].isspace() and start <= last:
+            before = max((stop for _, stop in scanned if stop <= last), default=start)
+            found = _block_start(text, start, (last, end))
+            assert text[found:end].lstrip() == text[before:end].lstrip()
 
 
 def test_a_hit_s_passages_do_not_depend_on_the_hits_below_it(demo):

@@ -30,12 +30,13 @@ def gather_evidence(matcher: Matcher, entries: Sequence[Entry]) -> Evidence:
     idfs = [matcher.inverted.passages.idf(word.term) for word in query.words]
     count = FEWEST_RANKED_PASSAGES
     count += round((MOST_RANKED_PASSAGES - FEWEST_RANKED_PASSAGES) * query.length)
-    passages, codes = [], []
+    passages, read = [], []
     for match, cosines in zip(matches, matcher.cosines(entries), strict=True):
         bm25 = np.sort(match.bm25)[-3:] / (sum(idfs) or 1.0)
         passages.append((bm25[-1], bm25.sum() / 3, cosines.max()))
-        codes.append(matcher.snapshot.codes(_best_passages(match._replace(cosines=cosines), count)))
-    features = knrm.match_features(query.encoded.tokens, _token_weights(query, idfs), codes)
+        read.append(_best_passages(match._replace(cosines=cosines), count))
+    weights = _token_weights(query, idfs)
+    features = knrm.match_features(query.encoded.tokens, weights, matcher.codes(read))
     return Evidence(np.array(passages), features, matcher.document_vectors(entries))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from xlnet_retrieval.storage.lexical.names import file_name
 from xlnet_retrieval.storage.snapshot import Entry
 
 Among = list[int] | None  # the numbers of the documents that may be found, or None for all
+
+_FEWEST_WINDOWS, _MOST_WINDOWS = 4, 24  # that are asked for at once, for each document wanted
 
 
 def find_candidates(matcher: Matcher, among: Among) -> Candidates:
@@ -46,7 +49,7 @@ def _every_document(matcher: Matcher, among: Among) -> Candidates:
 
 def _by_words(matcher: Matcher, count: int, among: Among) -> Candidates:
     level, terms = matcher.inverted.documents, matcher.query.terms
-    scores = level.best_by_document(terms, count, among)
+    scores = dict(islice(level.best_by_document(terms, count, among).items(), count))
     listed, named = set(scores), _named_files(matcher, count, among, scores)
     if unscored := named.keys() - listed:
         scores |= level.best_by_document(terms, len(unscored), unscored)
@@ -88,17 +91,22 @@ def _by_every_signal(matcher: Matcher, count: int, among: Among) -> Candidates:
     """The three lists and the files that the query names, each document with its raw signals."""
     query, snapshot = matcher.query, matcher.snapshot
     levels = (matcher.inverted.documents, matcher.inverted.windows)
-    bm25 = [level.best_by_document(query.terms, count, among) for level in levels]
-    lists = [*map(set, bm25), set(matcher.nearest(count, among))]
+    windows = len(levels[1]) // max(len(levels[0]), 1)
+    sizes = (1, min(max(windows, _FEWEST_WINDOWS), _MOST_WINDOWS))
+    bm25 = [
+        level.best_by_document(query.terms, count, among, size)
+        for level, size in zip(levels, sizes, strict=True)
+    ]
+    lists = [set(islice(listed, count)) for listed in (*bm25, matcher.nearest(count, among))]
     numbers = set[int]().union(*lists)
     if matcher.request.has_pending and matcher.request.options.k is None:  # no list has those
         numbers.update(snapshot.matching(None) if among is None else among)
     named = _named_files(matcher, count, among, numbers)
     numbers |= named.keys()
-    for level, scores in zip(levels, bm25, strict=True):
-        if len(scores) == count:  # a shorter list holds every match already
+    for level, scores, size in zip(levels, bm25, sizes, strict=True):
+        if len(scores) >= count:  # a shorter list holds every match already
             unscored = numbers - scores.keys()
-            scores |= level.best_by_document(query.terms, len(unscored), unscored)
+            scores |= level.best_by_document(query.terms, len(unscored), unscored, size)
     entries = snapshot.entries(numbers)
     codes = levels[0].best_by_document(any_of(query.codes), len(numbers), numbers)
     found = Candidates.of(

@@ -1,10 +1,12 @@
 """How the passages of one shard's documents match a query. P passages of a document."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
+from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.search.request import Request
 from xlnet_retrieval.storage.snapshot import Entry
 from xlnet_retrieval.storage.vectors.int8 import unit_vectors
@@ -52,6 +54,14 @@ class Matcher:
         numbers = [entry.number for entry in entries]
         blobs = dict(zip(sorted(numbers), self.snapshot.document_vectors(numbers), strict=True))
         return unit_vectors([blobs[number] for number in numbers], len(self.request.vector))
+
+    def codes(self, passages: Sequence[Sequence[int]]) -> list[list[bytes]]:
+        """The token codes of several lists of passages, each in ascending order, in one read."""
+        numbers = sorted(chain.from_iterable(passages))
+        codes = dict(zip(numbers, self.snapshot.codes(numbers), strict=False))
+        if len(codes) < len(numbers):
+            raise StorageError("a document's token codes are damaged. Run: xlnet-retrieve check")
+        return [[codes[number] for number in sorted(some)] for some in passages]
 
     def matches(self, entries: Sequence[Entry], count: int = 0) -> list[Match]:
         """Each document's cosines, and the BM25 of its best passages, at least `count` of them."""

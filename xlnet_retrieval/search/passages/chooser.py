@@ -27,6 +27,8 @@ from xlnet_retrieval.storage.snapshot import Entry, Snapshot
 
 # Passages that the ranker reads of the first document, the next two and the rest.
 DEPTHS = (384, 128, 128, 48)
+# Cosine and BM25 seldom miss the answer to a query as long as a paragraph, so fewer are read.
+_LONG_QUERY_DEPTHS, _LONG_QUERY_TOKENS = (128, 48, 48, 24), (48, 80)
 _NEIGHBOUR_SHARE = 0.3  # of its likelier neighbour's chance, which an excerpt will take in
 _BM25_SHARPNESS, _COSINE_SHARPNESS = 0.7, 20.0  # what turns each into a logit
 
@@ -125,7 +127,7 @@ class PassageChooser:
     def _evidence(
         self, match: Match, layout: Layout, wanted: np.ndarray, rank: int, count: int | None
     ) -> ranker.Evidence:
-        depth = max(DEPTHS[min(rank, len(DEPTHS) - 1)], 4 * (count or len(wanted)))
+        depth = max(self._depths[min(rank, len(DEPTHS) - 1)], 4 * (count or len(wanted)))
         parts = (self._asked, match, layout.spans, layout.outline, depth, wanted)
         return gather(self._snapshot, *parts)
 
@@ -136,6 +138,11 @@ class PassageChooser:
         features = ranker.features_of_each(self._asked.tokens, documents) if documents else []
         for evidence, inputs in zip(documents, features, strict=True):
             yield evidence.places, ranker.score(self._weights, inputs)
+
+    @cached_property
+    def _depths(self) -> list[int]:
+        tokens, ends = len(self._query.encoded.tokens), zip(DEPTHS, _LONG_QUERY_DEPTHS, strict=True)
+        return [int(np.interp(tokens, _LONG_QUERY_TOKENS, depths)) for depths in ends]
 
     @cached_property
     def _asked(self) -> PassageQuery:

@@ -136,9 +136,8 @@ def _whole(text: str, span: Span, room: Span) -> Span:
     """The blocks that hold a span if they are not long, or else its whole sentences or lines."""
     span = _trimmed(text, *span)
     floor, ceiling = max(room[0], span[0] - LONG), min(room[1], span[1] + LONG)
-    breaks = [found.end() for found in _block_breaks(text, floor, span[1])]
-    start = max((at for at in breaks if at <= span[0]), default=floor)
-    following = next(_block_breaks(text, span[1], ceiling + _LONGEST_LINE), None)
+    start = _block_start(text, floor, span)
+    following = _next_break(text, span[1], ceiling + _LONGEST_LINE)
     end = min(following.start(), ceiling) if following else ceiling
     if end - start > LONG:
         first, last = widen(text, *span, 0)
@@ -165,16 +164,30 @@ def _cut_line(text: str, at: int) -> Span:
     return (at, at) if ends_a_sentence else (start, end)
 
 
-def _block_breaks(text: str, start: int, end: int) -> Iterator[re.Match[str]]:
-    """Yield the matches of `_BLOCK_BREAK`. Trying it only at the ends of lines is far quicker."""
+def _block_start(text: str, floor: int, span: Span) -> int:
+    """Where the last block before a span begins, or else `floor`."""
+    line_end = span[0]
+    while (line_end := text.rfind("\n", floor, line_end)) >= 0:
+        if found := _break_at(text, line_end, floor, span[1]):
+            return found.end()
+    return floor
+
+
+def _next_break(text: str, start: int, end: int) -> re.Match[str] | None:
     while (line_end := text.find("\n", start, end)) >= 0:
-        spaces = start + len(text[start:line_end].rstrip(" "))
-        found = _BLOCK_BREAK.match(text, spaces, end)
-        if not found and spaces < line_end:
-            found = _BLOCK_BREAK.match(text, line_end, end)
-        if found:
-            yield found
-        start = found.end() if found else line_end + 1
+        if found := _break_at(text, line_end, start, end):
+            return found
+        start = line_end + 1
+    return None
+
+
+def _break_at(text: str, line_end: int, start: int, end: int) -> re.Match[str] | None:
+    """Try `_BLOCK_BREAK` at the end of one line, which is far quicker than searching for it."""
+    spaces = line_end
+    while spaces > start and text[spaces - 1] == " ":
+        spaces -= 1
+    found = _BLOCK_BREAK.match(text, spaces, end)
+    return _BLOCK_BREAK.match(text, line_end, end) if not found and spaces < line_end else found
 
 
 def _around(starts: Sequence[int], span: Span, length: int) -> Span:

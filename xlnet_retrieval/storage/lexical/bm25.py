@@ -30,7 +30,7 @@ SCHEMA = (
 _SUBJECT = "the inverted index"
 _SATURATION = 2.2  # k1 + 1: the most that a term can score, in units of its IDF
 _REMEMBERED_TERMS = 1024
-_UNITS_A_DOCUMENT = 4  # how many units to ask for, for each document still wanted
+_SPARE_UNITS = 128  # a longer list costs little, and a further round as much as the first
 
 
 class DamageError(StorageError):
@@ -166,8 +166,9 @@ class Bm25:
 
     def named(self, terms: Sequence[Term], count: int, among: Collection[int] | None) -> set[int]:
         """Return up to `count` documents whose file name has every term, shortest names first."""
-        if not terms:
-            return set()
+        with reporting(_SUBJECT):
+            if not (terms and all(self._searcher.doc_freq("name", t.text) for t in terms)):
+                return set()
         clauses = [(Occur.Must, _term(term.text, "name")) for term in terms]
         clauses += [] if among is None else [(Occur.Must, _within(among))]
         return {
@@ -175,27 +176,32 @@ class Bm25:
         }
 
     def best_by_document(
-        self, terms: Sequence[Term], count: int, among: Collection[int] | None = None
+        self,
+        terms: Sequence[Term],
+        count: int,
+        among: Collection[int] | None = None,
+        units_each: int = 1,
     ) -> dict[int, float]:
-        """Return the `count` best documents, each with the score of its best unit.
+        """Return the best documents in order, each with the score of its best unit.
 
-        One long document can fill a list, so each round passes over those already found.
+        There are `count` or more, or else all that match. One long document can fill a list, so
+        each round asks for `units_each` of a document's units, and passes over those found.
         """
+        if not (terms and count):
+            return {}
         query = self._query(terms)
         best: dict[int, float] = {}
-        while terms and len(best) < count:
+        while len(best) < count:
             clauses = [(Occur.Must, query)]
             if among is not None:
                 clauses.append((Occur.Must, _within(n for n in among if n not in best)))
             elif best:
                 clauses.append((Occur.MustNot, _within(best)))
-            limit = _UNITS_A_DOCUMENT * (count - len(best)) + 32
-            found = self._search(Query.boolean_query(clauses), limit, "document")
-            for document, score in found:
-                best.setdefault(document, score)
-                if len(best) == count:
-                    break
-            if len(found) < limit:
+            limit = units_each * (count - len(best)) + _SPARE_UNITS
+            documents, scores = self._columns(Query.boolean_query(clauses), limit, "document")
+            highest = dict(zip(reversed(documents), reversed(scores), strict=True))
+            best |= {document: highest[document] for document in dict.fromkeys(documents)}
+            if len(documents) < limit:
                 break
         return best
 
@@ -236,7 +242,7 @@ class Bm25:
             # tantivy rounds to float32 here, which matters for a term that nearly all units hold.
             odds = np.float32(units - holders[term] + 0.5) / np.float32(holders[term] + 0.5)
             weight *= self.idf(term) / (math.log(1 + odds) or 1.0)
-        return Query.boost_query(_term(term), weight)
+        return _term(term) if weight == 1 else Query.boost_query(_term(term), weight)
 
     def _query(self, terms: Sequence[Term]) -> Query:
         """Make a query for any of the terms.
