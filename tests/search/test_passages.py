@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from tiny_models import DEMO, PROSE
 
-from xlnet_retrieval import ConfigError, Document, Index, Section, read_corpus
+from xlnet_retrieval import ConfigError, Document, Encoder, Index, Section, read_corpus
 from xlnet_retrieval.cli.hits import print_hits
 from xlnet_retrieval.corpus.formats.builder import TextBuilder
+from xlnet_retrieval.ranking import passages
 from xlnet_retrieval.search.passages.excerpts import (
     _BLOCK_BREAK,
     LONG,
@@ -318,3 +319,19 @@ def test_control_characters_do_not_reach_a_terminal(index, cli, monkeypatch):
     assert "\x9b" not in as_json + shown
     assert json.loads(as_json)[0]["passages"][0]["text"] == text
     assert "- two" in shown and shown.count("\ufffd") == 1
+
+
+def test_a_model_s_own_passage_ranker_chooses_its_passages(ranking_encoder, tmp_path):
+    ranking_encoder.save(folder := tmp_path / "model")
+    profile = json.loads((folder / "retrieval.json").read_text())
+    weights = {name: 0 * values for name, values in passages.default_weights().items()}
+    weights["passage"][passages.PASSAGE_FEATURES.index("first")] = 50
+    profile["passage_ranker"] = passages.weights_to_json(weights)
+    (folder / "retrieval.json").write_text(json.dumps(profile))
+    with Index.create(tmp_path / "index", Encoder.load(folder, device="cpu")) as index:
+        index.add([Document("prose", PROSE[:3000])])
+
+    with Index.open(tmp_path / "index") as index:
+        best = index.search(PROSE[2000:2100])[0].passages[0]
+
+    assert (best.start, best.score) == (0, pytest.approx(1))

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlnet_retrieval.errors import require_known_version
-from xlnet_retrieval.ranking.passage_matches import pooled_matches
+from xlnet_retrieval.ranking.passage_matches import pooled_matches, word_matches
 from xlnet_retrieval.records import CODE_BYTES
 
 TOKEN_FEATURES = (
@@ -53,6 +53,7 @@ PassageWeights = Mapping[str, np.ndarray]
 _FORMAT_VERSION = 1  # a change to the features or to `score` needs a new one
 _HEADING_MATCH = 0.8  # a heading's word counts as a match in every passage below it
 _STRONG_MATCH = 0.55
+_USUAL_TOKENS = 48  # in a passage
 _NEIGHBOURS = np.arange(-2, 3)  # of a query token, itself included
 
 
@@ -68,11 +69,12 @@ class Evidence:
     """What the ranker is told of some passages of a document. They include its opening."""
 
     places: np.ndarray  # (P,) ascending, from 0 in the document
-    codes: Sequence[bytes]
+    codes: Sequence[bytes]  # none for a pending document
     cosines: np.ndarray  # (P,) with the query, standardised over the document
     bm25: np.ndarray  # (P,) as a share of the document's best
     in_heading: np.ndarray  # (Q, P) 1 if the passage's heading has the word, less for one above
     heading_matched: np.ndarray  # (P,) the share of its heading's words that the query has
+    holds: np.ndarray | None = None  # (Q, P) in place of codes: whether it has the token's word
 
 
 class Features(NamedTuple):
@@ -110,7 +112,10 @@ def features(query: QueryTokens, evidence: Evidence) -> Features:
 
 
 def features_of_each(query: QueryTokens, documents: Sequence[Evidence]) -> list[Features]:
-    """The features of several documents, whose passages lie end to end while they are computed."""
+    """The features of several documents, whose passages lie end to end while they are computed.
+
+    Either all the documents have codes, or none has.
+    """
 
     def joined(field: str) -> np.ndarray:
         return np.concatenate([getattr(document, field) for document in documents], axis=-1)
@@ -120,7 +125,10 @@ def features_of_each(query: QueryTokens, documents: Sequence[Evidence]) -> list[
     firsts, places = counts.cumsum() - counts, joined("places")
     opens = np.zeros(len(places), bool)
     opens[firsts] = True
-    own, mean_token, bigram, near = pooled_matches(query.vectors, codes, opens)  # (Q, P)
+    own, mean_token, bigram, near = (  # (Q, P)
+        pooled_matches(query.vectors, codes, opens) if codes else word_matches(joined("holds"))
+    )
+    lengths = np.fromiter(map(len, codes), np.int64) // CODE_BYTES if codes else _USUAL_TOKENS
 
     in_heading = joined("in_heading")
     match = np.maximum(own, _HEADING_MATCH * in_heading)
@@ -153,10 +161,10 @@ def features_of_each(query: QueryTokens, documents: Sequence[Evidence]) -> list[
         joined("bm25"),
         places == 0,
         places < OPENING_PASSAGES,
-        np.log(np.fromiter(map(len, codes), np.int64) // CODE_BYTES / 48),
+        np.log(lengths / _USUAL_TOKENS),
         joined("heading_matched"),
     )
-    passages = np.stack(by_passage, axis=-1, dtype=np.float32)
+    passages = np.stack(np.broadcast_arrays(*by_passage), axis=-1, dtype=np.float32)
     return [
         Features(tokens[:, at], pairs[:, first:end], passages[first:end])
         for at, (first, end) in enumerate(zip(firsts, firsts + counts, strict=True))

@@ -1,6 +1,6 @@
 """How the passages of one shard's documents match a query. P passages of a document."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.search.request import Request
+from xlnet_retrieval.storage.lexical.bm25 import Term
 from xlnet_retrieval.storage.snapshot import Entry
 from xlnet_retrieval.storage.vectors.int8 import unit_vectors
 from xlnet_retrieval.storage.view import View
@@ -73,6 +74,12 @@ class Matcher:
             bm25 = self._bm25
         cosines = self.cosines(entries) if self.request.by_meaning else [_NOTHING] * len(entries)
         return list(map(Match, entries, cosines, (bm25[entry.number] for entry in entries)))
+
+    def holders(self, entries: Sequence[Entry], terms: Iterable[str]) -> dict[str, np.ndarray]:
+        """For each term, the numbers of these documents' passages that hold it."""
+        level, numbers = self.inverted.passages, [entry.number for entry in entries]
+        most = sum(entry.passages for entry in entries)
+        return {term: level.passages_of([Term(term)], numbers, most)[0] for term in terms}
 
     def _passage_bm25(self, entries: Sequence[Entry], count: int) -> dict[int, np.ndarray]:
         level, terms = self.inverted.passages, self.query.terms

@@ -51,9 +51,10 @@ def layout_of(snapshot: Snapshot, entry: Entry) -> Layout:
 class PassageChooser:
     """Chooses passages for one query, with the best evidence that the search has.
 
-    With an encoded query that is the passage ranker. Without one it is BM25, or for a search by
-    example the cosines. A passage's score is its chance of being the document's best. In mode
-    dense and by example it is on the scale of cosines, which `min_similarity` tests.
+    With an encoded query that is the passage ranker, which for a pending document sees only which
+    words match. Without one it is BM25, or for a search by example the cosines. A passage's score
+    is its chance of being the document's best. In mode dense and by example it is on the scale of
+    cosines, which `min_similarity` tests.
     """
 
     def __init__(self, matcher: Matcher) -> None:
@@ -86,19 +87,34 @@ class PassageChooser:
         layouts = [layout_of(self._snapshot, entry) for entry in entries]
         holdings = list(map(self._holding, layouts))
         masks = [_wanted(e.passages, held) for e, held in zip(entries, holdings, strict=True)]
-        rows = [at for at, m in enumerate(matches) if self._query.encoding and len(m.cosines)]
-        evidence = [self._evidence(matches[r], layouts[r], masks[r], ranks[r], count) for r in rows]
-        ranked = dict(zip(rows, self._ranker_scores(evidence), strict=True))
-        share, scored = _NEIGHBOUR_SHARE if self._query.text else 0.0, []
-        for at, (match, holding, wanted) in enumerate(zip(matches, holdings, masks, strict=True)):
-            if at in ranked:
-                places, scores = ranked[at]
-                logits = np.full(len(wanted), -np.inf)
-                logits[places] = scores
-            else:
-                logits = _plain_logits(match, holding, wanted)
-            scored.append(_Scored(match, layouts[at], holding, _as_chances(logits, wanted, share)))
-        return scored
+        logits = list(map(_plain_logits, matches, holdings, masks))
+        for rows, holders in self._for_the_ranker(matches):
+            depths = [self._depth(ranks[at], count or entries[at].passages) for at in rows]
+            documents = [
+                gather(
+                    self._snapshot, self._asked, matches[at], layouts[at], depth, masks[at], holders
+                )
+                for at, depth in zip(rows, depths, strict=True)
+            ]
+            features = ranker.features_of_each(self._asked.tokens, documents)
+            for at, evidence, inputs in zip(rows, documents, features, strict=True):
+                logits[at] = np.full(entries[at].passages, -np.inf)
+                logits[at][evidence.places] = ranker.score(self._weights, inputs)
+        share = _NEIGHBOUR_SHARE if self._query.text else 0.0
+        chances = [_as_chances(*pair, share) for pair in zip(logits, masks, strict=True)]
+        return list(map(_Scored, matches, layouts, holdings, chances))
+
+    def _for_the_ranker(
+        self, matches: Sequence[Match]
+    ) -> Iterator[tuple[list[int], dict[str, np.ndarray] | None]]:
+        """Yield the rows of the encoded documents, then the pending ones' with their words."""
+        if self._query.encoding is None or not self._matcher.request.by_meaning:
+            return
+        if encoded := [at for at, match in enumerate(matches) if len(match.cosines)]:
+            yield encoded, None
+        if pending := [at for at, match in enumerate(matches) if not len(match.cosines)]:
+            entries, terms = [matches[at].entry for at in pending], set(self._asked.terms) - {""}
+            yield pending, self._matcher.holders(entries, terms)
 
     def _shown(self, scored: _Scored) -> Iterator[tuple[Passage, float]]:
         match, layout, chances = scored.match, scored.layout, scored.chances
@@ -114,7 +130,7 @@ class PassageChooser:
 
     def _excerpts(self, scored: _Scored) -> Iterator[Excerpt]:
         match, layout, holding, chances = scored
-        rest = () if holding or len(match.cosines) else self._weaker_matches(match)
+        rest = () if holding or self._matcher.request.by_meaning else self._weaker_matches(match)
         return excerpts(layout, chances, self._options.context, holding, self._merit, rest)
 
     def _weaker_matches(self, match: Match) -> Iterator[int]:
@@ -124,25 +140,11 @@ class PassageChooser:
             weaker = np.where(match.bm25 > 0, 0, whole.bm25)
             yield from np.argsort(-weaker, kind="stable")[: np.count_nonzero(weaker)].tolist()
 
-    def _evidence(
-        self, match: Match, layout: Layout, wanted: np.ndarray, rank: int, count: int | None
-    ) -> ranker.Evidence:
-        depth = max(self._depths[min(rank, len(DEPTHS) - 1)], 4 * (count or len(wanted)))
-        parts = (self._asked, match, layout.spans, layout.outline, depth, wanted)
-        return gather(self._snapshot, *parts)
-
-    def _ranker_scores(
-        self, documents: Sequence[ranker.Evidence]
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each document, the places of the passages that were read and their logits."""
-        features = ranker.features_of_each(self._asked.tokens, documents) if documents else []
-        for evidence, inputs in zip(documents, features, strict=True):
-            yield evidence.places, ranker.score(self._weights, inputs)
-
-    @cached_property
-    def _depths(self) -> list[int]:
-        tokens, ends = len(self._query.encoded.tokens), zip(DEPTHS, _LONG_QUERY_DEPTHS, strict=True)
-        return [int(np.interp(tokens, _LONG_QUERY_TOKENS, depths)) for depths in ends]
+    def _depth(self, rank: int, count: int) -> int:
+        """How many passages the ranker reads of the document at `rank`, to choose `count`."""
+        ends = [depths[min(rank, len(depths) - 1)] for depths in (DEPTHS, _LONG_QUERY_DEPTHS)]
+        depth = np.interp(len(self._query.encoded.tokens), _LONG_QUERY_TOKENS, ends)
+        return max(int(depth), 4 * count)
 
     @cached_property
     def _asked(self) -> PassageQuery:

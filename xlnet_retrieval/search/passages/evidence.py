@@ -1,6 +1,7 @@
 """Gathering what the passage ranker is told. Q query tokens, P passages, S sections."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from xlnet_retrieval.ranking.passages import OPENING_PASSAGES, Evidence, QueryTokens
 from xlnet_retrieval.search.matches import Match, Matcher
+from xlnet_retrieval.search.passages.excerpts import Layout
 from xlnet_retrieval.search.passages.outline import Outline
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.storage.lexical.analysis import words
@@ -15,6 +17,7 @@ from xlnet_retrieval.storage.snapshot import Snapshot
 
 MOST_QUERY_TOKENS = 48  # of a longer query, the rarest are read
 _HEADING_ABOVE = 0.7  # what a word counts in a heading above the passage's own
+_BM25_AS_COSINE = 1.0
 _STEM = 3  # characters that a word surely shares with its other forms
 
 
@@ -86,18 +89,21 @@ def gather(
     snapshot: Snapshot,
     asked: PassageQuery,
     match: Match,
-    spans: np.ndarray,
-    outline: Outline,
+    layout: Layout,
     depth: int,
     wanted: np.ndarray | None = None,
+    holders: Mapping[str, np.ndarray] | None = None,
 ) -> Evidence:
-    """The evidence on about `depth` of a document's passages, whose (P, 2) `spans` are given.
+    """The evidence on about `depth` of a document's passages.
 
     Of a longer document it takes the likeliest by cosine, BM25 and headings, with their
-    neighbours. `wanted` is a (P,) mask of those that may be shown.
+    neighbours. `wanted` is a (P,) mask of those that may be shown. For a pending document,
+    `holders` has the numbers of the passages that hold each term.
     """
-    cosines = (match.cosines - match.cosines.mean()) / (match.cosines.std() + 0.02)
+    spans, outline = layout.spans, layout.outline
     bm25 = match.bm25 / (match.bm25.max() or 1.0)
+    cosines = match.cosines if holders is None else _BM25_AS_COSINE * bm25
+    cosines = (cosines - cosines.mean()) / (cosines.std() + 0.02)
     by_term, matched = heading_matches(asked.query, outline)
     # By its end, since a passage may begin with the headings above its own.
     sections = np.searchsorted(outline.starts, spans[:, 1], side="left") - 1  # (P,)
@@ -112,11 +118,15 @@ def gather(
     for row, term in enumerate(asked.terms):
         if term in by_term:
             in_heading[row] = by_term[term][sections[places]]
+    numbers, holds = match.entry.first_passage + places, None
+    if holders is not None:
+        holds = np.array([np.isin(numbers, holders.get(term, ())) for term in asked.terms])
     return Evidence(
         places=places,
-        codes=snapshot.codes((match.entry.first_passage + places).tolist()),
+        codes=snapshot.codes(numbers.tolist()) if holders is None else [],
         cosines=cosines[places],
         bm25=bm25[places],
         in_heading=in_heading,
         heading_matched=matched[sections[places]],
+        holds=holds,
     )

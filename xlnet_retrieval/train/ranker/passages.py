@@ -71,7 +71,7 @@ def _lessons_of(
                 param="spans",
             )
         (match,) = matcher.matches([entry])
-        evidence = gather(snapshot, asked, match, layout.spans, layout.outline, DEPTHS[0])
+        evidence = gather(snapshot, asked, match, layout, DEPTHS[0])
         shown = layout.spans[evidence.places]  # (P, 2)
         overlaps = ((shown[:, :1] < ends) & (shown[:, 1:] > starts)).any(axis=1)
         # Half precision, since all the lessons are held at once.
