@@ -98,9 +98,10 @@ def _by_every_signal(matcher: Matcher, count: int, among: Among) -> Candidates:
         for level, size in zip(levels, sizes, strict=True)
     ]
     lists = [set(islice(listed, count)) for listed in (*bm25, matcher.nearest(count, among))]
+    if matcher.request.has_pending and len(snapshot if among is None else among) <= count:
+        # The vectors' list will bring all of so few, once they are encoded.
+        lists[2].update(snapshot.matching(None) if among is None else among)
     numbers = set[int]().union(*lists)
-    if matcher.request.has_pending and matcher.request.options.k is None:  # no list has those
-        numbers.update(snapshot.matching(None) if among is None else among)
     named = _named_files(matcher, count, among, numbers)
     numbers |= named.keys()
     for level, scores, size in zip(levels, bm25, sizes, strict=True):
