@@ -10,6 +10,7 @@ import multiprocessing
 import random
 import shutil
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -32,7 +33,8 @@ from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.storage.snapshot import Watermark, checksum
 
 # An index lives through these. Then a new one is begun, so that its making is killed too.
-STEPS = ("add", "migrate", "watch", "edit", "delete", "add", "prune", "watch", "edit")
+STEPS = ("add", "migrate", "watch", "migrate", "edit", "delete", "add", "migrate", "prune", "watch")
+KILLS_A_STEP = 4
 SAMPLE = Path(__file__).resolve().parents[1] / "tests" / "index" / "samples" / "version-1.zip"
 TOLERANCE = 1e-4
 
@@ -183,22 +185,24 @@ class Trial:
             shutil.rmtree(folder)
         return worst
 
-    def kill(self, step: str, costs: dict[str, float]) -> tuple[str | None, float]:
-        """The phase in which the kill came, if in time, and the difference afterwards."""
-        before = dict(self.texts)
+    def kill(self, step: str, costs: dict[str, float], most: int) -> tuple[list[str], float]:
+        """Kill a command, and then its reruns. Return each kill's phase, and the difference."""
+        before, phases = dict(self.texts), []
         self.change(step)
         if step != "watch":
             self.write_files()
         run = self.watch if step == "watch" else partial(self.command, step, before)
-        phase = None
-        if step not in costs:
-            costs[step] = in_child(partial(cost, run))
-        elif killed_within(self.rng.uniform(0, costs[step]), run):
-            phase = in_child(partial(self.require_whole, before))
+        if step not in costs:  # its first turn only measures it
+            costs[step], most = in_child(partial(cost, run)), 0
+        while len(phases) < most:
+            seconds = self.rng.uniform(0, costs[step] / (1 + len(phases)))  # as less is left to do
+            if not killed_within(seconds, run):
+                break
+            phases.append(in_child(partial(self.require_whole, before)))
         self.write_files()
-        return phase, in_child(partial(self.finish, step, before, self.text(6)))
+        return phases, in_child(partial(self.finish, step, before, self.text(6)))
 
-    def kill_migration(self, original: Path, costs: dict[str, float]) -> str | None:
+    def kill_migration(self, original: Path, costs: dict[str, float]) -> list[str]:
         """The same for the first write to an index of format 1, which must change nothing."""
         copy, query = self.place / "migrated", self.text(6)
 
@@ -217,12 +221,13 @@ class Trial:
                 assert (ours.check(), ours.info()["format_version"]) == ([], 2)
             return f"format {found}"
 
+        shutil.rmtree(copy, ignore_errors=True)
         shutil.copytree(original, copy)
         if "migrate" not in costs:
             costs["migrate"] = in_child(partial(cost, migrate))
         elif killed_within(self.rng.uniform(0, costs["migrate"]), migrate):
-            return in_child(compare)
-        return None
+            return [in_child(compare)]
+        return []
 
 
 @click.command(help=__doc__)
@@ -254,11 +259,13 @@ def main(corpus: Path, model: str | None, old: Path | None, kills: int, seed: in
                 shutil.rmtree(place, ignore_errors=True)
                 trial = Trial(place, encoder, words, rng)
             if step == "migrate":
-                phase = trial.kill_migration(original, costs)
+                phases = trial.kill_migration(original, costs)
             else:
-                phase, gap = trial.kill(step, costs)
+                phases, gap = trial.kill(step, costs, min(KILLS_A_STEP, kills - landed.total()))
                 worst = max(worst, gap)
-            landed.update([(step, phase)] if phase else [])
+            landed.update((step, phase) for phase in phases)
+            if number == len(STEPS) - 1:
+                print(f"{landed.total()} kills so far", file=sys.stderr)
     print(
         f"{landed.total()} kills: no document lost or doubled, and every encoding as in a clean "
         f"build. Scores differ from a clean build's by at most {worst:.1e}."
