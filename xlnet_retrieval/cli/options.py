@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +21,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 class _Path(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if value == "":  # as an unset variable gives. Path would take it for the current folder
-            name = param.get_error_hint(ctx) if param and ctx else "a path"
+            name = re.sub(r"[][]", "", param.get_error_hint(ctx)) if param and ctx else "a path"
             raise InputError(f"{name} is empty. Give a path, or . for the current folder")
         return super().convert(value, param, ctx)
 
