@@ -33,11 +33,17 @@ test: setup-dev
 test-gpu: setup-dev
 	"$(BIN)/python" scripts/check_gpu.py
 
-lint: setup-dev
+# Biome lints the search page, and axe-core checks it in the tests. The page itself needs neither.
+node_modules: package.json package-lock.json
+	npm ci --ignore-scripts --no-audit --no-fund
+	@touch $@
+
+lint: setup-dev node_modules
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+	node_modules/.bin/biome ci --error-on-warnings
 
 # Does not wait for setup-dev, which cannot succeed while the lock contradicts pyproject.toml.
 lock:

@@ -3,10 +3,8 @@ import pytest
 from tiny_models import DEMO, PROSE
 
 from xlnet_retrieval import Document, Index, InputError, read_corpus
-from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.ranking import knrm, plain
 from xlnet_retrieval.search.explain import MOST_GRID_ROWS
-from xlnet_retrieval.search.locations import locate
 
 QUERY = "why did the ferry lose power, and the pumps lose power"
 
@@ -88,14 +86,3 @@ def test_every_column_of_a_grid_has_its_token(empty):
 def test_a_document_that_is_no_hit_is_named(demo, id, cause):
     with pytest.raises(InputError, match=cause):
         demo.explain(QUERY, id, where="type = 'md'")
-
-
-def test_places_are_the_passages_that_hold_the_words(demo):
-    text = demo.get("ferry-inquiry.txt").text
-
-    with core_of(demo).views.current() as view:
-        (layout,) = locate(view, "the ferries", ["ferry-inquiry.txt", "none"]).values()
-
-    held = [text[place.start : place.end].count("ferry") for place in layout.places]
-    assert layout.length == len(text)
-    assert min(held) > 0 and sum(held) == text.count("ferry")

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Response, Security
 from fastapi.security import HTTPBearer
 
 from xlnet_retrieval.index.index import Index
-from xlnet_retrieval.server import documents, embeddings, search
+from xlnet_retrieval.server import documents, embeddings, overview, reader, search
 from xlnet_retrieval.server.errors import report_errors
 from xlnet_retrieval.server.guard import Guard
 from xlnet_retrieval.server.schemas import Failure
@@ -39,7 +39,7 @@ def build_app(index: Index, settings: ServerSettings) -> FastAPI:
         """Answers at once, however busy the server is, and needs no token."""
         return {"status": "ok"}
 
-    for part in (search, documents, embeddings):
+    for part in (search, overview, documents, reader, embeddings):
         app.include_router(
             part.routes(index, settings),
             # Only for the description: the guard checks the token, before it reads a body.

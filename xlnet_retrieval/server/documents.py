@@ -14,7 +14,7 @@ from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.records import AddSummary, Document, Section
 from xlnet_retrieval.server.errors import Refusal
-from xlnet_retrieval.server.schemas import Body, Id, Span, answer
+from xlnet_retrieval.server.schemas import Body, Id, IndexName, Span, answer
 from xlnet_retrieval.server.settings import ServerSettings
 from xlnet_retrieval.storage.transaction import metadata_json
 
@@ -80,11 +80,12 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
         start: Annotated[int, Query(ge=0)] = 0,
         end: Annotated[int | None, Query(ge=0)] = None,
         highlight: Annotated[str, Query(description="Find the words of this query")] = "",
+        name: Annotated[IndexName, Query(alias="index")] = None,
     ) -> Response:
         """One document, with all of its text or a part."""
         if end is not None and end < start:
             raise Refusal(400, "end", f"it is {end}, which is before the start, {start}")
-        if (document := index.get(id)) is None:
+        if (document := index.get(id, index=name)) is None:
             raise absent(id)
         start, end, _ = slice(start, end).indices(len(document.text))
         text = document.text[start:end]

@@ -1,30 +1,37 @@
 """The routes that search, find similar documents and explain a hit."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from fastapi import APIRouter, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, Field
 
 from xlnet_retrieval.errors import MissingDocumentError
-from xlnet_retrieval.index.index import Index, core_of
-from xlnet_retrieval.options import MAX_QUERY_LENGTH, OPTIONS
+from xlnet_retrieval.index.index import Index
+from xlnet_retrieval.options import OPTIONS
 from xlnet_retrieval.records import Hit, Passage
 from xlnet_retrieval.search.candidates import LIST_DEPTH
 from xlnet_retrieval.search.explain import Explanation
-from xlnet_retrieval.search.locations import Locations, Place, locate
 from xlnet_retrieval.server.batcher import Batcher
 from xlnet_retrieval.server.documents import absent
 from xlnet_retrieval.server.errors import Refusal
-from xlnet_retrieval.server.schemas import Body, Id, Span, answer
+from xlnet_retrieval.server.marks import Place, marked
+from xlnet_retrieval.server.schemas import (
+    Body,
+    Elements,
+    Id,
+    IndexName,
+    Phrases,
+    Span,
+    Text,
+    Words,
+    answer,
+)
 from xlnet_retrieval.server.settings import ServerSettings
 from xlnet_retrieval.server.workers import SearchWorkers
-from xlnet_retrieval.text import composed
 
-MAX_PASSAGES, MAX_CONTEXT, MAX_PHRASES = 100, 100_000, 20
+MAX_PASSAGES, MAX_CONTEXT = 100, 100_000
 _QUICK_CHARACTERS = 2_000
-_MARKED_CHARACTERS = 1_000  # of the query: a longer one would mark nearly every word
 _QUERIES = ["why did the ferry lose power"]
 
 
@@ -36,27 +43,10 @@ def _option(name: str, more: str = "", **settings: Any) -> Any:
     return Field(**ours | settings)
 
 
-def _not_blank(text: str) -> str:
-    if not text.strip():
-        raise ValueError("it is empty; give some words")
-    return text
-
-
-def _listed(given: Any) -> Any:
-    return [] if given is None else [given] if isinstance(given, str) else given
-
-
-Text = Annotated[str, Field(max_length=MAX_QUERY_LENGTH)]
-Words = Annotated[Text, AfterValidator(_not_blank)]
-Phrases = Annotated[list[Words], Field(max_length=MAX_PHRASES)]
-
-
 class _Selecting(Body):
     k: int = _option("k", "At most the server's max_k.")
     where: str | None = _option("where", examples=["year >= 2020"])
-    phrase: Annotated[
-        Phrases, BeforeValidator(_listed, json_schema_input_type=Words | Phrases | None)
-    ] = _option("phrase", default=[])
+    phrase: Phrases = _option("phrase", default=[])
     among: list[str] | None = _option("among")
     passages: int = _option("passages", le=MAX_PASSAGES)
 
@@ -73,25 +63,33 @@ class _Ranking(Body):
 
 
 class Query(_Ranking, _Showing):
-    query: Text = Field("", description="May be left out with a phrase", examples=_QUERIES)
+    query: Text = Field(
+        "", description="May be left out with a filter or a phrase", examples=_QUERIES
+    )
     unit: Literal["document", "passage"] = _option("unit")
     budget: int | None = _option("budget")
 
 
 class Likeness(_Showing):
     id: Id
+    index: IndexName = None
 
 
 class Question(_Ranking, _Selecting):
     query: Words = Field(examples=_QUERIES)
     id: Id
+    index: IndexName = None
 
 
 class Marks(BaseModel):
     length: int = Field(description="Of the document's text")
-    places: list[Place] = Field(description="The passages that hold the query's words")
+    places: list[Place] = Field(description="The passages that hold the phrases, or else the words")
     title: list[Span] = Field(description="The query's words in the title")
     passages: list[list[Span]] = Field(description="The query's words in each passage's text")
+    version: str = Field("", description="Of the text that the offsets count")
+    words: dict[str, bool] = Field({}, description="Whether it has each of the query's first words")
+    elements: list[Elements] = Field([], description="Each passage, as /documents/part gives text")
+    leads: list[str] = Field([], description="What puts each passage under its table's header")
 
 
 class Found(BaseModel):
@@ -102,6 +100,7 @@ class Found(BaseModel):
     passages: list[Passage]
     source: str | None
     marks: Marks | None = None
+    index: str | None = Field(None, description="Where several are served, the one that has it")
 
 
 class Hits(BaseModel):
@@ -132,14 +131,17 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
         }
 
     def shown(hits: list[Hit], body: _Showing, query: str = "") -> Response:
-        words = " ".join([*body.phrase, query])[:_MARKED_CHARACTERS]
-        return answer({"hits": _marked(index, words, hits) if body.marks else hits})
+        return answer({"hits": marked(index, query, body.phrase, hits) if body.marks else hits})
 
     @router.post("/search", response_model=Hits)
     async def search(body: Query) -> Response:
         """The best documents for a query, best first, as `Index.search` gives them."""
-        if not body.query.strip() and (not body.phrase or body.min_similarity is not None):
-            raise Refusal(400, "query", "it is empty; give some words to search for")
+        if not body.query.strip():
+            if not (body.phrase or body.where) or body.min_similarity is not None:
+                raise Refusal(400, "query", "it is empty; give some words to search for")
+            if not body.phrase:
+                asked = options_of(body, "query", "marks")
+                return await run_in_threadpool(lambda: shown(_passing(index, **asked), body))
         options = tuple(options_of(body, "query", "marks").items())
         size = body.context + sum(
             map(len, (body.query, body.where or "", *body.phrase, *(body.among or ())))
@@ -166,14 +168,10 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
     return router
 
 
-def _marked(index: Index, words: str, hits: Sequence[Hit]) -> list[dict[str, Any]]:
-    with core_of(index).views.current() as view:
-        layouts = locate(view, composed(words), {hit.id for hit in hits})
-    marked = []
-    for hit in hits:
-        # One that was deleted a moment ago is still a hit.
-        layout = layouts.get(hit.id) or Locations(max((p.end for p in hit.passages), default=0), [])
-        title = index.highlight(words, hit.title)
-        passages = [index.highlight(words, passage.text) for passage in hit.passages]
-        marked.append(vars(hit) | {"marks": vars(layout) | {"title": title, "passages": passages}})
-    return marked
+def _passing(index: Index, k: int, unit: str, **options: Any) -> list[Hit]:
+    """The first `k` documents that pass a filter, by id, each with how it begins."""
+    every = index.search(k=None, where=options["where"], among=options["among"], passages=0)
+    options |= {"among": [hit.id for hit in every[:k]]}
+    if unit == "document":
+        return index.search(k=None, **options)[:k]
+    return [hit for hit in index.search(k=None, **options | {"passages": 1}) if hit.passages][:k]

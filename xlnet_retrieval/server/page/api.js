@@ -1,17 +1,18 @@
-// Calling the server, and asking for its token when it wants one.
+// Calling the server. Paths are relative, so the page works below any prefix.
 
-const KEY = "xlnet-retrieval-token";
-let token = stored();
-let asking = null;
+import { askForToken, token } from "./token.js";
 
 export class Refused extends Error {
-  constructor(message, param = null) {
+  constructor(message, { status = 0, param = null, remedy = null } = {}) {
     super(message);
-    this.param = param;
+    Object.assign(this, { status, param, remedy });
   }
 }
 
-export const get = (path, params = {}) => call(`${path}?${new URLSearchParams(params)}`, {});
+export function get(path, params = {}) {
+  const given = Object.entries(params).filter(([, value]) => value !== null);
+  return call(`${path}?${new URLSearchParams(given)}`, {});
+}
 
 export const post = (path, body) =>
   call(path, {
@@ -20,58 +21,51 @@ export const post = (path, body) =>
     headers: { "Content-Type": "application/json" },
   });
 
+// A function that asks once and keeps the answer. After a failure it asks again.
+export function once(ask) {
+  let answer = null;
+  return () => {
+    answer ??= ask().catch((error) => {
+      answer = null;
+      throw error;
+    });
+    return answer;
+  };
+}
+
+export const info = once(() => get("info"));
+
 async function call(url, request) {
   for (;;) {
-    const sent = token;
+    const sent = token();
     const headers = { ...request.headers, ...(sent && { Authorization: `Bearer ${sent}` }) };
-    const response = await fetch(url, { ...request, headers }).catch(() => {
-      throw new Refused("The server does not answer. Is it still running?");
-    });
-    if (response.ok) return JSON.parse(await response.text(), exactly);
-    if (response.status !== 401) {
-      const { error } = await response.json().catch(() => ({}));
-      throw new Refused(error?.message ?? `The server answered ${response.status}.`, error?.param);
+    const [{ ok, status }, text] = await fetch(url, { ...request, headers })
+      .then(async (response) => [response, await response.text()])
+      .catch(() => {
+        throw new Refused("The server does not answer. Is it still running?");
+      });
+    if (status !== 401) return parsed(ok, status, text);
+    if (token() === sent && !(await askForToken())) {
+      throw new Refused("This server needs its token.", { status, remedy: "Enter the token" });
     }
-    // Requests that fail together share one question.
-    if (token === sent) await (asking ??= ask(Boolean(sent)).finally(() => (asking = null)));
   }
+}
+
+function parsed(ok, status, text) {
+  let content = null;
+  try {
+    content = JSON.parse(text, /\d{16}/.test(text) ? exactly : undefined);
+  } catch {
+    // A proxy answers with a page of its own.
+  }
+  if (ok && content) return content;
+  const { message = `The server’s answer cannot be used (${status}).`, param } =
+    content?.error ?? {};
+  throw new Refused(message, { status, param });
 }
 
 // JavaScript would round a whole number of over 15 digits, such as a post's id in metadata.
 function exactly(_, value, { source } = {}) {
   const isRounded = Number.isInteger(value) && !Number.isSafeInteger(value);
   return isRounded && source ? JSON.rawJSON(source) : value;
-}
-
-function ask(wasWrong) {
-  const dialog = document.getElementById("unlock");
-  const form = dialog.querySelector("form");
-  document.getElementById("unlock-fault").hidden = !wasWrong;
-  dialog.returnValue = form.token.value = "";
-  dialog.showModal();
-  return new Promise((resolve, reject) => {
-    dialog.onclose = () => {
-      if (!dialog.returnValue) return reject(new Refused("This server needs its token."));
-      token = form.token.value.trim();
-      store(form.remember.checked);
-      resolve();
-    };
-  });
-}
-
-// The token is never put in the address, which is logged and shared, nor in a cookie, which the
-// browser would send for other sites too. Where storage is blocked, it lasts until a reload.
-function stored() {
-  try {
-    return sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
-  } catch {
-    return null;
-  }
-}
-
-function store(forGood) {
-  try {
-    for (const storage of [sessionStorage, localStorage]) storage.removeItem(KEY);
-    (forGood ? localStorage : sessionStorage).setItem(KEY, token);
-  } catch {}
 }

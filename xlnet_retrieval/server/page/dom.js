@@ -1,40 +1,55 @@
 // Building elements. Strings only ever become text nodes, so users' text stays text.
 
+export const $ = (id) => document.getElementById(id);
+
 export function el(tag, properties = {}, ...children) {
   const { style, ...rest } = properties;
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(rest)) {
-    if (name.startsWith("aria-")) element.setAttribute(name, value);
+    if (/^(aria|data)-/.test(name)) element.setAttribute(name, value);
     else element[name] = value;
   }
   for (const [name, value] of Object.entries(style ?? {})) element.style.setProperty(name, value);
-  for (const child of children.flat()) if (child) element.append(child);
+  return fill(element, children);
+}
+
+// Replaces an element's children. Lists are flattened, and false values left out.
+export function fill(element, ...children) {
+  const nodes = new DocumentFragment();
+  for (const child of children.flat(Infinity)) if (child) nodes.append(child);
+  element.replaceChildren(nodes);
   return element;
 }
 
-// The server counts code points, and JavaScript UTF-16 units: an emoji is one there and two here.
-// `text` begins at the server's offset `origin`.
-export function slicer(text, origin = 0) {
-  const points = Array.from(text);
-  const at = (offset) => Math.max(offset - origin, 0);
-  return (start, end = Infinity) => points.slice(at(start), at(end)).join("");
-}
+export const button = (label, onclick, className = "") =>
+  el("button", { type: "button", className, onclick }, label);
 
-// The nodes of slice(start, end), with those of the ordered `spans` that lie in it marked.
-export function marked(slice, spans, start = 0, end = Infinity) {
-  const nodes = new DocumentFragment();
-  for (const [first, last] of spans) {
-    if (last <= start || first >= end) continue;
-    const from = Math.max(first, start);
-    nodes.append(slice(start, from));
-    start = Math.min(last, end);
-    nodes.append(el("mark", {}, slice(from, start)));
+export const note = (...children) => el("p", { className: "note" }, children);
+
+export const fault = (error, retry) =>
+  el(
+    "p",
+    { className: "note fault", role: "alert" },
+    el("span", {}, error.message),
+    retry && button(error.remedy ?? "Try again", retry),
+  );
+
+const overflows = new ResizeObserver((entries) => {
+  for (const { target } of entries) {
+    if (target.scrollWidth > target.clientWidth) target.tabIndex = 0;
+    else target.removeAttribute("tabindex");
   }
-  nodes.append(slice(start, end));
-  return nodes;
+});
+
+// A box for what may be too wide. While it is, Tab reaches it, so that the arrow keys scroll it.
+export function scroller(child) {
+  const box = el("div", { className: "scroller" }, child);
+  overflows.observe(box);
+  return box;
 }
 
-export const counted = (number, noun) =>
-  `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-
-export const fault = (error) => el("p", { className: "fault", role: "alert" }, error.message);
+// How much of the window's top the header covers.
+export function covered() {
+  const header = document.querySelector("body > :not([hidden]) > header");
+  return Math.max(header?.getBoundingClientRect().bottom ?? 0, 0);
+}

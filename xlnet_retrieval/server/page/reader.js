@@ -1,120 +1,231 @@
-// The whole document, opened at a passage. A very long one is fetched a part at a time.
+// The view of one document: opening it, and moving among its matches and sections.
 
-import { address, go, passageAddress } from "./address.js";
-import { get } from "./api.js";
-import { counted, el, fault, marked, slicer } from "./dom.js";
-import { strip } from "./strip.js";
+import { amend, current, leaveDocument, refresh } from "./address.js";
+import { get, Refused } from "./api.js";
+import { $, covered, fill } from "./dom.js";
+import { bestPassagesIn, matchesIn } from "./findings.js";
+import {
+  closeContents,
+  closeFrame,
+  openFrame,
+  showBest,
+  showName,
+  showPosition,
+  showTally,
+  showText,
+} from "./frame.js";
+import { clearFailure, tellFailure, tellStale } from "./notice.js";
+import { Outline } from "./outline.js";
+import { keepPlace, savedPlace } from "./place.js";
+import { firstFrom } from "./spans.js";
+import { Stepper } from "./stepper.js";
+import { placesOf, strip } from "./strip.js";
+import { DocumentText } from "./text.js";
+import { nameOf } from "./wording.js";
 
-const PART = 200_000; // characters: a browser lays out this many at once without a pause
-const LONGEST_HIGHLIGHT = 1000; // it travels in an address
+const TYPING = 250; // milliseconds to wait for the next key
+const SCROLLING = 60; // and for a scroll to end
+const ABOVE = 0.25; // of the window, over a match or a passage
 
-export function leave() {
-  if (history.state?.cameFromHits) history.back();
-  else go(address({ doc: "", at: "" }));
-}
+export class Reader {
+  #closing = new AbortController();
+  #passage = null; // the span that is tinted
+  #best = [];
+  #matches = null;
+  #sought = null; // a promise of whether the matches have come
+  #jump = {}; // the latest one
+  #typing = null;
+  #scrolling = null;
 
-const backButton = () => el("button", { id: "back", onclick: leave }, "← Back");
-
-export const failedReader = (error) => [el("main", { className: "column" }, fault(error), backButton())];
-
-// `hit` is missing if the address names a document that its search does not find.
-export async function reader(state, hit) {
-  const [, start, end] = state.at.match(/^(\d+)-(\d+)$/) ?? [];
-  const chosen = start && Number(start) < Number(end) ? { start: Number(start), end: Number(end) } : null;
-  const highlight = `${state.phrase} ${state.q}`.trim().slice(0, LONGEST_HIGHLIGHT);
-  const fetchPart = (start, end) => get("documents", { id: state.doc, start, end, highlight });
-  const from = chosen?.start > PART ? chosen.start - PART / 2 : 0;
-  const first = await fetchPart(from, Math.max(from + PART, chosen ? chosen.start + PART / 2 : 0));
-
-  const others = (hit?.passages ?? []).filter((p) => !chosen || p.end <= chosen.start || p.start >= chosen.end);
-  const passages = [...others, ...(chosen ? [chosen] : [])].sort((a, b) => a.start - b.start);
-  const render = (part) => partNodes(part, passages, chosen);
-  const text = el("div", { className: "text", dir: "auto" }, render(first));
-  const name = first.title.trim() || first.id;
-  const places = hit?.marks.places ?? [];
-  const bar = strip(first.id, first.length, places, passages);
-  bar.querySelectorAll(".shown")[passages.indexOf(chosen)]?.classList.add("chosen");
-  const nodes = [
-    el(
-      "header",
-      {},
-      el(
-        "div",
-        { className: "column" },
-        el("nav", {}, backButton(), el("h1", { dir: "auto" }, name), steps(first.id, [...passages, ...places], chosen)),
-        bar,
-      ),
-    ),
-    el("main", { className: "column" }, facts(first), ...extensible(text, first, fetchPart, render)),
-  ];
-  return { name, nodes };
-}
-
-// Links to the nearest match before the chosen one, and after it.
-function steps(id, spans, chosen) {
-  const ordered = spans.sort((a, b) => a.start - b.start);
-  const before = chosen && ordered.findLast((span) => span.end <= chosen.start);
-  const after = ordered.find((span) => !chosen || span.start >= chosen.end);
-  const step = (span, name, sign, title) =>
-    span
-      ? el("a", { id: name, className: "step", href: passageAddress(id, span), title, "aria-label": title }, sign)
-      : el("span", { className: "step", "aria-hidden": true }, sign);
-  const links = [step(before, "previous", "↑", "Previous match (k)"), step(after, "next", "↓", "Next match (j)")];
-  return el("div", { className: "steps" }, links);
-}
-
-function facts({ id, length, metadata }) {
-  const shown = (value) => (typeof value === "string" ? value : JSON.stringify(value));
-  const pairs = [["id", id], ["length", counted(length, "character")], ...Object.entries(metadata)];
-  const row = ([name, value]) => el("div", {}, el("dt", {}, name), el("dd", { dir: "auto" }, shown(value)));
-  return el("dl", { className: "facts" }, pairs.filter(([, value], at) => !at || value !== id).map(row));
-}
-
-// The text, between buttons that fetch what lies before and after it.
-function extensible(text, first, fetchPart, render) {
-  let { start, end } = first;
-  const [earlier, later] = [el("button", { className: "rest" }), el("button", { className: "rest" })];
-  function update() {
-    earlier.textContent = `Show earlier text (${counted(start, "character")})`;
-    later.textContent = `Show later text (${counted(first.length - end, "character")})`;
-    earlier.hidden = start === 0;
-    later.hidden = end >= first.length;
+  constructor(state) {
+    openFrame();
+    showName(state.doc);
+    $("back").onclick = leaveDocument;
+    $("back").focus();
+    this.opened = this.#attempt(() => this.#open(state), refresh);
   }
-  const extending = (button, extend) => async () => {
-    button.disabled = true;
-    await extend().then(update, (error) => (button.textContent = `${error.message} Try again`));
-    button.disabled = false;
-  };
-  earlier.onclick = extending(earlier, async () => {
-    const part = await fetchPart(Math.max(start - PART, 0), start);
-    const [below, top] = [text.offsetHeight, scrollY];
-    text.prepend(render(part));
-    scrollTo(0, top + text.offsetHeight - below); // the reader keeps their place
-    start = part.start;
-  });
-  later.onclick = extending(later, async () => {
-    const part = await fetchPart(end, end + PART);
-    text.append(render(part));
-    end = part.end;
-  });
-  update();
-  return [earlier, text, later];
-}
 
-function partNodes(part, passages, chosen) {
-  const slice = slicer(part.text, part.start);
-  const edges = [...part.page_starts, ...passages.flatMap(({ start, end }) => [start, end])];
-  const inside = edges.filter((at) => at > part.start && at < part.end);
-  const cuts = [...new Set([part.start, ...inside, part.end])].sort((a, b) => a - b);
-  const nodes = new DocumentFragment();
-  cuts.slice(0, -1).forEach((start, at) => {
-    const page = part.page_starts.lastIndexOf(start) + 1;
-    // Drawn by the style sheet, so that copied text holds no page numbers.
-    if (page) nodes.append(el("span", { className: "page", role: "separator", "aria-label": `Page ${page}` }));
-    const words = marked(slice, part.highlights, start, cuts[at + 1]);
-    const passage = passages.find((span) => span.start <= start && start < span.end);
-    const className = passage === chosen ? "found chosen" : "found";
-    nodes.append(passage ? el("span", { className, tabIndex: -1 }, words) : words);
-  });
-  return nodes;
+  close() {
+    this.#closing.abort();
+    clearTimeout(this.#typing);
+    clearTimeout(this.#scrolling);
+    closeFrame();
+  }
+
+  async step(by) {
+    const sought = (await this.opened) && this.#sought;
+    if (!(await sought) || sought !== this.#sought) return;
+    await this.#attempt(async () => {
+      if (!(await this.#awaited(this.stepper.step(by, this.#passage?.[0])))) return;
+      const span = this.stepper.stops[this.stepper.at];
+      if (this.#matches?.length) this.text.point(this.stepper.at);
+      else this.#choose(span);
+      this.#arrive(span[0], ABOVE);
+    });
+  }
+
+  // Goes on with an answer only while this document is still open.
+  async #awaited(promise) {
+    const value = await promise;
+    this.#closing.signal.throwIfAborted();
+    return value;
+  }
+
+  // Whether an action worked.
+  async #attempt(action, retry = () => this.#attempt(action)) {
+    try {
+      await action();
+      return true;
+    } catch (error) {
+      if (this.#closing.signal.aborted) return false;
+      if (!(error instanceof Refused)) throw error;
+      tellFailure(error, retry);
+      return false;
+    }
+  }
+
+  async #open(state) {
+    const [index, place] = [state.in || null, savedPlace()];
+    const about = await this.#awaited(get("documents/outline", { id: state.doc, index }));
+    const { id, version, length } = about;
+    const fetchPart = (start, end) => get("documents/part", { id, index, version, start, end });
+    this.about = { ...about, index };
+    this.text = new DocumentText(about, (...span) => this.#awaited(fetchPart(...span)));
+    this.stepper = new Stepper(this.text);
+    this.outline = new Outline(about, $("outline"), (offset) => this.#jumpTo(offset, 0));
+    showName(nameOf(about));
+    showText(this.about, this.text.node);
+    this.#showFindings();
+
+    // Offsets mean nothing in another version of the text.
+    const isStale = state.v && state.v !== version;
+    const [start, end] = state.at && !isStale ? state.at.split("-").map(Number) : [0, 0];
+    if (isStale) tellStale();
+    if (state.v && start < end) this.#choose([start, end]);
+    const isReturn = place?.version === version;
+    const offset = Math.min(isReturn ? place.offset : start, length);
+    this.#listenToFind(state);
+    this.#seek(state);
+    await this.text.load(offset);
+    if (!offset) scrollTo(0, 0);
+    else if (isReturn) scrollBy(0, this.text.heightOf(offset) - place.top);
+    else this.text.scrollTo(offset, ABOVE);
+    if (document.activeElement === $("back")) this.text.focus();
+    this.#follow();
+    if (!isReturn) this.#sought.then((found) => found && this.#revealMatch());
+  }
+
+  #follow() {
+    const { signal } = this.#closing;
+    for (const type of ["scroll", "resize"])
+      addEventListener(type, () => this.#moved(), { signal });
+    keepPlace(() => {
+      const offset = scrollY ? this.text.offsetAt(covered()) : 0;
+      return { version: this.about.version, offset, top: this.text.heightOf(offset) };
+    });
+    this.#moved();
+  }
+
+  // A passage can be taller than the window, as the rows of a table often are.
+  #revealMatch() {
+    const [text, matches] = [this.text, this.#matches ?? []];
+    const [start, end] = this.#passage ?? [];
+    const [first] = matches[firstFrom(matches, start)] ?? [];
+    const isUnseen = first < end && text.isInView(start) && !text.isInView(first);
+    if (isUnseen && this.stepper.at < 0) this.#jumpTo(first, 1 - ABOVE);
+  }
+
+  #listenToFind(state) {
+    const input = $("find");
+    const find = () => {
+      clearTimeout(this.#typing);
+      amend({ find: input.value });
+      this.#seek(current());
+      if (input.value.trim()) this.step(1);
+    };
+    input.value = state.find;
+    input.oninput = () => {
+      clearTimeout(this.#typing);
+      this.#typing = setTimeout(find, TYPING);
+    };
+    input.onkeydown = ({ key, shiftKey, isComposing }) => {
+      if (key === "Escape" && !input.value) this.text.focus();
+      if (key !== "Enter" || isComposing) return;
+      if (input.value === current().find) this.step(shiftKey ? -1 : 1);
+      else find();
+    };
+    $("previous").onclick = () => this.step(-1);
+    $("next").onclick = () => this.step(1);
+  }
+
+  #seek(state) {
+    const isLatest = () => current().find === state.find;
+    const retry = () => this.#seek(current());
+    const passages = this.#attempt(async () => {
+      const best = await this.#awaited(bestPassagesIn(this.about, state));
+      if (!isLatest()) return;
+      this.#best = best;
+      this.#showFindings();
+    }, retry);
+    this.#sought = this.#attempt(async () => {
+      const found = await this.#awaited(matchesIn(this.about, state));
+      if (!found?.length) await this.#awaited(passages);
+      if (!isLatest()) return;
+      this.#matches = found;
+      const best = this.#best.map(({ start, end }) => [start, end]).sort(([a], [b]) => a - b);
+      this.stepper.reset(found?.length ? found : best);
+      this.text.point(-1);
+      this.text.mark({ matches: found ?? [] });
+      this.outline.count(found ?? []);
+      this.#showFindings();
+    }, retry);
+  }
+
+  #showFindings() {
+    const { length } = this.about;
+    const open = (place) =>
+      this.#jumpTo(place.start, ABOVE, this.#best.includes(place) && [place.start, place.end]);
+    showBest(this.#best, open);
+    fill($("map"), strip(length, placesOf(this.#matches ?? [], length), this.#best, open));
+    showTally(this.#matches, this.stepper);
+  }
+
+  #choose(span) {
+    this.#passage = span;
+    this.text.mark({ passage: span });
+    amend({ v: this.about.version, at: span.join("-") });
+  }
+
+  #jumpTo(offset, above, passage = null) {
+    this.#attempt(async () => {
+      const jump = {};
+      this.#jump = jump;
+      await this.text.load(offset);
+      if (this.#jump !== jump) return;
+      if (passage) this.#choose(passage);
+      if (closeContents()) this.text.focus();
+      this.stepper.reset(this.stepper.stops);
+      this.text.point(-1);
+      this.#arrive(offset, above);
+    });
+  }
+
+  #arrive(offset, above) {
+    this.#jump = { offset };
+    clearFailure();
+    this.text.scrollTo(offset, above);
+    showTally(this.#matches, this.stepper);
+    this.#moved();
+  }
+
+  // The header names the place that was last gone to, or once that is out of view the top line's.
+  #moved() {
+    const { text, outline } = this;
+    const aims = [this.#jump.offset, this.#passage?.[0]];
+    const offset = aims.find((at) => at >= 0 && text.isInView(at)) ?? text.offsetAt(covered());
+    showPosition(this.about, offset, outline.headingsAt(offset));
+    outline.point(offset);
+    clearTimeout(this.#scrolling);
+    this.#scrolling = setTimeout(() => this.#attempt(() => text.loadNearby()), SCROLLING);
+  }
 }

@@ -1,0 +1,310 @@
+"""The list of hits, in Chromium."""
+
+import re
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+from page_documents import MANUAL, NOTES
+from playwright.sync_api import expect
+
+from xlnet_retrieval import Document, Index
+from xlnet_retrieval.index.index import core_of
+
+GROUPS = ["The query’s words", "Close wording", "Meaning"]
+
+
+def state(page):
+    return {name: value for name, (value,) in parse_qs(urlsplit(page.url).query).items()}
+
+
+def names(hits):
+    return [hit.title or hit.id for hit in hits]
+
+
+def search(page, text, label="Query"):
+    page.get_by_label(label, exact=True).fill(text)
+    page.keyboard.press("Enter")
+
+
+def test_a_hit_shows_its_passage_with_section_and_page_and_a_row_under_its_header(visit, site):
+    page = visit(site, q="otter", mode="bm25")
+    passage = page.locator(".passage").first
+
+    expect(passage.get_by_role("link")).to_have_text("Part 4 › Pressures · page 4")
+    expect(passage.locator("th")).to_have_text(["Valve", "Least", "Most"])
+    expect(passage.locator("tr:has(mark) td")).to_have_text(["", "40.5", "otter"])
+    assert set(passage.locator("td:first-child").all_text_contents()) == {""}
+
+
+def test_passages_are_listed_across_documents_and_copied_with_their_sources(visit, client, demo):
+    page, hits = visit(client.url, q="the flood"), demo.search("the flood", unit="passage")
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+
+    page.get_by_label("Passages", exact=True).check()
+    expect(page.locator(".alone h2")).to_have_text(names(hits))
+    expect(page.get_by_role("status")).to_have_text("First 10 passages")
+    page.get_by_role("button", name="Copy with sources").click()
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+
+    copied = page.evaluate("navigator.clipboard.readText()")
+    for hit, text in zip(hits, re.split(r"(?m)^\[\d+\] ", copied)[1:], strict=True):
+        (passage,) = hit.passages
+        label, source, words = text.split("\n", 2)
+        assert label.endswith(f"{''.join(passage.section[-1:])}, line {passage.line}")
+        assert (source, words.strip()) == (f"Source: {hit.source}", passage.text)
+
+    page.evaluate("delete Navigator.prototype.clipboard")  # as under plain HTTP to another machine
+    page.get_by_role("button", name="Copy", exact=True).first.click()
+    box = page.get_by_role("dialog").get_by_role("textbox")
+    expect(box).to_be_focused()
+    assert f"[1] {box.input_value()}" in copied
+
+
+def test_fields_are_listed_and_their_values_filter_without_a_query(visit, site):
+    page, status = visit(site), "#status"
+    year, by = (page.get_by_role("group", name=name, exact=True) for name in ("year", "by"))
+
+    expect(year.locator("label")).to_have_text(["202044", "202143", "202243"])
+    by.get_by_label("Ng and Li").check()
+    expect(page.locator(status)).to_have_text("10 of 33 documents")
+    expect(page.locator(".hit h2")).to_have_text([note.id for note in NOTES[:40:4]])
+    year.get_by_label("2020").check()
+    year.get_by_label("2021").check()
+    expect(page.locator(status)).to_have_text("10 of 22 documents")
+    assert state(page) == {"where": "by = 'Ng and Li' and year in (2020, 2021)"}
+
+    page.get_by_role("link", name="Remove: by").click()
+    expect(page.locator(status)).to_have_text("10 of 87 documents")
+    expect(by.get_by_label("Ng and Li")).not_to_be_checked()
+
+    search(page, "yaer >= 2020", "Where")
+    expect(page.locator("#notes")).to_contain_text("field 'yaer'. Did you mean 'year'?")
+    search(page, "year >", "Where")
+    expect(page.get_by_role("alert")).to_contain_text("column 7")
+    expect(page.get_by_label("Where")).to_have_attribute("aria-invalid", "true")
+
+
+def test_quotes_mean_the_phrase_and_the_count_is_of_all_that_hold_it(visit, site):
+    page = visit(site)
+    status = page.get_by_role("status")
+
+    for text, label in (('"red kite"', "Query"), ("“red kite”", "Exact phrase")):
+        visit(site)
+        search(page, text, label)
+        expect(status).to_have_text("10 of 29 documents")
+        expect(page.locator(".hit mark")).to_have_text(["red kite"] * 10)
+    search(page, '"kite red"')
+    expect(status).to_have_text("Nothing found")
+
+    visit(site, q='5" kite and 3" zzzqqq')  # inches
+    expect(status).to_have_text("10 of 134 documents")
+    expect(page.locator("#notes")).to_be_empty()
+    search(page, "zzzqqq xkcdq")
+    expect(page.locator("#notes")).to_contain_text("No document has these words")
+    expect(page.locator(".hit")).to_have_count(10)
+
+
+def test_the_servers_limit_on_hits_is_kept_and_told(visit, start, shelf):
+    page = visit(start(shelf, max_k=3).url, phrase="red kite")
+
+    expect(page.get_by_role("status")).to_have_text("3 of 29 documents")
+    expect(page.get_by_text("at most 3 hits (--max-k)")).to_be_visible()
+    expect(page.get_by_role("button", name="More hits")).to_be_hidden()
+
+
+def test_more_hits_never_moves_or_wipes_those_that_are_shown(visit, site, shelf):
+    page, query = visit(site, q="the sea", k=100), "the sea"
+    titles, first = page.locator(".hit h2"), names(shelf.search(query, 100))
+    assert first != names(shelf.search(query, 110))[:100]  # a deeper search has another order
+    expect(titles).to_have_text(first)
+
+    page.route("**/search", lambda route: route.fulfill(status=502, body="<h1>Bad Gateway</h1>"))
+    page.get_by_role("button", name="More hits").click()
+    expect(page.get_by_role("alert")).to_contain_text("502")
+    expect(titles).to_have_text(first)
+    page.unroute("**/search")
+    page.keyboard.press("Enter")  # on "Try again"
+
+    expect(titles).to_have_count(110)
+    shown = titles.all_text_contents()
+    assert shown[:100] == first and len(set(shown)) == 110
+    expect(titles.nth(100).get_by_role("link")).to_be_focused()
+
+
+def test_a_bad_value_opens_the_filters_at_its_field(visit, site):
+    page = visit(site, width=800, q="kite")
+    toggle, field = (
+        page.get_by_role("button", name="Filters"),
+        page.get_by_label("Least similarity"),
+    )
+
+    toggle.click()
+    field.fill("30")
+    toggle.click()
+    search(page, "red")
+    expect(field).to_be_focused()
+
+    visit(site, q="kite", min="30", k="many", mode="fast")
+    expect(field).to_be_focused()
+    expect(page.get_by_role("alert")).to_have_text("The least similarity must be from −1 to 1.")
+
+
+def test_the_place_is_kept_after_similar_documents_a_document_and_a_reload(visit, client, demo):
+    page, hits = visit(client.url, q="ferry power"), demo.search("ferry power")
+    link = page.get_by_role("link", name="Similar documents").nth(5)
+    link.scroll_into_view_if_needed()
+    top = link.bounding_box()["y"]
+
+    def assert_in_place():
+        expect(page.locator(".hit h2")).to_have_text(names(hits))
+        expect(link).to_be_in_viewport()
+        assert link.bounding_box()["y"] == pytest.approx(top, abs=2)
+
+    for leave in (page.go_back, page.get_by_role("link", name="Remove: Similar to").click):
+        link.click()
+        expect(page.locator(".hit h2")).to_have_text(names(demo.similar(hits[5].id)))
+        leave()
+        assert_in_place()
+        expect(link).to_be_focused()
+    page.reload()
+    assert_in_place()
+    page.locator(".hit").nth(5).locator(".words").last.dispatch_event("click")
+    expect(page.locator(".found").first).to_be_in_viewport()
+    page.get_by_role("button", name="Back").click()
+    assert_in_place()
+
+    visit(client.url, like=hits[0].id, q="ferry power")  # from a link, with nothing to go back to
+    page.get_by_role("link", name="Remove: Similar to").click()
+    expect(page.locator(".hit h2")).to_have_text(names(hits))
+
+
+def test_why_has_a_sentence_and_the_same_groups_on_one_scale_for_every_hit(visit, client, demo):
+    query = "ferry power zzzqqq"
+    page, hits = visit(client.url, q=query), demo.search(query)
+    widths = "bars => bars.map((bar) => bar.getBoundingClientRect().width)"
+
+    for at in (0, 1, 7):
+        page.get_by_role("button", name="Why this hit").nth(at).click()
+    panels = page.locator(".why")
+    expect(panels.locator(".evidence tbody th")).to_have_text(GROUPS * 3)
+
+    expect(panels.first.locator(".reason")).to_contain_text(re.compile("not .*“zzzqqq”, and it st"))
+    leads = [
+        float(text.replace("−", "-"))
+        for text in panels.locator(".evidence td:nth-child(3)").all_text_contents()
+    ]
+    assert sum(leads[:3]) - sum(leads[3:6]) == pytest.approx(hits[0].score - hits[1].score, abs=0.3)
+    bars = panels.locator(".bars .ours").evaluate_all(widths)
+    unit = max(bars) / max(map(abs, leads))
+    assert bars == pytest.approx([abs(lead) * unit for lead in leads], abs=2 + 0.1 * unit)
+    gaps = [ours - theirs for ours, theirs in zip(leads[:3], leads[3:6], strict=True)]
+    cause = ["words more", "wording is closer", "closer in meaning"][gaps.index(max(gaps))]
+    comparison = panels.first.locator(".comparison")
+    expect(comparison).to_contain_text(names(hits)[1][:40])
+    expect(comparison).to_contain_text(cause)
+
+    expect(panels.first.locator(".signals")).to_be_hidden()
+    panels.first.get_by_text("Every signal").click()
+    score = panels.first.locator(".signals tfoot td").first
+    expect(score).to_have_text(f"{hits[0].score:+.2f}".replace("-", "−"))
+    panels.first.get_by_text("Token by token").click()
+    expect(panels.first.locator(".legend")).to_contain_text("unrelated")
+    assert "".join(page.locator(".grid tbody th").all_text_contents()) == query.replace(" ", "")
+
+
+def test_why_in_the_other_modes_and_below_the_reranked_hits(visit, site):
+    page = visit(site)
+    for asked, at, groups in (
+        ({"mode": "bm25"}, 0, ["The word “red”", "The word “kite”"]),
+        ({"mode": "dense"}, 0, ["Meaning of its best passages", "Meaning as a whole"]),
+        ({"k": 30}, 25, GROUPS[::2]),
+    ):
+        visit(site, q="red kite", **asked)
+        page.get_by_role("button", name="Why this hit").nth(at).click()
+        expect(page.locator(".evidence tbody th")).to_have_text(groups)
+    page.get_by_role("button", name="Why this hit").nth(19).click()
+    expect(page.locator(".comparison").first).to_contain_text("only the hits up to here were read")
+
+
+def test_documents_that_await_encoding_are_counted_until_they_are_done(visit, start, empty):
+    empty.add(NOTES[:3], words_only=True)
+    page = visit(start().url)
+    page.clock.install()
+
+    search(page, "kite")
+    expect(page.locator(".hit")).to_have_count(3)
+    expect(page.locator("#pending")).to_contain_text("3 documents still await encoding")
+    page.get_by_role("button", name="Why this hit").first.click()
+    expect(page.locator(".reason")).to_contain_text("It has “kite”")
+    empty.add(NOTES[:3])
+    page.clock.fast_forward(5000)
+
+    expect(page.locator("#pending")).to_be_empty()
+
+
+def test_each_hit_names_its_index_and_opens_its_own_document(visit, start, new_index):
+    folders = []
+    for text in ("The north kite is red.", "The south kite is black."):
+        with new_index() as index:
+            index.add([Document("kite", text, metadata={"year": 2020}), MANUAL][: 2 - len(folders)])
+            folders.append(str(core_of(index).folder))
+            encoder = index.encoder
+
+    with Index.open(folders, encoder) as both:
+        page = visit(start(both).url, q="kite", where="year = 2020")
+        expect(page.get_by_role("status")).to_have_text("2 documents")
+        expect(page.locator("#fields label")).to_have_text(["20202"])
+        for folder, word in zip(folders, ("north", "south"), strict=True):
+            hit = page.locator(".hit", has=page.get_by_text(folder, exact=True))
+            hit.get_by_role("button", name="Why this hit").click()
+            expect(hit.locator(".reason")).to_contain_text("It has “kite”")
+            hit.get_by_role("link", name="Similar").click()
+            expect(page.locator(".hit")).to_have_count(1)
+            expect(page.locator(".hit")).not_to_contain_text(word)
+            page.go_back()
+            hit.locator("h2 a").click()
+            expect(page.locator(".text .found").first).to_contain_text(word)
+            expect(page.locator("#best")).to_contain_text(word)
+            expect(page.locator(".facts")).to_contain_text(folder)
+            page.go_back()
+
+
+def test_the_token_can_be_given_late_and_forgotten_and_stays_out_of_the_address(visit, start, demo):
+    token = "a-token-for-the-tests"
+    page = visit(start(demo, token=token).url, q="ferry")
+    dialog = page.get_by_role("dialog")
+
+    expect(dialog).to_be_visible()
+    page.keyboard.press("Escape")
+    page.get_by_role("main").get_by_role("button", name="Enter the token").click()
+    search(page, "wrong", "Token")
+    expect(page.get_by_text("That token is wrong")).to_be_visible()
+    search(page, token, "Token")
+    expect(page.locator(".hit")).to_have_count(8)
+    expect(page.locator("#fields details")).to_have_count(3)
+    page.reload()
+    expect(page.locator(".hit")).to_have_count(8)
+    assert state(page) == {"q": "ferry"}
+    assert page.evaluate("[localStorage.length, document.cookie]") == [0, ""]
+
+    page.get_by_role("button", name="Forget the token").click()
+    expect(dialog).to_be_visible()
+    expect(page.locator(".hit")).to_have_count(0)
+    assert page.evaluate("sessionStorage.length") == 0
+
+
+def test_a_page_of_another_origin_cannot_write(launch, client, start, empty):
+    target, page = start(writable=True), launch("chromium").new_page(bypass_csp=True)
+    attempts = """async (url) => {
+        const post = {method: "POST", body: '{"documents": [{"id": "a", "text": "words"}]}'};
+        const json = {...post, headers: {"Content-Type": "application/json"}};
+        const untyped = {...post, body: new Blob([post.body]), mode: "no-cors"};
+        await Promise.allSettled([json, untyped].map((request) => fetch(url, request)));
+    }"""
+
+    for origin, added in ((client, 0), (target, 1)):
+        page.goto(f"{origin.url}/health")
+        page.evaluate(attempts, f"{target.url}/documents")
+
+        assert len(empty) == added
+    page.close()

@@ -1,0 +1,66 @@
+"""Every place in a text that matches: a query's words, exact phrases, or typed characters."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+
+from xlnet_retrieval.storage.lexical.analysis import matching_spans
+from xlnet_retrieval.storage.lexical.phrases import Phrase
+from xlnet_retrieval.text import composed
+
+Span = tuple[int, int]
+
+MARKED_CHARACTERS = 1_000  # of a query, which may be as long as a document
+_CHUNK = re.compile(r"\S+")
+_ALIKE = {sign: f"[{signs}]" for signs in ("'‘’", '"“”', "-‐–—") for sign in signs}
+
+
+def word_matches(query: str, text: str, language: str) -> list[Span]:
+    """Where the words of a query are, in any of their forms. Two side by side are one match.
+
+    No word crosses white space, so each distinct chunk of a long text is analysed only once.
+    """
+    chunks = list(set(_CHUNK.findall(text)))
+    starts = [0, *accumulate(len(chunk) + 1 for chunk in chunks)]
+    within: dict[str, list[Span]] = {}
+    for start, end in matching_spans(query[:MARKED_CHARACTERS], "\n".join(chunks), language):
+        at = bisect_right(starts, start) - 1
+        within.setdefault(chunks[at], []).append((start - starts[at], end - starts[at]))
+    spans: list[Span] = []
+    for chunk in _CHUNK.finditer(text) if within else ():
+        for first, last in within.get(chunk[0], ()):
+            start, end = chunk.start() + first, chunk.start() + last
+            follows = spans and spans[-1][1] == start - 1 and text[start - 1] == " "
+            if follows and text[start:end].lower() not in text[slice(*spans[-1])].lower():
+                start = spans.pop()[0]
+            spans.append((start, end))
+    return spans
+
+
+def phrase_matches(phrases: Iterable[str], text: str, language: str) -> list[Span]:
+    return merged(span for phrase in phrases for span in Phrase(phrase, language).spans(text))
+
+
+def typed_matches(typed: str, text: str) -> list[Span]:
+    """Where some characters are, as a browser finds them: in any case, and within words too."""
+    words = ("".join(_ALIKE.get(c) or re.escape(c) for c in w) for w in composed(typed).split())
+    pattern = re.compile(r"\s+".join(words) or "(?!)", re.IGNORECASE)
+    return [match.span() for match in pattern.finditer(text)]
+
+
+def without_phrases(query: str, phrases: Sequence[str], language: str) -> str:
+    """The rest of a query, so that a word of a phrase is not marked where it stands alone."""
+    for start, end in reversed(phrase_matches(phrases, query, language)):
+        query = f"{query[:start]} {query[end:]}"
+    return query
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """Spans in order, with those that overlap made one."""
+    found: list[Span] = []
+    for start, end in sorted(spans):
+        if found and start < found[-1][1]:
+            start, end = found[-1][0], max(end, found.pop()[1])
+        found.append((start, end))
+    return found

@@ -1,0 +1,85 @@
+// The index's metadata fields, each with its common values to tick.
+
+import { get, once } from "./api.js";
+import { chosenValues, clausesOf, joined, literal, withValues } from "./clauses.js";
+import { $, button, el, fault, fill } from "./dom.js";
+import { counted, number, shortened } from "./wording.js";
+
+const MOST_OPEN = 3;
+
+const where = $("search").elements.where;
+const load = once(async () => {
+  const { fields, more } = await get("fields");
+  // A field whose values are shared is the one to filter by.
+  const isShared = ({ type, values }) => type !== "date" && values[1] && values[0].count > 1;
+  const open = fields.filter(isShared).slice(0, MOST_OPEN);
+  const ordered = [...open, ...fields.filter((field) => !open.includes(field))];
+  fill(
+    $("fields"),
+    el("h2", {}, "Fields"),
+    ordered.map((field) => section(field, open.includes(field))),
+    !fields.length &&
+      el("p", { className: "hint" }, "These documents have only an id and a title."),
+    more > 0 &&
+      el("p", { className: "hint" }, `Where can name ${counted(more, "rarer field")} too.`),
+  );
+  tickValues();
+});
+
+export function showFields() {
+  load().catch((error) => fill($("fields"), fault(error, showFields)));
+}
+
+export function tickValues() {
+  for (const box of $("fields").querySelectorAll("[type=checkbox]")) {
+    box.checked = chosenValues(where.value, box.name).includes(box.value);
+    if (box.checked) box.closest("details").open = true;
+  }
+}
+
+function section({ name, spelling, type, count, values }, open) {
+  const tick = ({ target }) => {
+    const others = chosenValues(where.value, spelling).filter((value) => value !== target.value);
+    where.value = withValues(
+      where.value,
+      spelling,
+      target.checked ? [...others, target.value] : others,
+    );
+    where.form.requestSubmit();
+  };
+  const choice = ({ value, count, spelling: written }) => {
+    const text = typeof value === "string" ? value : literal(value);
+    return el(
+      "label",
+      { className: "check", title: text },
+      el("input", { type: "checkbox", name: spelling, value: written, onchange: tick }),
+      el("bdi", {}, shortened(text, 60) || "(empty)"),
+      el("span", { className: "count" }, number(count)),
+    );
+  };
+  return el(
+    "details",
+    { open },
+    el(
+      "summary",
+      { title: `${counted(count, "document has", "documents have")} this field` },
+      el("bdi", {}, name),
+      el("span", { className: "count" }, type),
+    ),
+    el("div", { role: "group", "aria-label": name }, values.map(choice)),
+    button(
+      /^(number|date)/.test(type) ? "A range…" : "Another value…",
+      () => begin(spelling, type),
+      "quiet",
+    ),
+  );
+}
+
+// Begins a clause in the Where box, with the caret where its value goes.
+function begin(spelling, type) {
+  const clause = `${spelling} ${type.startsWith("number") ? ">= " : type.startsWith("date") ? ">= ''" : "= ''"}`;
+  where.value = joined([...clausesOf(where.value), clause]);
+  const caret = where.value.length - Number(clause.endsWith("'"));
+  where.focus();
+  where.setSelectionRange(caret, caret);
+}

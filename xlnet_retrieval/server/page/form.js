@@ -1,0 +1,58 @@
+// The search box, its switches and the filters' inputs.
+
+import { current, go, searchAddress } from "./address.js";
+import { clausesOf } from "./clauses.js";
+import { $ } from "./dom.js";
+import { showFields, tickValues } from "./fields.js";
+import { forgetLists } from "./list.js";
+import { wordsOf } from "./request.js";
+
+export const form = $("search");
+const inputs = form.elements;
+const NAMES = ["q", "unit", "mode", "where", "phrase", "min"];
+const BY_PARAM = { query: "q", where: "where", phrase: "phrase", min_similarity: "min" };
+const hasRoomBeside = matchMedia("(min-width: 64rem)");
+
+export function fillForm(state) {
+  for (const name of NAMES) inputs[name].value = state[name];
+  for (const radio of [...inputs.mode, ...inputs.unit]) radio.disabled = Boolean(state.like);
+  const active = clausesOf(state.where).length + wordsOf(state).phrase.length + Boolean(state.min);
+  $("toggle-filters").textContent = active ? `Filters (${active})` : "Filters";
+  tickValues();
+  blame(null);
+}
+
+// Marks the input that an error names, and brings it into view.
+export function blame(error) {
+  const culprit = inputs[BY_PARAM[error?.param?.split("[")[0]]];
+  for (const name of Object.values(BY_PARAM)) inputs[name].ariaInvalid = inputs[name] === culprit;
+  if (culprit && culprit !== inputs.q) showFilters(true);
+  culprit?.focus();
+}
+
+function showFilters(shown) {
+  $("filters").hidden = !shown;
+  $("toggle-filters").ariaExpanded = shown;
+  if (shown) showFields();
+}
+
+form.onsubmit = (event) => {
+  event.preventDefault();
+  const fields = Object.fromEntries(NAMES.map((name) => [name, inputs[name].value]));
+  // While similar documents are listed, a filter narrows them and the search box leaves them.
+  const isNewSearch =
+    fields.q !== current().q || (fields.q && document.activeElement.closest(".box"));
+  forgetLists(); // search again, even for the same: the index may have changed
+  go(searchAddress({ ...fields, ...(isNewSearch && { like: "", "like-in": "" }) }));
+  // This hides a phone's keyboard.
+  if (matchMedia("(pointer: coarse)").matches && document.activeElement === inputs.q)
+    inputs.q.blur();
+};
+for (const radio of [...inputs.mode, ...inputs.unit]) radio.onchange = () => form.requestSubmit();
+// A browser can point at a bad value only if it is on show.
+inputs.min.oninvalid = () => showFilters(true);
+$("toggle-filters").onclick = () => {
+  showFilters($("filters").hidden);
+  if (!hasRoomBeside.matches && !$("filters").hidden) scrollTo(0, 0);
+};
+showFilters(hasRoomBeside.matches);

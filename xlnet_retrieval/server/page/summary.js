@@ -1,0 +1,83 @@
+// What stands above the hits: the filters in use, how many hits there are, and warnings.
+
+import { leaveSimilar, searchAddress } from "./address.js";
+import { post } from "./api.js";
+import { clausesOf, joined } from "./clauses.js";
+import { $, el, fill, note } from "./dom.js";
+import { boxedPhrases, quotedIn, unquoted, wordsOf } from "./request.js";
+import { counted, number, quoted, shortened } from "./wording.js";
+
+const POLL = 5000; // milliseconds
+let poll;
+
+export function showNarrowing(state) {
+  const chip = (text, changes, onclick = null) =>
+    el(
+      "li",
+      {},
+      el(
+        "a",
+        {
+          className: "chip",
+          href: searchAddress(changes),
+          "aria-label": `Remove: ${text}`,
+          onclick,
+        },
+        shortened(text, 80),
+      ),
+    );
+  const leave = (event) => {
+    event.preventDefault();
+    leaveSimilar();
+  };
+  const clauses = clausesOf(state.where);
+  const others = (all, one) => all.filter((other) => other !== one);
+  const withoutPhrase = (phrase) => ({
+    q: quotedIn(state.q).includes(phrase) ? unquoted(state.q, phrase) : state.q,
+    phrase: others(boxedPhrases(state.phrase), phrase).map(quoted).join(" "),
+  });
+  fill(
+    $("narrowing"),
+    state.like && chip(`Similar to ${state.like}`, { like: "", "like-in": "" }, leave),
+    wordsOf(state).phrase.map((phrase) => chip(`Exactly ${quoted(phrase)}`, withoutPhrase(phrase))),
+    clauses.map((clause) => chip(clause, { where: joined(others(clauses, clause)) })),
+    state.min && chip(`Similarity of at least ${state.min}`, { min: "" }),
+  );
+}
+
+export function status({ hits, isWhole, total, ofPassages }) {
+  if (!hits.length) return "Nothing found";
+  const noun = ofPassages ? "passage" : "document";
+  if (isWhole) return counted(hits.length, noun);
+  return total
+    ? `${number(hits.length)} of ${counted(total, noun)}`
+    : `First ${counted(hits.length, noun)}`;
+}
+
+export function notesOn({ body, count, hits }, state) {
+  const isNarrowed = body.where || body.phrase.length;
+  const which = isNarrowed ? "No document that passes the filters" : "No document";
+  const rest = hits.length ? " The hits below are only the nearest in meaning." : "";
+  return [
+    ...count.warnings,
+    body.query && count.documents && !count.holding && `${which} has these words.${rest}`,
+    state.min && body.min_similarity === null && "The least similarity counts only with a query.",
+  ].map((text) => text && note(text));
+}
+
+// Asks again for as long as documents await encoding.
+export function showPending(pending) {
+  clearTimeout(poll);
+  const awaits = counted(pending, "document still awaits", "documents still await");
+  const text = pending
+    ? `${awaits} encoding, and so can be found by words but not by meaning.`
+    : "";
+  if ($("pending").textContent !== text)
+    fill($("pending"), text && el("p", { className: "note calm" }, text));
+  const again = () =>
+    post("count", {}).then(
+      (count) => showPending(count.pending),
+      () => showPending(0),
+    );
+  if (pending) poll = setTimeout(again, POLL);
+}

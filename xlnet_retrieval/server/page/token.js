@@ -1,0 +1,59 @@
+// The server's token. It is never put in the address, which is logged and shared, nor in a cookie,
+// which the browser would send for other sites too.
+
+import { $ } from "./dom.js";
+
+// Servers below different prefixes of one site share its storage, but not their tokens.
+const KEY = `xlnet-retrieval-token${location.pathname.replace(/\/$/, "")}`;
+
+let known = inStorage(() => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY));
+let asking = null;
+
+export const token = () => known;
+
+// Whether the user gave one. Requests that fail together share one question.
+export function askForToken() {
+  asking ??= ask().finally(() => {
+    asking = null;
+  });
+  return asking;
+}
+
+function ask() {
+  const dialog = $("unlock");
+  const form = dialog.querySelector("form");
+  $("unlock-fault").hidden = !known;
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.onclose = () => {
+      keep(dialog.returnValue ? form.token.value.trim() : null, form.remember.checked);
+      form.token.value = "";
+      resolve(Boolean(known));
+    };
+  });
+}
+
+function keep(given, forGood = false) {
+  known = given;
+  $("forget").hidden = !known;
+  inStorage(() => {
+    for (const storage of [sessionStorage, localStorage]) storage.removeItem(KEY);
+    if (known) (forGood ? localStorage : sessionStorage).setItem(KEY, known);
+  });
+}
+
+// Where storage is blocked, the token lasts until a reload.
+function inStorage(use) {
+  try {
+    return use();
+  } catch {
+    return null;
+  }
+}
+
+$("forget").hidden = !known;
+$("forget").onclick = () => {
+  keep(null);
+  location.reload(); // which also drops what the token has fetched
+};
