@@ -22,8 +22,8 @@ from xlnet_retrieval.ranking.token_matches import (
 # KNRM's Gaussian does, with no exp.
 _KERNEL_FOOT, _KERNEL_REACH = round(1.4 * ZERO_LEVEL), round(0.4 * ZERO_LEVEL)
 _SIDE_BY_SIDE = 4000  # tokens
-# The usual best match of a token in a passage without its word, and in one with it.
-_WITHOUT_WORD, _WITH_WORD = 0.35, 0.75
+# What stands for a token's best match in a passage without its word, and in one with it.
+_WITHOUT_WORD, _WITH_WORD = 0.3, 0.9
 
 
 class Matches(NamedTuple):
@@ -58,7 +58,7 @@ def pooled_matches(query: np.ndarray, passages: Sequence[bytes], opens: np.ndarr
 
 
 def word_matches(holds: np.ndarray) -> Matches:
-    """What the matches usually are, given a (Q, P) mask of the passages with each token's word."""
+    """Stand-ins for the matches, from a (Q, P) mask of the passages with each token's word."""
     present = holds.astype(np.float32)
     best = _WITHOUT_WORD + (_WITH_WORD - _WITHOUT_WORD) * present
     bigram = (best + np.vstack([np.zeros_like(best[:1]), best[:-1]])) / 2

@@ -17,7 +17,6 @@ from xlnet_retrieval.storage.snapshot import Snapshot
 
 MOST_QUERY_TOKENS = 48  # of a longer query, the rarest are read
 _HEADING_ABOVE = 0.7  # what a word counts in a heading above the passage's own
-_BM25_AS_COSINE = 1.0
 _STEM = 3  # characters that a word surely shares with its other forms
 
 
@@ -102,7 +101,7 @@ def gather(
     """
     spans, outline = layout.spans, layout.outline
     bm25 = match.bm25 / (match.bm25.max() or 1.0)
-    cosines = match.cosines if holders is None else _BM25_AS_COSINE * bm25
+    cosines = match.cosines if holders is None else np.zeros(len(spans))
     cosines = (cosines - cosines.mean()) / (cosines.std() + 0.02)
     by_term, matched = heading_matches(asked.query, outline)
     # By its end, since a passage may begin with the headings above its own.
