@@ -1,4 +1,7 @@
-"""A real Ray cluster of two CPUs that stays on loopback. It runs until its standard input ends."""
+"""A node of a real Ray cluster that stays on loopback. It runs until its standard input ends.
+
+Given a folder, it is the head and has two CPUs. Given the head's address too, it joins with one.
+"""
 
 import os
 import sys
@@ -13,7 +16,7 @@ ENVIRONMENT = {
 }
 
 
-def main(folder):
+def main(folder, head_address=None):
     os.environ.update(ENVIRONMENT)
     from ray._private.node import Node
     from ray._private.parameter import RayParams
@@ -24,7 +27,8 @@ def main(folder):
     Node.start_api_server = lambda *_, **__: None
     settings = RayParams(
         node_ip_address="127.0.0.1",
-        num_cpus=2,
+        gcs_address=head_address,
+        num_cpus=1 if head_address else 2,
         num_gpus=0,
         resources={"TPU": 0},  # finding one would ask a metadata address too
         object_store_memory=100 << 20,
@@ -35,7 +39,9 @@ def main(folder):
         min_worker_port=0,
         max_worker_port=0,
     )
-    node = Node(settings, head=True)
+    if not head_address:  # so that a killed node is counted out in seconds
+        settings.update(_system_config={"health_check_period_ms": 500})
+    node = Node(settings, head=not head_address)
     try:
         print("Ready at", node.gcs_address, flush=True)
         sys.stdin.read()
@@ -44,4 +50,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

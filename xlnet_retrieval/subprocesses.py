@@ -38,7 +38,7 @@ class WorkerEnded(Exception):
 
 
 @dataclass
-class _Reply:
+class Reply:
     value: Any = None
     error: Exception | None = None
     messages: list[tuple[str, int, str]] = field(default_factory=list)  # logger, level and text
@@ -94,10 +94,10 @@ class Subprocess:
         with suppress(OSError):  # a worker that has died is found out when its reply is due
             _send(self._requests, message)
 
-    def receive(self) -> _Reply:
+    def receive(self) -> Reply:
         """Wait for the next reply, or raise `WorkerEnded`."""
         with suppress(EOFError, OSError, pickle.UnpicklingError):
-            return cast(_Reply, pickle.load(self._replies))
+            return cast(Reply, pickle.load(self._replies))
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
         status = self.end()
@@ -188,8 +188,8 @@ def serve(answer: Callable[[Any, Callable[[], Any]], Any]) -> None:
     replies.write(_GREETING)
     replies.flush()
     while True:
-        message, reply = inbox.get(), _Reply()
-        logging.getLogger("xlnet_retrieval").handlers = [_Collector(reply)]
+        message, reply = inbox.get(), Reply()
+        logging.getLogger("xlnet_retrieval").handlers = [Collector(reply.messages.append)]
         try:
             reply.value = answer(message, inbox.get)
         except Exception as error:
@@ -212,10 +212,12 @@ def portable(error: Exception) -> Exception:
     return error if is_known else RuntimeError(repr(error))
 
 
-class _Collector(logging.Handler):
-    def __init__(self, reply: _Reply) -> None:
+class Collector(logging.Handler):
+    """Passes on each record as `Reply.messages` holds it."""
+
+    def __init__(self, keep: Callable[[tuple[str, int, str]], object]) -> None:
         super().__init__()
-        self._messages = reply.messages
+        self._keep = keep
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._messages.append((record.name, record.levelno, record.getMessage()))
+        self._keep((record.name, record.levelno, record.getMessage()))

@@ -7,12 +7,14 @@ import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib.util import find_spec
 
 import psutil
 import pytest
 from click.testing import CliRunner
+from fastapi.testclient import TestClient
 from ray_cluster import ENVIRONMENT
 from tiny_models import PROSE, ROOT
 
@@ -22,7 +24,11 @@ from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.index.ingest import AddOptions, Ingest
 from xlnet_retrieval.index.ray import encoding, reader
 from xlnet_retrieval.index.ray.cluster import Cluster
+from xlnet_retrieval.index.ray.connection import connected
+from xlnet_retrieval.index.ray.model import SharedModel
+from xlnet_retrieval.index.shards.layout import FOLDER_VARIABLE, shard_of
 from xlnet_retrieval.records import Section
+from xlnet_retrieval.server import create_app
 
 pytestmark = pytest.mark.skipif(
     os.name != "posix" or not find_spec("ray"), reason="needs Ray, on Linux or macOS"
@@ -30,30 +36,49 @@ pytestmark = pytest.mark.skipif(
 FP32 = {"cpu": "fp32", "cuda": "fp32"}
 
 
-class Head:
-    def __init__(self, process):
-        self._process = psutil.Process(process.pid)
+class Node:
+    def __init__(self, process, folder):
+        self._process, self.folder = psutil.Process(process.pid), folder
         self.address = next(line for line in process.stdout if "Ready at" in line).split()[-1]
         assert self.address.startswith("127.0.0.1:")
 
-    def kill_a_worker(self):
+    def actors(self, kind):
+        found = []
         for child in self._process.children(recursive=True):
-            if " ".join(child.cmdline()).startswith("ray::Worker"):
-                return child.kill()
-        raise AssertionError("the cluster has no worker")
+            with suppress(psutil.NoSuchProcess):
+                found += [child] * " ".join(child.cmdline()).startswith(f"ray::{kind}")
+        return found
+
+    def kill_a_worker(self):
+        self.actors("Worker")[0].kill()
+
+    def kill(self):
+        """As a power cut would, with no farewell to the head."""
+        for process in (self._process, *self._process.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+@contextmanager
+def node(folder, disk, *head_address):
+    """Each node keeps its shards on a `disk` of its own, so that no other sees them."""
+    command = [sys.executable, ROOT / "tests" / "ray_cluster.py", folder, *head_address]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        command, env=os.environ | {FOLDER_VARIABLE: str(disk)}, **pipes
+    ) as process:
+        yield Node(process, folder)
 
 
 @pytest.fixture(scope="module")
-def head():
+def head(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory(dir="/tmp") as folder:
         for name, value in {**ENVIRONMENT, "RAY_TMPDIR": folder}.items():  # short, for its sockets
             patch.setenv(name, value)
         # Ray reads this one when it is imported, which may have happened already.
         patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
-        command = [sys.executable, ROOT / "tests" / "ray_cluster.py", folder]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        with subprocess.Popen(command, **pipes) as process:
-            yield Head(process)
+        with node(folder, tmp_path_factory.mktemp("disk")) as started:
+            yield started
 
 
 @pytest.fixture
@@ -135,9 +160,9 @@ def test_a_stopped_build_goes_on_and_each_fault_is_one_message(
         return summary
 
     with Cluster(head.address, "auto", FP32) as cluster:
-        model = [cluster.share({}), "fingerprint"]
+        model = SharedModel(cluster._ray.put({}), "fingerprint")
         with pytest.raises(ModelError):
-            cluster.result(cluster.submit("encode", [("", "text")], *model))
+            cluster.result(cluster.submit("encode", [("", "text")], model))
         with pytest.raises(StorageError, match="worker failed with AttributeError"):
             cluster.result(cluster.submit("read", [None], "."))
 
@@ -173,3 +198,54 @@ def test_an_address_with_no_cluster_is_refused_at_once(head, index):
     for address in ("local", "", "127.0.0.1:port"):
         with pytest.raises(ConfigError, match="use auto or HOST:PORT"):
             index.add([], ray=address)
+
+
+def test_shards_on_two_nodes_are_searched_as_on_one_and_a_lost_one_is_named(
+    head, corpus, tmp_path, ranking_folder, encoded
+):
+    """The last test, since the head takes a while to count a killed node out."""
+
+    def command(*arguments):
+        return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+    def search():
+        return client.post("/search", json={"query": "the harbour pump", "marks": True})
+
+    with node(head.folder, tmp_path / "disk", head.address) as second, connected(head.address):
+        on_ray = ["--index", "on-ray", "--ray", head.address]
+        building = ["index", corpus, "--shards", 2, "--model", ranking_folder]
+        assert "63 added" in command(*building, *on_ray).stderr
+        assert encoded == []  # not in this process
+        (far,) = [f"shard-{path.name.split('-')[1]}" for path in (tmp_path / "disk").iterdir()]
+        assert "give --ray ADDRESS" in command("search", "pump", "--index", "on-ray").stderr
+        command(*building, "--index", "here")
+
+        with Index.open("on-ray", ray=head.address) as index, Index.open("here") as local:
+            for options in ({}, {"mode": "bm25"}, {"unit": "passage", "where": "type = 'txt'"}):
+                found, expected = (i.search("the harbour pump", **options) for i in (index, local))
+                assert [(h.id, h.index) for h in found] == [(h.id, h.index) for h in expected]
+                assert [h.score for h in found] == pytest.approx([h.score for h in expected], 1e-3)
+                assert {hit.index for hit in found} == {"shard-0", "shard-1"}
+            assert index.get("x") == local.get("x") and index.check() == []
+            assert index.explain("pump", "05.txt").score == pytest.approx(
+                local.explain("pump", "05.txt").score, 1e-3
+            )
+            assert index.sync(on_skip=repr).added == 0
+            assert (
+                index.similar("05.txt")[0].index
+                == f"shard-{shard_of(local.similar('05.txt')[0].id, 2)}"
+            )
+            client = TestClient(create_app(index), base_url="http://localhost")
+            hits = search().json()["hits"]
+
+            (actor,) = second.actors("Host")
+            actor.kill()
+            assert f"has lost {far} " in search().json()["error"]["message"]
+            assert search().json()["hits"] == hits  # its machine still has it
+
+            second.kill()
+            for _ in range(2):  # as it is asked, and as it is looked for
+                assert (lost := search()).status_code == 503
+                assert f"has lost {far} " in lost.json()["error"]["message"]
+        result = command("search", "pump", *on_ray)
+        assert (result.exit_code, result.stdout) == (1, "") and f"has lost {far} " in result.stderr

@@ -4,6 +4,8 @@ import runpy
 import signal
 import subprocess
 import sys
+import threading
+import time
 
 import httpx
 import pytest
@@ -12,10 +14,11 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from tiny_models import DEMO, ROOT
 
-from xlnet_retrieval import ConfigError
+from xlnet_retrieval import ConfigError, Index, InputError, read_corpus
 from xlnet_retrieval.cli.serve import serve
 from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.server import ServerSettings, create_app
+from xlnet_retrieval.server.listener import Listener
 
 TOKEN = "a-token-for-the-tests"
 COMMAND = """
@@ -87,3 +90,32 @@ def test_the_benchmark_runs(demo):
     costs = re.findall(r"([\d,.]+) ms of the server's CPU", result.output)
     assert len(costs) == 3 and "0.0" not in costs
     assert len(demo) == 8
+
+
+def test_a_watching_server_follows_the_files_of_each_index(new_index, tmp_path):
+    folders = []
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "note.txt").write_text("The tide is low.")
+        with new_index() as index:
+            folders.append(str(core_of(index).folder))
+            with pytest.raises(InputError, match="remembers no files"):
+                Listener(index, ServerSettings(), "127.0.0.1", 0, watch=True)
+            index.add(read_corpus(tmp_path / name))
+    before = set(threading.enumerate())
+
+    with Index.open(folders) as both:
+        listener = Listener(both, ServerSettings(workers=0), "127.0.0.1", 0, watch=True)
+        (running := threading.Thread(target=listener.run, daemon=True)).start()
+        with httpx.Client(base_url=listener.url, trust_env=False, timeout=120) as client:
+            for name, folder in zip("ab", folders, strict=True):
+                (tmp_path / name / "note.txt").write_text(f"A wombat{name} came.")
+                body, deadline = {"query": f"wombat{name}", "mode": "bm25"}, time.monotonic() + 50
+                while not (hits := client.post("/search", json=body).json()["hits"]):
+                    assert time.monotonic() < deadline
+                    time.sleep(0.1)
+                assert [hit["index"] for hit in hits] == [folder]
+        listener.stop()
+        running.join()
+
+    assert not [each for each in set(threading.enumerate()) - before if "follow" in each.name]

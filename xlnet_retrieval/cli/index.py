@@ -20,6 +20,8 @@ from xlnet_retrieval.cli.options import (
     index_option,
     json_option,
     machine_options,
+    open_indexes,
+    ray_option,
 )
 from xlnet_retrieval.cli.skips import most_telling
 from xlnet_retrieval.cli.summary import Reporter, warn_of
@@ -94,6 +96,14 @@ def _vectors(_context: click.Context, _option: click.Parameter, place: str | Non
 @click.option(
     "--ray", metavar="ADDRESS", help="Read and encode on a Ray cluster: auto or HOST:PORT."
 )
+@click.option(
+    "--shards",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Split a new index into N, each with its own writer. With --ray, they lie on the "
+    "cluster's machines.",
+)
+@click.option("--replace-lost", is_flag=True, help="Build anew the shards that cannot be found.")
 @machine_options
 def index(
     corpus: tuple[Path, ...],
@@ -109,6 +119,8 @@ def index(
     model: str | None,
     no_memory: bool,
     ray: str | None,
+    shards: int | None,
+    replace_lost: bool,
     **settings: Any,
 ) -> None:
     """Add the documents of CORPUS to an index, making it if need be.
@@ -123,12 +135,13 @@ def index(
     Example: xlnet-retrieve index papers/ notes.jsonl --prune
     """
     from xlnet_retrieval.index import roots
-    from xlnet_retrieval.index.folder import holds_index, require_vacant
-    from xlnet_retrieval.index.index import core_of, open_or_create
-    from xlnet_retrieval.index.ingest import AddOptions, add_documents
+    from xlnet_retrieval.index.folder import holds_index, holds_shards, require_vacant
+    from xlnet_retrieval.index.index import Index, add_with, open_or_create, sharded_group
+    from xlnet_retrieval.index.ingest import AddOptions
 
-    exists = holds_index(folder.expanduser())
-    _check_usage(click.get_current_context().params, exists)
+    context, has_shards = click.get_current_context(), holds_shards(folder.expanduser())
+    exists = has_shards or holds_index(folder.expanduser())
+    _check_usage(context.params, exists, has_shards)
     if no_memory:
         settings["memory_length"] = 0
     require_vacant(folder.expanduser())  # first, since a corpus inside it would seem empty
@@ -136,9 +149,9 @@ def index(
         _forget(folder, corpus)
         return
     if ray is not None:
-        from xlnet_retrieval.index.ray.cluster import require_reachable
+        from xlnet_retrieval.index.ray.connection import connected
 
-        require_reachable(ray)
+        context.with_resource(connected(ray))  # now, before any file is read or made
     reporter, prune = Reporter(), prune and exists
     options = AddOptions(
         prune=prune,
@@ -155,7 +168,13 @@ def index(
         source = _narrowed(source, only, only_depth) if only else source
         if not exists and not watch:
             source = _with_text(source, corpus, reporter.skipped, reading)
-    with open_or_create(folder, model, remote=ray is not None, **settings) as opened:
+    opening = partial(open_or_create, model=model, remote=ray is not None, **settings)
+    if shards or has_shards:
+        head, rules = partial(opening, vectors=None), {"ray": ray, "vectors": settings["vectors"]}
+        opened = Index(sharded_group(folder, head, shards, replace_lost=replace_lost, **rules))
+    else:
+        opened = opening(folder)
+    with opened:
         if source is None:
             is_set = bool(settings["language"] or settings["vectors"])
             source = _remembered(opened, reading, reporter, must_have_roots=watch or not is_set)
@@ -164,14 +183,14 @@ def index(
             named = None if is_own else [roots.Remembered.of(root) for root in source.roots]
             _watch(opened, named, options, reporter)
             return
-        summary = add_documents(core_of(opened), source, options)
+        summary = add_with(opened, source, options)
         if corpus and not (prune or force) and _is_of_nothing(summary):
             raise _no_text(len(summary.empty), corpus, reporter.skipped, reading)
         reporter.summarise(summary)
         note(f"{folder} holds {counted(len(opened), 'document')}.{_pending(opened)}")
 
 
-def _check_usage(given: dict[str, Any], exists: bool) -> None:
+def _check_usage(given: dict[str, Any], exists: bool, has_shards: bool) -> None:
     def flag(name: str) -> str:
         return f"--{name.replace('_', '-')}"
 
@@ -183,6 +202,10 @@ def _check_usage(given: dict[str, Any], exists: bool) -> None:
     ):
         if other := given[one] and next(filter(given.get, others), None):
             raise click.UsageError(f"give {flag(one)} or {flag(other)}, not both")
+    if given["watch"] and (given["shards"] or has_shards):
+        raise click.UsageError("--watch does not apply to an index with shards")
+    if given["replace_lost"] and not has_shards:
+        raise click.UsageError(f"--replace-lost needs shards, and {given['folder']} has none")
     if given["only_depth"] and not given["only"]:
         raise click.UsageError("--only-depth only applies to --only")
     if given["watch"] and "-" in map(str, given["corpus"]):
@@ -196,10 +219,13 @@ def _check_usage(given: dict[str, Any], exists: bool) -> None:
 
 def _forget(folder: Path, paths: Iterable[Path]) -> None:
     from xlnet_retrieval import Index
+    from xlnet_retrieval.index.folder import HEAD_FOLDER, holds_shards
     from xlnet_retrieval.index.index import core_of
     from xlnet_retrieval.index.roots import forget
 
-    with Index.open(folder) as opened:
+    with Index.open(
+        folder / HEAD_FOLDER if holds_shards(folder.expanduser()) else folder
+    ) as opened:
         core = core_of(opened)
         with core.locked(), core.store.transaction() as transaction:
             forgotten = forget(transaction, paths)
@@ -217,12 +243,12 @@ def _remembered(
     opened: "Index", reading: Reading, reporter: Reporter, *, must_have_roots: bool
 ) -> "Corpus":
     from xlnet_retrieval.index import roots
-    from xlnet_retrieval.index.index import core_of
+    from xlnet_retrieval.index.index import files_of, pending_in
 
-    core, given = core_of(opened), click.get_current_context().params
-    with core.store.snapshot() as snapshot:
+    given = click.get_current_context().params
+    with files_of(opened) as snapshot:
         known = roots.remembered(snapshot)
-        if must_have_roots and not (known or snapshot.pending()):
+        if must_have_roots and not (known or pending_in(opened)):
             raise roots.no_roots(given["folder"])
         on_skip = reading.skipping(reporter.skipped.append)
         source = roots.corpus_at(known, snapshot, on_skip, reading.settings())
@@ -248,11 +274,10 @@ def _watch(
 
 
 def _pending(opened: "Index") -> str:
-    from xlnet_retrieval.index.index import core_of
+    from xlnet_retrieval.index.index import pending_in
 
-    with core_of(opened).store.snapshot() as snapshot:
-        if not (count := snapshot.pending()):
-            return ""
+    if not (count := pending_in(opened)):
+        return ""
     are = counted(count, "document is", "documents are")
     return f" {are} searchable by words only. To encode, run: xlnet-retrieve index"
 
@@ -289,14 +314,13 @@ def _no_text(
 @click.command()
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @index_option
+@ray_option
 def delete(ids: tuple[str, ...], folder: Path) -> None:
     """Remove documents from an index. If an ID is not there, none is removed.
 
     Example: xlnet-retrieve delete drafts/old.md
     """
-    from xlnet_retrieval import Index
-
-    with Index.open(folder) as opened:
+    with open_indexes([folder]) as opened:
         if unknown := [name for name in ids if name not in opened]:
             names = ", ".join(map(repr, unknown))
             raise InputError(f"{folder} has no document {names}, so nothing was deleted")
@@ -305,6 +329,7 @@ def delete(ids: tuple[str, ...], folder: Path) -> None:
 
 @click.command()
 @index_option
+@ray_option
 @click.option("--models", is_flag=True, help="List the built-in models instead. Needs no index.")
 @json_option
 def info(folder: Path, models: bool, as_json: bool) -> None:
@@ -315,15 +340,15 @@ def info(folder: Path, models: bool, as_json: bool) -> None:
     if models:
         _list_models(as_json)
         return
-    from xlnet_retrieval import Index
-
-    with Index.open(folder) as opened:
+    with open_indexes([folder]) as opened:
         facts = opened.info()
     if as_json:
         click.echo(json.dumps(facts, ensure_ascii=False))
         return
     fields = [f"{name} ({f['type']}, {f['count']:,})" for name, f in facts["fields"].items()]
     lists = {"fields": fields, "roots": facts["roots"]}
+    if shards := facts.get("indexes"):
+        lists["indexes"] = [f"{name} ({each['documents']:,})" for name, each in shards.items()]
     for name, value in (facts | {n: ", ".join(v) or "none" for n, v in lists.items()}).items():
         click.echo(f"{name:<16}{f'{value:,}' if isinstance(value, int) else printable(value)}")
 
@@ -339,15 +364,14 @@ def _list_models(as_json: bool) -> None:
 
 @click.command()
 @index_option
+@ray_option
 @click.option("--repair", is_flag=True, help="Rebuild the derived files. Nothing is encoded again.")
 def check(folder: Path, repair: bool) -> None:
     """Verify that an index is whole. Exits with 1 if it is not.
 
     Example: xlnet-retrieve check --repair
     """
-    from xlnet_retrieval import Index
-
-    with Index.open(folder) as opened:
+    with open_indexes([folder]) as opened:
         if errors := opened.check(repair=repair):
             warn_of(errors, lambda error: click.echo(printable(error)))
             raise StorageError(f"{folder} has {counted(len(errors), 'error')}. {errors[0]}")

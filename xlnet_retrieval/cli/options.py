@@ -15,6 +15,8 @@ from xlnet_retrieval.options import OPTIONS
 if TYPE_CHECKING:
     from xlnet_retrieval import Index
 
+_RAY = f"{__name__}.ray"
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
@@ -59,7 +61,7 @@ index_option = click.option(
     metavar="DIR",
     help="The index's folder.",
 )
-indexes_option = click.option(
+_folders_option = click.option(
     "--index",
     "folders",
     type=_Path(readable=False),  # as text, since a hit names its index as it was typed
@@ -68,6 +70,13 @@ indexes_option = click.option(
     show_default=True,
     metavar="DIR",
     help="The index's folder. Repeat it to search several indexes as one.",
+)
+ray_option = click.option(
+    "--ray",
+    metavar="ADDRESS",
+    callback=lambda context, _option, address: context.meta.update({_RAY: address}),
+    expose_value=False,
+    help="The Ray cluster that has the index's shards: auto or HOST:PORT.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 device_option = click.option(
@@ -93,11 +102,19 @@ threads_option = click.option(
 )
 
 
-def open_indexes(folders: Sequence[str], *, device: str, precision: str) -> "Index":
-    """Open the folders of `indexes_option` as one index."""
+def indexes_option(command: Command) -> Command:
+    return _folders_option(ray_option(command))
+
+
+def open_indexes(
+    folders: Sequence[str | Path], *, device: str = "auto", precision: str = "auto"
+) -> "Index":
+    """Open the folders of `indexes_option` as one index, on the cluster of `ray_option` if any."""
     from xlnet_retrieval import Index
 
-    return Index.open(folders if folders[1:] else folders[0], device=device, precision=precision)
+    ray = click.get_current_context().meta.get(_RAY)
+    given = folders if folders[1:] else folders[0]
+    return Index.open(given, device=device, precision=precision, ray=ray)
 
 
 def search_option(name: str, *flags: str, **settings: Any) -> Callable[[Command], Command]:

@@ -36,6 +36,7 @@ def _limit_options(command: Command) -> Command:
     help="0 takes a free one.",
 )
 @click.option("--writable", is_flag=True, help="Let requests add and delete documents.")
+@click.option("--watch", is_flag=True, help="Follow edits, renames and deletes of its files.")
 @click.option(
     "--token",
     envvar=TOKEN_VARIABLE,
@@ -58,7 +59,13 @@ def _limit_options(command: Command) -> Command:
 @_limit_options
 @machine_options
 def serve(
-    folders: tuple[str, ...], host: str, port: int, device: str, precision: str, **settings: Any
+    folders: tuple[str, ...],
+    host: str,
+    port: int,
+    watch: bool,
+    device: str,
+    precision: str,
+    **settings: Any,
 ) -> None:
     """Serve an index, or several, as a search page and a JSON API.
 
@@ -67,4 +74,4 @@ def serve(
     server.require_server()  # before any complaint about the index
     allowed = ServerSettings(**settings)
     with open_indexes(folders, device=device, precision=precision) as index:
-        server.serve(index, allowed, host=host, port=port)
+        server.serve(index, allowed, host=host, port=port, watch=watch)

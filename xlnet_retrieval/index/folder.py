@@ -2,13 +2,11 @@
 
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-from filelock import FileLock, Timeout
 
 from xlnet_retrieval.errors import LockedError, StorageError
 from xlnet_retrieval.files import (
@@ -27,6 +25,7 @@ if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder
 
 WRITE_LOCK, TURN_LOCK = "write.lock", "turn.lock"
+SHARDS_FILE, HEAD_FOLDER = "shards.json", "shard-head"  # in the folder of a sharded index
 _TURN_SECONDS = 300  # a turn that compresses the vectors of a large index takes minutes
 # There while an index is laid out, so that the parts which a kill leaves are known to be ours.
 _UNFINISHED = ".xlnet-index-unfinished"
@@ -35,6 +34,10 @@ _PARTS = (MODEL_FOLDER, LEXICAL_FOLDER)
 
 def holds_index(folder: Path) -> bool:
     return (folder / STORE_FILE).is_file()
+
+
+def holds_shards(folder: Path) -> bool:
+    return (folder / SHARDS_FILE).is_file()
 
 
 def no_index(folder: object) -> StorageError:
@@ -55,13 +58,13 @@ def no_index(folder: object) -> StorageError:
 
 def _has_room(folder: Path) -> bool:
     leftovers = (_UNFINISHED, *_PARTS) if (folder / _UNFINISHED).exists() else ()
-    return is_vacant(folder, ours=[WRITE_LOCK, TURN_LOCK, *leftovers])
+    return is_vacant(folder, ours=[WRITE_LOCK, TURN_LOCK, HEAD_FOLDER, *leftovers])
 
 
 def require_vacant(folder: Path) -> None:
     """Refuse a folder that neither holds an index nor can take one."""
     # Another program may have finished an index here since the caller looked.
-    if not _has_room(folder) and not holds_index(folder):
+    if not _has_room(folder) and not holds_index(folder) and not holds_shards(folder):
         if (folder / LEXICAL_FOLDER).is_dir():
             raise no_index(folder)
         what = "is not empty and holds no index" if folder.is_dir() else "is a file"
@@ -74,6 +77,8 @@ def write_lock(folder: Path, *, brief: bool = False) -> Iterator[None]:
 
     Everyone queues for a turn first, and a brief holder keeps its turn until it is done.
     """
+    from filelock import FileLock, Timeout  # which a search does not wait for
+
     refusal = (
         f"{folder} is being written by another program. Try again when it has finished; "
         "searching works meanwhile."
@@ -97,6 +102,19 @@ def create_folder(folder: Path, encoder: "Encoder", language: str) -> None:
     from xlnet_retrieval.encoder.encoder import engine_of
 
     record, ranker = ModelRecord.of(encoder), engine_of(encoder).bundle.ranker
+    settings: dict[Setting, object] = {
+        Setting.INDEX_ID: uuid.uuid4().hex,
+        Setting.MODEL: asdict(record),
+        Setting.RANKER: ranker and ranker.to_json(),
+        Setting.LANGUAGE: language,
+    }
+    lay_out(folder, settings, encoder.save if record.copied else None)
+
+
+def lay_out(
+    folder: Path, settings: Mapping[Setting, object], save_model: Callable[[Path], object] | None
+) -> None:
+    """As `create_folder`, given the store's settings and what writes the copy of the model."""
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
     with write_lock(folder), writing(folder):
@@ -108,14 +126,8 @@ def create_folder(folder: Path, encoder: "Encoder", language: str) -> None:
         remove_stale_staging(folder)
         (folder / _UNFINISHED).touch()
         with staged_folder(folder) as scratch:
-            if record.copied:
-                encoder.save(scratch / MODEL_FOLDER)
+            if save_model:
+                save_model(scratch / MODEL_FOLDER)
             (scratch / LEXICAL_FOLDER).mkdir()
-            settings: dict[Setting, object] = {
-                Setting.INDEX_ID: uuid.uuid4().hex,
-                Setting.MODEL: asdict(record),
-                Setting.RANKER: ranker and ranker.to_json(),
-                Setting.LANGUAGE: language,
-            }
             create_store(scratch, settings)
         (folder / _UNFINISHED).unlink()

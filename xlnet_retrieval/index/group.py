@@ -3,14 +3,16 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from xlnet_retrieval.errors import ModelError
+from xlnet_retrieval.errors import ConfigError, ModelError
 from xlnet_retrieval.index.core import IndexCore
+from xlnet_retrieval.index.folder import HEAD_FOLDER, holds_shards
 from xlnet_retrieval.index.model_record import ModelRecord
+from xlnet_retrieval.index.shards.layout import Layout
 from xlnet_retrieval.options import SearchOptions, checked_id
 from xlnet_retrieval.search.query import UNREADABLE_NOTE, Query
 from xlnet_retrieval.search.rerank import Ranker
@@ -31,34 +33,45 @@ _NO_RANKER_NOTE = "This index's model has no KNRM ranker, so the mode is hybrid"
 
 
 class Group:
-    """Open indexes by name. They have one model, which is loaded once, when first needed."""
+    """Open indexes by name. They have one model, which is loaded once, when first needed.
+
+    The folder of a sharded index stands for its shards.
+    """
+
+    ray: str | None = None  # the address of the cluster that has the shards
 
     def __init__(self, folders: Mapping[Name, Path], device: str, precision: str) -> None:
+        self._given, self._device, self._precision = dict(folders), device, precision
         self._reopening, self._said = threading.Lock(), set[str]()
         self._cores: dict[Name, IndexCore] = {}
-        try:
-            for name, folder in folders.items():
-                self._cores[name] = IndexCore(folder, device, precision)
-            _require_comparable(self._cores)
-        except BaseException:
-            self.close()
-            raise
+        self._layouts: dict[Name, Layout] = {}
+        self._local_cores()
 
     def cores(self) -> dict[Name, IndexCore]:
         """The parts of the indexes that are in the folders now, which may have been built anew."""
-        with self._reopening:
-            if any(core.store.is_replaced() for core in self._cores.values()):
-                cores = {
-                    name: core.successor() if core.store.is_replaced() else core
-                    for name, core in self._cores.items()
-                }
-                _require_comparable(cores)
-                self._cores = cores
-            return self._cores
+        return self._local_cores()
 
     @property
     def names(self) -> list[Name]:
         return list(self._cores)
+
+    @property
+    def sharded(self) -> Path | None:
+        """The folder that was opened, if it is the only one and has shards."""
+        alone = len(self._given) == 1 and self._layouts
+        return next(iter(self._given.values())) if alone else None
+
+    def map(self, function: Callable[..., T], *items: Iterable[Any]) -> Iterable[T]:
+        """As the built-in one. On a cluster, the calls run at once."""
+        return map(function, *items)
+
+    @contextmanager
+    def holding(
+        self, holder: Callable[[IndexCore], AbstractContextManager[T]]
+    ) -> Iterator[dict[Name, T]]:
+        """As `apply`, for objects that last through the block. Only their methods may be used."""
+        with ExitStack() as stack:
+            yield {name: stack.enter_context(holder(core)) for name, core in self.cores().items()}
 
     def apply(
         self, function: Callable[[IndexCore], T], names: Iterable[Name] | None = None
@@ -78,7 +91,27 @@ class Group:
 
     def folders(self) -> dict[Name, Path] | None:
         """What another process of this machine would open for the same hits, if it can."""
-        return {name: core.folder for name, core in self._cores.items()}
+        return self._given
+
+    def open_head(self) -> IndexCore:
+        """Open the head of a sharded index. The caller closes it."""
+        assert self.sharded
+        return IndexCore(self.sharded / HEAD_FOLDER, self._device, self._precision)
+
+    def lend_model(self) -> None:
+        """See that every index has the model, for writing."""
+        _ = self.encoder
+
+    def require_writable(self) -> None:
+        if len(self._given) > 1:
+            raise ConfigError(
+                "several indexes that are open as one can only be searched. Open one of them alone",
+                param="index",
+            )
+
+    def require_unsharded(self, purpose: str) -> None:
+        if folder := self.sharded or next((e.folder for e in self._layouts.values()), None):
+            raise ConfigError(f"{folder} has shards, so it cannot {purpose}", param="index")
 
     def entries(self, id: str) -> dict[Name, Entry | None]:
         return self.read(lambda snapshot: snapshot.entry_in_either_spelling(checked_id(id)))
@@ -88,11 +121,15 @@ class Group:
 
     @property
     def encoder(self) -> "Encoder":
-        first, *others = self.cores().values()
+        first, *others = self._local_cores().values()
         for core in others:
             if core.loaded_encoder is None:
                 core.set_encoder(first.encoder)
         return first.encoder
+
+    def set_encoder(self, given: "Encoder") -> None:
+        for core in self._local_cores().values():
+            core.set_encoder(given)
 
     @property
     def engine(self) -> "Engine":
@@ -103,13 +140,8 @@ class Group:
     @contextmanager
     def shards(self, selection: Selection, *, dense: bool) -> Iterator[Shards]:
         """Yield the newest view of each index, as shards. With `dense` they have vectors."""
-        with ExitStack() as stack:
-            yield Shards(
-                {
-                    name: ViewShard(stack.enter_context(core.views.current(dense=dense)), selection)
-                    for name, core in self.cores().items()
-                }
-            )
+        with self.holding(partial(_view_shard, selection, dense)) as shards:
+            yield Shards(shards, self.map)
 
     @contextmanager
     def searching(
@@ -144,10 +176,53 @@ class Group:
         for core in self._cores.values():
             core.close()
 
+    def _local_cores(self) -> dict[Name, IndexCore]:
+        with self._reopening:
+            given = self._given.items()
+            layouts = {name: Layout.read(path) for name, path in given if holds_shards(path)}
+            replaced = any(core.store.is_replaced() for core in self._cores.values())
+            if replaced or layouts != self._layouts or not self._cores:
+                self._cores = self._opened(_with_shards(self._given, layouts))
+                self._layouts = layouts
+            return self._cores
+
+    def _opened(self, folders: Mapping[Name, Path]) -> dict[Name, IndexCore]:
+        """Open these indexes. Those that are open stay, and a successor keeps their model."""
+        cores = {}
+        with ExitStack() as new:
+            for name, folder in folders.items():
+                core = self._cores.get(name)
+                if core is None or core.folder != folder:
+                    core = IndexCore(folder, self._device, self._precision)
+                    new.callback(core.close)
+                elif core.store.is_replaced():
+                    core = core.successor()
+                    new.callback(core.close)
+                cores[name] = core
+            if len(self._given) > 1:  # shards are made alike, and their next write keeps them so
+                _require_comparable(cores)
+            new.pop_all()
+        return cores
+
     def _warn_once(self, message: str) -> None:
         if message not in self._said:
             self._said.add(message)
             logger.warning(message)
+
+
+def _with_shards(given: Mapping[Name, Path], layouts: Mapping[Name, Layout]) -> dict[Name, Path]:
+    """Put each sharded index's shards in its place. A folder that comes twice counts once."""
+    names: dict[Path, Name] = {}
+    for name, folder in given.items():
+        for shard, path in layouts[name].folders().items() if name in layouts else [("", folder)]:
+            names.setdefault(path, f"{name}/{shard}" if name and shard else shard or name)
+    return {name: path for path, name in names.items()}
+
+
+@contextmanager
+def _view_shard(selection: Selection, dense: bool, core: IndexCore) -> Iterator[ViewShard]:
+    with core.views.current(dense=dense) as view:
+        yield ViewShard(view, selection)
 
 
 def require_one_model(models: Mapping[Name, ModelRecord]) -> None:

@@ -2,8 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -16,7 +16,14 @@ from xlnet_retrieval.errors import (
     require_integer,
 )
 from xlnet_retrieval.index.core import IndexCore
-from xlnet_retrieval.index.folder import create_folder, holds_index, no_index, require_vacant
+from xlnet_retrieval.index.folder import (
+    HEAD_FOLDER,
+    create_folder,
+    holds_index,
+    holds_shards,
+    no_index,
+    require_vacant,
+)
 from xlnet_retrieval.index.group import Group
 from xlnet_retrieval.index.summary import described, merged_descriptions, merged_values
 from xlnet_retrieval.options import (
@@ -38,11 +45,13 @@ from xlnet_retrieval.storage import maintenance
 from xlnet_retrieval.storage.connections import ChangedError
 from xlnet_retrieval.storage.lexical.analysis import matching_spans
 from xlnet_retrieval.storage.lexical.languages import DEFAULT_LANGUAGE, language_named
+from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.vectors.stores import checked_vectors_uri, require_usable
 
 if TYPE_CHECKING:
     from xlnet_retrieval.corpus import Corpus
     from xlnet_retrieval.encoder.encoder import Encoder
+    from xlnet_retrieval.index.ingest import AddOptions
 
 T = TypeVar("T")
 
@@ -71,16 +80,26 @@ class Index:
         *,
         language: str | None = None,
         vectors: str | None = None,
+        shards: int | None = None,
+        ray: str | None = None,
     ) -> Self:
         """Start an index in a new or empty folder, with the default model unless given another.
 
         An index that is there already is opened, and keeps its documents. `language` picks the
         stemmer and stop words. It is English for a new index, and can be changed at any time.
         So can `vectors`, where passage vectors are searched: `faiss` at first, or `milvus:URI`.
+
+        `shards` splits a new index into that many, each with its own writer. With `ray`, the
+        address of a Ray cluster or `auto`, they lie on its machines.
         """
         language = language and language_named(language)
         vectors = None if vectors is None else checked_vectors_uri(vectors)
         path = Path(folder).expanduser().resolve()
+        if shards is not None or holds_shards(path):
+            head = partial(cls.create, encoder=encoder, language=language)
+            return cls(sharded_group(path, head, shards, ray=ray, vectors=vectors))
+        if ray is not None:
+            raise ConfigError("give shards with ray, or else give ray to add", param="ray")
         if not holds_index(path):
             from xlnet_retrieval.encoder.encoder import Encoder
 
@@ -105,11 +124,13 @@ class Index:
         *,
         device: str = "auto",
         precision: str = "auto",
+        ray: str | None = None,
     ) -> Self:
         """Open an index. Its own model is loaded when first needed, unless given as `encoder`.
 
         A list of folders is opened as one index, for searching only. They must have one model and
-        one language. Each hit's `index` is then its folder, as it is named in the list.
+        one language. Each hit's `index` is then its folder, as it is named in the list. Shards that
+        lie on a Ray cluster need its address, or `auto`, as `ray`.
 
         >>> for name, text in (("boats", "The ferry lost power."), ("fees", "Rates go up.")):
         ...     with Index.create(name) as index:
@@ -118,11 +139,10 @@ class Index:
         ...     both.search("why did the boat drift")[0].index
         'boats'
         """
-        index = cls(Group(_named_folders(folder), str(device), precision))
+        index = cls(_group(_named_folders(folder), str(device), precision, ray))
         if encoder is not None:
             try:
-                for core in cores_of(index).values():
-                    core.set_encoder(encoder)
+                group_of(index).set_encoder(encoder)
             except BaseException:
                 index.close()
                 raise
@@ -163,11 +183,11 @@ class Index:
         `ray` is the address of a Ray cluster, or `auto`. Its CPUs and GPUs then do the encoding,
         and for `read_corpus(...)` the reading too.
         """
-        from xlnet_retrieval.index import ingest  # which a search does not wait for
+        from xlnet_retrieval.index.ingest import AddOptions  # which a search does not wait for
 
         if isinstance(documents, Document):
             documents = [documents]
-        options = ingest.AddOptions(
+        options = AddOptions(
             progress=progress,
             prune=prune,
             force=force,
@@ -175,7 +195,7 @@ class Index:
             ray=ray,
             words_only=words_only,
         )
-        return ingest.add_documents(core_of(self), documents, options)
+        return add_with(self, documents, options)
 
     def sync(
         self,
@@ -204,7 +224,7 @@ class Index:
         """
         from xlnet_retrieval.index import roots
 
-        with core_of(self).store.snapshot() as snapshot:
+        with files_of(self) as snapshot:
             corpus = roots.corpus_at(
                 roots.remembered(snapshot), snapshot, on_skip or roots.log_skip
             )
@@ -228,23 +248,13 @@ class Index:
         """
         from xlnet_retrieval.index.watch import watch
 
+        self._group.require_unsharded("follow its files")
         watch(partial(core_of, self), stop or threading.Event(), on_change)
 
     def delete(self, ids: str | Iterable[str]) -> int:
         """Delete those of `ids` that are here, and return how many there were."""
-        core, wanted = core_of(self), checked_ids(ids)
-        with core.locked():
-            # A restored store could reach the saved vectors' watermark by another deletion.
-            with suppress(StorageError):
-                core.views.save_vectors(more_to_come=True)
-            with core.store.transaction() as transaction:
-                found = map(transaction.entry_in_either_spelling, wanted)
-                entries = dict.fromkeys(filter(None, found))
-                for entry in entries:
-                    transaction.delete(entry)
-            core.views.save()
-            maintenance.reclaim(core.store, core.views)
-        return len(entries)
+        self._group.require_writable()
+        return sum(self._group.apply(partial(_delete, checked_ids(ids))).values())
 
     def get(self, id: str, *, index: str | None = None) -> Document | None:
         """The stored document with this id, or None.
@@ -380,11 +390,9 @@ class Index:
 
         `repair` first rebuilds the derived files from the store, which encodes nothing.
         """
-        core = core_of(self)
-        with core.locked() if repair else nullcontext():
-            width = core.model.dimension
-            errors = maintenance.find_errors(core.store, core.views, width, repair=repair)
-            return errors + core.model.copy_errors(core.folder)
+        self._group.require_writable()
+        each = self._group.apply(partial(_errors, repair))
+        return [f"{name}: {e}" if name else e for name, errors in each.items() for e in errors]
 
     def info(self) -> dict[str, Any]:
         """Counts, the model, the settings and the size on disk, as `info --json` prints them.
@@ -392,7 +400,11 @@ class Index:
         Of several indexes it gives the sums, and each one's own under `indexes`.
         """
         each = self._group.apply(described)
-        return each[None] if None in each else merged_descriptions(each)
+        facts = each[None] if None in each else merged_descriptions(each)
+        if self._group.sharded:
+            with files_of(self) as snapshot:
+                facts["roots"] = list(dict(snapshot.roots()))
+        return facts
 
     def field_values(self, field: str, k: int = 10) -> list[FieldValue]:
         """The `k` commonest values of a metadata field, named as `info` lists it.
@@ -440,13 +452,34 @@ def cores_of(index: Index) -> dict[Name, IndexCore]:
 
 def core_of(index: Index) -> IndexCore:
     """The parts of an index, for all that is done to one index at a time."""
-    core, *others = cores_of(index).values()
-    if others:
-        raise ConfigError(
-            "several indexes that are open as one can only be searched. Open one of them alone",
-            param="index",
-        )
-    return core
+    group = group_of(index)
+    group.require_writable()
+    group.require_unsharded("do this. Open one shard's own folder")
+    return next(iter(group.cores().values()))
+
+
+def add_with(index: Index, documents: Iterable[Document], options: "AddOptions") -> AddSummary:
+    if group_of(index).sharded:
+        from xlnet_retrieval.index.shards.ingest import add_to_shards
+
+        return add_to_shards(group_of(index), documents, options)
+    from xlnet_retrieval.index.ingest import add_documents
+
+    return add_documents(core_of(index), documents, options)
+
+
+@contextmanager
+def files_of(index: Index) -> Iterator[Snapshot]:
+    """A snapshot that knows an index's roots and files, also if it has shards."""
+    group = group_of(index)
+    if group.sharded:
+        from xlnet_retrieval.index.shards.catalogue import catalogue_of
+
+        with closing(group.open_head()) as head, catalogue_of(group, head) as catalogue:
+            yield catalogue
+    else:
+        with core_of(index).store.snapshot() as snapshot:
+            yield snapshot
 
 
 def core_holding(index: Index, id: str, name: Name = None) -> IndexCore:
@@ -500,6 +533,43 @@ def _search_batch(
         ]
 
 
+def _delete(wanted: Sequence[str], core: IndexCore) -> int:
+    with core.locked():
+        # A restored store could reach the saved vectors' watermark by another deletion.
+        with suppress(StorageError):
+            core.views.save_vectors(more_to_come=True)
+        with core.store.transaction() as transaction:
+            found = map(transaction.entry_in_either_spelling, wanted)
+            entries = dict.fromkeys(filter(None, found))
+            for entry in entries:
+                transaction.delete(entry)
+        core.views.save()
+        maintenance.reclaim(core.store, core.views)
+    return len(entries)
+
+
+def _errors(repair: bool, core: IndexCore) -> list[str]:
+    with core.locked() if repair else nullcontext():
+        width = core.model.dimension
+        errors = maintenance.find_errors(core.store, core.views, width, repair=repair)
+        return errors + core.model.copy_errors(core.folder)
+
+
+def _group(folders: dict[Name, Path], device: str, precision: str, ray: str | None) -> Group:
+    if ray is None:
+        return Group(folders, device, precision)
+    from xlnet_retrieval.index.ray.group import RayGroup
+
+    folder, *others = folders.values()
+    if others or not holds_shards(folder):
+        raise ConfigError(
+            f"{folder} {'is one of several indexes' if others else 'has no shards'}, and ray is "
+            "for one index that has. Leave it out",
+            param="ray",
+        )
+    return RayGroup(folder, ray, device, precision)
+
+
 def _named_folders(given: object) -> dict[Name, Path]:
     """The folders to open, by the names that hits will have. One given twice counts once."""
     alone = isinstance(given, str | os.PathLike)
@@ -508,10 +578,39 @@ def _named_folders(given: object) -> dict[Name, Path]:
         raise InputError("give an index's folder, or a list of such folders", param="folder")
     names: dict[Path, Name] = {}
     for folder in map(os.fspath, folders):  # type: ignore[call-overload]
-        if not holds_index(path := Path(folder).expanduser().resolve()):
+        if not holds_index(path := Path(folder).expanduser().resolve()) and not holds_shards(path):
             raise no_index(folder)
         names.setdefault(path, None if alone else folder)
     return {name: path for path, name in names.items()}
+
+
+def sharded_group(
+    folder: Path,
+    open_head: Callable[[Path], Index],
+    count: int | None,
+    *,
+    ray: str | None,
+    vectors: str | None,
+    replace_lost: bool = False,
+) -> Group:
+    """Open a sharded index for more documents. `open_head` and this make what it still lacks."""
+    from xlnet_retrieval.index.shards import creation
+
+    folder = folder.expanduser().resolve()
+    creation.require_count(folder, count)
+    require_usable(vectors)
+    with creation.machines_of(ray) as machines, open_head(folder / HEAD_FOLDER) as head:
+        creation.complete(folder, count, machines, replace_lost=replace_lost)
+        core, language = core_of(head), group_of(head).language()
+        group = _group({None: folder}, core.device, core.precision, ray)
+    try:
+        if core.loaded_encoder:
+            group.set_encoder(core.loaded_encoder)
+        group.apply(lambda shard: (shard.set_language(language), shard.set_vector_store(vectors)))
+    except BaseException:
+        group.close()
+        raise
+    return group
 
 
 def open_or_create(

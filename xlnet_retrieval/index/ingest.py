@@ -48,8 +48,7 @@ class AddOptions:
 def add_documents(
     core: IndexCore, documents: Iterable[Document], options: AddOptions
 ) -> AddSummary:
-    if options.prune and not isinstance(_pruned(documents, options), Corpus):
-        raise ConfigError("prune needs to know the roots: give it the result of read_corpus")
+    pruned_corpus(documents, options)
     with ExitStack() as stack:
         cluster = None
         if options.ray is not None:
@@ -70,8 +69,12 @@ def add_documents(
         return summary
 
 
-def _pruned(documents: Iterable[Document], options: AddOptions) -> object:
-    return options.prune if isinstance(options.prune, Corpus) else documents
+def pruned_corpus(documents: Iterable[Document], options: AddOptions) -> Corpus | None:
+    """The corpus whose roots say what has gone. Pruning without one is refused."""
+    corpus = options.prune if isinstance(options.prune, Corpus) else documents
+    if options.prune and not isinstance(corpus, Corpus):
+        raise ConfigError("prune needs to know the roots: give it the result of read_corpus")
+    return corpus if isinstance(corpus, Corpus) else None
 
 
 class Ingest:
@@ -93,15 +96,15 @@ class Ingest:
     def store_words(self, documents: Iterable[Document]) -> AddSummary:
         """Commit the documents' text, and remove what is to be pruned."""
         core, options, sightings = self._core, self._options, self._options.sightings
-        corpus = _pruned(documents, options)
-        if isinstance(corpus, Corpus) and options.prune and not (options.force or sightings):
+        corpus = pruned_corpus(documents, options)
+        if corpus and options.prune and not (options.force or sightings):
             require_sound_roots(corpus)
         self.begin()
         changes = pruning = None
         with core.store.snapshot() as snapshot:
             if isinstance(documents, Corpus):
                 changes = Changes(snapshot, documents, sightings)
-            if isinstance(corpus, Corpus):
+            if corpus:
                 held = changes.held if changes else snapshot.sources()
                 rules = {"gone": bool(options.prune), "force": options.force}
                 lost = sightings.lost if sightings else 0
@@ -115,7 +118,10 @@ class Ingest:
         )
         if not changes:  # such an iterable may be bound to this thread
             return writer.add(documents)
-        with options.reading_bar() as report, self._reading(changes.corpus, report) as coming:
+        with (
+            options.reading_bar() as report,
+            reading(changes.corpus, self._cluster, report) as coming,
+        ):
             try:
                 summary = writer.add(coming)
             except MassRemovalError:
@@ -166,22 +172,23 @@ class Ingest:
             backlog = Backlog(self._core, self._encoding, self._locked, committed, progress)
             backlog.encode()
 
-    @contextmanager
-    def _reading(
-        self, corpus: Corpus, report: Callable[[float, float], None]
-    ) -> Iterator[Iterator[Document]]:
-        """Read a corpus beside the writer: on the cluster, or else on another thread."""
 
-        def counted(documents: Iterable[Document]) -> Iterator[Document]:
-            for count, document in enumerate(documents, 1):
-                report(corpus.read_bytes / (corpus.total_bytes or 1), count)
-                yield document
+@contextmanager
+def reading(
+    corpus: Corpus, cluster: "Cluster | None", report: Callable[[float, float], None]
+) -> Iterator[Iterator[Document]]:
+    """Read a corpus beside the writer: on the cluster, or else on another thread."""
 
-        if self._cluster:
-            from xlnet_retrieval.index.ray.reader import read_on
+    def counted(documents: Iterable[Document]) -> Iterator[Document]:
+        for count, document in enumerate(documents, 1):
+            report(corpus.read_bytes / (corpus.total_bytes or 1), count)
+            yield document
 
-            yield counted(corpus := read_on(self._cluster, corpus))
-        else:
-            with read_ahead(documents_and_skips(corpus)) as items:
-                # Skips are reported here: `on_skip` is the user's code, and may need their thread.
-                yield counted(reporting_skips(corpus, items))
+    if cluster:
+        from xlnet_retrieval.index.ray.reader import read_on
+
+        yield counted(corpus := read_on(cluster, corpus))
+    else:
+        with read_ahead(documents_and_skips(corpus)) as items:
+            # Skips are reported here: `on_skip` is the user's code, and may need their thread.
+            yield counted(reporting_skips(corpus, items))

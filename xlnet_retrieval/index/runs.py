@@ -9,7 +9,7 @@ from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation.ids import encode_id, encode_query_id, match_ids
 from xlnet_retrieval.evaluation.runs import load_run, ranking
 from xlnet_retrieval.evaluation.tables import TableSource
-from xlnet_retrieval.index.index import Index, cores_of
+from xlnet_retrieval.index.index import Index, group_of
 from xlnet_retrieval.records import Document, Hit
 
 logger = logging.getLogger(__name__)
@@ -32,10 +32,7 @@ def candidates_of(
     if not best:
         raise InputError(f"{_place(run)} has none of the queries; their ids must match")
     named = {name for names in best.values() for name in names}
-    held = set[str]()
-    for core in cores_of(index).values():
-        with core.store.snapshot() as snapshot:
-            held |= snapshot.ids()
+    held = set[str]().union(*group_of(index).read(lambda snapshot: snapshot.ids()).values())
     ids = match_ids(named, held, encode_id)
     if absent := sorted(named - held - ids.keys()):
         message = (
@@ -64,7 +61,7 @@ def rerank_candidates(
     Those that the search does not return keep their order below, with those that the index lacks
     last.
     """
-    most = len(candidates) * len(cores_of(index))
+    most = len(candidates) * len(group_of(index).names)
     hits = index.search(query, most, among=candidates, passages=0, **options)
     scores = {hit.id: hit.score for hit in once_each(hits)}
     lowest = min(scores.values(), default=0.0)

@@ -1,5 +1,6 @@
 """The documents whose files have gone, and the guards against removing too many."""
 
+from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from pathlib import PurePath
 
@@ -68,14 +69,9 @@ class Pruning:
         """Refuse to remove over half. A document whose text lives on has only moved."""
         if self._force or len(stale) < (1 if self.gone else 2):
             return
-        numbers = {entry.number for entry in stale}
-        with self._store.snapshot() as snapshot:
-            lost = {
-                content
-                for content in {entry.content_hash for entry in stale}
-                if numbers.issuperset(snapshot.numbers_with_content(content))
-            }
-        going = [entry for entry in stale if entry.content_hash in lost]
+        leaving = Counter(entry.content_hash for entry in dict.fromkeys(stale))
+        copies = self._copies(set(leaving))
+        going = [e for e in stale if copies[e.content_hash] <= leaving[e.content_hash]]
         count = len(going) + self._lost_before
         held = sum(n for s, n in self._held.items() if self._corpus.covers(s)) + self._lost_before
         if going and 2 * count > held:
@@ -87,6 +83,11 @@ class Pruning:
                 f"new and changed ones were indexed. {_ADVICE}"
             )
         self.lost = len(going)
+
+    def _copies(self, contents: set[bytes]) -> Mapping[bytes, int]:
+        """Count the stored documents that have each content."""
+        with self._store.snapshot() as snapshot:
+            return {each: len(snapshot.numbers_with_content(each)) for each in contents}
 
 
 class MassRemovalError(InputError):

@@ -50,13 +50,16 @@ def watch(
     `options.force` holds for the first only. What goes wrong after the start is logged once, and
     tried again.
     """
-    core = current()
+    require_watchable(current(), named)
+    _Watcher(current, stop, on_change or _log_change, on_skip, named, options or AddOptions()).run()
+
+
+def require_watchable(core: IndexCore, named: Sequence[Remembered] | None = None) -> None:
     if core.store.read_only:
         raise StorageError(f"{core.folder} is read-only, so it cannot follow its files")
     with core.store.snapshot() as snapshot:
         if not _local(roots.remembered(snapshot) if named is None else named):
             raise roots.no_roots(core.folder)
-    _Watcher(current, stop, on_change or _log_change, on_skip, named, options or AddOptions()).run()
 
 
 def _local(known: Sequence[Remembered]) -> list[Remembered]:

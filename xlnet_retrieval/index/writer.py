@@ -69,13 +69,10 @@ class Writer:
     def _add(self, documents: Iterable[Document]) -> None:
         intake, pruning = self._intake, self._pruning
         self._feed((Incoming.of(item, n) for n, item in enumerate(documents)), intake.admit)
-        stale = pruning.stale(intake.given, self._unread) if pruning else []
-        renamed = self._under_other_ids()
-        stale = [entry for entry in stale if entry.id not in renamed]
+        stale, renamed = self._stale()
         going = stale if pruning and pruning.gone else []
         if pruning:
-            claimed = intake.claimed()
-            pruning.require_few([e for e in going if e.id not in claimed] + intake.emptied())
+            pruning.require_few(self._at_risk(stale))
         held_back = intake.held_back({entry.id for entry in going})
         self._feed(held_back, lambda item: intake.batch.update({item.document.id: item}))
         if not going:
@@ -88,6 +85,18 @@ class Writer:
                     self._summary.removed.append(entry.id)
             intake.finish(transaction)
             self._record(transaction, waiting=set())
+
+    def _stale(self) -> tuple[list[Entry], dict[str, Entry]]:
+        """The documents that the corpus no longer has, and those that it has under other ids."""
+        stale = self._pruning.stale(self._intake.given, self._unread) if self._pruning else []
+        renamed = self._under_other_ids()
+        return [entry for entry in stale if entry.id not in renamed], renamed
+
+    def _at_risk(self, stale: list[Entry]) -> list[Entry]:
+        """The documents that would go with nothing in their place."""
+        claimed = self._intake.claimed()
+        going = stale if self._pruning and self._pruning.gone else []
+        return [entry for entry in going if entry.id not in claimed] + self._intake.emptied()
 
     def _under_other_ids(self) -> dict[str, Entry]:
         """The stored documents of the files that have just been stored under another name."""

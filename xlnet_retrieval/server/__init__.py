@@ -22,13 +22,21 @@ def create_app(index: "Index", settings: ServerSettings | None = None) -> "FastA
 
 
 def serve(
-    index: "Index", settings: ServerSettings | None = None, *, host: str = HOST, port: int = PORT
+    index: "Index",
+    settings: ServerSettings | None = None,
+    *,
+    host: str = HOST,
+    port: int = PORT,
+    watch: bool = False,
 ) -> None:
-    """Answer requests until interrupted. A `host` other than loopback needs a token."""
+    """Answer requests until interrupted. A `host` other than loopback needs a token.
+
+    With `watch`, the index follows its files meanwhile, as in `Index.watch`.
+    """
     require_server()
     from xlnet_retrieval.server.listener import Listener
 
-    Listener(index, settings or ServerSettings(), host, port).run()
+    Listener(index, settings or ServerSettings(), host, port, watch=watch).run()
 
 
 def require_server() -> None:

@@ -12,7 +12,7 @@ import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from xlnet_retrieval.errors import ConfigError
-from xlnet_retrieval.index.index import Index, core_of
+from xlnet_retrieval.index.index import Index, group_of
 from xlnet_retrieval.server import guard
 from xlnet_retrieval.server.app import build_app
 from xlnet_retrieval.server.settings import HOST, MAKE_A_TOKEN, TOKEN_VARIABLE, ServerSettings
@@ -52,7 +52,9 @@ class _Connection(H11Protocol):
 class Listener:
     """A server that holds its port from the start, so a taken one is reported at once."""
 
-    def __init__(self, index: Index, settings: ServerSettings, host: str, port: int) -> None:
+    def __init__(
+        self, index: Index, settings: ServerSettings, host: str, port: int, *, watch: bool = False
+    ) -> None:
         host = HOST if host.lower() == "localhost" else host.strip("[]")
         if not host:  # which sockets take for every address
             raise ConfigError(f"the host is empty; give an address such as {HOST}")
@@ -67,15 +69,18 @@ class Listener:
                 f"Set {TOKEN_VARIABLE} to one that you make with: {MAKE_A_TOKEN}"
             )
         if settings.writable:
-            core_of(index)  # refuses several indexes, now and not at the first write
+            group_of(index).require_writable()  # now, and not at the first write
+        app = build_app(index, settings)
+        if watch:
+            from xlnet_retrieval.server.watcher import watching
+
+            app.include_router(watching(group_of(index)))
         self._index, self._settings = index, settings
         self._socket = _bound(host, port)
         name = "localhost" if address and address.is_unspecified else host
         self.url = f"http://{f'[{name}]' if ':' in name else name}:{self._socket.getsockname()[1]}"
         # The access log would record what people search for.
-        config = uvicorn.Config(
-            build_app(index, settings), http=_Connection, log_level="warning", access_log=False
-        )
+        config = uvicorn.Config(app, http=_Connection, log_level="warning", access_log=False)
         self._server = uvicorn.Server(config)
 
     def run(self) -> None:

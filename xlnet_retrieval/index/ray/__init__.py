@@ -1,1 +1,1 @@
-"""Reading and encoding on a Ray cluster."""
+"""Reading, encoding and shards on a Ray cluster."""

@@ -1,18 +1,18 @@
 """Workers on a Ray cluster. A job whose worker is lost goes to another."""
 
 import logging
+import math
 import queue
-import socket
 import threading
 from collections import Counter
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, Self
-from urllib.parse import urlsplit
 
-from xlnet_retrieval.errors import ConfigError, RetrievalError, StorageError, require_extra
+from xlnet_retrieval.errors import ConfigError, RetrievalError, StorageError
+from xlnet_retrieval.index.ray.connection import connected, last_line
 from xlnet_retrieval.index.ray.worker import Worker
 
 logger = logging.getLogger(__name__)
@@ -21,7 +21,6 @@ MOST_ATTEMPTS = 4  # of one job, and of starting one worker
 # Results are committed in order, so a GPU needs many jobs to go on with behind a CPU's.
 _JOBS_A_WORKER = {"cpu": 3, "cuda": 100}
 _RESOURCES = {"cpu": {"num_cpus": 1}, "cuda": {"num_cpus": 0, "num_gpus": 1}}
-_CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.5
 _RECOUNT_SECONDS = 10
 _PATIENCE_SECONDS = 60
@@ -40,61 +39,31 @@ class _Closed(Exception):
     pass
 
 
-def _last_line(error: BaseException) -> str:
-    return (str(error).strip().splitlines() or [repr(error)])[-1].strip()[:300].rstrip(".")
-
-
-def require_reachable(address: object) -> None:
-    """Refuse an address with no cluster. Ray would try for minutes, or start one of its own."""
-    require_extra("ray", "Indexing on a cluster", "ray")
-    if address == "auto":
-        return
-    host = port = None
-    if isinstance(address, str):
-        with suppress(ValueError):
-            parts = urlsplit(address if "://" in address else f"//{address}")
-            host, port = parts.hostname, parts.port
-    if not host or not port:
-        raise ConfigError(f"ray is {address!r}; use auto or HOST:PORT")
-    try:
-        socket.create_connection((host, port), _CONNECT_SECONDS).close()
-    except OSError as error:
-        raise ConfigError(
-            f"no Ray cluster answers at {address} ({error.strerror or error}). "
-            "Start one with: ray start --head"
-        ) from None
-
-
 class Cluster:
     """A worker for each CPU and each GPU, with a thread here that hands it one job at a time.
 
     A program that is connected to Ray already keeps its connection, whatever `address` is.
     """
 
-    def __init__(self, address: str, device: str, precisions: dict[str, str]) -> None:
-        """Join the cluster. `precisions` has one for `cpu` and one for `cuda`."""
-        require_extra("ray", "Indexing on a cluster", "ray")
+    def __init__(
+        self, address: str, device: str, precisions: dict[str, str], sharers: int = 1
+    ) -> None:
+        """Join the cluster, and take one in `sharers` of its CPUs and GPUs.
+
+        `precisions` has one for `cpu` and one for `cuda`.
+        """
         if device not in ("auto", "cpu", "cuda"):
             raise ConfigError(f"device is {device!r}; on a cluster, use auto, cpu or cuda")
-        import ray
-
-        self._ray, self._device, self._precisions = ray, device, precisions
+        self._device, self._precisions, self._sharers = device, precisions, sharers
         self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._workers, self._ready = Counter[str](), set[int]()
         self._closed, self._counted = threading.Event(), monotonic()
         self._error: BaseException | None = None
-        self._connected_here = not ray.is_initialized()
-        if self._connected_here:
-            require_reachable(address)
-            try:
-                ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-            except (OSError, RuntimeError, ValueError) as error:
-                ray.shutdown()
-                cause = " ".join(str(error).split())[:300]
-                raise ConfigError(f"cannot join the Ray cluster at {address}: {cause}") from None
+        self._connection = ExitStack()
+        self._ray = self._connection.enter_context(connected(address))
         try:
-            self._actor_class = ray.remote(Worker)
+            self._actor_class = self._ray.remote(Worker)
             self._add_workers()
         except BaseException:
             self.close()
@@ -104,10 +73,6 @@ class Cluster:
     def most_jobs(self) -> int:
         """How many unfinished jobs keep every worker busy."""
         return sum(_JOBS_A_WORKER[kind] * count for kind, count in self._workers.items())
-
-    def share(self, value: object) -> list[Any]:
-        """Store a value for jobs. It comes in a list, so a worker fetches it only if need be."""
-        return [self._ray.put(value)]
 
     def submit(self, method: str, *arguments: Any) -> Future:
         """Have some `Worker` run one of its methods."""
@@ -128,8 +93,7 @@ class Cluster:
         self._closed.set()
         for thread in self._threads:  # a call to Ray after its shutdown would start a new cluster
             thread.join()
-        if self._connected_here:
-            self._ray.shutdown()
+        self._connection.close()
 
     def __enter__(self) -> Self:
         return self
@@ -152,6 +116,8 @@ class Cluster:
             raise ConfigError("device is 'cuda', but the Ray cluster has no GPU; use auto or cpu")
         if not gpus and not self._workers:
             cpus = max(cpus, 1)
+        # Rounded up: a worker that finds no room starts when another sharer has finished.
+        cpus, gpus = (math.ceil(count / self._sharers) for count in (cpus, gpus))
         if more := Counter(cpu=cpus, cuda=gpus) - self._workers:
             self._workers += more
             counts = (self._workers["cpu"], self._workers["cuda"])
@@ -177,7 +143,7 @@ class Cluster:
                 except self._ray.exceptions.RayError as error:
                     if (failed_starts := failed_starts + 1) == MOST_ATTEMPTS:
                         raise ConfigError(
-                            f"a Ray worker cannot start: {_last_line(error)}. Install this "
+                            f"a Ray worker cannot start: {last_line(error)}. Install this "
                             "release of xlnet-retrieval on every machine of the cluster."
                         ) from None
                 finally:
@@ -200,7 +166,7 @@ class Cluster:
             except self._ray.exceptions.RayTaskError as error:
                 raised = error.cause
                 if not isinstance(raised, RetrievalError):
-                    cause = f"{type(raised).__name__}: {_last_line(raised)}"
+                    cause = f"{type(raised).__name__}: {last_line(raised)}"
                     raised = StorageError(f"a Ray worker failed with {cause}. {_GO_ON}")
                 job.future.set_exception(raised)
             except self._ray.exceptions.RayError as error:
@@ -216,7 +182,7 @@ class Cluster:
         job.future.set_exception(
             StorageError(
                 f"{MOST_ATTEMPTS} Ray workers were lost on the same job, which may need more "
-                f"memory than they have ({_last_line(error)}). {_GO_ON}"
+                f"memory than they have ({last_line(error)}). {_GO_ON}"
             )
         )
 

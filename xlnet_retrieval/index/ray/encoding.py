@@ -1,15 +1,14 @@
 """Encoding pending documents on a cluster."""
 
-import tempfile
 from concurrent.futures import Future
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from xlnet_retrieval.index.backlog import Progress
 from xlnet_retrieval.index.core import IndexCore
 from xlnet_retrieval.index.pace import Pace
 from xlnet_retrieval.index.ray.cluster import Cluster
+from xlnet_retrieval.index.ray.model import SharedModel
 from xlnet_retrieval.records import Document, Encoded
 
 if TYPE_CHECKING:
@@ -43,7 +42,7 @@ class ClusterEncoding:
     ) -> Future[list[Encoded]]:
         texts = list(map(_for_encoding, documents))
         versions = [version and (_for_encoding(version[0]), version[1]) for version in earlier]
-        return self._cluster.submit("encode", texts, *self._shared_model, versions)
+        return self._cluster.submit("encode", texts, self._shared_model, versions)
 
     def result(self, future: Future[list[Encoded]]) -> list[Encoded]:
         return list(self._cluster.result(future))
@@ -54,11 +53,8 @@ class ClusterEncoding:
         return core.loaded_encoder or core.model.load(core.folder, "cpu", "fp32")
 
     @cached_property
-    def _shared_model(self) -> tuple[list[Any], str]:
-        with tempfile.TemporaryDirectory() as folder:
-            self._encoder.save(folder)
-            files = {path.name: path.read_bytes() for path in Path(folder).iterdir()}
-        return self._cluster.share(files), self._encoder.fingerprint
+    def _shared_model(self) -> SharedModel:
+        return SharedModel.of(self._encoder)
 
 
 def _for_encoding(document: Document) -> Document:

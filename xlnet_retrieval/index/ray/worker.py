@@ -1,16 +1,15 @@
 """What runs on a Ray cluster's machines. It keeps nothing that a lost worker could take with it."""
 
 import logging
-import tempfile
 from contextlib import chdir, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from xlnet_retrieval.corpus.corpus import read_source
 from xlnet_retrieval.corpus.source import Source, log
 from xlnet_retrieval.devices import limit_threads
-from xlnet_retrieval.errors import InputError, ModelError
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.index.ray.model import SharedModel
 from xlnet_retrieval.records import Document, Encoded
 
 if TYPE_CHECKING:
@@ -51,30 +50,14 @@ class Worker:
     def encode(
         self,
         documents: list[Document],
-        model: list[Any],
-        fingerprint: str,
+        model: SharedModel,
         earlier: "list[Earlier | None] | None" = None,
     ) -> list[Encoded]:
-        """`model` holds a reference to the model's files, so that no machine downloads any."""
+        from xlnet_retrieval.encoder.encoder import engine_of
+
         if self._engine is None:
-            self._engine = self._load(model[0], fingerprint)
+            self._engine = engine_of(model.load(self._device, self._precision))
         return self._engine.encode_documents(documents, earlier=earlier)
-
-    def _load(self, reference: Any, fingerprint: str) -> "Engine":
-        import ray
-
-        from xlnet_retrieval.encoder.encoder import Encoder, engine_of
-
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            for name, content in ray.get(reference).items():
-                Path(folder, name).write_bytes(content)
-            encoder = Encoder.load(folder, device=self._device, precision=self._precision)
-        if encoder.fingerprint != fingerprint:
-            raise ModelError(
-                "a Ray worker would make other vectors from the index's model. "
-                "Install this release of xlnet-retrieval on every machine of the cluster."
-            )
-        return engine_of(encoder)
 
 
 def _is_here(source: Source) -> bool:

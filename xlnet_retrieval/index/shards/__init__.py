@@ -1,0 +1,1 @@
+"""One collection in several indexes, each with a writer of its own."""

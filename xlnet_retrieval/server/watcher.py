@@ -1,0 +1,43 @@
+"""Following the files of the served indexes, for as long as the application runs."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import APIRouter
+
+from xlnet_retrieval.errors import RetrievalError
+from xlnet_retrieval.index.group import Group
+from xlnet_retrieval.index.watch import require_watchable, watch
+from xlnet_retrieval.search.shards import Name
+
+logger = logging.getLogger(__name__)
+
+
+def watching(group: Group) -> APIRouter:
+    """A router with no routes, whose life is a watcher's for each index. Refuses at once."""
+    group.require_unsharded("follow its files")
+    group.apply(require_watchable)
+    stop = threading.Event()
+
+    def follow(name: Name) -> None:
+        try:
+            watch(lambda: group.cores()[name], stop)
+        except RetrievalError as error:
+            logger.warning("No longer following the files of %s: %s", name or "the index", error)
+
+    @asynccontextmanager
+    async def lifespan(_app: object) -> AsyncIterator[None]:
+        threads = [threading.Thread(target=follow, args=[n], daemon=True) for n in group.names]
+        for thread in threads:
+            thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            for thread in threads:
+                await asyncio.to_thread(thread.join)
+
+    return APIRouter(lifespan=lifespan)
