@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from tiny_models import DEMO, PROSE, write_wordpiece, write_xlnet
 
-from xlnet_retrieval import Encoder, Index
+from xlnet_retrieval import Encoder, Index, read_corpus
 from xlnet_retrieval.encoder.backends import cpu
 from xlnet_retrieval.encoder.encoder import engine_of
 
@@ -41,6 +41,23 @@ def test_indexing_and_searching_import_nothing_unused(model, tmp_path):
     assert hits[0].startswith("1. ferry.txt")
     assert "onnxruntime" in modules.split()
     assert UNUSED.intersection(modules.split()) == set()
+
+
+@pytest.mark.parametrize("mode", ["knrm", "bm25"])
+def test_a_search_into_a_pipe_waits_for_no_library_of_writers_or_terminals(
+    mode, ranking_folder, tmp_path
+):
+    with Index.create(tmp_path / "xlnet-index", Encoder.load(ranking_folder)) as index:
+        index.add(read_corpus(DEMO / "corpus" / "ferry-inquiry.txt"))
+    program = "\n".join(line for line in COMMANDS.splitlines() if '"index"' not in line)
+
+    command = [sys.executable, "-c", program.replace('drift"', f'drift", "--mode", "{mode}"')]
+    *hits, modules = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
+
+    unused = {*UNUSED, "rich", "filelock", "faiss", "ray", "xlnet_retrieval.corpus.source"}
+    unused |= {"onnxruntime", "sentencepiece", "tokenizers"} if mode == "bm25" else set()
+    assert hits[0].startswith("1. ferry-inquiry.txt")
+    assert unused.intersection(modules.split()) == set()
 
 
 def test_queries_are_encoded_as_torch_encodes_them(model, monkeypatch):

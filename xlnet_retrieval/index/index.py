@@ -445,11 +445,6 @@ def group_of(index: Index) -> Group:
     return index._group  # noqa: SLF001 (the one way in)
 
 
-def cores_of(index: Index) -> dict[Name, IndexCore]:
-    """The parts of each index that is open, by the name that its hits have."""
-    return group_of(index).cores()
-
-
 def core_of(index: Index) -> IndexCore:
     """The parts of an index, for all that is done to one index at a time."""
     group = group_of(index)
@@ -480,11 +475,6 @@ def files_of(index: Index) -> Iterator[Snapshot]:
     else:
         with core_of(index).store.snapshot() as snapshot:
             yield snapshot
-
-
-def core_holding(index: Index, id: str, name: Name = None) -> IndexCore:
-    """The parts of the index that has a document. Where several have its id, `name` says which."""
-    return cores_of(index)[holder_of(id, group_of(index).entries(id), name)[0]]
 
 
 def with_holder(index: Index, id: str, name: Name, function: Callable[[IndexCore], T]) -> T:

@@ -10,7 +10,6 @@ from itertools import count, islice
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
-from xlnet_retrieval.corpus.formats.registry import SUFFIXES, format_suffix
 from xlnet_retrieval.records import Hit, Passage
 from xlnet_retrieval.search.passages.chooser import PassageChooser
 from xlnet_retrieval.storage.snapshot import Entry
@@ -102,9 +101,11 @@ def _hit(entry: Entry, score: float, passages: list[Passage]) -> Hit:
 
 def source_of(stored: str, metadata: dict[str, Any]) -> str | None:
     """The file that a document was read from, or the address of a page in a web archive."""
-    url = metadata.get("url")
-    if isinstance(url, str) and SUFFIXES.get(format_suffix(Path(stored))) in ("warc", "trec"):
-        return url
+    if isinstance(url := metadata.get("url"), str):
+        from xlnet_retrieval.corpus.formats.registry import SUFFIXES, format_suffix
+
+        if SUFFIXES.get(format_suffix(Path(stored))) in ("warc", "trec"):
+            return url
     # An index may have been built on another system.
     is_absolute = stored.startswith("/") or PureWindowsPath(stored).is_absolute()
     return stored if is_absolute or "://" in stored else None

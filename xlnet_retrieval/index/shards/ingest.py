@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, closing, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from dataclasses import fields
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xlnet_retrieval.corpus.corpus import Corpus
 from xlnet_retrieval.errors import ConfigError, RetrievalError, StorageError
@@ -25,6 +25,9 @@ from xlnet_retrieval.index.sync import Pruning, require_sound_roots
 from xlnet_retrieval.records import AddSummary, Document
 from xlnet_retrieval.search.shards import Name
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
+
+if TYPE_CHECKING:
+    from xlnet_retrieval.index.ray.cluster import Cluster
 
 BATCH_CHARACTERS, BATCH_DOCUMENTS = 2_000_000, 5_000  # for one shard
 _POLL_SECONDS, _STOP_SECONDS = 0.5, 10
@@ -83,12 +86,8 @@ class _ShardIngest:
                 changes = Changes(catalogue, documents, None)
         with ExitStack() as stack:
             if changes:
-                cluster, report = None, stack.enter_context(options.reading_bar())
-                if self._group.ray is not None and changes.corpus.plan.files:
-                    from xlnet_retrieval.index.ray.cluster import Cluster
-
-                    cluster = Cluster(self._group.ray, "cpu", {"cpu": "fp32"})
-                    stack.enter_context(cluster)
+                report = stack.enter_context(options.reading_bar())
+                cluster = stack.enter_context(_readers(self._group.ray, changes.corpus))
                 documents = stack.enter_context(reading(changes.corpus, cluster, report))
             self._route(documents, partial(self._remember, changes))
         if corpus:
@@ -212,6 +211,16 @@ class _ShardIngest:
             self._options.progress(now.encoded - before.encoded, now.characters - before.characters)
         if report:
             report(done / sum(tokens.values()), now.encoded)
+
+
+def _readers(address: str | None, corpus: Corpus) -> AbstractContextManager["Cluster | None"]:
+    """The cluster's workers, if there is more to read than one job. They take seconds to start."""
+    if address is not None:
+        from xlnet_retrieval.index.ray import cluster, reader
+
+        if corpus.total_bytes > reader.JOB_BYTES or len(corpus.plan.files) > reader.JOB_FILES:
+            return cluster.Cluster(address, "cpu", {"cpu": "fp32"})
+    return nullcontext()
 
 
 def _summed(summaries: Sequence[AddSummary]) -> AddSummary:
