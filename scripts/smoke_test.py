@@ -81,8 +81,10 @@ USES = {
     "llamaindex": ("-c", f"import {PACKAGE}.integrations.llamaindex"),
     "mcp": ("-m", PACKAGE, "mcp"),
     "milvus": ("-m", PACKAGE, "index", "corpus", "--index", "new", "--vectors", "milvus:absent.db"),
+    "mteb": ("-c", f"import {PACKAGE}.integrations.mteb"),
     "pyterrier": ("-c", f"import {PACKAGE}.integrations.pyterrier"),
     "ray": ("-m", PACKAGE, "index", "corpus", "--ray", "auto"),
+    "sentence-transformers": ("-c", f"import {PACKAGE}.integrations.sentence_transformers"),
     "server": ("-m", PACKAGE, "serve"),
     "transplant": ("-m", PACKAGE, "transplant", "absent", "--output", "transplanted"),
 }

@@ -63,7 +63,9 @@ def main() -> None:
     pins = sorted([*pins, f"torch=={TORCH_VERSION}"], key=lambda pin: pin.partition("==")[0])
     LOCK.write_text(HEADER + "\n".join(pins) + "\n", encoding="utf-8", newline="\n")
     print(f"Wrote {len(pins)} pins to {LOCK.name}.", flush=True)
-    resolve(pinned(floors()))
+    # A newer Python needs newer libraries, so the floors are those of the oldest.
+    oldest = ".".join(map(str, OLDEST_PYTHON))
+    resolve([f"{pin}; python_version == '{oldest}'" for pin in pinned(floors())])
     print("The floors fit together. `make check-install` installs and runs them.")
 
 

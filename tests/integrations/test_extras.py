@@ -11,7 +11,12 @@ from xlnet_retrieval import RetrievalError
 
 @pytest.mark.parametrize(
     ("extra", "library"),
-    [("langchain", "langchain_core"), ("llamaindex", "llama_index"), ("pyterrier", "pyterrier")],
+    [
+        ("langchain", "langchain_core"),
+        ("llamaindex", "llama_index"),
+        ("mteb", "mteb"),
+        ("pyterrier", "pyterrier"),
+    ],
 )
 def test_an_adapter_names_its_missing_extra(extra, library, monkeypatch):
     monkeypatch.setitem(sys.modules, library, None)

@@ -1,5 +1,6 @@
 """A model's weights as numpy arrays, which encoding on a CPU can use without torch."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,11 @@ from xlnet_retrieval.model.folder import CONFIG, OUTPUT_BIAS, WEIGHTS, ModelFact
 
 if TYPE_CHECKING:
     from xlnet_retrieval.model.xlnet import XLNet
+
+# Without this, sentence-transformers would cut a text short, read it with no memory, and so give
+# other vectors in silence.
+_MODULE = "xlnet_retrieval.integrations.sentence_transformers.XLNetModule"
+_MODULES = [{"idx": 0, "name": "0", "path": "", "type": _MODULE}]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +51,7 @@ class Weights:
         arrays = {f"transformer.{n}": np.ascontiguousarray(a) for n, a in self.arrays.items()}
         arrays[OUTPUT_BIAS] = arrays.pop("transformer.lm_bias")
         write_json(folder / CONFIG, self.config.to_json())
+        (folder / "modules.json").write_bytes(json.dumps(_MODULES).encode())
         (folder / WEIGHTS).write_bytes(safetensors.numpy.save(arrays, metadata={"format": "pt"}))
 
     def key_with(self, *more: object) -> object:

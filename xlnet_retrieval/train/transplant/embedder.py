@@ -70,6 +70,8 @@ def read_embedder(
             )
         root = _downloaded(name, revision)
     modules = _modules(root)
+    folder = root / modules[0][1]
+    config, limits = _bert_shaped(name, folder), _optional(folder / _INPUT)
     kinds = [kind for kind, _ in modules]
     dense = [root / path for kind, path in modules if kind == "Dense"]
     if kinds != ["Transformer", "Pooling", *["Dense"] * len(dense)][: len(kinds)]:
@@ -77,8 +79,6 @@ def read_embedder(
             f"{name} is made of {', '.join(kinds)}. A transplant takes a Transformer, "
             "a Pooling, and then only Dense layers and a last Normalize."
         )
-    folder = root / modules[0][1]
-    config, limits = _bert_shaped(name, folder), _optional(folder / _INPUT)
     pool = read_json(root / modules[1][1] / CONFIG) if len(modules) > 1 else {}
     declared = _prefixes(_optional(root / _PROMPTS))
     with reading(folder):

@@ -1,0 +1,87 @@
+import tempfile
+
+import mteb
+import pytest
+from datasets import Dataset
+from mteb.abstasks import AbsTaskRetrieval
+from tiny_models import DEMO
+
+from xlnet_retrieval import ConfigError, Encoder, evaluate, read_corpus, read_queries
+from xlnet_retrieval.evaluation import read_qrels
+from xlnet_retrieval.integrations.mteb import XLNetEncoder, XLNetSearch
+
+DOCUMENTS = list(read_corpus(DEMO / "corpus"))
+QUERIES, QRELS = read_queries(DEMO / "queries.tsv"), read_qrels(DEMO / "qrels.txt")
+
+
+class Demo(AbsTaskRetrieval):
+    """The demo collection, as a task whose data is loaded already."""
+
+    metadata = mteb.TaskMetadata(
+        name="Demo",
+        description="Documents about a harbour town.",
+        dataset={"path": "local/demo", "revision": "1"},
+        type="Retrieval",
+        eval_splits=["test"],
+        eval_langs=["eng-Latn"],
+        main_score="ndcg_at_10",
+    )
+
+    def __init__(self, top_ranked=None):
+        super().__init__()
+        corpus = [{"id": d.id, "title": d.title, "text": d.text} for d in DOCUMENTS]
+        split = {
+            "corpus": Dataset.from_list(corpus),
+            "queries": Dataset.from_list([{"id": n, "text": t} for n, t in QUERIES.items()]),
+            "relevant_docs": QRELS,
+            "top_ranked": top_ranked,
+        }
+        self.dataset, self.data_loaded = {"default": {"test": split}}, True
+
+
+def score(model, task):
+    results = mteb.evaluate(model, task, cache=None, co2_tracker=False, show_progress_bar=False)
+    return results.task_results[0].get_score()
+
+
+def ndcg(run):
+    expected = evaluate(run, QRELS, metrics=["ndcg@10"], gain="linear")["ndcg@10"]
+    return pytest.approx(expected, abs=1e-4)
+
+
+def test_mteb_scores_our_vectors(ranking_encoder):
+    vectors = ranking_encoder.embed(f"{d.title} {d.text}".strip() for d in DOCUMENTS)
+    cosines = ranking_encoder.embed_queries(QUERIES.values()) @ vectors.T
+    run = {
+        name: {d.id: float(cosine) for d, cosine in zip(DOCUMENTS, row, strict=True)}
+        for name, row in zip(QUERIES, cosines, strict=True)
+    }
+
+    assert score(XLNetEncoder(ranking_encoder), Demo()) == ndcg(run)
+
+
+@pytest.mark.parametrize("among", [None, [document.id for document in DOCUMENTS[:4]]])
+def test_mteb_scores_our_search_and_reranking(demo_index, among, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    found = demo_index.search_many(QUERIES.values(), among=among)
+
+    with XLNetSearch(demo_index.encoder) as search:
+        theirs = score(search, Demo(among and dict.fromkeys(QUERIES, among)))
+        (folder,) = tmp_path.glob("xlnet-mteb-*")
+
+    assert theirs == ndcg(dict(zip(QUERIES, found, strict=True)))
+    assert not folder.exists()
+
+
+def test_what_changes_the_scores_changes_the_key_of_mtebs_cache(ranking_folder):
+    models = [
+        XLNetEncoder(ranking_folder),
+        XLNetEncoder(Encoder.load(ranking_folder, memory_length=0)),
+        XLNetSearch(ranking_folder),
+        XLNetSearch(ranking_folder, rerank_depth=5),
+        XLNetSearch(ranking_folder, language="german"),
+    ]
+
+    assert len({model.mteb_model_meta.revision for model in models}) == len(models)
+    with pytest.raises(ConfigError, match="mode"):
+        XLNetSearch(ranking_folder, mode="best")
