@@ -75,7 +75,9 @@ def main(
     steps: int | None,
 ) -> None:
     show_log()
-    shared = chosen_values(preset, False, config, {"steps": steps} if steps else {})
+    # The paper's objective alone, since the topic term would hide what each switch does to search.
+    given = {"topics": 0} | ({"steps": steps} if steps else {})
+    shared = chosen_values(preset, False, config, given)
     full = PretrainSettings(**shared)
     if not full.held_out_tokens:
         raise click.UsageError("held_out_tokens is 0, which leaves nothing to compare losses on")

@@ -120,7 +120,7 @@ def test_a_continued_model_starts_where_it_ended_and_the_source_stays(plain, tmp
 def test_errors_in_continuing_are_named(plain, tmp_path, monkeypatch):
     with pytest.raises(ConfigError, match=r"d_model is 64, but .* has 16"):
         pretrain(CORPUS, tmp_path, from_model=plain, settings={"d_model": 64})
-    with pytest.raises(ConfigError, match="is the model to continue"):
+    with pytest.raises(ConfigError, match="is the starting model"):
         pretrain(CORPUS, plain, from_model=plain)
     with pytest.raises(ConfigError, match="not both"):
         pretrain(CORPUS, tmp_path, from_model=plain, preset="tiny")

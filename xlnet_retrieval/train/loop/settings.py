@@ -6,10 +6,10 @@ import math
 import tomllib
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import Field, dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields, replace
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from xlnet_retrieval.corpus.decoding import open_text
 from xlnet_retrieval.corpus.streams import open_bytes
@@ -19,9 +19,15 @@ PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 _KINDS = {bool: "true or false", int: "an integer", float: "a number", str: "text"}
 
 
-def setting(default: Any, about: str, *, least: float = 0, free: bool = False) -> Any:
-    """Declare a field with its line of help. A `free` one may change when a run resumes."""
-    return field(default=default, metadata={"about": about, "least": least, "free": free})
+def setting(
+    default: Any, about: str, *, least: float = 0, free: bool = False, formerly: Any = None
+) -> Any:
+    """Declare a field with its line of help. A `free` one may change when a run resumes.
+
+    `formerly` is its value in runs that began before it existed.
+    """
+    metadata = {"about": about, "least": least, "free": free, "formerly": formerly}
+    return field(default=default, metadata=metadata)
 
 
 def _checked(spec: Field, value: Any, place: str = "") -> Any:
@@ -69,6 +75,15 @@ class LoopSettings:
     def fixed_on_resume(self) -> dict[str, Any]:
         """Return the settings that a resumed run must share with its checkpoint."""
         return {f.name: getattr(self, f.name) for f in fields(self) if not f.metadata["free"]}
+
+    def as_begun(self, identity: Mapping[str, Any]) -> Self:
+        """Turn off what is newer than the checkpoint with this `identity`, if there is one."""
+        newer = {
+            f.name: f.metadata["formerly"]
+            for f in fields(self)
+            if identity and f.name not in identity and f.metadata["formerly"] is not None
+        }
+        return replace(self, **newer)
 
     def rate_share(self, step: int) -> float:
         """Return the share of the peak learning rate at a step, counted from 0."""

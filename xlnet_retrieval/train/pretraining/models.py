@@ -22,6 +22,8 @@ from xlnet_retrieval.train.pretraining.settings import SHAPE, PretrainSettings
 _STEEPEST_FALL = 6
 # How a head's preference is shared between its query bias and its position keys.
 _BIAS_SHARE = 1.5
+# Of a word vector's random start, what is left beside its topic.
+_NOISE_SHARE = 0.3
 
 
 def with_shape_of(source: Bundle, values: dict[str, Any]) -> dict[str, Any]:
@@ -37,9 +39,16 @@ def with_shape_of(source: Bundle, values: dict[str, Any]) -> dict[str, Any]:
 
 
 def starting_model(
-    source: Bundle | None, tokenizer: Tokenizer, settings: PretrainSettings, counts: np.ndarray
+    source: Bundle | None,
+    tokenizer: Tokenizer,
+    settings: PretrainSettings,
+    counts: np.ndarray,
+    topics: torch.Tensor | None = None,
 ) -> XLNet:
-    """Build a new model, or a copy of `source`. `counts` is how often each token occurs."""
+    """Build a new model, or a copy of `source`. `counts` is how often each token occurs.
+
+    A new model's word vectors start near their tokens' `topics`.
+    """
     config = settings.model_config()
     if source is not None:
         config = replace(source.model.config, dropout=config.dropout, mem_len=config.mem_len)
@@ -49,6 +58,10 @@ def starting_model(
             model.load_state_dict(source.model.state_dict())
         elif settings.local_start:
             _aim_heads(model, settings.sequence_length + settings.memory_length)
+        if source is None and topics is not None:
+            size = config.initializer_range * config.d_model**0.5
+            words = model.word_embedding.weight.mul_(_NOISE_SHARE)
+            words.add_(size * torch.nn.functional.normalize(topics))
         # A new model or a transplant has not learned these two, so give them a head start.
         if not model.lm_bias.any():
             model.lm_bias.copy_(torch.from_numpy(np.log((counts + 1) / (counts + 1).mean())))

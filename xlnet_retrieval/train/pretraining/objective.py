@@ -8,6 +8,8 @@ from xlnet_retrieval.model.xlnet import XLNet, next_memory
 from xlnet_retrieval.train.pretraining.examples import Batch
 from xlnet_retrieval.train.pretraining.settings import PretrainSettings
 
+_TOPIC_RUN = 16  # tokens
+
 
 class Memory:
     """A view of some rows' (L, B, M, D) store, of which the last `filled` of M are real."""
@@ -25,10 +27,18 @@ class Memory:
 
 
 class Objective(nn.Module):
-    """The permutation or denoising loss, and optionally next-sentence prediction."""
+    """The permutation or denoising loss, and optionally next-sentence prediction and topics.
 
-    def __init__(self, model: XLNet, settings: PretrainSettings) -> None:
+    `topics` is each token's (V, D) topic vector, for the states of `layer` to add up to.
+    """
+
+    def __init__(
+        self, model: XLNet, settings: PretrainSettings, topics: Tensor | None = None, layer: int = 0
+    ) -> None:
         super().__init__()
+        self.topics: Tensor | None
+        self.register_buffer("topics", topics)
+        self._layer = layer
         self.model, self._settings = model, settings
         self._two_streams = settings.objective == "permutation"
         model.mask_emb.requires_grad_(self._two_streams)
@@ -49,6 +59,7 @@ class Objective(nn.Module):
         """Return the terms of the loss, and advance the memory by this batch."""
         settings, (batch, memory) = self._settings, inputs
         remembered = memory.read()
+        reads_top = self.next_sentence is not None or self._layer == len(self.model.layer)
         output = self.model(
             batch.ids,
             segments=batch.segments,
@@ -56,7 +67,7 @@ class Objective(nn.Module):
             blocked=batch.blocked(),
             targets=batch.targets if self._two_streams else None,
             backward_rows=batch.backward if settings.bidirectional else None,
-            query_only=self._two_streams and self.next_sentence is None,
+            query_only=self._two_streams and not reads_top,
             recompute=settings.recompute and self.training,
         )
         memory.write(
@@ -74,4 +85,19 @@ class Objective(nn.Module):
             terms["next_sentence_loss"] = functional.binary_cross_entropy_with_logits(
                 odds, batch.follows.float()
             )
+        if self.topics is not None:
+            gap = _topic_gap(output.states[self._layer].float(), self.topics[batch.ids])
+            terms["topic_loss"] = settings.topics * gap
         return terms
+
+
+def _topic_gap(states: Tensor, topics: Tensor) -> Tensor:
+    """Measure how far runs of (B, Q, D) states, pooled, point away from their tokens' topics.
+
+    Prediction alone crowds pooled states into a few directions, which frequent words rule.
+    """
+    pooled, wanted = (
+        torch.stack([run.sum(dim=1) for run in each.split(_TOPIC_RUN, dim=1)])
+        for each in (states, topics)
+    )
+    return 1 - functional.cosine_similarity(pooled, wanted, dim=-1).mean()

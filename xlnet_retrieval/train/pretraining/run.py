@@ -25,7 +25,8 @@ from xlnet_retrieval.train.corpus import (
 )
 from xlnet_retrieval.train.export import HEAD_CHARACTERS, head_sample
 from xlnet_retrieval.train.loop.checkpoints import Checkpoints
-from xlnet_retrieval.train.loop.run_folder import claim, require_usable, start_run
+from xlnet_retrieval.train.loop.opening import open_output
+from xlnet_retrieval.train.loop.run_folder import claim, start_run
 from xlnet_retrieval.train.loop.runtime import Runtime, memory_advice, open_runtime
 from xlnet_retrieval.train.loop.trainer import train
 from xlnet_retrieval.train.pretraining.examples import Examples
@@ -41,6 +42,7 @@ from xlnet_retrieval.train.pretraining.streams import split, unigram_losses
 from xlnet_retrieval.train.pretraining.task import HeldOut, PretrainTask
 from xlnet_retrieval.train.pretraining.token_cache import TokenCache
 from xlnet_retrieval.train.pretraining.vocabulary import train_tokenizer
+from xlnet_retrieval.train.topics import MOST_RUNS, RUN_TOKENS, topic_table
 
 logger = logging.getLogger(__name__)
 
@@ -73,13 +75,11 @@ def pretrain(
     >>> metrics["step"], Path("my-model/model.safetensors").exists()
     (2, True)
     """
-    folder = Path(output).expanduser()
     values = chosen_values(preset, from_model is not None, config, settings or {})
-    require_usable(folder, _KIND)
+    folder, begun = open_output(output, _KIND, from_model)
     source = None if from_model is None else load_bundle(from_model)
-    if source is not None and source.name == str(folder.resolve()):
-        raise ConfigError(f"{folder} is the model to continue. Choose a new folder for the result.")
     chosen = PretrainSettings(**(with_shape_of(source, values) if source else values))
+    chosen = chosen.as_begun(begun)
     skipped: list[InputError] = []
     documents = corpus_of(corpus, folder, skipped)
 
@@ -168,7 +168,12 @@ def _task(
     tokenizer, walk = load_tokenizer(cache.folder), trained_walk(source, settings)
     torch.manual_seed(settings.seed)
     counts = training.counts(settings.vocab_size)
-    model = starting_model(source, tokenizer, settings, counts)
+    topics = None
+    if settings.topics:
+        texts = training.documents(tokenizer.document_end_id, MOST_RUNS, RUN_TOKENS)
+        table = runtime.on_main(partial(topic_table, texts, settings.vocab_size, settings.d_model))
+        topics = torch.from_numpy(runtime.broadcast(table))
+    model = starting_model(source, tokenizer, settings, counts, topics)
     if runtime.is_main:
         read = settings.steps * settings.streams * settings.reuse_length
         logger.info(
@@ -183,7 +188,7 @@ def _task(
             f", with {runtime.processes} processes" if runtime.processes > 1 else "",
         )
     return PretrainTask(
-        Objective(model, settings),
+        Objective(model, settings, topics, walk.layer if settings.topics else 0),
         Examples(training, tokenizer, settings, walk.text_segment),
         HeldOut(held_out, tokenizer, settings, counts, walk.text_segment) if held_out else None,
         runtime,

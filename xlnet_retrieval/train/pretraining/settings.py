@@ -49,6 +49,7 @@ class PretrainSettings(LoopSettings):
     spans: bool = setting(True, "predict runs of 1 to 5 whole words, not lone tokens")
     bidirectional: bool = setting(True, "half of the rows read the text backwards")
     next_sentence: bool = setting(False, "also predict whether B follows A")
+    topics: float = setting(0.0, "the weight of the topic term, which serves search", formerly=0.0)
 
     def __post_init__(self) -> None:
         super().__post_init__()

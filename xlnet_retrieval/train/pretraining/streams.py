@@ -44,6 +44,13 @@ class Stream:
         stride = -(-len(self) // 8_000_000)
         return np.bincount(self.read(0, len(self) // stride, stride), minlength=vocab_size)
 
+    def documents(self, end_id: int, runs: int, length: int) -> list[np.ndarray]:
+        """Read about `runs` * `length` tokens from all over, cut where a document ends."""
+        stretch = min(16 * length, len(self))
+        count = min(len(self) // stretch, -(-runs * length // stretch))
+        parts = (self.read(at * (len(self) // count), stretch) for at in range(count))
+        return [text for ids in parts for text in np.split(ids, np.flatnonzero(ids == end_id) + 1)]
+
 
 def unigram_losses(counts: np.ndarray) -> np.ndarray:
     """Return each token's loss in nats, (V,), if it is guessed from `counts` alone."""

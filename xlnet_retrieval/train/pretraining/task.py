@@ -99,7 +99,8 @@ class PretrainTask(Task):
         return self._held_out.losses(self.module) if self._held_out else {}
 
     def carried(self) -> dict[str, Tensor]:
-        return {"memory": self._store}
+        topics = self.module.topics  # kept, since another machine might find other axes
+        return {"memory": self._store} | ({} if topics is None else {"topics": topics})
 
     def publish(self) -> None:
         self._export()
