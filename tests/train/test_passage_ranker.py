@@ -45,6 +45,8 @@ def test_a_user_s_spans_change_which_passage_is_shown(reports, folder):
 
     assert (result.queries, result.stored) == (len(QUERIES), True)
     assert result.after > result.before
+    record = json.loads((folder / "passage-ranker-provenance.json").read_text())
+    assert record["inputs"].keys() == {"queries", "spans", "corpus", "model"}
     with Index.open(folder, reports.encoder) as reopened:
         assert abstracts_first(reopened) > before
 

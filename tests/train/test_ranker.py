@@ -109,6 +109,7 @@ def test_a_better_ranker_is_stored_and_other_readers_take_it_up(index, tiny_enco
         report = train_ranker(index, QUERIES, QRELS, folds=3)
 
         assert report.stored
+        assert '"judgments": "' in (tmp_path / "xlnet-index" / "ranker-provenance.json").read_text()
         assert report.before == pytest.approx(before)
         assert report.after == pytest.approx(evaluate(report.run, QRELS)["ndcg@20"])
         assert min(report.after, evaluate(searched(reader), QRELS)["ndcg@20"]) > before + 0.15

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from xlnet_retrieval.evaluation.passage_scores import judged_spans
 from xlnet_retrieval.evaluation.runs import Run
 from xlnet_retrieval.evaluation.spans import Span, SpanSource
 from xlnet_retrieval.evaluation.tables import TableSource
+from xlnet_retrieval.index.core import IndexCore
 from xlnet_retrieval.index.index import Index, core_of
 from xlnet_retrieval.index.runs import RUN_DEPTH, candidates_of
+from xlnet_retrieval.model.files import digest
 from xlnet_retrieval.options import RERANK_DEPTH
 from xlnet_retrieval.ranking import fusion, knrm, passages
 from xlnet_retrieval.ranking import plain as plain_knrm
@@ -21,6 +24,7 @@ from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.search import rankers
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.train.judgments import QuerySource, examples_of, line_up
+from xlnet_retrieval.train.provenance import PROVENANCE, write_provenance
 from xlnet_retrieval.train.ranker.examples import Example, examples, with_plain_features
 from xlnet_retrieval.train.ranker.fit import (
     CandidateList,
@@ -137,6 +141,8 @@ def train_ranker(
         ranker = RankerWeights.of(names, np.mean([w.matrix(names) for w in fitted], axis=0))
         with core.locked(), core.store.transaction() as transaction:
             rankers.Training(fitted, fold_of).store(transaction, ranker)
+        settings = {"folds": folds, "seed": seed, "plain": plain, "rerank_depth": rerank_depth}
+        _record(core, "ranker", settings, queries=texts, judgments=judged.qrels, run=given)
     return RankerReport(len(found), before.mean, after.mean, after.p or 0.0, stored, runs["after"])
 
 
@@ -175,7 +181,21 @@ def _train_passages(
         weights = passages.weights_to_json(fit(taught))
         with core.locked(), core.store.transaction() as transaction:
             transaction.set(Setting.PASSAGE_RANKER, weights)
+        settings = {"folds": folds, "seed": seed}
+        _record(core, "passage-ranker", settings, queries=texts, spans=gold)
     return RankerReport(len(taught), before.mean, after.mean, after.p or 0.0, stored, {})
+
+
+def _record(core: IndexCore, name: str, settings: Mapping[str, Any], **labels: object) -> None:
+    """Write what a stored ranker was made from into the index's folder."""
+    with core.store.snapshot() as snapshot:
+        documents = sorted(
+            (entry.id, entry.content_hash.hex())
+            for entry in snapshot.entries(snapshot.matching(None))
+        )
+    inputs = {key: digest(value)[:16] for key, value in labels.items() if value is not None}
+    inputs |= {"corpus": digest(documents)[:16], "model": core.engine.bundle.fingerprint[:16]}
+    write_provenance(core.folder / f"{name}-{PROVENANCE}", settings, inputs)
 
 
 def _folds(keys: Iterable[str], folds: int, seed: int) -> dict[str, int]:
