@@ -119,13 +119,13 @@ def labelled_batches(
     judged = Judged(part.queries, part.qrels)
     questions = judged_questions(read_json(kept), judged, part.documents, source)
     asked = [question for group in questions.values() for question in group]
-    texts = tokenised(part.documents, source.tokenizer, source.walk.passage_length)
+    texts = tokenised(part.documents, source.tokenizer, source.walk)
     return Batches(texts, [], asked, settings, source.walk.passage_length)
 
 
 def text_batches(documents: list[Document], source: Bundle, settings: FinetuneSettings) -> Batches:
     every = sum(len(document.text) for document in documents) // _MOST_TEXT_CHARACTERS + 1
-    texts = tokenised(documents[::every], source.tokenizer, source.walk.passage_length)
+    texts = tokenised(documents[::every], source.tokenizer, source.walk)
     settings = replace(settings, batch_size=min(settings.batch_size, 6), window_queries=4)
     return Batches(texts, range(len(texts)), [], settings, source.walk.passage_length)
 

@@ -1,6 +1,7 @@
 import json
 import logging
 import os
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -27,6 +28,7 @@ from xlnet_retrieval.train.finetuning.settings import FinetuneSettings
 
 CORPUS, QUERIES, QRELS = DEMO / "corpus", DEMO / "queries.tsv", DEMO / "qrels.txt"
 QUICK = {"steps": 4, "batch_size": 4, "window_passages": 2, "checkpoint_every": 2}
+QUICK["held_out_queries"] = 0  # judging the result has tests of its own
 
 
 def walk_of(encoder, int8=False):
@@ -164,6 +166,7 @@ def test_int8_frozen_weights_train_in_bf16_too(tiny_folder, tmp_path):
 
 def test_a_run_begun_with_an_earlier_default_model_resumes_with_that_one(encoder, tmp_path):
     settings = {"steps": 2, "batch_size": 2, "window_passages": 1, "checkpoint_every": 1}
+    settings["held_out_queries"] = 0
     tune, steps = partial(finetune, CORPUS, tmp_path, settings=settings), []
 
     def interrupt(_):
@@ -231,7 +234,8 @@ def test_a_held_out_loss_needs_wrong_passages(tiny_folder, tmp_path, documents, 
     records = ({"id": n, "text": PROSE[60 * n : 60 * n + 60]} for n in range(documents))
     (tmp_path / "c.jsonl").write_text("\n".join(map(json.dumps, records)))
 
-    metrics = finetune(tmp_path, tmp_path / "m", model=tiny_folder, settings=QUICK | {"steps": 1})
+    settings = QUICK | {"steps": 1, "cloze": False}
+    metrics = finetune(tmp_path, tmp_path / "m", model=tiny_folder, settings=settings)
 
     assert ("held_out_loss" in metrics) == reported
 
@@ -265,7 +269,7 @@ def test_a_judged_id_means_the_document_that_an_index_would_keep(
         seen.append([len(text.ids) for text in texts])
         return Batches(texts, *arguments, **options)
 
-    monkeypatch.setattr("xlnet_retrieval.train.finetuning.run.Batches", batches)
+    monkeypatch.setattr("xlnet_retrieval.train.finetuning.data.Batches", batches)
     finetune(files, tmp_path / "m", model=tiny_folder, settings=QUICK | {"steps": 1}, **labels)
 
     assert [length > 100 for length in seen[0]] == [True, True]
@@ -329,8 +333,12 @@ def test_bad_input_is_refused_before_a_folder_is_made(
 def test_the_command_tunes_a_model_that_index_takes(tiny_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tuning = ["finetune", CORPUS, "--model", tiny_folder, "--output", "m", "--set", "batch_size=2"]
+    said = ""
     for arguments in ([*tuning, "--steps", 2], ["index", CORPUS, "--model", "m"]):
         result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
         assert result.exit_code == 0, result.output
+        said += result.stderr
 
-    assert "holds 8 documents" in result.stderr
+    assert re.search(
+        r"Step 1/2: .* held-out sentences: 0\.\d+ before.*holds 8 doc", said, re.DOTALL
+    )

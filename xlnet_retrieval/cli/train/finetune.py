@@ -40,6 +40,7 @@ def finetune(
 ) -> None:
     """Train a model to retrieve from CORPUS, with judgments or without.
 
+    It prints NDCG@20 on held-out queries before and after, and warns if the result is no better.
     The same command again resumes from the last checkpoint.
 
     Example: xlnet-retrieve finetune papers/ --model my-model --output my-retriever

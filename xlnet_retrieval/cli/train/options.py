@@ -121,11 +121,12 @@ class TrainingConsole:
     def show(self, metrics: dict[str, float]) -> None:
         """Show a step's progress, with the newest held-out loss."""
         self._latest |= metrics
-        place = f"{metrics['step']:,}/{self._steps:,}: {_losses(self._latest)}"
+        steps = metrics.get("steps", self._steps)  # `finetune` may choose their number
+        place = f"{metrics['step']:,}/{steps:,}: {_losses(self._latest)}"
         if self._report is None:
             self.report_skips()
             note(f"Step {place}, {metrics['tokens_per_second']:,.0f} tokens/s")
             self._report = self._stack.enter_context(progress("Training", "tokens"))
         else:
             self._tokens += metrics["tokens"]
-        self._report(metrics["step"] / self._steps, self._tokens, f"step {place}")
+        self._report(metrics["step"] / steps, self._tokens, f"step {place}")

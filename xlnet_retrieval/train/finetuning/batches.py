@@ -24,6 +24,8 @@ class Batch:
     positive: np.ndarray  # (n, P)
     ignored: np.ndarray  # (n, P) elsewhere in a relevant document: neither right nor wrong
     anchors: tuple[float, float] = (1.0, 1.0)  # multiply the anchor of queries, and of passages
+    pins: Sequence[np.ndarray] = ()  # for each window, or none at all
+    topics: np.ndarray | None = None  # (n, P) cosines by the corpus's topics, to learn from
 
     @property
     def tokens(self) -> int:
@@ -152,4 +154,5 @@ class Batches:
             queries=[question.ids for question in questions],
             positive=positive,
             ignored=relevant & ~positive,
+            pins=[self._texts[window.document].pins_at(window.start) for window in windows],
         )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -43,12 +44,21 @@ def starting_model(source: Bundle) -> XLNet:
     return assemble(config, weights, Path(source.name))
 
 
-def contrastive_loss(source: Bundle, settings: FinetuneSettings) -> ContrastiveLoss:
-    """Build the module to train, with seeded starting changes."""
+def contrastive_loss(
+    source: Bundle, settings: FinetuneSettings, words: np.ndarray | None = None
+) -> ContrastiveLoss:
+    """Build the module to train, with seeded starting changes.
+
+    Given all the token ids that it will read as `words`, LoRA trains their vectors too.
+    """
+    assert source.head is not None
     torch.manual_seed(settings.seed)
     ending = (source.tokenizer.sep_id, source.tokenizer.cls_id)
     walk = TrainableWalk(starting_model(source), source.walk, ending, settings.int8)
-    return ContrastiveLoss(walk, settings)
+    prefix = source.tokenizer.encode(source.walk.query_prefix).ids
+    if words is not None:  # with every id up to the ending's, which so keep their numbers
+        words = np.unique(np.concatenate([np.arange(max(ending) + 1), prefix, words]))
+    return ContrastiveLoss(walk, settings, prefix=prefix, output=source.head.output, words=words)
 
 
 @torch.no_grad()

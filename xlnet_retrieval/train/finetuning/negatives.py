@@ -1,16 +1,12 @@
 """Mining each judged query's answers and hard negatives, with an index of the starting model."""
 
-import logging
-import shutil
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from xlnet_retrieval.encoder.bundle import Bundle
-from xlnet_retrieval.encoder.encoder import Encoder
 from xlnet_retrieval.encoder.plan import plan_document
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.index.index import Index
@@ -18,30 +14,21 @@ from xlnet_retrieval.records import Document, Hit
 from xlnet_retrieval.train.finetuning.questions import Question, Span
 from xlnet_retrieval.train.judgments import Judged, examples_of
 
-logger = logging.getLogger(__name__)
-
 Place = tuple[str, int, int]  # a document's id, and characters of its text
 Mined = dict[str, dict[str, list[Any]]]  # for each query, its "answers" and "negatives" as places
 
 _NEGATIVES = 8
 
 
-def mine(scratch: Path, encoder: Encoder, documents: Sequence[Document], judged: Judged) -> Mined:
-    """Find each query's best passage in each relevant document, and the best wrong passages.
-
-    The index in `scratch` survives an interruption, and is removed on success.
-    """
-    logger.info("Indexing the corpus to mine negatives for %s queries", f"{len(judged.queries):,}")
+def mine(index: Index, judged: Judged) -> Mined:
+    """Find each query's best passage in each relevant document, and the best wrong passages."""
     mined: Mined = {}
-    with Index.create(scratch, encoder) as index:
-        index.add(documents)
-        for name, text in judged.queries.items():
-            relevant = [document for document, grade in judged.qrels[name].items() if grade > 0]
-            right = index.search(text, len(relevant), mode="hybrid", passages=1, among=relevant)
-            found = index.search(text, _NEGATIVES + len(right), mode="hybrid", passages=1)
-            wrong = [hit for hit in found if hit.id not in relevant][:_NEGATIVES]
-            mined[name] = {"answers": _places(right), "negatives": _places(wrong)}
-    shutil.rmtree(scratch)
+    for name, text in judged.queries.items():
+        relevant = [document for document, grade in judged.qrels[name].items() if grade > 0]
+        right = index.search(text, len(relevant), mode="hybrid", passages=1, among=relevant)
+        found = index.search(text, _NEGATIVES + len(right), mode="hybrid", passages=1)
+        wrong = [hit for hit in found if hit.id not in relevant][:_NEGATIVES]
+        mined[name] = {"answers": _places(right), "negatives": _places(wrong)}
     return mined
 
 

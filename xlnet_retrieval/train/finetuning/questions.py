@@ -1,5 +1,6 @@
 """Training queries with their answers, and cutting them from text that has no labels."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -22,15 +23,20 @@ class Text(NamedTuple):
 
     ids: np.ndarray  # the title's tokens, then the text's, as the index reads them
     title_length: int
+    part_starts: Sequence[int] = (0,)
+    pins: Sequence[np.ndarray] = (np.empty(0, np.int64),)  # for each part
+
+    def pins_at(self, token: int) -> np.ndarray:
+        """Return what the model has pinned in its memory when it reads that token."""
+        return self.pins[bisect_right(self.part_starts, token) - 1]
 
 
 def tokenised(
-    documents: Sequence[Document], tokenizer: Tokenizer, passage_length: int
+    documents: Sequence[Document], tokenizer: Tokenizer, walk: WalkSettings
 ) -> list[Text]:
     """Tokenise the documents as the encoder does."""
-    walk = WalkSettings(layer=0, passage_length=passage_length)
     plans = (plan_document(tokenizer, document, walk) for document in documents)
-    return [Text(plan.ids, plan.title_tokens) for plan in plans]
+    return [Text(p.ids, p.title_tokens, p.bounds[p.parts[:-1]].tolist(), p.pins) for p in plans]
 
 
 class Span(NamedTuple):
@@ -72,16 +78,16 @@ def cropped_question(text: Text, window: Span, passage: int, rng: np.random.Gene
     if kind == 3 and text.title_length:
         ids = text.ids[: min(text.title_length, passage)]
     elif kind >= 2:
-        ids = _crop(text.ids[max(0, start - 2 * passage) : end + 2 * passage], _LONGEST_CROP, rng)
+        ids = crop(text.ids[max(0, start - 2 * passage) : end + 2 * passage], rng)
     elif kind == 1 and start > window.start:
         parts = (text.ids[start - passage : start], text.ids[start:end])
-        ids = np.concatenate([_crop(part, _LONGEST_CROP // 2, rng) for part in parts])
+        ids = np.concatenate([crop(part, rng, _LONGEST_CROP // 2) for part in parts])
     else:
-        ids = _crop(text.ids[start:end], _LONGEST_CROP, rng)
+        ids = crop(text.ids[start:end], rng)
     return Question(ids, Span(window.document, start, end), frozenset([window.document]))
 
 
-def _crop(ids: np.ndarray, longest: int, rng: np.random.Generator) -> np.ndarray:
+def crop(ids: np.ndarray, rng: np.random.Generator, longest: int = _LONGEST_CROP) -> np.ndarray:
     """Take a random run of tokens and drop some, so that it is no exact quotation."""
     length = min(len(ids), int(rng.integers(_SHORTEST_CROP, longest + 1)))
     start = rng.integers(len(ids) - length + 1)

@@ -7,14 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.devices import Device
 from xlnet_retrieval.encoder.bundle import Bundle, load_bundle
-from xlnet_retrieval.encoder.encoder import Encoder
-from xlnet_retrieval.encoder.engine import Engine
 from xlnet_retrieval.errors import ConfigError, InputError
+from xlnet_retrieval.evaluation.runs import Run
 from xlnet_retrieval.evaluation.tables import TableSource
 from xlnet_retrieval.files import writing
 from xlnet_retrieval.model import builtin
@@ -22,30 +19,29 @@ from xlnet_retrieval.model.files import digest
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.train.corpus import CorpusSource, corpus_of, require_text, sample_corpus
 from xlnet_retrieval.train.export import HEAD_CHARACTERS
-from xlnet_retrieval.train.finetuning.batches import Batch, Batches
+from xlnet_retrieval.train.finetuning.data import TrainingData, training_data
 from xlnet_retrieval.train.finetuning.models import contrastive_loss, export, with_walk_settings
-from xlnet_retrieval.train.finetuning.negatives import Mined, judged_questions, mine
-from xlnet_retrieval.train.finetuning.questions import Question, Text, tokenised
+from xlnet_retrieval.train.finetuning.negatives import mine
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings, chosen_settings
 from xlnet_retrieval.train.finetuning.task import FinetuneTask
-from xlnet_retrieval.train.judgments import Judged, QuerySource, examples_of, line_up
-from xlnet_retrieval.train.loop.checkpoints import Checkpoints, saved_identity
+from xlnet_retrieval.train.finetuning.verdict import announce, dense_run, scratch_index, verdict
+from xlnet_retrieval.train.judgments import QuerySource, examples_of, line_up
+from xlnet_retrieval.train.loop.checkpoints import Checkpoints
+from xlnet_retrieval.train.loop.opening import open_output
 from xlnet_retrieval.train.loop.run_folder import (
     WORK,
     claim,
     read_record,
-    require_usable,
     start_run,
     write_record,
 )
-from xlnet_retrieval.train.loop.runtime import Runtime, memory_advice, open_runtime
+from xlnet_retrieval.train.loop.runtime import memory_advice, open_runtime
 from xlnet_retrieval.train.loop.trainer import train
 
 logger = logging.getLogger(__name__)
 
 _KIND = "fine-tuning"
-_MINED = "mined.json"
-_HELD_OUT_ONE_IN, _HELD_OUT_BATCHES = 25, 4
+_MINED, _VERDICT = "mined.json", "verdict.json"
 _TUNE_FURTHER = "--model can tune the model there further"
 _ADVICE = 'Lower batch_size or window_passages, or set weights = "lora".'
 
@@ -67,7 +63,9 @@ def finetune(
 
     With `queries` and `qrels` it learns from those judgments, and without them from pairs that it
     cuts from the corpus. The TOML file `config` overrides the default settings, and `settings`
-    overrides that. The same call again resumes. The last step's metrics are returned.
+    overrides that. The same call again resumes. `progress` gets each step's metrics, with the
+    number of `steps`. The last step's are returned, with `ndcg_before`, `ndcg_after` and `ndcg_p`
+    for `held_out_queries`, if any could be held out. A result that is no better gets a warning.
 
     >>> from pathlib import Path
     >>> from xlnet_retrieval import finetune
@@ -79,18 +77,19 @@ def finetune(
     """
     if (queries is None) != (qrels is None):
         raise ConfigError("give both queries and qrels, or neither")
-    folder, chosen = Path(output).expanduser(), chosen_settings(config, settings or {})
-    require_usable(folder, _KIND)
+    chosen = chosen_settings(config, settings or {})
+    folder, begun = open_output(output, _KIND, model)
+    chosen = chosen.as_begun(begun)
     documents = _documents(corpus, folder)
     judged = None
     if queries is not None and qrels is not None:
         documents = _one_for_each_id(documents)
         judged = line_up(queries, qrels, {document.id for document in documents})
-    source = _source(model, folder, chosen)
-    if source.name == str(folder.resolve()):
-        raise ConfigError(f"{folder} is the model to tune. Choose a new folder for the result.")
-    chosen = chosen.for_model(tuned=source.tuned, width=source.model.config.d_model)
-    texts = _tokenised(documents, source)
+    source = _source(model, begun, chosen)
+    data = training_data(documents, judged, source, chosen)
+    chosen = chosen.for_model(
+        tuned=source.tuned, width=source.weights.config.d_model, windows=len(data.windows)
+    )
 
     found = sample_corpus(documents, HEAD_CHARACTERS)
     labels = judged and (judged.queries, judged.qrels, [document.id for document in documents])
@@ -104,22 +103,20 @@ def finetune(
         claim(folder, _KIND, runtime) as work,
         memory_advice(_ADVICE),
     ):
-        checkpoints = Checkpoints(work, inputs | chosen.fixed_on_resume(), runtime)
+        identity = inputs | chosen.fixed_on_resume()
+        checkpoints, place = Checkpoints(work, identity, runtime), Device.of(runtime.device)
         runtime.on_main(partial(start_run, folder, checkpoints.last_step, chosen, _TUNE_FURTHER))
-        questions: Mapping[str, list[Question]] = {}
-        if judged:
-            mining = partial(_mined, work, inputs, source, documents, judged, runtime)
-            mined = runtime.broadcast(runtime.on_main(mining)) or {}
-            questions = judged_questions(mined, judged, documents, source)
-        batches, held_out = _split(texts, questions, chosen, source.walk.passage_length)
+        surveying = partial(_survey, work, inputs, source, place, data)
+        survey = runtime.broadcast(runtime.on_main(surveying)) or {}
+        batches, held_out = data.batches(survey["queries"], source, chosen)
 
-        contrast = contrastive_loss(source, chosen)
+        contrast = contrastive_loss(source, chosen, data.words())
         if runtime.is_main:
             logger.info(
                 "Fine-tuning %s parameters of %s on %s, on %s in %s",
                 f"{sum(value.numel() for value in contrast.values):,}",
                 source.name,
-                f"{len(questions):,} judged queries" if judged else "pairs cut from the corpus",
+                f"{len(judged.queries):,} judged queries" if judged else "queries from the text",
                 runtime.device,
                 runtime.precision,
             )
@@ -128,12 +125,17 @@ def finetune(
             export(folder, source, contrast.weights(), found.excerpts)
 
         task = FinetuneTask(contrast, batches, held_out, chosen.seed, runtime, publish)
-        return train(task, chosen, runtime, checkpoints, progress)
+        counted = progress and (lambda metrics: progress(metrics | {"steps": chosen.steps}))
+        metrics = train(task, chosen, runtime, checkpoints, counted)
+        if not (chosen.held_out_queries and (judged or chosen.cloze)):
+            return metrics
+        judging = partial(_judge, folder, identity, source, place, data, survey.get("before", {}))
+        return metrics | (runtime.broadcast(runtime.on_main(judging)) or {})
 
 
-def _source(model: StrPath | None, folder: Path, settings: FinetuneSettings) -> Bundle:
+def _source(model: StrPath | None, begun: Mapping[str, Any], settings: FinetuneSettings) -> Bundle:
     """Load the model to tune. A run keeps the default and the tokenizer rule that it began with."""
-    if begun_with := saved_identity(folder / WORK).get("model"):
+    if begun_with := begun.get("model"):
         for name in builtin.NAMES if model is None else [model]:
             source = with_walk_settings(load_bundle(name), settings)
             for choice in (source, source.without_comma_rule()):
@@ -165,56 +167,52 @@ def _one_for_each_id(documents: Sequence[Document]) -> list[Document]:
     return list(kept.values())
 
 
-def _tokenised(documents: Sequence[Document], source: Bundle) -> list[Text]:
-    texts = tokenised(documents, source.tokenizer, source.walk.passage_length)
-    total, least = sum(len(text.ids) for text in texts), 4 * source.walk.passage_length
-    if total < least:
-        raise InputError(f"the corpus has {total:,} tokens; fine-tuning needs at least {least:,}")
-    return texts
+def _survey(
+    work: Path, inputs: dict[str, str], source: Bundle, device: Device, data: TrainingData
+) -> dict[str, Any]:
+    """Search with the starting model, unless an earlier start has.
+
+    That gives the judged `queries` their answers and negatives, and the held-out ones a run.
+    """
+    record = read_record(work / _MINED) or {}
+    asked = digest(data.held_out.queries)[:16]
+    if record.get("inputs") == inputs and record.get("held_out", digest({})[:16]) == asked:
+        return record
+    record = {"inputs": inputs, "held_out": asked, "queries": {}, "before": {}}
+    if data.judged:
+        count = f"{len(data.judged.queries):,}"
+        logger.info("Indexing the corpus to mine negatives for %s queries", count)
+    if data.searched:
+        scratch = work / f"index-{digest(inputs, asked)[:8]}"
+        with scratch_index(scratch, source, device, data.searched) as index:
+            record["queries"] = mine(index, data.judged) if data.judged else {}
+            record["before"] = dense_run(index, data.held_out)
+    with writing(work):
+        write_record(work / _MINED, record)
+    return record
 
 
-def _mined(
-    work: Path,
-    inputs: dict[str, str],
+def _judge(
+    folder: Path,
+    identity: dict[str, Any],
     source: Bundle,
-    documents: Sequence[Document],
-    judged: Judged,
-    runtime: Runtime,
-) -> Mined:
-    """Mine answers and negatives, or read them if an earlier start has."""
-    record = read_record(work / _MINED)
-    if not record or record.get("inputs") != inputs:
-        encoder = Encoder(Engine(source, Device.of(runtime.device), "fp32"))
-        mined = mine(work / f"index-{digest(inputs)[:8]}", encoder, documents, judged)
+    device: Device,
+    data: TrainingData,
+    before: Run,
+) -> dict[str, float]:
+    """Say whether the model in `folder` finds the held-out queries' answers better."""
+    if not data.held_out.queries:
+        lack = "judged queries" if data.judged else "sentences"
+        logger.warning("there are too few %s to hold any out, so the result is untested", lack)
+        return {}
+    work, record = folder / WORK, read_record(folder / WORK / _VERDICT) or {}
+    if record.get("identity") != identity:
+        logger.info("Searching with the tuned model")
+        with scratch_index(
+            work / "index-tuned", load_bundle(folder), device, data.searched
+        ) as index:
+            metrics = verdict(before, dense_run(index, data.held_out), data.held_out)
         with writing(work):
-            write_record(work / _MINED, record := {"inputs": inputs, "queries": mined})
-    return dict(record["queries"])
-
-
-def _split(
-    texts: Sequence[Text],
-    questions: Mapping[str, list[Question]],
-    settings: FinetuneSettings,
-    passage_length: int,
-) -> tuple[Batches, list[Batch]]:
-    """Hold out one query in 25, or without judgments one document in 25."""
-
-    def parts(items: list[Any]) -> tuple[list[Any], list[Any]]:
-        order, held = (
-            np.random.default_rng(0).permutation(len(items)),
-            len(items) // _HELD_OUT_ONE_IN,
-        )
-        return [items[at] for at in order[held:]], [items[at] for at in order[:held]]
-
-    batches = partial(Batches, texts, settings=settings, passage_length=passage_length)
-    numbers = [number for number, text in enumerate(texts) if len(text.ids)]
-    if questions:
-        kept, held = ([q for group in part for q in group] for part in parts([*questions.values()]))
-        training, testing = batches(numbers, kept), batches([], held)
-    else:
-        kept, held = parts(numbers)
-        training, testing = batches(kept, []), batches(held, [])
-    count = _HELD_OUT_BATCHES if held else 0
-    drawn = (testing.draw(np.random.default_rng(seed)) for seed in range(count))
-    # With no wrong passage to pick, as in one short document, any model's loss is 0.
-    return training, [batch for batch in drawn if not (batch.positive | batch.ignored).all()]
+            write_record(work / _VERDICT, record := {"metrics": metrics, "identity": identity})
+    announce(record["metrics"], source.name, judged=bool(data.judged))
+    return dict(record["metrics"])

@@ -9,7 +9,10 @@ from typing import Any, Self
 from xlnet_retrieval.errors import ConfigError, require_choice
 from xlnet_retrieval.train.loop.settings import LoopSettings, read_toml, require_valid, setting
 
-_LORA_RATE = 5e-4
+_LORA_RATE, _CLOZE_LORA_RATE = 5e-4, 1.5e-3
+_STEPS = 500
+# Without judgments a retriever needs few: this many passes over the corpus, within bounds.
+_PASSES, _FEWEST_STEPS = 1.5, 50
 # Over the width squared: 1e-3 at width 128, and the paper's 3e-5 at 768.
 _FULL_RATE, _HIGHEST_RATE = 16.0, 2e-3
 
@@ -18,7 +21,7 @@ _FULL_RATE, _HIGHEST_RATE = 16.0, 2e-3
 class FinetuneSettings(LoopSettings):
     """What is trained, how fast, and on what batches."""
 
-    steps: int = setting(500, "optimiser updates", least=1)
+    steps: int = setting(0, "optimiser updates; 0: 500, or fewer for a retriever without judgments")
     adam_beta2: float = setting(0.98, "AdamW's second moment; the first is 0.9")
     evaluate_every: int = setting(100, "steps between held-out losses", least=1, free=True)
     checkpoint_every: int = setting(100, "steps between checkpoints", least=1, free=True)
@@ -29,6 +32,7 @@ class FinetuneSettings(LoopSettings):
     learning_rate: float = setting(0.0, "of the top layer; 0: chosen by `weights` and the width")
     layer_decay: float = setting(0.9, "each layer's rate over that of the one above")
     relative_rate: float = setting(10.0, "the relative biases' rate over their layer's")
+    word_rate: float = setting(0.01, "under LoRA without judgments, the word vectors' rate")
     anchor: float = setting(2.0, "how firmly a retriever's vectors are held near its old ones")
 
     batch_size: int = setting(16, "windows of text for each process", least=2)
@@ -41,6 +45,10 @@ class FinetuneSettings(LoopSettings):
     memory: bool = setting(True, "false: train and run without memory")
     layer: int = setting(0, "the layer to pool; those above it are dropped; 0: the model's own")
 
+    cloze: bool = setting(True, "without judgments, take queries out of the text", formerly=False)
+    topics: float = setting(4.0, "how firmly those queries rank other text by the corpus's topics")
+    held_out_queries: int = setting(200, "the most that judge the result; 0: none", formerly=0)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("weights", self.weights, ("auto", "lora", "full"))
@@ -50,12 +58,20 @@ class FinetuneSettings(LoopSettings):
         if not 0 < self.layer_decay <= 1:
             raise ConfigError(f"layer_decay is {self.layer_decay}; use a number above 0, up to 1")
 
-    def for_model(self, *, tuned: bool, width: int) -> Self:
-        """Resolve the automatic settings for a model. `tuned` is whether it is a retriever."""
+    def for_model(self, *, tuned: bool, width: int, windows: int = 0) -> Self:
+        """Resolve the automatic settings for a model. `tuned` is whether it is a retriever.
+
+        `windows` is the size of the corpus, if queries are taken out of it.
+        """
         weights = self.weights if self.weights != "auto" else "lora" if tuned else "full"
-        usual_rate = _LORA_RATE if weights == "lora" else min(_FULL_RATE / width**2, _HIGHEST_RATE)
+        usual_rate, steps = min(_FULL_RATE / width**2, _HIGHEST_RATE), _STEPS
+        if weights == "lora":
+            usual_rate = _CLOZE_LORA_RATE if windows else _LORA_RATE
+        if tuned and windows:
+            steps = min(max(round(_PASSES * windows / self.batch_size), _FEWEST_STEPS), _STEPS)
         return replace(
             self,
+            steps=self.steps or steps,
             weights=weights,
             learning_rate=self.learning_rate or usual_rate,
             anchor=self.anchor if tuned else 0.0,
