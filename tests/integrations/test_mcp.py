@@ -99,7 +99,7 @@ def test_a_passage_names_its_source_section_page_and_line(agent):
     line = MANUAL.read_text(encoding="utf-8").splitlines()[passage["line"] - 1]
     assert passage["source"] == str(MANUAL) and passage["text"].splitlines()[0] in line
     assert passage["text"] in agent.call("read", id=MANUAL.name, section=passage["section"])["text"]
-    assert line in agent.call("read", id=MANUAL.name, lines=str(passage["line"]))["text"]
+    assert line in agent.call("read", id=MANUAL.name, lines=passage["line"])["text"]
     assert (paged["id"], paged["page"], paged["line"]) == ("tides.pdf", 2, None)
 
 
@@ -148,6 +148,8 @@ def test_a_mistake_gets_an_answer_that_says_what_to_do(agent):
     assert "less than or equal to 20000" in agent.error("search", query="pump", budget=10**6)
     assert "the query is empty" in agent.error("search", query=" ")
     assert "Its sections are" in agent.error("read", id=MANUAL.name, section="zebra")
+    assert "no section '[1]'" in agent.error("read", id=MANUAL.name, section="[1]")
+    assert agent.call("search", query="pump", phrase="[1]")["passages"] == []
     unknown, nothing = agent.call("search", query="pump", where="tyep = 'md'")["notes"]
     assert "Did you mean 'type'" in unknown and "Loosen `where`" in nothing
 

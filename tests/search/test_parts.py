@@ -57,7 +57,7 @@ def lines(first, last):
         ({"section": "remov"}, lines(14, 19)),
         ({"section": "Setup > Linux"}, lines(10, 13)),
         ({"section": "pump › remov › linux"}, lines(16, 19)),
-        ({"section": ["Pump manual", "Removal", "Linux"]}, lines(16, 19)),
+        ({"section": "Pump manual > In > out"}, lines(20, 22)),
         ({"section": "In > out"}, lines(20, 22)),
         ({"start": 2, "end": 6}, "Pump"),
         ({"end": 10**30}, lines(4, 22)),

@@ -12,7 +12,7 @@ from xlnet_retrieval.search.passages.outline import Outline
 from xlnet_retrieval.text import composed
 
 _LINES = re.compile(r"(?P<first>[0-9]{1,18})?(?P<range>[:-](?P<last>[0-9]{1,18})?)?")
-_PATH_SEPARATOR = re.compile(r"\s[>›]\s")
+PATH_SEPARATOR = " > "
 _MOST_NAMED = 10
 _LONGEST_NAME = 200
 
@@ -43,7 +43,7 @@ def span_of(
     start: int | None = None,
     end: int | None = None,
     lines: str | None = None,
-    section: str | Sequence[str] | None = None,
+    section: str | None = None,
 ) -> tuple[int, int]:
     """Return the offsets of the part that is asked for in one of three ways, or of the whole text.
 
@@ -94,56 +94,55 @@ def section_spans(document: Document) -> list[tuple[int, int]]:
     return [(section.start, end) for section, end in zip(sections, ends, strict=True)]
 
 
-def _span_of_section(document: Document, wanted: str | Sequence[str]) -> tuple[int, int]:
+def _span_of_section(document: Document, wanted: str) -> tuple[int, int]:
     if not document.sections:
         cause = f"{document.id!r} has no sections; give lines, or start and end"
         raise InputError(cause, param="section")
     outline, spans = Outline(document.sections), section_spans(document)
     headings = [_plain(section.heading) for section in document.sections]
-    # A heading may itself hold the separator.
-    paths = [[wanted], _PATH_SEPARATOR.split(wanted)] if isinstance(wanted, str) else [list(wanted)]
-    typed = " > ".join(paths[0])
-    if not typed.strip():
+    if not wanted.strip():
         raise InputError("the section is empty; give its heading", param="section")
-    found = _matching(outline, headings, [list(map(_plain, path)) for path in paths])
+    found = _matching(outline, headings, plain := _plain(wanted))
     if len(found) == 1:
         return spans[found[0]]
 
     def listed(numbers: Sequence[int]) -> str:
         names = []
         for number in numbers[:_MOST_NAMED]:
-            path = " > ".join(outline.sections[n].heading for n in outline.lineage(number)[::-1])
+            above = outline.lineage(number)[::-1]
+            path = PATH_SEPARATOR.join(outline.sections[n].heading for n in above)
             names.append("{!r} (start {}, end {})".format(path[-_LONGEST_NAME:], *spans[number]))
         more = len(numbers) - _MOST_NAMED
         return ", ".join(names) + (f" and {more:,} more" if more > 0 else "")
 
-    typed = typed[:_LONGEST_NAME]
+    typed = wanted[:_LONGEST_NAME]
     if found:
         cause = f"{len(found):,} sections of {document.id!r} match {typed!r}"
         raise InputError(f"{cause}. Give one of: {listed(found)}", param="section")
-    near = get_close_matches(_plain(paths[-1][-1])[:_LONGEST_NAME], set(headings))
+    near = get_close_matches(plain.split(PATH_SEPARATOR)[-1][:_LONGEST_NAME], set(headings))
     others = [number for number, heading in enumerate(headings) if not near or heading in near]
     cause = f"{document.id!r} has no section {typed!r}"
     advice = "Did you mean" if near else "Its sections are"
     raise InputError(f"{cause}. {advice}: {listed(others)}", param="section")
 
 
-def _matching(outline: Outline, headings: list[str], paths: list[list[str]]) -> list[int]:
+def _matching(outline: Outline, headings: list[str], path: str) -> list[int]:
     """Find the sections that a path names in full, or else by its end, or else by some words."""
+    *upper, last = path.split(PATH_SEPARATOR)
 
-    def is_whole(path: list[str], lineage: list[str]) -> bool:
-        return lineage == path
+    def is_whole(lineage: list[str]) -> bool:
+        return PATH_SEPARATOR.join(lineage) == path
 
-    def is_end(path: list[str], lineage: list[str]) -> bool:
-        return lineage[-len(path) :] == path
+    def is_end(lineage: list[str]) -> bool:
+        return PATH_SEPARATOR.join(lineage).endswith(PATH_SEPARATOR + path)
 
-    def is_within(path: list[str], lineage: list[str]) -> bool:
+    def is_within(lineage: list[str]) -> bool:
         above = iter(lineage[:-1])
-        return path[-1] in lineage[-1] and all(_any_holds(above, name) for name in path[:-1])
+        return last in lineage[-1] and all(_any_holds(above, name) for name in upper)
 
     lineages = [[headings[n] for n in outline.lineage(at)[::-1]] for at in range(len(headings))]
     for test in (is_whole, is_end, is_within):
-        if found := [n for n, own in enumerate(lineages) if any(test(p, own) for p in paths)]:
+        if found := [number for number, lineage in enumerate(lineages) if test(lineage)]:
             return found
     return []
 
@@ -153,7 +152,7 @@ def _any_holds(headings: Iterable[str], name: str) -> bool:
 
 
 def _plain(heading: str) -> str:
-    return " ".join(composed(heading).casefold().split())
+    return " ".join(composed(heading).casefold().replace("›", ">").split())
 
 
 def cut_short(text: str, start: int, end: int, most: int) -> int:

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from xlnet_retrieval.errors import RetrievalError
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.integrations.mcp.tools import Tools
+from xlnet_retrieval.search.parts import PATH_SEPARATOR
 
 _INSTRUCTIONS = (
     "A search engine over the user's own documents. Call `search` with a question to get the "
@@ -34,6 +35,11 @@ class _Server(MCPServer[Any]):
             if tool.name == name and (unknown := sorted(arguments.keys() - known.keys())):
                 takes = ", ".join(known) or "none"
                 raise ToolError(f"{name} has no argument {unknown[0][:40]!r}. It takes: {takes}")
+        # Models hand back a passage's section and line as they were given.
+        if isinstance(section := arguments.get("section"), list):
+            arguments = arguments | {"section": PATH_SEPARATOR.join(map(str, section))}
+        if isinstance(line := arguments.get("lines"), int):
+            arguments = arguments | {"lines": str(line)}
         return await super().call_tool(name, arguments, context)
 
 
@@ -67,6 +73,6 @@ def _answering(tool: Callable[..., BaseModel]) -> Callable[..., CallToolResult]:
         )
 
     signature = inspect.signature(tool)
-    returned = Annotated[CallToolResult, signature.return_annotation]  # type: ignore[name-defined]
+    returned = Annotated[CallToolResult, signature.return_annotation]
     answer.__signature__ = signature.replace(return_annotation=returned)  # type: ignore[attr-defined]
     return answer

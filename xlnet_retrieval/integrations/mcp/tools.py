@@ -19,7 +19,13 @@ from xlnet_retrieval.integrations.mcp.results import (
 )
 from xlnet_retrieval.records import Document, Passage
 from xlnet_retrieval.search.hits import source_of, within_budget
-from xlnet_retrieval.search.parts import Part, cut_short, part_of, section_spans, span_of
+from xlnet_retrieval.search.parts import (
+    Part,
+    cut_short,
+    part_of,
+    section_spans,
+    span_of,
+)
 
 # No result may flood a model's context, whatever the documents hold.
 _LONGEST_LABEL = 200
@@ -32,10 +38,10 @@ _WHERE = (
     "type = 'pdf' and modified >= '2024-01-31'; path like 'minutes/%'; author in ('Ng', 'Li'). "
     "To search inside one document: id = 'manual.pdf'"
 )
-_PHRASE = "Keep only documents that hold these exact words, or each of several phrases."
+_PHRASE = "Keep only documents that hold these exact words, in this order."
 _MODE = "knrm ranks best. bm25 matches words only, and dense meaning only. hybrid joins those two."
 _SECTION = (
-    "A heading, or a passage's `section` array. Reads that section with its subsections. "
+    "A heading, or a path such as: Setup > Linux. Reads that section with its subsections. "
     "If no single heading matches, the error lists those to choose from."
 )
 _CONTEXT = "With start and end: also read about this many characters before and after them."
@@ -55,7 +61,7 @@ class Tools:
             int, Field(ge=1, le=20_000, description="The most tokens of text in all.")
         ] = 2000,
         where: Annotated[str | None, Field(description=_WHERE)] = None,
-        phrase: Annotated[str | list[str] | None, Field(description=_PHRASE)] = None,
+        phrase: Annotated[str | None, Field(description=_PHRASE)] = None,
         mode: Annotated[
             Literal["knrm", "hybrid", "dense", "bm25"], Field(description=_MODE)
         ] = "knrm",
@@ -97,7 +103,7 @@ class Tools:
         end: Annotated[int | None, Field(ge=0, description="The character to stop before.")] = None,
         context: Annotated[int, Field(ge=0, description=_CONTEXT)] = 0,
         lines: Annotated[str | None, Field(description="FIRST:LAST, such as 10:40.")] = None,
-        section: Annotated[str | list[str] | None, Field(description=_SECTION)] = None,
+        section: Annotated[str | None, Field(description=_SECTION)] = None,
         max_characters: Annotated[
             int, Field(ge=100, le=60_000, description="The most text to return.")
         ] = 8000,
@@ -168,7 +174,7 @@ class Tools:
 
     def _field(self, name: str, facts: dict[str, Any]) -> FieldFacts:
         values = self._index.field_values(name, _COMMON_VALUES)
-        if values and values[0].count == 1:  # then they are only examples
+        if facts["count"] > len(values) > 0 and values[0].count == 1:  # they are only examples
             values = values[:2]
         return FieldFacts(**facts, common={value.where: value.count for value in values})
 
