@@ -91,7 +91,7 @@ def test_pending_candidates_take_their_share_of_the_first_places(seed):
     rng, firsts = np.random.default_rng(seed), []
     for _ in range(300):
         merit, hidden = rng.normal(size=40), rng.random(40) < 0.5
-        words, windows, dense, ranker = merit + 0.5 * rng.normal(size=(4, 40))
+        words, windows, dense, ranker = merit + rng.normal(size=(4, 40))
         signals = fusion.Signals(words, windows, np.where(hidden, np.nan, 0.3 + 0.05 * dense))
         estimated = pending.with_dense_estimates(signals, np.ones(40, bool))
         fused = fusion.fuse(fusion.standardise(estimated), 0.0)

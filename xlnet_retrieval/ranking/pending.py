@@ -36,13 +36,16 @@ def with_ranker_estimates(fused: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 
 def _on_the_line(x: np.ndarray, y: np.ndarray, known: np.ndarray, usual: float) -> np.ndarray:
-    """The y for each x on the line through the `known` points that keeps their spread.
+    """The y for each x on a line through the `known` points.
 
-    A least-squares line would pull every estimate to the mean, and so out of the top ranks.
+    The least-squares line pulls every estimate to the mean, and so out of the first places. The
+    line that keeps y's spread counts x twice, and so gives too many of them. This one lies midway.
     """
     if not known.any():
         return usual * x
     across, up = x[known] - x[known].mean(), y[known] - y[known].mean()
     prior = _PRIOR_CANDIDATES * max(float(x.var()), 1e-9)
-    slope = np.sqrt((up @ up + prior * usual**2) / (across @ across + prior))
+    spread = across @ across + prior
+    least_squares = max(across @ up + prior * usual, 0) / spread
+    slope = (least_squares + np.sqrt((up @ up + prior * usual**2) / spread)) / 2
     return np.asarray(y[known].mean() + slope * (x - x[known].mean()))
