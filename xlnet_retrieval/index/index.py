@@ -563,11 +563,11 @@ def _group(folders: dict[Name, Path], device: str, precision: str, ray: str | No
 def _named_folders(given: object) -> dict[Name, Path]:
     """The folders to open, by the names that hits will have. One given twice counts once."""
     alone = isinstance(given, str | os.PathLike)
-    folders = [given] if alone or not isinstance(given, Iterable) else list(given)
+    folders: list[Any] = [given] if alone or not isinstance(given, Iterable) else list(given)
     if not folders or not all(isinstance(folder, str | os.PathLike) for folder in folders):
         raise InputError("give an index's folder, or a list of such folders", param="folder")
     names: dict[Path, Name] = {}
-    for folder in map(os.fspath, folders):  # type: ignore[call-overload]
+    for folder in map(os.fspath, folders):
         if not holds_index(path := Path(folder).expanduser().resolve()) and not holds_shards(path):
             raise no_index(folder)
         names.setdefault(path, None if alone else folder)

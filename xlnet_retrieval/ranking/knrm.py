@@ -100,7 +100,7 @@ def _batch_features(
         # Row by row, since a large product would wake BLAS's threads.
         columns = (best, best * best * best, by_passage, ahead, kernels)
         sums.append([np.vecdot(column, weight) for column in columns])
-    best, cubed, by_passage, ahead, kernels = map(sum, zip(*sums, strict=True))
+    best, cubed, by_passage, ahead, kernels = (np.sum(p, axis=0) for p in zip(*sums, strict=True))
 
     by_token = np.full(len(places), -np.inf, np.float32)
     by_token[windows] = as_matches(ahead)
@@ -138,7 +138,7 @@ def _best_ahead(levels: np.ndarray) -> np.ndarray:
 def _histograms(levels: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """(T, W) -> (B, W, bins): how many of each candidate's matches fall in each bin."""
     width, bins = levels.shape[1], levels.reshape(-1) // _BIN
-    offsets = np.tile(np.arange(0, width * _BINS, _BINS, np.uint16), lengths.max())
+    offsets = np.tile(np.arange(0, width * _BINS, _BINS, dtype=np.uint16), lengths.max())
     counts = [
         np.bincount(bins[start : start + size] + offsets[:size], minlength=width * _BINS)
         for start, size in zip((starts * width).tolist(), (lengths * width).tolist(), strict=True)

@@ -103,4 +103,4 @@ def _within_depth(found: Candidates, depth: int) -> Candidates:
 
 def _signals(found: Candidates) -> fusion.Signals:
     signals = fusion.Signals(*found.signals.T)
-    return pending.with_dense_estimates(signals, found.listed[:, :2].any(axis=1))
+    return pending.with_dense_estimates(signals, found.listed[:, 0] | found.listed[:, 1])
