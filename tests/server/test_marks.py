@@ -127,6 +127,7 @@ def test_counts_agree_with_the_texts(client, start, demo):
         ("documents", phrased),
         ("holding", 0),
     }
+    assert count(query="the")["holding"] is None
     assert count(start(demo, max_k=2), query="ferry")["holding_is_cut"]
     assert "Did you mean 'type'" in count(where="tpye = 'md'")["warnings"][0]
 

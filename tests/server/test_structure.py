@@ -173,7 +173,9 @@ def test_a_part_of_markdown_knows_its_open_fence_and_the_documents_links():
 
 
 @pytest.mark.parametrize("syntax", ["plain", "markdown"])
-@pytest.mark.parametrize("piece", ["x", "word ", "*", "> ", "[", "- a\n  ", "A line.\n\n"])
+@pytest.mark.parametrize(
+    "piece", ["x", "word ", "*", "> ", "[", "- a\n  ", "A line.\n\n", "|", "a\t"]
+)
 def test_any_text_has_parts_that_are_small_and_shallow(piece, syntax):
     text = "a " + piece * (5 * PART // len(piece))
     document = Structure(text, syntax)
@@ -181,4 +183,11 @@ def test_any_text_has_parts_that_are_small_and_shallow(piece, syntax):
     starts = [*document.part_starts(), len(text)]
 
     assert all(PART <= b - a <= 2 * PART for a, b in pairwise(starts))
-    assert json.dumps(document.elements(0, 3000), default=vars)
+    for start in (0, starts[-2]):
+        assert len(json.dumps(document.elements(start, start + 2000), default=vars)) < 500_000
+
+
+def test_one_wide_row_does_not_pad_all_the_others():
+    text = "a\tb\n" * 2000 + "c\t" * 2000
+
+    assert whole(text) == f"code({text})"

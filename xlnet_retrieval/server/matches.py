@@ -21,7 +21,7 @@ def word_matches(query: str, text: str, language: str) -> list[Span]:
 
     No word crosses white space, so each distinct chunk of a long text is analysed only once.
     """
-    chunks = list(set(_CHUNK.findall(text)))
+    chunks = list({chunk[0] for chunk in _CHUNK.finditer(text)})
     starts = [0, *accumulate(len(chunk) + 1 for chunk in chunks)]
     within: dict[str, list[Span]] = {}
     for start, end in matching_spans(query[:MARKED_CHARACTERS], "\n".join(chunks), language):

@@ -5,11 +5,13 @@ from pydantic import BaseModel, Field
 
 from xlnet_retrieval.index.index import Index, filter_warnings, group_of, pending_in
 from xlnet_retrieval.options import SearchOptions
+from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.search.selection import Selection
 from xlnet_retrieval.server import reading
 from xlnet_retrieval.server.schemas import Body, Phrases, Text, answer
 from xlnet_retrieval.server.settings import ServerSettings
 from xlnet_retrieval.storage.filter_syntax import spelled_field, spelled_value
+from xlnet_retrieval.text import composed
 
 MOST_FIELDS, MOST_VALUES = 40, 8
 
@@ -22,7 +24,9 @@ class Counted(Body):
 
 class Count(BaseModel):
     documents: int = Field(description="That pass the filter and hold the phrases")
-    holding: int = Field(description="Of those, how many have a word of the query")
+    holding: int | None = Field(
+        description="Of those, how many have a word of the query. Null if it has only stop words"
+    )
     holding_is_cut: bool = Field(description="Whether counting them stopped, at the server's max_k")
     pending: int = Field(description="Documents of the whole index that await encoding")
     warnings: list[str] = Field(description="One for each field that no document has")
@@ -54,11 +58,12 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
     def count(body: Counted) -> Response:
         """How many documents a search chooses among."""
         selection = Selection.of(SearchOptions(where=body.where, phrase=tuple(body.phrase)))
-        asked = (selection, body.query, settings.max_k + 1)
+        terms = Query(composed(body.query), group_of(index).language()).terms
+        asked = (selection, terms, settings.max_k + 1)
         counts = group_of(index).apply(lambda core: reading.count(core, *asked))
         documents, holding = map(sum, zip(*counts.values(), strict=True))
         return answer(
-            {"documents": documents, "holding": min(holding, settings.max_k)}
+            {"documents": documents, "holding": min(holding, settings.max_k) if terms else None}
             | {"holding_is_cut": holding > settings.max_k, "pending": pending_in(index)}
             | {"warnings": filter_warnings(index, body.where)}
         )

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 from xlnet_retrieval.errors import MissingDocumentError
 from xlnet_retrieval.index.core import IndexCore
 from xlnet_retrieval.options import checked_id
-from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.search.selection import Selection
 from xlnet_retrieval.server.matches import Span, phrase_matches, typed_matches, word_matches
 from xlnet_retrieval.server.structure.document import Structure, version_of
 from xlnet_retrieval.server.structure.elements import Element
+from xlnet_retrieval.storage.lexical.bm25 import Term
 from xlnet_retrieval.storage.snapshot import Entry
 from xlnet_retrieval.text import composed
 
@@ -66,11 +66,10 @@ def matches(
     return word_matches(composed(query), text, opened.language)
 
 
-def count(core: IndexCore, selection: Selection, query: str, most: int) -> tuple[int, int]:
-    """How many documents are selected, and how many of them, up to `most`, have a query's word."""
+def count(core: IndexCore, selection: Selection, terms: list[Term], most: int) -> tuple[int, int]:
+    """How many documents are selected, and how many of them, up to `most`, have one of `terms`."""
     with core.views.current() as view:
         among = selection.among(view)
-        terms = Query(composed(query), view.snapshot.language()).terms
         holding = view.inverted.documents.best_by_document(terms, most, among) if terms else {}
         return len(view.snapshot if among is None else among), len(holding)
 

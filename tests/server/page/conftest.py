@@ -6,6 +6,8 @@ import pytest
 from page_documents import GUIDE, MANUAL, NOTES, NOVEL, ODD
 from playwright.sync_api import expect, sync_playwright
 
+SIZE = {"width": 1200, "height": 700}
+
 
 @pytest.fixture(scope="module")
 def launch():
@@ -34,29 +36,43 @@ def site(serving, shelf):
         yield client.url
 
 
+@pytest.fixture(scope="module")
+def tab_in(launch):
+    """Gives one tab for each browser, since a new one costs more than most tests do."""
+    return cache(lambda name: launch(name).new_page(viewport=SIZE, ignore_https_errors=True))
+
+
 @pytest.fixture
-def visit(launch, browser_name):
+def visit(tab_in, browser_name):
     """Opens the page, which must raise nothing, break no policy and ask no other server."""
-    size = {"width": 1200, "height": 700}
-    context = launch(browser_name).new_context(viewport=size, ignore_https_errors=True)
-    context.set_default_timeout(60_000)
-    page, faults, roots = context.new_page(), [], []
+    page, faults, roots = tab_in(browser_name), [], []
 
     def on_console(message):
         if message.type == "error" and "Failed to load resource" not in message.text:
             faults.append(message.text)
 
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", on_console)
-    page.on("request", lambda r: r.url.startswith(tuple(roots)) or faults.append(r.url))
+    listeners = {
+        "pageerror": lambda error: faults.append(error),
+        "console": on_console,
+        "request": lambda request: (
+            request.url.startswith(tuple(roots)) or faults.append(request.url)
+        ),
+    }
 
     def go(root, width=None, **state):
         roots.append(f"{root}/")
         if width:
-            page.set_viewport_size(size | {"width": width})
+            page.set_viewport_size(SIZE | {"width": width})
         page.goto(f"{root}/?{urlencode(state)}")
         return page
 
+    page.set_default_timeout(60_000)
+    page.set_viewport_size(SIZE)
+    for event, listener in listeners.items():
+        page.on(event, listener)
     yield go
-    context.close()
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
+    page.unroute_all()
+    page.goto("about:blank")
     assert faults == []

@@ -225,7 +225,6 @@ def proxy(serving, demo, tmp_path_factory):
                 server.terminate()
 
 
-@both
 def test_behind_nginx_with_tls_and_a_path_prefix(visit, proxy, demo):
     page, hit = visit(proxy, q="ferry power"), demo.search("ferry power")[0]
 

@@ -178,6 +178,17 @@ def test_the_place_is_kept_after_similar_documents_a_document_and_a_reload(visit
     expect(page.locator(".hit h2")).to_have_text(names(hits))
 
 
+def test_j_goes_on_from_the_hits_that_are_in_view(visit, client):
+    page = visit(client.url, q="ferry power")
+    titles = page.locator(".hit h2 a")
+
+    titles.first.focus()
+    page.locator(".hit").nth(4).evaluate("(hit) => hit.scrollIntoView() ?? scrollBy(0, 20)")
+    page.keyboard.press("j")
+
+    expect(titles.nth(4)).to_be_focused()
+
+
 def test_why_has_a_sentence_and_the_same_groups_on_one_scale_for_every_hit(visit, client, demo):
     query = "ferry power zzzqqq"
     page, hits = visit(client.url, q=query), demo.search(query)
@@ -229,15 +240,13 @@ def test_why_in_the_other_modes_and_below_the_reranked_hits(visit, site):
 def test_documents_that_await_encoding_are_counted_until_they_are_done(visit, start, empty):
     empty.add(NOTES[:3], words_only=True)
     page = visit(start().url)
-    page.clock.install()
 
     search(page, "kite")
     expect(page.locator(".hit")).to_have_count(3)
     expect(page.locator("#pending")).to_contain_text("3 documents still await encoding")
     page.get_by_role("button", name="Why this hit").first.click()
-    expect(page.locator(".reason")).to_contain_text("It has “kite”")
+    expect(page.locator(".reason")).to_have_text("It has “kite”, and it is not encoded yet.")
     empty.add(NOTES[:3])
-    page.clock.fast_forward(5000)
 
     expect(page.locator("#pending")).to_be_empty()
 

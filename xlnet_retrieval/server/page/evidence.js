@@ -4,6 +4,7 @@ import { allOf, anyOf, nameOf, quoted, shortened } from "./wording.js";
 
 const MOST_WORDS = 5; // that get a group each
 const MOST_NAMED = 4; // in a sentence
+const MOST_TOLD = 12; // of a query's words, by the server
 const LEVEL = 0.03; // of the scale: a lead below it is not worth naming
 
 // A signal belongs to the first group that it fits. They are shown in this order.
@@ -56,11 +57,12 @@ const OTHER = { name: "Other evidence", reason: "other evidence", edge: "of othe
 // The signals that mark a hit which was scored in another way than the best ones.
 const CAVEATS = new Map([
   ["not_reranked", "Only the best hits are read closely, so it is compared with the rest."],
-  ["not_encoded", "It is not encoded yet, so its meaning is estimated from its words."],
+  ["not_encoded", "Until it is encoded, its meaning is estimated from its words."],
 ]);
 
 const wayOf = ({ signals }) => signals.find(({ name }) => CAVEATS.has(name))?.name;
 export const caveat = (explanation) => CAVEATS.get(wayOf(explanation));
+export const isPending = (explanation) => wayOf(explanation) === "not_encoded";
 export const areScoredAlike = (one, other) => wayOf(one) === wayOf(other);
 
 function groupOf(name, at) {
@@ -99,15 +101,17 @@ const strongest = (groups) =>
 function wordsHeld(words) {
   const those = (held) => Object.keys(words).filter((word) => words[word] === held);
   const [has, lacks] = [those(true), those(false)];
+  if (!has.length && !lacks.length) return "The query’s words are too common to count";
   if (!has.length) return "It has none of the query’s words";
-  const some =
-    has.length > MOST_NAMED ? `${lacks.length ? "many" : "all"} of the query’s words` : allOf(has);
+  const share = lacks.length || has.length >= MOST_TOLD ? "many" : "all";
+  const some = has.length > MOST_NAMED ? `${share} of the query’s words` : allOf(has);
   if (lacks.length > MOST_NAMED) return `It has ${some}, and lacks others`;
   return lacks.length ? `It has ${some} but not ${anyOf(lacks)}` : `It has ${some}`;
 }
 
-export function reason(hit, groups, scale, isAlone) {
+export function reason(hit, explanation, groups, scale, isAlone) {
   const [words, best] = [wordsHeld(hit.marks.words), strongest(groups)];
+  if (isPending(explanation)) return `${words}, and it is not encoded yet.`;
   if (isAlone) return `${words}, and it is the only hit.`;
   if (best.lead > LEVEL * scale) return `${words}, and it stands out for ${best.reason}.`;
   return `${words}, and none of its evidence is above the average hit’s.`;
@@ -117,7 +121,7 @@ const nextHit = (hit) => `the next hit, ${quoted(shortened(nameOf(hit), 60))}`;
 
 // For two explanations that were not scored alike.
 export const difference = (next, ours, theirs) =>
-  [ours, theirs].map(wayOf).includes("not_encoded")
+  [ours, theirs].some(isPending)
     ? `It is above ${nextHit(next)}, by an estimate: one of the two is not encoded yet.`
     : `It is above ${nextHit(next)}, because only the hits up to here were read closely.`;
 

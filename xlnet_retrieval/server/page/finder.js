@@ -3,7 +3,7 @@
 import { amend, current, PAGE, refresh } from "./address.js";
 import { get } from "./api.js";
 import { copy, withSources } from "./copy.js";
-import { $, el, fault, fill } from "./dom.js";
+import { $, covered, el, fault, fill } from "./dom.js";
 import { showFields } from "./fields.js";
 import { blame, fillForm, form } from "./form.js";
 import { listFor } from "./list.js";
@@ -57,7 +57,8 @@ function explained(error) {
   if (error.status === 404) return { message: "That document is no longer in the index." };
   if (error.param === "min_similarity")
     return { message: "The least similarity must be from −1 to 1." };
-  return { ...error, message: error.message.replace(/^where: filter/, "Filter") };
+  const cause = error.message.replace(`${error.param}: `, "");
+  return { ...error, message: cause[0].toUpperCase() + cause.slice(1) };
 }
 
 function present(shown, notes) {
@@ -111,9 +112,16 @@ function focusHit(at) {
   item?.querySelector("h2").scrollIntoView({ block: "nearest" });
 }
 
+// From the hit that has the focus, or if the reader has scrolled away from it, from those in view.
 export function stepThroughHits(by) {
   const items = [...(list?.node.children ?? [])];
-  const at = items.indexOf(document.activeElement.closest(".hit")) + by;
+  const inView = items.filter((item) => {
+    const { top, bottom } = item.getBoundingClientRect();
+    return bottom > covered() && top < innerHeight;
+  });
+  const focused = document.activeElement.closest(".hit");
+  const nearest = Math.max(items.indexOf(inView.at(by > 0 ? 0 : -1)), 0);
+  const at = inView.includes(focused) ? items.indexOf(focused) + by : nearest;
   if (at < 0) form.elements.q.focus();
   else if (at < items.length) focusHit(at);
   else $("more").focus();

@@ -36,7 +36,9 @@ export class Outline {
     }
     for (const entry of listed) {
       entry.count = el("span", { className: "count" });
-      entry.node = button([el("bdi", {}, entry.heading), entry.count], () => jump(entry.start));
+      entry.node = button([el("bdi", {}, entry.heading), " ", entry.count], () =>
+        jump(entry.start),
+      );
       entry.node.style.setProperty("--depth", Math.min(entry.depth, 4));
     }
     this.listed = listed;

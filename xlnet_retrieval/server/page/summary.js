@@ -60,7 +60,11 @@ export function notesOn({ body, count, hits }, state) {
   const rest = hits.length ? " The hits below are only the nearest in meaning." : "";
   return [
     ...count.warnings,
-    body.query && count.documents && !count.holding && `${which} has these words.${rest}`,
+    body.query && count.documents && count.holding === 0 && `${which} has these words.${rest}`,
+    body.query &&
+      count.holding === null &&
+      !hits.length &&
+      "To search for such common words, put them in quotes.",
     state.min && body.min_similarity === null && "The least similarity counts only with a query.",
   ].map((text) => text && note(text));
 }

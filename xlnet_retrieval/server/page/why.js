@@ -2,7 +2,15 @@
 
 import { once, post } from "./api.js";
 import { el, fault, fill } from "./dom.js";
-import { areScoredAlike, caveat, comparison, difference, groupsOf, reason } from "./evidence.js";
+import {
+  areScoredAlike,
+  caveat,
+  comparison,
+  difference,
+  groupsOf,
+  isPending,
+  reason,
+} from "./evidence.js";
 import { grids } from "./grid.js";
 import { signalTable, signed } from "./signals.js";
 
@@ -64,8 +72,8 @@ async function content(hit, list) {
     ? comparison(next, groups, nextGroups, scale)
     : next && difference(next, ours, theirs);
   return [
-    el("p", { className: "reason" }, reason(hit, groups, scale, list.hits.length === 1)),
-    list.hits.length > 1 && chart(groups, nextGroups),
+    el("p", { className: "reason" }, reason(hit, ours, groups, scale, list.hits.length === 1)),
+    list.hits.length > 1 && !isPending(ours) && chart(groups, nextGroups),
     next && el("p", { className: "comparison" }, versus),
     caveat(ours) && el("p", { className: "hint" }, caveat(ours)),
     el("details", {}, el("summary", {}, "Every signal"), signalTable(ours)),

@@ -4,7 +4,6 @@ import json
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from functools import partial
 from itertools import pairwise
 from typing import Literal, Self
 
@@ -38,7 +37,6 @@ class Structure:
         self.sections, self.page_starts = sections, page_starts
         self._section_starts = [section.start for section in sections]
         self._markdown = Markdown(text)
-        self._lead = self._markdown.lead if syntax == "markdown" else partial(plain.lead, text)
 
     @classmethod
     def of(cls, snapshot: Snapshot, entry: Entry) -> Self:
@@ -73,6 +71,11 @@ class Structure:
                 found.append(Element("page", value=page))
             found += self._within_a_page(first, last) if first < last else []
         return found
+
+    def _lead(self, start: int) -> str:
+        is_markdown = self.syntax == "markdown"
+        lead = self._markdown.lead(start) if is_markdown else plain.lead(self.text, start)
+        return lead if len(lead) <= PART else ""
 
     def _within_a_page(self, start: int, end: int) -> list[Element]:
         if empty := _EMPTY_CELLS.match(self.text, end):  # of a row that an excerpt has trimmed

@@ -27,7 +27,7 @@ _DEEPEST = 24
 
 _LINE_END = re.compile(r"\r\n?|\n")
 _FENCE = re.compile(r"^[ \t]*+(?:(?:[-*+]|\d++[.)]) ++)?(`{3,}+(?![^\n]*`)|~{3,}+)(.*)", re.M)
-_HEADER = re.compile(r"^.*\|.*\n[ \t|:]*+-[ \t|:-]*+\n", re.MULTILINE)
+_HEADER = re.compile(r"^[^\n|]*+\|.*+\n[ \t|:]*+-[ \t|:-]*+\n", re.MULTILINE)
 _BAR = re.compile(r"(?<!\\)\|")
 _DEFINITION = re.compile(r"^ {0,3}\[[^\]\n]++\]: .*", re.MULTILINE)
 _ITEM = re.compile(r"[-*+] |\d++[.)] ")

@@ -96,9 +96,10 @@ def _code(fragment: Fragment, lines: Sequence[Line]) -> Element:
 def _rows(fragment: Fragment, lines: Sequence[Line]) -> Iterator[Element]:
     """A table, unless the tabs only indent lines or align them loosely."""
     counts = [line[0].count("\t") for line in lines]
+    is_ragged = max(counts) * len(counts) > 4 * sum(counts)
     if not any("\t" in line[0].lstrip() for line in lines):
         yield from _prose(fragment, lines) if len(lines) == 1 else [_code(fragment, lines)]
-    elif len(set(counts)) > 1 and "\t\t" in lines[0][0].strip():
+    elif is_ragged or (len(set(counts)) > 1 and "\t\t" in lines[0][0].strip()):
         yield _code(fragment, lines)
     else:
         yield Element("table", [_row(fragment, line, max(counts) + 1) for line in lines])
