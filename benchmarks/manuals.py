@@ -23,9 +23,10 @@ QUESTIONS = Path(__file__).with_name("manual_questions.tsv")
 @click.command(cls=Reporting, help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--work", type=click.Path(path_type=Path), default="build/quality", show_default=True)
+@click.option("--model", help="The encoder, if not the default. Give it a --work of its own.")
 @click.option("--no-neural-peers", is_flag=True)
 @click.option("--misses", is_flag=True, help="Print each first passage that does not answer.")
-def main(folder: Path, work: Path, no_neural_peers: bool, misses: bool) -> None:
+def main(folder: Path, work: Path, model: str | None, no_neural_peers: bool, misses: bool) -> None:
     documents = {document.id: document for document in read_corpus(folder)}
     queries, gold = {}, {}
     for number, line in enumerate(QUESTIONS.read_text(encoding="utf-8").splitlines(), 1):
@@ -38,7 +39,7 @@ def main(folder: Path, work: Path, no_neural_peers: bool, misses: bool) -> None:
                 raise click.ClickException(f"{QUESTIONS}:{number}: {folder / name} has no answer")
     print(HEADER)
     corpus = list(documents.values())
-    hits = compare("manuals", corpus, queries, gold, work, None, None, not no_neural_peers)
+    hits = compare("manuals", corpus, queries, gold, work, model, None, not no_neural_peers)
     for name, (hit, *_) in hits.items() if misses else ():
         shown = hit.passages[0]
         if not any(d == hit.id and a < shown.end and shown.start < b for d, a, b in gold[name]):

@@ -2,8 +2,8 @@
 
     python training/default_ranker.py DATA_DIR --output MODEL_DIR
 
-It reads qrels/train.tsv of each BEIR collection in DATA_DIR, leaves out the queries that
-memory_model.py trains on, and stores the ranker in MODEL_DIR/retrieval.json. Beside the fit it
+It reads qrels/train.tsv of BEIR collections in DATA_DIR, leaves out the queries that the
+encoder is trained on, and stores the ranker in MODEL_DIR/retrieval.json. Beside the fit it
 prints what each collection scores under a ranker fitted on the others.
 """
 
@@ -68,6 +68,13 @@ def ndcg(found: list[Example], qrels: Qrels, weights: RankerWeights) -> float:
     "--queries", "most", default=RANKER_QUERIES, show_default=True, help="The most a collection."
 )
 @click.option(
+    "--collection",
+    "names",
+    multiple=True,
+    default=["fairytaleqa", "qmsum-dev", "scifact", "squad-pairs"],
+    show_default=True,
+)
+@click.option(
     "--split-by-document",
     "split",
     multiple=True,
@@ -76,10 +83,16 @@ def ndcg(found: list[Example], qrels: Qrels, weights: RankerWeights) -> float:
     help="Collections whose splits have documents of their own. The others' are left out.",
 )
 def main(
-    data_dir: Path, output: Path, model: str | None, work: Path, most: int, split: list[str]
+    data_dir: Path,
+    output: Path,
+    model: str | None,
+    work: Path,
+    most: int,
+    names: list[str],
+    split: list[str],
 ) -> None:
     encoder, profile, data = Encoder.load(model), read_json(output / PROFILE), {}
-    for folder in sorted(path.parents[1] for path in data_dir.glob("*/qrels/train.tsv")):
+    for folder in (data_dir / name for name in names):
         part = Labelled.read(folder, own_documents=folder.name in split).for_ranker()
         data[folder.name] = training_examples(part, encoder, work, most)
     weights = fit_default([found for found, _ in data.values()])

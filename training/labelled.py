@@ -8,6 +8,7 @@ import random
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -70,7 +71,7 @@ class Labelled:
         whole = cls(folder.name, documents, texts, qrels, dict(spans))
         return whole.about(whole.judged_documents if own_documents else {d.id for d in documents})
 
-    @property
+    @cached_property
     def judged_documents(self) -> set[str]:
         return {document for grades in self.qrels.values() for document in grades}
 

@@ -11,17 +11,15 @@ stored passage of the right document answers, also under a ranker fitted on the 
 
 import json
 import random
-import re
 from dataclasses import replace
 from pathlib import Path
 
 import click
-from labelled import Labelled
+from labelled import Labelled, headings_in
 
-from xlnet_retrieval import Document, Encoder, Index, Section, read_corpus, read_queries
+from xlnet_retrieval import Document, Encoder, Index
 from xlnet_retrieval.cli.console import note
 from xlnet_retrieval.cli.errors import Reporting
-from xlnet_retrieval.evaluation import judged_queries
 from xlnet_retrieval.evaluation.spans import read_spans
 from xlnet_retrieval.model.files import read_json, write_json
 from xlnet_retrieval.model.folder import PROFILE
@@ -31,27 +29,21 @@ from xlnet_retrieval.search.passages.outline import Outline
 from xlnet_retrieval.train.ranker.passage_fit import Lesson, fit_passages
 from xlnet_retrieval.train.ranker.passages import answered, lessons
 
-# How many documents to encode of each collection; None takes them all.
+# The most documents to encode of each collection, of those that the encoder was not trained on.
 DOCUMENTS = {
     "timeqa-train": 200,
-    "cuad-train": 60,
-    "trials": 70,
-    "medquad": 60,
-    "selqa": None,
-    "fairytaleqa": None,
+    "cuad-train": 50,
+    "trials": 50,
+    "medquad": 40,
+    "selqa": 200,
+    "fairytaleqa": 200,
 }
-SEEN_BY_THE_ENCODER = ("fairytaleqa",)
 NAMED_ALREADY = ("timeqa-train", "cuad-train")
 OUTPUT = Path(passages.__file__).with_name(passages.WEIGHTS_FILE)
-# These collections are flat text, so a short line that ends no sentence is taken for a heading.
-_HEADING = re.compile(
-    r"(?<=\n)(?=[A-Z0-9])(?=.*[A-Za-z]{3}).{2,70}(?<![,;?!\"])(?<![a-z]\.)$", re.M
-)
 
 
 def with_headings(layout: Layout) -> Layout:
-    lines = (line for line in _HEADING.finditer(layout.text) if len(line[0].split()) <= 8)
-    return replace(layout, outline=Outline([Section(line.start(), 1, line[0]) for line in lines]))
+    return replace(layout, outline=Outline(headings_in(layout.text)))
 
 
 def naming(query: str, document: Document, rng: random.Random) -> str:
@@ -62,18 +54,15 @@ def naming(query: str, document: Document, rng: random.Random) -> str:
 
 def lessons_of(folder: Path, work: Path, model: str | None, most: int) -> tuple[list[Lesson], ...]:
     """The lessons of a collection's queries, and of some of them with the document's name added."""
-    documents = list(read_corpus(folder))
+    part = Labelled.read(folder).for_ranker()
+    documents = [document for document in part.documents if document.id in part.judged_documents]
     random.Random(0).shuffle(documents)
-    documents = documents[: DOCUMENTS[folder.name]]
-    queries = judged_queries(read_queries(folder), folder / "qrels" / "train.tsv")
-    names = set(queries)
-    if folder.name in SEEN_BY_THE_ENCODER:
-        names &= Labelled.read(folder, own_documents=True).for_ranker().qrels.keys()
+    documents, queries = documents[: DOCUMENTS[folder.name]], part.queries
     held, spans = {document.id for document in documents}, read_spans(folder / "spans.jsonl")
-    usable = sorted(n for n in names if any(span.document in held for span in spans.get(n, ())))
+    usable = sorted(n for n in queries if any(span.document in held for span in spans.get(n, ())))
     chosen = random.Random(0).sample(usable, min(most, len(usable)))
     note(f"{folder.name}: {len(chosen):,} queries")
-    with Index.create(work / folder.name, Encoder.load(model, precision="fp32")) as index:
+    with Index.create(work / folder.name, Encoder.load(model)) as index:
         index.add(documents)
         rng, by_id = random.Random(0), {document.id: document for document in documents}
         some = chosen[: len(chosen) // 3] if folder.name not in NAMED_ALREADY else []
@@ -95,8 +84,15 @@ def lessons_of(folder: Path, work: Path, model: str | None, most: int) -> tuple[
 @click.option("--work", type=click.Path(path_type=Path), default="build/ranker", show_default=True)
 @click.option("--queries", "most", default=600, show_default=True, help="The most a collection.")
 @click.option("--steps", default=700, show_default=True)
+@click.option("--no-leave-one-out", is_flag=True, help="Skip the fits on the other collections.")
 def main(
-    data_dir: Path, output: Path, model: str | None, work: Path, most: int, steps: int
+    data_dir: Path,
+    output: Path,
+    model: str | None,
+    work: Path,
+    most: int,
+    steps: int,
+    no_leave_one_out: bool,
 ) -> None:
     folders = [data_dir / name for name in DOCUMENTS if (data_dir / name).is_dir()]
     if not folders:
@@ -113,7 +109,11 @@ def main(
     print("| Training split | Queries | Fitted on all | Fitted on the others |\n|---|--:|--:|--:|")
     for name, (taught, _) in data.items():
         others = [plain + named for other, (plain, named) in data.items() if other != name]
-        blind = f"{answered(fit_passages(others, steps), taught):.3f}" if others else ""
+        blind = (
+            f"{answered(fit_passages(others, steps), taught):.3f}"
+            if others and not no_leave_one_out
+            else ""
+        )
         print(f"| {name} | {len(taught)} | {answered(weights, taught):.3f} | {blind} |", flush=True)
 
 

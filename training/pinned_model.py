@@ -160,22 +160,25 @@ class Donor(nn.Module):
         return torch.cat(own), torch.cat(pinned)
 
 
-class PinnedLoss(TrainableChanges):
-    """LoRA and a fixed bias, trained to rank passages and to stay near the donor."""
+class Student(TrainableChanges):
+    """LoRA and a fixed bias on a model, above its `frozen` lowest layers."""
 
-    def __init__(self, source: Bundle, sample: Tensor) -> None:
-        weights = source.model.state_dict()
+    def __init__(self, source: Bundle, texts: list[list[str]], rank: int, frozen: int) -> None:
+        torch.manual_seed(0)
+        weights, tokenizer = source.model.state_dict(), source.tokenizer
         trained = {
             name: weight
             for name, weight in weights.items()
             if name.startswith("layer.")
-            and int(name.split(".")[1]) >= FROZEN_LAYERS
+            and int(name.split(".")[1]) >= frozen
             and not name.endswith(RELATIVE_WEIGHTS)
         }
-        super().__init__(zero_changes(trained, LINEAR_MAPS, RANK))
-        self.bias, self.donor = FixedBias(source.model, sample, FROZEN_LAYERS), Donor(source)
+        super().__init__(zero_changes(trained, LINEAR_MAPS, rank))
+        ending = (tokenizer.sep_id, tokenizer.cls_id)
+        ends = [tokenizer.encode(text[-2000:]).ids[:62] for each in texts for text in each[:8]]
+        sample = torch.tensor([[*np.resize(ids, 62), *ending] for ids in ends])
+        self.bias = FixedBias(source.model, sample, frozen)
         model = assemble(replace(source.model.config, clamp_len=CLAMP_LENGTH), weights, Path())
-        ending = (source.tokenizer.sep_id, source.tokenizer.cls_id)
         self.walk = TrainableWalk(model, source.walk, ending).requires_grad_(False)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
@@ -186,6 +189,14 @@ class PinnedLoss(TrainableChanges):
 
     def changes(self) -> dict[str, Tensor]:
         return super().changes() | self.bias.changes()
+
+
+class PinnedLoss(Student):
+    """Teaches a model to rank passages, and to stay near the donor."""
+
+    def __init__(self, source: Bundle, texts: list[list[str]]) -> None:
+        super().__init__(source, texts, RANK, FROZEN_LAYERS)
+        self.donor = Donor(source)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         source, read = (LABELLED | PLAIN)[batch.source], self.walk.reader(self.changes())
@@ -207,7 +218,7 @@ class PinnedLoss(TrainableChanges):
 class Mixture(Task):
     """Draws each batch from one source, so that its negatives are of its answers' kind."""
 
-    def __init__(self, module: nn.Module, sources: Sequence[Windows], seed: int) -> None:
+    def __init__(self, module: Student, sources: Sequence[Windows], seed: int) -> None:
         self.module, self._sources, self._seed = module, sources, seed
         shares = np.array([(LABELLED | PLAIN)[source.name].share for source in sources])
         self._thresholds = np.cumsum(shares / shares.sum())[:-1]
@@ -276,10 +287,7 @@ def main(data_dir: Path, output: Path, steps: int, memory: bool) -> None:
     show_log()
     source = load_bundle(START).rewalked(**WALK).rewalked(memory_length=None if memory else 0)
     sources, texts, data = read_sources(data_dir, source)
-    sample = [source.tokenizer.encode(text[-2000:]).ids[:62] for each in texts for text in each[:8]]
-    ending = (source.tokenizer.sep_id, source.tokenizer.cls_id)
-    torch.manual_seed(0)
-    loss = PinnedLoss(source, torch.tensor([[*np.resize(ids, 62), *ending] for ids in sample]))
+    loss = PinnedLoss(source, texts)
     fit(Mixture(loss, sources, 0), output, steps, {"data": data, **source.walk.to_json()})
     write_model(output, source, loss.changes(), texts, clamp_len=CLAMP_LENGTH)
 
