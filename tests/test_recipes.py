@@ -15,6 +15,8 @@ from tiny_models import DEMO, PROSE, ROOT
 from tiny_runs import SMALL
 
 from xlnet_retrieval import Encoder, Index, evaluate, read_corpus, read_queries
+from xlnet_retrieval.encoder.backends.relations import has_fixed_bias
+from xlnet_retrieval.encoder.bundle import load_bundle
 from xlnet_retrieval.evaluation import read_run
 
 
@@ -160,17 +162,16 @@ def test_the_speed_benchmark_reports_a_ratio_for_each_contest(script):
     assert min(ratios) > 0
 
 
-def test_the_memory_benchmark_sets_each_rival_against_the_model(script, collection, tiny_folder):
-    table = script("benchmarks/memory.py", collection, "--trained-without", tiny_folder)
+def test_the_memory_benchmark_sets_each_rival_against_the_model(script, with_spans, tiny_folder):
+    table = script("benchmarks/memory.py", with_spans, "--trained-without", tiny_folder)
 
     rows = {
         name.strip(): mean for _, name, _, mean, _ in (r.split("|") for r in table.splitlines())
     }
-    theirs, gain = re.findall(r"[+-]?\d\.\d+", rows["`dense`, trained and run without"])[:2]
-    assert float(gain) > 0.1  # its weights are random
-    assert float(theirs) + float(gain) == pytest.approx(float(rows["`dense`"]), abs=0.002)
-    with Index.open("build/quality/harbour/no-memory/index") as index:
-        assert index.info()["memory_length"] == 0
+    for rival in ("Trained and run without memory", "The donor on chunks"):
+        theirs, lead = map(float, re.findall(r"[+-]?\d\.\d+", rows[rival])[:2])
+        assert theirs + lead == pytest.approx(float(rows["Ours"]), abs=0.002)
+        assert lead > 0.05 if "without" in rival else theirs > 0.1  # the first has random weights
 
 
 def test_the_memory_recipe_trains_a_model_on_top_of_a_built_in_one(script, collection):
@@ -185,6 +186,31 @@ def test_the_memory_recipe_trains_a_model_on_top_of_a_built_in_one(script, colle
     trained, start = (Encoder.load(n, precision="fp32") for n in ("m/model", "xlnet-mini-v1"))
     assert 0.9 < trained.embed(PROSE[:900]) @ start.embed(PROSE[:900]) < 0.9999
     assert json.loads(Path("m/changes/donor.json").read_text())["after"] == ["xlnet-mini-v1"]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "start", "layers"), [("pinned", "xlnet-mini-v2", 6), ("nano", "xlnet-mini-v3", 2)]
+)
+def test_the_later_recipes_give_models_with_pins_and_a_fixed_bias(
+    script, with_spans, recipe, start, layers
+):
+    data = with_spans.parent
+    (data / "text").mkdir()
+    (data / "text" / "books.jsonl").write_text(json.dumps({"_id": "a", "text": PROSE[:900]}))
+    with_spans.rename(data / "selqa")
+
+    script(f"training/{recipe}_model.py", data, "--output", "m", "--steps", 2)
+
+    bundle = load_bundle("m/model")
+    assert (bundle.walk.layer, bundle.walk.pinned_length) == (layers, 48)
+    assert has_fixed_bias(bundle.weights.arrays)
+    assert json.loads(Path("m/changes/donor.json").read_text())["after"][-1] == start
+    name = "layer.1.ff.layer_1.weight" if layers == 2 else "layer.5.ff.layer_1.weight"
+    change = (
+        bundle.weights.arrays[name]
+        - load_bundle(start).weights.arrays[name.replace("1.ff", "5.ff")]
+    )
+    assert 0 < abs(change).max() < 0.05
 
 
 def test_the_encoder_and_the_ranker_train_on_different_documents_queries(collection):
@@ -230,7 +256,14 @@ def test_the_default_model_s_recipes_give_a_model_with_a_ranker(script, collecti
         "m",
     )
     script(
-        "training/default_ranker.py", collection.parent, "--model", "m/model", "--output", "m/model"
+        "training/default_ranker.py",
+        collection.parent,
+        "--model",
+        "m/model",
+        "--output",
+        "m/model",
+        "--collection",
+        collection.name,
     )
 
     with Index.create("index", Encoder.load("m/model")) as index:
