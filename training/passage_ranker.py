@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import click
-from labelled import Labelled, headings_in
+from labelled import HELD_OUT, Labelled, headings_in
 
 from xlnet_retrieval import Document, Encoder, Index
 from xlnet_retrieval.cli.console import note
@@ -24,6 +24,7 @@ from xlnet_retrieval.evaluation.spans import read_spans
 from xlnet_retrieval.model.files import read_json, write_json
 from xlnet_retrieval.model.folder import PROFILE
 from xlnet_retrieval.ranking import passages
+from xlnet_retrieval.ranking.passages import PassageWeights
 from xlnet_retrieval.search.passages.excerpts import Layout
 from xlnet_retrieval.search.passages.outline import Outline
 from xlnet_retrieval.train.ranker.passage_fit import Lesson, fit_passages
@@ -77,13 +78,27 @@ def lessons_of(folder: Path, work: Path, model: str | None, most: int) -> tuple[
     return tuple([lesson for taught in part for lesson in taught] for part in parts)
 
 
+def fit(data: dict[str, tuple[list[Lesson], ...]], steps: int, tuning: bool) -> PassageWeights:
+    """Fit new weights, or tune the package's for one model.
+
+    A model is stronger on the collections that it was trained on than on a user's. So in tuning,
+    one that it has not seen counts as much as all the others.
+    """
+    pools = {name: plain + named for name, (plain, named) in data.items()}
+    if not tuning:
+        return fit_passages(list(pools.values()), steps)
+    unseen = [pool for name, pool in pools.items() if name not in HELD_OUT]
+    weighted = [*pools.values(), *unseen * (len(pools) - 2)]
+    return fit_passages(weighted, steps, passages.default_weights())
+
+
 @click.command(cls=Reporting, help=__doc__)
 @click.argument("data_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--output", type=click.Path(path_type=Path), default=OUTPUT)
 @click.option("--model", help="The encoder, if not the default.")
 @click.option("--work", type=click.Path(path_type=Path), default="build/ranker", show_default=True)
 @click.option("--queries", "most", default=600, show_default=True, help="The most a collection.")
-@click.option("--steps", default=700, show_default=True)
+@click.option("--steps", type=int, help="700, or 200 to tune for a model.")
 @click.option("--no-leave-one-out", is_flag=True, help="Skip the fits on the other collections.")
 def main(
     data_dir: Path,
@@ -91,7 +106,7 @@ def main(
     model: str | None,
     work: Path,
     most: int,
-    steps: int,
+    steps: int | None,
     no_leave_one_out: bool,
 ) -> None:
     folders = [data_dir / name for name in DOCUMENTS if (data_dir / name).is_dir()]
@@ -99,7 +114,9 @@ def main(
         raise click.ClickException(f"{data_dir} has none of {', '.join(DOCUMENTS)}")
     profile = read_json(output / PROFILE) if output.is_dir() else None
     data = {folder.name: lessons_of(folder, work, model, most) for folder in folders}
-    weights = fit_passages([plain + named for plain, named in data.values()], steps)
+    tuning = profile is not None
+    steps = steps or (200 if tuning else 700)
+    weights = fit(data, steps, tuning)
     stored = passages.weights_to_json(weights)
     if profile is None:
         output.write_text(json.dumps(stored) + "\n", encoding="utf-8")
@@ -108,9 +125,9 @@ def main(
 
     print("| Training split | Queries | Fitted on all | Fitted on the others |\n|---|--:|--:|--:|")
     for name, (taught, _) in data.items():
-        others = [plain + named for other, (plain, named) in data.items() if other != name]
+        others = {other: theirs for other, theirs in data.items() if other != name}
         blind = (
-            f"{answered(fit_passages(others, steps), taught):.3f}"
+            f"{answered(fit(others, steps, tuning), taught):.3f}"
             if others and not no_leave_one_out
             else ""
         )
