@@ -4,15 +4,16 @@ import json
 import random
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import pytest
 from milvus_server import MilvusServer
-from tiny_models import PROSE
+from tiny_models import DEMO, PROSE
 
-from xlnet_retrieval import Document, Encoder, Index, StorageError
+from xlnet_retrieval import Document, Encoder, Index, StorageError, read_corpus
 from xlnet_retrieval.index import pace
 from xlnet_retrieval.index.index import core_of
+from xlnet_retrieval.index.ingest import AddOptions, add_documents
 from xlnet_retrieval.storage.snapshot import Watermark, checksum
 from xlnet_retrieval.storage.vectors import ivf_files
 
@@ -104,6 +105,19 @@ def test_progress_passes_every_character_once(index):
     index.add(given, progress=lambda _, passed: characters.append(passed))
 
     assert sum(characters) == pytest.approx(sum(len(document.text) for document in given))
+
+
+def test_each_phase_has_a_bar_that_climbs_to_its_end(index):
+    reading, encoding = [], []
+    options = AddOptions(
+        reading_bar=lambda: nullcontext(lambda share, _: reading.append(share)),
+        encoding_bar=lambda: nullcontext(lambda share, _: encoding.append(share)),
+    )
+
+    add_documents(core_of(index), read_corpus(DEMO / "corpus"), options)
+
+    for shares in (reading, encoding):
+        assert (shares == sorted(shares), shares[0] < 0.3, shares[-1]) == (True, True, 1)
 
 
 def test_a_stop_keeps_what_was_encoded(index, encoded):

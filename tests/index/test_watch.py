@@ -74,7 +74,7 @@ def test_edits_renames_and_deletes_are_followed(index, notes, encoded, caplog):
     assert caplog.text.count("bad.txt") == 1
 
 
-def test_a_mass_delete_is_refused_though_it_comes_bit_by_bit(index, notes, caplog):
+def test_a_mass_delete_is_refused_though_it_comes_bit_by_bit(index, notes, caplog, monkeypatch):
     with watching(index):
         for left, name in zip((5, 4, 3), "abc", strict=True):
             (notes / f"{name}.txt").unlink()
@@ -82,6 +82,7 @@ def test_a_mass_delete_is_refused_though_it_comes_bit_by_bit(index, notes, caplo
         (notes / "d.txt").unlink()
         assert soon(lambda: "4 of 6 documents" in caplog.text)
 
+        monkeypatch.setattr(watch, "BURST_SECONDS", 0)  # a refusal does not lapse
         (notes / "e.txt").write_text("still followed")
         assert soon(lambda: held(index)["e.txt"] == "still followed")
     assert (len(index), caplog.text.count("--prune --force")) == (3, 1)

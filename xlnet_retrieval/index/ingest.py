@@ -1,5 +1,6 @@
 """One call of `Index.add`: words first and vectors behind, here or on a cluster."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from xlnet_retrieval.corpus.corpus import Corpus, documents_and_skips, reporting_skips
+from xlnet_retrieval.corpus.discovery import Skipped
 from xlnet_retrieval.errors import ConfigError, StorageError
 from xlnet_retrieval.index import roots
 from xlnet_retrieval.index.background import meanwhile, read_ahead
@@ -178,17 +180,22 @@ def reading(
     corpus: Corpus, cluster: "Cluster | None", report: Callable[[float, float], None]
 ) -> Iterator[Iterator[Document]]:
     """Read a corpus beside the writer: on the cluster, or else on another thread."""
-
-    def counted(documents: Iterable[Document]) -> Iterator[Document]:
-        for count, document in enumerate(documents, 1):
-            report(corpus.read_bytes / (corpus.total_bytes or 1), count)
-            yield document
-
     if cluster:
         from xlnet_retrieval.index.ray.reader import read_on
 
-        yield counted(corpus := read_on(cluster, corpus))
-    else:
-        with read_ahead(documents_and_skips(corpus)) as items:
-            # Skips are reported here: `on_skip` is the user's code, and may need their thread.
-            yield counted(reporting_skips(corpus, items))
+        corpus = read_on(cluster, corpus)
+    shares: deque[float] = deque()  # for each item that is read ahead of the bar
+
+    def read() -> Iterator[Document | Skipped]:
+        for item in documents_and_skips(corpus):
+            shares.append(corpus.read_bytes / (corpus.total_bytes or 1))
+            yield item
+
+    def counted(items: Iterable[Document | Skipped]) -> Iterator[Document | Skipped]:
+        for count, item in enumerate(items, 1):
+            report(shares.popleft(), count)
+            yield item
+
+    with nullcontext(read()) if cluster else read_ahead(read()) as items:
+        # Skips are reported here: `on_skip` is the user's code, and may need their thread.
+        yield reporting_skips(corpus, counted(items))

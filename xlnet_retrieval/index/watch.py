@@ -123,13 +123,12 @@ class _Watcher:
             corpus = roots.corpus_at(known, snapshot, self._on_skip)
         options = replace(self._options, force=self._options.force and self._is_first)
         self._warn("roots", *([] if options.force else roots.doubts(corpus)))
-        if time.monotonic() - self._last_loss > BURST_SECONDS:
+        if time.monotonic() - self._last_loss > BURST_SECONDS and not self._said.get("removal"):
             sightings.lost = 0
         lost = sightings.lost
         try:
             summary = Ingest(core, options, None).store_words(corpus)
         except MassRemovalError as error:
-            self._last_loss = time.monotonic()
             self._is_first = False
             self._warn("removal", f"{str(error).partition(' If that')[0]} {_FORCE}")
             return
