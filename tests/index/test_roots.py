@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from sample_pdfs import lines, picture_of, typeset
 
 from xlnet_retrieval import Index, InputError, read_corpus
 from xlnet_retrieval.corpus import corpus as corpus_module
@@ -151,13 +152,13 @@ def test_a_file_keeps_its_options_whichever_root_is_named_until_they_are_forgott
 
 
 @pytest.mark.skipif(not shutil.which("tesseract"), reason="needs the tesseract program")
-def test_a_plain_command_keeps_the_pages_that_ocr_read(run, shared_data):
-    Path("scans").mkdir()
-    shutil.copyfile(shared_data / "faults" / "pdf" / "mixed.pdf", "scans/mixed.pdf")
+def test_a_plain_command_keeps_the_pages_that_ocr_read(run):
+    scan = picture_of(lines("The deed names the harbour master.", size=20))
+    write({"scans/mixed.pdf": typeset(lines("Cover note: the signed deed follows."), scan)})
     run("scans")
-    without = held()
+    assert "harbour" not in held()["mixed.pdf"]
     run("scans", "--ocr")
-    assert held() != without
+    assert "harbour" in held()["mixed.pdf"]
     os.utime("scans/mixed.pdf", (1e9, 1e9))
 
     assert "0 changed, 1 unchanged" in run("scans")
