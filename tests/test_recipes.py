@@ -14,7 +14,7 @@ from sample_files import clueweb, zipped
 from tiny_models import DEMO, PROSE, ROOT
 from tiny_runs import SMALL
 
-from xlnet_retrieval import Encoder, Index, evaluate, read_corpus, read_queries
+from xlnet_retrieval import Document, Encoder, Index, evaluate, read_corpus, read_queries
 from xlnet_retrieval.encoder.backends.relations import has_fixed_bias
 from xlnet_retrieval.encoder.bundle import load_bundle
 from xlnet_retrieval.evaluation import read_run
@@ -149,6 +149,16 @@ def test_the_quality_table_has_our_modes_and_the_peers_and_repeats(script, colle
     assert len(scores) == 8
     assert min(scores) > 0.7
     assert script("benchmarks/quality.py", collection.parent) == table
+
+
+def test_the_parts_benchmark_splits_an_index_and_hides_vectors(script, collection, tiny_encoder):
+    with Index.create(folder := collection / "index", tiny_encoder) as index:
+        index.add(Document(d.id, d.text[:1000]) for d in read_corpus(collection))
+
+    table = script("benchmarks/parts.py", collection, "--index", folder, "--mode", "dense")
+
+    _, _, whole, split, half, *_ = table.splitlines()[-1].split("|")
+    assert whole == split != half
 
 
 def test_the_speed_benchmark_reports_a_ratio_for_each_contest(script):
