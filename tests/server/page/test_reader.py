@@ -72,8 +72,12 @@ def test_a_phrase_alone_is_stepped_through_and_the_document_can_be_searched(visi
 
 
 def test_a_failed_request_leaves_the_text_and_the_place(visit, site):
-    page = visit(site, doc="novel", q="marta")
-    page.get_by_role("button", name="Next match").click()
+    page = visit(site)
+    page.route("**/documents/matches", lambda route: route.abort(), times=1)
+    visit(site, doc="novel", q="marta")
+    expect(page.get_by_role("alert")).to_be_visible()
+    expect(page.get_by_text(", 1:0.")).to_be_in_viewport()
+    page.keyboard.press("j")
     expect(page.locator("#tally")).to_have_text("1 of 392")
 
     page.route(PARTS, lambda route: route.abort())

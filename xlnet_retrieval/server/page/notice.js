@@ -12,7 +12,7 @@ export function tellStale() {
 
 export function tellFailure(error, retry) {
   const again = () => {
-    clearFailure();
+    clearNotice();
     retry();
   };
   let told = fault(error, again);
@@ -25,4 +25,4 @@ export function tellFailure(error, retry) {
   fill($("notice"), told);
 }
 
-export const clearFailure = () => $("notice").querySelector(".fault")?.remove();
+export const clearNotice = () => fill($("notice"));

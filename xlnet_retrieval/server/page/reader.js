@@ -14,7 +14,7 @@ import {
   showTally,
   showText,
 } from "./frame.js";
-import { clearFailure, tellFailure, tellStale } from "./notice.js";
+import { clearNotice, tellFailure, tellStale } from "./notice.js";
 import { Outline } from "./outline.js";
 import { keepPlace, savedPlace } from "./place.js";
 import { firstFrom } from "./spans.js";
@@ -53,7 +53,13 @@ export class Reader {
   }
 
   async step(by) {
-    const sought = (await this.opened) && this.#sought;
+    if (!(await this.opened)) return;
+    let sought = this.#sought;
+    const hasFailed = !(await sought) && !this.#closing.signal.aborted;
+    if (hasFailed && sought === this.#sought) {
+      this.#seek(current());
+      sought = this.#sought;
+    }
     if (!(await sought) || sought !== this.#sought) return;
     await this.#attempt(async () => {
       if (!(await this.#awaited(this.stepper.step(by, this.#passage?.[0])))) return;
@@ -212,7 +218,7 @@ export class Reader {
 
   #arrive(offset, above) {
     this.#jump = { offset };
-    clearFailure();
+    clearNotice();
     this.text.scrollTo(offset, above);
     showTally(this.#matches, this.stepper);
     this.#moved();
