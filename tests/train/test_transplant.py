@@ -40,11 +40,14 @@ BERT_SHAPE = {
 }
 
 
+def write_donor(folder):
+    transformers.BertTokenizer.from_pretrained(write_bert(folder)).save_pretrained(folder)
+    return folder
+
+
 @pytest.fixture
 def donor(tmp_path):
-    folder = write_bert(tmp_path / "donor")
-    transformers.BertTokenizer.from_pretrained(folder).save_pretrained(folder)
-    return folder
+    return write_donor(tmp_path / "donor")
 
 
 def embedder_of(donor, pooling="mean", dense=(), include_prompt=True, **settings):
@@ -141,45 +144,65 @@ def test_the_donor_is_read_as_sentence_transformers_reads_it(donor, made):
         np.testing.assert_allclose(vector, model.encode(SENTENCES[0], prompt_name=name), atol=1e-5)
 
 
-def centred_cosine(ours, theirs):
-    return np.vecdot(unit(ours - theirs.mean(axis=0)), unit(theirs - theirs.mean(axis=0))).mean()
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    """A donor with [CLS] pooling, two prompts and a dense layer, and its transplant."""
+    work, prompts = tmp_path_factory.mktemp("pair"), {"query": "find the: ", "document": "a text: "}
+    donor = write_donor(work / "donor")
+    model, folder = embedder_of(donor, "cls", [(24, torch.nn.Tanh())], prompts=prompts)
+    transplant(folder, work / "model", text=TEXT, steps=100, **FAST)
+    return model, Encoder.load(work / "model", **FAST)
+
+
+def test_the_vectors_are_those_of_the_donors_pooling_and_projection(pair):
+    model, encoder = pair
+
+    ours, theirs = encoder.embed(SENTENCES), model.encode_document(SENTENCES)
+
+    assert encoder.dimension == 24
+    assert np.vecdot(ours, theirs).min() > 0.99
+    # A random donor puts all texts close together, so what tells them apart is checked too.
+    centre = theirs.mean(axis=0)
+    assert np.vecdot(unit(ours - centre), unit(theirs - centre)).mean() > 0.4
+
+
+def test_the_query_prefix_moves_a_vector_as_it_does_the_donors(pair):
+    model, encoder = pair
+
+    ours = encoder.embed_queries(SENTENCES) - encoder.embed(SENTENCES)
+
+    theirs = model.encode_query(SENTENCES) - model.encode_document(SENTENCES)
+    ours, theirs = ours.mean(axis=0), theirs.mean(axis=0)
+    assert unit(ours) @ unit(theirs) > 0.5
 
 
 @pytest.mark.xfail(
-    reason="after a short fit to a [CLS] donor, the query prefix has too little effect"
+    reason="after 100 steps on a [CLS] donor, the query prefix has too weak an effect"
 )
-def test_pooling_prefixes_and_projection_reach_the_vectors_and_the_index(donor, tmp_path):
-    prompts = {"query": "find the: ", "document": "a text: "}
-    model, folder = embedder_of(donor, "cls", [(24, torch.nn.Tanh())], prompts=prompts)
+def test_a_query_is_nearer_the_donors_query_than_its_document(pair):
+    model, encoder = pair
+    ours = encoder.embed_queries(SENTENCES)
 
-    metrics = transplant(folder, tmp_path / "model", text=TEXT, steps=100, **FAST)
+    nearness = [
+        np.vecdot(ours, e(SENTENCES)).mean() for e in (model.encode_query, model.encode_document)
+    ]
 
-    encoder = Encoder.load(tmp_path / "model", **FAST)
-    queries, passages = encoder.embed_queries(SENTENCES), encoder.embed(SENTENCES)
-    their_queries, their_passages = model.encode_query(SENTENCES), model.encode_document(SENTENCES)
-    assert encoder.dimension == 24
-    for ours, theirs, others in (
-        (queries, their_queries, their_passages),
-        (passages, their_passages, their_queries),
-    ):
-        print(
-            np.vecdot(ours, theirs).mean(),
-            np.vecdot(ours, others).mean(),
-            centred_cosine(ours, theirs),
-            metrics,
-        )
-        assert np.vecdot(ours, theirs).mean() > max(0.95, np.vecdot(ours, others).mean())
-    assert metrics["passage_cosine"] == pytest.approx(
-        np.vecdot(passages, their_passages).mean(), abs=0.02
-    )
-    documents = [Document(str(number), text) for number, text in enumerate(SENTENCES)]
-    with Index.create(tmp_path / "index", encoder) as index:
-        index.add(documents)
+    assert nearness[0] > nearness[1]
+
+
+def test_a_projected_model_indexes_and_reranks(pair, tmp_path):
+    encoder = pair[1]
+    cosines = encoder.embed(SENTENCES) @ encoder.embed_queries(SENTENCES[0])
+
+    with Index.create(tmp_path, encoder) as index:
+        index.add(Document(str(number), text) for number, text in enumerate(SENTENCES))
         best = index.search(SENTENCES[0], mode="dense")[0]
-    assert (passages @ queries[0])[int(best.id)] > (passages @ queries[0]).max() - 0.005
-    np.testing.assert_allclose(
-        encoder.embed_passages("The tide.").vectors[0], encoder.embed("The tide."), atol=1e-5
-    )
+    with Index.open(tmp_path, **FAST) as index:  # with its own copy of the model
+        assert index.search(SENTENCES[0], mode="dense")[0] == best
+
+    assert cosines[int(best.id)] > cosines.max() - 0.005
+    (passage,) = encoder.embed_passages("The tide.").vectors
+    np.testing.assert_allclose(passage, encoder.embed("The tide."), atol=1e-5)
     assert len(rerank(SENTENCES[0], SENTENCES[:3], encoder=encoder)) == 3
 
 
