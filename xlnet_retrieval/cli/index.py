@@ -27,7 +27,7 @@ from xlnet_retrieval.cli.skips import most_telling
 from xlnet_retrieval.cli.summary import Reporter, warn_of
 from xlnet_retrieval.corpus.formats.registry import SUFFIXES
 from xlnet_retrieval.errors import InputError, StorageError
-from xlnet_retrieval.model.builtin import DEFAULT_MODEL, listing
+from xlnet_retrieval.model.builtin import DEFAULT_MODEL, MULTILINGUAL_MODEL, listing
 from xlnet_retrieval.records import AddSummary, is_blank
 from xlnet_retrieval.storage.lexical.languages import LANGUAGES, language_named
 
@@ -82,7 +82,11 @@ def _vectors(_context: click.Context, _option: click.Parameter, place: str | Non
     callback=_language,
     help=f"The stemmer and stop words: {', '.join(LANGUAGES)}.  [default: english]",
 )
-@click.option("--model", metavar="NAME|DIR", help=f"For a new index.  [default: {DEFAULT_MODEL}]")
+@click.option(
+    "--model",
+    metavar="NAME|DIR",
+    help=f"For a new index.  [default: {DEFAULT_MODEL}; in other languages {MULTILINGUAL_MODEL}]",
+)
 @click.option("--segment-length", type=click.IntRange(min=1), help="Tokens read at a time.")
 @click.option("--memory-length", type=click.IntRange(min=0), help="Earlier tokens remembered.")
 @click.option("--no-memory", is_flag=True, help="The same as --memory-length 0.")

@@ -26,6 +26,7 @@ from xlnet_retrieval.index.folder import (
 )
 from xlnet_retrieval.index.group import Group
 from xlnet_retrieval.index.summary import described, merged_descriptions, merged_values
+from xlnet_retrieval.model.builtin import model_for
 from xlnet_retrieval.options import (
     MAX_FILTER_DEPTH,
     MAX_QUERY_LENGTH,
@@ -88,6 +89,7 @@ class Index:
         An index that is there already is opened, and keeps its documents. `language` picks the
         stemmer and stop words. It is English for a new index, and can be changed at any time.
         So can `vectors`, where passage vectors are searched: `faiss` at first, or `milvus:URI`.
+        In a language other than `english` or `none`, the default model is the multilingual one.
 
         `shards` splits a new index into that many, each with its own writer. With `ray`, the
         address of a Ray cluster or `auto`, they lie on its machines.
@@ -105,7 +107,7 @@ class Index:
 
             require_vacant(path)
             require_usable(vectors)
-            encoder = encoder or Encoder.load()
+            encoder = encoder or Encoder.load(model_for(language))
             create_folder(path, encoder, language or DEFAULT_LANGUAGE)
         index = cls.open(path, encoder)
         try:
@@ -626,7 +628,8 @@ def open_or_create(
         require_vacant(folder.expanduser())  # before a download, not after
         require_usable(vectors)
         here = ("cpu", "fp32") if remote else (device, precision)
-        encoder = Encoder.load(model, device=here[0], precision=here[1], **walk)
+        name = model_for(language and language_named(language)) if model is None else model
+        encoder = Encoder.load(name, device=here[0], precision=here[1], **walk)
         index = Index.create(folder, encoder, language=language, vectors=vectors)
         if not remote:
             return index

@@ -12,6 +12,7 @@ import numpy as np
 
 from xlnet_retrieval.encoder.cache import shared_encoder
 from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.model.builtin import model_for
 from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.records import Document, Hit, Passage, is_blank
 from xlnet_retrieval.search.pipeline import search
@@ -59,7 +60,7 @@ def rerank(
 
     The scores are those of a default search of an index that holds just these texts, with the
     ranker scoring every one. Nothing is written to disk. Empty texts come last. Without `encoder`
-    the default model is loaded, and kept for the next call.
+    the default model for `language` is loaded, and kept for the next call.
 
     >>> texts = ["Rates go up in May.", "The ferry lost power near the reef."]
     >>> [text.position for text in rerank("why did the boat drift", texts)]
@@ -71,7 +72,9 @@ def rerank(
     hits = []
     if worded := [document for document in documents if not is_blank(document)]:
         options = replace(options, k=len(worded), rerank_depth=len(worded))
-        hits = _hits(query, worded, encoder or shared_encoder(), language, options)
+        hits = _hits(
+            query, worded, encoder or shared_encoder(model_for(language)), language, options
+        )
     # Equal texts share one hit, or the last bit of a sum would decide their order.
     found = {_content(documents[int(hit.id)]): hit for hit in hits}
     floor = min((hit.score for hit in hits), default=0.0) - 1

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _MANIFEST = read_json(Path(__file__).with_name("manifest.json"))
 DEFAULT_MODEL: str = _MANIFEST["default"]
+MULTILINGUAL_MODEL: str = _MANIFEST["multilingual"]
 NAMES: tuple[str, ...] = tuple(_MANIFEST["models"])
 DONOR = "donor.json"
 CHANGES = "changes.safetensors"
@@ -39,6 +40,11 @@ _DESCRIPTIONS = ("config.json", "tokenizer.json")
 
 def folder_of(name: str) -> Path:
     return Path(__file__).parent / name
+
+
+def model_for(language: str | None) -> str | None:
+    """The model for a new index in `language`, given by its full name. None is the default one."""
+    return None if language in (None, "english", "none") else MULTILINGUAL_MODEL
 
 
 def listing() -> list[dict[str, Any]]:
