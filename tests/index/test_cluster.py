@@ -237,6 +237,8 @@ def test_shards_on_two_nodes_are_searched_as_on_one_and_a_lost_one_is_named(
             )
             client = TestClient(create_app(index), base_url="http://localhost")
             hits = search().json()["hits"]
+            part = client.get("/documents/outline", params={"id": "x"})
+            assert part.json()["length"] == 1600 and client.get("/fields").is_success
 
             (actor,) = second.actors("Host")
             actor.kill()
