@@ -142,6 +142,13 @@ def test_a_rerun_parses_and_encodes_nothing(files, sharded, tmp_path, monkeypatc
         assert not any(core.loaded_encoder for core in group_of(again).cores().values())
 
 
+def test_a_corpus_passes_over_a_sharded_index_inside_it(files, sharded, tmp_path):
+    skipped = []
+
+    assert len(list(read_corpus(tmp_path, on_skip=skipped.append))) == 20
+    assert skipped == []
+
+
 def test_what_came_before_a_bad_document_is_kept_and_encoded(sharded):
     with pytest.raises(InputError, match="item 5 is str"):
         sharded.add([*(Document(str(n), text(n)) for n in range(5)), "no document"])

@@ -125,6 +125,8 @@ def _enter(folder: _Entry, pending: deque[_Entry]) -> None:
         entries = {entry.name: entry for entry in listing}
     if "index.sqlite" in entries and "lexical" in entries and entries["lexical"].is_dir():
         return
+    if "shards.json" in entries and "shard-head" in entries:  # an index with shards
+        return
     corpus = _beir_corpus([folder.path / name for name in entries if _BEIR.match(name)])
     above = folder.relative and folder.relative + "/"
     for name in filter(is_visible, [corpus.name] if corpus else sorted(entries)):
