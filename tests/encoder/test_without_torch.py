@@ -49,6 +49,7 @@ def test_a_search_into_a_pipe_waits_for_no_library_of_writers_or_terminals(
 ):
     with Index.create(tmp_path / "xlnet-index", Encoder.load(ranking_folder)) as index:
         index.add(read_corpus(DEMO / "corpus" / "ferry-inquiry.txt"))
+    Encoder.load(tmp_path / "xlnet-index" / "model", device="cpu")  # the copy, into the cache
     program = "\n".join(line for line in COMMANDS.splitlines() if '"index"' not in line)
 
     command = [sys.executable, "-c", program.replace('drift"', f'drift", "--mode", "{mode}"')]
