@@ -209,6 +209,8 @@ def breaks(old, new, place=()):
     """Yield each way in which a program written for `old` could fail on `new`."""
     name, where = place[-1] if place else "", " > ".join(place)
     if isinstance(old, dict):
+        if old.get("multiple") is False and new.get("multiple"):  # it can still be given once
+            old = old | {"multiple": True, "default": str((old["default"],))}
         for key, value in old.items():
             if key in new:
                 yield from breaks(value, new[key], (*place, key))

@@ -42,6 +42,14 @@ def test_a_removed_flag_is_noticed(monkeypatch):
     assert list(found) == ["flags: lost --mode"]
 
 
+def test_a_flag_may_become_repeatable_if_it_keeps_its_default():
+    once, many = {"default": "a", "multiple": False}, {"default": "('a',)", "multiple": True}
+
+    assert not list(breaks(once, many))
+    assert list(breaks(once, many | {"default": "('b',)"}))
+    assert list(breaks(many, once))
+
+
 def test_a_removed_parameter_is_noticed(monkeypatch):
     monkeypatch.setattr(Index, "search", lambda self, query: [])
 

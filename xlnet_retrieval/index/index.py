@@ -69,9 +69,11 @@ class Index:
     'ferry'
     """
 
-    def __init__(self, group: Group) -> None:
+    def __init__(self, folder: Path | Group, device: str = "auto", precision: str = "auto") -> None:
         """Use `Index.create` or `Index.open`."""
-        self._group = group
+        if not isinstance(folder, Group):
+            folder = Group({None: folder}, device, precision)
+        self._group = folder
 
     @classmethod
     def create(
