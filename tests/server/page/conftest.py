@@ -67,6 +67,7 @@ def visit(tab_in, browser_name):
         return page
 
     page.set_default_timeout(60_000)
+    page.set_default_navigation_timeout(180_000)  # the first waits for the browser to start
     page.set_viewport_size(SIZE)
     for event, listener in listeners.items():
         page.on(event, listener)

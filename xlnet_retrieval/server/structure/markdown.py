@@ -124,8 +124,8 @@ class _Writer:
         self._open.append(element)
 
     def _enter(self, token: Token) -> None:
-        kind, href = _KINDS.get(token.tag), token.attrGet("href")
-        self._push(kind, int(token.tag[1]) if kind == "heading" else href and str(href))
+        kind, href = _KINDS.get(token.tag), str(token.attrs.get("href", "")) or None
+        self._push(kind, int(token.tag[1]) if kind == "heading" else href)
         if kind == "list":
             self._numbers.append(int(token.attrs.get("start", 1)) if token.tag == "ol" else None)
         elif kind == "item":
