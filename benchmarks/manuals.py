@@ -3,7 +3,8 @@
     python benchmarks/manuals.py FOLDER
 
 FOLDER holds the files that manual_questions.tsv names. They come from Debian 12's packages
-postgresql-doc-15, python3.11-doc, git-doc, r-doc-pdf and maint-guide.
+postgresql-doc-15, python3.11-doc, git-doc, r-doc-pdf and maint-guide. Of Python's, logging.html
+is the HOWTO and venv.html is the library's.
 """
 
 import re
