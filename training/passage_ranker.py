@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import click
-from labelled import HELD_OUT, Labelled, headings_in
+from labelled import HELD_OUT, Labelled, headings_in, with_sections
 
 from xlnet_retrieval import Document, Encoder, Index
 from xlnet_retrieval.cli.console import note
@@ -64,7 +64,8 @@ def lessons_of(folder: Path, work: Path, model: str | None, most: int) -> tuple[
     chosen = random.Random(0).sample(usable, min(most, len(usable)))
     note(f"{folder.name}: {len(chosen):,} queries")
     with Index.create(work / folder.name, Encoder.load(model)) as index:
-        index.add(documents)
+        # Headings change what a model with pins makes of a passage, so the ranker must see both.
+        index.add(with_sections(d) if n % 2 else d for n, d in enumerate(documents))
         rng, by_id = random.Random(0), {document.id: document for document in documents}
         some = chosen[: len(chosen) // 3] if folder.name not in NAMED_ALREADY else []
         named = {
