@@ -149,8 +149,8 @@ class Engine:
     ) -> list[Encoded]:
         """As `read`, with the vectors in int8, as an index stores them.
 
-        A part that a document's `earlier` version has too is not encoded again. The result is the
-        same as without it.
+        What cannot have changed since a document's `earlier` version is not encoded again. The
+        result is the same as without it.
         """
         return [pooling.encoded() for pooling in self._pool(documents, progress, earlier)]
 
@@ -161,13 +161,12 @@ class Engine:
         earlier: Sequence[Earlier | None] | None,
     ) -> list[Pooling]:
         """Each chunk is pooled as it comes, so token states never pile up."""
-        in_parts = bool(self.bundle.walk.part_length)
         poolings: list[Pooling] = []
         owners: list[tuple[int, int]] = []  # each walked part's document and first token
 
         def start(number: int) -> Pooling:
-            pooling = Pooling(self.plan(documents[number]), self.head, in_parts)
-            if in_parts and earlier and (version := earlier[number]):
+            pooling = Pooling(self.plan(documents[number]), self.head, self.bundle.walk)
+            if earlier and (version := earlier[number]):
                 pooling.reuse(self.plan(version[0]), version[1])
             return pooling
 

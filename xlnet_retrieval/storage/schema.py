@@ -56,6 +56,10 @@ FORMAT_2_TABLES = (
         tokens INTEGER NOT NULL,
         checksum INTEGER
     )""",
+    """CREATE TABLE state_sums (                   -- only for long documents; see pooling.py
+        document INTEGER PRIMARY KEY,
+        sums BLOB NOT NULL
+    )""",
     "CREATE INDEX retired_by_id ON retired (id)",
     "CREATE INDEX retired_by_content ON retired (content_hash)",
     """CREATE TABLE field_values (                 -- see fields.py

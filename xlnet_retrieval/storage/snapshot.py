@@ -6,6 +6,7 @@ import sqlite3
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -198,7 +199,8 @@ class Snapshot:
             with suppress(TypeError, ValueError, StorageError, sqlite3.OperationalError):
                 document, encoded = self.document(entry), self.verified(entry, "retired")
                 if encoded and content_hash(document) == entry.content_hash:
-                    return document, encoded
+                    sums = self._blobs("sums", "state_sums", "document", [entry.number])
+                    return document, replace(encoded, sums=b"".join(sums))
         return None
 
     def entries_from(self, sources: Iterable[str]) -> Iterator[Entry]:

@@ -78,6 +78,8 @@ class Transaction(Snapshot):
         """Give the first pending document its vectors and codes."""
         passages, vector = entry.passage_numbers, encoded.vector.tobytes()
         self._db.execute("INSERT INTO document_vectors VALUES (?, ?)", (entry.number, vector))
+        if encoded.sums:
+            self._db.execute("INSERT INTO state_sums VALUES (?, ?)", (entry.number, encoded.sums))
         vectors = zip(passages, (vector.tobytes() for vector in encoded.vectors), strict=True)
         self._db.executemany("INSERT INTO passage_vectors VALUES (?, ?)", vectors)
         codes = zip(passages, encoded.codes, strict=True)
@@ -151,6 +153,7 @@ class Transaction(Snapshot):
         self._db.execute("DELETE FROM token_codes WHERE passage BETWEEN ? AND ?", span)
         self._db.execute("DELETE FROM texts WHERE document = ?", (entry.number,))
         self._db.execute("DELETE FROM document_vectors WHERE document = ?", (entry.number,))
+        self._db.execute("DELETE FROM state_sums WHERE document = ?", (entry.number,))
         self._db.execute("DELETE FROM outlines WHERE document = ?", (entry.number,))
 
     def stamp_sources(self, stamps: Iterable[SourceStamp]) -> None:
