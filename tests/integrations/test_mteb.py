@@ -69,7 +69,8 @@ def test_mteb_scores_our_search_and_reranking(demo_index, among, tmp_path, monke
         theirs = score(search, Demo(among and dict.fromkeys(QUERIES, among)))
         (folder,) = tmp_path.glob("xlnet-mteb-*")
 
-    assert theirs == ndcg(dict(zip(QUERIES, found, strict=True)))
+    scores = ({hit.id: hit.score for hit in hits} for hits in found)
+    assert theirs == ndcg(dict(zip(QUERIES, scores, strict=True)))
     assert not folder.exists()
 
 
