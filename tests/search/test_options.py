@@ -95,6 +95,7 @@ def test_similar_documents_rank_by_the_cosine_of_their_vectors(filled):
     assert filled.similar("d3", 4) == hits[:4]
     assert filled.similar("d3", 4, where="odd = 1") == [h for h in hits if h.metadata["odd"]][:4]
     assert filled.similar("d3", among=["d3"]) == filled.similar("d3", min_similarity=1) == []
+    assert filled.similar("d3", where="odd = 7") == filled.similar("d3", phrase="wombat") == []
     with pytest.raises(InputError, match="no document 'd99'"):
         filled.similar("d99")
 

@@ -60,6 +60,11 @@ class Candidates:
         """A (B,) mask of those with vectors, in a search that has read the vectors."""
         return np.asarray(~np.isnan(self.cosines))
 
+    def is_of(self, shard: int, entry: Entry) -> np.ndarray:
+        """A (B,) mask of the row, if there is one, of this shard's document."""
+        same = np.array([other == entry for other in self.entries], bool)
+        return np.asarray((self.shards == shard) & same)
+
     def by_score(self) -> Self:
         """Sort, best first. Ties go to the greater id, as in trec_eval."""
         keys = list(zip(self.scores.tolist(), (entry.id for entry in self.entries), strict=True))

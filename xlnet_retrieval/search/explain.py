@@ -79,7 +79,7 @@ def explain(
     """Search again, and split one document's score into signals."""
     shard, entry = shards.find(id, name)
     request, ranked = pipeline.rank(shards, query, options, ranker)
-    found = (ranked.shards == shard) & np.array([e == entry for e in ranked.entries], bool)
+    found = ranked.is_of(shard, entry)
     if not found.any():
         raise MissingDocumentError(
             f"this search does not reach {entry.id!r}, so it has no score to explain", param="id"

@@ -70,5 +70,5 @@ def similar(shards: Shards, id: str, name: Name, options: SearchOptions) -> list
     query, options = Query("", shards.language), replace(options, mode="dense")
     request = shards.request(query, options, example=vector)
     found = shards.candidates(request)
-    others = (found.shards != shard) | [other != entry for other in found.entries]
+    others = ~found.is_of(shard, entry)
     return shards.hits(request, found[others].near(options.min_similarity).by_score())
