@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 UNREADABLE_NOTE = (
     "The model cannot read the script of this query, so modes knrm and hybrid rank by its words "
-    "(BM25). To search by meaning, index with a multilingual model, such as one made from "
-    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2: see Languages in docs/indexes.md"
+    "(BM25). To search by meaning, make a new index with a multilingual model, such as "
+    "--model xlnet-multi-v1: see docs/multilingual.md"
 )
 # A vocabulary with fewer pieces in a script can at best spell it, letter by letter.
 _LEAST_PIECES, _LEAST_SHARE_OF_PIECES = 1000, 0.1
