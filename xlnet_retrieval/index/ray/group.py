@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from xlnet_retrieval.errors import ConfigError, RetrievalError, StorageError
 from xlnet_retrieval.index.core import IndexCore
@@ -18,9 +18,6 @@ from xlnet_retrieval.index.ray.model import SharedModel
 from xlnet_retrieval.index.ray.nodes import Location, Nodes
 from xlnet_retrieval.index.shards.layout import MOST_SHARDS, Layout
 from xlnet_retrieval.search.shards import Name
-
-if TYPE_CHECKING:
-    pass
 
 T = TypeVar("T")
 
