@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import sys
 import time
@@ -270,6 +271,39 @@ def test_a_missing_root_stops_pruning_but_not_the_other_roots(index, caplog):
         index.sync(prune=True)
     assert index.sync(prune=True, force=True).removed == ["a.txt"]
     assert roots(index) == ["n", "two.txt"]
+
+
+def test_the_advice_for_one_missing_root_spares_another(run):
+    write({"old notes/a.txt": "kites", "drive/b.txt": "owls"})
+    run("old notes", "drive")
+    shutil.rmtree("old notes")
+    shutil.rmtree("drive")
+    advice = next(line for line in run().splitlines() if "old notes" in line)
+    run(*shlex.split(advice.partition("xlnet-retrieve index")[2]))
+    assert held() == {"b.txt": "owls"}
+
+
+def test_a_root_that_cannot_be_looked_at_does_not_stop_the_others(index, caplog):
+    write({"drive/a.txt": "kites", "n/b.txt": "owls"})
+    index.add(read_corpus(["drive", "n"]))
+    shutil.rmtree("drive")
+    Path("drive").symlink_to("drive")  # fails as a dead mount does, with no "not found"
+    write({"n/b.txt": "terns"})
+    index.sync()
+    assert held(index) == {"a.txt": "kites", "b.txt": "terns"}
+    assert "drive is unreadable" in caplog.text
+
+
+def test_a_corpus_that_is_kept_gives_its_files_as_they_are_now(index, parsed):
+    write({"n/a.txt": "kites", "n/b.txt": "owls", "n/c.txt": "terns"})
+    corpus = read_corpus("n", on_skip=lambda error: None)
+    index.add(corpus)
+    write({"n/a.txt": "ospreys"})
+    Path("n/b.txt").unlink()
+    parsed.clear()
+    index.add(corpus, prune=True)
+    assert held(index) == {"a.txt": "ospreys", "c.txt": "terns"}
+    assert "c.txt" not in parsed
 
 
 def test_a_moved_folder_s_old_name_is_forgotten(index):

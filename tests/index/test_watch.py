@@ -74,6 +74,28 @@ def test_edits_renames_and_deletes_are_followed(index, notes, encoded, caplog):
     assert caplog.text.count("bad.txt") == 1
 
 
+def test_its_own_log_below_a_root_is_reported_once(index, notes):
+    log, skipped, stop = notes / "nohup.out", [], threading.Event()
+    log.touch()
+
+    def on_skip(error):
+        skipped.append(error)
+        with log.open("a") as file:
+            print(error, file=file)
+
+    with ThreadPoolExecutor(1) as pool:
+        watcher = pool.submit(watch.watch, lambda: core_of(index), stop, on_skip=on_skip)
+        try:
+            assert soon(lambda: skipped)
+            for text in ("osprey", "curlew"):
+                (notes / "a.txt").write_text(text)
+                assert soon(lambda text=text: held(index).get("a.txt") == text)
+        finally:
+            stop.set()
+            watcher.result()
+    assert len(skipped) == 1
+
+
 def test_a_mass_delete_is_refused_though_it_comes_bit_by_bit(index, notes, caplog, monkeypatch):
     with watching(index):
         for left, name in zip((5, 4, 3), "abc", strict=True):

@@ -4,7 +4,7 @@ import json
 import logging
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from xlnet_retrieval.corpus.corpus import Corpus, replanned
@@ -46,7 +46,9 @@ class Changes:
         self.lengthened = self._names.lengthened
         known = roots.merged(roots.remembered(snapshot), corpus.roots)
         stored = snapshot.source_stamps() if self.is_whole else {}
-        for path in sightings.touched if sightings else ():
+        # A touch is no reason to report a `Skipped` again: it may be the log that reports go to.
+        touched = sightings.touched if sightings else ()
+        for path in touched:
             stored.pop(path, None)
 
         due: list[Source | Skipped] = []
@@ -55,9 +57,9 @@ class Changes:
                 due += [file] * self._is_news(str(file.path), str(file.error))
             elif file.modified is None:  # standard input, or a data set
                 due.append(file)
-            elif stored.get(file.resolved) == (stamp := _stamp(file)):
+            elif stored.get(file.resolved) == (stamp := _stamp(file := _as_now(file))):
                 self.unread[file.resolved] = self.held.get(file.resolved, 0)
-            elif self._is_news(file.resolved, stamp):
+            elif self._is_news(file.resolved, stamp) or file.resolved in touched:
                 due.append(self._names.named(file))
         _say_inherited(due, corpus)
         self.corpus = replanned(corpus, files=due)
@@ -73,8 +75,18 @@ class Changes:
 
     def _is_news(self, path: str, state: object) -> bool:
         self._tried[path] = state
-        seen = self._sightings
-        return not seen or path in seen.touched or seen.tried.get(path) != state
+        return not self._sightings or self._sightings.tried.get(path) != state
+
+
+def _as_now(file: Source) -> Source:
+    """Look at a file again, since a program may keep a corpus long after it was listed."""
+    try:
+        status = file.path.stat()
+    except OSError:  # it matches no stamp, and its reader will say why
+        return replace(file, modified=0.0, size=0)
+    if (status.st_size, status.st_mtime) == (file.size, file.modified):
+        return file
+    return replace(file, size=status.st_size, modified=status.st_mtime)
 
 
 def _say_inherited(files: list[Source | Skipped], corpus: Corpus) -> None:

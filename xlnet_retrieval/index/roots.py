@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
@@ -43,7 +44,7 @@ class Remembered(NamedTuple):
 
     @classmethod
     def of(cls, root: Root) -> Self:
-        if not root.path.is_file():
+        if not os.path.isfile(root.path):  # noqa: PTH113 (Path's raises on a dead mount)
             return cls(root.resolved, root.settings, root.scope, False)
         path = source_name(Path(os.path.realpath(root.path.parent), root.path.name))
         return cls(path, root.settings, root.scope, True)
@@ -75,14 +76,16 @@ def remember(transaction: Transaction, roots: Iterable[Remembered]) -> None:
 
 def forget(transaction: Transaction, paths: Iterable[Path]) -> list[str]:
     """Forget these roots, and return their paths. If one is not remembered, none is forgotten."""
-    known, gone = remembered(transaction), []
+    known, at = remembered(transaction), defaultdict(list)
+    for root in known:
+        at[root.resolved].append(root)
+    gone: dict[Remembered, None] = {}
     for path in paths:
-        spellings = (source_name(os.path.realpath(path)), path.as_posix())
-        if not (found := [root for root in known if root.resolved in spellings]):
+        if not (found := at[source_name(os.path.realpath(path))] + at[path.as_posix()]):
             raise InputError(
                 f"{path} is not a root of this index. `xlnet-retrieve info` lists them", path=path
             )
-        gone += found
+        gone |= dict.fromkeys(found)
     remember(transaction, (root for root in known if root not in gone))
     return list(dict.fromkeys(root.path for root in gone))
 
@@ -112,7 +115,7 @@ def _finds(above: Remembered | None, root: Remembered) -> bool:
 
 def without_lost(roots: Sequence[Remembered], snapshot: Snapshot) -> list[Remembered]:
     """Leave out the roots that have gone and have no documents, such as a folder's old name."""
-    missing = [root for root in roots if is_missing(root.path)]
+    missing = {root for root in roots if is_missing(root.path)}
     in_use = _in_use(snapshot) if missing else set()
     return [root for root in roots if root.resolved in in_use or root not in missing]
 
@@ -140,7 +143,10 @@ def corpus_at(
         own = settings.over(root.settings) if settings else root.settings
         if (name := irds.dataset_name(root.path)) is not None:
             return irds.source_of(name, own)
-        return survey(path_of(root.path), True, own, root.scope)
+        try:
+            return survey(path_of(root.path), True, own, root.scope)
+        except InputError:  # such as a dead mount, which must not stop the other roots
+            return Root(Path(path_of(root.path)), root.resolved, "unreadable", own, root.scope)
 
     corpus = corpus_of(list(map(named, roots)), Settings(), on_skip)
     if any(root.problem for root in corpus.roots):
@@ -160,10 +166,10 @@ def _is_doubtful(root: Root, in_use: Collection[str], files: Collection[str]) ->
 
 
 def doubts(corpus: Corpus) -> list[str]:
-    """A warning for each root that has a problem."""
+    """A warning for each root that has a problem. Its command spares the other roots."""
     return [
-        f"{root.path} is {root.problem}, so its documents stay as they are. "
-        "If it has gone for good, run: xlnet-retrieve index --prune --force"
+        f"{root.path} is {root.problem}, so its documents stay as they are. If it has gone for "
+        f"good, run: xlnet-retrieve index {shlex.quote(str(root.path))} --prune --force"
         for root in corpus.roots
         if root.problem
     ]
