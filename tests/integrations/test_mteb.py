@@ -6,7 +6,15 @@ from datasets import Dataset
 from mteb.abstasks import AbsTaskRetrieval
 from tiny_models import DEMO
 
-from xlnet_retrieval import ConfigError, Encoder, evaluate, read_corpus, read_queries
+from xlnet_retrieval import (
+    ConfigError,
+    Document,
+    Encoder,
+    Index,
+    evaluate,
+    read_corpus,
+    read_queries,
+)
 from xlnet_retrieval.evaluation import read_qrels
 from xlnet_retrieval.integrations.mteb import XLNetEncoder, XLNetSearch
 
@@ -61,11 +69,13 @@ def test_mteb_scores_our_vectors(ranking_encoder):
 
 
 @pytest.mark.parametrize("among", [None, [document.id for document in DOCUMENTS[:4]]])
-def test_mteb_scores_our_search_and_reranking(demo_index, among, tmp_path, monkeypatch):
+def test_mteb_scores_our_search_and_reranking(ranking_encoder, among, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    found = demo_index.search_many(QUERIES.values(), among=among)
+    with Index.create(tmp_path / "index", ranking_encoder) as index:
+        index.add(Document(d.id, d.text, d.title) for d in DOCUMENTS)  # MTEB's have no sections
+        found = index.search_many(QUERIES.values(), among=among)
 
-    with XLNetSearch(demo_index.encoder) as search:
+    with XLNetSearch(ranking_encoder) as search:
         theirs = score(search, Demo(among and dict.fromkeys(QUERIES, among)))
         (folder,) = tmp_path.glob("xlnet-mteb-*")
 
