@@ -18,7 +18,9 @@ SENTENCES = [
 ]
 
 
-def test_the_saved_model_gives_the_same_states_in_transformers(encoder, tmp_path):
+@pytest.mark.parametrize("name", ["xlnet-mini-v2", "xlnet-mini-v3"])
+def test_the_saved_model_gives_the_same_states_in_transformers(encoder, tmp_path, name):
+    encoder = Encoder.load(name, device="cpu", precision="fp32")
     encoder.save(tmp_path)
     theirs = transformers.XLNetModel.from_pretrained(tmp_path)
     *ids, sep, cls = transformers.AutoTokenizer.from_pretrained(tmp_path)(PROSE[:3000])["input_ids"]
@@ -68,6 +70,16 @@ def test_the_weights_survive_lower_precision(encoder, precision, least):
             "xlnet-mini-v2",
             "21eea5de724598d703f46f5ad340766a51570086370616a7ff0e02ed34dc07c4",
             [0.01895, 0.0511, 0.0514, -0.00138],
+        ),
+        (
+            "xlnet-mini-v3",
+            "0e4d83ebe8d961209bd9b9180ba52a4ccd06f7d6f6789c21242402c4e1058ed8",
+            [-0.02195, 0.05329, 0.03718, -0.02042],
+        ),
+        (
+            "xlnet-nano-v1",
+            "f422a889e67192905ec04c231e489d89beae5c438c37663b685ea0b2cacc99e7",
+            [0.01514, 0.04482, 0.02285, -0.00033],
         ),
     ],
 )
