@@ -130,7 +130,8 @@ def finetune(
         if not (chosen.held_out_queries and (judged or chosen.cloze)):
             return metrics
         judging = partial(_judge, folder, identity, source, place, data, survey.get("before", {}))
-        return metrics | (runtime.broadcast(runtime.on_main(judging)) or {})
+        outcome = runtime.on_main(judging) or {}
+        return metrics | runtime.broadcast(outcome)
 
 
 def _source(model: StrPath | None, begun: Mapping[str, Any], settings: FinetuneSettings) -> Bundle:
