@@ -342,3 +342,14 @@ def test_the_first_file_of_a_new_index_is_parsed_once(cli, tiny_folder, parsed):
 )
 def test_wrong_usage_exits_with_2(run, arguments):
     assert "Usage:" in run(*arguments, status=2)
+
+
+def test_an_option_that_a_stored_file_cannot_be_read_with_is_not_remembered(run):
+    write({"n/rows.csv": "id,body\n1,kittiwake\n", "n/note.txt": "osprey"})
+    run("n", "--text-field", "body")
+
+    assert "not remembered" in run("--text-field", "nosuch")
+    write({"n/rows.csv": "id,body\n1,little tern\n"})
+    run()
+
+    assert sorted(held().values()) == ["little tern", "osprey"]

@@ -283,7 +283,7 @@ def _pending(opened: "Index") -> str:
     if not (count := pending_in(opened)):
         return ""
     are = counted(count, "document is", "documents are")
-    return f" {are} searchable by words only. To encode, run: xlnet-retrieve index"
+    return f" {are} searchable by words only. The same command without --words-only encodes."
 
 
 def _is_of_nothing(summary: AddSummary) -> bool:

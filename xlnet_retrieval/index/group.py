@@ -19,6 +19,7 @@ from xlnet_retrieval.search.rerank import Ranker
 from xlnet_retrieval.search.selection import Selection
 from xlnet_retrieval.search.shard import ViewShard
 from xlnet_retrieval.search.shards import Name, Shards, require_one_language
+from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
 
 if TYPE_CHECKING:
@@ -91,7 +92,9 @@ class Group:
 
     def folders(self) -> dict[Name, Path] | None:
         """What another process of this machine would open for the same hits, if it can."""
-        return self._given
+        # Milvus Lite lets one process in at a time.
+        in_milvus = self.read(lambda snapshot: snapshot.setting(Setting.VECTORS))
+        return None if any(in_milvus.values()) else self._given
 
     def open_head(self) -> IndexCore:
         """Open the head of a sharded index. The caller closes it."""

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -27,7 +28,6 @@ RESCAN_SECONDS = 60.0  # for what gives no event: network drives, and the target
 BURST_SECONDS = 60.0  # removals with no longer pause between them count as one
 _RETRY_SECONDS, _POLL_SECONDS = 1.0, 0.1
 _QUIET_MILLISECONDS, _MOST_MILLISECONDS = 100, 800  # for which events are gathered
-_FORCE = "If that is right, run: xlnet-retrieve index --prune --force"
 
 
 class _Stopped(BaseException):
@@ -130,7 +130,9 @@ class _Watcher:
             summary = Ingest(core, options, None).store_words(corpus)
         except MassRemovalError as error:
             self._is_first = False
-            self._warn("removal", f"{str(error).partition(' If that')[0]} {_FORCE}")
+            sound = shlex.join(str(root.path) for root in corpus.roots if not root.problem)
+            advice = f"If that is right, run: xlnet-retrieve index {sound} --prune --force"
+            self._warn("removal", f"{str(error).partition(' If that')[0]} {advice}")
             return
         finally:
             self._stored.set()

@@ -189,8 +189,14 @@ class Snapshot:
         for table in ("documents", "retired") if self.format_version() > 1 else ("documents",):
             for entry in list(self._entries(f"{_WITH_CONTENT} LIMIT 4", values, table)):
                 if encoded := self.verified(entry, table):
-                    return encoded
+                    return self._with_sums(entry, encoded)
         return None
+
+    def _with_sums(self, entry: Entry, encoded: Encoded) -> Encoded:
+        if self.format_version() == 1:
+            return encoded
+        sums = self._blobs("sums", "state_sums", "document", [entry.number])
+        return replace(encoded, sums=b"".join(sums))
 
     def earlier_version(self, document_id: str) -> tuple[Document, Encoded] | None:
         """Return the encoded version that a pending document replaced, unless it is damaged."""
@@ -199,8 +205,7 @@ class Snapshot:
             with suppress(TypeError, ValueError, StorageError, sqlite3.OperationalError):
                 document, encoded = self.document(entry), self.verified(entry, "retired")
                 if encoded and content_hash(document) == entry.content_hash:
-                    sums = self._blobs("sums", "state_sums", "document", [entry.number])
-                    return document, replace(encoded, sums=b"".join(sums))
+                    return document, self._with_sums(entry, encoded)
         return None
 
     def entries_from(self, sources: Iterable[str]) -> Iterator[Entry]:
