@@ -65,7 +65,8 @@ def option_row(option: click.Option) -> str:
     value = option.metavar or {"INTEGER": "N", "FLOAT": "X"}.get(value.split()[0], value)
     flags = ", ".join([*option.opts, *option.secondary_opts])
     meaning, _, stated = (option.help or "").partition("[default: ")
-    default = str(option.default) if option.show_default else stated.removesuffix("]")
+    defaults = option.default if isinstance(option.default, list | tuple) else [option.default]
+    default = ", ".join(map(str, defaults)) if option.show_default else stated.removesuffix("]")
     default = "required" if option.required else default
     usage = flags if option.is_flag else f"{flags} {value}{'...' * option.multiple}"
     return f"| `{cell(usage)}` | {cell(default)} | {cell(meaning)} |"
@@ -116,7 +117,7 @@ def fields(kind: type) -> list[str]:
     declared = r"^    ([a-z]\w*): ([^=#\n]+)(?:= ([^#\n]+))?(?:# (.*))?$"
     rows = []
     for name, annotation, default, comment in re.findall(declared, inspect.getsource(kind), re.M):
-        default = re.sub(r"(?i)field\(default(_factory)?=([^,)]+).*", r"\2", default.strip())
+        default = re.sub(r"(?i)field\(default(_factory)?=(\(\)|[^,)]+).*", r"\2", default.strip())
         default = {"dict": "{}", "list": "[]"}.get(default, default)
         row = (f"`{name}`", f"`{type_name(annotation.strip())}`", default and f"`{default}`")
         rows.append(f"| {' | '.join(map(cell, (*row, comment)))} |")

@@ -29,7 +29,11 @@ _KINDS = {"query": "queries", "passage": "passages", "long_text": "long texts"}
     metavar="CORPUS",
     help="Text to fit on, like what you will search. May be repeated.  [default: some English]",
 )
-@click.option("--pooling", type=click.Choice(POOLINGS), help="[default: the donor's, or mean]")
+@click.option(
+    "--pooling",
+    type=click.Choice(POOLINGS),
+    help="How the donor pools its tokens.  [default: its own, or mean]",
+)
 @click.option("--query-prefix", help="What the donor expects before a query.  [default: its own]")
 @click.option("--document-prefix", help="The same for a document.  [default: its own]")
 @click.option(
