@@ -3,7 +3,7 @@
 import json
 import signal
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -172,7 +172,9 @@ def index(
         source = _narrowed(source, only, only_depth) if only else source
         if not exists and not watch:
             source = _with_text(source, corpus, reporter.skipped, reading)
-    opening = partial(open_or_create, model=model, remote=ray is not None, **settings)
+    opening: Callable[..., Index] = partial(
+        open_or_create, model=model, remote=ray is not None, **settings
+    )
     if shards or has_shards:
         head, rules = partial(opening, vectors=None), {"ray": ray, "vectors": settings["vectors"]}
         opened = Index(sharded_group(folder, head, shards, replace_lost=replace_lost, **rules))

@@ -100,8 +100,8 @@ class Head:
             left, _, right = np.linalg.svd(covariance @ projection, full_matrices=False)
             projection = left @ right
         parts = (mean, deviation, units.mean(axis=0), projection)
-        mean, deviation, code_mean, projection = (p.astype(np.float32, order="C") for p in parts)
-        return cls(mean, deviation, code_mean, projection)
+        stored = [part.astype(np.float32, order="C") for part in parts]
+        return cls(stored[0], stored[1], stored[2], stored[3])
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

@@ -600,7 +600,8 @@ def sharded_group(
     try:
         if core.loaded_encoder:
             group.set_encoder(core.loaded_encoder)
-        group.apply(lambda shard: (shard.set_language(language), shard.set_vector_store(vectors)))
+        group.apply(lambda shard: shard.set_language(language))
+        group.apply(lambda shard: shard.set_vector_store(vectors))
     except BaseException:
         group.close()
         raise

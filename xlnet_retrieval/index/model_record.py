@@ -28,7 +28,7 @@ class ModelRecord:
     identity: str  # of the model, however it is walked
     fingerprint: str
     dimension: int
-    walk: dict[str, int]
+    walk: dict[str, Any]
     copied: bool  # into the index, as any model is whose name could come to mean other weights
 
     @classmethod

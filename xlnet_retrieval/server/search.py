@@ -174,4 +174,5 @@ def _passing(index: Index, k: int, unit: str, **options: Any) -> list[Hit]:
     options |= {"among": [hit.id for hit in every[:k]]}
     if unit == "document":
         return index.search(k=None, **options)[:k]
-    return [hit for hit in index.search(k=None, **options | {"passages": 1}) if hit.passages][:k]
+    options["passages"] = 1
+    return [hit for hit in index.search(k=None, **options) if hit.passages][:k]

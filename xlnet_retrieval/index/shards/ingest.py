@@ -40,7 +40,8 @@ def add_to_shards(group: Group, documents: Iterable[Document], options: AddOptio
     corpus = pruned_corpus(documents, options)
     if corpus and options.prune and not options.force:
         require_sound_roots(corpus)
-    rules = Rules(corpus and corpus.roots, bool(options.prune), options.force, options.strict)
+    named = None if corpus is None else corpus.roots
+    rules = Rules(named, bool(options.prune), options.force, options.strict)
     with (
         closing(group.open_head()) as head,
         head.locked(),

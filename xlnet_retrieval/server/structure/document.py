@@ -40,7 +40,8 @@ class Structure:
 
     @classmethod
     def of(cls, snapshot: Snapshot, entry: Entry) -> Self:
-        kind, syntax = json.loads(entry.metadata).get("type"), "plain"
+        kind = json.loads(entry.metadata).get("type")
+        syntax: Syntax = "plain"
         if kind in ("md", "mdx") or entry.id.lower().endswith((".md", ".markdown")):
             syntax = "markdown"
         elif kind == "code":

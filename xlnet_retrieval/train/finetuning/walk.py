@@ -132,7 +132,7 @@ class TrainableWalk(nn.Module):
                 factors: Sequence[Sequence[Tensor]] = [()] * len(plain)
                 if own := layer_weights(low_rank, depth):
                     factors = _low_rank_factors(own, self.model.config.d_head)
-                make = _rounded_map if int8 else partial(_map, dtype=dtype)
+                make: Callable[..., Linear] = _rounded_map if int8 else partial(_map, dtype=dtype)
                 maps.append(list(map(make, plain, map_biases(layer), factors)))
         packed = PackedXLNet(self.model.config, weights, maps, self._walk, dtype)
         packed.padded |= mixed  # each shape of product is compiled, so few are best

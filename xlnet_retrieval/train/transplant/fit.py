@@ -167,7 +167,8 @@ class Transplant(nn.Module):
         ids = batch.ids.to(self.output_offsets.device)
         prefix = self.query_prefix if batch.are_queries else self.document_prefix
         prefixed = torch.cat([prefix.expand(len(ids), -1), ids], dim=1)
-        return prefixed if batch.are_queries else ids, *self.donor(prefixed, len(prefix))
+        states, pooled = self.donor(prefixed, len(prefix))
+        return prefixed if batch.are_queries else ids, states, pooled
 
 
 def _cosine_distance(ours: Tensor, theirs: Tensor) -> Tensor:

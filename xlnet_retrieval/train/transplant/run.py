@@ -227,7 +227,7 @@ def write_changes(
     write_tensors(folder / builtin.CHANGES, changes)
 
 
-def write_head(folder: Path, sources: Sequence[Sequence[str]], **walk: int) -> None:
+def write_head(folder: Path, sources: Sequence[Sequence[str]], **walk: Any) -> None:
     """Fit the token projection to the middles of texts spread evenly through each source."""
     texts = [
         text[len(text) // 2 :][:_HEAD_TEXT_CHARACTERS]
