@@ -145,7 +145,7 @@ def why_not_run(call, context):
         return "elsewhere"
     for name, value in context.params.items():
         for item in value if isinstance(value, tuple) else [value]:
-            is_path = isinstance(item, Path) or name in ("runs", "model", "from_model")
+            is_path = isinstance(item, Path) or name in ("runs", "model", "from_model", "donor")
             written = name in OUTPUTS and (name != "folder" or context.command.name == "index")
             if is_path and item and not written and str(item) != "-" and not Path(item).exists():
                 assert not str(item).startswith("demo"), f"{item} is not in the repository"
@@ -219,7 +219,17 @@ def test_the_python_examples_run(page, encoder, workspace, monkeypatch):
 @pages_with()
 def test_data_and_the_commands_in_running_text_parse(page):
     for block in blocks(read(page)):
-        assert block.language in ("sh", "python", "pycon", "json", "toml", "text", "mermaid", "")
+        assert block.language in (
+            "sh",
+            "python",
+            "pycon",
+            "json",
+            "toml",
+            "text",
+            "mermaid",
+            "nginx",
+            "",
+        )
         {"json": json.loads, "toml": tomllib.loads}.get(block.language, str)(block.text)
     for line in inline_commands(read(page)):
         for call in calls(line):

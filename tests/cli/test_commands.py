@@ -49,7 +49,7 @@ def test_index_search_run_and_evaluate(cli, encoder):
     scores = cli("evaluate", "./demo.run", "--qrels", DEMO / "qrels.txt", "--json").stdout
     facts = json.loads(cli("info", "--json").stdout)
 
-    fields = ["id", "score", "title", "metadata", "passages", "source"]
+    fields = ["id", "score", "title", "metadata", "passages", "source", "index"]
     assert [list(hit) for hit in hits] == [fields] * 2
     fields = ["start", "end", "text", "score", "page", "section", "line"]
     assert list(hits[0]["passages"][0]) == fields

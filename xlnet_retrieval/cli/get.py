@@ -21,7 +21,7 @@ from xlnet_retrieval.cli.options import indexes_option, json_option, open_indexe
 def get(id: str, folders: tuple[str, ...], as_json: bool, **wanted: Any) -> None:
     """Print the stored text of the document ID, or a part of it.
 
-    Example: xlnet-retrieve get manual.md --lines 10:20
+    Example: xlnet-retrieve get pump-manual.md --lines 10:20
     """
     from xlnet_retrieval.index.documents import document_in
     from xlnet_retrieval.search.hits import source_of
