@@ -127,3 +127,13 @@ def cli(tmp_path, monkeypatch):
         return result
 
     return invoke
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A logged file name may not be text, and xdist cannot send such a report."""
+    report = yield
+    report.sections = [
+        (title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections
+    ]
+    return report
