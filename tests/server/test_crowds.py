@@ -127,7 +127,7 @@ def test_embeddings_are_batched_and_each_gets_its_own_vectors(client, demo, held
 
 def test_a_full_queue_refuses_and_recovers(start, empty, monkeypatch):
     client, begun, released = start(max_queue=1), threading.Event(), threading.Event()
-    monkeypatch.setattr(empty, "get", lambda _: (begun.set(), released.wait(60), None)[-1])
+    monkeypatch.setattr(empty, "get", lambda *_, **__: (begun.set(), released.wait(60), None)[-1])
 
     with ThreadPoolExecutor(1) as pool:
         first = pool.submit(client.get, "/documents?id=a")
