@@ -133,6 +133,15 @@ def test_a_file_keeps_its_id_and_a_second_of_its_name_gets_another(files, sharde
     assert "other/team/1.txt" in sharded and "2.txt" not in sharded
 
 
+def test_an_option_that_a_stored_file_cannot_be_read_with_is_not_remembered(files, sharded, caplog):
+    sharded.add(read_corpus(files))
+    sharded.add(read_corpus(files, text_field="nosuch", on_skip=lambda error: None))
+    write_records(files, range(20, 29))
+
+    assert sharded.sync().added == 1
+    assert "not remembered" in caplog.text
+
+
 def test_a_rerun_parses_and_encodes_nothing(files, sharded, tmp_path, monkeypatch):
     sharded.add(read_corpus(files))
     monkeypatch.delattr(corpus_module, "_read")

@@ -96,6 +96,16 @@ def test_its_own_log_below_a_root_is_reported_once(index, notes):
     assert len(skipped) == 1
 
 
+def test_a_record_that_clashed_gets_its_id_once_the_owner_has_gone(index, notes):
+    (notes / "first.csv").write_text("id,text\nr,kittiwake\n")
+    index.sync()
+    (notes / "second.csv").write_text("id,text\nr,little tern\n")
+    with watching(index):
+        assert held(index)["r"] == "kittiwake"
+        (notes / "first.csv").unlink()
+        assert soon(lambda: held(index).get("r") == "little tern")
+
+
 def test_a_mass_delete_is_refused_though_it_comes_bit_by_bit(index, notes, caplog, monkeypatch):
     with watching(index):
         for left, name in zip((5, 4, 3), "abc", strict=True):

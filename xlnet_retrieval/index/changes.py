@@ -3,7 +3,7 @@
 import json
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
@@ -14,6 +14,7 @@ from xlnet_retrieval.corpus.source import Settings, Source
 from xlnet_retrieval.index import roots
 from xlnet_retrieval.index.names import Names
 from xlnet_retrieval.storage.snapshot import Snapshot, SourceStamp
+from xlnet_retrieval.storage.transaction import Transaction
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ class Sightings:
 
     touched: Collection[str] = ()  # paths that have changed, whatever their size and time say
     tried: dict[str, object] = field(default_factory=dict)  # bad files, as they were when reported
+    clashing: set[str] = field(default_factory=set)  # files that want an id which another has
     lost: int = 0  # documents that it has just removed
 
 
@@ -72,6 +74,28 @@ class Changes:
         """After the pass, tell a watcher which bad files it need not read or report again."""
         if self._sightings:
             self._sightings.tried, self._sightings.touched = self._tried, ()
+
+    def remember_new_roots(self, transaction: Transaction) -> None:
+        """Call it once a file has been read, or a mistyped option would be remembered."""
+        if self.is_whole:
+            known = roots.remembered(transaction)
+            paths = {root.resolved for root in known}
+            named = [root for root in self.corpus.roots if root.resolved not in paths]
+            roots.remember(transaction, roots.merged(known, named))
+
+    def remember_options(self, transaction: Transaction, giving: Container[str]) -> None:
+        """Give known roots this pass's options, unless a stored file cannot be read with them.
+
+        `giving` has the files from which the pass got documents.
+        """
+        known = roots.remembered(transaction)
+        if not self.is_whole or (wanted := roots.merged(known, self.corpus.roots)) == known:
+            return
+        failed = self.stamps.keys() - self.corpus.whole_sources - self.unread.keys()
+        if lost := sorted(s for s in failed if s in self.held and s not in giving):
+            logger.warning("These options are not remembered, since %s was not read", lost[0])
+        else:
+            roots.remember(transaction, wanted)
 
     def _is_news(self, path: str, state: object) -> bool:
         self._tried[path] = state

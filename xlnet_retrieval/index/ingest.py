@@ -132,6 +132,7 @@ class Ingest:
         changes.note_tried()
         if sightings and pruning:
             sightings.lost += pruning.lost
+            sightings.clashing |= writer.clashing
         elif changes.is_whole:
             with core.store.transaction() as transaction:
                 known = roots.remembered(transaction)

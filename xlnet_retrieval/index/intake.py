@@ -63,6 +63,7 @@ class Intake:
         self.batch: dict[str, Incoming] = {}
         self.given: set[str] = set()
         self.partial_sources: set[str] = set()  # files with a document that is not kept as theirs
+        self.clashing: set[str] = set()  # those of them with an id that belongs to another
         self._drafts: dict[str, Incoming] = {}  # a later document with the id may yet come
         self._emptied: dict[str, tuple[Incoming, Entry]] = {}  # with what each would remove
         self._claims: list[tuple[Incoming, str]] = []  # with the source that has the id now
@@ -171,6 +172,7 @@ class Intake:
             f"{owner or 'a document added from Python'}. Delete that one first, "
             "give this one another id, or add --prefix."
         )
+        self.clashing.add(item.source)
         self._leave_out(item, InputError(message, path=item.source))
 
     def _leave_out(self, item: Incoming, error: InputError) -> None:

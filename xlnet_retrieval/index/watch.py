@@ -139,6 +139,9 @@ class _Watcher:
         self._warn("removal")
         if sightings.lost != lost:
             self._last_loss = time.monotonic()
+        if summary.removed and sightings.clashing:  # the id that one wants may now be free
+            self._events.add(sightings.clashing)
+            sightings.clashing = set()
         if (
             self._is_first
             or summary.added
@@ -245,9 +248,7 @@ class _Events:
             ):
                 ready.set()
                 if events:
-                    with self._lock:
-                        self._touched.update(source_name(path) for _, path in events)
-                        self._arrived.set()
+                    self.add(source_name(path) for _, path in events)
         except (OSError, RuntimeError, UnicodeError) as error:
             if ready.is_set():  # as for a name that is not text
                 self._places = None
@@ -259,6 +260,11 @@ class _Events:
                 )
         finally:
             ready.set()
+
+    def add(self, paths: Iterable[str]) -> None:
+        with self._lock:
+            self._touched.update(paths)
+            self._arrived.set()
 
     def wait(self, seconds: float) -> bool:
         return self._arrived.wait(seconds)

@@ -1,6 +1,5 @@
 """The first phase of adding documents: commit their text, so that their words can be searched."""
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
@@ -8,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlnet_retrieval.index import roots
 from xlnet_retrieval.index.background import meanwhile
 from xlnet_retrieval.index.backlog import Encoding, Progress
 from xlnet_retrieval.index.changes import Changes
@@ -20,8 +18,6 @@ from xlnet_retrieval.index.sync import Pruning
 from xlnet_retrieval.records import AddSummary, Document, is_blank
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
 from xlnet_retrieval.storage.transaction import Transaction
-
-logger = logging.getLogger(__name__)
 
 BATCH_CHARACTERS, BATCH_DOCUMENTS = 2_000_000, 5_000
 
@@ -69,6 +65,11 @@ class Writer:
         summary.unchanged = counts["unchanged"] + sum(self._unread.values())
         return summary
 
+    @property
+    def clashing(self) -> set[str]:
+        """The files with a document that was left out, since another has its id."""
+        return self._intake.clashing
+
     def _add(self, documents: Iterable[Document]) -> None:
         intake, pruning = self._intake, self._pruning
         self._feed((Incoming.of(item, n) for n, item in enumerate(documents)), intake.admit)
@@ -88,7 +89,8 @@ class Writer:
                     self._summary.removed.append(entry.id)
             intake.finish(transaction)
             self._record(transaction, waiting=set())
-            self._remember_options(transaction)
+            if self._changes and (self._outcomes or self._unread):
+                self._changes.remember_options(transaction, +self._stored)
 
     def _stale(self) -> tuple[list[Entry], dict[str, Entry]]:
         """The documents that the corpus no longer has, and those that it has under other ids."""
@@ -183,29 +185,12 @@ class Writer:
             self._summary.removed.append(name)
         return False
 
-    def _remember_options(self, transaction: Transaction) -> None:
-        """Give known roots this pass's options, unless a stored file cannot be read with them."""
-        if not (changes := self._changes) or not changes.is_whole:
-            return
-        known = roots.remembered(transaction)
-        wanted = roots.merged(known, changes.corpus.roots)
-        if wanted == known or not (self._outcomes or self._unread):
-            return
-        unread = changes.stamps.keys() - changes.corpus.whole_sources - self._unread.keys()
-        if lost := sorted(s for s in unread if s in changes.held and not self._stored[s]):
-            logger.warning("These options are not remembered, since %s was not read", lost[0])
-        else:
-            roots.remember(transaction, wanted)
-
     def _record(self, transaction: Transaction, waiting: set[str]) -> None:
         """Stamp the files that are now stored whole, and remember their roots."""
         if not (changes := self._changes) or not changes.is_whole:
             return
-        if self._outcomes or self._unread:  # or a mistyped option would be remembered
-            known = roots.remembered(transaction)
-            paths = {root.resolved for root in known}
-            named = [root for root in changes.corpus.roots if root.resolved not in paths]
-            roots.remember(transaction, roots.merged(known, named))
+        if self._outcomes or self._unread:
+            changes.remember_new_roots(transaction)
         ended, self._unstamped = self._unstamped - waiting, self._unstamped & waiting
         whole = (ended & changes.corpus.whole_sources) - self._intake.partial_sources
         stamps = []

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from xlnet_retrieval.corpus.corpus import Corpus
 from xlnet_retrieval.errors import ConfigError, RetrievalError, StorageError
-from xlnet_retrieval.index import roots
 from xlnet_retrieval.index.background import in_background
 from xlnet_retrieval.index.changes import Changes
 from xlnet_retrieval.index.core import IndexCore
@@ -78,6 +77,7 @@ class _ShardIngest:
         self._group, self._head, self._writers, self._options = group, head, writers, options
         self._lend_model = cache(group.lend_model)  # an unchanged corpus does not even load it
         self._reported = Tally()
+        self._giving: set[str] = set()  # the files from which documents have come
 
     def store_words(self, documents: Iterable[Document], corpus: Corpus | None) -> AddSummary:
         options, changes = self._options, None
@@ -90,7 +90,7 @@ class _ShardIngest:
                 report = stack.enter_context(options.reading_bar())
                 cluster = stack.enter_context(_readers(self._group.ray, changes.corpus))
                 documents = stack.enter_context(reading(changes.corpus, cluster, report))
-            self._route(documents, partial(self._remember, changes))
+            self._route(documents, partial(self._remember_new_roots, changes))
         if corpus:
             self._require_few(corpus, held, changes.unread if changes else {})
         summaries, partial_files = zip(*self._each(lambda _, w: w.conclude()), strict=True)
@@ -99,8 +99,10 @@ class _ShardIngest:
             summary.unchanged += sum(changes.unread.values())
             summary.renamed += changes.lengthened.values()
             self._stamp(changes, set().union(*partial_files))
-            if changes.unread:
-                self._remember(changes)
+            if self._giving or changes.unread:
+                with self._head.store.transaction() as transaction:
+                    changes.remember_new_roots(transaction)
+                    changes.remember_options(transaction, self._giving)
         return summary
 
     def encode(self) -> None:
@@ -158,6 +160,7 @@ class _ShardIngest:
                 item = Incoming.of(document, number)
                 batches[at := shard_of(item.document.id, len(writers))].append(item)
                 sizes[at] += item.characters
+                self._giving.add(item.source)
                 if pace.is_due():
                     send(range(len(writers)))
                     pace.committed()
@@ -195,11 +198,10 @@ class _ShardIngest:
                 )
             )
 
-    def _remember(self, changes: Changes | None) -> None:
-        if changes and changes.is_whole:
+    def _remember_new_roots(self, changes: Changes | None) -> None:
+        if changes:
             with self._head.store.transaction() as transaction:
-                known = roots.remembered(transaction)
-                roots.remember(transaction, roots.merged(known, changes.corpus.roots))
+                changes.remember_new_roots(transaction)
 
     def _report(
         self, tokens: Mapping[Name, int], report: Callable[[float, float], None] | None
