@@ -9,7 +9,10 @@ from typing import Any
 from xlnet_retrieval.index.core import IndexCore
 from xlnet_retrieval.records import FieldValue
 from xlnet_retrieval.search.rankers import Training, current_ranker
+from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.vectors.stores import vectors_uri
+
+Fields = dict[str, dict[str, Any]]  # by name, each one's type and count
 
 _SUMMED = ("documents", "passages", "tokens", "compressed", "bytes", "pending")
 
@@ -29,7 +32,7 @@ def described(core: IndexCore) -> dict[str, Any]:
             "ranker_queries": len(Training.read(snapshot).held_out_in),
             "bytes": _size_on_disk(core.folder),
             "format_version": snapshot.format_version(),
-            "fields": {f.name: {"type": f.type, "count": f.count} for f in snapshot.fields()},
+            "fields": fields_in(snapshot),
             "pending": snapshot.pending(),
             "roots": list(dict(snapshot.roots())),
         }
@@ -38,18 +41,26 @@ def described(core: IndexCore) -> dict[str, Any]:
 def merged_descriptions(each: Mapping[str | None, dict[str, Any]]) -> dict[str, Any]:
     """Counts are summed, fields and roots are joined, and the settings are the first index's."""
     parts = list(each.values())
-    fields: dict[str, dict[str, Any]] = {}
-    for name, field in (item for part in parts for item in part["fields"].items()):
-        known = fields.get(name, field | {"count": 0})
-        kinds = dict.fromkeys(f"{known['type']} or {field['type']}".split(" or "))
-        fields[name] = {"type": " or ".join(kinds), "count": known["count"] + field["count"]}
     return {
         **parts[0],
         **{name: sum(part[name] for part in parts) for name in _SUMMED},
-        "fields": dict(sorted(fields.items())),
+        "fields": merged_fields(part["fields"] for part in parts),
         "roots": list(dict.fromkeys(root for part in parts for root in part["roots"])),
         "indexes": dict(each),
     }
+
+
+def fields_in(snapshot: Snapshot) -> Fields:
+    return {field.name: {"type": field.type, "count": field.count} for field in snapshot.fields()}
+
+
+def merged_fields(each: Iterable[Fields]) -> Fields:
+    merged: Fields = {}
+    for name, field in (item for fields in each for item in fields.items()):
+        known = merged.get(name, field | {"count": 0})
+        kinds = dict.fromkeys(f"{known['type']} or {field['type']}".split(" or "))
+        merged[name] = {"type": " or ".join(kinds), "count": known["count"] + field["count"]}
+    return dict(sorted(merged.items()))
 
 
 def merged_values(each: Iterable[Iterable[FieldValue]]) -> list[FieldValue]:

@@ -4,6 +4,7 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from xlnet_retrieval.index.index import Index, filter_warnings, group_of, pending_in
+from xlnet_retrieval.index.summary import fields_in, merged_fields
 from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.search.selection import Selection
@@ -71,7 +72,8 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
     @router.get("/fields", response_model=Fields)
     def list_fields() -> Response:
         """The metadata fields, each with its commonest values."""
-        known = [(n, f) for n, f in index.info()["fields"].items() if f["type"] != "object"]
+        every = merged_fields(group_of(index).read(fields_in).values())
+        known = [(name, field) for name, field in every.items() if field["type"] != "object"]
         known.sort(key=lambda pair: -pair[1]["count"])
         fields = [_with_values(index, name) | field for name, field in known[:MOST_FIELDS]]
         return answer({"fields": fields, "more": len(known) - len(fields)})

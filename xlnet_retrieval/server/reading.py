@@ -74,6 +74,12 @@ def count(core: IndexCore, selection: Selection, terms: list[Term], most: int) -
         return len(view.snapshot if among is None else among), len(holding)
 
 
+def first_ids(core: IndexCore, selection: Selection, count: int) -> list[str]:
+    """The least ids of the documents that a filter selects."""
+    with core.views.current() as view:
+        return view.snapshot.first_ids(selection.among(view) or (), count)
+
+
 def _open(core: IndexCore, id: str) -> _Opened:
     with core.store.snapshot() as snapshot:
         if not (entry := snapshot.entry_in_either_spelling(checked_id(id))):

@@ -1,5 +1,6 @@
 """The routes that search, find similar documents and explain a hit."""
 
+from itertools import chain
 from typing import Any, Literal
 
 from fastapi import APIRouter, Response
@@ -7,11 +8,13 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
 from xlnet_retrieval.errors import MissingDocumentError
-from xlnet_retrieval.index.index import Index
-from xlnet_retrieval.options import OPTIONS
+from xlnet_retrieval.index.index import Index, group_of
+from xlnet_retrieval.options import OPTIONS, SearchOptions
 from xlnet_retrieval.records import Hit, Passage
 from xlnet_retrieval.search.candidates import LIST_DEPTH
 from xlnet_retrieval.search.explain import Explanation
+from xlnet_retrieval.search.selection import Selection
+from xlnet_retrieval.server import reading
 from xlnet_retrieval.server.batcher import Batcher
 from xlnet_retrieval.server.documents import absent
 from xlnet_retrieval.server.errors import Refusal
@@ -170,8 +173,9 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
 
 def _passing(index: Index, k: int, unit: str, **options: Any) -> list[Hit]:
     """The first `k` documents that pass a filter, by id, each with how it begins."""
-    every = index.search(k=None, where=options["where"], among=options["among"], passages=0)
-    options |= {"among": [hit.id for hit in every[:k]]}
+    selection = Selection.of(SearchOptions.of(options))
+    each = group_of(index).apply(lambda core: reading.first_ids(core, selection, k))
+    options |= {"among": sorted(chain.from_iterable(each.values()))[:k]}
     if unit == "document":
         return index.search(k=None, **options)[:k]
     options["passages"] = 1

@@ -256,6 +256,11 @@ class Snapshot:
         """Return the documents with these numbers that exist, in ascending order."""
         return list(self._entries(f"number {_LISTED} ORDER BY number", _listed(numbers)))
 
+    def first_ids(self, numbers: Iterable[int], count: int) -> list[str]:
+        """Return the `count` least ids of the documents with these numbers."""
+        query = f"SELECT id FROM documents WHERE number {_LISTED} ORDER BY id LIMIT ?"
+        return [id for (id,) in self._db.execute(query, (*_listed(numbers), count))]
+
     def entries_after(self, mark: Watermark) -> Iterator[Entry]:
         return self._entries("number > ? ORDER BY number", (mark.document,))
 

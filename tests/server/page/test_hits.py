@@ -278,6 +278,18 @@ def test_each_hit_names_its_index_and_opens_its_own_document(visit, start, new_i
             page.go_back()
 
 
+def test_the_fields_follow_the_index_and_keep_the_focus(visit, start, empty):
+    empty.add([Document(f"{n}", "A kite", metadata={"year": 2020 + n // 2}) for n in range(3)])
+    page = visit(start().url, q="kite")
+    expect(page.locator("#fields label")).to_have_text(["20202", "20211"])
+
+    empty.add([Document("late", "A kite", metadata={"year": 2020})])
+    page.get_by_label("2021").check()
+
+    expect(page.locator("#fields label")).to_have_text(["20203", "20211"])
+    expect(page.get_by_label("2021").and_(page.locator(":checked"))).to_be_focused()
+
+
 def test_the_token_can_be_given_late_and_forgotten_and_stays_out_of_the_address(visit, start, demo):
     token = "a-token-for-the-tests"
     page = visit(start(demo, token=token).url, q="ferry")

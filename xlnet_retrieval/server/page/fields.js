@@ -1,6 +1,6 @@
 // The index's metadata fields, each with its common values to tick.
 
-import { get, once } from "./api.js";
+import { get } from "./api.js";
 import { chosenValues, clausesOf, joined, literal, withValues } from "./clauses.js";
 import { $, button, el, fault, fill } from "./dom.js";
 import { counted, number, shortened } from "./wording.js";
@@ -8,8 +8,15 @@ import { counted, number, shortened } from "./wording.js";
 const MOST_OPEN = 3;
 
 const where = $("search").elements.where;
-const load = once(async () => {
+let shown = null;
+
+// Asked at each search, since the index may change. The same answer leaves the panel as it is.
+async function load() {
   const { fields, more } = await get("fields");
+  const answer = JSON.stringify([fields, more]);
+  if (answer === shown) return;
+  shown = answer;
+  const { name, value } = document.activeElement;
   // A field whose values are shared is the one to filter by.
   const isShared = ({ type, values }) => type !== "date" && values[1] && values[0].count > 1;
   const open = fields.filter(isShared).slice(0, MOST_OPEN);
@@ -24,10 +31,12 @@ const load = once(async () => {
       el("p", { className: "hint" }, `Where can name ${counted(more, "rarer field")} too.`),
   );
   tickValues();
-});
+  const boxes = [...$("fields").querySelectorAll("[type=checkbox]")];
+  boxes.find((box) => box.name === name && box.value === value)?.focus();
+}
 
 export function showFields() {
-  load().catch((error) => fill($("fields"), fault(error, showFields)));
+  load().catch((error) => shown || fill($("fields"), fault(error, showFields)));
 }
 
 export function tickValues() {
