@@ -2,7 +2,8 @@
 
     python benchmarks/multilingual.py DATA_DIR [de zh ...]
 
-DATA_DIR holds XQuAD as BEIR folders with a spans.jsonl, named xquad-de and so on. The indexes are
+DATA_DIR holds XQuAD as BEIR folders with a spans.jsonl, named xquad-de and so on. Its questions
+are translations of each other, so each language is also asked the next one's. The indexes are
 kept, so a rerun only repeats the searches.
 """
 
@@ -13,10 +14,16 @@ import click
 
 from xlnet_retrieval import Encoder, Index, evaluate, read_corpus, read_queries
 from xlnet_retrieval.cli.errors import Reporting
-from xlnet_retrieval.evaluation.spans import read_spans
+from xlnet_retrieval.evaluation.spans import Span, read_spans
 from xlnet_retrieval.model.builtin import MULTILINGUAL_MODEL
 
 LANGUAGES = {"de": "german", "zh": "chinese", "th": "thai", "ru": "russian", "ar": "arabic"}
+
+
+def answered(index: Index, queries: dict[str, str], gold: dict[str, list[Span]], mode: str) -> str:
+    hits = index.search_many([queries[name] for name in gold], 1, mode=mode, passages=1)
+    means = evaluate(dict(zip(gold, hits, strict=True)), spans=gold, metrics=["answer@1"])
+    return f"{means['answer@1']:.3f}"
 
 
 @click.command(cls=Reporting, help=__doc__)
@@ -26,18 +33,21 @@ LANGUAGES = {"de": "german", "zh": "chinese", "th": "thai", "ru": "russian", "ar
 @click.option("--queries", "most", default=400, show_default=True, help="A random sample of each.")
 def main(data_dir: Path, codes: tuple[str, ...], work: Path, most: int) -> None:
     encoder = Encoder.load(MULTILINGUAL_MODEL)
-    print("| Language | `bm25` | The default search |\n|---|--:|--:|")
+    print("| Language | `bm25` | Default | Asked in | `dense` | Default |\n|---|--:|--:|---|--:|--:|")
     for code in codes or LANGUAGES:
+        other = [*LANGUAGES, *LANGUAGES][list(LANGUAGES).index(code) + 1]
         folder = data_dir / f"xquad-{code}"
         queries, spans = read_queries(folder), read_spans(folder / "spans.jsonl")
         names = random.Random(0).sample(sorted(queries), min(most, len(queries)))
-        gold, cells = {name: spans[name] for name in names}, [LANGUAGES[code].title()]
+        gold, foreign = {n: spans[n] for n in names}, read_queries(data_dir / f"xquad-{other}")
         with Index.create(work / code, encoder, language=LANGUAGES[code]) as index:
             index.add(read_corpus(folder))
-            for mode in ("bm25", "knrm"):
-                hits = index.search_many([queries[n] for n in names], 1, mode=mode, passages=1)
-                run = dict(zip(names, hits, strict=True))
-                cells.append(f"{evaluate(run, spans=gold, metrics=['answer@1'])['answer@1']:.3f}")
+            cells = [
+                LANGUAGES[code].title(),
+                *(answered(index, queries, gold, mode) for mode in ("bm25", "knrm")),
+                LANGUAGES[other].title(),
+                *(answered(index, foreign, gold, mode) for mode in ("dense", "knrm")),
+            ]
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
