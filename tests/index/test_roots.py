@@ -283,6 +283,19 @@ def test_the_advice_for_one_missing_root_spares_another(run):
     assert held() == {"b.txt": "owls"}
 
 
+def test_the_advice_for_a_missing_root_spares_the_default_index(run, tiny_encoder):
+    write({"drive/b.txt": "owls"})
+    Index.create("my index", tiny_encoder).close()
+    for folder in ("xlnet-index", "my index"):
+        run("drive", "--index", folder)
+    shutil.rmtree("drive")
+
+    advice = run("--index", "my index").partition("xlnet-retrieve index")[2].splitlines()[0]
+
+    assert "1 removed" in run(*shlex.split(advice))
+    assert held() == {"b.txt": "owls"}
+
+
 def test_a_root_that_cannot_be_looked_at_does_not_stop_the_others(index, caplog):
     write({"drive/a.txt": "kites", "n/b.txt": "owls"})
     index.add(read_corpus(["drive", "n"]))

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shlex
 import shutil
 from collections import Counter
 from dataclasses import asdict, replace
@@ -187,6 +188,28 @@ def test_a_lost_shard_is_named_by_every_command_until_it_is_replaced(files, tiny
         assert documents(opened) == before
 
 
+def test_a_copy_that_lacks_a_shard_does_not_take_the_original_s(files, sharded):
+    sharded.add(read_corpus(files), words_only=True)
+    shutil.copytree("sharded", "a copy", ignore=shutil.ignore_patterns("shard-1"))
+
+    said = command("check", "--index", "a copy").stderr
+    assert "has lost shard-1 " in said
+    assert command(*shlex.split(said.partition("xlnet-retrieve ")[2])).exit_code == 0
+    with Index.open("a copy") as copy:
+        assert copy.delete([id for id, _ in homes(copy)]) == len(sharded) == 20
+
+
+def test_edited_files_of_a_moved_folder_keep_their_ids_in_every_shard(files, sharded):
+    sharded.add(read_corpus(files / "team"), words_only=True)
+    moved = (files / "team").rename(files / "crew")
+    for number in range(1, 12):
+        (moved / f"{number}.txt").write_text(text(40 + number))
+
+    summary = sharded.add(read_corpus(moved), words_only=True)
+
+    assert (summary.replaced, summary.unchanged, summary.clashes) == (11, 1, [])
+
+
 def test_a_stop_while_the_shards_are_made_loses_nothing(tmp_path, tiny_encoder, monkeypatch):
     def stopping(self, layout, numbers, blueprint):
         blueprint.make(layout, 0)
@@ -216,6 +239,7 @@ def test_shards_are_searched_beside_another_index(files, sharded, index, folder)
 
     with Index.open(["sharded", folder]) as both:
         names = {hit.index for hit in both.search("zq3x", mode="bm25")}
+        assert both.info()["roots"] == [str(files)]
 
     assert names == {f"sharded/shard-{shard_of('team/3.txt', 3)}", str(folder)}
 
@@ -226,6 +250,8 @@ def test_what_cannot_work_is_refused(sharded, index, folder, tmp_path):
             Index.create(place, shards=2)
     with pytest.raises(ConfigError, match="cannot follow its files"):
         sharded.watch()
+    with Index.open(tmp_path / "sharded/shard-0") as one, pytest.raises(StorageError, match="part"):
+        one.add([Document("r20", "in another shard too")])
     with pytest.raises(ConfigError, match="has no shards"):
         Index.open(folder, ray="auto")
     for junk in ("", "[]", '{"version": 1, "folder": ".", "shards": []}'):

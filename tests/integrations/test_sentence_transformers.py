@@ -26,6 +26,9 @@ def test_a_saved_folder_gives_our_vectors(saved, tmp_path):
 
     np.testing.assert_allclose(model.encode(TEXTS), ours.embed(TEXTS), atol=1e-5)
     np.testing.assert_allclose(model.encode_query(TEXTS), ours.embed_queries(TEXTS), atol=1e-5)
+    np.testing.assert_array_equal(
+        model.encode(TEXTS, prompt_name="query"), model.encode_query(TEXTS)
+    )
     assert not np.allclose(ours.embed(TEXTS), ours.embed_queries(TEXTS), atol=1e-3)
     assert model.get_embedding_dimension() == ours.dimension
     model.save(str(tmp_path / "again"), create_model_card=False)

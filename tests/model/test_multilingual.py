@@ -8,6 +8,7 @@ from huggingface_hub import try_to_load_from_cache
 from tiny_models import DEMO, PROSE, ROOT, write_bert
 
 from xlnet_retrieval import Document, Encoder, Index, read_corpus, rerank
+from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.model import builtin, hub
 from xlnet_retrieval.model.files import digest, file_digest, read_json
 
@@ -60,20 +61,39 @@ def test_the_files_that_decide_its_vectors_do_not_change():
     assert profile["ranker"] and profile["passage_ranker"]
 
 
-def test_it_searches_across_languages_and_no_index_copies_it(tmp_path):
+@pytest.fixture(scope="module")
+def real(tmp_path_factory):
     donor = read_json(FOLDER / builtin.DONOR)
     if not try_to_load_from_cache(
         donor["repository"], "model.safetensors", revision=donor["revision"]
     ):
         pytest.skip(f"needs a 470 MB download: run Encoder.load({NAME!r}) once")
 
-    with Index.create(tmp_path, language="german") as index:
+    with Index.create(tmp_path_factory.mktemp("real"), language="german") as index:
         index.add(Document(name, text) for name, text in TEXTS.items())
-        queries = ["why did the boat lose power", "Liegegebühren im Hafen", "Le boulanger pétrit"]
+        yield index
 
-        assert [hits[0].id for hits in index.search_many(queries)] == list(TEXTS)
-        assert index.encoder.fingerprint[:16] == "9f1a0c9a1a6b2074"
-    assert not (tmp_path / "model").exists()
+
+def test_its_vectors_are_pinned_and_no_index_copies_it(real):
+    assert real.encoder.fingerprint[:16] == "9f1a0c9a1a6b2074"
+    assert not (core_of(real).folder / "model").exists()
+
+
+@pytest.mark.parametrize("mode", ["hybrid", "knrm"])
+@pytest.mark.parametrize(
+    ("query", "answer"),
+    [
+        ("why did the boat lose power", "de"),
+        ("Liegegebühren im Hafen", "ru"),
+        ("Le boulanger pétrit", "zh"),
+    ],
+)
+def test_it_searches_across_languages(real, query, answer, mode, request):
+    if (answer, mode) == ("de", "knrm"):
+        reason = "the ranker's token matches outweigh the vectors, and put the harbour's fees first"
+        request.applymarker(pytest.mark.xfail(reason=reason))
+
+    assert real.search(query, mode=mode)[0].id == answer
 
 
 def test_the_recipe_makes_a_model_with_both_rankers(tmp_path, monkeypatch):

@@ -75,6 +75,7 @@ def test_a_part_is_those_lines_of_the_file(manual, wanted, expected):
         ({"section": "zebra"}, "Its sections are: 'Pump manual'"),
         ({"section": " "}, "empty"),
         ({"lines": "23"}, "ends at line 22"),
+        ({"lines": "1:3"}, "only markup or metadata"),
         *(({"lines": bad}, "FIRST:LAST") for bad in ("", "0:3", "9:3", "a", "1:2:3", "9" * 5000)),
         ({"start": 999}, "search again"),
         ({"start": 9, "end": 3}, "before the start"),

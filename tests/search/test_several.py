@@ -223,3 +223,22 @@ def test_the_commands_search_every_index_that_is_named(twins, cli):
     assert (
         "missing holds no index" in cli("search", "x", *both, "--index", "missing", status=1).stderr
     )
+
+
+def test_a_run_has_k_documents_though_indexes_share_ids(cli, tiny_encoder):
+    for folder in "ab":
+        with Index.create(folder, tiny_encoder) as index:
+            index.add([Document(f"{n}", "ferry " + "fare " * n) for n in range(6)], words_only=True)
+    Path("queries.tsv").write_text("q1\tferry\n")
+
+    cli("run", "queries.tsv", "--output=run", "--index=a", "--index=b", "--mode=bm25", "-k", "4")
+
+    assert [line.split()[2] for line in Path("run").read_text().splitlines()] == list("0123")
+
+
+def test_a_command_for_one_index_says_which_of_two_it_takes(twins, cli):
+    said = cli("delete", "news", "--index", "a", "--index", "b").stderr
+
+    assert "only the last, b, is used" in said
+    with Index.open("a") as a, Index.open("b") as b:
+        assert ("news" in a, "news" in b) == (True, False)

@@ -259,7 +259,7 @@ def _remembered(
         on_skip = reading.skipping(reporter.skipped.append)
         source = roots.corpus_at(known, snapshot, on_skip, reading.settings())
     if not (given["prune"] or given["watch"]):  # they have their own say
-        warn_of(roots.doubts(source))
+        warn_of(roots.doubts(source, given["folder"]))
     return source
 
 

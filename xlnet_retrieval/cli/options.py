@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from xlnet_retrieval.cli.console import warn
 from xlnet_retrieval.devices import PRECISIONS, check_device_name, limit_threads
 from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.options import OPTIONS
@@ -52,11 +53,19 @@ def _device(_context: click.Context, _option: click.Parameter, name: str) -> str
     return name
 
 
+def _last_folder(context: click.Context, _option: click.Parameter, given: Sequence[Path]) -> Path:
+    if len(set(given)) > 1:
+        warn(f"{context.info_name} takes one --index, so only the last, {given[-1]}, is used")
+    return given[-1]
+
+
 index_option = click.option(
     "--index",
     "folder",
     type=PATH,
-    default="xlnet-index",
+    default=["xlnet-index"],
+    multiple=True,
+    callback=_last_folder,
     show_default=True,
     metavar="DIR",
     help="The index's folder.",

@@ -62,7 +62,7 @@ def run(
     from xlnet_retrieval import read_queries
     from xlnet_retrieval.evaluation import judged_queries, write_passage_run, write_run
     from xlnet_retrieval.index.index import group_of
-    from xlnet_retrieval.index.runs import candidates_of, once_each, rerank_candidates
+    from xlnet_retrieval.index.runs import candidates_of, filled, rerank_candidates
     from xlnet_retrieval.search.rankers import current_ranker, default_ranker, trained_on
     from xlnet_retrieval.search.shards import shared_ranker
 
@@ -91,7 +91,8 @@ def run(
                 batch = names[done : done + step]
                 if given is None:
                     found = index.search_many(map(texts.__getitem__, batch), passages=0, **options)
-                    yield from zip(batch, map(once_each, found), strict=True)
+                    for name, hits in zip(batch, found, strict=True):
+                        yield name, filled(index, texts[name], hits, **options)
                 else:
                     yield (
                         batch[0],

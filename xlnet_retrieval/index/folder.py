@@ -1,5 +1,6 @@
 """An index's folder: making it, recognising it, and the lock that admits one writer."""
 
+import shlex
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -40,6 +41,20 @@ def holds_shards(folder: Path) -> bool:
     return (folder / SHARDS_FILE).is_file()
 
 
+def index_command(folder: object, *arguments: object) -> str:
+    """An `index` command to paste. It names the index, or it would change the default one."""
+    return shlex.join(map(str, ("xlnet-retrieve", "index", *arguments, "--index", folder)))
+
+
+def require_whole(folder: Path) -> None:
+    """Refuse to add to one shard, where a document could come to be in two."""
+    if folder.name.startswith("shard-") and holds_shards(folder.parent):
+        raise StorageError(
+            f"{folder} is a part of the sharded index {folder.parent}. Add documents to that",
+            path=folder,
+        )
+
+
 def no_index(folder: object) -> StorageError:
     """The error for a folder that should hold an index, with advice that will work there."""
     path = Path(str(folder)).expanduser()
@@ -50,8 +65,8 @@ def no_index(folder: object) -> StorageError:
             path=path,
         )
     return StorageError(
-        f"{folder} holds no index. Build one with: xlnet-retrieve index CORPUS --index "
-        + (str(folder) if _has_room(path) else "NEW_FOLDER"),
+        f"{folder} holds no index. Build one with: "
+        + index_command(folder if _has_room(path) else "NEW_FOLDER", "CORPUS"),
         path=path,
     )
 

@@ -96,6 +96,11 @@ class Group:
         in_milvus = self.read(lambda snapshot: snapshot.setting(Setting.VECTORS))
         return None if any(in_milvus.values()) else self._given
 
+    def heads(self) -> list[Path]:
+        """The heads of the sharded indexes among these, which hold their roots."""
+        folders = [self.sharded] if self.sharded else [e.folder for e in self._layouts.values()]
+        return [folder / HEAD_FOLDER for folder in folders]
+
     def open_head(self) -> IndexCore:
         """Open the head of a sharded index. The caller closes it."""
         assert self.sharded

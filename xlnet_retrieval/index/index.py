@@ -47,6 +47,7 @@ from xlnet_retrieval.storage.connections import ChangedError
 from xlnet_retrieval.storage.lexical.analysis import matching_spans
 from xlnet_retrieval.storage.lexical.languages import DEFAULT_LANGUAGE, language_named
 from xlnet_retrieval.storage.snapshot import Snapshot
+from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.vectors.stores import checked_vectors_uri, require_usable
 
 if TYPE_CHECKING:
@@ -232,7 +233,8 @@ class Index:
             corpus = roots.corpus_at(
                 roots.remembered(snapshot), snapshot, on_skip or roots.log_skip
             )
-        for doubt in () if prune else roots.doubts(corpus):
+        folder = self._group.sharded or core_of(self).folder
+        for doubt in () if prune else roots.doubts(corpus, folder):
             roots.logger.warning("%s", doubt)
         return self.add(
             corpus, progress=progress, prune=prune, force=force, ray=ray, words_only=words_only
@@ -405,9 +407,9 @@ class Index:
         """
         each = self._group.apply(described)
         facts = each[None] if None in each else merged_descriptions(each)
-        if self._group.sharded:
-            with files_of(self) as snapshot:
-                facts["roots"] = list(dict(snapshot.roots()))
+        for head in self._group.heads():
+            with closing(Store(head)) as store, store.snapshot() as snapshot:
+                facts["roots"] = list(dict.fromkeys([*facts["roots"], *dict(snapshot.roots())]))
         return facts
 
     def field_values(self, field: str, k: int = 10) -> list[FieldValue]:

@@ -15,6 +15,7 @@ from xlnet_retrieval.index.background import meanwhile, read_ahead
 from xlnet_retrieval.index.backlog import Backlog, Encoding, LocalEncoding, Progress
 from xlnet_retrieval.index.changes import Changes, Sightings
 from xlnet_retrieval.index.core import IndexCore
+from xlnet_retrieval.index.folder import require_whole
 from xlnet_retrieval.index.sync import MassRemovalError, Pruning, require_sound_roots
 from xlnet_retrieval.index.writer import Writer
 from xlnet_retrieval.records import AddSummary, Document
@@ -50,6 +51,7 @@ class AddOptions:
 def add_documents(
     core: IndexCore, documents: Iterable[Document], options: AddOptions
 ) -> AddSummary:
+    require_whole(core.folder)
     pruned_corpus(documents, options)
     with ExitStack() as stack:
         cluster = None

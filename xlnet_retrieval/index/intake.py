@@ -69,8 +69,8 @@ class Intake:
         self._claims: list[tuple[Incoming, str]] = []  # with the source that has the id now
         with store.snapshot() as snapshot:
             self._repeated_before = set(snapshot.setting(Setting.REPEATED) or ())
-            self._moves = {tuple(move) for move in snapshot.setting(Setting.MOVES) or ()}
-        self._moves_saved = len(self._moves)
+            self.moves = {tuple(move) for move in snapshot.setting(Setting.MOVES) or ()}
+        self._moves_saved = len(self.moves)
 
     def admit(self, item: Incoming) -> None:
         name = item.document.id
@@ -97,7 +97,7 @@ class Intake:
                 self.partial_sources.add(item.source)
                 item = replace(item, document=replace(item.document, source=old.source))
             elif old.source:
-                self._moves.add(_move(old.source, item.source))
+                self.moves.add(_move(old.source, item.source))
         self._drafts.pop(name, None)
         self._emptied.pop(name, None)
         if self._pruning and stored and is_blank(item.document):
@@ -136,7 +136,7 @@ class Intake:
         yield from (item for item, _ in self._emptied.values())
         for item, owner in self._claims:
             name = item.document.id
-            moved = _move(owner, item.source) in self._moves and is_missing(owner)
+            moved = _move(owner, item.source) in self.moves and is_missing(owner)
             if name not in self.given and (moved or name in stale):
                 self.given.add(name)
                 if is_blank(item.document):
@@ -147,12 +147,12 @@ class Intake:
 
     def save_moves(self, transaction: Transaction) -> None:
         """Store the moves seen so far. After a kill, the documents would no longer show them."""
-        if len(self._moves) != self._moves_saved:
-            transaction.set(Setting.MOVES, sorted(self._moves))
-            self._moves_saved = len(self._moves)
+        if len(self.moves) != self._moves_saved:
+            transaction.set(Setting.MOVES, sorted(self.moves))
+            self._moves_saved = len(self.moves)
 
     def finish(self, transaction: Transaction) -> None:
-        if self._moves:
+        if self.moves:
             transaction.set(Setting.MOVES, [])
         repeated = (self._repeated_before - self.given) | set(self._summary.repeated)
         if repeated != self._repeated_before:

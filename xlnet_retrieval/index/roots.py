@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shlex
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
@@ -28,6 +27,7 @@ from xlnet_retrieval.corpus.roots import (
 )
 from xlnet_retrieval.corpus.source import Settings, Source
 from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.index.folder import index_command
 from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.transaction import Transaction
 
@@ -165,11 +165,11 @@ def _is_doubtful(root: Root, in_use: Collection[str], files: Collection[str]) ->
     return root.resolved in in_use
 
 
-def doubts(corpus: Corpus) -> list[str]:
+def doubts(corpus: Corpus, folder: object) -> list[str]:
     """A warning for each root that has a problem. Its command spares the other roots."""
     return [
         f"{root.path} is {root.problem}, so its documents stay as they are. If it has gone for "
-        f"good, run: xlnet-retrieve index {shlex.quote(str(root.path))} --prune --force"
+        f"good, run: {index_command(folder, root.path, '--prune', '--force')}"
         for root in corpus.roots
         if root.problem
     ]
@@ -182,7 +182,7 @@ def log_skip(error: InputError) -> None:
 
 def no_roots(folder: object) -> InputError:
     return InputError(
-        f"{folder} remembers no files or folders. Name them once: xlnet-retrieve index CORPUS"
+        f"{folder} remembers no files or folders. Name them once: {index_command(folder, 'CORPUS')}"
     )
 
 

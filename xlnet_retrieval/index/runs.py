@@ -53,6 +53,14 @@ def once_each(hits: Iterable[Hit]) -> list[Hit]:
     return [hit for hit in hits if homes.setdefault(hit.id, hit.index) == hit.index]
 
 
+def filled(index: Index, query: str, hits: list[Hit], k: int, **options: Any) -> list[Hit]:
+    """As `once_each`, for a search's best `k`. Where that leaves fewer, it searches deeper."""
+    if len(kept := once_each(hits)) < len(hits) == k:
+        most = k * len(group_of(index).names)
+        return once_each(index.search(query, most, passages=0, **options))[:k]
+    return kept
+
+
 def rerank_candidates(
     index: Index, query: str, candidates: list[str], **options: Any
 ) -> list[tuple[str, float]]:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shlex
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -17,6 +16,7 @@ from xlnet_retrieval.index import roots
 from xlnet_retrieval.index.background import in_background
 from xlnet_retrieval.index.changes import Sightings
 from xlnet_retrieval.index.core import IndexCore
+from xlnet_retrieval.index.folder import index_command, require_whole
 from xlnet_retrieval.index.ingest import AddOptions, Ingest
 from xlnet_retrieval.index.roots import Remembered
 from xlnet_retrieval.index.sync import MassRemovalError
@@ -55,6 +55,7 @@ def watch(
 
 
 def require_watchable(core: IndexCore, named: Sequence[Remembered] | None = None) -> None:
+    require_whole(core.folder)
     if core.store.read_only:
         raise StorageError(f"{core.folder} is read-only, so it cannot follow its files")
     with core.store.snapshot() as snapshot:
@@ -122,7 +123,7 @@ class _Watcher:
             self._events.follow(known)  # before the listing, so that no change falls between
             corpus = roots.corpus_at(known, snapshot, self._on_skip)
         options = replace(self._options, force=self._options.force and self._is_first)
-        self._warn("roots", *([] if options.force else roots.doubts(corpus)))
+        self._warn("roots", *([] if options.force else roots.doubts(corpus, core.folder)))
         if time.monotonic() - self._last_loss > BURST_SECONDS and not self._said.get("removal"):
             sightings.lost = 0
         lost = sightings.lost
@@ -130,8 +131,9 @@ class _Watcher:
             summary = Ingest(core, options, None).store_words(corpus)
         except MassRemovalError as error:
             self._is_first = False
-            sound = shlex.join(str(root.path) for root in corpus.roots if not root.problem)
-            advice = f"If that is right, run: xlnet-retrieve index {sound} --prune --force"
+            sound = (root.path for root in corpus.roots if not root.problem)
+            command = index_command(core.folder, *sound, "--prune", "--force")
+            advice = f"If that is right, run: {command}"
             self._warn("removal", f"{str(error).partition(' If that')[0]} {advice}")
             return
         finally:

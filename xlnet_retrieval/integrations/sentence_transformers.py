@@ -11,6 +11,7 @@ import torch
 
 from xlnet_retrieval.encoder.encoder import Encoder
 from xlnet_retrieval.errors import ConfigError, require_extra
+from xlnet_retrieval.model.weights import QUERY_PROMPT
 
 require_extra("sentence-transformers", "SentenceTransformer", "sentence_transformers")
 
@@ -49,6 +50,8 @@ class XLNetModule(InputModule):
         self, inputs: Sequence[str], prompt: str | None = None, **options: Any
     ) -> dict[str, Any]:
         """Pass the texts on. The encoder tokenises them as it reads."""
+        if prompt == QUERY_PROMPT:
+            return {"texts": list(inputs), "are_queries": True}
         texts = [(prompt or "") + text for text in inputs]
         return {"texts": texts, "are_queries": options.get("task") == "query"}
 

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 # other vectors in silence.
 _MODULE = "xlnet_retrieval.integrations.sentence_transformers.XLNetModule"
 _MODULES = [{"idx": 0, "name": "0", "path": "", "type": _MODULE}]
+# It tells a module of a prompt's text, not its name. The module takes this one for a query's mark.
+QUERY_PROMPT = "<query>"
+_PROMPTS = {"prompts": {"query": QUERY_PROMPT, "document": ""}}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +55,7 @@ class Weights:
         arrays[OUTPUT_BIAS] = arrays.pop("transformer.lm_bias")
         write_json(folder / CONFIG, self.config.to_json())
         (folder / "modules.json").write_bytes(json.dumps(_MODULES).encode())
+        write_json(folder / "config_sentence_transformers.json", _PROMPTS)
         (folder / WEIGHTS).write_bytes(safetensors.numpy.save(arrays, metadata={"format": "pt"}))
 
     def key_with(self, *more: object) -> object:

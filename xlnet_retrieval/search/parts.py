@@ -80,7 +80,11 @@ def _span_of_lines(document: Document, lines: str) -> tuple[int, int]:
     last = int(match["last"] or len(starts)) if match["range"] else first
     if not 1 <= first <= last:
         raise InputError(form, param="lines")
-    return starts[first - 1], starts[last] if last < len(starts) else len(text)
+    start, end = starts[first - 1], starts[last] if last < len(starts) else len(text)
+    if text and start == end:
+        cause = f"lines {first} to {last} of {document.id!r} are only markup or metadata"
+        raise InputError(f"{cause}, so the index has no text of them", param="lines")
+    return start, end
 
 
 def section_spans(document: Document) -> list[tuple[int, int]]:

@@ -163,5 +163,7 @@ def holder_of(id: str, entries: Mapping[Name, Entry | None], name: Name) -> tupl
         raise MissingDocumentError(f"{where} document {id!r}", param="id")
     if len(found) > 1:
         names = " and ".join(repr(name) for name, _ in found)
-        raise InputError(f"{names} each have a document {id!r}; say which index", param="index")
+        raise InputError(
+            f"{names} each have a document {id!r}; say which index, or open only one", param="index"
+        )
     return found[0]

@@ -93,7 +93,8 @@ class _ShardIngest:
             self._route(documents, partial(self._remember_new_roots, changes))
         if corpus:
             self._require_few(corpus, held, changes.unread if changes else {})
-        summaries, partial_files = zip(*self._each(lambda _, w: w.conclude()), strict=True)
+        moves = set().union(*self._each(lambda _, writer: writer.moves()))
+        summaries, partial_files = zip(*self._each(lambda _, w: w.conclude(moves)), strict=True)
         summary = _summed(summaries)
         if changes:
             summary.unchanged += sum(changes.unread.values())

@@ -13,7 +13,13 @@ from typing import NamedTuple, Self
 
 from xlnet_retrieval.errors import StorageError, require_known_version
 from xlnet_retrieval.files import replace_text
-from xlnet_retrieval.index.folder import HEAD_FOLDER, SHARDS_FILE, holds_index
+from xlnet_retrieval.index.folder import (
+    HEAD_FOLDER,
+    SHARDS_FILE,
+    holds_index,
+    holds_shards,
+    index_command,
+)
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.text import composed
@@ -82,11 +88,11 @@ class Layout(NamedTuple):
 
     def here(self) -> dict[int, Path]:
         """The folders of the shards that this machine has."""
-        found = {}
+        # A copy that lacks a shard must not take the original's.
+        is_copy = holds_shards(self.folder) and holds_shards(self.first_folder)
+        found, first = {}, self.folder if is_copy else self.first_folder
         for number, (name, place) in enumerate(zip(self.names, self.places, strict=True)):
-            folders = dict.fromkeys(
-                (self.home(number), self.folder / name, self.first_folder / name)
-            )
+            folders = dict.fromkeys((self.home(number), self.folder / name, first / name))
             if folder := next((each for each in folders if _index_id(each) == place.id), None):
                 found[number] = folder
         return found
@@ -100,7 +106,8 @@ class Layout(NamedTuple):
         )
         return StorageError(
             f"{self.folder} has lost {named}: {cause}. {advice}. "
-            "If it has gone for good, build it again with: xlnet-retrieve index --replace-lost",
+            "If it has gone for good, build it again with: "
+            + index_command(self.folder, "--replace-lost"),
             path=self.folder / f"shard-{numbers[0]}",
         )
 

@@ -86,8 +86,13 @@ class ShardWriter(Writer):
         self._corpus.whole_sources, self._corpus.gone = whole, gone
         return self._at_risk(self._stale()[0])
 
-    def conclude(self) -> tuple[AddSummary, set[str]]:
+    def moves(self) -> set[tuple[str, ...]]:
+        """The renamed files and folders that this shard's unchanged documents show."""
+        return self._intake.moves
+
+    def conclude(self, moves: set[tuple[str, ...]]) -> tuple[AddSummary, set[str]]:
         """Prune. Also return the files of which the shard has more or less than they gave."""
+        self._intake.moves |= moves
         stale = [] if self._pruning is None or self._pruning.gone else self._stale()[0]
         return self.add([]), self._intake.partial_sources | {entry.source for entry in stale}
 

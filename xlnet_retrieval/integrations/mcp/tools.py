@@ -118,9 +118,11 @@ class Tools:
         try:
             name, document = document_in(self._index, id, index or None)
         except MissingDocumentError:
+            within = f" in {index!r}" if index else ""
             raise MissingDocumentError(
-                f"no indexed document has the id {id[:_LONGEST_LABEL]!r}. Give an `id` that "
-                "`search` returned, not a source or a title"
+                f"no indexed document has the id {id[:_LONGEST_LABEL]!r}{within}. Give an `id` "
+                f"that `search` returned{', with its `index`' if index else ''}, not a source or a "
+                "title"
             ) from None
         text = document.text
         first, last = span_of(
