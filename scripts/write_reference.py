@@ -68,7 +68,8 @@ def option_row(option: click.Option) -> str:
     defaults = option.default if isinstance(option.default, list | tuple) else [option.default]
     default = ", ".join(map(str, defaults)) if option.show_default else stated.removesuffix("]")
     default = "required" if option.required else default
-    usage = flags if option.is_flag else f"{flags} {value}{'...' * option.multiple}"
+    repeats = option.multiple and option.name != "folder"  # which only warns of a second
+    usage = flags if option.is_flag else f"{flags} {value}{'...' * repeats}"
     return f"| `{cell(usage)}` | {cell(default)} | {cell(meaning)} |"
 
 
