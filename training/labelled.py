@@ -30,6 +30,8 @@ HELD_OUT = {
     "cuad-train": 0.16,
     "medquad": 0.15,
     "selqa": 0.25,
+    "drcd-zh": 0.25,
+    "jsquad-ja": 0.25,
 }
 BY_PARAGRAPH = ("squad-pairs",)
 RANKER_QUERIES = 1200

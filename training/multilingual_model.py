@@ -2,6 +2,7 @@
 
     python training/multilingual_model.py DATA_DIR --output DIR
 
+It transplants the donor, trains it to rank passages, and fits the rankers to other documents.
 It reads the training splits of DATA_DIR's collections, and the plain text in DATA_DIR/text. It
 keeps clear of SQuAD, which XQuAD translates. DIR/changes gets the small files that a built-in
 model consists of. The same command again resumes.
@@ -9,33 +10,41 @@ model consists of. The same command again resumes.
 
 import random
 import re
+import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 import numpy as np
+import torch
 from default_ranker import LEFT_TO_USERS, PENALTY
 from labelled import Labelled
+from pinned_model import Mixture, Source, fit, ranking_terms
+from windows import Batch
+from windows import Windows as QuestionWindows
 
 from xlnet_retrieval import Document, Encoder, Index, ModelError, read_corpus
 from xlnet_retrieval.cli.console import note, show_log
 from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.devices import CPU
-from xlnet_retrieval.encoder.bundle import load_transplant
+from xlnet_retrieval.encoder.bundle import Bundle, load_transplant
 from xlnet_retrieval.encoder.engine import Engine
 from xlnet_retrieval.evaluation.spans import Span
 from xlnet_retrieval.model import builtin
-from xlnet_retrieval.model.files import read_json, write_json
+from xlnet_retrieval.model.checkpoint import read_tensors, write_tensors
+from xlnet_retrieval.model.files import digest, read_json, write_json
 from xlnet_retrieval.model.folder import HEAD, PROFILE
 from xlnet_retrieval.ranking import knrm, passages
 from xlnet_retrieval.ranking.passages import PassageWeights, weights_to_json
 from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.train.corpus import sample_corpus
+from xlnet_retrieval.train.finetuning.walk import TrainableWalk
 from xlnet_retrieval.train.loop.run_folder import claim
 from xlnet_retrieval.train.loop.runtime import open_runtime
+from xlnet_retrieval.train.lora import LINEAR_MAPS, TrainableChanges, zero_changes
 from xlnet_retrieval.train.ranker.examples import examples
 from xlnet_retrieval.train.ranker.fit import CandidateList, balanced, fit_ranker
 from xlnet_retrieval.train.ranker.passage_fit import Lesson, fit_passages
@@ -55,6 +64,15 @@ DONOR = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 REVISION = "e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
 TEXTS = ("piaf-fr", "drcd-zh", "jsquad-ja", "text/books.jsonl.gz", "text/craft.jsonl.gz")
 TEXT_CHARACTERS, SWAPPED = 400_000, 0.2
+# The encoder's questions. French is left out, to show what a language gains that it has not seen.
+MIX = {
+    "drcd-zh": Source(0.3),
+    "jsquad-ja": Source(0.3),
+    "selqa": Source(0.2),
+    "fairytaleqa": Source(0.2),
+}
+RANK, LEARNING_RATE, FROZEN_LAYERS = 16, 8e-4, 1 / 3
+BLEND = 0.6  # the share of the training's changes that the model keeps
 # The collections that the rankers learn from, and their languages.
 COLLECTIONS = {
     "piaf-fr": "french",
@@ -75,15 +93,58 @@ class Taught(NamedTuple):
     lessons: list[Lesson]
 
 
-def write_encoder(data_dir: Path, output: Path, steps: int) -> None:
-    texts = [sample_corpus(read_corpus(data_dir / n), TEXT_CHARACTERS).excerpts for n in TEXTS]
+class RankingLoss(TrainableChanges):
+    """LoRA on a model's upper layers, which learns to rank passages."""
+
+    def __init__(self, source: Bundle) -> None:
+        torch.manual_seed(0)
+        lowest, tokenizer = int(FROZEN_LAYERS * source.walk.layer), source.tokenizer
+        trained = {
+            name: weight
+            for name, weight in source.model.state_dict().items()
+            if name.endswith(LINEAR_MAPS) and int(name.split(".")[1]) >= lowest
+        }
+        super().__init__(zero_changes(trained, LINEAR_MAPS, RANK))
+        ending = (tokenizer.sep_id, tokenizer.cls_id)
+        self.walk = TrainableWalk(source.model, source.walk, ending).requires_grad_(False)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": list(self.values), "lr": LEARNING_RATE}]
+
+    def forward(self, batch: Batch) -> dict[str, torch.Tensor]:
+        read = self.walk.reader(self.changes())
+        return ranking_terms(batch, read(batch.queries).float(), read(batch.windows).float())
+
+
+def write_transplant(folder: Path, texts: list[list[str]], steps: int) -> None:
     donor, config = read_embedder(DONOR, REVISION), TransplantConfig(steps=steps)
-    with open_runtime() as runtime, claim(output / "transplant", KIND, runtime) as work:
+    with open_runtime() as runtime, claim(folder.with_name("transplant"), KIND, runtime) as work:
         fitted = fit_transplant(donor, Windows(texts, donor, SWAPPED), config, runtime, work)
     # The position keys are badly conditioned. Half precision does for the rest.
     changes = {k: t if "rel_attn.r:" in k else t.half() for k, t in fitted.changes.stored().items()}
-    write_changes(output / "changes", DONOR, donor.folder, changes)
-    write_head(output / "changes", texts, **WALK)
+    write_changes(folder, DONOR, donor.folder, changes)
+    write_head(folder, texts, **WALK)
+
+
+def learn_to_rank(data_dir: Path, start: Path, steps: int) -> dict[str, torch.Tensor]:
+    source = load_transplant(start, start.name)
+    folders = [data_dir / name for name in MIX if (data_dir / name).is_dir()]
+    parts = [Labelled.read(folder).for_encoder() for folder in folders]
+    sources = [QuestionWindows(part.name, part.documents, source, part) for part in parts]
+    loss, data = RankingLoss(source), digest([part.queries for part in parts])[:16]
+    fit(Mixture(loss, sources, 0, MIX), start.parent, steps, {"data": data})
+    return {key: change.detach().cpu() for key, change in loss.changes().items()}
+
+
+def write_blend(start: Path, folder: Path, learned: dict[str, torch.Tensor], share: float) -> None:
+    """Add a share of the learned changes to the transplant's, as more rank in each factor."""
+    changes = read_tensors(start / builtin.CHANGES)
+    for key, factor in learned.items():
+        factor, axis = (share * factor, 1) if key.endswith(":left") else (factor, 0)
+        changes[key] = torch.cat([changes[key], factor.half()], dim=axis)
+    folder.mkdir(exist_ok=True)
+    shutil.copy(start / builtin.DONOR, folder)
+    write_tensors(folder / builtin.CHANGES, changes)
 
 
 def in_pieces(part: Labelled) -> tuple[list[Document], dict[str, list[Span]]]:
@@ -110,7 +171,8 @@ def in_pieces(part: Labelled) -> tuple[list[Document], dict[str, list[Span]]]:
 
 
 def taught_by(folder: Path, encoder: Encoder, work: Path, most: int) -> Taught:
-    part = Labelled.read(folder)
+    part = Labelled.read(folder).for_ranker()
+    part = part.about(part.judged_documents)
     documents, spans = in_pieces(part)
     chosen = random.Random(0).sample(sorted(spans), min(most, len(spans)))
     queries = {name: part.queries[name] for name in chosen}
@@ -146,13 +208,20 @@ def firsts(rankers: tuple[RankerWeights, PassageWeights], data: Taught) -> str:
 @click.argument("data_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--output", required=True, type=click.Path(path_type=Path))
 @click.option("--steps", default=300, show_default=True, help="Of the transplant.")
+@click.option("--ranking-steps", default=300, show_default=True, help="Of the encoder's training.")
 @click.option("--ranker-steps", default=300, show_default=True, help="Of the passage ranker.")
 @click.option("--queries", "most", default=300, show_default=True, help="The most a collection.")
-def main(data_dir: Path, output: Path, steps: int, ranker_steps: int, most: int) -> None:
+def main(
+    data_dir: Path, output: Path, steps: int, ranking_steps: int, ranker_steps: int, most: int
+) -> None:
     show_log()
-    folder = output / "changes"
+    start, folder = output / "start", output / "changes"
+    texts = [sample_corpus(read_corpus(data_dir / n), TEXT_CHARACTERS).excerpts for n in TEXTS]
+    if not (start / HEAD).exists():
+        write_transplant(start, texts, steps)
     if not (folder / HEAD).exists():
-        write_encoder(data_dir, output, steps)
+        write_blend(start, folder, learn_to_rank(data_dir, start, ranking_steps), BLEND)
+        write_head(folder, texts, **WALK)
     # Under a built-in name, so that the indexes below hold no copy of it.
     encoder = Encoder(Engine(load_transplant(folder, builtin.MULTILINGUAL_MODEL), CPU, "auto"))
     data = {n: taught_by(data_dir / n, encoder, output / "indexes", most) for n in COLLECTIONS}

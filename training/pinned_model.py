@@ -9,7 +9,7 @@ model. `--no-memory` gives the same training with no memory and no pins. The sam
 n queries, P passages, T tokens, D model width.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -218,9 +218,15 @@ class PinnedLoss(Student):
 class Mixture(Task):
     """Draws each batch from one source, so that its negatives are of its answers' kind."""
 
-    def __init__(self, module: Student, sources: Sequence[Windows], seed: int) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        sources: Sequence[Windows],
+        seed: int,
+        mix: Mapping[str, Source] = LABELLED | PLAIN,
+    ) -> None:
         self.module, self._sources, self._seed = module, sources, seed
-        shares = np.array([(LABELLED | PLAIN)[source.name].share for source in sources])
+        shares = np.array([mix[source.name].share for source in sources])
         self._thresholds = np.cumsum(shares / shares.sum())[:-1]
 
     def parameter_groups(self) -> list[dict[str, Any]]:

@@ -8,6 +8,9 @@ from huggingface_hub import try_to_load_from_cache
 from tiny_models import DEMO, PROSE, ROOT, write_bert
 
 from xlnet_retrieval import Document, Encoder, Index, read_corpus, rerank
+from xlnet_retrieval.devices import CPU
+from xlnet_retrieval.encoder.bundle import load_transplant
+from xlnet_retrieval.encoder.engine import Engine
 from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.model import builtin, hub
 from xlnet_retrieval.model.files import digest, file_digest, read_json
@@ -56,7 +59,7 @@ def test_the_files_that_decide_its_vectors_do_not_change():
     files = [file_digest(FOLDER / name) for name in (builtin.CHANGES, "retrieval.safetensors")]
 
     assert (
-        digest(files, read_json(FOLDER / builtin.DONOR), profile["walk"])[:16] == "5f2d5c27122b2fbc"
+        digest(files, read_json(FOLDER / builtin.DONOR), profile["walk"])[:16] == "a86492e7b08a9143"
     )
     assert profile["ranker"] and profile["passage_ranker"]
 
@@ -75,7 +78,7 @@ def real(tmp_path_factory):
 
 
 def test_its_vectors_are_pinned_and_no_index_copies_it(real):
-    assert real.encoder.fingerprint[:16] == "9f1a0c9a1a6b2074"
+    assert real.encoder.fingerprint[:16] == "39bc6f08a5a95a53"
     assert not (core_of(real).folder / "model").exists()
 
 
@@ -88,11 +91,7 @@ def test_its_vectors_are_pinned_and_no_index_copies_it(real):
         ("Le boulanger pétrit", "zh"),
     ],
 )
-def test_it_searches_across_languages(real, query, answer, mode, request):
-    if (answer, mode) == ("de", "knrm"):
-        reason = "the ranker's token matches outweigh the vectors, and put the harbour's fees first"
-        request.applymarker(pytest.mark.xfail(reason=reason))
-
+def test_it_searches_across_languages(real, query, answer, mode):
     assert real.search(query, mode=mode)[0].id == answer
 
 
@@ -129,6 +128,7 @@ def test_the_recipe_makes_a_model_with_both_rankers(tmp_path, monkeypatch):
             gzip.compress(json.dumps({"_id": "a", "text": PROSE[:2000]}).encode())
         )
     options = ["--output", str(tmp_path / "out"), "--steps", "2", "--ranker-steps", "3"]
+    options += ["--ranking-steps", "3"]
 
     result = CliRunner().invoke(recipe["main"], [str(tmp_path), *options], catch_exceptions=False)
 
@@ -136,3 +136,8 @@ def test_the_recipe_makes_a_model_with_both_rankers(tmp_path, monkeypatch):
     profile = read_json(tmp_path / "out" / "changes" / "retrieval.json")
     english = read_json(builtin.folder_of("xlnet-mini-v2") / "retrieval.json")
     assert profile["passage_ranker"] and profile["ranker"] not in (None, english["ranker"])
+    start, trained = (
+        Encoder(Engine(load_transplant(tmp_path / "out" / n, n), CPU, "fp32")).embed(PROSE[:300])
+        for n in ("start", "changes")
+    )
+    assert 0.5 < start @ trained < 1 - 1e-6
