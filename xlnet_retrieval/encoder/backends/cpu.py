@@ -41,7 +41,7 @@ class CpuXLNet:
     ) -> None:
         self.block_tokens = _BLOCK_TOKENS * thread_count()
         self._farthest = farthest_distance(weights.config, walk)
-        self._fixed, self._pinned = has_fixed_bias(weights.arrays), walk.pinned
+        self._fixed = has_fixed_bias(weights.arrays)
         self._embeddings = weights.arrays["word_embedding.weight"]
         self._memory_names = memory_names(walk.layer)
         self._no_memory = [np.empty((0, weights.config.d_model), np.float32)] * (2 * walk.layer)
@@ -54,13 +54,12 @@ class CpuXLNet:
             self._terms = relation_terms(weights, walk.layer, self._farthest)
             samples = None
             if in_int8:
-                measure = Session(measuring_graph(weights, walk))
+                measure = Session(measuring_graph(weights, walk.layer))
                 samples = measure(self._inputs(_sample(tokenizer, walk), None))
-            return build_graph(weights, walk, samples) | {_TERMS: self._terms}
+            return build_graph(weights, walk.layer, samples) | {_TERMS: self._terms}
 
         rounding = in_int8 and (int8.weight_limit(), tokenizer.fingerprint, walk.to_json())
-        shape = walk.layer, walk.pinned, self._farthest
-        key = weights.key_with(*shape, rounding, int8.code_digest())
+        key = weights.key_with(walk.layer, self._farthest, rounding, int8.code_digest())
         arrays = cached(key, build)
         self._terms, self._session = arrays.pop(_TERMS), Session(arrays)
 
@@ -93,22 +92,29 @@ class CpuXLNet:
         }
 
     def _relations(self, group: Group) -> Arrays:
-        """Each layer's bias for a (Q, K) shape, or else its table of the relations' terms."""
-        other_segment, farthest = group.other_segment[0], self._farthest
+        """Number the relations of a (Q, K) shape, and give each layer's table of their terms."""
+        other_segment, distances = group.other_segment[0], group.distances(self._farthest)
+        queries, keys = other_segment.shape
+        distances += self._farthest
         if self._fixed:
             terms = self._terms[..., -1].transpose(1, 2, 0)  # (L, N, distances + 1)
             by_relation = np.concatenate([terms[..., :-1], terms[..., :-1] + terms[..., -1:]], 2)
-            relations = group.distances(farthest) + farthest + other_segment * (2 * farthest + 1)
-            return {f"bias_{n}": bias for n, bias in enumerate(by_relation.take(relations, axis=2))}
-        queries, keys = len(other_segment), other_segment.shape[1] - group.pinned
-        count = queries + keys + 1
-        distances = keys - 1 - np.arange(count + -count % _ROW_STEP)
-        rows = distances.clip(-farthest, farthest) + farthest
-        rows[-2:] = -2, -1  # the farthest distance, and another segment
-        tables = np.moveaxis(self._terms[rows], 0, -1).copy()  # (L, N, H + 1, R)
-        inputs = {"other_segment": other_segment.astype(np.float32)}
-        inputs |= {"pins": np.array([group.pinned])} if self._pinned else {}
-        return inputs | {f"table_{n}": table for n, table in enumerate(tables)}
+            biases = by_relation.take(distances + other_segment * (len(self._terms) - 1), axis=2)
+            return {f"bias_{depth}": bias for depth, bias in enumerate(biases)}
+        # Softmax ignores what a row shares. Measured from its first text key, most of it is 0.
+        signs = other_segment.astype(int) - other_segment[:, keys - queries, None]
+        codes = 3 * distances + signs + 1
+        is_used = np.bincount(codes.ravel()) > 0
+        distance, sign = np.divmod(np.flatnonzero(is_used), 3)
+        count = len(sign)
+
+        terms = self._terms[distance]  # (R, L, N, H + 1)
+        terms[sign == 0] -= self._terms[-1]
+        terms[sign == 2] += self._terms[-1]
+        tables = np.zeros((*terms.shape[1:], count + -count % _ROW_STEP), np.float32)
+        tables[..., :count] = np.moveaxis(terms, 0, -1)
+        relations = (is_used.cumsum(dtype=np.int32) - 1)[codes]
+        return {"relations": relations} | {f"table_{n}": table for n, table in enumerate(tables)}
 
 
 def _sample(tokenizer: Tokenizer, walk: WalkSettings) -> Block:

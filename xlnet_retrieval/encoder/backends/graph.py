@@ -1,8 +1,8 @@
 """XLNet's content stream as an ONNX graph, for a block whose segments have one shape.
 
 Shapes are those of `blocks`, with L layers, D model width, N heads, H head width and R relations.
-Each query is scored once against each relation: every distance in descending order, then the pins'
-distance, then another segment. XLNet's relative shift makes the attention bias of those scores.
+A relation is how a query stands to a key: their distance, and whether their segment ids differ.
+Each query is scored against each relation once, and the attention bias is looked up among those.
 A model with a fixed bias (see `relations`) is given that instead.
 
 Tokens lie as (Q, B), every segment's first before any second. Attention can then read each head's
@@ -17,7 +17,6 @@ from xlnet_retrieval.encoder.backends import int8
 from xlnet_retrieval.encoder.backends.relations import has_fixed_bias
 from xlnet_retrieval.encoder.backends.session import Graph
 from xlnet_retrieval.model.cache import Arrays
-from xlnet_retrieval.model.folder import WalkSettings
 from xlnet_retrieval.model.weights import Weights
 
 _ACTIVATIONS: dict[str, tuple[str, dict[str, object]]] = {
@@ -35,19 +34,19 @@ def memory_names(layers: int) -> list[str]:
 
 
 def build_graph(
-    weights: Weights, walk: WalkSettings, samples: Sequence[np.ndarray] | None = None
+    weights: Weights, layers: int, samples: Sequence[np.ndarray] | None = None
 ) -> Arrays:
-    """The layers that a walk reads. The outputs are the text tokens' states, then the memory.
+    """The first `layers` layers. The outputs are the text tokens' states, then the memory.
 
     With `samples`, which are the outputs of `measuring_graph`, the linear maps are in int8.
     """
-    builder = _Builder(weights, walk, samples)
+    builder = _Builder(weights, layers, samples)
     return builder.graph.finished(builder.outputs)
 
 
-def measuring_graph(weights: Weights, walk: WalkSettings) -> Arrays:
+def measuring_graph(weights: Weights, layers: int) -> Arrays:
     """As `build_graph` in float32, but the outputs are the inputs of the linear maps."""
-    builder = _Builder(weights, walk, None)
+    builder = _Builder(weights, layers, None)
     return builder.graph.finished(builder.mapped)
 
 
@@ -78,49 +77,24 @@ def _layer_weights(weights: Weights, depth: int) -> Arrays:
     return {n.removeprefix(prefix): w for n, w in weights.arrays.items() if n.startswith(prefix)}
 
 
-class _Shift:
-    """Turns each query's (B, N, Q, R) scores of the relations into the (B, N, Q, K) bias."""
-
-    def __init__(self, graph: Graph, pinned: bool) -> None:
-        self._graph = graph
-        self._other_segment = graph.input("other_segment", np.float32, 2)  # (Q, K) 1 or 0
-        queries = graph("Shape", self._other_segment, end=1)
-        self._first = graph("Sub", queries, [1])
-        self._by_query = graph("Concat", [0, 0], queries, [-1], axis=0)
-        self._unpinned, self._pins = graph("Shape", self._other_segment, start=1), None
-        if pinned:
-            self._pins = graph.input("pins", np.int64, 1)  # [F]
-            self._unpinned = graph("Sub", self._unpinned, self._pins)
-
-    def __call__(self, terms: str) -> str:
-        graph = self._graph
-        # Read in rows that are one shorter, each row begins one distance farther back.
-        flat = graph("Slice", graph("Reshape", terms, [0, 0, -1]), self._first, [-1], [2])
-        bias = graph("Slice", graph("Reshape", flat, self._by_query), [0], self._unpinned, [3])
-        if self._pins:
-            pins = graph("Expand", graph("Gather", terms, [-2], axis=3), self._pins)
-            bias = graph("Concat", pins, bias, axis=3)
-        segments = graph("Mul", graph("Gather", terms, [-1], axis=3), self._other_segment)
-        return graph("Add", bias, segments)
-
-
 class _Builder:
     """Builds the layers of a graph."""
 
-    def __init__(
-        self, weights: Weights, walk: WalkSettings, samples: Sequence[np.ndarray] | None
-    ) -> None:
+    def __init__(self, weights: Weights, layers: int, samples: Sequence[np.ndarray] | None) -> None:
         graph, config = Graph(), weights.config
         self.graph, self._config, self._samples = graph, config, samples
         self.mapped: list[str] = []  # the linear maps' inputs
         self._keys = graph.input("keys", np.int64, 2)  # (K, B) index into C + T
         self._carry = graph.input("carry", np.int64, 1)
-        rows = graph("Shape", self._keys, start=1)
-        self._shift = None if has_fixed_bias(weights.arrays) else _Shift(graph, walk.pinned)
+        rows, self._relations = graph("Shape", self._keys, start=1), None
+        if not has_fixed_bias(weights.arrays):
+            relations = graph.input("relations", np.int32, 2)  # (Q, K) index into R
+            shape = graph("Concat", rows, [config.n_head, 1, 1], axis=0)
+            self._relations = graph("Expand", relations, shape)  # (B, N, Q, K)
         self._by_head = graph("Concat", [-1], rows, [config.n_head, config.d_head], axis=0)
         states, memory = graph.input("states", np.float32, 2), []
         self._count = graph("Shape", states, end=1)
-        for depth in range(walk.layer):
+        for depth in range(layers):
             states, carried = self._layer(states, _layer_weights(weights, depth), depth)
             memory += carried
         self.outputs = [graph("Gather", states, graph.input("text_tokens", np.int64, 1)), *memory]
@@ -191,13 +165,13 @@ class _Builder:
         query, keys, values = (
             graph("Reshape", rows, self._by_head) for rows in (query, keys, values)
         )  # (Q or K, B, N, H)
-        if self._shift is None:
+        if self._relations is None:
             bias = graph.input(f"bias_{depth}", np.float32, 3)  # (N, Q, K)
         else:
             table = graph.input(f"table_{depth}", np.float32, 3)  # (N, H + 1, R)
             with_one = graph("Pad", query, [0, 1], np.float32(1), [3])
             terms = graph("MatMul", graph("Transpose", with_one, perm=[1, 2, 0, 3]), table)
-            bias = self._shift(terms)
+            bias = graph("GatherElements", terms, self._relations, axis=3)
         scores = graph("FusedMatMul", query, keys, transBatchA=1, transBatchB=1, transB=1)
         weights = graph("Softmax", graph("Add", scores, bias))  # (B, N, Q, K)
         mixed = graph("FusedMatMul", weights, values, transBatchB=1)  # (B, N, Q, H)
