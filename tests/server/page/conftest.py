@@ -69,6 +69,8 @@ def visit(tab_in, browser_name):
     page.set_default_timeout(60_000)
     page.set_default_navigation_timeout(180_000)  # the first waits for the browser to start
     page.set_viewport_size(SIZE)
+    if browser_name == "chromium":  # it is slow to start intercepting in a page that has loaded
+        page.route("**/never-asked", lambda route: route.abort())
     for event, listener in listeners.items():
         page.on(event, listener)
     yield go

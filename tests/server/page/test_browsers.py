@@ -94,7 +94,10 @@ def test_every_match_in_a_long_document_is_reached_from_where_the_reader_is(visi
     assert_at(309, "12:0")
     page.get_by_text("12:20.").evaluate("(line) => line.scrollIntoView({ block: 'center' })")
     top = page.get_by_text("12:20.").bounding_box()["y"]
-    page.wait_for_function("history.state?.place?.offset > 0")
+    page.evaluate(  # not wait_for_function, whose eval the page's policy forbids
+        """async () => { for (let n = 0; n < 3000 && !history.state?.place?.offset; n++)
+            await new Promise((go) => setTimeout(go, 20)); }"""
+    )
     page.reload()
     expect(page.get_by_text("12:20.")).to_be_in_viewport()
     assert page.get_by_text("12:20.").bounding_box()["y"] == pytest.approx(top, abs=2)
