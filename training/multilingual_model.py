@@ -136,11 +136,11 @@ def learn_to_rank(data_dir: Path, start: Path, steps: int) -> dict[str, torch.Te
     return {key: change.detach().cpu() for key, change in loss.changes().items()}
 
 
-def write_blend(start: Path, folder: Path, learned: dict[str, torch.Tensor], share: float) -> None:
-    """Add a share of the learned changes to the transplant's, as more rank in each factor."""
+def write_blend(start: Path, folder: Path, learned: dict[str, torch.Tensor]) -> None:
+    """Add `BLEND` of the learned changes to the transplant's, as more rank in each factor."""
     changes = read_tensors(start / builtin.CHANGES)
     for key, factor in learned.items():
-        factor, axis = (share * factor, 1) if key.endswith(":left") else (factor, 0)
+        factor, axis = (BLEND * factor, 1) if key.endswith(":left") else (factor, 0)
         changes[key] = torch.cat([changes[key], factor.half()], dim=axis)
     folder.mkdir(exist_ok=True)
     shutil.copy(start / builtin.DONOR, folder)
@@ -220,7 +220,7 @@ def main(
     if not (start / HEAD).exists():
         write_transplant(start, texts, steps)
     if not (folder / HEAD).exists():
-        write_blend(start, folder, learn_to_rank(data_dir, start, ranking_steps), BLEND)
+        write_blend(start, folder, learn_to_rank(data_dir, start, ranking_steps))
         write_head(folder, texts, **WALK)
     # Under a built-in name, so that the indexes below hold no copy of it.
     encoder = Encoder(Engine(load_transplant(folder, builtin.MULTILINGUAL_MODEL), CPU, "auto"))
