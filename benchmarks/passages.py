@@ -106,6 +106,7 @@ def compare(
 @click.option("--work", type=click.Path(path_type=Path), default="build/quality", show_default=True)
 @click.option("--model", help="The encoder, if not the default. Give it a --work of its own.")
 @click.option("--queries", "most", type=int, help="A random sample of each collection's queries.")
+@click.option("--documents", "kept", type=int, help="A sample that no ranker was fitted to.")
 @click.option("--length", type=int, help="Of the peers' chunks, if not that of our passages.")
 @click.option("--no-neural-peers", is_flag=True)
 def main(
@@ -115,15 +116,21 @@ def main(
     work: Path,
     model: str | None,
     most: int | None,
+    kept: int | None,
     length: int | None,
     no_neural_peers: bool,
 ) -> None:
     print(HEADER)
     for folder in (data_dir / name for name in names):
         queries = judged_queries(read_queries(folder), folder / "qrels" / f"{split}.tsv")
+        documents, spans = list(read_corpus(folder)), read_spans(folder / "spans.jsonl")
+        if kept:  # training/passage_ranker.py takes the other end of the same shuffle
+            random.Random(0).shuffle(documents)
+            documents = documents[-kept:]
+            ids = {document.id for document in documents}
+            queries = {n: text for n, text in queries.items() if spans[n][0].document in ids}
         sample = random.Random(0).sample(list(queries), min(most or len(queries), len(queries)))
-        queries, spans = {n: queries[n] for n in sample}, read_spans(folder / "spans.jsonl")
-        gold, documents = {n: spans[n] for n in queries}, list(read_corpus(folder))
+        queries, gold = {n: queries[n] for n in sample}, {n: spans[n] for n in sample}
         note(f"{folder.name}: {len(queries):,} queries")
         compare(folder.name, documents, queries, gold, work, model, length, not no_neural_peers)
 
