@@ -1,6 +1,7 @@
 """Errors that a user can mend. Each message names the place, the cause and the remedy."""
 
 import os
+import shlex
 from importlib.util import find_spec
 
 
@@ -69,6 +70,11 @@ def require_known_version(
             f"{what} was written by a newer xlnet-retrieval (format {version}; this release reads "
             f"up to {newest}). Upgrade to read it."
         )
+
+
+def check_command(folder: object = "FOLDER", *, repair: bool = False) -> str:
+    """A `check` command to paste. It names the index, or it would check the default one."""
+    return f"xlnet-retrieve check{' --repair' * repair} --index {shlex.quote(str(folder))}"
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:

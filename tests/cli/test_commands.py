@@ -3,6 +3,7 @@ import csv
 import io
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -255,9 +256,10 @@ def test_a_hit_shows_its_page(cli, tiny_encoder):
 def test_check_fails_on_damage_until_it_is_repaired(cli, indexed, tmp_path):
     assert "is sound: 8 documents" in cli("check").stdout
     shutil.rmtree(tmp_path / "xlnet-index" / "lexical" / "windows")
+    (tmp_path / "xlnet-index").rename(tmp_path / "my notes")
 
-    assert "check --repair" in cli("check", status=1).stderr
-    assert "is sound: 8 documents" in cli("check", "--repair").stdout
+    advice = cli("check", "--index", "my notes", status=1).stderr.split("Run: xlnet-retrieve ")[1]
+    assert "is sound: 8 documents" in cli(*shlex.split(advice.splitlines()[0])).stdout
 
 
 def test_other_processes_search_during_a_write_and_cannot_write(cli, tiny_encoder, monkeypatch):

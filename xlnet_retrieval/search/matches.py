@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.search.request import Request
 from xlnet_retrieval.storage.lexical.bm25 import Term
 from xlnet_retrieval.storage.snapshot import Entry
@@ -61,7 +60,7 @@ class Matcher:
         numbers = sorted(chain.from_iterable(passages))
         codes = dict(zip(numbers, self.snapshot.codes(numbers), strict=False))
         if len(codes) < len(numbers):
-            raise StorageError("a document's token codes are damaged. Run: xlnet-retrieve check")
+            raise self.snapshot.damage_error("a document's token codes are")
         return [[codes[number] for number in sorted(some)] for some in passages]
 
     def matches(self, entries: Sequence[Entry], count: int = 0) -> list[Match]:

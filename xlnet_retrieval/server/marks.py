@@ -88,6 +88,7 @@ class _Marker:
                     "length": len(document.text),
                     "places": _places(self._view, entry, self._query, self._phrases),
                     "version": version_of(entry),
+                    "pending": entry.number > snapshot.encoded_up_to(),
                     "words": self._words_in(entry),
                 }
                 return [self._of_hit(hit, document) | shared for hit in hits]
@@ -100,6 +101,7 @@ class _Marker:
             "title": self._spans(hit.title),
             "passages": [self._spans(passage.text) for passage in hit.passages],
             "version": "gone",
+            "pending": False,
             "words": {},
             "elements": [
                 document.elements(p.start, p.end)

@@ -90,6 +90,7 @@ class Marks(BaseModel):
     title: list[Span] = Field(description="The query's words in the title")
     passages: list[list[Span]] = Field(description="The query's words in each passage's text")
     version: str = Field("", description="Of the text that the offsets count")
+    pending: bool = Field(False, description="Whether the document awaits encoding")
     words: dict[str, bool] = Field({}, description="Whether it has each of the query's first words")
     elements: list[Elements] = Field([], description="Each passage, as /documents/part gives text")
     leads: list[str] = Field([], description="What puts each passage under its table's header")

@@ -4,7 +4,7 @@ import logging
 import sqlite3
 from collections.abc import Iterator
 
-from xlnet_retrieval.errors import RetrievalError, StorageError
+from xlnet_retrieval.errors import RetrievalError, StorageError, check_command
 from xlnet_retrieval.storage.lexical.bm25 import InvertedIndex
 from xlnet_retrieval.storage.lexical.files import unit_starts
 from xlnet_retrieval.storage.schema import Setting
@@ -17,7 +17,6 @@ logger = logging.getLogger(__name__)
 # The share of deleted passages at which everything is written anew. So the cost of doing that is
 # always in proportion to what was deleted.
 MOST_DELETED = 0.2
-_REPAIR = "Run: xlnet-retrieve check --repair"
 
 
 def reclaim(store: Store, views: Views) -> None:
@@ -51,13 +50,14 @@ def find_errors(store: Store, views: Views, dimension: int, *, repair: bool = Fa
     """
     with store.snapshot() as snapshot:
         found = list(_store_errors(snapshot, dimension))
+        remedy = check_command(snapshot.folder(), repair=True)
     if not found:  # nothing is derived from a damaged store
         if repair:
             views.rebuild(damaged=True)
             with store.transaction() as transaction:
                 transaction.rebuild_fields()
             _repack(store)
-        found = [f"{error} {_REPAIR}" for error in _derived_errors(views)]
+        found = [f"{error} Run: {remedy}" for error in _derived_errors(views)]
     return found
 
 

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from xlnet_retrieval.errors import StorageError
+from xlnet_retrieval.errors import StorageError, check_command
 from xlnet_retrieval.records import Document, Encoded, FieldValue, Section
 from xlnet_retrieval.storage import fields, lookup, outlines
 from xlnet_retrieval.storage.fields import Field
@@ -132,6 +133,12 @@ class Snapshot:
         """Return what SQLite's own check of the file finds wrong."""
         rows = self._db.execute("PRAGMA integrity_check")
         return [" ".join(text.split()) for (text,) in rows if text != "ok"]
+
+    def folder(self) -> Path:
+        return Path(self._db.execute("PRAGMA database_list").fetchone()[2]).parent
+
+    def damage_error(self, what_is: str) -> StorageError:
+        return StorageError(f"{what_is} damaged. Run: {check_command(self.folder())}")
 
     def watermark(self) -> Watermark:
         return Watermark(self._last_number("documents"), self._last_number("deletions"))
@@ -301,9 +308,7 @@ class Snapshot:
         try:
             return unpack(row[0] if row else None)
         except zlib.error:
-            raise StorageError(
-                f"the document {entry.id!r} is damaged. Run: xlnet-retrieve check"
-            ) from None
+            raise self.damage_error(f"the document {entry.id!r} is") from None
 
     def text(self, entry: Entry) -> str:
         row = self._db.execute("SELECT text FROM texts WHERE document = ?", (entry.number,))
@@ -377,7 +382,7 @@ class Snapshot:
         runs = zip(firsts[[0, *(gaps + 1)]].tolist(), lasts[[*gaps, -1]].tolist(), strict=True)
         blobs = [blob for run in runs for (blob,) in self._db.execute(query, run)]
         if len(blobs) != counts.sum() or len(set(map(len, blobs))) != 1:
-            raise StorageError("a document's vectors are damaged. Run: xlnet-retrieve check")
+            raise self.damage_error("a document's vectors are")
         rows = np.frombuffer(b"".join(blobs), np.int8).reshape(len(blobs), -1)
         return VectorBatch(documents, firsts, counts, rows)
 

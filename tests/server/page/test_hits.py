@@ -246,9 +246,12 @@ def test_documents_that_await_encoding_are_counted_until_they_are_done(visit, st
     expect(page.locator("#pending")).to_contain_text("3 documents still await encoding")
     page.get_by_role("button", name="Why this hit").first.click()
     expect(page.locator(".reason")).to_have_text("It has “kite”, and it is not encoded yet.")
+    expect(page.get_by_role("link", name="Similar documents")).to_have_count(0)
     empty.add(NOTES[:3])
 
     expect(page.locator("#pending")).to_be_empty()
+    search(page, "kites")
+    expect(page.get_by_role("link", name="Similar documents")).to_have_count(3)
 
 
 def test_each_hit_names_its_index_and_opens_its_own_document(visit, start, new_index):

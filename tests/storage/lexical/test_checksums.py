@@ -49,7 +49,8 @@ def test_zeroed_bytes_give_the_right_hits_or_one_message(folder, written, capfd,
             assert found(stored) == written  # a file with no footer is rebuilt at once
         except StorageError as error:
             assert str(error).endswith(
-                f"{suffix} is damaged. The documents are safe. Run: xlnet-retrieve check --repair"
+                f"{suffix} is damaged. The documents are safe. "
+                "Run: xlnet-retrieve check --repair --index FOLDER"
             )
             assert maintenance.find_errors(stored.store, stored.views, 16, repair=True) == []
             assert found(stored) == written

@@ -13,7 +13,7 @@ const MOST_CHIPS = 4;
 const LONGEST_CHIP = 60;
 
 export function documentItem(hit, list) {
-  const { length, places } = hit.marks;
+  const { length, places, pending } = hit.marks;
   const like = searchAddress({ like: hit.id, "like-in": hit.index ?? "" });
   const item = el(
     "li",
@@ -26,7 +26,7 @@ export function documentItem(hit, list) {
     "div",
     { className: "actions" },
     list.body.query && whyButton(item, hit, list),
-    el("a", { href: like }, "Similar documents"),
+    !pending && el("a", { href: like }, "Similar documents"),
     strip(length, places, hit.passages, (span) => go(hitAddress(hit, span))),
   );
   item.append(actions);

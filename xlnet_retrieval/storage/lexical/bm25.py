@@ -14,7 +14,7 @@ import numpy as np
 import tantivy
 from tantivy import Occur, Query
 
-from xlnet_retrieval.errors import RetrievalError, StorageError
+from xlnet_retrieval.errors import RetrievalError, StorageError, check_command
 from xlnet_retrieval.storage.lexical.analysis import Word
 from xlnet_retrieval.storage.lexical.codes import continued, glued, is_code
 
@@ -40,7 +40,7 @@ class DamageError(StorageError):
 def damage_error(subject: object) -> DamageError:
     """Make the one error for a damaged inverted index, or a damaged file of it."""
     return DamageError(
-        f"{subject} is damaged. The documents are safe. Run: xlnet-retrieve check --repair"
+        f"{subject} is damaged. The documents are safe. Run: {check_command(repair=True)}"
     )
 
 
@@ -58,7 +58,7 @@ def reporting(subject: object) -> Iterator[None]:
             raise
         raise StorageError(
             f"{subject}: {error}. The documents are safe. Free some space if the disk is full, "
-            "or else run: xlnet-retrieve check --repair"
+            f"or else run: {check_command(repair=True)}"
         ) from error
 
 

@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from xlnet_retrieval.errors import StorageError
+from xlnet_retrieval.errors import StorageError, check_command
 from xlnet_retrieval.files import remove_stale_drafts, replace_text, writing
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Snapshot, Watermark
@@ -97,8 +97,9 @@ class IvfStore(VectorStore):
                 saved = Saved()
                 if written == self._written():  # or else the writer has just replaced them
                     logger.warning(
-                        "%s Searching all vectors exactly. Run: xlnet-retrieve check --repair",
+                        "%s Searching all vectors exactly. Run: %s",
                         self._error(error),
+                        check_command(snapshot.folder(), repair=True),
                     )
             self._opened = (written, gpu, saved)
         return self._opened[2]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xlnet_retrieval.errors import ConfigError
+from xlnet_retrieval.errors import ConfigError, check_command
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Snapshot, Watermark
 from xlnet_retrieval.storage.store import Store
@@ -103,8 +103,9 @@ class VectorStores:
             if saved != self._refused:
                 logger.warning(
                     "The saved vectors of %s are of a later state than its store, so all are "
-                    "searched exactly. Run: xlnet-retrieve check --repair",
+                    "searched exactly. Run: %s",
                     self._folder,
+                    check_command(self._folder, repair=True),
                 )
             self._refused, saved = saved, Saved()
         gpu = gpu_for(device) if vectors_uri(snapshot) == _FAISS else None
