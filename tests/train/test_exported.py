@@ -12,10 +12,12 @@ from click.testing import CliRunner
 from tiny_models import DEMO, PROSE, ROOT, write_wordpiece, write_xlnet
 from tiny_runs import CORPUS, SCHEDULE, run
 
-from xlnet_retrieval import Encoder, pretrain
+from xlnet_retrieval import ConfigError, Encoder, pretrain
 from xlnet_retrieval.cli import main
+from xlnet_retrieval.encoder.bundle import load_bundle
 from xlnet_retrieval.model.checkpoint import load_model
 from xlnet_retrieval.model.tokenizer import load_tokenizer
+from xlnet_retrieval.train.pretraining.models import require_fitting_precision
 
 AWKWARD = [
     "İzmir… ﬁne 🙂 東京 lighthouse",
@@ -136,14 +138,23 @@ def test_the_result_indexes_searches_and_evaluates(folder, tmp_path, monkeypatch
     assert scores["demo.run"]["ndcg@20"] > 0.7
 
 
-def test_the_default_model_can_be_continued(encoder, tmp_path):
-    once = {"steps": 1, "batch_size": 2, "held_out_tokens": 0, "learning_rate": 1e-6}
+@pytest.mark.parametrize("name", ["xlnet-mini-v1", "xlnet-mini-v3"])
+def test_a_built_in_model_can_be_continued(encoder, tmp_path, name):
+    once = {"steps": 1, "batch_size": 2, "held_out_tokens": 0, "learning_rate": 1e-5}
     (tmp_path / "a.txt").write_text(PROSE[:2000], encoding="utf-8")
 
-    pretrain(
-        tmp_path / "a.txt", tmp_path / "m", from_model="xlnet-mini-v1", settings=SCHEDULE | once
-    )
+    pretrain(tmp_path / "a.txt", tmp_path / "m", from_model=name, settings=SCHEDULE | once)
 
     vectors = Encoder.load(tmp_path / "m").embed(["a red kite", "the red kites", "tax law"])
     assert vectors.shape[1:] == encoder.embed("a").shape
     assert np.argmax(vectors[1:] @ vectors[0]) == 0
+    ids = torch.from_numpy(encoder.embed_tokens(PROSE[:200]).ids)[None].long()
+    before, after = (load_bundle(m).model.eval()(ids).states[-1] for m in (name, tmp_path / "m"))
+    assert torch.cosine_similarity(before, after, dim=-1).mean() > 0.95
+
+
+def test_a_fixed_bias_is_not_continued_in_half_precision(encoder):
+    require_fitting_precision(load_bundle("xlnet-mini-v2"), "fp16")
+    require_fitting_precision(load_bundle("xlnet-mini-v3"), "bf16")
+    with pytest.raises(ConfigError, match="xlnet-mini-v3 overflows"):
+        require_fitting_precision(load_bundle("xlnet-mini-v3"), "fp16")

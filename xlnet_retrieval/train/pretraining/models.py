@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from xlnet_retrieval.encoder.backends.relations import RELATIVE_WEIGHTS, has_fixed_bias
 from xlnet_retrieval.encoder.bundle import Bundle
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.model.checkpoint import assemble
@@ -36,6 +37,14 @@ def with_shape_of(source: Bundle, values: dict[str, Any]) -> dict[str, Any]:
                 "continued keeps its shape. Leave the setting out."
             )
     return values | shape
+
+
+def require_fitting_precision(source: Bundle | None, precision: str) -> None:
+    if source and precision == "fp16" and has_fixed_bias(source.weights.arrays):
+        raise ConfigError(
+            f"{source.name} overflows when it is continued in fp16; use precision bf16 or fp32",
+            param="precision",
+        )
 
 
 def starting_model(
@@ -67,6 +76,9 @@ def starting_model(
             model.lm_bias.copy_(torch.from_numpy(np.log((counts + 1) / (counts + 1).mean())))
         if not model.mask_emb.any() and tokenizer.mask_id is not None:
             model.mask_emb.copy_(model.word_embedding.weight[tokenizer.mask_id])
+    if has_fixed_bias(model.state_dict()):  # its tiny weights would drown in a single update
+        for name, weight in model.named_parameters():
+            weight.requires_grad_(not name.endswith(RELATIVE_WEIGHTS))
     return model
 
 

@@ -32,6 +32,7 @@ from xlnet_retrieval.train.loop.trainer import train
 from xlnet_retrieval.train.pretraining.examples import Examples
 from xlnet_retrieval.train.pretraining.models import (
     export,
+    require_fitting_precision,
     starting_model,
     trained_walk,
     with_shape_of,
@@ -84,6 +85,7 @@ def pretrain(
     documents = corpus_of(corpus, folder, skipped)
 
     with open_runtime(device, precision) as runtime, memory_advice(_advice(chosen, runtime)):
+        require_fitting_precision(source, runtime.precision)
         if chosen.batch_size < runtime.processes:
             raise ConfigError(
                 f"batch_size is {chosen.batch_size}; use at least a row for each of the "
