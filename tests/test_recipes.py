@@ -8,6 +8,7 @@ from collections import defaultdict
 from math import log2
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from sample_files import clueweb, zipped
@@ -16,6 +17,7 @@ from tiny_runs import SMALL
 
 from xlnet_retrieval import Document, Encoder, Index, evaluate, read_corpus, read_queries
 from xlnet_retrieval.encoder.backends.relations import has_fixed_bias
+from xlnet_retrieval.encoder.blocks import Pinned
 from xlnet_retrieval.encoder.bundle import load_bundle
 from xlnet_retrieval.evaluation import read_run
 
@@ -221,6 +223,17 @@ def test_the_later_recipes_give_models_with_pins_and_a_fixed_bias(
         - load_bundle(start).weights.arrays[name.replace("1.ff", "5.ff")]
     )
     assert 0 < abs(change).max() < 0.05
+
+
+def test_the_donor_is_given_each_passage_with_its_own_windows_pins(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "training")
+    windows = runpy.run_path(str(ROOT / "training" / "windows.py"))
+    first, second = Pinned(np.arange(5), np.array([90])), Pinned(np.arange(5, 9), np.array([91]))
+    batch = windows["Batch"]("", [first, second], np.array([2, 3, 1, 3]), *[None] * 5)
+
+    passages = [(ids.tolist(), *pins) for ids, pins in batch.passages()]
+
+    assert passages == [([0, 1], 90), ([2, 3, 4], 90), ([5], 91), ([6, 7, 8], 91)]
 
 
 def test_the_encoder_and_the_ranker_train_on_different_documents_queries(collection):

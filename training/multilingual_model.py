@@ -22,7 +22,7 @@ import numpy as np
 import torch
 from default_ranker import LEFT_TO_USERS, PENALTY
 from labelled import Labelled
-from pinned_model import Mixture, Source, fit, ranking_terms
+from pinned_model import Contrast, Mixture, Source, fit, ranking_terms
 from windows import Batch
 from windows import Windows as QuestionWindows
 
@@ -72,6 +72,7 @@ MIX = {
     "fairytaleqa": Source(0.2),
 }
 RANK, LEARNING_RATE, FROZEN_LAYERS = 16, 8e-4, 1 / 3
+CONTRAST = Contrast(own_document=0.3, best_match=0.5)
 BLEND = 0.6  # the share of the training's changes that the model keeps
 # The collections that the rankers learn from, and their languages.
 COLLECTIONS = {
@@ -113,7 +114,8 @@ class RankingLoss(TrainableChanges):
 
     def forward(self, batch: Batch) -> dict[str, torch.Tensor]:
         read = self.walk.reader(self.changes())
-        return ranking_terms(batch, read(batch.queries).float(), read(batch.windows).float())
+        queries, passages = read(batch.queries).float(), read(batch.windows).float()
+        return ranking_terms(batch, queries, passages, CONTRAST)
 
 
 def write_transplant(folder: Path, texts: list[list[str]], steps: int) -> None:

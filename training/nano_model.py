@@ -12,6 +12,7 @@ import click
 import numpy as np
 import torch
 from pinned_model import (
+    CONTRAST,
     Mixture,
     Student,
     drift,
@@ -38,7 +39,7 @@ from xlnet_retrieval.model.weights import Weights
 TEACHER = "xlnet-mini-v3"
 LAYERS, MEMORY_LENGTH = [0, 5], 16
 RANK, RATE_FACTOR = 128, 1.5
-CONTRAST, QUERY_ANCHOR, PASSAGE_ANCHOR = 0.4, 1.0, 1.5
+RANKING_WEIGHT, QUERY_ANCHOR, PASSAGE_ANCHOR = 0.4, 1.0, 1.5
 
 
 class Distillation(Student):
@@ -54,7 +55,8 @@ class Distillation(Student):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         read = self.walk.reader(self.changes())
         queries, passages = read(batch.queries).float(), read(batch.windows).float()
-        terms = {n: CONTRAST * term for n, term in ranking_terms(batch, queries, passages).items()}
+        ranking = ranking_terms(batch, queries, passages, CONTRAST)
+        terms = {name: RANKING_WEIGHT * term for name, term in ranking.items()}
         for name, weight, states, texts, lengths in (
             ("queries", QUERY_ANCHOR, queries, batch.queries, list(map(len, batch.queries))),
             ("passages", PASSAGE_ANCHOR, passages, batch.windows, batch.passage_lengths),

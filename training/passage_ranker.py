@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import click
-from labelled import HELD_OUT, Labelled, headings_in, with_sections
+from labelled import Labelled, headings_in, with_sections
 
 from xlnet_retrieval import Document, Encoder, Index
 from xlnet_retrieval.cli.console import note
@@ -40,6 +40,7 @@ DOCUMENTS = {
     "fairytaleqa": 200,
 }
 NAMED_ALREADY = ("timeqa-train", "cuad-train")
+TUNING_PASSAGES = 192
 OUTPUT = Path(passages.__file__).with_name(passages.WEIGHTS_FILE)
 
 
@@ -82,15 +83,15 @@ def lessons_of(folder: Path, work: Path, model: str | None, most: int) -> tuple[
 def fit(data: dict[str, tuple[list[Lesson], ...]], steps: int, tuning: bool) -> PassageWeights:
     """Fit new weights, or tune the package's for one model.
 
-    A model is stronger on the collections that it was trained on than on a user's. So in tuning,
-    one that it has not seen counts as much as all the others.
+    In tuning, collections of plain questions count three times. Those whose queries all name
+    their document are the least like a user's.
     """
     pools = {name: plain + named for name, (plain, named) in data.items()}
     if not tuning:
         return fit_passages(list(pools.values()), steps)
-    unseen = [pool for name, pool in pools.items() if name not in HELD_OUT]
-    weighted = [*pools.values(), *unseen * (len(pools) - 2)]
-    return fit_passages(weighted, steps, passages.default_weights())
+    plain = [pool for name, pool in pools.items() if name not in NAMED_ALREADY]
+    weighted = [*pools.values(), *plain, *plain]
+    return fit_passages(weighted, steps, passages.default_weights(), sampled=TUNING_PASSAGES)
 
 
 @click.command(cls=Reporting, help=__doc__)
@@ -99,7 +100,7 @@ def fit(data: dict[str, tuple[list[Lesson], ...]], steps: int, tuning: bool) -> 
 @click.option("--model", help="The encoder, if not the default.")
 @click.option("--work", type=click.Path(path_type=Path), default="build/ranker", show_default=True)
 @click.option("--queries", "most", default=600, show_default=True, help="The most a collection.")
-@click.option("--steps", type=int, help="700, or 200 to tune for a model.")
+@click.option("--steps", type=int, help="700, or 400 to tune for a model.")
 @click.option("--no-leave-one-out", is_flag=True, help="Skip the fits on the other collections.")
 def main(
     data_dir: Path,
@@ -116,7 +117,7 @@ def main(
     profile = read_json(output / PROFILE) if output.is_dir() else None
     data = {folder.name: lessons_of(folder, work, model, most) for folder in folders}
     tuning = profile is not None
-    steps = steps or (200 if tuning else 700)
+    steps = steps or (400 if tuning else 700)
     weights = fit(data, steps, tuning)
     stored = passages.weights_to_json(weights)
     if profile is None:

@@ -54,32 +54,37 @@ class Source(NamedTuple):
     passage_anchor: float = 0.0
 
 
+class Contrast(NamedTuple):
+    """How the ranking task is weighed."""
+
+    own_document: float  # the share with negatives from the query's own document alone
+    best_match: float  # the weight of the term for tokens, beside that for vectors
+
+
 START = "xlnet-mini-v2"
 WALK = {"memory_length": 32, "pinned_length": 48, "part_length": 1536}
 # `trials` is left out, to show what happens on a collection that the model has not seen.
 LABELLED = {
-    "cuad-train": Source(0.15),
-    "timeqa-train": Source(0.10),
-    "fairytaleqa": Source(0.15),
+    "cuad-train": Source(0.10),
+    "timeqa-train": Source(0.09, passage_anchor=0.3),
+    "fairytaleqa": Source(0.16),
     "qmsum-dev": Source(0.08),
-    "selqa": Source(0.07, passage_anchor=0.5),
-    "squad-pairs": Source(0.07, passage_anchor=0.5),
+    "selqa": Source(0.11, passage_anchor=0.5),
+    "squad-pairs": Source(0.15, passage_anchor=0.5),
     "medquad": Source(0.04, passage_anchor=0.5),
     "scifact": Source(0.05, passage_anchor=1.0),
 }
 # Plain text is held close to the donor, for the sake of fields that have no labels.
 PLAIN = {
-    "craft": Source(0.19, 0.3, 2.0),
-    "sotu": Source(0.05, 0.3, 2.0),
-    "books": Source(0.05, 0.3, 2.0),
+    "craft": Source(0.16, 0.3, 2.0),
+    "sotu": Source(0.03, 0.3, 2.0),
+    "books": Source(0.03, 0.3, 2.0),
 }
 RANK, LEARNING_RATE, BIAS_RATE = 32, 1.2e-3, 3e-2
 FROZEN_LAYERS = 2  # which saves a quarter of the time
-SCALE = 20.0
-OWN_DOCUMENT_SHARE = 0.3  # of the contrast: negatives from the query's own document alone
-BEST_MATCH_WEIGHT = 0.5
+SCALE, CONTRAST = 20.0, Contrast(own_document=0.5, best_match=1.0)
 QUERY_ANCHOR, POOLED_ANCHOR, TOKEN_ANCHOR = 0.7, 4.0, 2.0
-PINNED_SHARE = 0.35  # of the pins' mean state, in what the donor makes of a passage
+PINNED_SHARE = 0.15  # of the pins' mean state, in what the donor makes of a passage
 _MOST_TEXT_CHARACTERS = 3_000_000
 
 
@@ -112,7 +117,7 @@ def best_matches(batch: Batch, queries: Tensor, passages: Tensor) -> Tensor:
     return pooled(matches * idf, counts) / pooled(idf, counts)
 
 
-def contrast(batch: Batch, scores: Tensor) -> Tensor:
+def contrast(batch: Batch, scores: Tensor, own_document: float) -> Tensor:
     """The loss of (n, P) scores, among all passages and among those of the query's document."""
     positive, ignored, own = (
         torch.as_tensor(mask, device=scores.device)
@@ -122,21 +127,23 @@ def contrast(batch: Batch, scores: Tensor) -> Tensor:
         (SCALE * scores).masked_fill(~mask, -torch.inf).logsumexp(dim=1)
         for mask in (positive, ~ignored, own & ~ignored)
     )
-    return (torch.lerp(everywhere, within, OWN_DOCUMENT_SHARE) - right).mean()
+    return (torch.lerp(everywhere, within, own_document) - right).mean()
 
 
-def ranking_terms(batch: Batch, queries: Tensor, passages: Tensor) -> dict[str, Tensor]:
+def ranking_terms(
+    batch: Batch, queries: Tensor, passages: Tensor, weights: Contrast
+) -> dict[str, Tensor]:
     """The contrastive terms, from the token states of a batch's queries and passages."""
     left = functional.normalize(pooled(queries, list(map(len, batch.queries))))
     right = functional.normalize(pooled(passages, batch.passage_lengths))
     with torch.autocast(queries.device.type, enabled=False):
-        by_vectors = contrast(batch, left @ right.T)
-    by_tokens = contrast(batch, best_matches(batch, queries, passages))
-    return {"vectors": by_vectors, "best_match": BEST_MATCH_WEIGHT * by_tokens}
+        by_vectors = contrast(batch, left @ right.T, weights.own_document)
+    by_tokens = contrast(batch, best_matches(batch, queries, passages), weights.own_document)
+    return {"vectors": by_vectors, "best_match": weights.best_match * by_tokens}
 
 
 class Donor(nn.Module):
-    """The frozen donor, which reads a window whole, after its pins."""
+    """The frozen donor, which reads each text after its pins."""
 
     def __init__(self, source: Bundle) -> None:
         super().__init__()
@@ -201,14 +208,15 @@ class PinnedLoss(Student):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         source, read = (LABELLED | PLAIN)[batch.source], self.walk.reader(self.changes())
         queries, passages = read(batch.queries).float(), read(batch.windows).float()
-        terms = {n: source.contrast * t for n, t in ranking_terms(batch, queries, passages).items()}
+        ranking = ranking_terms(batch, queries, passages, CONTRAST)
+        terms = {name: source.contrast * term for name, term in ranking.items()}
 
         targets, _ = self.donor(list(map(Pinned.bare, batch.queries)))
         lengths = list(map(len, batch.queries))
         vectors = pooled(queries, lengths), pooled(targets, lengths)
         terms["anchor"] = QUERY_ANCHOR * drift(queries, targets, *vectors)
         if source.passage_anchor:
-            targets, pins = self.donor(batch.windows)
+            targets, pins = self.donor(batch.passages())
             whole = (passages, targets + PINNED_SHARE * pins)
             vectors = [pooled(states, batch.passage_lengths) for states in whole]
             terms["anchor"] += source.passage_anchor * drift(passages, targets, *vectors)

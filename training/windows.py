@@ -55,6 +55,13 @@ class Batch:
     def tokens(self) -> int:
         return int(self.passage_lengths.sum()) + len(self.idf)
 
+    def passages(self) -> list[Pinned]:
+        """Each passage alone, with its window's pins."""
+        ends = np.cumsum(self.passage_lengths)
+        ids = np.split(np.concatenate([window.ids for window in self.windows]), ends[:-1])
+        owners = np.searchsorted(np.cumsum([len(window.ids) for window in self.windows]), ends)
+        return [Pinned(own, self.windows[at].pins) for own, at in zip(ids, owners, strict=True)]
+
 
 class Windows:
     """Draws batches from one collection. Without labels, queries are cut from the text."""

@@ -73,9 +73,6 @@ def test_a_passage_chosen_under_a_phrase_holds_it(demo, mode, unit):
     assert [["max_wal_size" in p.text for p in hit.passages] for hit in hits] == [[True]]
 
 
-@pytest.mark.xfail(
-    strict=True, reason="a name that is most of the query, and only in the opening, still wins"
-)
 def test_words_that_name_the_document_do_not_pull_the_passage_to_its_opening(encoder, folder):
     opening = "Supply Agreement between Harrow Mills Limited and Kestrel Foods Incorporated."
     clause = "This contract shall terminate on 30 June 2031, unless the parties renew it."

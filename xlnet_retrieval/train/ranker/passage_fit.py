@@ -13,7 +13,7 @@ from xlnet_retrieval.ranking import passages
 from xlnet_retrieval.ranking.passages import Features
 
 HIDDEN, GATE_HIDDEN = 16, 8
-_BATCH, _PASSAGES, _MOST_ANSWERS = 32, 32, 8  # the last two for each query of a batch
+_BATCH, _MOST_ANSWERS = 32, 8  # queries, and answers for each
 _RATE, _DECAY = 0.01, 1e-4
 
 
@@ -33,8 +33,12 @@ def fit_passages(
     steps: int,
     start: Mapping[str, np.ndarray] | None = None,
     seed: int = 0,
+    sampled: int = 32,
 ) -> dict[str, np.ndarray]:
-    """Fit new weights, or tune those of `start` and stay near them. Collections count equally."""
+    """Fit new weights, or tune those of `start` and stay near them. Collections count equally.
+
+    Each step reads `sampled` passages for a query. More take longer, and hold more near misses.
+    """
     rng = np.random.default_rng(seed)
     pools = [pool for lessons in collections if (pool := [x for x in lessons if x.teaches])]
     initial = {n: torch.tensor(w, dtype=torch.float32) for n, w in (start or _random(rng)).items()}
@@ -47,7 +51,8 @@ def fit_passages(
     for step in range(steps):
         optimizer.param_groups[0]["lr"] = rate * min(1.0, 2 * (1 - step / steps))
         chosen = [pools[at] for at in rng.integers(len(pools), size=_BATCH)]
-        inputs, present, offsets, answers = _batch([p[rng.integers(len(p))] for p in chosen], rng)
+        drawn = [pool[rng.integers(len(pool))] for pool in chosen]
+        inputs, present, offsets, answers = _batch(drawn, sampled, rng)
         logits = passages.score(weights, inputs, present) + offsets  # (B, P)
         loss = (logits.logsumexp(1) - logits.masked_fill(~answers, -1e9).logsumexp(1)).mean()
         loss = loss + pull * sum((w - anchor[name]).square().sum() for name, w in weights.items())
@@ -73,20 +78,20 @@ def _random(rng: np.random.Generator) -> dict[str, np.ndarray]:
 
 
 def _batch(
-    lessons: Sequence[Lesson], rng: np.random.Generator
+    lessons: Sequence[Lesson], sampled: int, rng: np.random.Generator
 ) -> tuple[Features, torch.Tensor, torch.Tensor, torch.Tensor]:
     """Pad a sample of each lesson's passages. A (B, P) offset makes each stand for its share."""
     size, longest = len(lessons), max(len(lesson.features.tokens) for lesson in lessons)
     tokens = np.zeros((size, longest, len(passages.TOKEN_FEATURES)), np.float32)
-    pairs = np.zeros((size, longest, _PASSAGES, len(passages.PAIR_FEATURES)), np.float32)
-    own = np.zeros((size, _PASSAGES, len(passages.PASSAGE_FEATURES)), np.float32)
+    pairs = np.zeros((size, longest, sampled, len(passages.PAIR_FEATURES)), np.float32)
+    own = np.zeros((size, sampled, len(passages.PASSAGE_FEATURES)), np.float32)
     present = np.zeros((size, longest), np.float32)
-    offsets = np.full((size, _PASSAGES), -1e9, np.float32)
-    answers = np.zeros((size, _PASSAGES), bool)
+    offsets = np.full((size, sampled), -1e9, np.float32)
+    answers = np.zeros((size, sampled), bool)
     for row, (features, is_answer) in enumerate(lessons):
         right, wrong = np.flatnonzero(is_answer), np.flatnonzero(~is_answer)
         some = rng.permutation(right)[:_MOST_ANSWERS]
-        kept = np.concatenate([some, rng.permutation(wrong)[: _PASSAGES - len(some)]])
+        kept = np.concatenate([some, rng.permutation(wrong)[: sampled - len(some)]])
         length, count = len(features.tokens), len(kept)
         tokens[row, :length], present[row, :length] = features.tokens, 1
         pairs[row, :length, :count], own[row, :count] = (
