@@ -17,6 +17,7 @@ from xlnet_retrieval import read_corpus
 from xlnet_retrieval.cli.console import note
 from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.evaluation.spans import Span
+from xlnet_retrieval.model.builtin import DEFAULT_MODEL
 
 QUESTIONS = Path(__file__).with_name("manual_questions.tsv")
 
@@ -24,10 +25,10 @@ QUESTIONS = Path(__file__).with_name("manual_questions.tsv")
 @click.command(cls=Reporting, help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--work", type=click.Path(path_type=Path), default="build/quality", show_default=True)
-@click.option("--model", help="The encoder, if not the default. Give it a --work of its own.")
+@click.option("--model", default=DEFAULT_MODEL, help="Give another a --work of its own.")
 @click.option("--no-neural-peers", is_flag=True)
 @click.option("--misses", is_flag=True, help="Print each first passage that does not answer.")
-def main(folder: Path, work: Path, model: str | None, no_neural_peers: bool, misses: bool) -> None:
+def main(folder: Path, work: Path, model: str, no_neural_peers: bool, misses: bool) -> None:
     documents = {document.id: document for document in read_corpus(folder)}
     queries, gold = {}, {}
     for number, line in enumerate(QUESTIONS.read_text(encoding="utf-8").splitlines(), 1):

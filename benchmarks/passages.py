@@ -21,6 +21,7 @@ from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.evaluation import judged_queries
 from xlnet_retrieval.evaluation.spans import Span, read_spans
 from xlnet_retrieval.index.index import open_or_create
+from xlnet_retrieval.model.builtin import DEFAULT_MODEL
 
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 DEPTH = 10  # passages of a run, all of which the cross-encoder reads
@@ -80,7 +81,7 @@ def compare(
     queries: dict[str, str],
     gold: dict[str, list[Span]],
     work: Path,
-    model: str | None,
+    model: str,
     length: int | None,
     neural: bool,
 ) -> Run:
@@ -104,7 +105,7 @@ def compare(
 @click.argument("names", nargs=-1, required=True)
 @click.option("--split", default="test", show_default=True)
 @click.option("--work", type=click.Path(path_type=Path), default="build/quality", show_default=True)
-@click.option("--model", help="The encoder, if not the default. Give it a --work of its own.")
+@click.option("--model", default=DEFAULT_MODEL, help="Give another a --work of its own.")
 @click.option("--queries", "most", type=int, help="A random sample of each collection's queries.")
 @click.option("--documents", "kept", type=int, help="A sample that no ranker was fitted to.")
 @click.option("--length", type=int, help="Of the peers' chunks, if not that of our passages.")
@@ -114,7 +115,7 @@ def main(
     names: tuple[str, ...],
     split: str,
     work: Path,
-    model: str | None,
+    model: str,
     most: int | None,
     kept: int | None,
     length: int | None,

@@ -105,6 +105,7 @@ def _pace(times: Times, name: str, encoder: Encoder, text: str) -> str:
 
 
 def against_transformers(trial: Trial, shape: str = "default model", **walk: int) -> Iterator[Row]:
+    """Both sides walk the text as one part with no pins, which transformers lacks."""
     import transformers
     from reference import walk_in_transformers
 
@@ -121,10 +122,13 @@ def against_transformers(trial: Trial, shape: str = "default model", **walk: int
         states = walk_in_transformers(theirs, ids, engine.bundle.walk, *ending)
         return unit(engine.head.standardise(states.numpy()))
 
-    np.testing.assert_allclose(exact.embed_tokens(text).vectors, peer(), atol=1e-4)
+    def our_walk(encoder: Encoder) -> np.ndarray:
+        return unit(engine_of(encoder).token_states(engine.tokenizer.encode(text).ids))
+
+    np.testing.assert_allclose(our_walk(exact), peer(), atol=1e-4)
     cosines = (exact.embed_passages(text).vectors * auto.embed_passages(text).vectors).sum(axis=1)
     ours = {"fp32": exact, "auto": auto}
-    runs = {name: partial(encoder.embed_tokens, text) for name, encoder in ours.items()}
+    runs = {name: partial(our_walk, encoder) for name, encoder in ours.items()}
     times = alternate(runs | {"peer": peer}, trial.rounds)
     for name, encoder in ours.items():
         note = _pace(times, name, encoder, text)

@@ -1,6 +1,6 @@
 """Fit a passage ranker, on training splits only.
 
-    python training/passage_ranker.py DATA_DIR [--model MODEL --output MODEL_DIR]
+    python training/passage_ranker.py DATA_DIR [--output MODEL_DIR] [--model MODEL]
 
 With a folder as --output, it becomes that model's own, in MODEL_DIR/retrieval.json. By default it
 is the one that the package ships for models with none.
@@ -41,6 +41,7 @@ DOCUMENTS = {
 }
 NAMED_ALREADY = ("timeqa-train", "cuad-train")
 TUNING_PASSAGES = 192
+PACKAGE_MODEL = "xlnet-mini-v2"  # the latest that has no passage ranker of its own
 OUTPUT = Path(passages.__file__).with_name(passages.WEIGHTS_FILE)
 
 
@@ -54,7 +55,7 @@ def naming(query: str, document: Document, rng: random.Random) -> str:
     return rng.choice([f"{name} {query}", f"{name}: {query}", f"{query} {name}"])
 
 
-def lessons_of(folder: Path, work: Path, model: str | None, most: int) -> tuple[list[Lesson], ...]:
+def lessons_of(folder: Path, work: Path, model: str, most: int) -> tuple[list[Lesson], ...]:
     """The lessons of a collection's queries, and of some of them with the document's name added."""
     part = Labelled.read(folder).for_ranker()
     documents = [document for document in part.documents if document.id in part.judged_documents]
@@ -97,7 +98,7 @@ def fit(data: dict[str, tuple[list[Lesson], ...]], steps: int, tuning: bool) -> 
 @click.command(cls=Reporting, help=__doc__)
 @click.argument("data_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--output", type=click.Path(path_type=Path), default=OUTPUT)
-@click.option("--model", help="The encoder, if not the default.")
+@click.option("--model", help=f"The encoder: by default MODEL_DIR's, or else {PACKAGE_MODEL}.")
 @click.option("--work", type=click.Path(path_type=Path), default="build/ranker", show_default=True)
 @click.option("--queries", "most", default=600, show_default=True, help="The most a collection.")
 @click.option("--steps", type=int, help="700, or 400 to tune for a model.")
@@ -115,6 +116,7 @@ def main(
     if not folders:
         raise click.ClickException(f"{data_dir} has none of {', '.join(DOCUMENTS)}")
     profile = read_json(output / PROFILE) if output.is_dir() else None
+    model = model or (PACKAGE_MODEL if profile is None else str(output))
     data = {folder.name: lessons_of(folder, work, model, most) for folder in folders}
     tuning = profile is not None
     steps = steps or (400 if tuning else 700)

@@ -104,5 +104,26 @@ def test_an_index_of_an_earlier_default_still_takes_the_default_encoder(encoder,
         assert index.search("power failure") == expected
     with pytest.raises(ModelError, match=f"was built with the model {name}"):
         Index.open(tmp_path, Encoder.load("xlnet-mini-v3"))
-    with pytest.raises(ModelError, match="memory_length 64, not 0"):
-        Index.open(tmp_path, Encoder.load(memory_length=0))
+    for length in (0, encoder.memory_length):
+        with pytest.raises(ModelError, match=f"memory_length 64, not {length}"):
+            Index.open(tmp_path, Encoder.load(memory_length=length))
+
+
+@pytest.mark.parametrize("walk", [{}, {"layer": 2}])
+def test_so_does_an_index_that_holds_a_copy_of_one(encoder, tmp_path, walk):
+    old = Encoder.load("xlnet-mini-v2", device="cpu", precision="fp32", **walk)
+    if not walk:  # another layer is copied anyway
+        old.save(tmp_path / "saved")
+        old = Encoder.load(tmp_path / "saved", device="cpu", precision="fp32")
+    Index.create(tmp_path / "index", old).close()
+
+    with Index.create(tmp_path / "index", Encoder.load(precision="fp32", **walk)) as index:
+        assert (tmp_path / "index" / "model").is_dir()
+        assert index.encoder.fingerprint == old.fingerprint
+
+
+def test_an_index_of_the_users_own_model_refuses_the_default(encoder, tiny_encoder, tmp_path):
+    Index.create(tmp_path, tiny_encoder).close()
+
+    with pytest.raises(ModelError, match="their vectors cannot be mixed"):
+        Index.open(tmp_path, encoder)

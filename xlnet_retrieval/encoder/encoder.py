@@ -37,9 +37,9 @@ class TokenEmbeddings:
 class Encoder:
     """Embeds texts of any length. Make one with `Encoder.load`; threads may share it."""
 
-    def __init__(self, engine: Engine, unnamed: bool = False) -> None:
+    def __init__(self, engine: Engine, unnamed: dict[str, int | None] | None = None) -> None:
         self._engine = engine
-        self._unnamed = unnamed  # whether it is the default only because no model was named
+        self._unnamed = unnamed
 
     @classmethod
     def load(
@@ -63,13 +63,12 @@ class Encoder:
         """
         place, *others = choose_devices(str(device))
         check_precision(precision, place)
-        bundle = load_bundle(DEFAULT_MODEL if name_or_dir is None else name_or_dir).rewalked(
-            segment_length=segment_length, memory_length=memory_length, layer=layer
-        )
+        walk = {"segment_length": segment_length, "memory_length": memory_length, "layer": layer}
+        bundle = load_bundle(DEFAULT_MODEL if name_or_dir is None else name_or_dir).rewalked(**walk)
         engine = Engine(bundle, place, precision, others)
         places = ", ".join(map(str, engine.devices))
         logger.info("Model %s on %s, in %s", bundle.name, places, engine.precision)
-        return cls(engine, unnamed=name_or_dir is None)
+        return cls(engine, unnamed=walk if name_or_dir is None else None)
 
     @property
     def name(self) -> str:
@@ -170,8 +169,8 @@ def without_comma_rule(encoder: Encoder) -> Encoder:
     return Encoder(Engine(bundle, engine.device, engine.precision, engine.devices[1:]))
 
 
-def is_unnamed(encoder: Encoder) -> bool:
-    """Whether an encoder has the default model only because none was named. Not public."""
+def unnamed_walk(encoder: Encoder) -> dict[str, int | None] | None:
+    """The walk settings that `load` was given, if it was given no model. Not public."""
     return encoder._unnamed  # noqa: SLF001
 
 

@@ -88,13 +88,10 @@ class ModelRecord:
 
     def encoder_for(self, folder: Path, given: "Encoder") -> "Encoder":
         """The encoder to use: `given`, or the index's own if `given` is only a newer default."""
-        from xlnet_retrieval.encoder.bundle import load_bundle
-        from xlnet_retrieval.encoder.encoder import is_unnamed
+        from xlnet_retrieval.encoder.encoder import unnamed_walk
 
-        if is_unnamed(given) and not self.copied and given.name != self.name:
-            # The default model may walk otherwise. Only what the caller changed must match.
-            usual, walk = load_bundle(given.name).walk.to_json(), self.of(given).walk
-            self.require_walk(folder, **{n: walk[n] for n in _OPTIONS if walk[n] != usual[n]})
+        if (asked := unnamed_walk(given)) and self._has_another_built_in(given):
+            self.require_walk(folder, **asked)
             logger.warning(
                 "%s was built with %s and keeps it. For %s, index into a new folder.",
                 folder,
@@ -133,6 +130,15 @@ class ModelRecord:
         from xlnet_retrieval.model.folder import WalkSettings
 
         return asdict(WalkSettings(**self.walk))
+
+    def _has_another_built_in(self, encoder: "Encoder") -> bool:
+        """Whether the index has a built-in model but `encoder`'s, or a copy of a past default."""
+        from xlnet_retrieval.encoder.bundle import load_bundle
+
+        if self.identity == self.of(encoder).identity:
+            return False
+        earlier = (load_bundle(name).identity for name in builtin.EARLIER_DEFAULTS)
+        return not self.copied or self.identity in earlier
 
     def _require_same_walk(self, folder: Path, other: Self) -> None:
         self.require_walk(folder, **other.settings())

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _MANIFEST = read_json(Path(__file__).with_name("manifest.json"))
 DEFAULT_MODEL: str = _MANIFEST["default"]
+EARLIER_DEFAULTS: tuple[str, ...] = tuple(_MANIFEST["earlier_defaults"])
 MULTILINGUAL_MODEL: str = _MANIFEST["multilingual"]
 NAMES: tuple[str, ...] = tuple(_MANIFEST["models"])
 DONOR = "donor.json"

@@ -137,9 +137,8 @@ def finetune(
 def _source(model: StrPath | None, begun: Mapping[str, Any], settings: FinetuneSettings) -> Bundle:
     """Load the model to tune. A run keeps the default and the tokenizer rule that it began with."""
     if begun_with := begun.get("model"):
-        # The multilingual model comes last, since loading it may take a large download.
-        names = sorted(builtin.NAMES, key=lambda name: name == builtin.MULTILINGUAL_MODEL)
-        for name in names if model is None else [model]:
+        defaults = (builtin.DEFAULT_MODEL, *builtin.EARLIER_DEFAULTS)
+        for name in defaults if model is None else [model]:
             source = with_walk_settings(load_bundle(name), settings)
             for choice in (source, source.without_comma_rule()):
                 if choice.fingerprint[:16] == begun_with:
