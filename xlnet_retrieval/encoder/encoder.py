@@ -37,9 +37,10 @@ class TokenEmbeddings:
 class Encoder:
     """Embeds texts of any length. Make one with `Encoder.load`; threads may share it."""
 
-    def __init__(self, engine: Engine, unnamed: dict[str, int | None] | None = None) -> None:
+    def __init__(self, engine: Engine, unnamed: bool = False) -> None:
         self._engine = engine
-        self._unnamed = unnamed
+        self._unnamed = unnamed  # whether it is the default only because no model was named
+        self._asked: dict[str, int | None] = {}  # the walk settings that `load` was given
 
     @classmethod
     def load(
@@ -68,7 +69,9 @@ class Encoder:
         engine = Engine(bundle, place, precision, others)
         places = ", ".join(map(str, engine.devices))
         logger.info("Model %s on %s, in %s", bundle.name, places, engine.precision)
-        return cls(engine, unnamed=walk if name_or_dir is None else None)
+        encoder = cls(engine, unnamed=name_or_dir is None)
+        encoder._asked = walk
+        return encoder
 
     @property
     def name(self) -> str:
@@ -171,7 +174,7 @@ def without_comma_rule(encoder: Encoder) -> Encoder:
 
 def unnamed_walk(encoder: Encoder) -> dict[str, int | None] | None:
     """The walk settings that `load` was given, if it was given no model. Not public."""
-    return encoder._unnamed  # noqa: SLF001
+    return encoder._asked if encoder._unnamed else None  # noqa: SLF001
 
 
 def _text(value: object, place: str) -> str:

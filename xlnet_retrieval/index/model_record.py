@@ -90,7 +90,7 @@ class ModelRecord:
         """The encoder to use: `given`, or the index's own if `given` is only a newer default."""
         from xlnet_retrieval.encoder.encoder import unnamed_walk
 
-        if (asked := unnamed_walk(given)) and self._has_another_built_in(given):
+        if (asked := unnamed_walk(given)) is not None and self._has_another_built_in(given):
             self.require_walk(folder, **asked)
             logger.warning(
                 "%s was built with %s and keeps it. For %s, index into a new folder.",
