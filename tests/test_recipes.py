@@ -225,15 +225,40 @@ def test_the_later_recipes_give_models_with_pins_and_a_fixed_bias(
     assert 0 < abs(change).max() < 0.05
 
 
-def test_the_donor_is_given_each_passage_with_its_own_windows_pins(monkeypatch):
+@pytest.fixture
+def windows(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "training")
-    windows = runpy.run_path(str(ROOT / "training" / "windows.py"))
-    first, second = Pinned(np.arange(5), np.array([90])), Pinned(np.arange(5, 9), np.array([91]))
-    batch = windows["Batch"]("", [first, second], np.array([2, 3, 1, 3]), *[None] * 5)
+    return runpy.run_path(str(ROOT / "training" / "windows.py"))
+
+
+def test_the_donor_is_given_each_passage_with_its_windows_pins_but_no_decoy(windows):
+    texts = [
+        Pinned(ids, np.array([90 + n])) for n, ids in enumerate(np.split(np.arange(10), [5, 9]))
+    ]
+    decoyed = np.array([False, False, True])
+    batch = windows["Batch"]("", texts, np.array([2, 3, 1, 3, 1]), *[None] * 5, decoyed)
 
     passages = [(ids.tolist(), *pins) for ids, pins in batch.passages()]
 
-    assert passages == [([0, 1], 90), ([2, 3, 4], 90), ([5], 91), ([6, 7, 8], 91)]
+    assert passages == [([0, 1], 90), ([2, 3, 4], 90), ([5], 91), ([6, 7, 8], 91), ([9],)]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_decoy_is_another_documents_prose_and_changes_nothing_else(windows, encoder, seed):
+    bundle, documents = load_bundle("xlnet-mini-v3"), list(read_corpus(DEMO / "corpus"))
+    texts = [bundle.tokenizer.encode(document.text).ids.tobytes() for document in documents]
+    source = windows["Windows"]("books", documents, bundle)
+
+    plain, misled = (source.draw(np.random.default_rng(seed), share) for share in (0, 1))
+
+    assert misled.decoyed.any() and not plain.decoyed.any()
+    assert np.array_equal(plain.positive, misled.positive)
+    for true, read, decoyed in zip(plain.windows, misled.windows, misled.decoyed, strict=True):
+        assert np.array_equal(true.ids, read.ids)
+        assert np.array_equal(true.pins, read.pins) != decoyed
+        if decoyed:
+            (owner,) = (text for text in texts if read.pins.tobytes() in text)
+            assert read.ids[-20:].tobytes() not in owner
 
 
 def test_the_encoder_and_the_ranker_train_on_different_documents_queries(collection):

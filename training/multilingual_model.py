@@ -65,14 +65,10 @@ REVISION = "e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
 TEXTS = ("piaf-fr", "drcd-zh", "jsquad-ja", "text/books.jsonl.gz", "text/craft.jsonl.gz")
 TEXT_CHARACTERS, SWAPPED = 400_000, 0.2
 # The encoder's questions. French is left out, to show what a language gains that it has not seen.
-MIX = {
-    "drcd-zh": Source(0.3),
-    "jsquad-ja": Source(0.3),
-    "selqa": Source(0.2),
-    "fairytaleqa": Source(0.2),
-}
-RANK, LEARNING_RATE, FROZEN_LAYERS = 16, 8e-4, 1 / 3
+SHARES = {"drcd-zh": 0.3, "jsquad-ja": 0.3, "selqa": 0.2, "fairytaleqa": 0.2}
 CONTRAST = Contrast(own_document=0.3, best_match=0.5)
+MIX = {name: Source(share, decoys=0, ranking=CONTRAST) for name, share in SHARES.items()}
+RANK, LEARNING_RATE, FROZEN_LAYERS = 16, 8e-4, 1 / 3
 BLEND = 0.6  # the share of the training's changes that the model keeps
 # The collections that the rankers learn from, and their languages.
 COLLECTIONS = {
@@ -115,7 +111,7 @@ class RankingLoss(TrainableChanges):
     def forward(self, batch: Batch) -> dict[str, torch.Tensor]:
         read = self.walk.reader(self.changes())
         queries, passages = read(batch.queries).float(), read(batch.windows).float()
-        return ranking_terms(batch, queries, passages, CONTRAST)
+        return ranking_terms(batch, queries, passages, MIX[batch.source].ranking)
 
 
 def write_transplant(folder: Path, texts: list[list[str]], steps: int) -> None:

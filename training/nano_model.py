@@ -12,7 +12,7 @@ import click
 import numpy as np
 import torch
 from pinned_model import (
-    CONTRAST,
+    MIX,
     Mixture,
     Student,
     drift,
@@ -55,7 +55,7 @@ class Distillation(Student):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         read = self.walk.reader(self.changes())
         queries, passages = read(batch.queries).float(), read(batch.windows).float()
-        ranking = ranking_terms(batch, queries, passages, CONTRAST)
+        ranking = ranking_terms(batch, queries, passages, MIX[batch.source].ranking)
         terms = {name: RANKING_WEIGHT * term for name, term in ranking.items()}
         for name, weight, states, texts, lengths in (
             ("queries", QUERY_ANCHOR, queries, batch.queries, list(map(len, batch.queries))),

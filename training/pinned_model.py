@@ -46,29 +46,33 @@ from xlnet_retrieval.train.lora import LINEAR_MAPS, TrainableChanges, zero_chang
 from xlnet_retrieval.train.transplant.run import log_progress, write_head
 
 
+class Contrast(NamedTuple):
+    """How the ranking task is weighed."""
+
+    own_document: float = 0.5  # the share with negatives from the query's own document alone
+    best_match: float = 1.0  # the weight of the term for tokens, beside that for vectors
+
+
 class Source(NamedTuple):
-    """A share of the steps, and the weights of the loss's terms on those steps."""
+    """A share of the steps, and how those steps are drawn and weighed."""
 
     share: float
     contrast: float = 1.0
     passage_anchor: float = 0.0
-
-
-class Contrast(NamedTuple):
-    """How the ranking task is weighed."""
-
-    own_document: float  # the share with negatives from the query's own document alone
-    best_match: float  # the weight of the term for tokens, beside that for vectors
+    decoys: float = 0.15  # the share of documents whose pins are another's prose
+    ranking: Contrast = Contrast()
 
 
 START = "xlnet-mini-v2"
 WALK = {"memory_length": 32, "pinned_length": 48, "part_length": 1536}
+# Where the opening names nothing, it must not colour every passage of the document.
+UNNAMED: dict[str, Any] = {"decoys": 0.5, "ranking": Contrast(own_document=0.25)}
 # `trials` is left out, to show what happens on a collection that the model has not seen.
 LABELLED = {
-    "cuad-train": Source(0.10),
-    "timeqa-train": Source(0.09, passage_anchor=0.3),
-    "fairytaleqa": Source(0.16),
-    "qmsum-dev": Source(0.08),
+    "cuad-train": Source(0.10, decoys=0),
+    "timeqa-train": Source(0.09, passage_anchor=0.3, decoys=0),
+    "fairytaleqa": Source(0.16, **UNNAMED),
+    "qmsum-dev": Source(0.08, **UNNAMED),
     "selqa": Source(0.11, passage_anchor=0.5),
     "squad-pairs": Source(0.15, passage_anchor=0.5),
     "medquad": Source(0.04, passage_anchor=0.5),
@@ -80,9 +84,10 @@ PLAIN = {
     "sotu": Source(0.03, 0.3, 2.0),
     "books": Source(0.03, 0.3, 2.0),
 }
+MIX = LABELLED | PLAIN
 RANK, LEARNING_RATE, BIAS_RATE = 32, 1.2e-3, 3e-2
 FROZEN_LAYERS = 2  # which saves a quarter of the time
-SCALE, CONTRAST = 20.0, Contrast(own_document=0.5, best_match=1.0)
+SCALE = 20.0
 QUERY_ANCHOR, POOLED_ANCHOR, TOKEN_ANCHOR = 0.7, 4.0, 2.0
 PINNED_SHARE = 0.15  # of the pins' mean state, in what the donor makes of a passage
 _MOST_TEXT_CHARACTERS = 3_000_000
@@ -206,9 +211,9 @@ class PinnedLoss(Student):
         self.donor = Donor(source)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        source, read = (LABELLED | PLAIN)[batch.source], self.walk.reader(self.changes())
+        source, read = MIX[batch.source], self.walk.reader(self.changes())
         queries, passages = read(batch.queries).float(), read(batch.windows).float()
-        ranking = ranking_terms(batch, queries, passages, CONTRAST)
+        ranking = ranking_terms(batch, queries, passages, source.ranking)
         terms = {name: source.contrast * term for name, term in ranking.items()}
 
         targets, _ = self.donor(list(map(Pinned.bare, batch.queries)))
@@ -231,9 +236,9 @@ class Mixture(Task):
         module: nn.Module,
         sources: Sequence[Windows],
         seed: int,
-        mix: Mapping[str, Source] = LABELLED | PLAIN,
+        mix: Mapping[str, Source] = MIX,
     ) -> None:
-        self.module, self._sources, self._seed = module, sources, seed
+        self.module, self._sources, self._seed, self._mix = module, sources, seed, mix
         shares = np.array([mix[source.name].share for source in sources])
         self._thresholds = np.cumsum(shares / shares.sum())[:-1]
 
@@ -243,7 +248,8 @@ class Mixture(Task):
     def micro_batches(self, step: int) -> list[MicroBatch]:
         # Multiples of the golden ratio spread each source's steps evenly.
         source = self._sources[np.searchsorted(self._thresholds, step * 0.6180339887 % 1)]
-        batch = source.draw(np.random.default_rng([self._seed, step]))
+        rng = np.random.default_rng([self._seed, step])
+        batch = source.draw(rng, self._mix[source.name].decoys)
         return [MicroBatch(batch, batch.tokens)]
 
 

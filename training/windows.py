@@ -50,17 +50,21 @@ class Batch:
     positive: np.ndarray  # (n, P)
     ignored: np.ndarray  # (n, P) neither right nor wrong
     same_document: np.ndarray  # (n, P)
+    decoyed: np.ndarray  # for each window, whether its pins are prose from another document
 
     @property
     def tokens(self) -> int:
         return int(self.passage_lengths.sum()) + len(self.idf)
 
     def passages(self) -> list[Pinned]:
-        """Each passage alone, with its window's pins."""
+        """Each passage alone, with its window's pins unless they are a decoy."""
         ends = np.cumsum(self.passage_lengths)
         ids = np.split(np.concatenate([window.ids for window in self.windows]), ends[:-1])
         owners = np.searchsorted(np.cumsum([len(window.ids) for window in self.windows]), ends)
-        return [Pinned(own, self.windows[at].pins) for own, at in zip(ids, owners, strict=True)]
+        return [
+            Pinned.bare(own) if self.decoyed[at] else Pinned(own, self.windows[at].pins)
+            for own, at in zip(ids, owners, strict=True)
+        ]
 
 
 class Windows:
@@ -75,6 +79,7 @@ class Windows:
     ) -> None:
         rng = np.random.default_rng(0)
         self.name, self._size = name, source.tokenizer.vocab_size
+        self._pinned = source.walk.pinned
         headed = [with_sections(d) if rng.random() < _HEADED_SHARE else d for d in documents]
         self._plans = [plan_document(source.tokenizer, d, source.walk) for d in headed]
         counts = np.bincount(np.concatenate([p.ids for p in self._plans]), minlength=self._size)
@@ -118,7 +123,7 @@ class Windows:
         shape = (len(texts), self._size)
         return csr_array((np.concatenate(weights), np.concatenate(words), starts), shape)
 
-    def draw(self, rng: np.random.Generator) -> Batch:
+    def draw(self, rng: np.random.Generator, decoy_share: float) -> Batch:
         windows: list[Window] = []
         questions: list[Question] = []
         for document, first in self._documents(rng):
@@ -135,7 +140,23 @@ class Windows:
                 LABELLED_TOKENS if self._questions else PLAIN_TOKENS
             ):
                 break
-        return self._assemble(windows, sorted(questions, key=lambda q: len(q.ids)))
+        decoys = self._decoys(windows, decoy_share, rng) if self._pinned else {}
+        return self._assemble(windows, sorted(questions, key=lambda q: len(q.ids)), decoys)
+
+    def _decoys(
+        self, windows: list[Window], share: float, rng: np.random.Generator
+    ) -> dict[int, np.ndarray]:
+        """For a share of the documents, pins that mislead: prose from a window of another."""
+        decoys = {}
+        for document in dict.fromkeys(window.document for window in windows):
+            others = [window for window in windows if window.document != document]
+            if others and rng.random() < share:
+                owner, first, stop = others[rng.integers(len(others))]
+                plan = self._plans[owner]
+                start = plan.bounds[rng.integers(first, stop)]
+                if start:  # an opening may well be a name
+                    decoys[document] = plan.ids[start:][: self._pinned]
+        return decoys
 
     def _documents(self, rng: np.random.Generator) -> list[tuple[int, Question | None]]:
         """Documents for a batch, each with a question. Similar questions make hard negatives."""
@@ -204,12 +225,15 @@ class Windows:
             crops.append(ids[rng.integers(len(ids) - length + 1) :][:length])
         return Question(np.concatenate(crops), window.document, np.array([passage]), located=False)
 
-    def _assemble(self, windows: list[Window], questions: list[Question]) -> Batch:
+    def _assemble(
+        self, windows: list[Window], questions: list[Question], decoys: dict[int, np.ndarray]
+    ) -> Batch:
         texts, lengths = [], []
         for document, first, stop in windows:
             plan = self._plans[document]
             pins = plan.pins[np.searchsorted(plan.parts, first, side="right") - 1]
-            texts.append(Pinned(plan.ids[plan.bounds[first] : plan.bounds[stop]], pins))
+            ids = plan.ids[plan.bounds[first] : plan.bounds[stop]]
+            texts.append(Pinned(ids, decoys.get(document, pins)))
             lengths.append(np.diff(plan.bounds[first : stop + 1]))
         owners = np.concatenate([[w.document] * (w.stop - w.first) for w in windows])
         numbers = np.concatenate([np.arange(w.first, w.stop) for w in windows])
@@ -231,4 +255,5 @@ class Windows:
             positive=positive,
             ignored=unsure & ~positive,
             same_document=same,
+            decoyed=np.array([window.document in decoys for window in windows]),
         )

@@ -75,8 +75,8 @@ def test_the_weights_survive_lower_precision(encoder, precision, least):
         ),
         (
             "xlnet-mini-v3",
-            "5150bef9b51d697b7d5dad0d5750d7ec90d0499bc147cbda5388603ceecb9961",
-            [0.00651, 0.06249, 0.02661, -0.00286],
+            "33269de64730bdff1777d2a4f4b1251fe9ee8edc3cf64d061e01bc86009b8a08",
+            [0.00162, 0.07978, 0.04635, 0.01901],
         ),
         (
             "xlnet-nano-v1",
