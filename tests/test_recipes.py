@@ -306,8 +306,6 @@ def test_the_default_model_s_recipes_give_a_model_with_a_ranker(script, collecti
     script(
         "training/default_ranker.py",
         collection.parent,
-        "--model",
-        "m/model",
         "--output",
         "m/model",
         "--collection",

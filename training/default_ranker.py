@@ -35,7 +35,7 @@ def training_examples(
 ) -> tuple[list[Example], Qrels]:
     chosen = random.Random(0).sample(list(part.qrels), min(most, len(part.qrels)))
     note(f"{part.name}: {len(chosen):,} queries")
-    with Index.create(work / part.name, encoder) as index:
+    with Index.create(work / encoder.fingerprint[:12] / part.name, encoder) as index:
         index.add(part.documents)
         found = examples(index, {n: part.queries[n] for n in chosen}, part.qrels, RERANK_DEPTH)
     return found, {name: part.qrels[name] for name in chosen}
@@ -62,7 +62,7 @@ def ndcg(found: list[Example], qrels: Qrels, weights: RankerWeights) -> float:
 @click.command(cls=Reporting, help=__doc__)
 @click.argument("data_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--output", required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--model", help="The model in MODEL_DIR, if it is not the default.")
+@click.option("--model", help="The encoder: by default MODEL_DIR's.")
 @click.option("--work", type=click.Path(path_type=Path), default="build/ranker", show_default=True)
 @click.option(
     "--queries", "most", default=RANKER_QUERIES, show_default=True, help="The most a collection."
@@ -91,7 +91,7 @@ def main(
     names: list[str],
     split: list[str],
 ) -> None:
-    encoder, profile, data = Encoder.load(model), read_json(output / PROFILE), {}
+    encoder, profile, data = Encoder.load(model or output), read_json(output / PROFILE), {}
     for folder in (data_dir / name for name in names):
         part = Labelled.read(folder, own_documents=folder.name in split).for_ranker()
         data[folder.name] = training_examples(part, encoder, work, most)

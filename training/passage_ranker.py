@@ -65,7 +65,8 @@ def lessons_of(folder: Path, work: Path, model: str, most: int) -> tuple[list[Le
     usable = sorted(n for n in queries if any(span.document in held for span in spans.get(n, ())))
     chosen = random.Random(0).sample(usable, min(most, len(usable)))
     note(f"{folder.name}: {len(chosen):,} queries")
-    with Index.create(work / folder.name, Encoder.load(model)) as index:
+    encoder = Encoder.load(model)
+    with Index.create(work / encoder.fingerprint[:12] / "passages" / folder.name, encoder) as index:
         # Headings change what a model with pins makes of a passage, so the ranker must see both.
         index.add(with_sections(d) if n % 2 else d for n, d in enumerate(documents))
         rng, by_id = random.Random(0), {document.id: document for document in documents}

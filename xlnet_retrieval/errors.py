@@ -72,7 +72,7 @@ def require_known_version(
         )
 
 
-def check_command(folder: object = "FOLDER", *, repair: bool = False) -> str:
+def check_command(folder: object, *, repair: bool = False) -> str:
     """A `check` command to paste. It names the index, or it would check the default one."""
     return f"xlnet-retrieve check{' --repair' * repair} --index {shlex.quote(str(folder))}"
 

@@ -122,6 +122,16 @@ def test_so_does_an_index_that_holds_a_copy_of_one(encoder, tmp_path, walk):
         assert index.encoder.fingerprint == old.fingerprint
 
 
+@pytest.mark.parametrize(("name", "advised"), [("xlnet-mini-v2", True), ("xlnet-nano-v1", False)])
+def test_only_an_earlier_default_is_advised_to_move(encoder, tmp_path, caplog, name, advised):
+    Index.create(tmp_path, Encoder.load(name, precision="fp32")).close()
+
+    Index.open(tmp_path, encoder).close()
+
+    assert f"was built with {name} and keeps it." in caplog.text
+    assert ("index into a new folder" in caplog.text) == advised
+
+
 def test_an_index_of_the_users_own_model_refuses_the_default(encoder, tiny_encoder, tmp_path):
     Index.create(tmp_path, tiny_encoder).close()
 

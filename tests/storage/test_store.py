@@ -201,6 +201,15 @@ def test_sqlite_opens_a_path_that_begins_like_a_unc_path(tmp_path):
         assert stored.part_sizes() == [10]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a file name that is not UTF-8")
+def test_a_snapshot_knows_a_folder_whose_name_is_not_utf8(tmp_path):
+    (folder := tmp_path.resolve() / os.fsdecode(b"caf\xe9")).mkdir()
+    store.create_store(folder, {})
+
+    with closing(Store(folder)) as opened, opened.snapshot() as snapshot:
+        assert snapshot.folder() == folder
+
+
 def test_an_old_sqlite_is_named_before_anything_is_made(tmp_path, monkeypatch):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 31, 1))
     monkeypatch.setattr(sqlite3, "sqlite_version", "3.31.1")

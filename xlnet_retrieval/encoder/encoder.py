@@ -39,8 +39,8 @@ class Encoder:
 
     def __init__(self, engine: Engine, unnamed: bool = False) -> None:
         self._engine = engine
-        self._unnamed = unnamed  # whether it is the default only because no model was named
-        self._asked: dict[str, int | None] = {}  # the walk settings that `load` was given
+        # The walk settings that `load` was given, if it was given no model.
+        self._unnamed_walk: dict[str, int | None] | None = {} if unnamed else None
 
     @classmethod
     def load(
@@ -69,8 +69,8 @@ class Encoder:
         engine = Engine(bundle, place, precision, others)
         places = ", ".join(map(str, engine.devices))
         logger.info("Model %s on %s, in %s", bundle.name, places, engine.precision)
-        encoder = cls(engine, unnamed=name_or_dir is None)
-        encoder._asked = walk
+        encoder = cls(engine)
+        encoder._unnamed_walk = walk if name_or_dir is None else None
         return encoder
 
     @property
@@ -104,6 +104,8 @@ class Encoder:
 
     def embed(self, texts: str | Iterable[str]) -> np.ndarray:
         """Embed the whole of a text as a float32 unit vector: (d,), or (n, d) for n texts.
+
+        It is read as a document, with its opening words pinned. Give queries to `embed_queries`.
 
         >>> boat, ship, tax = Encoder.load().embed(["a small boat", "a ship", "income tax"])
         >>> bool(boat @ ship > boat @ tax)
@@ -174,7 +176,7 @@ def without_comma_rule(encoder: Encoder) -> Encoder:
 
 def unnamed_walk(encoder: Encoder) -> dict[str, int | None] | None:
     """The walk settings that `load` was given, if it was given no model. Not public."""
-    return encoder._asked if encoder._unnamed else None  # noqa: SLF001
+    return encoder._unnamed_walk  # noqa: SLF001
 
 
 def _text(value: object, place: str) -> str:

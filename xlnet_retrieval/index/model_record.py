@@ -92,12 +92,9 @@ class ModelRecord:
 
         if (asked := unnamed_walk(given)) is not None and self._has_another_built_in(given):
             self.require_walk(folder, **asked)
-            logger.warning(
-                "%s was built with %s and keeps it. For %s, index into a new folder.",
-                folder,
-                self.name,
-                given.name,
-            )
+            outdated = self.copied or self.name in builtin.EARLIER_DEFAULTS
+            advice = f" For {given.name}, index into a new folder." if outdated else ""
+            logger.warning("%s was built with %s and keeps it.%s", folder, self.name, advice)
             return self.load(folder, given.device, given.precision)
         if self._predates_comma_rule(given):
             return self.load(folder, given.device, given.precision)

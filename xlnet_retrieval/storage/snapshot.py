@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import sqlite3
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -135,7 +136,8 @@ class Snapshot:
         return [" ".join(text.split()) for (text,) in rows if text != "ok"]
 
     def folder(self) -> Path:
-        return Path(self._db.execute("PRAGMA database_list").fetchone()[2]).parent
+        query = "SELECT CAST(file AS BLOB) FROM pragma_database_list"  # a name need not be UTF-8
+        return Path(os.fsdecode(self._db.execute(query).fetchone()[0])).parent
 
     def damage_error(self, what_is: str) -> StorageError:
         return StorageError(f"{what_is} damaged. Run: {check_command(self.folder())}")

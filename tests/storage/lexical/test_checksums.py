@@ -1,6 +1,7 @@
 """What a search makes of wrong bytes in the inverted index's files."""
 
 import os
+import shlex
 import shutil
 import stat
 
@@ -50,7 +51,7 @@ def test_zeroed_bytes_give_the_right_hits_or_one_message(folder, written, capfd,
         except StorageError as error:
             assert str(error).endswith(
                 f"{suffix} is damaged. The documents are safe. "
-                "Run: xlnet-retrieve check --repair --index FOLDER"
+                f"Run: xlnet-retrieve check --repair --index {shlex.quote(str(folder.resolve()))}"
             )
             assert maintenance.find_errors(stored.store, stored.views, 16, repair=True) == []
             assert found(stored) == written

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from functools import cache, lru_cache, partial
+from pathlib import Path
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -37,15 +38,15 @@ class DamageError(StorageError):
     """The inverted index's files hold wrong bytes."""
 
 
-def damage_error(subject: object) -> DamageError:
-    """Make the one error for a damaged inverted index, or a damaged file of it."""
+def damage_error(home: Path, subject: object = _SUBJECT) -> DamageError:
+    """Make the one error for the damaged inverted index, or file of it, of the index `home`."""
     return DamageError(
-        f"{subject} is damaged. The documents are safe. Run: {check_command(repair=True)}"
+        f"{subject} is damaged. The documents are safe. Run: {check_command(home, repair=True)}"
     )
 
 
 @contextmanager
-def reporting(subject: object) -> Iterator[None]:
+def reporting(home: Path, subject: object = _SUBJECT) -> Iterator[None]:
     """Turn tantivy's errors into ours. It raises ValueError, for a full disk too, or panics."""
     try:
         yield
@@ -53,12 +54,12 @@ def reporting(subject: object) -> Iterator[None]:
         raise
     except BaseException as error:
         if type(error).__name__ == "PanicException":
-            raise damage_error(subject) from error
+            raise damage_error(home, subject) from error
         if not isinstance(error, ValueError):
             raise
         raise StorageError(
             f"{subject}: {error}. The documents are safe. Free some space if the disk is full, "
-            f"or else run: {check_command(repair=True)}"
+            f"or else run: {check_command(home, repair=True)}"
         ) from error
 
 
@@ -131,15 +132,15 @@ def _within(documents: Iterable[int]) -> Query:
 class Bm25:
     """A BM25 index of one size of unit: documents, windows of passages, or passages."""
 
-    def __init__(self, searcher: tantivy.Searcher) -> None:
-        self._searcher = searcher
+    def __init__(self, searcher: tantivy.Searcher, home: Path) -> None:
+        self._searcher, self._home = searcher, home  # the index's folder, for errors
         # Each stage of a search asks for its terms' IDF.
         self._doc_freq = lru_cache(_REMEMBERED_TERMS)(partial(searcher.doc_freq, "text"))
         self._stored_units = cache(partial(_stored_units, searcher))
         self._shared: Counts | None = None
 
     def counts(self, terms: Iterable[str]) -> Counts:
-        with reporting(_SUBJECT):
+        with reporting(self._home):
             return Counts(self._stored_units(), Counter({t: self._doc_freq(t) for t in terms}))
 
     def among(self, shared: Counts) -> "Bm25":
@@ -153,7 +154,7 @@ class Bm25:
 
     def count_within(self, documents: Iterable[int]) -> int:
         """Count the units of these documents."""
-        with reporting(_SUBJECT):
+        with reporting(self._home):
             return int(self._searcher.search(_within(documents), 1).count)  # type: ignore[attr-defined]
 
     def holding_all(self, terms: Iterable[str], among: Collection[int] | None = None) -> set[int]:
@@ -166,7 +167,7 @@ class Bm25:
 
     def named(self, terms: Sequence[Term], count: int, among: Collection[int] | None) -> set[int]:
         """Return up to `count` documents whose file name has every term, shortest names first."""
-        with reporting(_SUBJECT):
+        with reporting(self._home):
             if not (terms and all(self._searcher.doc_freq("name", t.text) for t in terms)):
                 return set()
         clauses = [(Occur.Must, _term(term.text, "name")) for term in terms]
@@ -232,7 +233,7 @@ class Bm25:
     def _holders(self, term: str) -> int:
         if self._shared:
             return self._shared.holders[term]
-        with reporting(_SUBJECT):
+        with reporting(self._home):
             return min(self._doc_freq(term), len(self))
 
     def _weighted(self, term: str, weight: float) -> Query:
@@ -268,11 +269,11 @@ class Bm25:
     def _columns(self, query: Query, limit: int, field: str) -> tuple[list[int], list[float]]:
         if not (limit := min(limit, self._searcher.num_docs)):
             return [], []
-        with reporting(_SUBJECT):
+        with reporting(self._home):
             hits = self._searcher.search(query, limit, count=False).hits
             numbers = self._searcher.fast_field_values(field, [address for _, address in hits])
         if not all(numbers):  # documents and passages count from 1
-            raise damage_error(_SUBJECT)
+            raise damage_error(self._home)
         return cast(list[int], numbers), [score for score, _ in hits]
 
 

@@ -102,10 +102,10 @@ def open_if_synced(folder: Path, snapshot: Snapshot) -> InvertedIndex | None:
     def standing() -> tuple[State, int]:
         return State.read(folder), (folder / STATE_FILE).stat().st_mtime_ns
 
-    with suppress(OSError, StorageError, *UNREADABLE), reporting(folder):
+    with suppress(OSError, StorageError, *UNREADABLE), reporting(snapshot.folder(), folder):
         state, _ = before = standing()
         if state == State.of(snapshot, state.generation):
-            inverted = _synced(_open(folder, state), snapshot, state.mark)
+            inverted = _synced(_open(folder, state, snapshot), snapshot, state.mark)
             snapshot.renew()
             if standing() == before and state == State.of(snapshot, state.generation):
                 return inverted
@@ -115,12 +115,12 @@ def open_if_synced(folder: Path, snapshot: Snapshot) -> InvertedIndex | None:
 def sync(folder: Path, snapshot: Snapshot) -> InvertedIndex:
     """Update the files in `folder` to `snapshot`, and open them. The caller holds their lock."""
     wanted = State.of(snapshot)
-    with _writing(folder):
+    with _writing(folder, snapshot):
         try:
             state = State.read(folder)
             if not (state.precedes(wanted) and state.is_made_like(wanted)):
                 raise ValueError("derived from another store, or in another way")
-            indexes = _open(folder, state)
+            indexes = _open(folder, state, snapshot)
         except UNREADABLE:
             if (folder / STATE_FILE).exists():
                 logger.info("Rebuilding %s from the stored text", folder)
@@ -130,14 +130,14 @@ def sync(folder: Path, snapshot: Snapshot) -> InvertedIndex:
             state.write(folder)
         inverted = _synced(indexes, snapshot, state.mark)
         if state.mark != wanted.mark:
-            _seal(folder, state)
+            _seal(folder, state, snapshot)
             replace(state, mark=wanted.mark).write(folder)
         return inverted
 
 
 def in_memory(snapshot: Snapshot) -> InvertedIndex:
     """Build an inverted index in memory, for when nothing can be written."""
-    with reporting("the inverted index"):
+    with reporting(snapshot.folder()):
         return _synced(
             [tantivy.Index(SCHEMA) for _ in InvertedIndex._fields], snapshot, Watermark()
         )
@@ -151,10 +151,10 @@ def rebuild(
     The caller keeps the store from changing.
     """
     state = State.of(snapshot, f"-{uuid.uuid4().hex[:8]}")
-    with _writing(folder):
+    with _writing(folder, snapshot):
         try:
             _synced(_create(state.folders(folder)), snapshot, Watermark())
-            _seal(folder, state)
+            _seal(folder, state, snapshot)
             with lock():
                 state.write(folder)
         finally:
@@ -209,26 +209,26 @@ def unit_starts(passages: int) -> list[tuple[int, Sequence[int]]]:
 
 
 @contextmanager
-def _writing(folder: Path) -> Iterator[None]:
-    with writing(folder), reporting(folder):
+def _writing(folder: Path, snapshot: Snapshot) -> Iterator[None]:
+    with writing(folder), reporting(snapshot.folder(), folder):
         yield
 
 
-def _open(folder: Path, state: State) -> list[tantivy.Index]:
+def _open(folder: Path, state: State, snapshot: Snapshot) -> list[tantivy.Index]:
     """Open the indexes once their files are verified: on a damaged one, tantivy panics."""
-    _verify(folder, state)
+    _verify(folder, state, snapshot)
     return [tantivy.Index.open(str(path)) for path in state.folders(folder)]
 
 
-def _verify(folder: Path, state: State) -> None:
+def _verify(folder: Path, state: State, snapshot: Snapshot) -> None:
     for index in state.folders(folder):
         if path := first_damaged(index, checksums.files_in_use(index), checksums.is_intact):
-            raise damage_error(path)
+            raise damage_error(snapshot.folder(), path)
 
 
-def _seal(folder: Path, state: State) -> None:
+def _seal(folder: Path, state: State, snapshot: Snapshot) -> None:
     """Make new files quick to open, also for a reader that cannot write."""
-    _verify(folder, state)
+    _verify(folder, state, snapshot)
     for index in state.folders(folder):
         # tantivy keeps its lists from other accounts, which would have to build all anew.
         for name in ("meta.json", ".managed.json"):
@@ -251,7 +251,7 @@ def _synced(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Watermark) -
         index.config_reader("manual")
     if seen != snapshot.watermark():
         _replay(indexes, snapshot, seen)
-    return InvertedIndex(*(Bm25(index.searcher()) for index in indexes))
+    return InvertedIndex(*(Bm25(index.searcher(), snapshot.folder()) for index in indexes))
 
 
 def _replay(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Watermark) -> None:
