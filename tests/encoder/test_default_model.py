@@ -80,8 +80,8 @@ def test_the_weights_survive_lower_precision(encoder, precision, least):
         ),
         (
             "xlnet-nano-v1",
-            "db02aa2e06abd99e85e1ab5382ef2848bbf134f23e88a077040f25c4bef19dd2",
-            [0.0233, 0.05426, 0.02986, 0.02034],
+            "e91ea00c755b5a31be28744f058e35c9814662cd2c6e0722da812b90484a90b7",
+            [0.01376, 0.06532, 0.04113, 0.02233],
         ),
     ],
 )
