@@ -217,6 +217,7 @@ def test_the_later_recipes_give_models_with_pins_and_a_fixed_bias(
     assert (bundle.walk.layer, bundle.walk.pinned_length) == (layers, 48)
     assert has_fixed_bias(bundle.weights.arrays)
     assert json.loads(Path("m/changes/donor.json").read_text())["after"][-1] == start
+    assert bundle.ranker == (load_bundle(start).ranker if recipe == "nano" else None)
     name = "layer.1.ff.layer_1.weight" if layers == 2 else "layer.5.ff.layer_1.weight"
     change = (
         bundle.weights.arrays[name]

@@ -2,7 +2,8 @@
 
     python training/nano_model.py DATA_DIR --output DIR
 
-Its data and output are those of pinned_model.py. The same command resumes.
+Its data and output are those of pinned_model.py, and it keeps the teacher's KNRM ranker. The same
+command resumes.
 """
 
 from dataclasses import replace
@@ -34,6 +35,8 @@ from xlnet_retrieval.encoder.engine import Engine
 from xlnet_retrieval.model import builtin
 from xlnet_retrieval.model.checkpoint import assemble
 from xlnet_retrieval.model.donor import fitting_config, with_layers
+from xlnet_retrieval.model.files import read_json, write_json
+from xlnet_retrieval.model.folder import PROFILE
 from xlnet_retrieval.model.weights import Weights
 
 TEACHER = "xlnet-mini-v3"
@@ -87,6 +90,8 @@ def main(data_dir: Path, output: Path, teacher: str, steps: int) -> None:
     loss = Distillation(source, texts, engine)
     fit(Mixture(loss, sources, 1), output, steps, {"data": data, "teacher": teacher})
     write_model(output, source, loss.changes(), texts, layers=LAYERS)
+    for profile in (output / name / PROFILE for name in ("changes", "model")):
+        write_json(profile, read_json(profile) | {"ranker": engine.bundle.ranker.to_json()})
 
 
 if __name__ == "__main__":

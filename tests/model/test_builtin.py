@@ -8,7 +8,8 @@ from tiny_models import write_bert
 
 from xlnet_retrieval.model import builtin, hub
 from xlnet_retrieval.model.checkpoint import write_tensors
-from xlnet_retrieval.model.files import file_digest, write_json
+from xlnet_retrieval.model.files import file_digest, read_json, write_json
+from xlnet_retrieval.model.folder import PROFILE
 
 
 def test_the_manifest_lists_the_folders_that_ship():
@@ -16,6 +17,11 @@ def test_the_manifest_lists_the_folders_that_ship():
 
     assert folders == set(builtin.NAMES)
     assert builtin.DEFAULT_MODEL in folders
+
+
+@pytest.mark.parametrize("name", builtin.NAMES)
+def test_each_ships_with_a_ranker(name):
+    assert read_json(builtin.folder_of(name) / PROFILE)["ranker"]["features"]
 
 
 def test_info_lists_the_models_without_an_index(cli, encoder):
