@@ -170,13 +170,19 @@ def test_a_run_on_one_document_that_learns_nothing_is_warned_of(tiny_folder, tmp
 
 
 @pytest.mark.parametrize(
-    ("after", "p", "warning"), [(0.4, 0.01, "no better"), (0.6, 0.3, "chance"), (0.6, 0.01, None)]
+    ("after", "p", "shown", "warning"),
+    [
+        (0.4, 0.01, "p = 0.010", "no better"),
+        (0.6, 0.3, "p = 0.300", "chance"),
+        (0.6, 0.01, "p = 0.010", None),
+        (0.6, 0.0001, "p < 0.001", None),
+    ],
 )
-def test_only_a_clear_gain_goes_without_a_warning(caplog, after, p, warning):
+def test_only_a_clear_gain_goes_without_a_warning(caplog, after, p, shown, warning):
     metrics = {"held_out_queries": 9, "ndcg_before": 0.5, "ndcg_after": after, "ndcg_p": p}
 
     announce(metrics, "old", judged=True)
 
-    assert f"9 held-out queries: 0.500 before, {after:.3f} after" in caplog.text
+    assert f"9 held-out queries: 0.500 before, {after:.3f} after ({shown})" in caplog.text
     warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
     assert [warning in message for message in warnings] == ([True] if warning else [])

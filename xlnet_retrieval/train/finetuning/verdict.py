@@ -56,12 +56,12 @@ def announce(metrics: dict[str, float], source: str, *, judged: bool) -> None:
     """Log a verdict, as a warning unless the tuned model is clearly better."""
     before, after, p = (metrics[f"ndcg_{name}"] for name in ("before", "after", "p"))
     logger.info(
-        "NDCG@20 of dense search for %s held-out %s: %.3f before, %.3f after (p = %.3f)",
+        "NDCG@20 of dense search for %s held-out %s: %.3f before, %.3f after (%s)",
         f"{metrics['held_out_queries']:,}",
         "queries" if judged else "sentences",
         before,
         after,
-        p,
+        "p < 0.001" if p < 0.001 else f"p = {p:.3f}",
     )
     if after <= before:
         logger.warning(
