@@ -105,7 +105,7 @@ class Encoder:
     def embed(self, texts: str | Iterable[str]) -> np.ndarray:
         """Embed the whole of a text as a float32 unit vector: (d,), or (n, d) for n texts.
 
-        It is read as a document, with its opening words pinned. Give queries to `embed_queries`.
+        It is read as a document, whose opening a model may pin. Give queries to `embed_queries`.
 
         >>> boat, ship, tax = Encoder.load().embed(["a small boat", "a ship", "income tax"])
         >>> bool(boat @ ship > boat @ tax)
