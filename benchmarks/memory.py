@@ -17,7 +17,7 @@ from xlnet_retrieval import Document, Encoder, evaluate_per_query, read_corpus, 
 from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.evaluation import judged_queries
-from xlnet_retrieval.evaluation.comparison import randomisation_test
+from xlnet_retrieval.evaluation.comparison import format_p, randomisation_test
 from xlnet_retrieval.evaluation.spans import Span, read_spans
 from xlnet_retrieval.index.index import core_of, open_or_create
 from xlnet_retrieval.model.builtin import DEFAULT_MODEL
@@ -75,8 +75,7 @@ def cell(theirs: list[np.ndarray], ours: list[np.ndarray]) -> str:
     """Each collection counts alike, however many queries it has."""
     gaps = [(a - b) / len(a) / len(theirs) for a, b in zip(ours, theirs, strict=True)]
     gain, p = sum(gap.sum() for gap in gaps), randomisation_test(1000 * np.concatenate(gaps))
-    chance = "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
-    return f"{np.mean([each.mean() for each in theirs]):.3f} ({gain:+.3f}, {chance})"
+    return f"{np.mean([each.mean() for each in theirs]):.3f} ({gain:+.3f}, {format_p(p)})"
 
 
 @click.command(cls=Reporting, help=__doc__)

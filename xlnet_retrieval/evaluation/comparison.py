@@ -125,3 +125,8 @@ def holm(p_values: Sequence[float]) -> list[float]:
 def _batches(queries: int) -> list[int]:
     size = max(1, _VALUES_AT_ONCE // queries)
     return [min(size, _DRAWS - done) for done in range(0, _DRAWS, size)]
+
+
+def format_p(p: float) -> str:
+    """Word a p-value, without rounding a small one to zero."""
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"

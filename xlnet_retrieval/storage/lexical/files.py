@@ -251,7 +251,8 @@ def _synced(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Watermark) -
         index.config_reader("manual")
     if seen != snapshot.watermark():
         _replay(indexes, snapshot, seen)
-    return InvertedIndex(*(Bm25(index.searcher(), snapshot.folder()) for index in indexes))
+    home = snapshot.folder()
+    return InvertedIndex(*(Bm25(index.searcher(), home) for index in indexes))
 
 
 def _replay(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Watermark) -> None:

@@ -10,7 +10,7 @@ from xlnet_retrieval.devices import Device
 from xlnet_retrieval.encoder.bundle import Bundle
 from xlnet_retrieval.encoder.encoder import Encoder
 from xlnet_retrieval.encoder.engine import Engine
-from xlnet_retrieval.evaluation.comparison import compare
+from xlnet_retrieval.evaluation.comparison import compare, format_p
 from xlnet_retrieval.evaluation.runs import Run
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.records import Document
@@ -61,7 +61,7 @@ def announce(metrics: dict[str, float], source: str, *, judged: bool) -> None:
         "queries" if judged else "sentences",
         before,
         after,
-        "p < 0.001" if p < 0.001 else f"p = {p:.3f}",
+        format_p(p),
     )
     if after <= before:
         logger.warning(
