@@ -89,6 +89,23 @@ def test_only_a_file_whose_size_time_reader_or_options_changed_is_parsed(
     assert held(index)["a.txt"] == "terns"
 
 
+def test_hidden_text_reaches_the_reader_and_is_remembered_for_its_root(run, monkeypatch):
+    asked, read = {}, corpus_module._read
+
+    def recording(source, advance):
+        asked[source.id] = source.hidden_text
+        return read(source, advance)
+
+    monkeypatch.setattr(corpus_module, "_read", recording)
+    write({"all/a.txt": "kites", "shown/b.txt": "owls"})
+    run("all", "--hidden-text")
+    run("shown")
+    write({"all/c.txt": "terns"})
+    run()
+
+    assert asked == {"a.txt": True, "b.txt": False, "c.txt": True}
+
+
 def test_an_edit_within_the_tick_of_a_coarse_clock_is_not_missed(index):
     second = int(time.time()) + 1
     for text in ("kites", "terns"):

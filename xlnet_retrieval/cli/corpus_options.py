@@ -105,6 +105,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "CODES",
         "help": "The scans' languages, such as deu or deu+fra. Implies --ocr.  [default: eng]",
     },
+    "hidden_text": {
+        "is_flag": True,
+        "help": "Also read what a file hides, such as hidden rows, slides and page elements.",
+    },
     "prefix": {"metavar": "TEXT", "default": "", "help": "Put this before each document's id."},
     "include": {"metavar": "GLOB", "multiple": True, "help": "Read only the files that match."},
     "exclude": {

@@ -256,6 +256,7 @@ def read_corpus(
     ocr_language: str | None = None,
     parse_timeout: int = PARSE_TIMEOUT,
     prefix: str = "",
+    hidden_text: bool = False,
 ) -> Corpus:
     """Find the documents in files and folders. `-` is standard input, and `irds:NAME` a data set.
 
@@ -264,6 +265,7 @@ def read_corpus(
     `on_skip` when its turn comes. Without `on_skip` it raises, except that files of other types
     inside folders, and files with no records, are passed over. `encoding` names the encoding of
     every text file, which is otherwise detected for each. `prefix` is put before every id.
+    `hidden_text` also reads what a file hides from its reader, such as hidden rows and slides.
 
     `ocr` reads the scanned pages of PDFs with the `tesseract` program, in English. `ocr_language`
     does so in other languages, such as `"deu+fra"`. A PDF is skipped if one of its pages takes
@@ -287,6 +289,7 @@ def read_corpus(
         ocr_language=ocr_language,
         parse_timeout=parse_timeout,
         prefix=prefix,
+        hidden_text=hidden_text,
     )
     included, excluded = _several(include), _several(exclude)
 
@@ -317,6 +320,7 @@ def settings_of(**options: Any) -> Settings:
         encoding=codec_name(options["encoding"]),
         ocr_language=tesseract.checked_language(language) if options["ocr"] or language else None,
         prefix=well_formed(prefix),
+        hidden_text=bool(options["hidden_text"]),
     )
 
 

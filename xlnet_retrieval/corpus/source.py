@@ -30,6 +30,7 @@ class Settings:
     encoding: str | None = None
     ocr_language: str | None = None  # None leaves scanned pages unread
     prefix: str = ""  # of every id
+    hidden_text: bool = False  # also read what a file hides from its reader
 
     def to_json(self) -> dict[str, Any]:
         """The settings and limits that are not at their defaults, side by side."""
@@ -74,6 +75,10 @@ class Source:
     @property
     def encoding(self) -> str | None:
         return self.settings.encoding
+
+    @property
+    def hidden_text(self) -> bool:
+        return self.settings.hidden_text
 
     def document_of(self, content: Content) -> Document:
         """The document of a file that holds just one."""
