@@ -21,7 +21,6 @@ import numpy as np
 from xlnet_retrieval import Document, Index
 from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.encoder.head import quantise
-from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.records import Encoded
 from xlnet_retrieval.storage.snapshot import Watermark
 from xlnet_retrieval.storage.vectors.int8 import as_unit
@@ -41,7 +40,7 @@ class Collection:
     @classmethod
     def read(cls, folder: Path) -> "Collection":
         collection, rows = cls(), []
-        with Index.open(folder) as index, core_of(index).store.snapshot() as snapshot:
+        with Index.open(folder) as index, index.shards.head.store.snapshot() as snapshot:
             for entry in snapshot.entries_after(Watermark()):
                 text, encoded = snapshot.text(entry), snapshot.encoded(entry)
                 collection.texts += [text[start:end] for start, end in encoded.offsets]
@@ -89,11 +88,11 @@ def derive(
                 text, encoded = collection.spliced(min(length, passages - held), rng)
                 batch.append((Document(f"at-{held}", text), encoded))
                 held += len(encoded.codes)
-            with measuring("the store"), core_of(index).store.transaction() as transaction:
+            with measuring("the store"), index.shards.head.store.transaction() as transaction:
                 for document, encoded in batch:
                     transaction.insert(document, "{}", encoded)
             with measuring("the word index"):
-                core_of(index).views.sync()
+                index.shards.head.views.sync()
         with measuring("training and compressing"):
             index.add([])
     if held == before:

@@ -29,7 +29,6 @@ from xlnet_retrieval import Encoder, Index, read_corpus
 from xlnet_retrieval.devices import limit_threads
 from xlnet_retrieval.index import pace, writer
 from xlnet_retrieval.index.folder import holds_index
-from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.storage.snapshot import Watermark, checksum
 
 # An index lives through these. Then a new one is begun, so that its making is killed too.
@@ -68,7 +67,7 @@ def cost(function: Callable[[], object]) -> float:
 
 def contents(index: Index) -> dict[str, object]:
     """Each document with the checksum of its passages, vectors and codes."""
-    with core_of(index).store.snapshot() as snapshot:
+    with index.shards.head.store.snapshot() as snapshot:
         entries = list(snapshot.entries_after(Watermark()))
         found = {e.id: (snapshot.document(e), checksum(snapshot.encoded(e))) for e in entries}
     assert len(found) == len(entries), "a document is doubled"
@@ -150,7 +149,7 @@ class Trial:
             index.watch(stop, on_change=lambda _: begun.set())
 
     def phase(self, index: Index) -> str:
-        with core_of(index).store.snapshot() as snapshot:
+        with index.shards.head.store.snapshot() as snapshot:
             held = {e.id: snapshot.text(e) for e in snapshot.entries_after(Watermark())}
             return "words" if held != self.texts else "vectors" if snapshot.pending() else "upkeep"
 
@@ -207,7 +206,7 @@ class Trial:
         copy, query = self.place / "migrated", self.text(6)
 
         def migrate() -> None:
-            with Index.open(copy) as index, core_of(index).store.transaction():
+            with Index.open(copy) as index, index.shards.head.store.transaction():
                 pass
 
         def compare() -> str:

@@ -19,7 +19,6 @@ from scale import alternated, ratio
 
 from xlnet_retrieval import Encoder, Index
 from xlnet_retrieval.cli.errors import Reporting
-from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.storage import fields
 from xlnet_retrieval.storage.lexical import bm25, files
 from xlnet_retrieval.storage.lexical.analysis import analyzer
@@ -56,12 +55,12 @@ def build(folder: Path, count: int, encoder: Encoder) -> None:
         with closing(sqlite3.connect(folder / "index.sqlite")) as database, database:
             database.executescript(FILL.format(count=count, width=encoder.dimension))
             fields.rebuild(database)
-            with core_of(index).store.snapshot() as snapshot:
+            with index.shards.head.store.snapshot() as snapshot:
                 state = files.State.of(snapshot)
             write_inverted(state.folders(folder / "lexical"), database)
         state.write(folder / "lexical")
         ivf_files.EXACT_PASSAGES = count + 1  # ten documents are scored exactly in any case
-        core_of(index).views.save()
+        index.shards.head.views.save()
 
 
 def write_inverted(folders: list[Path], database: sqlite3.Connection) -> None:

@@ -15,11 +15,10 @@ from quality import PEER_MODEL
 
 from xlnet_retrieval import Document, Encoder, evaluate_per_query, read_corpus, read_queries
 from xlnet_retrieval.cli.errors import Reporting
-from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.evaluation import judged_queries
 from xlnet_retrieval.evaluation.comparison import format_p, randomisation_test
 from xlnet_retrieval.evaluation.spans import Span, read_spans
-from xlnet_retrieval.index.index import core_of, open_or_create
+from xlnet_retrieval.index.index import open_or_create
 from xlnet_retrieval.model.builtin import DEFAULT_MODEL
 from xlnet_retrieval.storage.vectors.int8 import unit_vectors
 
@@ -33,7 +32,7 @@ def our_scores(
     """The (queries, passages) cosines, and the passages."""
     with open_or_create(folder, model, device="auto", precision="auto") as index:
         index.add(documents)
-        with core_of(index).store.snapshot() as snapshot:
+        with index.shards.head.store.snapshot() as snapshot:
             stored = {d.id: snapshot.encoded(snapshot.entry(d.id)) for d in documents}
         vectors = unit_vectors(
             [e.vectors.tobytes() for e in stored.values()], index.encoder.dimension
@@ -50,7 +49,7 @@ def donor_scores(
 
     peer = SentenceTransformer(PEER_MODEL, model_kwargs={"dtype": dtype})
     if not kept.exists():
-        engine, chunks = engine_of(Encoder.load(model)), []
+        engine, chunks = Encoder.load(model).engine, []
         for document in documents:
             plan = engine.plan(document)
             pins = np.repeat([peer.tokenizer.decode(p) for p in plan.pins], np.diff(plan.parts))

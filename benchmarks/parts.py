@@ -17,7 +17,6 @@ from xlnet_retrieval import Hit, Index, evaluate, read_queries
 from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.evaluation import judged_queries
 from xlnet_retrieval.evaluation.qrels import read_qrels
-from xlnet_retrieval.index.index import core_of
 
 DEPTH, TOP = 20, 10
 
@@ -30,15 +29,15 @@ def copy_part(
 ) -> Path:
     with (
         Index.create(folder, whole.encoder, language=whole.info()["language"]) as part,
-        core_of(whole).store.snapshot() as source,
+        whole.shards.head.store.snapshot() as source,
     ):
-        with core_of(part).store.transaction() as target:
+        with part.shards.head.store.transaction() as target:
             for entry in filter(None, map(source.entry, [*sorted(encoded), *sorted(pending)])):
                 document, encoding = source.document(entry), source.encoded(entry)
                 added = target.insert_text(document, "{}", encoding.offsets, encoding.tokens)
                 if entry.id in encoded:
                     target.complete(added, encoding)
-        core_of(part).views.save()
+        part.shards.head.views.save()
     return folder
 
 
@@ -94,7 +93,7 @@ def main(
     random.Random(0).shuffle(names)
     queries = {name: queries[name] for name in names[:most]}
     with Index.open(folder) as whole, tempfile.TemporaryDirectory() as scratch:
-        with core_of(whole).store.snapshot() as snapshot:
+        with whole.shards.head.store.snapshot() as snapshot:
             ids = [entry.id for entry in snapshot.entries(snapshot.matching(None))]
         # In the collection's order, so that the parts differ in subject as real indexes do.
         pieces = [

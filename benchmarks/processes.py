@@ -32,10 +32,10 @@ with Index.open(sys.argv[1], device=sys.argv[2]) as index:
 # Opening an index, as a search does before it reads its query. What it imports is imported first.
 _OPENER = """
 import sys, time
-from xlnet_retrieval.index.index import Index, core_of
+from xlnet_retrieval.index.index import Index
 import xlnet_retrieval.storage.vectors.ivf
 began = time.perf_counter()
-with core_of(Index.open(sys.argv[1])).views.current(dense=True):
+with Index.open(sys.argv[1]).shards.head.views.current(dense=True):
     print(time.perf_counter() - began)
 """
 _START_SECONDS = 300

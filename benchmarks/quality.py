@@ -19,7 +19,7 @@ from xlnet_retrieval import Document, Index, evaluate, read_corpus, read_queries
 from xlnet_retrieval.cli.console import note
 from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.evaluation import judged_queries
-from xlnet_retrieval.index.index import core_of, open_or_create
+from xlnet_retrieval.index.index import open_or_create
 from xlnet_retrieval.model.builtin import DEFAULT_MODEL
 from xlnet_retrieval.options import MODES
 from xlnet_retrieval.storage.vectors.int8 import unit_vectors
@@ -86,7 +86,7 @@ def stored_vector_scores(
     index: Index, ids: list[str], _: list[str], queries: list[str]
 ) -> np.ndarray:
     """By one vector a document: `embed()`'s, which the index holds already."""
-    with core_of(index).store.snapshot() as snapshot:
+    with index.shards.head.store.snapshot() as snapshot:
         blobs = [snapshot.document_vectors([snapshot.entry(name).number])[0] for name in ids]
     return index.encoder.embed_queries(queries) @ unit_vectors(blobs, index.encoder.dimension).T
 

@@ -20,7 +20,6 @@ from forking import in_child
 
 from xlnet_retrieval import Index, read_queries
 from xlnet_retrieval.cli.errors import Reporting
-from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.storage.vectors import ivf_files
 from xlnet_retrieval.storage.vectors.int8 import as_unit
 
@@ -58,7 +57,7 @@ def prepare(real: Sequence[Path], sizes: dict[Path, int], clock: Callable[[], fl
 def against_exact(folder: Path, queries: list[str], timed: Callable) -> list[str]:
     import faiss
 
-    with Index.open(folder) as index, core_of(index).views.current(dense=True) as view:
+    with Index.open(folder) as index, index.shards.head.views.current(dense=True) as view:
         vectors = index.encoder.embed_queries(queries)
         exact, owners = faiss.IndexFlatIP(vectors.shape[1]), []
         for batch in view.snapshot.vectors_after(0):

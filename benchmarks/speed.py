@@ -27,7 +27,6 @@ from xlnet_retrieval import Document, Encoder, Index, read_corpus, read_queries
 from xlnet_retrieval.cli import main as command_line
 from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.devices import thread_count
-from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.encoder.head import unit
 from xlnet_retrieval.options import RERANK_DEPTH
 from xlnet_retrieval.search.evidence import FEWEST_RANKED_PASSAGES
@@ -99,7 +98,7 @@ class Trial:
 
 
 def _pace(times: Times, name: str, encoder: Encoder, text: str) -> str:
-    engine = engine_of(encoder)
+    engine = encoder.engine
     speed = len(engine.tokenizer.encode(text)) / median(times[name])
     return f"{speed:,.0f} tokens a second in {engine.precision}"
 
@@ -111,7 +110,7 @@ def against_transformers(trial: Trial, shape: str = "default model", **walk: int
 
     transformers.logging.set_verbosity_error()
     exact, auto, text = trial.encoder("fp32", **walk), trial.encoder(**walk), trial.text
-    engine, folder = engine_of(exact), trial.scratch / shape
+    engine, folder = exact.engine, trial.scratch / shape
     exact.save(folder)
     theirs = transformers.XLNetModel.from_pretrained(folder, n_layer=engine.bundle.walk.layer)
     theirs.to(exact.device)
@@ -123,7 +122,7 @@ def against_transformers(trial: Trial, shape: str = "default model", **walk: int
         return unit(engine.head.standardise(states.numpy()))
 
     def our_walk(encoder: Encoder) -> np.ndarray:
-        return unit(engine_of(encoder).token_states(engine.tokenizer.encode(text).ids))
+        return unit(encoder.engine.token_states(engine.tokenizer.encode(text).ids))
 
     np.testing.assert_allclose(our_walk(exact), peer(), atol=1e-4)
     cosines = (exact.embed_passages(text).vectors * auto.embed_passages(text).vectors).sum(axis=1)
@@ -142,7 +141,7 @@ def at_base_shape(trial: Trial) -> Iterator[Row]:
     import torch
     import transformers
 
-    tokenizer, folder = engine_of(trial.encoder("fp32")).tokenizer, trial.scratch / "random"
+    tokenizer, folder = trial.encoder("fp32").engine.tokenizer, trial.scratch / "random"
     config = transformers.XLNetConfig(vocab_size=tokenizer.vocab_size, **BASE_SHAPE)
     torch.manual_seed(0)
     transformers.XLNetLMHeadModel(config).save_pretrained(folder)
@@ -180,7 +179,7 @@ def against_onnx_runtime(trial: Trial) -> Iterator[Row]:
     options.intra_op_num_threads = thread_count()
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or it slows the next
     session = onnxruntime.InferenceSession(hf_hub_download(*ONNX_PEER), options)
-    tokenizer = engine_of(Encoder.load(device="cpu")).tokenizer  # the donor's
+    tokenizer = Encoder.load(device="cpu").engine.tokenizer  # the donor's
     ends = tokenizer.encode(text).offsets[_ONNX_TOKENS - 1 :: _ONNX_TOKENS, 1]
     text = text[: ends[-1]]
 

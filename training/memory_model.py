@@ -21,7 +21,6 @@ from xlnet_retrieval.cli.console import note, show_log
 from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.cli.train.options import assignments
 from xlnet_retrieval.encoder.bundle import Bundle, load_bundle, load_transplant, save_bundle
-from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.model import builtin
 from xlnet_retrieval.model.checkpoint import write_tensors
 from xlnet_retrieval.model.files import digest, read_json, write_json
@@ -85,7 +84,7 @@ def mine(part: Labelled, encoder: Encoder, folder: Path) -> Mined:
     """Find each query's answers, and as negatives the nearest passages of other documents."""
     with Index.create(folder, encoder) as index:
         index.add(part.documents)
-        with core_of(index).store.snapshot() as snapshot:
+        with index.shards.head.store.snapshot() as snapshot:
             stored = {d.id: snapshot.encoded(snapshot.entry(d.id)) for d in part.documents}
 
         def best_passage(name: str) -> list[Place]:

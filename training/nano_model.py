@@ -30,7 +30,6 @@ from xlnet_retrieval import Encoder
 from xlnet_retrieval.cli.console import show_log
 from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.encoder.bundle import Bundle
-from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.encoder.engine import Engine
 from xlnet_retrieval.model import builtin
 from xlnet_retrieval.model.checkpoint import assemble
@@ -84,7 +83,7 @@ def cut_down(teacher: Bundle) -> Bundle:
 @click.option("--steps", default=600, show_default=True)
 def main(data_dir: Path, output: Path, teacher: str, steps: int) -> None:
     show_log()
-    engine = engine_of(Encoder.load(teacher))
+    engine = Encoder.load(teacher).engine
     source = cut_down(engine.bundle)
     sources, texts, data = read_sources(data_dir, source)
     loss = Distillation(source, texts, engine)

@@ -6,7 +6,6 @@ from tiny_models import PROSE
 
 from benchmarks.reference import walk_in_transformers
 from xlnet_retrieval import Document, Encoder, Index, ModelError
-from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.model import builtin
 from xlnet_retrieval.model.files import read_json
 
@@ -24,7 +23,7 @@ def test_the_saved_model_gives_the_same_states_in_transformers(encoder, tmp_path
     encoder.save(tmp_path)
     theirs = transformers.XLNetModel.from_pretrained(tmp_path)
     *ids, sep, cls = transformers.AutoTokenizer.from_pretrained(tmp_path)(PROSE[:3000])["input_ids"]
-    engine = engine_of(encoder)
+    engine = encoder.engine
 
     expected = walk_in_transformers(theirs, np.array(ids), engine.bundle.walk, sep, cls)
 
@@ -41,7 +40,7 @@ def test_short_texts_lie_where_the_donor_puts_them(encoder, name, least):
     donor = transformers.BertModel.from_pretrained(
         record["repository"], revision=record["revision"]
     )
-    tokenizer = engine_of(encoder).tokenizer
+    tokenizer = encoder.engine.tokenizer
 
     for text in SENTENCES:
         ids = torch.tensor([[tokenizer.cls_id, *tokenizer.encode(text).ids, tokenizer.sep_id]])

@@ -10,7 +10,6 @@ from xlnet_retrieval import Encoder, ModelError
 from xlnet_retrieval.devices import CPU
 from xlnet_retrieval.encoder import precision
 from xlnet_retrieval.encoder.backends import cpu, int8
-from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.encoder.head import calibration_texts
 from xlnet_retrieval.encoder.walk import Walker
 
@@ -51,7 +50,7 @@ def test_the_largest_int8_products_are_exact():
 
 
 def test_int8_gives_back_what_rounding_takes_from_an_average_token(tiny_encoder, monkeypatch):
-    bundle, ids = engine_of(tiny_encoder).bundle, tiny_encoder.embed_tokens(PROSE[:3000]).ids
+    bundle, ids = tiny_encoder.engine.bundle, tiny_encoder.embed_tokens(PROSE[:3000]).ids
     weights, build = replace(bundle.weights, key=None), cpu.build_graph
 
     def mean_state(precision):
@@ -71,9 +70,9 @@ def test_a_row_of_zeros_stays_zero_in_int8():
 
 
 def test_auto_tries_another_model_once_before_it_rounds_it(encoder, monkeypatch):
-    bundle = replace(engine_of(encoder).bundle, name="mine")
+    bundle = replace(encoder.engine.bundle, name="mine")
     # A trial vector is then a small difference of large numbers, as in an untuned model.
-    centre = engine_of(encoder).token_states(encoder.embed_tokens(calibration_texts()[0]).ids[:64])
+    centre = encoder.engine.token_states(encoder.embed_tokens(calibration_texts()[0]).ids[:64])
     delicate = replace(bundle, head=replace(bundle.head, mean=0.99 * centre.mean(axis=0)))
 
     for _ in range(2):

@@ -14,7 +14,6 @@ from benchmarks.reference import walk_in_transformers
 from xlnet_retrieval import ConfigError
 from xlnet_retrieval.devices import CPU, Device
 from xlnet_retrieval.encoder.backends import cpu
-from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.encoder.engine import Engine
 from xlnet_retrieval.encoder.pool import WalkerPool
 from xlnet_retrieval.encoder.walk import Walker
@@ -188,7 +187,7 @@ def test_a_device_with_no_room_for_the_model_is_left_out(tiny_encoder, monkeypat
         return Walker(model, tokenizer, walk, device, precision)
 
     monkeypatch.setattr("xlnet_retrieval.encoder.pool.Walker", walker)
-    bundle, full, free = engine_of(tiny_encoder).bundle, Device("cuda", 0), CPU
+    bundle, full, free = tiny_encoder.engine.bundle, Device("cuda", 0), CPU
 
     assert Engine(bundle, full, "fp32", [free]).devices == [free]
     assert "cuda:0 has no room" in caplog.text

@@ -10,7 +10,6 @@ from tiny_models import DEMO, PROSE, write_wordpiece, write_xlnet
 
 from xlnet_retrieval import Encoder, Index, read_corpus
 from xlnet_retrieval.encoder.backends import cpu
-from xlnet_retrieval.encoder.encoder import engine_of
 
 UNUSED = {"torch", "transformers", "huggingface_hub", "scipy", "sklearn", "onnx", "google"}
 COMMANDS = """
@@ -63,9 +62,9 @@ def test_a_search_into_a_pipe_waits_for_no_library_of_writers_or_terminals(
 
 def test_queries_are_encoded_as_torch_encodes_them(model, monkeypatch):
     queries = ["tide", "", PROSE[:1500], "who mended the sea wall?", "kite"]
-    ours = engine_of(Encoder.load(model, device="cpu", precision="fp32"))
+    ours = Encoder.load(model, device="cpu", precision="fp32").engine
     monkeypatch.setattr(cpu, "PRECISIONS", ())
-    in_torch = engine_of(Encoder.load(model, device="cpu", precision="fp32"))
+    in_torch = Encoder.load(model, device="cpu", precision="fp32").engine
 
     for query, found in zip(queries, ours.encode_queries(queries), strict=True):
         expected = in_torch.encode_query(query)

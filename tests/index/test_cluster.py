@@ -20,7 +20,6 @@ from tiny_models import PROSE, ROOT
 
 from xlnet_retrieval import ConfigError, Document, Index, ModelError, StorageError, read_corpus
 from xlnet_retrieval.cli import main
-from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.index.ingest import AddOptions, Ingest
 from xlnet_retrieval.index.ray import encoding, reader
 from xlnet_retrieval.index.ray.cluster import Cluster
@@ -99,7 +98,7 @@ def corpus(tmp_path, monkeypatch):
 
 def contents(index):
     """Every document, in the order stored, and all that a search says of each."""
-    with core_of(index).store.snapshot() as snapshot:
+    with index.shards.head.store.snapshot() as snapshot:
         names = [entry.id for entry in snapshot.entries(snapshot.matching(None))]
     hits = index.search("the harbour pump", None, mode="dense")
     scores = {(hit.id, p.start, p.end): p.score for hit in hits for p in hit.passages}
@@ -154,7 +153,7 @@ def test_a_stopped_build_goes_on_and_each_fault_is_one_message(
             raise KeyboardInterrupt
 
     def add(documents, progress=None):
-        ingest = Ingest(core_of(index), AddOptions(progress=progress), cluster)
+        ingest = Ingest(index.shards.head, AddOptions(progress=progress), cluster)
         summary = ingest.store_words(documents)
         ingest.finish()
         return summary

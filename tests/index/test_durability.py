@@ -16,7 +16,6 @@ from tiny_models import DEMO, PROSE, ROOT
 from xlnet_retrieval import Document, Index, StorageError
 from xlnet_retrieval.encoder.engine import Engine
 from xlnet_retrieval.index import pace
-from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.records import Encoded
 from xlnet_retrieval.storage.lexical import files
 
@@ -91,7 +90,7 @@ def test_little_work_is_ever_uncommitted_however_slow_the_machine(
     def spend(seconds, document, spent):
         clock[0] += seconds
         spent[document.id] = seconds
-        with core_of(index).store.snapshot() as snapshot:
+        with index.shards.head.store.snapshot() as snapshot:
             safe = len(snapshot) if spent is spent_reading else snapshot.encoded_up_to()
         at_risk.append(sum(list(spent.values())[safe:-1]))
 

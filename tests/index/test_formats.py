@@ -13,7 +13,6 @@ import pytest
 
 from xlnet_retrieval import Document, Index, StorageError
 from xlnet_retrieval.index import roots
-from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.records import Section
 from xlnet_retrieval.storage import store
 
@@ -115,7 +114,7 @@ def test_a_stored_index_opens_whole(folder, version):
 
 def test_a_stored_index_keeps_its_roots_and_what_was_pending(folder):
     with Index.open(unpack(2, folder)) as index:
-        with core_of(index).store.snapshot() as snapshot:
+        with index.shards.head.store.snapshot() as snapshot:
             (root,) = roots.remembered(snapshot)
             assert snapshot.earlier_version("n/tides.txt")[0].text == "Low tide is at noon."
         assert (root.path, root.scope.exclude) == ("/notes", ("drafts",))

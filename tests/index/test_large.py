@@ -14,7 +14,6 @@ from tiny_models import DEMO, PROSE, ROOT
 
 from xlnet_retrieval import Document, Index, InputError, read_corpus
 from xlnet_retrieval.index import background, writer
-from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.search import candidates, matches
 from xlnet_retrieval.search.query import Query
@@ -66,7 +65,7 @@ def test_one_query_scores_the_passages_of_many_documents_as_many_do(index, monke
     index.add([*DOCUMENTS[:40], Document("long", PROSE * 2)])
 
     request = Request(Query("the harbour water was cold", "english"), SearchOptions(mode="bm25"))
-    with core_of(index).views.current() as seen:
+    with index.shards.head.views.current() as seen:
         entries = seen.snapshot.entries(seen.snapshot.matching(None))
         together = matches.Matcher(seen, request).matches(entries)
         monkeypatch.setattr(matches, "_SHORT_DOCUMENT", 0)

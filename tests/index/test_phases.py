@@ -12,7 +12,6 @@ from tiny_models import DEMO, PROSE
 
 from xlnet_retrieval import Document, Encoder, Index, StorageError, read_corpus
 from xlnet_retrieval.index import pace
-from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.index.ingest import AddOptions, add_documents
 from xlnet_retrieval.storage.snapshot import Watermark, checksum
 from xlnet_retrieval.storage.vectors import ivf_files
@@ -32,7 +31,7 @@ def parted_encoder(tiny_encoder, tmp_path_factory):
 
 
 def encodings(index):
-    with core_of(index).store.snapshot() as snapshot:
+    with index.shards.head.store.snapshot() as snapshot:
         return {e.id: checksum(snapshot.encoded(e)) for e in snapshot.entries_after(Watermark())}
 
 
@@ -114,7 +113,7 @@ def test_each_phase_has_a_bar_that_climbs_to_its_end(index):
         encoding_bar=lambda: nullcontext(lambda share, _: encoding.append(share)),
     )
 
-    add_documents(core_of(index), read_corpus(DEMO / "corpus"), options)
+    add_documents(index.shards.head, read_corpus(DEMO / "corpus"), options)
 
     for shares in (reading, encoding):
         assert (shares == sorted(shares), shares[0] < 0.3, shares[-1]) == (True, True, 1)

@@ -8,7 +8,6 @@ import pytest
 from xlnet_retrieval import Document, read_corpus, rerank, write_embeddings
 from xlnet_retrieval.corpus.corpus import replanned
 from xlnet_retrieval.corpus.formats.registry import reader_version
-from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.records import Section
 
 PARTS = ["Safety\n\nWear it.", "Düs 灯\n\nPay now."]
@@ -17,13 +16,13 @@ RULES = replace(FLAT, sections=[Section(0, 1, "Safety"), Section(18, 2, "Düs �
 
 
 def passages(index):
-    with core_of(index).store.snapshot() as snapshot:
+    with index.shards.head.store.snapshot() as snapshot:
         spans = snapshot.offsets(snapshot.entry("rules").passage_numbers)
     return [FLAT.text[start:end] for start, end in spans]
 
 
 def stamp(index, path):
-    with core_of(index).store.snapshot() as snapshot:
+    with index.shards.head.store.snapshot() as snapshot:
         return snapshot.source_stamps().get(str(path.resolve()))
 
 

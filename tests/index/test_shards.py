@@ -14,7 +14,6 @@ from tiny_models import PROSE
 from xlnet_retrieval import ConfigError, Document, Index, InputError, StorageError, read_corpus
 from xlnet_retrieval.cli import main
 from xlnet_retrieval.corpus import corpus as corpus_module
-from xlnet_retrieval.index.index import group_of
 from xlnet_retrieval.index.shards import creation, ingest
 from xlnet_retrieval.index.shards.layout import shard_of
 
@@ -45,7 +44,7 @@ def sharded(tmp_path, tiny_encoder):
 
 
 def homes(index):
-    held = group_of(index).read(lambda snapshot: snapshot.ids())
+    held = index.shards.read(lambda snapshot: snapshot.ids())
     return sorted((id, name) for name, ids in held.items() for id in ids)
 
 
@@ -149,7 +148,7 @@ def test_a_rerun_parses_and_encodes_nothing(files, sharded, tmp_path, monkeypatc
 
     with Index.open(tmp_path / "sharded") as again:
         assert again.sync().unchanged == 20
-        assert not any(core.loaded_encoder for core in group_of(again).cores().values())
+        assert not any(core.loaded_encoder for core in again.shards.cores().values())
 
 
 def test_a_corpus_passes_over_a_sharded_index_inside_it(files, sharded, tmp_path):

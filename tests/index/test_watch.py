@@ -15,7 +15,6 @@ import pytest
 from xlnet_retrieval import Document, Index, InputError, read_corpus
 from xlnet_retrieval.encoder.engine import Engine
 from xlnet_retrieval.index import watch
-from xlnet_retrieval.index.index import core_of
 
 
 def soon(condition):
@@ -84,7 +83,7 @@ def test_its_own_log_below_a_root_is_reported_once(index, notes):
             print(error, file=file)
 
     with ThreadPoolExecutor(1) as pool:
-        watcher = pool.submit(watch.watch, lambda: core_of(index), stop, on_skip=on_skip)
+        watcher = pool.submit(watch.watch, lambda: index.shards.head, stop, on_skip=on_skip)
         try:
             assert soon(lambda: skipped)
             for text in ("osprey", "curlew"):
@@ -176,13 +175,13 @@ def test_edits_and_other_writers_get_through_while_it_encodes(index, folder, not
 
 def test_a_brief_writer_is_waited_for_and_the_watcher_waits_for_a_long_one(index, folder, notes):
     with Index.open(folder) as other, ThreadPoolExecutor(1) as pool:
-        with core_of(index).locked(brief=True):
+        with index.shards.head.locked(brief=True):
             deleting = pool.submit(other.delete, "f.txt")
             time.sleep(0.1)
         assert deleting.result() == 1
 
         with watching(index):
-            with core_of(other).locked():
+            with other.shards.head.locked():
                 (notes / "a.txt").write_text("osprey")
                 time.sleep(0.4)
                 assert held(index)["a.txt"] == "note a"

@@ -13,7 +13,6 @@ from sample_files import pdf
 from tiny_models import DEMO
 
 from xlnet_retrieval import Document, Index, Section, read_corpus
-from xlnet_retrieval.index.index import group_of
 from xlnet_retrieval.integrations.mcp import create_server
 
 MANUAL = DEMO / "corpus" / "pump-manual.md"
@@ -83,7 +82,7 @@ def test_search_gives_the_librarys_passages_within_the_budget_and_without_torch(
 
     with Index.open(home / "xlnet-index") as index:
         hits = index.search("restart the pump", unit="passage", budget=400)
-        tokens = sum(group_of(index).count_tokens(p["text"]) for p in found["passages"])
+        tokens = sum(index.shards.count_tokens(p["text"]) for p in found["passages"])
     assert [(p["id"], p["text"]) for p in found["passages"]] == [
         (hit.id, hit.passages[0].text) for hit in hits
     ]

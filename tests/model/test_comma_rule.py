@@ -11,7 +11,6 @@ from sentencepiece import sentencepiece_model_pb2
 from tiny_models import PROSE
 
 from xlnet_retrieval import Document, Encoder, Index
-from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.model.tokenizer import COMMA_RULE, SETTINGS, load_tokenizer
 from xlnet_retrieval.train.pretraining.token_cache import TokenCache
 from xlnet_retrieval.train.pretraining.vocabulary import train_tokenizer
@@ -96,7 +95,7 @@ def test_an_index_built_before_it_still_takes_its_model_s_folder(published, tmp_
     Encoder.load(published).save(tmp_path / "index" / "model")  # as a damaged copy's error advises
     with Index.open(tmp_path / "index") as index:
         assert [hit.id for hit in index.search("1999, then", mode="dense")] == ["a", "b"]
-        assert " 1999," in pieces_of(engine_of(index.encoder).tokenizer)
+        assert " 1999," in pieces_of(index.encoder.engine.tokenizer)
 
 
 def test_a_new_vocabulary_follows_it_in_transformers_too(tmp_path):

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import pytest
 
 from xlnet_retrieval import Encoder, ModelError
-from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.index.model_record import ModelRecord
 from xlnet_retrieval.model import folder as folder_module
 from xlnet_retrieval.model.folder import WalkSettings
@@ -18,7 +17,7 @@ class LaterSettings(WalkSettings):
 
 
 def test_a_new_setting_counts_only_when_it_is_not_at_its_default(tiny_encoder):
-    bundle = engine_of(tiny_encoder).bundle
+    bundle = tiny_encoder.engine.bundle
     stored = bundle.walk.to_json()
 
     same, changed = (replace(bundle, walk=LaterSettings(**stored, overlap=n)) for n in (0, 8))

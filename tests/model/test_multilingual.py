@@ -11,7 +11,6 @@ from xlnet_retrieval import Document, Encoder, Index, read_corpus, rerank
 from xlnet_retrieval.devices import CPU
 from xlnet_retrieval.encoder.bundle import load_transplant
 from xlnet_retrieval.encoder.engine import Engine
-from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.model import builtin, hub
 from xlnet_retrieval.model.files import digest, file_digest, read_json
 
@@ -79,7 +78,7 @@ def real(tmp_path_factory):
 
 def test_its_vectors_are_pinned_and_no_index_copies_it(real):
     assert real.encoder.fingerprint[:16] == "39bc6f08a5a95a53"
-    assert not (core_of(real).folder / "model").exists()
+    assert not (real.shards.head.folder / "model").exists()
 
 
 @pytest.mark.parametrize("mode", ["hybrid", "knrm"])

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from xlnet_retrieval import Document, Index, read_corpus
-from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.storage.lexical import files
 
 MODES = ("bm25", "hybrid", "knrm")
@@ -145,6 +144,6 @@ def test_files_of_an_older_analysis_are_rebuilt(folder, tiny_encoder, monkeypatc
     before = state.read_bytes()
 
     with Index.open(folder) as index:
-        monkeypatch.setattr(core_of(index).store, "read_only", read_only)
+        monkeypatch.setattr(index.shards.head.store, "read_only", read_only)
         assert found(index, "C++")[0] == CODES["C++"][0]
     assert (state.read_bytes() == before) == read_only

@@ -140,13 +140,12 @@ def test_a_hit_names_its_file_and_line(demo):
 
 
 def test_the_commands_write_and_score_passages(demo, cli, tmp_path):
-    from xlnet_retrieval.index.index import core_of
 
     start = manual().text.index("five minutes")
     span = {"query-id": "1", "corpus-id": "settings", "start": start, "end": start + 12}
     (tmp_path / "spans.jsonl").write_text(json.dumps(span))
     (tmp_path / "queries.tsv").write_text("1\tdefault of checkpoint_timeout\n")
-    where = ("--index", core_of(demo).folder, "--unit", "passage", "--mode", "bm25")
+    where = ("--index", demo.shards.head.folder, "--unit", "passage", "--mode", "bm25")
 
     cli("run", "queries.tsv", "--output", "run.jsonl", "-k", "3", *where)
 
@@ -304,11 +303,10 @@ def test_a_budget_keeps_a_hit_that_has_no_passage(index):
 
 
 def test_control_characters_do_not_reach_a_terminal(index, cli, monkeypatch):
-    from xlnet_retrieval.index.index import core_of
 
     text = "Kittiwake \x9b2J\r\n\r\n- one\r\n- two\r\n- three"
     index.add([Document("list", text)])
-    search = ("search", "kittiwake", "--mode", "bm25", "--index", core_of(index).folder)
+    search = ("search", "kittiwake", "--mode", "bm25", "--index", index.shards.head.folder)
     monkeypatch.setenv("FORCE_COLOR", "1")
 
     as_json, shown = cli(*search, "--json").stdout, cli(*search).stdout

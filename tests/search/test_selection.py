@@ -10,9 +10,7 @@ import pytest
 from tiny_models import PROSE
 
 from xlnet_retrieval import ConfigError, Document, Encoder, Hit, Index, InputError, hits_to_csv
-from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.encoder.engine import Engine
-from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.records import RankerWeights
 
 MODES = ("bm25", "dense", "hybrid", "knrm")
@@ -21,7 +19,7 @@ MODES = ("bm25", "dense", "hybrid", "knrm")
 @pytest.fixture
 def index(folder, tiny_encoder):
     """With a ranker, so that `knrm` is a mode of its own."""
-    engine = engine_of(tiny_encoder)
+    engine = tiny_encoder.engine
     bundle = replace(engine.bundle, ranker=RankerWeights({"best_match": (1.0, 1.0)}))
     with Index.create(folder, Encoder(Engine(bundle, engine.device, "fp32"))) as created:
         yield created
@@ -126,7 +124,7 @@ def test_limits_refuse_before_the_model_is_loaded_and_can_be_raised(index, folde
         for options in ({"query": long}, {"phrase": long}, {"query": "kite", "where": deep}):
             with pytest.raises(InputError, match="--max-"):
                 light.search(**options)
-        assert core_of(light).loaded_encoder is None
+        assert light.shards.head.loaded_encoder is None
     assert index.search(long, mode="bm25", where=deep, max_query_length=10**6, max_filter_depth=33)
     with pytest.raises(ConfigError, match="at most 100"):
         index.search("kite", where=deep, max_filter_depth=101)

@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from xlnet_retrieval import ConfigError, Document, Encoder, Index, InputError, ModelError
-from xlnet_retrieval.index import group
-from xlnet_retrieval.index.index import core_of, filter_warnings, group_of
+from xlnet_retrieval.index import shard_list as group
 from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.ranking import fusion
 from xlnet_retrieval.search import candidates, pipeline
@@ -118,7 +117,7 @@ def test_an_explanation_adds_up_to_the_score(split, mode):
 def test_more_indexes_bring_no_more_candidates(split, monkeypatch):
     monkeypatch.setattr(candidates, "LIST_DEPTH", 2)
     options = SearchOptions(k=1, mode="hybrid")
-    with group_of(split).searching([QUERY], Selection.of(options), dense=True) as (shards, asked):
+    with split.shards.searching([QUERY], Selection.of(options), dense=True) as (shards, asked):
         request, ranked = pipeline.rank(shards, asked[0], options, None)
         assert len(shards.candidates(request)) > len(ranked)
     assert ranked.listed.sum(axis=0).tolist() == [2, 2, 2]
@@ -150,7 +149,7 @@ def test_a_field_is_unknown_only_if_no_index_has_it(split, caplog):
     assert split.search(QUERY, where="f1 = 1")
     assert not caplog.text
     assert not split.search(QUERY, where="f11 = 1")
-    assert caplog.messages == filter_warnings(split, "f11 = 1")
+    assert caplog.messages == split.shards.filter_warnings("f11 = 1")
     assert "Did you mean 'f1'" in caplog.text
 
 
@@ -181,7 +180,7 @@ def test_several_indexes_are_for_searching_only(twins):
 
 def test_a_trained_ranker_counts_only_if_every_index_has_it(twins):
     def train(folder):
-        with Index.open(folder) as index, core_of(index).store.transaction() as transaction:
+        with Index.open(folder) as index, index.shards.head.store.transaction() as transaction:
             transaction.set(Setting.TRAINED_RANKER, fusion.as_ranker().to_json())
 
     before = twins.search("ferry")
@@ -202,7 +201,7 @@ def test_indexes_that_cannot_be_compared_are_refused_by_name(twins, ranking_fold
         with pytest.raises(InputError, match=r"^\./b cannot .* with a: its language is french"):
             attempt()
 
-    model = core_of(Index.open("a")).model
+    model = Index.open("a").shards.head.model
     other = replace(model, name="other", identity="1", fingerprint="2")
     with pytest.raises(ModelError, match=r"^c cannot .* built with the model other"):
         group.require_one_model({"a": model, "c": other})

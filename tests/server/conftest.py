@@ -8,7 +8,6 @@ import pytest
 from tiny_models import DEMO
 
 from xlnet_retrieval import Encoder, Index, read_corpus
-from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.encoder.engine import Engine
 from xlnet_retrieval.ranking import knrm
 from xlnet_retrieval.records import RankerWeights
@@ -21,7 +20,7 @@ def with_ranker(tiny_encoder):
     """Gives the tiny model a ranker that weighs each of these features."""
 
     def make(features=knrm.FEATURES):
-        engine = engine_of(tiny_encoder)
+        engine = tiny_encoder.engine
         weights = np.random.default_rng(0).uniform(0.1, 1, (len(features), 2))
         bundle = replace(engine.bundle, ranker=RankerWeights.of(features, weights))
         return Encoder(Engine(bundle, engine.device, "fp32"))

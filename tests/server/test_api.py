@@ -9,7 +9,6 @@ from tiny_models import PROSE
 
 from xlnet_retrieval import Document
 from xlnet_retrieval.index.folder import write_lock
-from xlnet_retrieval.index.index import core_of
 
 JSON = {"Content-Type": "application/json"}
 ODD_IDS = ["a/b", "a/../b", "/", "..", "a%2Fb", "a b+c&id=d#e?", "line\nbreak", "🙂", "007", "7"]
@@ -141,7 +140,7 @@ def test_one_bad_document_refuses_the_whole_request(start, empty, refused, bad, 
 def test_a_write_is_refused_while_another_program_writes(start, empty):
     client = start(writable=True)
 
-    with write_lock(core_of(empty).folder):
+    with write_lock(empty.shards.head.folder):
         response = client.delete("/documents", params={"id": "a"})
 
     assert response.status_code == 409 and "another program" in response.text

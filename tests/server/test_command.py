@@ -16,7 +16,6 @@ from tiny_models import DEMO, ROOT
 
 from xlnet_retrieval import ConfigError, Index, InputError, read_corpus
 from xlnet_retrieval.cli.serve import serve
-from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.server import ServerSettings, create_app
 from xlnet_retrieval.server.listener import Listener
 
@@ -37,7 +36,7 @@ def test_serve_takes_its_token_from_the_environment_and_stops_cleanly(demo):
         COMMAND,
         "serve",
         "--index",
-        core_of(demo).folder,
+        demo.shards.head.folder,
         "--port",
         "0",
     ]
@@ -81,7 +80,7 @@ def test_the_application_can_be_mounted_in_another(demo):
 
 def test_the_benchmark_runs(demo):
     main = runpy.run_path(str(ROOT / "benchmarks" / "serving.py"))["main"]
-    arguments = [core_of(demo).folder, DEMO / "queries.tsv", DEMO / "corpus", "--seconds", "0.2"]
+    arguments = [demo.shards.head.folder, DEMO / "queries.tsv", DEMO / "corpus", "--seconds", "0.2"]
 
     result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
@@ -98,7 +97,7 @@ def test_a_watching_server_follows_the_files_of_each_index(new_index, tmp_path):
         (tmp_path / name).mkdir()
         (tmp_path / name / "note.txt").write_text("The tide is low.")
         with new_index() as index:
-            folders.append(str(core_of(index).folder))
+            folders.append(str(index.shards.head.folder))
             with pytest.raises(InputError, match="remembers no files"):
                 Listener(index, ServerSettings(), "127.0.0.1", 0, watch=True)
             index.add(read_corpus(tmp_path / name))

@@ -12,7 +12,6 @@ import pytest
 from tiny_models import DEMO, PROSE
 
 from xlnet_retrieval import Document, Index, read_queries
-from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.search import selection
 from xlnet_retrieval.server import guard, workers
 from xlnet_retrieval.server.batcher import LARGEST_BATCH, Batcher
@@ -249,7 +248,7 @@ def test_searches_whose_clients_have_left_are_dropped(start, empty, monkeypatch,
 
 def test_an_index_that_is_built_anew_is_served(start, empty):
     empty.add([Document("old", "the harbour wall")])
-    client, folder, encoder = start(), core_of(empty).folder, empty.encoder
+    client, folder, encoder = start(), empty.shards.head.folder, empty.encoder
 
     def search():
         return client.post("/search", json={"query": "harbour"})

@@ -15,7 +15,6 @@ from tiny_models import ROOT
 
 from xlnet_retrieval.cli import main
 from xlnet_retrieval.cli.serve import serve
-from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.server import listener as listening
 from xlnet_retrieval.server.settings import TOKEN_VARIABLE
 
@@ -51,7 +50,7 @@ def served(demo, tmp_path, monkeypatch):
             listener.stop()
             thread.join()
 
-    shutil.copytree(core_of(demo).folder, tmp_path / "xlnet-index")
+    shutil.copytree(demo.shards.head.folder, tmp_path / "xlnet-index")
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv(TOKEN_VARIABLE, raising=False)
     monkeypatch.setattr(listening, "_bound", lambda *_: bound("127.0.0.1", 0))

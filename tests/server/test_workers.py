@@ -15,7 +15,6 @@ import pytest
 from tiny_models import DEMO
 
 from xlnet_retrieval import ConfigError, Document, Index, read_corpus, read_queries
-from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.server import workers
 
 QUERIES = list(read_queries(DEMO / "queries.tsv").values())
@@ -89,7 +88,7 @@ def test_a_worker_answers_as_the_server_does_and_ends_with_it(serving, empty, mo
             assert ids(by_a_worker(query="wombat", mode="bm25")) == ["new"]
 
             if os.name == "posix":
-                folder, encoder = core_of(empty).folder, empty.encoder
+                folder, encoder = empty.shards.head.folder, empty.encoder
                 shutil.rmtree(folder)
                 with Index.create(folder, encoder) as anew:
                     anew.add([Document("anew", "A kittiwake again.")])
@@ -100,7 +99,7 @@ def test_a_worker_answers_as_the_server_does_and_ends_with_it(serving, empty, mo
 
 def test_a_worker_names_each_hit_s_index(start, demo, empty, monkeypatch):
     empty.add([Document("new", "The ferry has a new engine.")])
-    names = [str(core_of(each).folder) for each in (demo, empty)]
+    names = [str(each.shards.head.folder) for each in (demo, empty)]
     with Index.open(names) as both:
         client = start(both, workers=1)
         alone = client.post("/search", json={"query": "ferry"})
@@ -138,7 +137,7 @@ def test_a_worker_that_cannot_start_leaves_the_searches_here(start, demo, monkey
 
 
 def test_workers_end_when_their_server_is_killed(demo):
-    options = ["--index", core_of(demo).folder, "--port", "0", "--workers", "1"]
+    options = ["--index", demo.shards.head.folder, "--port", "0", "--workers", "1"]
     command = [sys.executable, "-m", "xlnet_retrieval", "serve", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:

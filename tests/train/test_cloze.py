@@ -12,7 +12,6 @@ from tiny_models import DEMO, PROSE
 from xlnet_retrieval import Document, Encoder, Index, evaluate, finetune, read_corpus, read_queries
 from xlnet_retrieval.devices import CPU
 from xlnet_retrieval.encoder.backends.relations import FIXING_SCALE
-from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.encoder.engine import Engine
 from xlnet_retrieval.encoder.head import Output
 from xlnet_retrieval.evaluation import read_qrels
@@ -39,7 +38,7 @@ def _log(caplog, monkeypatch):
 @pytest.fixture(scope="module")
 def source(tiny_encoder):
     """A model with pins, a fixed attention bias, a query prefix and an output projection."""
-    bundle, rng = engine_of(tiny_encoder).bundle, np.random.default_rng(0)
+    bundle, rng = tiny_encoder.engine.bundle, np.random.default_rng(0)
     weights = dict(bundle.model.state_dict())
     for name, weight in weights.items():
         if name.endswith(("r_r_bias", "r_s_bias")):

@@ -16,7 +16,6 @@ from xlnet_retrieval import ConfigError, Document, Encoder, InputError, finetune
 from xlnet_retrieval.cli import main
 from xlnet_retrieval.encoder.backends import packed
 from xlnet_retrieval.encoder.bundle import load_bundle, save_bundle
-from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.model.donor import with_changes
 from xlnet_retrieval.ranking import fusion
 from xlnet_retrieval.train.finetuning import walk as walking
@@ -32,7 +31,7 @@ QUICK["held_out_queries"] = 0  # judging the result has tests of its own
 
 
 def walk_of(encoder, int8=False):
-    bundle = engine_of(encoder).bundle
+    bundle = encoder.engine.bundle
     ending = (bundle.tokenizer.sep_id, bundle.tokenizer.cls_id)
     return walking.TrainableWalk(starting_model(bundle), bundle.walk, ending, int8)
 
@@ -41,7 +40,7 @@ def walk_of(encoder, int8=False):
 def test_training_sees_the_vectors_that_the_encoder_gives(tiny_folder, monkeypatch, memory):
     monkeypatch.setattr(packed, "CPU_BLOCK_TOKENS", 60)  # so that memory crosses blocks
     encoder = Encoder.load(tiny_folder, segment_length=16, memory_length=memory, layer=2)
-    engine = engine_of(encoder)
+    engine = encoder.engine
     texts = [engine.tokenizer.encode(text).ids for text in (PROSE[:400], "tide", PROSE[500:620])]
 
     states = walk_of(encoder).reader({})(texts)
@@ -69,7 +68,7 @@ def test_low_rank_changes_beside_their_maps_act_and_learn_as_merged_ones(tiny_en
     for value in contrast.values:
         value.data += 0.02 * torch.randn_like(value)
     ids, model = np.arange(20, 34), contrast.walk.model
-    bundle, pull = engine_of(tiny_encoder).bundle, torch.randn(14, model.config.d_model)
+    bundle, pull = tiny_encoder.engine.bundle, torch.randn(14, model.config.d_model)
     row = torch.tensor([[*ids, bundle.tokenizer.sep_id, bundle.tokenizer.cls_id]])
     segments = torch.tensor([[bundle.walk.text_segment] * 15 + [2]])
     weights = with_changes(model.state_dict(), contrast.changes())
@@ -220,7 +219,7 @@ def test_the_default_model_keeps_its_walk_and_stays_near(encoder, tmp_path):
 
 @pytest.mark.parametrize(("layer", "kept"), [(0, True), (2, False)])
 def test_a_ranker_carries_over_unless_the_layer_changes(tiny_encoder, tmp_path, layer, kept):
-    ranked = replace(engine_of(tiny_encoder).bundle, ranker=fusion.as_ranker())
+    ranked = replace(tiny_encoder.engine.bundle, ranker=fusion.as_ranker())
     save_bundle(ranked, tmp_path / "a")
     settings = {"steps": 1, "batch_size": 2, "layer": layer}
 

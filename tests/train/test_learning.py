@@ -12,7 +12,6 @@ import transformers
 from tiny_models import PROSE
 
 from xlnet_retrieval import Encoder, finetune
-from xlnet_retrieval.encoder.encoder import engine_of
 
 TOPICS, WORDS = 8, 4
 SETTINGS = {"steps": 60, "batch_size": 8, "window_passages": 1, "learning_rate": 0.01}
@@ -22,7 +21,7 @@ SETTINGS = {"steps": 60, "batch_size": 8, "window_passages": 1, "learning_rate":
 def topics(tiny_encoder):
     """Each topic's asking words and telling words, which are one token each."""
     words = sorted({word for word in PROSE.split() if word.isalpha() and len(word) <= 6})
-    tokenizer = engine_of(tiny_encoder).tokenizer
+    tokenizer = tiny_encoder.engine.tokenizer
     words = iter(word for word in words if len(tokenizer.encode(word)) == 1)
     return [[[next(words) for _ in range(WORDS)] for _ in range(2)] for _ in range(TOPICS)]
 

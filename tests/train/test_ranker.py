@@ -19,11 +19,9 @@ from xlnet_retrieval import (
     write_run,
 )
 from xlnet_retrieval.cli import main
-from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.evaluation import read_run
 from xlnet_retrieval.evaluation.runs import ranking
 from xlnet_retrieval.index.folder import write_lock
-from xlnet_retrieval.index.index import core_of
 from xlnet_retrieval.index.runs import only_in
 from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.search.plain_features import plain_features, query_vectors
@@ -86,7 +84,7 @@ def test_a_trained_ranker_of_format_1_scores_warns_and_keeps_its_folds(index, co
     )
     assert (index.info()["default_mode"], index.info()["ranker_queries"]) == ("knrm", 2)
     assert "trained on 2 of these 12 queries" in command("run q.tsv --output a.run").stderr
-    with core_of(index).store.snapshot() as snapshot:
+    with index.shards.head.store.snapshot() as snapshot:
         training = Training.read(snapshot)
     assert training.blind_to(" Pump").features == {"document_bm25": (1.0, 1.0)}
     assert training.blind_to("wall") is None
@@ -196,7 +194,7 @@ def test_plain_features_follow_the_paper_s_formula(tiny_encoder):
     query, document = (tiny_encoder.embed_tokens(t).vectors for t in ("ferry engine", text))
     means, widths = np.r_[1, np.arange(0.9, -1, -0.2)], np.r_[1e-3, [0.1] * 10]
     kernels = np.exp(-(((query @ document.T)[..., None] - means) ** 2) / (2 * widths**2))
-    engine = engine_of(tiny_encoder)
+    engine = tiny_encoder.engine
 
     vectors = [torch.ones(2, 32), query_vectors(engine, "ferry engine")]
     features = plain_features(engine, Document(id="d", text=text), vectors)

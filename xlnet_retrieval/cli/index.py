@@ -226,13 +226,12 @@ def _check_usage(given: dict[str, Any], exists: bool, has_shards: bool) -> None:
 def _forget(folder: Path, paths: Iterable[Path]) -> None:
     from xlnet_retrieval import Index
     from xlnet_retrieval.index.folder import HEAD_FOLDER, holds_shards
-    from xlnet_retrieval.index.index import core_of
     from xlnet_retrieval.index.roots import forget
 
     with Index.open(
         folder / HEAD_FOLDER if holds_shards(folder.expanduser()) else folder
     ) as opened:
-        core = core_of(opened)
+        core = opened.shards.head
         with core.locked(), core.store.transaction() as transaction:
             forgotten = forget(transaction, paths)
     warn_of([f"Forgot {path}. Its documents stay." for path in forgotten], note)
@@ -249,12 +248,12 @@ def _remembered(
     opened: "Index", reading: Reading, reporter: Reporter, *, must_have_roots: bool
 ) -> "Corpus":
     from xlnet_retrieval.index import roots
-    from xlnet_retrieval.index.index import files_of, pending_in
+    from xlnet_retrieval.index.index import files_of
 
     given = click.get_current_context().params
     with files_of(opened) as snapshot:
         known = roots.remembered(snapshot)
-        if must_have_roots and not (known or pending_in(opened)):
+        if must_have_roots and not (known or opened.shards.pending()):
             raise roots.no_roots(given["folder"])
         on_skip = reading.skipping(reporter.skipped.append)
         source = roots.corpus_at(known, snapshot, on_skip, reading.settings())
@@ -266,7 +265,6 @@ def _remembered(
 def _watch(
     opened: "Index", named: "list[Remembered] | None", options: "AddOptions", reporter: Reporter
 ) -> None:
-    from xlnet_retrieval.index.index import core_of
     from xlnet_retrieval.index.watch import watch
 
     stop = threading.Event()
@@ -274,15 +272,20 @@ def _watch(
     note("Following the files. Press Ctrl-C to stop.")
     with suppress(KeyboardInterrupt):
         on_skip = reporter.skipped.append
-        current = partial(core_of, opened)
-        watch(current, stop, reporter.summarise, named=named, options=options, on_skip=on_skip)
+        watch(
+            lambda: opened.shards.head,
+            stop,
+            reporter.summarise,
+            named=named,
+            options=options,
+            on_skip=on_skip,
+        )
     note(f"Stopped.{_pending(opened)}")
 
 
 def _pending(opened: "Index") -> str:
-    from xlnet_retrieval.index.index import pending_in
 
-    if not (count := pending_in(opened)):
+    if not (count := opened.shards.pending()):
         return ""
     are = counted(count, "document is", "documents are")
     return f" {are} searchable by words only. The same command without --words-only encodes."

@@ -61,7 +61,6 @@ def run(
     """
     from xlnet_retrieval import read_queries
     from xlnet_retrieval.evaluation import judged_queries, write_passage_run, write_run
-    from xlnet_retrieval.index.index import group_of
     from xlnet_retrieval.index.runs import candidates_of, filled, rerank_candidates
     from xlnet_retrieval.search.rankers import current_ranker, default_ranker, trained_on
     from xlnet_retrieval.search.shards import shared_ranker
@@ -104,7 +103,7 @@ def run(
         if given is not None:
             candidates = candidates_of(given, index, texts, options.pop("k"))
             texts = {name: texts[name] for name in candidates}
-        mode, group = options["mode"], group_of(index)
+        mode, group = options["mode"], index.shards
         rankers = list(group.read(lambda s: (current_ranker(s), default_ranker(s))).values())
         ranker = shared_ranker(rankers) if mode == "knrm" else None
         mode = "hybrid" if mode == "knrm" and not ranker else mode

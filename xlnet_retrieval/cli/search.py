@@ -111,17 +111,15 @@ def search(
 
 def note_pending(index: "Index", *, compared: bool) -> None:
     """Say how many documents await encoding. Where vectors are `compared`, those are left out."""
-    from xlnet_retrieval.index.index import pending_in
 
-    if count := pending_in(index):
+    if count := index.shards.pending():
         effect = "left out" if compared else "ranked by words alone"
         note(f"{counted(count, 'document')} pending: not encoded yet, so {effect}.")
 
 
 def _first_holder(index: "Index", id: str) -> str | None:
-    from xlnet_retrieval.index.index import group_of
 
-    return next((name for name, entry in group_of(index).entries(id).items() if entry), None)
+    return next((name for name, entry in index.shards.entries(id).items() if entry), None)
 
 
 def was_given(name: str) -> bool:
@@ -130,10 +128,9 @@ def was_given(name: str) -> bool:
 
 def _marks(index: "Index", query: str, phrases: Sequence[str], text: str) -> list[tuple[int, int]]:
     """The spans of `text` to highlight: the query's words, and each phrase whole."""
-    from xlnet_retrieval.index.index import group_of
     from xlnet_retrieval.search.selection import phrase_spans
 
-    whole = list(phrase_spans(map(composed, phrases), group_of(index).language(), text))
+    whole = list(phrase_spans(map(composed, phrases), index.shards.language(), text))
     return index.highlight(query, text) + whole
 
 

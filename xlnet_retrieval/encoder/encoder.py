@@ -38,7 +38,7 @@ class Encoder:
     """Embeds texts of any length. Make one with `Encoder.load`; threads may share it."""
 
     def __init__(self, engine: Engine, unnamed: bool = False) -> None:
-        self._engine = engine
+        self.engine = engine  # shared with the index and with training
         # The walk settings that `load` was given, if it was given no model.
         self._unnamed_walk: dict[str, int | None] | None = {} if unnamed else None
 
@@ -75,32 +75,32 @@ class Encoder:
 
     @property
     def name(self) -> str:
-        return self._engine.bundle.name
+        return self.engine.bundle.name
 
     @property
     def dimension(self) -> int:
-        return self._engine.head.dimension
+        return self.engine.head.dimension
 
     @property
     def device(self) -> str:
-        return str(self._engine.device)
+        return str(self.engine.device)
 
     @property
     def precision(self) -> str:
-        return self._engine.precision
+        return self.engine.precision
 
     @property
     def segment_length(self) -> int:
-        return self._engine.bundle.walk.segment_length
+        return self.engine.bundle.walk.segment_length
 
     @property
     def memory_length(self) -> int:
-        return self._engine.bundle.walk.memory_length
+        return self.engine.bundle.walk.memory_length
 
     @property
     def fingerprint(self) -> str:
         """A digest of the model and its settings. Vectors compare only if theirs are equal."""
-        return self._engine.bundle.fingerprint
+        return self.engine.bundle.fingerprint
 
     def embed(self, texts: str | Iterable[str]) -> np.ndarray:
         """Embed the whole of a text as a float32 unit vector: (d,), or (n, d) for n texts.
@@ -123,9 +123,9 @@ class Encoder:
 
     def _vectors(self, texts: str | Iterable[str], *, queries: bool) -> np.ndarray:
         if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
-            return self._engine.text_vectors([_text(texts, "the text")], queries=queries)[0]
+            return self.engine.text_vectors([_text(texts, "the text")], queries=queries)[0]
         checked = [_text(text, f"text {number}") for number, text in enumerate(texts)]
-        return self._engine.text_vectors(checked, queries=queries)
+        return self.engine.text_vectors(checked, queries=queries)
 
     def embed_passages(self, text: str) -> PassageEmbeddings:
         """Embed each passage (a few sentences) of a text, in the context of what came before.
@@ -134,7 +134,7 @@ class Encoder:
         >>> passages.vectors.shape, passages.offsets.tolist()
         ((2, 384), [[0, 249], [250, 499]])
         """
-        (pooled,) = self._engine.read([Document("text", _text(text, "the text"))])
+        (pooled,) = self.engine.read([Document("text", _text(text, "the text"))])
         return PassageEmbeddings(pooled.vectors, pooled.offsets)
 
     def embed_tokens(self, text: str) -> TokenEmbeddings:
@@ -144,8 +144,8 @@ class Encoder:
         >>> tokens.vectors.shape, tokens.offsets.tolist()
         ((2, 384), [[0, 4], [5, 9]])
         """
-        plan = self._engine.plan(Document("text", _text(text, "the text")))
-        vectors = unit(self._engine.token_states(*plan.texts()))
+        plan = self.engine.plan(Document("text", _text(text, "the text")))
+        vectors = unit(self.engine.token_states(*plan.texts()))
         return TokenEmbeddings(vectors, plan.token_offsets, plan.ids)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -156,20 +156,15 @@ class Encoder:
         >>> Encoder.load("my-model").fingerprint == encoder.fingerprint
         True
         """
-        save_bundle(self._engine.bundle, Path(folder).expanduser())
+        save_bundle(self.engine.bundle, Path(folder).expanduser())
 
     def __repr__(self) -> str:
         return f"Encoder({self.name!r}, device={self.device!r}, precision={self.precision!r})"
 
 
-def engine_of(encoder: Encoder) -> Engine:
-    """The engine behind an encoder, for the package's other parts. Not public."""
-    return encoder._engine  # noqa: SLF001
-
-
 def without_comma_rule(encoder: Encoder) -> Encoder:
     """The same encoder with its tokenizer's comma rule off. Not public."""
-    engine = engine_of(encoder)
+    engine = encoder.engine
     bundle = engine.bundle.without_comma_rule()
     return Encoder(Engine(bundle, engine.device, engine.precision, engine.devices[1:]))
 

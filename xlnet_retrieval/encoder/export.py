@@ -48,10 +48,10 @@ def write_embeddings(
     with vector_file(Path(path).expanduser(), passages) as file:
         for batch in _batches(documents, skip):
             # Here, so that a bad path or an empty corpus is refused before a model is loaded.
-            from xlnet_retrieval.encoder.encoder import Encoder, engine_of
+            from xlnet_retrieval.encoder.encoder import Encoder
 
             encoder = encoder or Encoder.load()
-            encoded = engine_of(encoder).read(batch, progress)
+            encoded = encoder.engine.read(batch, progress)
             for document, pooled in zip(batch, encoded, strict=True):
                 if not len(pooled.offsets):  # control characters have no tokens
                     skip(_empty(document))

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 
 from xlnet_retrieval.errors import StorageError
-from xlnet_retrieval.index.core import IndexCore
 from xlnet_retrieval.index.pace import Pace
+from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.records import Document, Encoded
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot, Watermark
 from xlnet_retrieval.storage.transaction import Transaction
@@ -50,7 +50,7 @@ class LocalEncoding:
 
     most_jobs = 0
 
-    def __init__(self, core: IndexCore) -> None:
+    def __init__(self, core: Shard) -> None:
         self._core = core
 
     @property
@@ -88,7 +88,7 @@ class Backlog:
 
     def __init__(
         self,
-        core: IndexCore,
+        core: Shard,
         encoding: Encoding,
         locked: Callable[[], AbstractContextManager[object]],
         committed: Callable[[], None],

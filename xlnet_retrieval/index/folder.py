@@ -114,9 +114,8 @@ def write_lock(folder: Path, *, brief: bool = False) -> Iterator[None]:
 
 def create_folder(folder: Path, encoder: "Encoder", language: str) -> None:
     """Make an empty index, unless another program just has."""
-    from xlnet_retrieval.encoder.encoder import engine_of
 
-    record, ranker = ModelRecord.of(encoder), engine_of(encoder).bundle.ranker
+    record, ranker = ModelRecord.of(encoder), encoder.engine.bundle.ranker
     settings: dict[Setting, object] = {
         Setting.INDEX_ID: uuid.uuid4().hex,
         Setting.MODEL: asdict(record),

@@ -15,7 +15,6 @@ from xlnet_retrieval.errors import (
     StorageError,
     require_integer,
 )
-from xlnet_retrieval.index.core import IndexCore
 from xlnet_retrieval.index.folder import (
     HEAD_FOLDER,
     create_folder,
@@ -24,7 +23,8 @@ from xlnet_retrieval.index.folder import (
     no_index,
     require_vacant,
 )
-from xlnet_retrieval.index.group import Group
+from xlnet_retrieval.index.shard import Shard
+from xlnet_retrieval.index.shard_list import ShardList
 from xlnet_retrieval.index.summary import described, merged_descriptions, merged_values
 from xlnet_retrieval.model.builtin import model_for
 from xlnet_retrieval.options import (
@@ -40,8 +40,8 @@ from xlnet_retrieval.records import AddSummary, Document, FieldValue, Hit
 from xlnet_retrieval.search import pipeline
 from xlnet_retrieval.search.explain import Explanation, explain
 from xlnet_retrieval.search.hits import within_budget
-from xlnet_retrieval.search.selection import Selection, field_warnings
-from xlnet_retrieval.search.shards import Name, holder_of
+from xlnet_retrieval.search.selection import Selection
+from xlnet_retrieval.search.shards import Name
 from xlnet_retrieval.storage import maintenance
 from xlnet_retrieval.storage.connections import ChangedError
 from xlnet_retrieval.storage.lexical.analysis import matching_spans
@@ -70,11 +70,13 @@ class Index:
     'ferry'
     """
 
-    def __init__(self, folder: Path | Group, device: str = "auto", precision: str = "auto") -> None:
+    def __init__(
+        self, folder: Path | ShardList, device: str = "auto", precision: str = "auto"
+    ) -> None:
         """Use `Index.create` or `Index.open`."""
-        if not isinstance(folder, Group):
-            folder = Group({None: folder}, device, precision)
-        self._group = folder
+        if not isinstance(folder, ShardList):
+            folder = ShardList({None: folder}, device, precision)
+        self.shards = folder
 
     @classmethod
     def create(
@@ -114,8 +116,8 @@ class Index:
             create_folder(path, encoder, language or DEFAULT_LANGUAGE)
         index = cls.open(path, encoder)
         try:
-            core_of(index).set_language(language)
-            core_of(index).set_vector_store(vectors)
+            index.shards.head.set_language(language)
+            index.shards.head.set_vector_store(vectors)
         except BaseException:
             index.close()
             raise
@@ -147,7 +149,7 @@ class Index:
         index = cls(_group(_named_folders(folder), str(device), precision, ray))
         if encoder is not None:
             try:
-                group_of(index).set_encoder(encoder)
+                index.shards.set_encoder(encoder)
             except BaseException:
                 index.close()
                 raise
@@ -156,7 +158,7 @@ class Index:
     @property
     def encoder(self) -> "Encoder":
         """The index's model, which is loaded when first asked for."""
-        return self._group.encoder
+        return self.shards.encoder
 
     def add(
         self,
@@ -233,7 +235,7 @@ class Index:
             corpus = roots.corpus_at(
                 roots.remembered(snapshot), snapshot, on_skip or roots.log_skip
             )
-        folder = self._group.sharded or core_of(self).folder
+        folder = self.shards.sharded or self.shards.head.folder
         for doubt in () if prune else roots.doubts(corpus, folder):
             roots.logger.warning("%s", doubt)
         return self.add(
@@ -254,13 +256,13 @@ class Index:
         """
         from xlnet_retrieval.index.watch import watch
 
-        self._group.require_unsharded("follow its files")
-        watch(partial(core_of, self), stop or threading.Event(), on_change)
+        self.shards.require_unsharded("follow its files")
+        watch(lambda: self.shards.head, stop or threading.Event(), on_change)
 
     def delete(self, ids: str | Iterable[str]) -> int:
         """Delete those of `ids` that are here, and return how many there were."""
-        self._group.require_writable()
-        return sum(self._group.apply(partial(_delete, checked_ids(ids))).values())
+        self.shards.require_writable()
+        return sum(self.shards.apply(partial(_delete, checked_ids(ids))).values())
 
     def get(self, id: str, *, index: str | None = None) -> Document | None:
         """The stored document with this id, or None.
@@ -268,13 +270,13 @@ class Index:
         Where several indexes are open and have the id, `index` says which, as a hit names it.
         """
 
-        def document(core: IndexCore) -> Document | None:
+        def document(core: Shard) -> Document | None:
             with core.store.snapshot() as snapshot:
                 entry = snapshot.entry_in_either_spelling(checked_id(id))
                 return entry and snapshot.document(entry)
 
         try:
-            return with_holder(self, id, index, document)
+            return self.shards.apply_to(id, index, document)
         except MissingDocumentError:
             return None
 
@@ -358,7 +360,7 @@ class Index:
         """
         options = SearchOptions.of(locals())
         selection = Selection.of(options)
-        with self._group.shards(selection, dense=True) as shards:
+        with self.shards.shards(selection, dense=True) as shards:
             selection.warn(shards.warnings())
             return pipeline.similar(shards, id, index, options)
 
@@ -381,7 +383,7 @@ class Index:
         Which signals there are depends on the mode and the ranker. `index` is that of `get`.
         """
         require_integer("k", k, 1)
-        options, group = SearchOptions.of(locals()), self._group
+        options, group = SearchOptions.of(locals()), self.shards
         selection, text = Selection.of(options), SearchOptions().checked_query(query)
         with group.searching([text], selection, dense=options.needs_vectors) as (shards, (asked,)):
             engine = group.engine if options.needs_vectors else None
@@ -389,15 +391,15 @@ class Index:
 
     def highlight(self, query: str, text: str) -> list[tuple[int, int]]:
         """The (start, end) of each word of `text` that matches a word of `query`."""
-        return matching_spans(query, text, self._group.language())
+        return matching_spans(query, text, self.shards.language())
 
     def check(self, *, repair: bool = False) -> list[str]:
         """Verify the index, and return a sentence for each error: none if it is sound.
 
         `repair` first rebuilds the derived files from the store, which encodes nothing.
         """
-        self._group.require_writable()
-        each = self._group.apply(partial(_errors, repair))
+        self.shards.require_writable()
+        each = self.shards.apply(partial(_errors, repair))
         return [f"{name}: {e}" if name else e for name, errors in each.items() for e in errors]
 
     def info(self) -> dict[str, Any]:
@@ -405,9 +407,9 @@ class Index:
 
         Of several indexes it gives the sums, and each one's own under `indexes`.
         """
-        each = self._group.apply(described)
+        each = self.shards.apply(described)
         facts = each[None] if None in each else merged_descriptions(each)
-        for head in self._group.heads():
+        for head in self.shards.heads():
             with closing(Store(head)) as store, store.snapshot() as snapshot:
                 facts["roots"] = list(dict.fromkeys([*facts["roots"], *dict(snapshot.roots())]))
         return facts
@@ -426,18 +428,18 @@ class Index:
         if not isinstance(field, str):
             raise InputError(f"the field is {type(field).__name__}; give its name", param="field")
         # A value that is common overall may be rare in each index.
-        each = int(k) if len(self._group.names) == 1 else max(int(k), _VALUES_OF_EACH)
-        return merged_values(self._group.read(lambda s: s.field_values(field, each)).values())[:k]
+        each = int(k) if len(self.shards.names) == 1 else max(int(k), _VALUES_OF_EACH)
+        return merged_values(self.shards.read(lambda s: s.field_values(field, each)).values())[:k]
 
     def close(self) -> None:
         """Let go of the index's files. Leaving a `with` block does this."""
-        self._group.close()
+        self.shards.close()
 
     def __len__(self) -> int:
-        return sum(self._group.read(len).values())
+        return sum(self.shards.read(len).values())
 
     def __contains__(self, id: object) -> bool:
-        return isinstance(id, str) and any(self._group.entries(id).values())
+        return isinstance(id, str) and any(self.shards.entries(id).values())
 
     def __enter__(self) -> Self:
         return self
@@ -446,66 +448,35 @@ class Index:
         self.close()
 
 
-def group_of(index: Index) -> Group:
-    """The working parts of an index, for the package's other parts. Not public."""
-    return index._group  # noqa: SLF001 (the one way in)
-
-
-def core_of(index: Index) -> IndexCore:
-    """The parts of an index, for all that is done to one index at a time."""
-    group = group_of(index)
-    group.require_writable()
-    group.require_unsharded("do this. Open one shard's own folder")
-    return next(iter(group.cores().values()))
-
-
 def add_with(index: Index, documents: Iterable[Document], options: "AddOptions") -> AddSummary:
-    if group_of(index).sharded:
+    if index.shards.sharded:
         from xlnet_retrieval.index.shards.ingest import add_to_shards
 
-        return add_to_shards(group_of(index), documents, options)
+        return add_to_shards(index.shards, documents, options)
     from xlnet_retrieval.index.ingest import add_documents
 
-    return add_documents(core_of(index), documents, options)
+    return add_documents(index.shards.head, documents, options)
 
 
 @contextmanager
 def files_of(index: Index) -> Iterator[Snapshot]:
     """A snapshot that knows an index's roots and files, also if it has shards."""
-    group = group_of(index)
+    group = index.shards
     if group.sharded:
         from xlnet_retrieval.index.shards.catalogue import catalogue_of
 
         with closing(group.open_head()) as head, catalogue_of(group, head) as catalogue:
             yield catalogue
     else:
-        with core_of(index).store.snapshot() as snapshot:
+        with index.shards.head.store.snapshot() as snapshot:
             yield snapshot
-
-
-def with_holder(index: Index, id: str, name: Name, function: Callable[[IndexCore], T]) -> T:
-    """`Group.apply` for the one index that holds a document. `name` says which, if several do."""
-    group = group_of(index)
-    holder, _ = holder_of(id, group.entries(id), name)
-    return group.apply(function, [holder])[holder]
-
-
-def pending_in(index: Index) -> int:
-    """Count the documents that are not encoded yet."""
-    return sum(group_of(index).read(lambda snapshot: snapshot.pending()).values())
-
-
-def filter_warnings(index: Index, where: str | None) -> list[str]:
-    """A sentence for each field of a filter that no document has, with the nearest names."""
-    selection = Selection.of(SearchOptions(where=where))
-    return field_warnings(list(group_of(index).read(selection.unknown_fields).values()))
 
 
 def search_with(index: Index, queries: Iterable[str], options: SearchOptions) -> list[list[Hit]]:
     """The hits of each query. Bad options and queries are refused before a model is loaded."""
     selection = Selection.of(options)
     texts = list(map(options.checked_query, queries))
-    group, found = group_of(index), []
+    group, found = index.shards, []
     for at in range(0, len(texts), QUERY_BATCH):
         batch = texts[at : at + QUERY_BATCH]
         try:
@@ -518,7 +489,7 @@ def search_with(index: Index, queries: Iterable[str], options: SearchOptions) ->
 
 
 def _search_batch(
-    group: Group, texts: list[str], options: SearchOptions, selection: Selection
+    group: ShardList, texts: list[str], options: SearchOptions, selection: Selection
 ) -> list[list[Hit]]:
     worded = [text for text in texts if not options.lists(text)]
     with group.searching(worded, selection, dense=options.needs_vectors) as (shards, asked):
@@ -529,7 +500,7 @@ def _search_batch(
         ]
 
 
-def _delete(wanted: Sequence[str], core: IndexCore) -> int:
+def _delete(wanted: Sequence[str], core: Shard) -> int:
     with core.locked():
         # A restored store could reach the saved vectors' watermark by another deletion.
         with suppress(StorageError):
@@ -544,16 +515,16 @@ def _delete(wanted: Sequence[str], core: IndexCore) -> int:
     return len(entries)
 
 
-def _errors(repair: bool, core: IndexCore) -> list[str]:
+def _errors(repair: bool, core: Shard) -> list[str]:
     with core.locked() if repair else nullcontext():
         width = core.model.dimension
         errors = maintenance.find_errors(core.store, core.views, width, repair=repair)
         return errors + core.model.copy_errors(core.folder)
 
 
-def _group(folders: dict[Name, Path], device: str, precision: str, ray: str | None) -> Group:
+def _group(folders: dict[Name, Path], device: str, precision: str, ray: str | None) -> ShardList:
     if ray is None:
-        return Group(folders, device, precision)
+        return ShardList(folders, device, precision)
     from xlnet_retrieval.index.ray.group import RayGroup
 
     folder, *others = folders.values()
@@ -588,7 +559,7 @@ def sharded_group(
     ray: str | None,
     vectors: str | None,
     replace_lost: bool = False,
-) -> Group:
+) -> ShardList:
     """Open a sharded index for more documents. `open_head` and this make what it still lacks."""
     from xlnet_retrieval.index.shards import creation
 
@@ -597,7 +568,7 @@ def sharded_group(
     require_usable(vectors)
     with creation.machines_of(ray) as machines, open_head(folder / HEAD_FOLDER) as head:
         creation.complete(folder, count, machines, replace_lost=replace_lost)
-        core, language = core_of(head), group_of(head).language()
+        core, language = head.shards.head, head.shards.language()
         group = _group({None: folder}, core.device, core.precision, ray)
     try:
         if core.loaded_encoder:
@@ -641,7 +612,7 @@ def open_or_create(
         index.close()
     index = Index.open(folder, device=device, precision=precision)
     try:
-        core = core_of(index)
+        core = index.shards.head
         if model is not None:
             core.model.require_model(folder, model)
         core.model.require_walk(folder, **walk)

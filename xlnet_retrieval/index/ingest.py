@@ -14,8 +14,8 @@ from xlnet_retrieval.index import roots
 from xlnet_retrieval.index.background import meanwhile, read_ahead
 from xlnet_retrieval.index.backlog import Backlog, Encoding, LocalEncoding, Progress
 from xlnet_retrieval.index.changes import Changes, Sightings
-from xlnet_retrieval.index.core import IndexCore
 from xlnet_retrieval.index.folder import require_whole
+from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.index.sync import MassRemovalError, Pruning, require_sound_roots
 from xlnet_retrieval.index.writer import Writer
 from xlnet_retrieval.records import AddSummary, Document
@@ -48,9 +48,7 @@ class AddOptions:
     sightings: Sightings | None = None
 
 
-def add_documents(
-    core: IndexCore, documents: Iterable[Document], options: AddOptions
-) -> AddSummary:
+def add_documents(core: Shard, documents: Iterable[Document], options: AddOptions) -> AddSummary:
     require_whole(core.folder)
     pruned_corpus(documents, options)
     with ExitStack() as stack:
@@ -84,7 +82,7 @@ def pruned_corpus(documents: Iterable[Document], options: AddOptions) -> Corpus 
 class Ingest:
     """The two phases. The caller holds the write lock, unless it is a watcher."""
 
-    def __init__(self, core: IndexCore, options: AddOptions, cluster: "Cluster | None") -> None:
+    def __init__(self, core: Shard, options: AddOptions, cluster: "Cluster | None") -> None:
         self._core, self._options, self._cluster = core, options, cluster
         self._progress = options.progress or (lambda tokens, characters: None)
         self._locked: Callable[[], AbstractContextManager[object]] = nullcontext

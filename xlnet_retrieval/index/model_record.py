@@ -33,9 +33,8 @@ class ModelRecord:
 
     @classmethod
     def of(cls, encoder: "Encoder") -> Self:
-        from xlnet_retrieval.encoder.encoder import engine_of
 
-        bundle = engine_of(encoder).bundle
+        bundle = encoder.engine.bundle
         return cls(
             name=bundle.name,
             identity=bundle.identity,
@@ -142,9 +141,8 @@ class ModelRecord:
 
     def _predates_comma_rule(self, encoder: "Encoder") -> bool:
         """Whether the index has this very model, but from before its tokenizer had the rule."""
-        from xlnet_retrieval.encoder.encoder import engine_of
 
-        older = engine_of(encoder).bundle.without_comma_rule().fingerprint
+        older = encoder.engine.bundle.without_comma_rule().fingerprint
         return older == self.fingerprint != encoder.fingerprint
 
     def _require_identity(self, folder: Path, name: str, identity: str) -> None:

@@ -9,7 +9,7 @@ from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation.ids import encode_id, encode_query_id, match_ids
 from xlnet_retrieval.evaluation.runs import load_run, ranking
 from xlnet_retrieval.evaluation.tables import TableSource
-from xlnet_retrieval.index.index import Index, group_of
+from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.records import Document, Hit
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def candidates_of(
     if not best:
         raise InputError(f"{_place(run)} has none of the queries; their ids must match")
     named = {name for names in best.values() for name in names}
-    held = set[str]().union(*group_of(index).read(lambda snapshot: snapshot.ids()).values())
+    held = set[str]().union(*index.shards.read(lambda snapshot: snapshot.ids()).values())
     ids = match_ids(named, held, encode_id)
     if absent := sorted(named - held - ids.keys()):
         message = (
@@ -56,7 +56,7 @@ def once_each(hits: Iterable[Hit]) -> list[Hit]:
 def filled(index: Index, query: str, hits: list[Hit], k: int, **options: Any) -> list[Hit]:
     """As `once_each`, for a search's best `k`. Where that leaves fewer, it searches deeper."""
     if len(kept := once_each(hits)) < len(hits) == k:
-        most = k * len(group_of(index).names)
+        most = k * len(index.shards.names)
         return once_each(index.search(query, most, passages=0, **options))[:k]
     return kept
 
@@ -69,7 +69,7 @@ def rerank_candidates(
     Those that the search does not return keep their order below, with those that the index lacks
     last.
     """
-    most = len(candidates) * len(group_of(index).names)
+    most = len(candidates) * len(index.shards.names)
     hits = index.search(query, most, among=candidates, passages=0, **options)
     scores = {hit.id: hit.score for hit in once_each(hits)}
     lowest = min(scores.values(), default=0.0)

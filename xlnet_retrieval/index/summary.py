@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from xlnet_retrieval.index.core import IndexCore
+from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.records import FieldValue
 from xlnet_retrieval.search.rankers import Training, current_ranker
 from xlnet_retrieval.storage.snapshot import Snapshot
@@ -17,7 +17,7 @@ Fields = dict[str, dict[str, Any]]  # by name, each one's type and count
 _SUMMED = ("documents", "passages", "tokens", "compressed", "bytes", "pending")
 
 
-def described(core: IndexCore) -> dict[str, Any]:
+def described(core: Shard) -> dict[str, Any]:
     with core.store.snapshot() as snapshot:
         return {
             **snapshot.totals(),

@@ -15,10 +15,10 @@ from xlnet_retrieval.errors import InputError, LockedError, RetrievalError, Stor
 from xlnet_retrieval.index import roots
 from xlnet_retrieval.index.background import in_background
 from xlnet_retrieval.index.changes import Sightings
-from xlnet_retrieval.index.core import IndexCore
 from xlnet_retrieval.index.folder import index_command, require_whole
 from xlnet_retrieval.index.ingest import AddOptions, Ingest
 from xlnet_retrieval.index.roots import Remembered
+from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.index.sync import MassRemovalError
 from xlnet_retrieval.records import AddSummary
 
@@ -35,7 +35,7 @@ class _Stopped(BaseException):
 
 
 def watch(
-    current: Callable[[], IndexCore],
+    current: Callable[[], Shard],
     stop: threading.Event,
     on_change: Callable[[AddSummary], object] | None = None,
     *,
@@ -54,7 +54,7 @@ def watch(
     _Watcher(current, stop, on_change or _log_change, on_skip, named, options or AddOptions()).run()
 
 
-def require_watchable(core: IndexCore, named: Sequence[Remembered] | None = None) -> None:
+def require_watchable(core: Shard, named: Sequence[Remembered] | None = None) -> None:
     require_whole(core.folder)
     if core.store.read_only:
         raise StorageError(f"{core.folder} is read-only, so it cannot follow its files")
@@ -79,7 +79,7 @@ class _Watcher:
 
     def __init__(
         self,
-        current: Callable[[], IndexCore],
+        current: Callable[[], Shard],
         stop: threading.Event,
         on_change: Callable[[AddSummary], object],
         on_skip: Callable[[InputError], object],

@@ -10,10 +10,10 @@ import numpy as np
 from xlnet_retrieval.index.background import meanwhile
 from xlnet_retrieval.index.backlog import Encoding, Progress
 from xlnet_retrieval.index.changes import Changes
-from xlnet_retrieval.index.core import IndexCore
 from xlnet_retrieval.index.intake import Incoming, Intake
 from xlnet_retrieval.index.names import whole_file_name
 from xlnet_retrieval.index.pace import Pace
+from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.index.sync import Pruning
 from xlnet_retrieval.records import AddSummary, Document, is_blank
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
@@ -36,7 +36,7 @@ class Writer:
 
     def __init__(
         self,
-        core: IndexCore,
+        core: Shard,
         encoding: Encoding,
         locked: Callable[[], AbstractContextManager[object]],
         *,

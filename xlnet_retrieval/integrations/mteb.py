@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from xlnet_retrieval.encoder.encoder import Encoder, engine_of
+from xlnet_retrieval.encoder.encoder import Encoder
 from xlnet_retrieval.errors import ConfigError, require_extra
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.index.runs import rerank_candidates
@@ -66,7 +66,7 @@ class XLNetSearch:
         self._language, self._stack = language, ExitStack()
         self._index: Index | None = None
         self.model = model if isinstance(model, Encoder) else Encoder.load(model)
-        ranker = engine_of(self.model).bundle.ranker
+        ranker = self.model.engine.bundle.ranker
         settings = (self._options, language, ranker and ranker.to_json())
         self.mteb_model_meta = _description(self.model, f"-{mode}", settings)
 

@@ -112,9 +112,8 @@ def _hits(
     language: str,
     options: SearchOptions,
 ) -> list[Hit]:
-    from xlnet_retrieval.encoder.encoder import engine_of
 
-    engine = engine_of(encoder)
+    engine = encoder.engine
     if not (weights := engine.bundle.ranker):
         _warn_once(f"The model {encoder.name} has no KNRM ranker, so the scores are hybrid's")
     with _view(documents, engine, language) as view:

@@ -9,7 +9,6 @@ from fastapi import APIRouter, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from xlnet_retrieval.encoder.encoder import engine_of
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.server.batcher import Batcher
 from xlnet_retrieval.server.errors import Refusal
@@ -101,7 +100,7 @@ def routes(index: Index, _settings: ServerSettings) -> APIRouter:
                 {"object": "embedding", "index": at, "embedding": vector}
                 for at, vector in enumerate(written)
             ]
-            tokens = sum(len(engine_of(encoder).tokenizer.encode(text)) for text in body.input)
+            tokens = sum(len(encoder.engine.tokenizer.encode(text)) for text in body.input)
             usage = {"prompt_tokens": tokens, "total_tokens": tokens}
             return answer({"object": "list", "model": encoder.name, "data": data, "usage": usage})
 

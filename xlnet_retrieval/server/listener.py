@@ -12,7 +12,7 @@ import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from xlnet_retrieval.errors import ConfigError
-from xlnet_retrieval.index.index import Index, group_of
+from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.server import guard
 from xlnet_retrieval.server.app import build_app
 from xlnet_retrieval.server.settings import HOST, MAKE_A_TOKEN, TOKEN_VARIABLE, ServerSettings
@@ -69,12 +69,12 @@ class Listener:
                 f"Set {TOKEN_VARIABLE} to one that you make with: {MAKE_A_TOKEN}"
             )
         if settings.writable:
-            group_of(index).require_writable()  # now, and not at the first write
+            index.shards.require_writable()  # now, and not at the first write
         app = build_app(index, settings)
         if watch:
             from xlnet_retrieval.server.watcher import watching
 
-            app.include_router(watching(group_of(index)))
+            app.include_router(watching(index.shards))
         self._index, self._settings = index, settings
         self._socket = _bound(host, port)
         name = "localhost" if address and address.is_unspecified else host

@@ -6,8 +6,8 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from xlnet_retrieval.index.core import IndexCore
-from xlnet_retrieval.index.index import Index, group_of
+from xlnet_retrieval.index.index import Index
+from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.records import Hit
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.server import matches
@@ -33,7 +33,7 @@ def marked(
     index: Index, query: str, phrases: Sequence[str], hits: Sequence[Hit]
 ) -> list[dict[str, Any]]:
     """Each hit's fields, and its marks."""
-    query, group = composed(query[: matches.MARKED_CHARACTERS]), group_of(index)
+    query, group = composed(query[: matches.MARKED_CHARACTERS]), index.shards
     marks: dict[int, dict[str, Any]] = {}
     for name in {hit.index for hit in hits}:
         ours = {at: hit for at, hit in enumerate(hits) if hit.index == name}
@@ -42,7 +42,7 @@ def marked(
 
 
 def _marks_in(
-    query: str, phrases: Sequence[str], hits: Mapping[int, Hit], core: IndexCore
+    query: str, phrases: Sequence[str], hits: Mapping[int, Hit], core: Shard
 ) -> dict[int, dict[str, Any]]:
     marks: dict[int, dict[str, Any]] = {}
     with core.views.current() as view:

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
-from xlnet_retrieval.index.index import Index, filter_warnings, group_of, pending_in
+from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.index.summary import fields_in, merged_fields
 from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.search.query import Query
@@ -59,20 +59,20 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
     def count(body: Counted) -> Response:
         """How many documents a search chooses among."""
         selection = Selection.of(SearchOptions(where=body.where, phrase=tuple(body.phrase)))
-        terms = Query(composed(body.query), group_of(index).language()).terms
+        terms = Query(composed(body.query), index.shards.language()).terms
         asked = (selection, terms, settings.max_k + 1)
-        counts = group_of(index).apply(lambda core: reading.count(core, *asked))
+        counts = index.shards.apply(lambda core: reading.count(core, *asked))
         documents, holding = map(sum, zip(*counts.values(), strict=True))
         return answer(
             {"documents": documents, "holding": min(holding, settings.max_k) if terms else None}
-            | {"holding_is_cut": holding > settings.max_k, "pending": pending_in(index)}
-            | {"warnings": filter_warnings(index, body.where)}
+            | {"holding_is_cut": holding > settings.max_k, "pending": index.shards.pending()}
+            | {"warnings": index.shards.filter_warnings(body.where)}
         )
 
     @router.get("/fields", response_model=Fields)
     def list_fields() -> Response:
         """The metadata fields, each with its commonest values."""
-        every = merged_fields(group_of(index).read(fields_in).values())
+        every = merged_fields(index.shards.read(fields_in).values())
         known = [(name, field) for name, field in every.items() if field["type"] != "object"]
         known.sort(key=lambda pair: -pair[1]["count"])
         fields = [_with_values(index, name) | field for name, field in known[:MOST_FIELDS]]

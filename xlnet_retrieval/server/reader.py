@@ -6,8 +6,8 @@ from typing import Annotated, Any, TypeVar
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
-from xlnet_retrieval.index.core import IndexCore
-from xlnet_retrieval.index.index import Index, with_holder
+from xlnet_retrieval.index.index import Index
+from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.server import reading
 from xlnet_retrieval.server.documents import Heading
 from xlnet_retrieval.server.errors import Refusal
@@ -61,8 +61,8 @@ class Matches(BaseModel):
 def routes(index: Index, settings: ServerSettings) -> APIRouter:
     router = APIRouter()
 
-    def read(id: str, name: str | None, function: Callable[[IndexCore], T | None]) -> T:
-        if (found := with_holder(index, id, name, function)) is None:
+    def read(id: str, name: str | None, function: Callable[[Shard], T | None]) -> T:
+        if (found := index.shards.apply_to(id, name, function)) is None:
             raise Refusal(409, "version", "the document has changed")
         return found
 

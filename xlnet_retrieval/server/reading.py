@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from xlnet_retrieval.errors import MissingDocumentError
-from xlnet_retrieval.index.core import IndexCore
+from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.options import checked_id
 from xlnet_retrieval.search.selection import Selection
 from xlnet_retrieval.server.matches import Span, phrase_matches, typed_matches, word_matches
@@ -30,7 +30,7 @@ class _Opened(NamedTuple):
         return version in (None, version_of(self.entry))
 
 
-def outline(core: IndexCore, id: str) -> dict[str, Any]:
+def outline(core: Shard, id: str) -> dict[str, Any]:
     entry, document, _ = _open(core, id)
     return {
         "id": entry.id,
@@ -44,16 +44,14 @@ def outline(core: IndexCore, id: str) -> dict[str, Any]:
     }
 
 
-def part(
-    core: IndexCore, id: str, version: str | None, start: int, end: int
-) -> list[Element] | None:
+def part(core: Shard, id: str, version: str | None, start: int, end: int) -> list[Element] | None:
     opened = _open(core, id)
     start, end, _ = slice(start, end).indices(len(opened.document.text))
     return opened.document.elements(start, end) if opened.is_of(version) else None
 
 
 def matches(
-    core: IndexCore, id: str, version: str | None, query: str, phrases: Sequence[str], typed: str
+    core: Shard, id: str, version: str | None, query: str, phrases: Sequence[str], typed: str
 ) -> list[Span] | None:
     opened = _open(core, id)
     text = opened.document.text
@@ -66,7 +64,7 @@ def matches(
     return word_matches(composed(query), text, opened.language)
 
 
-def count(core: IndexCore, selection: Selection, terms: list[Term], most: int) -> tuple[int, int]:
+def count(core: Shard, selection: Selection, terms: list[Term], most: int) -> tuple[int, int]:
     """How many documents are selected, and how many of them, up to `most`, have one of `terms`."""
     with core.views.current() as view:
         among = selection.among(view)
@@ -74,13 +72,13 @@ def count(core: IndexCore, selection: Selection, terms: list[Term], most: int) -
         return len(view.snapshot if among is None else among), len(holding)
 
 
-def first_ids(core: IndexCore, selection: Selection, count: int) -> list[str]:
+def first_ids(core: Shard, selection: Selection, count: int) -> list[str]:
     """The least ids of the documents that a filter selects."""
     with core.views.current() as view:
         return view.snapshot.first_ids(selection.among(view) or (), count)
 
 
-def _open(core: IndexCore, id: str) -> _Opened:
+def _open(core: Shard, id: str) -> _Opened:
     with core.store.snapshot() as snapshot:
         if not (entry := snapshot.entry_in_either_spelling(checked_id(id))):
             raise MissingDocumentError(f"the index has no document {id[:200]!r}", param="id")

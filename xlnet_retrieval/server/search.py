@@ -8,7 +8,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
 from xlnet_retrieval.errors import MissingDocumentError
-from xlnet_retrieval.index.index import Index, group_of
+from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.options import OPTIONS, SearchOptions
 from xlnet_retrieval.records import Hit, Passage
 from xlnet_retrieval.search.candidates import LIST_DEPTH
@@ -175,7 +175,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
 def _passing(index: Index, k: int, unit: str, **options: Any) -> list[Hit]:
     """The first `k` documents that pass a filter, by id, each with how it begins."""
     selection = Selection.of(SearchOptions.of(options))
-    each = group_of(index).apply(lambda core: reading.first_ids(core, selection, k))
+    each = index.shards.apply(lambda core: reading.first_ids(core, selection, k))
     options |= {"among": sorted(chain.from_iterable(each.values()))[:k]}
     if unit == "document":
         return index.search(k=None, **options)[:k]

@@ -9,14 +9,14 @@ from contextlib import asynccontextmanager
 from fastapi import APIRouter
 
 from xlnet_retrieval.errors import RetrievalError
-from xlnet_retrieval.index.group import Group
+from xlnet_retrieval.index.shard_list import ShardList
 from xlnet_retrieval.index.watch import require_watchable, watch
 from xlnet_retrieval.search.shards import Name
 
 logger = logging.getLogger(__name__)
 
 
-def watching(group: Group) -> APIRouter:
+def watching(group: ShardList) -> APIRouter:
     """A router with no routes, whose life is a watcher's for each index. Refuses at once."""
     group.require_unsharded("follow its files")
     group.apply(require_watchable)

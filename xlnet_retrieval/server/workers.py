@@ -40,9 +40,8 @@ class SearchWorkers:
     """
 
     def __init__(self, index: "Index", most: int | None) -> None:
-        from xlnet_retrieval.index.index import group_of
 
-        cores, self._folders = thread_count(), group_of(index).folders()
+        cores, self._folders = thread_count(), index.shards.folders()
         if most is None:
             most = min(cores, DEFAULT_WORKERS) if cores > 1 else 0
         self._index, self._most = index, most if self._folders and can_start_workers() else 0
@@ -127,8 +126,8 @@ def answer(job: _Job, _next_message: object) -> list[list[Hit]]:
     if _opened is None:
         limit_threads(1)
         gc.set_threshold(50_000)
-        from xlnet_retrieval.index.group import Group
         from xlnet_retrieval.index.index import Index
+        from xlnet_retrieval.index.shard_list import ShardList
 
-        _opened = Index(Group(job.folders, "cpu", job.precision))
+        _opened = Index(ShardList(job.folders, "cpu", job.precision))
     return _opened.search_many(job.queries, **job.options)

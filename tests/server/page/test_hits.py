@@ -8,7 +8,6 @@ from page_documents import MANUAL, NOTES
 from playwright.sync_api import expect
 
 from xlnet_retrieval import Document, Index
-from xlnet_retrieval.index.index import core_of
 
 GROUPS = ["The query’s words", "Close wording", "Meaning"]
 
@@ -259,7 +258,7 @@ def test_each_hit_names_its_index_and_opens_its_own_document(visit, start, new_i
     for text in ("The north kite is red.", "The south kite is black."):
         with new_index() as index:
             index.add([Document("kite", text, metadata={"year": 2020}), MANUAL][: 2 - len(folders)])
-            folders.append(str(core_of(index).folder))
+            folders.append(str(index.shards.head.folder))
             encoder = index.encoder
 
     with Index.open(folders, encoder) as both:

@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from xlnet_retrieval.index.backlog import Progress
-from xlnet_retrieval.index.core import IndexCore
 from xlnet_retrieval.index.pace import Pace
 from xlnet_retrieval.index.ray.cluster import Cluster
 from xlnet_retrieval.index.ray.model import SharedModel
+from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.records import Document, Encoded
 
 if TYPE_CHECKING:
@@ -21,14 +21,13 @@ JOB_CHARACTERS = 100_000  # a few seconds of one CPU
 class ClusterEncoding:
     """The `Encoding` that hands its jobs to a cluster's workers."""
 
-    def __init__(self, cluster: Cluster, core: IndexCore) -> None:
+    def __init__(self, cluster: Cluster, core: Shard) -> None:
         self._cluster, self._core = cluster, core
 
     @property
     def engine(self) -> "Engine":
-        from xlnet_retrieval.encoder.encoder import engine_of
 
-        return engine_of(self._encoder)
+        return self._encoder.engine
 
     @property
     def most_jobs(self) -> int:

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from xlnet_retrieval.errors import ConfigError, RetrievalError, StorageError
-from xlnet_retrieval.index.core import IndexCore
-from xlnet_retrieval.index.group import Group
 from xlnet_retrieval.index.ray.connection import connected, last_line
 from xlnet_retrieval.index.ray.host import Holder, Host
 from xlnet_retrieval.index.ray.model import SharedModel
 from xlnet_retrieval.index.ray.nodes import Location, Nodes
+from xlnet_retrieval.index.shard import Shard
+from xlnet_retrieval.index.shard_list import ShardList
 from xlnet_retrieval.index.shards.layout import MOST_SHARDS, Layout
 from xlnet_retrieval.search.shards import Name
 
@@ -99,7 +99,7 @@ class _Proxy:
             self._actor.send("release", self._key)
 
 
-class RayGroup(Group):
+class RayGroup(ShardList):
     """The head is opened here, and encodes the queries. Every call goes to all the shards.
 
     A shard that is lost fails the call, by name. The next call looks for it again.
@@ -132,7 +132,7 @@ class RayGroup(Group):
         return self._threads.map(function, *items)
 
     def apply(
-        self, function: Callable[[IndexCore], T], names: Iterable[Name] | None = None
+        self, function: Callable[[Shard], T], names: Iterable[Name] | None = None
     ) -> dict[Name, T]:
         actors = self._current()
         asked = list(actors if names is None else names)
@@ -141,7 +141,7 @@ class RayGroup(Group):
 
     @contextmanager
     def holding(
-        self, holder: Callable[[IndexCore], AbstractContextManager[T]]
+        self, holder: Callable[[Shard], AbstractContextManager[T]]
     ) -> Iterator[dict[Name, Any]]:
         proxies = {name: _Proxy(actor, holder) for name, actor in self._current().items()}
         try:
@@ -153,7 +153,7 @@ class RayGroup(Group):
     def folders(self) -> None:
         return None
 
-    def cores(self) -> dict[Name, IndexCore]:
+    def cores(self) -> dict[Name, Shard]:
         raise ConfigError(f"{self._folder} has its shards on a Ray cluster, where this cannot run")
 
     def lend_model(self) -> None:
@@ -161,7 +161,7 @@ class RayGroup(Group):
         model = SharedModel.of(head.loaded_encoder or head.model.load(head.folder, "cpu", "fp32"))
         precisions = head.precisions
 
-        def take(core: IndexCore) -> None:
+        def take(core: Shard) -> None:
             core.loaded_encoder = core.loaded_encoder or model.load("cpu", "fp32")
             core.precisions = precisions
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from xlnet_retrieval.devices import limit_threads
 from xlnet_retrieval.errors import RetrievalError
-from xlnet_retrieval.index.core import IndexCore
+from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.subprocesses import Collector, Reply
 
-Holder = Callable[[IndexCore], AbstractContextManager[Any]]
+Holder = Callable[[Shard], AbstractContextManager[Any]]
 
 
 class Host:
@@ -22,16 +22,16 @@ class Host:
     def __init__(self, folder: Path, device: str, precision: str) -> None:
         limit_threads(1)  # a machine has many shards
         self._opening = (folder, device, precision)
-        self._core: IndexCore | None = None
+        self._core: Shard | None = None
         self._held: dict[int, tuple[ExitStack, Any]] = {}
         self._messages: deque[tuple[str, int, str]] = deque()
         logging.getLogger("xlnet_retrieval").handlers = [Collector(self._messages.append)]
 
     def open(self) -> bytes:
         """Apart from `__init__`, whose errors Ray would report as a crash."""
-        return self._reply(lambda: setattr(self, "_core", IndexCore(*self._opening)))
+        return self._reply(lambda: setattr(self, "_core", Shard(*self._opening)))
 
-    def apply(self, function: Callable[[IndexCore], Any]) -> bytes:
+    def apply(self, function: Callable[[Shard], Any]) -> bytes:
         core = self._core
         assert core
         return self._reply(lambda: function(core))
@@ -39,7 +39,7 @@ class Host:
     def hold(self, key: int, holder: Holder) -> bytes:
         """Make an object, and keep it as `key` until `release`."""
 
-        def enter(core: IndexCore) -> None:
+        def enter(core: Shard) -> None:
             stack = ExitStack()
             self._held[key] = (stack, stack.enter_context(holder(core)))
 

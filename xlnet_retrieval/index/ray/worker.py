@@ -53,10 +53,9 @@ class Worker:
         model: SharedModel,
         earlier: "list[Earlier | None] | None" = None,
     ) -> list[Encoded]:
-        from xlnet_retrieval.encoder.encoder import engine_of
 
         if self._engine is None:
-            self._engine = engine_of(model.load(self._device, self._precision))
+            self._engine = model.load(self._device, self._precision).engine
         return self._engine.encode_documents(documents, earlier=earlier)
 
 

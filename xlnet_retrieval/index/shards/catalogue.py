@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from itertools import chain, islice
 
-from xlnet_retrieval.index.core import IndexCore
-from xlnet_retrieval.index.group import Group
+from xlnet_retrieval.index.shard import Shard
+from xlnet_retrieval.index.shard_list import ShardList
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot, SourceStamp
 
 _SAMPLED = 20  # of one file's documents in one shard: enough to tell the file's name
@@ -20,7 +20,7 @@ class Catalogue(Snapshot):
     holds while every one of them has it, and the total is right.
     """
 
-    def __init__(self, head: Snapshot, group: Group) -> None:
+    def __init__(self, head: Snapshot, group: ShardList) -> None:
         vars(self).update(vars(head))
         self._group = group
 
@@ -57,7 +57,7 @@ class Catalogue(Snapshot):
 
 
 @contextmanager
-def catalogue_of(group: Group, head: IndexCore) -> Iterator[Catalogue]:
+def catalogue_of(group: ShardList, head: Shard) -> Iterator[Catalogue]:
     with head.store.snapshot() as snapshot:
         yield Catalogue(snapshot, group)
 

@@ -12,11 +12,11 @@ from xlnet_retrieval.corpus.corpus import Corpus
 from xlnet_retrieval.errors import ConfigError, RetrievalError, StorageError
 from xlnet_retrieval.index.background import in_background
 from xlnet_retrieval.index.changes import Changes
-from xlnet_retrieval.index.core import IndexCore
-from xlnet_retrieval.index.group import Group
 from xlnet_retrieval.index.ingest import AddOptions, pruned_corpus, reading
 from xlnet_retrieval.index.intake import Incoming
 from xlnet_retrieval.index.pace import Pace
+from xlnet_retrieval.index.shard import Shard
+from xlnet_retrieval.index.shard_list import ShardList
 from xlnet_retrieval.index.shards.catalogue import catalogue_of, totals, with_total
 from xlnet_retrieval.index.shards.layout import shard_of
 from xlnet_retrieval.index.shards.writer import Rules, ShardWriter, Tally
@@ -32,7 +32,9 @@ BATCH_CHARACTERS, BATCH_DOCUMENTS = 2_000_000, 5_000  # for one shard
 _POLL_SECONDS, _STOP_SECONDS = 0.5, 10
 
 
-def add_to_shards(group: Group, documents: Iterable[Document], options: AddOptions) -> AddSummary:
+def add_to_shards(
+    group: ShardList, documents: Iterable[Document], options: AddOptions
+) -> AddSummary:
     """As `add_documents`. On a cluster, each shard's writer runs on the machine that has it."""
     if options.ray is not None and group.ray is None:
         raise ConfigError("give ray when the sharded index is opened, not to add", param="ray")
@@ -61,7 +63,7 @@ def add_to_shards(group: Group, documents: Iterable[Document], options: AddOptio
 class _Guard(Pruning):
     """The refusal to remove over half, counted over all the shards."""
 
-    def __init__(self, group: Group, *given: Any, **rules: Any) -> None:
+    def __init__(self, group: ShardList, *given: Any, **rules: Any) -> None:
         super().__init__(*given, **rules)
         self._group = group
 
@@ -72,7 +74,7 @@ class _Guard(Pruning):
 
 class _ShardIngest:
     def __init__(
-        self, group: Group, head: IndexCore, writers: dict[Name, ShardWriter], options: AddOptions
+        self, group: ShardList, head: Shard, writers: dict[Name, ShardWriter], options: AddOptions
     ) -> None:
         self._group, self._head, self._writers, self._options = group, head, writers, options
         self._lend_model = cache(group.lend_model)  # an unchanged corpus does not even load it

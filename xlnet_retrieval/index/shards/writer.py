@@ -8,10 +8,10 @@ from typing import NamedTuple
 from xlnet_retrieval.corpus.corpus import Corpus
 from xlnet_retrieval.corpus.roots import Root
 from xlnet_retrieval.index.backlog import LocalEncoding
-from xlnet_retrieval.index.core import IndexCore
 from xlnet_retrieval.index.ingest import AddOptions, Ingest
 from xlnet_retrieval.index.intake import Incoming
 from xlnet_retrieval.index.names import whole_file_name
+from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.index.sync import Pruning
 from xlnet_retrieval.index.writer import Writer
 from xlnet_retrieval.records import AddSummary
@@ -59,7 +59,7 @@ class ShardWriter(Writer):
     The head's lock keeps other commands out, so the shard's own is held only for each commit.
     """
 
-    def __init__(self, core: IndexCore, rules: Rules) -> None:
+    def __init__(self, core: Shard, rules: Rules) -> None:
         self._core, self._corpus = core, _Reported(rules.roots or [])
         self._tally, self._stopped = Tally(), False
         with core.store.snapshot() as snapshot:

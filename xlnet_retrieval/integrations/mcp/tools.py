@@ -8,7 +8,7 @@ from pydantic import Field
 
 from xlnet_retrieval.errors import MissingDocumentError
 from xlnet_retrieval.index.documents import document_in
-from xlnet_retrieval.index.index import Index, filter_warnings, group_of, pending_in
+from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.integrations.mcp.results import (
     Facts,
     FieldFacts,
@@ -73,11 +73,11 @@ class Tools:
         them. The nearest are returned even when none answers, so judge them by their text. To see
         more around one, give its id, start and end to `read`, with `context`.
         """
-        index, count_tokens = self._index, group_of(self._index).count_tokens
+        index, count_tokens = self._index, self._index.shards.count_tokens
         where, phrase = where if where and where.strip() else None, phrase or None
         hits = index.search(query, k, where=where, phrase=phrase, mode=mode, unit="passage")
         kept = within_budget(hits, budget, count_tokens)
-        notes = filter_warnings(index, where)
+        notes = index.shards.filter_warnings(where)
         if not hits:
             filtered = "Loosen `where` or `phrase`" if where or phrase else "Try other words"
             notes.append(f"Nothing was found. {filtered}, or call `info` to see what is indexed.")
@@ -85,7 +85,7 @@ class Tools:
             notes.append(
                 f"{left_out} more did not fit in {budget} tokens. Raise `budget` for them."
             )
-        pending = pending_in(index)
+        pending = index.shards.pending()
         quotes = [
             Quote(id=hit.id, index=hit.index, source=hit.source, **_shown(hit.title, passage))
             for hit in kept

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xlnet_retrieval.encoder.encoder import engine_of
-from xlnet_retrieval.index.index import Index, group_of
+from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.ranking import knrm, plain
 from xlnet_retrieval.records import RankerWeights
@@ -61,7 +60,7 @@ def examples(
             among=None if among is None else tuple(among),
         )
         texts, selection = [well_formed(queries[name])], Selection.of(options)
-        with group_of(index).searching(texts, selection, dense=True) as (shards, (query,)):
+        with index.shards.searching(texts, selection, dense=True) as (shards, (query,)):
             request, ranked = pipeline.rank(shards, query, options, None)
             ranked = ranked[ranked.encoded][: options.k]
             if top := ranked[:depth]:
@@ -79,7 +78,7 @@ def with_plain_features(
     index: Index, found: Sequence[Example], queries: Mapping[str, str], progress: Progress | None
 ) -> list[Example]:
     """Each document is encoded once, however many queries have it as a candidate."""
-    engine = engine_of(index.encoder)
+    engine = index.encoder.engine
     vectors = [query_vectors(engine, queries[e.query]) for e in found]
     tables = [np.zeros((len(e.documents), len(plain.FEATURES))) for e in found]
     places = defaultdict(list)

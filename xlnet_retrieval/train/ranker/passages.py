@@ -7,7 +7,7 @@ import numpy as np
 
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation.spans import Span
-from xlnet_retrieval.index.index import Index, core_of
+from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.options import QUERY_BATCH, SearchOptions
 from xlnet_retrieval.ranking import passages
 from xlnet_retrieval.ranking.passages import PassageWeights
@@ -32,7 +32,7 @@ def lessons(
 
     `relaid` may give headings to documents that were stored without any.
     """
-    names, found, core = list(queries), {}, core_of(index)
+    names, found, core = list(queries), {}, index.shards.head
     for at in range(0, len(names), QUERY_BATCH):
         batch = names[at : at + QUERY_BATCH]
         encodings = core.engine.encode_queries([queries[name] for name in batch])

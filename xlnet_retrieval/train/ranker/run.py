@@ -12,9 +12,9 @@ from xlnet_retrieval.evaluation.passage_scores import judged_spans
 from xlnet_retrieval.evaluation.runs import Run
 from xlnet_retrieval.evaluation.spans import Span, SpanSource
 from xlnet_retrieval.evaluation.tables import TableSource
-from xlnet_retrieval.index.core import IndexCore
-from xlnet_retrieval.index.index import Index, core_of
+from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.index.runs import RUN_DEPTH, candidates_of
+from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.model.files import digest
 from xlnet_retrieval.options import RERANK_DEPTH
 from xlnet_retrieval.ranking import fusion, knrm, passages
@@ -97,7 +97,7 @@ def train_ranker(
     if rerank_depth is None:
         rerank_depth = RERANK_DEPTH if rerank is None else RUN_DEPTH
     require_integer("rerank_depth", rerank_depth, 1)
-    core = core_of(index)
+    core = index.shards.head
     if store:
         with core.locked():  # refuse a read-only or busy index now, not after the training
             pass
@@ -155,7 +155,7 @@ def _train_passages(
     seed: int,
     progress: Callable[[str, int, int], object] | None,
 ) -> RankerReport:
-    core = core_of(index)
+    core = index.shards.head
     start = passages.model_weights(core.engine.bundle.passage_ranker)
     answering = {query: {span.document: 1 for span in found} for query, found in spans.items()}
     with core.store.snapshot() as snapshot:
@@ -186,7 +186,7 @@ def _train_passages(
     return RankerReport(len(taught), before.mean, after.mean, after.p or 0.0, stored, {})
 
 
-def _record(core: IndexCore, name: str, settings: Mapping[str, Any], **labels: object) -> None:
+def _record(core: Shard, name: str, settings: Mapping[str, Any], **labels: object) -> None:
     """Write what a stored ranker was made from into the index's folder."""
     with core.store.snapshot() as snapshot:
         documents = sorted(

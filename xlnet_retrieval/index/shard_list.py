@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from xlnet_retrieval.errors import ConfigError, ModelError
-from xlnet_retrieval.index.core import IndexCore
 from xlnet_retrieval.index.folder import HEAD_FOLDER, holds_shards
 from xlnet_retrieval.index.model_record import ModelRecord
+from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.index.shards.layout import Layout
 from xlnet_retrieval.options import SearchOptions, checked_id
 from xlnet_retrieval.search.query import UNREADABLE_NOTE, Query
 from xlnet_retrieval.search.rerank import Ranker
-from xlnet_retrieval.search.selection import Selection
+from xlnet_retrieval.search.selection import Selection, field_warnings
 from xlnet_retrieval.search.shard import ViewShard
-from xlnet_retrieval.search.shards import Name, Shards, require_one_language
+from xlnet_retrieval.search.shards import Name, Shards, holder_of, require_one_language
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
 
@@ -33,7 +33,7 @@ T = TypeVar("T")
 _NO_RANKER_NOTE = "This index's model has no KNRM ranker, so the mode is hybrid"
 
 
-class Group:
+class ShardList:
     """Open indexes by name. They have one model, which is loaded once, when first needed.
 
     The folder of a sharded index stands for its shards.
@@ -44,11 +44,11 @@ class Group:
     def __init__(self, folders: Mapping[Name, Path], device: str, precision: str) -> None:
         self._given, self._device, self._precision = dict(folders), device, precision
         self._reopening, self._said = threading.Lock(), set[str]()
-        self._cores: dict[Name, IndexCore] = {}
+        self._cores: dict[Name, Shard] = {}
         self._layouts: dict[Name, Layout] = {}
         self._local_cores()
 
-    def cores(self) -> dict[Name, IndexCore]:
+    def cores(self) -> dict[Name, Shard]:
         """The parts of the indexes that are in the folders now, which may have been built anew."""
         return self._local_cores()
 
@@ -68,14 +68,14 @@ class Group:
 
     @contextmanager
     def holding(
-        self, holder: Callable[[IndexCore], AbstractContextManager[T]]
+        self, holder: Callable[[Shard], AbstractContextManager[T]]
     ) -> Iterator[dict[Name, T]]:
         """As `apply`, for objects that last through the block. Only their methods may be used."""
         with ExitStack() as stack:
             yield {name: stack.enter_context(holder(core)) for name, core in self.cores().items()}
 
     def apply(
-        self, function: Callable[[IndexCore], T], names: Iterable[Name] | None = None
+        self, function: Callable[[Shard], T], names: Iterable[Name] | None = None
     ) -> dict[Name, T]:
         """Call a function with each index, or with those named, on the machine that has it.
 
@@ -101,10 +101,10 @@ class Group:
         folders = [self.sharded] if self.sharded else [e.folder for e in self._layouts.values()]
         return [folder / HEAD_FOLDER for folder in folders]
 
-    def open_head(self) -> IndexCore:
+    def open_head(self) -> Shard:
         """Open the head of a sharded index. The caller closes it."""
         assert self.sharded
-        return IndexCore(self.sharded / HEAD_FOLDER, self._device, self._precision)
+        return Shard(self.sharded / HEAD_FOLDER, self._device, self._precision)
 
     def lend_model(self) -> None:
         """See that every index has the model, for writing."""
@@ -124,6 +124,27 @@ class Group:
     def entries(self, id: str) -> dict[Name, Entry | None]:
         return self.read(lambda snapshot: snapshot.entry_in_either_spelling(checked_id(id)))
 
+    @property
+    def head(self) -> Shard:
+        """The shard that keeps the index's roots and settings."""
+        self.require_writable()
+        self.require_unsharded("do this. Open one shard's own folder")
+        return next(iter(self.cores().values()))
+
+    def apply_to(self, id: str, name: Name, function: Callable[[Shard], T]) -> T:
+        """Call a function with the shard that holds a document. `name` says of which index."""
+        holder, _ = holder_of(id, self.entries(id), name)
+        return self.apply(function, [holder])[holder]
+
+    def pending(self) -> int:
+        """Count the documents that are not encoded yet."""
+        return sum(self.read(Snapshot.pending).values())
+
+    def filter_warnings(self, where: str | None) -> list[str]:
+        """A sentence for each field of a filter that no document has, with the nearest names."""
+        selection = Selection.of(SearchOptions(where=where))
+        return field_warnings(list(self.read(selection.unknown_fields).values()))
+
     def language(self) -> str:
         return require_one_language(self.read(Snapshot.language))
 
@@ -141,9 +162,8 @@ class Group:
 
     @property
     def engine(self) -> "Engine":
-        from xlnet_retrieval.encoder.encoder import engine_of
 
-        return engine_of(self.encoder)
+        return self.encoder.engine
 
     @contextmanager
     def shards(self, selection: Selection, *, dense: bool) -> Iterator[Shards]:
@@ -184,7 +204,7 @@ class Group:
         for core in self._cores.values():
             core.close()
 
-    def _local_cores(self) -> dict[Name, IndexCore]:
+    def _local_cores(self) -> dict[Name, Shard]:
         with self._reopening:
             given = self._given.items()
             layouts = {name: Layout.read(path) for name, path in given if holds_shards(path)}
@@ -194,14 +214,14 @@ class Group:
                 self._layouts = layouts
             return self._cores
 
-    def _opened(self, folders: Mapping[Name, Path]) -> dict[Name, IndexCore]:
+    def _opened(self, folders: Mapping[Name, Path]) -> dict[Name, Shard]:
         """Open these indexes. Those that are open stay, and a successor keeps their model."""
         cores = {}
         with ExitStack() as new:
             for name, folder in folders.items():
                 core = self._cores.get(name)
                 if core is None or core.folder != folder:
-                    core = IndexCore(folder, self._device, self._precision)
+                    core = Shard(folder, self._device, self._precision)
                     new.callback(core.close)
                 elif core.store.is_replaced():
                     core = core.successor()
@@ -228,7 +248,7 @@ def _with_shards(given: Mapping[Name, Path], layouts: Mapping[Name, Layout]) -> 
 
 
 @contextmanager
-def _view_shard(selection: Selection, dense: bool, core: IndexCore) -> Iterator[ViewShard]:
+def _view_shard(selection: Selection, dense: bool, core: Shard) -> Iterator[ViewShard]:
     with core.views.current(dense=dense) as view:
         yield ViewShard(view, selection)
 
@@ -255,11 +275,11 @@ def _difference(one: ModelRecord, other: ModelRecord) -> str:
     return "the model {}, not {}".format(*names)
 
 
-def _require_comparable(cores: Mapping[Name, IndexCore]) -> None:
+def _require_comparable(cores: Mapping[Name, Shard]) -> None:
     require_one_model({name: core.model for name, core in cores.items()})
     require_one_language({name: _read(Snapshot.language, core) for name, core in cores.items()})
 
 
-def _read(reading: Callable[[Snapshot], T], core: IndexCore) -> T:
+def _read(reading: Callable[[Snapshot], T], core: Shard) -> T:
     with core.store.snapshot() as snapshot:
         return reading(snapshot)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-class IndexCore:
+class Shard:
     """An index's store, its views and its model. The model is loaded when first needed."""
 
     def __init__(self, folder: Path, device: str, precision: str) -> None:
@@ -50,9 +50,8 @@ class IndexCore:
 
     @property
     def engine(self) -> "Engine":
-        from xlnet_retrieval.encoder.encoder import engine_of
 
-        return engine_of(self.encoder)
+        return self.encoder.engine
 
     def set_encoder(self, given: "Encoder") -> None:
         """Use the caller's encoder, which must give this index's vectors."""
@@ -88,12 +87,12 @@ class IndexCore:
         with self._writing, write_lock(self.folder, brief=brief):
             yield
 
-    def successor(self) -> "IndexCore":
+    def successor(self) -> "Shard":
         """Open the index that has taken this one's folder, keeping the model if it is the same.
 
         This one is not closed: searches that are under way still read it.
         """
-        core = IndexCore(self.folder, self.device, self.precision)
+        core = Shard(self.folder, self.device, self.precision)
         if self.loaded_encoder and core.model.fingerprint == self.model.fingerprint:
             core.set_encoder(self.loaded_encoder)
         return core
@@ -103,9 +102,8 @@ class IndexCore:
         self.store.close()
 
     def _use(self, encoder: "Encoder") -> "Encoder":
-        from xlnet_retrieval.encoder.encoder import engine_of
 
-        device = engine_of(encoder).device
+        device = encoder.engine.device
         self.loaded_encoder = encoder
         self.views.device = None if device.type == "cpu" else device.in_torch()
         return encoder
