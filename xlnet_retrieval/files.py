@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -61,7 +62,7 @@ def writing(folder: Path) -> Iterator[None]:
 
 def take_lock(folder: Path, name: str, refusal: str) -> "BaseFileLock":
     """Take the lock file `name` below `folder` at once, or refuse. The caller releases it."""
-    from filelock import FileLock, Timeout  # which a search does not wait for
+    from filelock import FileLock, Timeout  # imported here, so that a search starts faster
 
     lock = FileLock(folder / name)
     with writing(folder):
@@ -110,10 +111,11 @@ def remove_stale_staging(folder: Path) -> None:
 
 
 @contextmanager
-def replacing(*paths: Path) -> Iterator[list[BinaryIO]]:
+def replacing(*paths: Path, private: bool = False) -> Iterator[list[BinaryIO]]:
     """Open a draft of each file. The drafts take the files' places only if the block succeeds.
 
-    Errors in opening and renaming become a `StorageError`. Those of the block are its own.
+    A file that exists keeps its mode. With `private`, only its owner can read a new one. Errors in
+    opening and renaming become a `StorageError`, and the block's errors pass through.
     """
     targets = [Path(os.path.realpath(path)) for path in paths]  # a link keeps pointing at its file
     drafts = [target.with_name(f".{os.urandom(8).hex()}.tmp") for target in targets]
@@ -131,7 +133,8 @@ def replacing(*paths: Path) -> Iterator[list[BinaryIO]]:
                         "Create it, or choose another path",
                         path=path,
                     )
-                files.append(draft.open("xb"))
+                mode = 0o600 if private or path.exists() else 0o666
+                files.append(open(draft, "xb", opener=partial(os.open, mode=mode)))  # noqa: SIM115
             stack.callback(_discard, files[-1], draft)
         yield files
         with writing(paths[0]):

@@ -108,6 +108,17 @@ def checked_text(name: str, text: object, max_length: int) -> str:
     return composed(text)
 
 
+def refuse_keyed(name: str, texts: object) -> None:
+    """Refuse a mapping or a table where texts belong. Iterating would give its keys or columns."""
+    if isinstance(texts, Mapping):
+        remedy = "give a list of strings, such as list(mapping.values())"
+    elif hasattr(type(texts), "columns"):
+        remedy = 'give the one column that holds the texts, such as table["text"]'
+    else:
+        return
+    raise InputError(f"{name} is {type(texts).__name__}; {remedy}", param=name)
+
+
 def checked_ids(values: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(map(checked_id, [values] if isinstance(values, str) else values))
 

@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # The gap between two sentences.
 SENTENCE_GAP = re.compile(
     r"""
@@ -25,6 +26,11 @@ _REACH = 400
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which SQLite and the tokenizers refuse. Offsets do not move."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def printable(text: str) -> str:
+    """Replace control characters, so that users' text cannot steer a terminal."""
+    return _CONTROL.sub("\ufffd", text)
 
 
 def composed(text: str) -> str:

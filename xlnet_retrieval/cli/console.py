@@ -15,18 +15,14 @@ from typing import Protocol
 
 import click
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+from xlnet_retrieval.text import printable
+
 _SECONDS_BETWEEN_LINES = 15
 _RECENT_SECONDS = 60
 
 
 class Report(Protocol):
     def __call__(self, share: float, units: float, remark: str = "") -> None: ...
-
-
-def printable(text: str) -> str:
-    """Replace control characters, so that users' text cannot steer the terminal."""
-    return _CONTROL.sub("\ufffd", text)
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
@@ -49,9 +45,10 @@ def print_json(value: object) -> None:
 
 def print_table(rows: list[list[str]]) -> None:
     """Print rows to stdout, in aligned columns. A row may stop short."""
+    rows = [[printable(re.sub(r"[\t\n]", " ", cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
     for row in rows:
-        print("  ".join(map(str.ljust, map(printable, row), widths)).rstrip())
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 class _ToStderr(logging.Handler):
@@ -88,7 +85,7 @@ def progress(label: str, unit: str) -> Iterator[Report]:
         seconds = elapsed * max(1 - share, 0) / gain if gain > 1e-9 else None
         left = "?" if seconds is None else timedelta(seconds=round(seconds))
         speed = (units - units_then) / elapsed
-        return f"{share:4.0%}  {speed:,.0f} {unit}/s  {left} left  {remark}".rstrip()
+        return f"{share:4.0%}  {speed:,.0f} {unit}/s  {left} left  {printable(remark)}".rstrip()
 
     def log_line(share: float, units: float, remark: str = "") -> None:
         nonlocal said
@@ -102,9 +99,9 @@ def progress(label: str, unit: str) -> Iterator[Report]:
         return
 
     from rich.console import Console
-    from rich.progress import BarColumn, Progress
+    from rich.progress import BarColumn, Progress, TextColumn
 
-    columns = (label, BarColumn(), "{task.description}")
+    columns = (label, BarColumn(), TextColumn("{task.description}", markup=False))
     console = Console(stderr=True)
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("", total=1)

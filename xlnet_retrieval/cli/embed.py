@@ -83,4 +83,6 @@ def _outputs(output: Path, corpus: tuple[Path, ...]) -> list[Path]:
         inside = any(map(file.resolve().is_relative_to, roots))
         if file.resolve() in roots or (inside and is_foreign_table(file)):
             raise InputError(f"{file} is an input of this command; choose another --output")
+        if is_foreign_table(file) and file.stat().st_size:
+            raise InputError(f"{file} holds other data. Remove it, or choose another --output")
     return files

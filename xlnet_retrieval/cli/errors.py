@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from xlnet_retrieval.cli.console import printable
 from xlnet_retrieval.errors import RetrievalError
+from xlnet_retrieval.text import printable
 
 
 class Reporting(click.Command):

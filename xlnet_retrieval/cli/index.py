@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from xlnet_retrieval.cli.console import counted, note, print_table, printable
+from xlnet_retrieval.cli.console import counted, note, print_json, print_table, printable
 from xlnet_retrieval.cli.corpus_options import Reading, reading_options
 from xlnet_retrieval.cli.options import (
     PATH,
@@ -352,7 +352,7 @@ def info(folder: Path, models: bool, as_json: bool) -> None:
     with open_indexes([folder]) as opened:
         facts = opened.info()
     if as_json:
-        click.echo(json.dumps(facts, ensure_ascii=False))
+        print_json(facts)
         return
     fields = [f"{name} ({f['type']}, {f['count']:,})" for name, f in facts["fields"].items()]
     lists = {"fields": fields, "roots": facts["roots"]}

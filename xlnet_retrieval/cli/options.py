@@ -12,6 +12,7 @@ from xlnet_retrieval.cli.console import warn
 from xlnet_retrieval.devices import PRECISIONS, check_device_name, limit_threads
 from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.options import OPTIONS
+from xlnet_retrieval.text import printable
 
 if TYPE_CHECKING:
     from xlnet_retrieval import Index
@@ -44,7 +45,7 @@ def as_wrong_usage() -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
-        raise click.BadParameter(str(error)) from None
+        raise click.BadParameter(printable(str(error))) from None
 
 
 def _device(_context: click.Context, _option: click.Parameter, name: str) -> str:
@@ -147,3 +148,11 @@ def require_free(output: Path, option: str, index: Path, *inputs: Path | None) -
         raise InputError(f"{output} is an input of this command; choose another {option}")
     if target.is_relative_to(index.resolve()):
         raise InputError(f"{output} is inside the index; choose another {option}")
+
+
+def require_replaceable_run(output: Path, option: str) -> None:
+    """Refuse to write a run over a file that holds anything but a run, such as judgments."""
+    from xlnet_retrieval.evaluation.runs import holds_other_data
+
+    if holds_other_data(output):
+        raise InputError(f"{output} exists and is not a run. Remove it, or choose another {option}")

@@ -14,6 +14,7 @@ from xlnet_retrieval.cli.options import (
     machine_options,
     open_indexes,
     require_free,
+    require_replaceable_run,
     search_option,
 )
 from xlnet_retrieval.cli.search import note_pending, ranking_options, was_given
@@ -77,6 +78,7 @@ def run(
         checked_text(f"query {name!r} in {queries}", text, options["max_query_length"])
     for folder in folders:
         require_free(output, "--output", Path(folder), queries, qrels, given)
+    require_replaceable_run(output, "--output")
     if given is not None and not was_given("rerank_depth"):
         options["rerank_depth"] = options["k"]
 

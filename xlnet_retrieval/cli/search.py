@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from xlnet_retrieval.cli.console import counted, note, print_json, printable
+from xlnet_retrieval.cli.console import counted, note, print_json
 from xlnet_retrieval.cli.hits import print_hits
 from xlnet_retrieval.cli.options import (
     Command,
@@ -20,7 +20,7 @@ from xlnet_retrieval.cli.options import (
 )
 from xlnet_retrieval.options import MODES, UNITS
 from xlnet_retrieval.storage.filter_syntax import HIGHEST_MAX_NESTING
-from xlnet_retrieval.text import composed
+from xlnet_retrieval.text import composed, printable
 
 if TYPE_CHECKING:
     from xlnet_retrieval import Index

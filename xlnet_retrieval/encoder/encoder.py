@@ -16,6 +16,7 @@ from xlnet_retrieval.encoder.head import unit
 from xlnet_retrieval.encoder.precision import check_precision
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.model.builtin import DEFAULT_MODEL
+from xlnet_retrieval.options import refuse_keyed
 from xlnet_retrieval.records import Document
 
 logger = logging.getLogger(__name__)
@@ -122,6 +123,7 @@ class Encoder:
         return self._vectors(queries, queries=True)
 
     def _vectors(self, texts: str | Iterable[str], *, queries: bool) -> np.ndarray:
+        refuse_keyed("queries" if queries else "texts", texts)
         if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
             return self.engine.text_vectors([_text(texts, "the text")], queries=queries)[0]
         checked = [_text(text, f"text {number}") for number, text in enumerate(texts)]

@@ -121,7 +121,7 @@ class _Parquet:
 @contextmanager
 def vector_file(path: Path, passages: bool) -> Iterator[_Npy | _Parquet]:
     """Open a writer for `path`. The file appears only if the block succeeds."""
-    with replacing(*files_of(path)) as files:
+    with replacing(*files_of(path), private=True) as files:
         file = _Npy(path, *files) if len(files) == 2 else _Parquet(path, files[0], passages)
         try:
             yield file

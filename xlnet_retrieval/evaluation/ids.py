@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection
+from itertools import islice
 from typing import TypeVar
 from urllib.parse import quote, unquote
 
@@ -19,6 +20,12 @@ def encode_query_id(name: str) -> str:
     """Encode a query id, and also a leading `#`, which would begin a comment."""
     encoded = encode_id(name)
     return "%23" + encoded[1:] if encoded.startswith("#") else encoded
+
+
+def listed(names: Collection[str], most: int = 10) -> str:
+    """Quote the first few ids for a message, and count the others."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, islice(names, most))) + more
 
 
 def document_ids(table: dict[str, dict[str, Value]]) -> set[str]:

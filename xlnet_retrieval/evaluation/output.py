@@ -9,21 +9,23 @@ from typing import BinaryIO
 
 from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.files import replacing
+from xlnet_retrieval.text import printable
 
 
 def write_text(path: Path, pieces: Iterable[str]) -> None:
     """Write text to a file in one step, or straight to a pipe, a device or `-`.
 
-    The output is opened before the first piece is asked for, as making them may take hours.
+    The output is opened before the first piece is asked for, as making them may take hours. A new
+    file is its owner's alone, since it names the documents of a private index.
     """
     with _errors_named(path):
         stream = _open_stream(path)
     if stream is None:
-        with replacing(path) as (file,):
+        with replacing(path, private=True) as (file,):
             _fill(file, pieces, path)
         return
     try:
-        _fill(stream, pieces, path)
+        _fill(stream, map(printable, pieces) if stream.isatty() else pieces, path)
     finally:
         with _errors_named(path):
             stream.close()

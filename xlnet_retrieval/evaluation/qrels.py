@@ -1,7 +1,8 @@
 """Relevance judgments, in TREC's four or five columns, BEIR's three, or under a header."""
 
+import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from xlnet_retrieval.corpus import irds
@@ -9,7 +10,7 @@ from xlnet_retrieval.corpus.formats.records.cells import find_columns, split_lin
 from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.evaluation.ids import decode_ids, encode_query_id, match_ids
+from xlnet_retrieval.evaluation.ids import decode_ids, encode_query_id, listed, match_ids
 from xlnet_retrieval.evaluation.tables import (
     DOCUMENT_NAMES,
     QUERY_NAMES,
@@ -18,6 +19,8 @@ from xlnet_retrieval.evaluation.tables import (
     checked_table,
     data_lines,
 )
+
+logger = logging.getLogger(__name__)
 
 Qrels = dict[str, dict[str, int]]
 
@@ -75,12 +78,33 @@ def load_qrels(qrels: TableSource, encoding: str | None = None) -> Qrels:
 def judged_queries(queries: Mapping[str, str], qrels: TableSource) -> dict[str, str]:
     """Keep the queries that are judged under either spelling of their id, in their order.
 
+    A warning names the judged queries that are missing.
+
     >>> judged_queries({"1": "kite", "2": "tide"}, {"2": {"a": 1}})
     {'2': 'tide'}
     """
     judged = load_qrels(qrels)
     respelled = match_ids(queries, judged, encode_query_id)
-    return {name: text for name, text in queries.items() if name in judged or name in respelled}
+    if kept := {n: text for n, text in queries.items() if n in judged or n in respelled}:
+        warn_of_missing("the set of queries", [respelled.get(n, n) for n in queries], judged)
+    return kept
+
+
+def warn_of_missing(label: object, queries: Collection[str], judged: Collection[str]) -> None:
+    """Name the judged queries that are not among `queries`, since each scores 0."""
+    present = set(queries)
+    if not (missing := [query for query in judged if query not in present]):
+        return
+    message = (
+        f"{label} lacks {len(missing):,} of the {len(judged):,} judged queries, "
+        f"which score 0: {listed(missing)}."
+    )
+    if unjudged := [query for query in queries if query not in judged]:
+        message += (
+            f" It also has {len(unjudged):,} that are not judged ({listed(unjudged, 3)}), "
+            "so check that both number the queries in the same way."
+        )
+    logger.warning("%s", message)
 
 
 def _rows(path: StrPath, encoding: str | None) -> Iterator[tuple[int, list[str], int]]:

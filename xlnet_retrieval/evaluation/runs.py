@@ -30,6 +30,8 @@ _FORM = (
 )
 _HEADER = (QUERY_NAMES, DOCUMENT_NAMES, ("score",))
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+_RUN_LINE = re.compile(rb'\S+\s+Q?0\s+\S+\s+\d+\s+\S+\s+\S|\{"query-id": .*"score": ')
+_LONGEST_LINE = 100_000
 _LARGEST_SCORE = 1e38  # float32 ends a little above
 
 
@@ -127,6 +129,15 @@ def write_run(
         raise ConfigError(f"tag is {tag!r}; use one word")
     pairs = results.items() if isinstance(results, Mapping) else results
     write_text(Path(path), _blocks(pairs, tag))
+
+
+def holds_other_data(path: Path) -> bool:
+    """Whether `path` is a file that begins with something other than a line of a run."""
+    if str(path) == "-" or path.parts[1:2] == ("dev",) or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        line = file.readline(_LONGEST_LINE)
+    return bool(line) and not _RUN_LINE.match(line)
 
 
 def _split(line: str) -> list[str]:

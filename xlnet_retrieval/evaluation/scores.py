@@ -11,7 +11,7 @@ from xlnet_retrieval.errors import InputError, require_choice
 from xlnet_retrieval.evaluation.ids import document_ids, encode_id, encode_query_id, match_ids
 from xlnet_retrieval.evaluation.metrics import DEFAULT_METRICS, GAINS, Graded, Metric, parse_metric
 from xlnet_retrieval.evaluation.passage_scores import judged_spans, score_passages
-from xlnet_retrieval.evaluation.qrels import Qrels, load_qrels
+from xlnet_retrieval.evaluation.qrels import Qrels, load_qrels, warn_of_missing
 from xlnet_retrieval.evaluation.runs import load_run, ranking
 from xlnet_retrieval.evaluation.spans import SpanSource
 from xlnet_retrieval.evaluation.tables import TableSource
@@ -103,15 +103,27 @@ def _score_documents(
 ) -> dict[str, dict[str, float]]:
     found = load_run(run, encoding)
     queries = match_ids(found, judgments, encode_query_id)
-    documents = match_ids(document_ids(found), document_ids(judgments), encode_id)
+    retrieved, judged = document_ids(found), document_ids(judgments)
+    documents = match_ids(retrieved, judged, encode_id)
     found = {queries.get(query, query): scores for query, scores in found.items()}
+    label = run if isinstance(run, str | os.PathLike) else "the run"
     if found.keys().isdisjoint(judgments):
         logger.warning(
             "%s shares no query with the judgments, so every score is 0. It has %s; they have %r",
-            run if isinstance(run, str | os.PathLike) else "the run",
+            label,
             repr(next(iter(found))) if found else "no results",
             next(iter(judgments)),
         )
+    else:
+        warn_of_missing(label, found, judgments)
+        if not documents and retrieved.isdisjoint(judged):
+            logger.warning(
+                "%s shares no document with the judgments, so every score is 0. "
+                "It has %r; they have %r",
+                label,
+                min(retrieved),
+                min(judged),
+            )
 
     top_grade = max(_WEB_TRACK_TOP_GRADE, *(max(row.values()) for row in judgments.values()))
     table = {}

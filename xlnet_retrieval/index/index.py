@@ -35,6 +35,7 @@ from xlnet_retrieval.options import (
     SearchOptions,
     checked_id,
     checked_ids,
+    refuse_keyed,
 )
 from xlnet_retrieval.records import AddSummary, Document, FieldValue, Hit
 from xlnet_retrieval.search import pipeline
@@ -335,6 +336,7 @@ class Index:
         """What `search` gives for each query. Queries are encoded, and filters run, in batches."""
         if isinstance(queries, str | bytes) or not isinstance(queries, Iterable):
             raise InputError(f"queries is {type(queries).__name__}; give a list of strings")
+        refuse_keyed("queries", queries)
         return search_with(self, queries, SearchOptions.of(locals()))
 
     def similar(

@@ -60,6 +60,7 @@ def _lock(output: Path, kind: str) -> BaseFileLock:
     require_usable(output, kind)
     if not work.exists():
         with staged_folder(work) as scratch:
+            scratch.chmod(0o700)  # it will hold the corpus, as tokens
             write_record(scratch / _MARK, {"kind": kind})
     refusal = f"another program is training in {output}. Stop it, or choose another folder."
     lock = take_lock(output, f"{WORK}/run.lock", refusal)
