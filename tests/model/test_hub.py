@@ -1,48 +1,17 @@
 """A first download, from a stand-in for the hub on loopback."""
 
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
-
 import pytest
-from huggingface_hub import constants
+from hub_server import files_in, hub_server
+from huggingface_hub import hf_hub_download
 
-from xlnet_retrieval import ModelError
+from xlnet_retrieval import Encoder, ModelError
 from xlnet_retrieval.model.hub import fetch
-
-
-class Hub(BaseHTTPRequestHandler):
-    def do_HEAD(self):
-        self.server.requests += 1
-        if self.server.is_up:  # else the connection closes with no reply
-            self.send_response(200)
-            self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header("ETag", '"abc"')
-            self.send_header("Content-Length", "2")
-            self.end_headers()
-
-    def do_GET(self):
-        self.do_HEAD()
-        self.wfile.write(b"{}")
-
-    def log_message(self, *args):
-        pass
 
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    with HTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.requests, server.is_up = 0, True
-        url = f"http://127.0.0.1:{server.server_port}"
-        template = url + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(constants, "ENDPOINT", url)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    with hub_server(tmp_path / "cache", monkeypatch) as server:
         yield server
-        server.shutdown()
 
 
 def test_a_hub_that_does_not_reply_is_asked_only_once(hub):
@@ -60,3 +29,60 @@ def test_a_model_is_downloaded_once(hub):
     assert fetch("someone/model", files=["config.json"]) == folder
     assert (folder / "config.json").read_text() == "{}"
     assert hub.requests == 0
+
+
+def test_a_model_of_which_another_library_cached_the_weights_is_loaded_whole(
+    hub, tiny_encoder, tmp_path
+):
+    tiny_encoder.save(tmp_path / "model")
+    hub.revisions["main"] = files_in(tmp_path / "model")
+    for name in ("config.json", "model.safetensors", "spiece.model"):
+        hf_hub_download("someone/model", name)
+
+    assert Encoder.load("someone/model").fingerprint == tiny_encoder.fingerprint
+
+
+def test_a_cached_second_choice_does_not_stand_in_for_the_first(hub):
+    hub.revisions["main"] |= {"first": b"1", "second": b"2"}
+    for name in ("config.json", "second"):
+        hf_hub_download("someone/model", name)
+
+    assert (fetch("someone/model", files=["config.json", ("first", "second")]) / "first").exists()
+
+
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_files_that_a_model_lacks_are_asked_for_only_once(hub, tiny_folder, is_mirror):
+    hub.revisions["main"], hub.is_mirror = files_in(tiny_folder), is_mirror
+    folder = fetch("someone/model")
+    hub.requests = 0
+
+    assert (fetch("someone/model"), hub.requests) == (folder, 0)
+
+
+def test_sentence_transformers_options_for_the_hub_are_obeyed(hub, tiny_folder, tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    from xlnet_retrieval.integrations.sentence_transformers import XLNetModule
+
+    encoders = {
+        "v1": Encoder.load(tiny_folder, layer=1),
+        "main": Encoder.load(tiny_folder, layer=2),
+    }
+    for revision, encoder in encoders.items():
+        encoder.save(tmp_path / revision)
+        hub.revisions[revision] = files_in(tmp_path / revision)
+    own = str(tmp_path / "own")
+    options = {"revision": "v1", "cache_folder": own, "token": "made-up"}
+
+    with pytest.raises(ModelError, match="local_files_only"):
+        XLNetModule.load("someone/model", local_files_only=True, **options)
+    assert hub.requests == 0
+    fetched = XLNetModule.load("someone/model", **options)
+    assert hub.tokens == {"Bearer made-up"}
+    hf_hub_download("someone/model", "modules.json", revision="v1", cache_dir=own)
+    model = SentenceTransformer(
+        "someone/model", trust_remote_code=True, local_files_only=True, **options
+    )
+
+    assert model[0].encoder.fingerprint == fetched.encoder.fingerprint == encoders["v1"].fingerprint
+    assert not (tmp_path / "cache").exists()

@@ -4,6 +4,7 @@
 
 import shutil
 from collections.abc import Sequence
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ import torch
 
 from xlnet_retrieval.encoder.encoder import Encoder
 from xlnet_retrieval.errors import ConfigError, require_extra
+from xlnet_retrieval.model import hub
 from xlnet_retrieval.model.weights import QUERY_PROMPT
 
 require_extra("sentence-transformers", "SentenceTransformer", "sentence_transformers")
@@ -35,9 +37,27 @@ class XLNetModule(InputModule):
         self.place = torch.nn.Buffer(torch.empty(0))  # follows the model to its device
 
     @classmethod
-    def load(cls, model_name_or_path: str, model_kwargs: Any = None, **_: Any) -> Self:
+    def load(
+        cls,
+        model_name_or_path: str,
+        subfolder: str = "",
+        token: bool | str | None = None,
+        cache_folder: str | None = None,
+        revision: str | None = None,
+        local_files_only: bool = False,
+        model_kwargs: Any = None,
+        **_: Any,
+    ) -> Self:
         """Load a folder or a hub name. `model_kwargs` are the keywords of `Encoder.load`."""
-        return cls(Encoder.load(model_name_or_path, **(model_kwargs or {})))
+        if not (folder := Path(model_name_or_path)).is_dir():
+            folder = hub.fetch(
+                model_name_or_path,
+                revision,
+                cache_dir=cache_folder,
+                token=token,
+                local_files_only=local_files_only,
+            )
+        return cls(Encoder.load(folder / subfolder, **(model_kwargs or {})))
 
     def save(self, output_path: str, *_: Any, **__: Any) -> None:
         """Write the model's folder."""

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from xlnet_retrieval.errors import ModelError
 from xlnet_retrieval.model.files import first_line, using
@@ -25,6 +26,10 @@ _REPLY_SECONDS = 5
 _DISK_ERRORS = (errno.ENOSPC, errno.EACCES, errno.EROFS)
 
 
+class _NotCached(Exception):
+    """The cache neither has this file nor knows that the model lacks it."""
+
+
 def is_hub_name(name: str) -> bool:
     """Whether `name` reads as OWNER/MODEL, and not as a mistyped folder."""
     return bool(_HUB_NAME.fullmatch(name)) and not Path(name).parent.exists()
@@ -35,10 +40,14 @@ def fetch(
     revision: str | None = None,
     files: Sequence[str | tuple[str, ...]] = (),
     optional: Sequence[str] = (),
+    *,
+    cache_dir: str | None = None,
+    token: bool | str | None = None,
+    local_files_only: bool = False,
 ) -> Path:
-    """The local folder of a hub model, with `files`, or else whatever an XLNet needs.
+    """Return the local folder of a hub model, with `files`, or else whatever an XLNet needs.
 
-    A tuple among `files` lists alternatives. Of `optional`, it gets those that exist.
+    A tuple among `files` lists alternatives. Files in `optional` are fetched if they exist.
     """
     with using("huggingface_hub"):
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -50,36 +59,49 @@ def fetch(
         )
 
     needed: Sequence[Sequence[str]] = [(n,) if isinstance(n, str) else n for n in files or _NEEDED]
+    wanted = [*needed, *((name,) for name in (optional if files else _OPTIONAL))]
+    where: dict[str, Any] = {"revision": revision, "cache_dir": cache_dir}
+    absent: list[str] = []
 
     def cached(names: Sequence[str]) -> Path | None:
-        paths = (try_to_load_from_cache(repository, name, revision=revision) for name in names)
-        return next((Path(path) for path in paths if isinstance(path, str)), None)
+        """Find the first of `names` that the model has. Raise if the cache cannot tell."""
+        for name in names:
+            # Other libraries share the cache, and fetch only the files that they use.
+            if (path := try_to_load_from_cache(repository, name, **where)) is None:
+                raise _NotCached(name)
+            if isinstance(path, str):
+                return Path(path)
+        return None
 
     def download(names: Sequence[str]) -> Path | None:
         for name in names:
             try:
                 with using("huggingface_hub"):
-                    return Path(hf_hub_download(repository, name, revision=revision))
+                    return Path(hf_hub_download(repository, name, token=token, **where))
             except RemoteEntryNotFoundError:
-                continue
+                absent.append(name)
             except LocalEntryNotFoundError as error:
                 # A mirror's 404 lacks the header by which the library knows a missing file.
                 reply = getattr(error.__cause__, "response", None)
                 if names is needed[0] or getattr(reply, "status_code", None) != 404:
                     raise
+                absent.append(name)
         return None
 
     try:
-        found = [cached(names) for names in needed]
-        # The cache also remembers which files do not exist.
-        known = (try_to_load_from_cache(repository, name, revision=revision) for name in optional)
-        if not all(found) or None in known:
+        try:
+            found = list(map(cached, wanted))
+        except _NotCached as name:
+            if local_files_only:
+                raise ModelError(
+                    f"the cache lacks {name} of {repository}, and local_files_only forbids "
+                    "downloading it. Load the model once without that option."
+                ) from None
             logger.info("Downloading %s from huggingface.co (first use only)", repository)
-            _require_reply(repository, needed[0][0], revision)
-            # Optional files come first: having the needed ones marks the download as complete.
-            for name in optional if files else _OPTIONAL:
-                download([name])
-            found = [download(names) for names in needed]
+            _require_reply(repository, needed[0][0], revision, token)
+            found = list(map(download, wanted))
+            if found[0]:
+                _remember_absent(found[0].parent, absent)
     except (RepositoryNotFoundError, HFValidationError):
         raise ModelError(
             f"the model {repository!r} is neither a folder here nor a public model "
@@ -98,13 +120,23 @@ def fetch(
             "The first use needs a network. Without one, run Encoder.load().save(DIR) on another "
             "machine, copy DIR here and pass it as the model."
         ) from error
-    for names, path in zip(needed, found, strict=True):
+    for names, path in zip(needed, found, strict=False):
         if path is None:
             raise ModelError(f"{repository} on huggingface.co has no {' or '.join(names)}")
     return next(path.parent for path in found if path)
 
 
-def _require_reply(repository: str, name: str, revision: str | None) -> None:
+def _remember_absent(snapshot: Path, names: Sequence[str]) -> None:
+    """Mark files as missing from a revision, as the hub's library does unless a mirror answers."""
+    for name in names:
+        mark = snapshot.parents[1] / ".no_exist" / snapshot.name / name
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.touch()
+
+
+def _require_reply(
+    repository: str, name: str, revision: str | None, token: bool | str | None
+) -> None:
     """Ask the hub once, and raise if nothing answers. A download would retry for half a minute."""
     with using("huggingface_hub"):
         from huggingface_hub import get_hf_file_metadata, hf_hub_url
@@ -112,7 +144,8 @@ def _require_reply(repository: str, name: str, revision: str | None) -> None:
 
         seconds = float(os.environ.get("HF_HUB_ETAG_TIMEOUT") or _REPLY_SECONDS)
         with suppress(HfHubHTTPError):  # a refusal is a reply too, which the download will explain
-            get_hf_file_metadata(hf_hub_url(repository, name, revision=revision), timeout=seconds)
+            url = hf_hub_url(repository, name, revision=revision)
+            get_hf_file_metadata(url, token=token, timeout=seconds)
 
 
 def _cause(error: BaseException) -> str:
