@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import hashlib
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -19,10 +20,13 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 OLDEST_PYTHON = (3, 11)
 LOCK = ROOT / "constraints.txt"
-# `make lock` copies this into the lock. Choose a version that has a CPU build.
+# `make lock` copies this into the lock. Choose a version that has CPU and CUDA 12.6 builds.
 TORCH_VERSION = "2.13.0"
 CPU_TORCH = f"torch=={TORCH_VERSION}+cpu"
 CPU_TORCH_INDEX = "https://download.pytorch.org/whl/cpu"
+CUDA_12_TORCH_INDEX = "https://download.pytorch.org/whl/cu126"
+# The oldest driver and compute capability that each of torch's builds runs on, newest build first.
+CUDA_BUILDS = {"cuda": (580, 7.5), "cuda12": (525, 5.0)}
 
 
 class SetupError(Exception):
@@ -32,7 +36,7 @@ class SetupError(Exception):
 @dataclass(frozen=True)
 class Plan:
     gpu_faiss: bool
-    torch: str  # "cpu", "cuda", or "plain" where the platform has one usual build
+    torch: str  # "cpu", one of CUDA_BUILDS, or "plain" where the platform has one usual build
 
 
 class Environment:
@@ -73,27 +77,41 @@ class Environment:
         return self.pip("install", "--no-compile", *arguments, optional=optional)
 
 
-def has_nvidia_card() -> bool:
+def cuda_build() -> str | None:
+    """Name the newest of CUDA_BUILDS that runs on this machine's best card, if any does."""
     # The program can be present with no card or no working driver.
     program = shutil.which("nvidia-smi")
     if program is None:
-        return False
+        return None
+    query = ("--query-gpu=driver_version,compute_cap", "--format=csv,noheader")
     try:
-        listing = subprocess.run([program, "-L"], capture_output=True, timeout=30)
+        listing = subprocess.run([program, *query], capture_output=True, text=True, timeout=30)
     except (OSError, subprocess.TimeoutExpired):
-        return False
-    return listing.returncode == 0 and b"GPU " in listing.stdout
+        return None
+    cards = re.findall(r"^(\d+)[\d.]*, (\d+\.\d+)", listing.stdout, re.MULTILINE)
+    if listing.returncode or not cards:
+        return None
+    driver, capability = max((int(driver), float(capability)) for driver, capability in cards)
+    for build, (least_driver, least_capability) in CUDA_BUILDS.items():
+        if driver >= least_driver and capability >= least_capability:
+            return build
+    print(
+        f"No build of torch runs on this NVIDIA card (driver {driver}, compute capability "
+        f"{capability}), so the CPU will be used.",
+        flush=True,
+    )
+    return None
 
 
-def choose(gpu: str, card: bool, system: str, machine: str) -> Plan:
+def choose(gpu: str, cuda: str | None, system: str, machine: str) -> Plan:
     supported = (system, machine) == ("Linux", "x86_64")
     if gpu == "1" and not supported:
         raise SetupError(
             f"faiss-gpu is built only for Linux on x86-64, not {system} on {machine}; drop GPU=1"
         )
-    use_card = card and gpu != "0"
-    torch = "plain" if system != "Linux" else "cuda" if use_card else "cpu"
-    return Plan(gpu_faiss=gpu == "1" or (use_card and supported), torch=torch)
+    cuda = None if gpu == "0" else cuda
+    torch = "plain" if system != "Linux" else cuda or "cpu"
+    return Plan(gpu_faiss=gpu == "1" or (cuda is not None and supported), torch=torch)
 
 
 def read_pyproject() -> dict:
@@ -112,10 +130,13 @@ def with_every_extra(source: Path) -> str:
 
 
 def prepare_torch(environment: Environment, build: str) -> None:
-    """Put in torch's CPU build where it is wanted. Otherwise the project brings plain torch."""
+    """Install torch's CPU or CUDA 12 build where wanted. Otherwise the project brings torch."""
     installed = environment.version("torch")
-    if build == "cuda" and installed.endswith("+cpu"):
+    if build == "cuda" and installed.endswith(("+cpu", "+cu126")):
         environment.pip("uninstall", "-y", "torch")
+    if build == "cuda12" and installed != (wanted := f"{TORCH_VERSION}+cu126"):
+        # No fallback: the default build would take gigabytes, and leave this card unused.
+        environment.install("--no-deps", f"torch=={wanted}", "--index-url", CUDA_12_TORCH_INDEX)
     # Any other version would be replaced by plain torch, which on Linux brings several GB of CUDA.
     if build != "cpu" or installed.partition("+")[0] == TORCH_VERSION:
         return
@@ -174,7 +195,7 @@ def main(arguments: list[str] | None = None) -> None:
     )
     options = parser.parse_args(arguments)
     try:
-        plan = choose(options.gpu, has_nvidia_card(), platform.system(), platform.machine())
+        plan = choose(options.gpu, cuda_build(), platform.system(), platform.machine())
         set_up(Environment(options.venv.absolute()), plan, options.dev)
     except (SetupError, OSError) as error:
         sys.exit(f"Set-up failed: {error}")

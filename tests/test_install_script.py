@@ -47,6 +47,8 @@ class FakeEnvironment(script.Environment):
             self.packages |= {"pytest": "1"} if "pytest" in arguments else {}
         elif any(argument.startswith("faiss-gpu") for argument in arguments):
             self.packages["faiss-gpu"] = "1"
+        elif script.CUDA_12_TORCH_INDEX in arguments:
+            self.packages["torch"] = f"{PLAIN_BUILD}+cu126"
         else:
             self.packages["torch"] = CPU_BUILD
         assert not {"faiss-cpu", "faiss-gpu"} <= self.packages.keys()
@@ -56,13 +58,13 @@ class FakeEnvironment(script.Environment):
 @pytest.mark.parametrize(
     ("gpu", "card", "system", "machine", "gpu_faiss", "torch"),
     [
-        ("auto", False, "Linux", "x86_64", False, "cpu"),
-        ("auto", True, "Linux", "x86_64", True, "cuda"),
-        ("1", False, "Linux", "x86_64", True, "cpu"),
-        ("0", True, "Linux", "x86_64", False, "cpu"),
-        ("auto", True, "Linux", "aarch64", False, "cuda"),
-        ("auto", True, "Windows", "AMD64", False, "plain"),
-        ("auto", False, "Darwin", "arm64", False, "plain"),
+        ("auto", None, "Linux", "x86_64", False, "cpu"),
+        ("auto", "cuda", "Linux", "x86_64", True, "cuda"),
+        ("1", None, "Linux", "x86_64", True, "cpu"),
+        ("0", "cuda", "Linux", "x86_64", False, "cpu"),
+        ("auto", "cuda", "Linux", "aarch64", False, "cuda"),
+        ("auto", "cuda", "Windows", "AMD64", False, "plain"),
+        ("auto", None, "Darwin", "arm64", False, "plain"),
     ],
 )
 def test_the_builds_suit_the_machine(gpu, card, system, machine, gpu_faiss, torch):
@@ -71,19 +73,43 @@ def test_the_builds_suit_the_machine(gpu, card, system, machine, gpu_faiss, torc
 
 def test_faiss_gpu_is_refused_where_it_is_not_built():
     with pytest.raises(script.SetupError, match="only for Linux"):
-        script.choose("1", False, "Darwin", "arm64")
+        script.choose("1", None, "Darwin", "arm64")
 
 
 @pytest.mark.parametrize(
-    ("status", "listing", "found"),
-    [(0, b"GPU 0: NVIDIA L4", True), (0, b"No devices found.", False), (9, b"no driver", False)],
+    ("status", "listing", "build"),
+    [
+        (0, "580.65.06, 8.9\n", "cuda"),
+        (0, "550.54.15, 9.0\n", "cuda12"),  # too old a driver for CUDA 13
+        (0, "580.65.06, 7.0\n", "cuda12"),  # Volta
+        (0, "580.65.06, 6.1\n580.65.06, 12.0\n", "cuda"),
+        (0, "520.61.05, 8.0\n", None),
+        (0, "No devices found.", None),
+        (9, "no driver", None),
+    ],
 )
-def test_a_card_counts_only_if_the_driver_lists_it(monkeypatch, status, listing, found):
+def test_torch_s_build_suits_the_driver_and_the_card(monkeypatch, status, listing, build):
     answer = SimpleNamespace(returncode=status, stdout=listing)
     monkeypatch.setattr(shutil, "which", lambda name: name)
     monkeypatch.setattr(subprocess, "run", lambda *_, **__: answer)
 
-    assert script.has_nvidia_card() is found
+    assert script.cuda_build() == build
+
+
+def test_a_card_that_needs_cuda_12_never_gets_the_default_build(tmp_path):
+    plan = script.Plan(gpu_faiss=True, torch="cuda12")
+    environment, offline = (
+        FakeEnvironment(tmp_path, u) for u in ([], [script.CUDA_12_TORCH_INDEX])
+    )
+
+    with pytest.raises(script.SetupError):
+        script.set_up(offline, plan, dev=False)
+    script.set_up(environment, plan, dev=False)
+
+    assert offline.packages == {}
+    assert environment.packages["torch"] == f"{PLAIN_BUILD}+cu126"
+    script.set_up(environment, GPU, dev=False)  # after a new driver
+    assert environment.packages["torch"] == PLAIN_BUILD
 
 
 @pytest.mark.parametrize(

@@ -181,3 +181,15 @@ def test_no_document_makes_a_result_long(index):
 
     assert max(len(json.dumps(result)) for result in results) < 25_000
     assert "250 more headings are not shown." in results[1]["notes"]
+
+
+@pytest.mark.parametrize("nothing", [None, ""])
+def test_null_or_an_empty_string_leaves_an_optional_argument_out(agent, nothing):
+    needed = {"search": {"query": "pump"}, "read": {"id": "pump-manual.md"}}
+    for tool in (tool for tool in agent.tools if tool.name in needed):
+        blanks = dict.fromkeys(tool.input_schema["properties"], nothing)
+
+        given = agent.call(tool.name, **blanks | needed[tool.name])
+
+        assert given == agent.call(tool.name, **needed[tool.name])
+    assert "query" in agent.error("search", query=nothing)

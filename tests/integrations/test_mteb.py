@@ -96,3 +96,26 @@ def test_what_changes_the_scores_changes_the_key_of_mtebs_cache(ranking_folder):
     assert len({model.mteb_model_meta.revision for model in models}) == len(models)
     with pytest.raises(ConfigError, match="mode"):
         XLNetSearch(ranking_folder, mode="best")
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [
+        ["Tell me of the ferry.", "Why did it stop?"],
+        [
+            {"role": "user", "content": "Tell me of the ferry."},
+            {"role": "user", "content": "Why did it stop?"},
+        ],
+    ],
+)
+def test_a_conversation_is_searched_as_what_was_said(ranking_encoder, turns):
+    queries = [
+        {"id": "a", "text": turns},
+        {"id": "b", "text": "Tell me of the ferry. Why did it stop?"},
+    ]
+
+    with XLNetSearch(ranking_encoder) as search:
+        search.index({"id": d.id, "text": d.text[:300]} for d in DOCUMENTS)
+        found = search.search(queries, top_k=3)
+
+    assert found["a"] == pytest.approx(found["b"]) and len(found["a"]) == 3

@@ -114,7 +114,7 @@ class XLNetRetriever(BaseRetriever):
 
     def _theirs(self, hit: Hit) -> LangChainDocument:
         passages = sorted(hit.passages, key=lambda passage: passage.start)
-        whole = self.index.get(hit.id) if self.full_text else None
+        whole = self.index.get(hit.id, index=hit.index) if self.full_text else None
         text = whole.text if whole else "\n\n".join(passage.text for passage in passages)
         metadata = {"source": hit.id, "title": hit.title, **hit.metadata}
         metadata["relevance_score"] = hit.score

@@ -90,7 +90,7 @@ class XLNetSearch:
         """Score each query's best `top_k` documents, or else all of its `top_ranked`."""
         if self._index is None:
             raise ConfigError("no corpus is indexed; call index first")
-        texts = {r["id"]: f"{r['text']} {r.get('instruction') or ''}".strip() for r in queries}
+        texts = {row["id"]: _query_text(row) for row in queries}
         asked = {name: text for name, text in texts.items() if text}
         found: dict[str, dict[str, float]] = {name: {} for name in texts}
         if top_ranked is None:
@@ -114,6 +114,13 @@ class XLNetSearch:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _query_text(row: Mapping[str, Any]) -> str:
+    """Join a query's text, or the turns of its conversation, with its instruction."""
+    turns = row["text"] if isinstance(row["text"], list) else [row["text"]]
+    said = (turn["content"] if isinstance(turn, Mapping) else turn for turn in turns)
+    return " ".join(filter(None, (*said, row.get("instruction")))).strip()
 
 
 def _description(encoder: Encoder, suffix: str = "", settings: object = None) -> ModelMeta:

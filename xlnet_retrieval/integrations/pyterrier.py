@@ -124,7 +124,7 @@ class XLNetRetriever(pt.Transformer):
 
     def _value(self, hit: Hit, column: str) -> Any:
         if column == "text":
-            document = self.index.get(hit.id)
+            document = self.index.get(hit.id, index=hit.index)
             return document.text if document else ""  # deleted since the search
         if column == "passage":
             return hit.passages[0].text if hit.passages else ""

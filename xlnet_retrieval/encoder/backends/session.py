@@ -1,7 +1,10 @@
 """Building an ONNX graph, and running it with ONNX Runtime on the CPU."""
 
+import ctypes
 import os
 import re
+import threading
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -89,9 +92,21 @@ class Graph:
 
 
 class Session:
-    """A finished `Graph`, ready to run. Threads may share it."""
+    """A finished `Graph`, ready to run. Threads may share it, and a forked child may use it."""
 
     def __init__(self, graph: Arrays, threads: int | None = None) -> None:
+        self._graph, self._threads = graph, threads
+        self._session: Any = self._open()
+        _SESSIONS.add(self)
+
+    def abandon(self) -> None:
+        """In a forked child, leave the parent's session unfreed. The next call opens another."""
+        # Freeing it, even at exit, would wait for threads that the child does not have.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._session))
+        self._session = None
+
+    def _open(self) -> Any:
+        graph, threads = self._graph, self._threads
         # Or it would report its use to Microsoft.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         with using("onnxruntime", known_input=True):
@@ -107,14 +122,32 @@ class Session:
             names = [name for name in graph if name != _GRAPH]
             self._constants = [onnxruntime.OrtValue.ortvalue_from_numpy(graph[n]) for n in names]
             options.add_external_initializers(names, self._constants)
-            self._session = onnxruntime.InferenceSession(
+            return onnxruntime.InferenceSession(
                 graph[_GRAPH].tobytes(), options, ["CPUExecutionProvider"]
             )
 
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        if self._session is None:
+            with _reopening:
+                self._session = self._session or self._open()
         try:
             return list(self._session.run(None, inputs))
         except Exception as error:  # it has no type for a failed allocation
             if _NO_MEMORY.search(str(error)):
                 raise MemoryError(str(error)) from error
             raise
+
+
+_SESSIONS = weakref.WeakSet[Session]()
+_reopening = threading.Lock()
+
+
+def _after_fork() -> None:
+    global _reopening
+    _reopening = threading.Lock()  # another thread of the parent may have held it
+    for session in _SESSIONS:
+        session.abandon()
+
+
+if hasattr(os, "register_at_fork"):  # Windows cannot fork
+    os.register_at_fork(after_in_child=_after_fork)

@@ -35,6 +35,13 @@ class _Server(MCPServer[Any]):
             if tool.name == name and (unknown := sorted(arguments.keys() - known.keys())):
                 takes = ", ".join(known) or "none"
                 raise ToolError(f"{name} has no argument {unknown[0][:40]!r}. It takes: {takes}")
+            if tool.name == name:  # models send null or "" for an argument that they leave out
+                required = tool.input_schema.get("required", ())
+                arguments = {
+                    key: value
+                    for key, value in arguments.items()
+                    if key in required or value not in (None, "", [])
+                }
         # Models hand back a passage's section and line as they were given.
         if isinstance(section := arguments.get("section"), list):
             arguments = arguments | {"section": PATH_SEPARATOR.join(map(str, section))}
