@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -15,6 +16,8 @@ from subprocess import PIPE
 
 import click
 
+_TOKEN = secrets.token_urlsafe()
+_HEADERS = {"Content-Type": "application/json", "Authorization": f"Bearer {_TOKEN}"}
 # A child's peak starts at its parent's size, so a small process starts the one that is measured.
 _PEAK = """
 import resource, subprocess, sys
@@ -62,7 +65,10 @@ def opening_seconds(index: Path) -> float:
 def _started(checkout: Path, *arguments: object, **pipes: int) -> Iterator[subprocess.Popen[str]]:
     """Python, with the package of `checkout`."""
     command = [sys.executable, *map(str, arguments)]
-    environment = os.environ | {"PYTHONPATH": str(checkout.resolve())}
+    environment = os.environ | {
+        "PYTHONPATH": str(checkout.resolve()),
+        "XLNET_RETRIEVAL_TOKEN": _TOKEN,
+    }
     with subprocess.Popen(command, cwd=checkout, env=environment, text=True, **pipes) as process:
         try:
             yield process
@@ -97,8 +103,7 @@ def server(
     def client(own: Sequence[str]) -> None:
         with closing(HTTPConnection("127.0.0.1", port, timeout=_START_SECONDS)) as connection:
             for query in own:
-                body, kind = json.dumps({"query": query}), {"Content-Type": "application/json"}
-                connection.request("POST", "/search", body, kind)
+                connection.request("POST", "/search", json.dumps({"query": query}), _HEADERS)
                 response = connection.getresponse()
                 answer = response.read()
                 if response.status != 200:

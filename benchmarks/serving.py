@@ -36,7 +36,7 @@ ADDED_CHARACTERS = 2000
 @contextmanager
 def served(folder: Path) -> Iterator[tuple[str, Callable[[], float]]]:
     """The server's address, and what reads its CPU seconds, with its workers'."""
-    options = ["--index", str(folder), "--writable", "--port", "0"]
+    options = ["--index", str(folder), "--writable", "--no-token", "--port", "0"]
     command = [sys.executable, "-m", "xlnet_retrieval", "serve", *options]
     with subprocess.Popen(command, stderr=PIPE, text=True) as process:
         server = psutil.Process(process.pid)

@@ -54,7 +54,8 @@ def serving():
 
     @contextmanager
     def serve(index, **settings):
-        listener = Listener(index, ServerSettings(**{"workers": 0, **settings}), "127.0.0.1", 0)
+        allowed = ServerSettings(**{"workers": 0, **settings})
+        listener = Listener(index, allowed, "127.0.0.1", 0, no_token=not allowed.token)
         thread = threading.Thread(target=listener.run, daemon=True)
         thread.start()
         try:

@@ -238,3 +238,23 @@ def test_the_openai_client_reads_our_model_and_our_errors(official, demo):
     assert caught.value.param == "input"
     with pytest.raises(openai.AuthenticationError):
         official.with_options(api_key="wrong").models.list()
+
+
+def test_the_openai_client_can_look_the_model_up(official, demo):
+    assert official.models.retrieve(demo.encoder.name).id == demo.encoder.name
+    with pytest.raises(openai.NotFoundError):
+        official.models.retrieve("another")
+
+
+def test_a_client_that_names_another_of_our_models_gets_no_vectors(official):
+    with pytest.raises(openai.NotFoundError, match="xlnet-mini-v1"):
+        official.embeddings.create(model="xlnet-mini-v1", input="High tide.")
+
+
+@pytest.mark.parametrize(("kind", "is_query"), [("query", True), ("passage", False), (None, False)])
+def test_input_type_says_that_a_text_is_a_query(client, demo, monkeypatch, kind, is_query):
+    monkeypatch.setattr(demo.encoder, "embed_queries", lambda texts: np.zeros((1, 32)))
+
+    answer = client.post("/v1/embeddings", json={"input": "High tide.", "input_type": kind})
+
+    assert any(answer.json()["data"][0]["embedding"]) != is_query

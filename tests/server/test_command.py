@@ -107,6 +107,7 @@ def test_a_watching_server_follows_the_files_of_each_index(new_index, tmp_path):
         listener = Listener(both, ServerSettings(workers=0), "127.0.0.1", 0, watch=True)
         (running := threading.Thread(target=listener.run, daemon=True)).start()
         with httpx.Client(base_url=listener.url, trust_env=False, timeout=120) as client:
+            client.headers["Authorization"] = f"Bearer {listener.own_token}"
             for name, folder in zip("ab", folders, strict=True):
                 (tmp_path / name / "note.txt").write_text(f"A wombat{name} came.")
                 body, deadline = {"query": f"wombat{name}", "mode": "bm25"}, time.monotonic() + 50

@@ -1,7 +1,10 @@
 """Who may ask what. Every request here goes to the test's own server on loopback."""
 
 import re
+import select
 import socket
+import time
+from contextlib import ExitStack
 
 import pytest
 
@@ -10,6 +13,7 @@ from xlnet_retrieval.server import ServerSettings, guard, serve
 
 TOKEN = "a-token-for-the-tests"
 JSON = {"Content-Type": "application/json"}
+SLOW_HEAD = b"POST /search HTTP/1.1\r\nHost: localhost\r\nContent-Length: 999\r\n\r\n"
 ADDITION = {"documents": [{"id": "new", "text": "new words"}]}
 
 
@@ -60,7 +64,7 @@ def test_every_route_but_health_needs_the_token(start, refused):
     paths = client.get("/openapi.json").json()["paths"]
     routes = [(method, path) for path in paths if path != "/health" for method in paths[path]]
 
-    assert len(routes) == 15
+    assert len(routes) == 16
     for method, path in routes:
         assert paths[path][method]["security"]
         assert refused(client.request(method, path)) == (401, "Authorization")
@@ -75,8 +79,8 @@ def test_every_route_but_health_needs_the_token(start, refused):
 def test_another_address_is_refused_without_a_token(demo, monkeypatch, host):
     monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("it would listen"))
 
-    with pytest.raises(ConfigError, match="XLNET_RETRIEVAL_TOKEN" if host else "host is empty"):
-        serve(demo, host=host)
+    with pytest.raises(ConfigError, match="needs a token" if host else "host is empty"):
+        serve(demo, host=host, no_token=True)
 
 
 def test_a_port_that_is_taken_is_named(client, demo):
@@ -121,6 +125,55 @@ def test_a_stalled_client_loses_its_place(start, monkeypatch):
 
         assert stalled.recv(12) == b"HTTP/1.1 408"
     assert client.get("/info").is_success
+
+
+def test_clients_that_are_still_sending_shut_nobody_out(start, monkeypatch):
+    monkeypatch.setattr(guard, "PATIENCE_SECONDS", 300)
+    client = start(max_queue=2)
+
+    with ExitStack() as stack:
+        for _ in range(4):
+            slow = stack.enter_context(socket.create_connection(address_of(client), 60))
+            slow.sendall(SLOW_HEAD[:-2] + b"Expect: 100-continue\r\n\r\n")
+            assert slow.recv(12) == b"HTTP/1.1 100"  # so the server is waiting for its body
+
+        assert client.post("/search", json={"query": "ferry"}).is_success
+
+
+def test_the_deadline_is_for_the_whole_body(start, monkeypatch):
+    monkeypatch.setattr(guard, "PATIENCE_SECONDS", 1)
+
+    with socket.create_connection(address_of(start()), 60) as slow:
+        slow.sendall(SLOW_HEAD)
+        for _ in range(300):  # a byte at a time, never with a pause as long as the deadline
+            if select.select([slow], [], [], 0.1)[0]:
+                break
+            slow.sendall(b" ")
+        else:
+            pytest.fail("the server kept waiting")
+
+        assert slow.recv(12) == b"HTTP/1.1 408"
+
+
+def test_a_client_that_never_reads_its_answers_loses_its_place(start, empty, monkeypatch):
+    monkeypatch.setattr(guard, "seconds_for", lambda size: 0.5)
+    monkeypatch.setattr(empty, "get", lambda *_, **__: Document("long", "x" * 20_000_000))
+    client = start(max_queue=1)
+
+    with socket.create_connection(address_of(client), 60) as deaf:
+        deaf.sendall(b"GET /documents?id=long HTTP/1.1\r\nHost: localhost\r\n\r\n" * 2)
+        assert deaf.recv(12) == b"HTTP/1.1 200"
+
+        with pytest.raises(ConnectionError):
+            for _ in range(600):
+                deaf.sendall(b" ")  # which fails once the server has hung up
+                time.sleep(0.1)
+
+    assert any(client.get("/info").is_success for _ in range(2000))
+
+
+def address_of(client):
+    return client.base_url.host, client.base_url.port
 
 
 def test_nothing_is_loaded_from_elsewhere(client):

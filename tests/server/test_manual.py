@@ -1,9 +1,7 @@
 """The examples of docs/server.md, against real servers. Each listens on a free loopback port."""
 
-import os
 import shutil
 import subprocess
-import sys
 import threading
 from pathlib import Path
 
@@ -17,6 +15,7 @@ from xlnet_retrieval.cli import main
 from xlnet_retrieval.cli.serve import serve
 from xlnet_retrieval.server import listener as listening
 from xlnet_retrieval.server.settings import TOKEN_VARIABLE
+from xlnet_retrieval.server.tokens import token_for
 
 MANUAL = (ROOT / "docs" / "server.md").read_text(encoding="utf-8")
 ADDRESS = "http://127.0.0.1:8000"
@@ -36,13 +35,13 @@ def no_proxy(monkeypatch):
 
 @pytest.fixture
 def served(demo, tmp_path, monkeypatch):
-    """A server answers one request for /info, with the environment's token, and then stops."""
+    """A server answers one request for /info, with the token that it keeps, and then stops."""
     answers, bound, run = [], listening._bound, listening.Listener.run
 
     def run_briefly(listener):
         thread = threading.Thread(target=run, args=[listener])
         port = listener.url.rpartition(":")[2]
-        headers = {"Authorization": f"Bearer {os.environ.get(TOKEN_VARIABLE)}"}
+        headers = {"Authorization": f"Bearer {Path('xlnet-index/token').read_text().strip()}"}
         thread.start()
         try:
             answers.append(httpx.get(f"http://127.0.0.1:{port}/info", headers=headers, timeout=120))
@@ -58,6 +57,14 @@ def served(demo, tmp_path, monkeypatch):
     return answers
 
 
+@pytest.fixture
+def guarded(start, demo, tmp_path, monkeypatch):
+    """A running server, with its token where the examples look for it."""
+    monkeypatch.chdir(tmp_path)
+    (folder := tmp_path / "xlnet-index").mkdir()
+    return start(demo, token=token_for([folder]))
+
+
 def test_it_names_every_option_and_route(client):
     flags = [flag for option in serve.params for flag in option.opts]
     paths = client.get("/openapi.json").json()["paths"]
@@ -67,11 +74,7 @@ def test_it_names_every_option_and_route(client):
 
 
 @pytest.mark.parametrize("script", examples("sh", f"{PROGRAM} serve"), ids=["local", "remote"])
-def test_the_commands_serve(script, served, monkeypatch):
-    if script.startswith("export"):
-        monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-        shell = ["bash", "-c", f"{script.splitlines()[0]}; printf %s ${TOKEN_VARIABLE}"]
-        monkeypatch.setenv(TOKEN_VARIABLE, subprocess.check_output(shell, text=True))
+def test_the_commands_serve(script, served):
     (words,) = [call.words[1:] for call in calls(script) if call.words[:2] == [PROGRAM, "serve"]]
 
     result = CliRunner().invoke(main, words, catch_exceptions=False)
@@ -87,20 +90,20 @@ def test_python_serves(served):
     assert [answer.json()["writable"] for answer in served] == [True]
 
 
-def test_the_openai_client_embeds(client, demo):
+def test_the_openai_client_embeds(guarded, demo):
     (source,), names = examples("python", ADDRESS), {}
 
-    exec(source.replace(ADDRESS, client.url), names)
+    exec(source.replace(ADDRESS, guarded.url), names)
 
     names["client"].close()
     assert names["vector"] == demo.encoder.embed("A text of any length.").tolist()
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
-def test_curl_searches(client):
+def test_curl_searches(guarded):
     for script in examples("sh", "curl"):
         assert ADDRESS in script
-        shell = ["bash", "-c", script.replace(ADDRESS, client.url)]
+        shell = ["bash", "-c", script.replace(ADDRESS, guarded.url)]
 
         assert subprocess.check_output(shell, text=True).startswith('{"hits":[{"id":')
 

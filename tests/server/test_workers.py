@@ -137,7 +137,7 @@ def test_a_worker_that_cannot_start_leaves_the_searches_here(start, demo, monkey
 
 
 def test_workers_end_when_their_server_is_killed(demo):
-    options = ["--index", demo.shards.head.folder, "--port", "0", "--workers", "1"]
+    options = ["--index", demo.shards.head.folder, "--port", "0", "--workers", "1", "--no-token"]
     command = [sys.executable, "-m", "xlnet_retrieval", "serve", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:

@@ -1,8 +1,9 @@
-"""`serve`."""
+"""The `serve` command."""
 
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from xlnet_retrieval import server
 from xlnet_retrieval.cli.options import Command, indexes_option, machine_options, open_indexes
@@ -27,7 +28,7 @@ def _limit_options(command: Command) -> Command:
 
 @click.command()
 @indexes_option
-@click.option("--host", default=HOST, show_default=True, help="Any but loopback needs a token.")
+@click.option("--host", default=HOST, show_default=True, help="The address to listen on.")
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -40,9 +41,10 @@ def _limit_options(command: Command) -> Command:
 @click.option(
     "--token",
     envvar=TOKEN_VARIABLE,
-    help=f"The bearer token that requests must send. Prefer setting {TOKEN_VARIABLE}: "
+    help=f"A token to use in place of the index's own. Prefer setting {TOKEN_VARIABLE}: "
     "other users of this machine can read a command line.",
 )
+@click.option("--no-token", is_flag=True, help="Let in every user of this machine. Loopback only.")
 @click.option(
     "--allow-host",
     "allowed_hosts",
@@ -63,15 +65,21 @@ def serve(
     host: str,
     port: int,
     watch: bool,
+    no_token: bool,
     device: str,
     precision: str,
     **settings: Any,
 ) -> None:
     """Serve an index, or several, as a search page and a JSON API.
 
+    Open the address that it prints. Other clients send the token in the index's `token` file.
+
     Example: xlnet-retrieve serve --port 8000
     """
     server.require_server()  # before any complaint about the index
+    source = click.get_current_context().get_parameter_source("token")
+    if no_token and source is ParameterSource.ENVIRONMENT:
+        settings["token"] = None
     allowed = ServerSettings(**settings)
     with open_indexes(folders, device=device, precision=precision) as index:
-        server.serve(index, allowed, host=host, port=port, watch=watch)
+        server.serve(index, allowed, host=host, port=port, watch=watch, no_token=no_token)

@@ -62,6 +62,11 @@ class ShardList:
         alone = len(self._given) == 1 and self._layouts
         return next(iter(self._given.values())) if alone else None
 
+    @property
+    def opened(self) -> list[Path]:
+        """The folders that the user named, with a sharded index as one."""
+        return [self.sharded] if self.sharded else list(self._given.values())
+
     def map(self, function: Callable[..., T], *items: Iterable[Any]) -> Iterable[T]:
         """As the built-in one. On a cluster, the calls run at once."""
         return map(function, *items)

@@ -14,7 +14,10 @@ __all__ = ["ServerSettings", "create_app", "serve"]
 
 
 def create_app(index: "Index", settings: ServerSettings | None = None) -> "FastAPI":
-    """The ASGI application, for a server of your own. The caller closes `index`."""
+    """Make the ASGI application, to mount in your own. The caller closes `index`.
+
+    It asks for a token only if `settings` has one, since your application decides who may call it.
+    """
     require_server()
     from xlnet_retrieval.server.app import build_app
 
@@ -28,15 +31,18 @@ def serve(
     host: str = HOST,
     port: int = PORT,
     watch: bool = False,
+    no_token: bool = False,
 ) -> None:
-    """Answer requests until interrupted. A `host` other than loopback needs a token.
+    """Print the page's address, and answer requests until interrupted.
 
+    Requests need the token of `settings`, or else the one in the index's `token` file, which is
+    made if need be. `no_token` lets in every user of this machine, and needs a loopback `host`.
     With `watch`, the index follows its files meanwhile, as in `Index.watch`.
     """
     require_server()
     from xlnet_retrieval.server.listener import Listener
 
-    Listener(index, settings or ServerSettings(), host, port, watch=watch).run()
+    Listener(index, settings or ServerSettings(), host, port, watch=watch, no_token=no_token).run()
 
 
 def require_server() -> None:

@@ -10,6 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from xlnet_retrieval.index.index import Index
+from xlnet_retrieval.model import builtin
 from xlnet_retrieval.server.batcher import Batcher
 from xlnet_retrieval.server.errors import Refusal
 from xlnet_retrieval.server.schemas import Body, answer
@@ -45,7 +46,10 @@ class OpenAIEmbedding(Body):
     model_config = ConfigDict(extra="ignore")  # clients add fields of their own
 
     input: Annotated[Texts, BeforeValidator(_as_texts, json_schema_input_type=str | Texts)]
-    model: str | None = Field(None, description="Ignored: the index's model answers")
+    model: str | None = Field(None, description="Any name but that of another built-in model")
+    input_type: (
+        Literal["query", "search_query", "document", "search_document", "passage"] | None
+    ) = Field(None, description="Not OpenAI's own: whether the texts are queries or documents")
     encoding_format: Literal["float", "base64"] | None = "float"
     dimensions: int | None = Field(None, description="The model's own, if given")
 
@@ -90,7 +94,11 @@ def routes(index: Index, _settings: ServerSettings) -> APIRouter:
         if body.dimensions not in (None, encoder.dimension):
             cause = f"this model's vectors have {encoder.dimension}, and cannot be shortened"
             raise Refusal(400, "dimensions", cause)
-        vectors = await vectors_of(body.input, "document")
+        if body.model in builtin.NAMES and body.model != encoder.name:
+            cause = f"this server has {encoder.name}, whose vectors differ from {body.model}'s"
+            raise Refusal(404, "model", cause)
+        kind = "query" if body.input_type in ("query", "search_query") else "document"
+        vectors = await vectors_of(body.input, kind)
 
         def write() -> Response:
             written = (
@@ -109,8 +117,14 @@ def routes(index: Index, _settings: ServerSettings) -> APIRouter:
     @router.get("/v1/models")
     def openai_models() -> dict[str, Any]:
         """The one model, for clients that ask before they embed."""
-        model = {"id": index.encoder.name, "object": "model", "created": 0, "owned_by": "local"}
-        return {"object": "list", "data": [model]}
+        return {"object": "list", "data": [openai_model(index.encoder.name)]}
+
+    @router.get("/v1/models/{model:path}")
+    def openai_model(model: str) -> dict[str, Any]:
+        """The model, by the id that /v1/models gives."""
+        if model != (name := index.encoder.name):
+            raise Refusal(404, "model", f"this server has only {name}")
+        return {"id": name, "object": "model", "created": 0, "owned_by": "local"}
 
     return router
 

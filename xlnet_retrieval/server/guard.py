@@ -31,8 +31,13 @@ _ANSWER_HEADERS = {
     "Cache-Control": "no-store",
 }
 _HOST = re.compile(r"(?:\[(?P<six>[^\]]+)\]|(?P<name>[^:]+))(?::[0-9]*)?")
-# For a request's headers, and for each part of its body. A stalled client must not keep its place.
-PATIENCE_SECONDS = 30
+PATIENCE_SECONDS = 30  # for a request's headers, and again for its whole body
+_SLOWEST_BYTES_A_SECOND = 50_000
+
+
+def seconds_for(size: int) -> float:
+    """Return how long a client may take to send or receive `size` bytes."""
+    return PATIENCE_SECONDS + size / _SLOWEST_BYTES_A_SECOND
 
 
 class Guard:
@@ -43,7 +48,9 @@ class Guard:
 
     def __init__(self, app: ASGIApp, settings: ServerSettings, open_paths: Collection[str]) -> None:
         self._app, self._settings, self._open_paths = app, settings, open_paths
-        self._queued = 0  # touched by the event loop alone
+        # Only the event loop touches these.
+        self._queued = 0  # requests that have wholly arrived
+        self._arriving_bytes = 0  # of the bodies of the others
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -69,18 +76,17 @@ class Guard:
         _require_own_origin(headers)
         if self._settings.token:
             _require_token(headers.get("authorization", ""), self._settings.token)
+        # A request takes its place only once it is whole, so that slow clients shut nobody out.
+        if not (body := await self._read_body(headers, receive)):
+            return
+        # No form can send this type, and another site's script would have to ask first.
+        kind = headers.get("content-type", "").partition(";")[0].strip().lower()
+        if body[0]["body"] and kind != "application/json":
+            raise Refusal(415, "Content-Type", "send the body as application/json")
         if self._queued >= self._settings.max_queue:
-            cause = f"the server is busy with {self._queued} requests (--max-queue); try again"
-            raise Refusal(429, None, cause, {"Retry-After": "1"})
+            raise _busy(f"{self._queued} requests")
         self._queued += 1
         try:
-            if not (body := await self._read_body(headers, receive)):
-                return
-            # No form can send this type, and another site's script would have to ask first.
-            kind = headers.get("content-type", "").partition(";")[0].strip().lower()
-            if body[0]["body"] and kind != "application/json":
-                raise Refusal(415, "Content-Type", "send the body as application/json")
-
             await self._answer(scope, body, receive, send)
         finally:
             self._queued -= 1
@@ -112,25 +118,36 @@ class Guard:
             leaving.cancel()
 
     async def _read_body(self, headers: Headers, receive: Receive) -> list[Message]:
-        """The whole body as one message, or no message if the client has left."""
+        """Read the whole body as one message. Return no message if the client has left."""
         megabytes = self._settings.max_body_megabytes
-        length = headers.get("content-length", "")
+        length, limit = headers.get("content-length", ""), megabytes * 2**20
         declared, body = int(length) if length.isdecimal() else 0, bytearray()
-        more = True
-        while max(declared, len(body)) <= megabytes * 2**20:
-            if not more:
-                return [{"type": "http.request", "body": bytes(body)}]
-            try:
-                async with asyncio.timeout(PATIENCE_SECONDS):
+        began, more = asyncio.get_running_loop().time(), True
+        try:
+            while max(declared, len(body)) <= limit:
+                if not more:
+                    return [{"type": "http.request", "body": bytes(body)}]
+                if self._arriving_bytes > limit * self._settings.max_queue:
+                    raise _busy("large requests")
+                async with asyncio.timeout_at(began + seconds_for(len(body))):
                     message = await receive()
-            except TimeoutError:
-                raise Refusal(408, "body", f"none of it came for {PATIENCE_SECONDS} s") from None
-            if message["type"] == "http.disconnect":
-                return []
-            body += message.get("body", b"")
-            more = message.get("more_body", False)
+                if message["type"] == "http.disconnect":
+                    return []
+                body += (part := message.get("body", b""))
+                self._arriving_bytes += len(part)
+                more = message.get("more_body", False)
+        except TimeoutError:
+            cause = f"only {len(body):,} bytes of it came in {seconds_for(len(body)):.0f} s"
+            raise Refusal(408, "body", cause, {"Connection": "close"}) from None
+        finally:
+            self._arriving_bytes -= len(body)
         cause = f"it is over {megabytes} MB. Send less at once, or raise --max-body-megabytes"
         raise Refusal(413, "body", cause)
+
+
+def _busy(load: str) -> Refusal:
+    cause = f"the server is busy with {load} (--max-queue); try again"
+    return Refusal(429, None, cause, {"Retry-After": "1"})
 
 
 def _require_known_host(header: str, allowed: Collection[str]) -> None:
@@ -163,4 +180,5 @@ def _require_token(header: str, token: str) -> None:
     digests = [hashlib.sha256(text.encode()).digest() for text in (given.strip(), token)]
     if not hmac.compare_digest(*digests) or scheme.lower() != "bearer":
         cause = "the token is wrong" if given else "send the server's token, as: Bearer TOKEN"
+        cause += ". Unless you set one, it is in the address that `serve` printed"
         raise Refusal(401, "Authorization", cause, {"WWW-Authenticate": "Bearer"})

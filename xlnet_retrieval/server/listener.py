@@ -1,12 +1,14 @@
-"""Taking an address, and running the application on it."""
+"""Listening on an address, and running the application there."""
 
 import asyncio
 import ipaddress
-import logging
 import os
 import socket
+import stat
+import sys
 from contextlib import suppress
 from dataclasses import replace
+from urllib.parse import quote
 
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
@@ -15,16 +17,19 @@ from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.server import guard
 from xlnet_retrieval.server.app import build_app
-from xlnet_retrieval.server.settings import HOST, MAKE_A_TOKEN, TOKEN_VARIABLE, ServerSettings
+from xlnet_retrieval.server.settings import HOST, ServerSettings
+from xlnet_retrieval.server.tokens import token_for
 from xlnet_retrieval.server.workers import WARMING_QUERY
-
-logger = logging.getLogger(__name__)
 
 
 class _Connection(H11Protocol):
-    """Closes a connection whose request's headers do not come in time. uvicorn would wait."""
+    """Closes a connection that sends its headers, or reads its answer, too slowly.
+
+    uvicorn would wait for ever.
+    """
 
     _deadline: asyncio.TimerHandle | None = None
+    _write_deadline: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -34,9 +39,19 @@ class _Connection(H11Protocol):
         super().on_response_complete()
         self._await_headers()
 
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        seconds = guard.seconds_for(self.transport.get_write_buffer_size())
+        self._write_deadline = self.loop.call_later(seconds, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._write_deadline:
+            self._write_deadline.cancel()
+
     def connection_lost(self, exc: Exception | None) -> None:
-        if self._deadline:
-            self._deadline.cancel()
+        for deadline in filter(None, (self._deadline, self._write_deadline)):
+            deadline.cancel()
         super().connection_lost(exc)
 
     def _await_headers(self) -> None:
@@ -53,8 +68,17 @@ class Listener:
     """A server that holds its port from the start, so a taken one is reported at once."""
 
     def __init__(
-        self, index: Index, settings: ServerSettings, host: str, port: int, *, watch: bool = False
+        self,
+        index: Index,
+        settings: ServerSettings,
+        host: str,
+        port: int,
+        *,
+        watch: bool = False,
+        no_token: bool = False,
     ) -> None:
+        if no_token and settings.token:
+            raise ConfigError("give a token or --no-token, not both")
         host = HOST if host.lower() == "localhost" else host.strip("[]")
         if not host:  # which sockets take for every address
             raise ConfigError(f"the host is empty; give an address such as {HOST}")
@@ -63,13 +87,15 @@ class Listener:
         except ValueError:
             address = None
             settings = replace(settings, allowed_hosts=(*settings.allowed_hosts, host))
-        if not (address and address.is_loopback) and not settings.token:
+        if not (address and address.is_loopback) and no_token:
             raise ConfigError(
-                f"other machines could reach {host}, so it needs a token. "
-                f"Set {TOKEN_VARIABLE} to one that you make with: {MAKE_A_TOKEN}"
+                f"other machines could reach {host}, so it needs a token. Leave out --no-token"
             )
         if settings.writable:
             index.shards.require_writable()  # now, and not at the first write
+        # A token that the user gave is never printed: they have it already.
+        self.own_token = None if no_token or settings.token else token_for(index.shards.opened)
+        settings = replace(settings, token=settings.token or self.own_token)
         app = build_app(index, settings)
         if watch:
             from xlnet_retrieval.server.watcher import watching
@@ -87,13 +113,34 @@ class Listener:
         """Serve until Ctrl-C, SIGTERM or `stop`. Requests that have begun are finished."""
         with self._socket, suppress(KeyboardInterrupt):
             self._index.search(WARMING_QUERY, 1)
-            access = "writable" if self._settings.writable else "read-only"
-            access += ", with a token" if self._settings.token else ", with no token"
-            logger.info("Serving at %s (%s). Ctrl-C stops it.", self.url, access)
+            self._print_address()
             self._server.run([self._socket])
 
     def stop(self) -> None:
         self._server.should_exit = True
+
+    def _print_address(self) -> None:
+        """Print the address. It is not logged, since a program's log handlers would keep it."""
+        address, access = self.url, "writable" if self._settings.writable else "read-only"
+        access += ", with a token" if self._settings.token else ", with no token"
+        if self.own_token and _make_stderr_private():
+            # Browsers send a fragment to no server or proxy, and put it in no referrer.
+            address += f"/#token={quote(self.own_token, safe='')}"
+        print(f"Serving at {address} ({access}). Ctrl-C stops it.", file=sys.stderr, flush=True)
+
+
+def _make_stderr_private() -> bool:
+    """If stderr is redirected to a file, keep other users out of it. Return False if that fails."""
+    try:
+        descriptor = sys.stderr.fileno()
+    except (OSError, AttributeError):  # not a file at all, as in a notebook
+        return True
+    mode, others = os.fstat(descriptor).st_mode, stat.S_IRWXG | stat.S_IRWXO
+    if os.name == "posix" and stat.S_ISREG(mode) and mode & others:
+        with suppress(OSError):
+            os.fchmod(descriptor, stat.S_IMODE(mode) & ~others)
+        return not os.fstat(descriptor).st_mode & others
+    return True
 
 
 def _bound(host: str, port: int) -> socket.socket:

@@ -1,4 +1,4 @@
-"""What a server allows, apart from its code so that `--help` loads nothing heavy."""
+"""The server's settings. They have their own module so that `--help` loads nothing heavy."""
 
 import re
 from collections.abc import Sequence
@@ -8,8 +8,9 @@ from xlnet_retrieval.errors import ConfigError, require_integer
 
 HOST, PORT = "127.0.0.1", 8000
 TOKEN_VARIABLE = "XLNET_RETRIEVAL_TOKEN"
-MAKE_A_TOKEN = 'python -c "import secrets; print(secrets.token_urlsafe())"'
+_MAKE_A_TOKEN = 'python -c "import secrets; print(secrets.token_urlsafe())"'
 _SHORTEST_TOKEN = 16
+TOKEN_FORM = re.compile(f"[!-~]{{{_SHORTEST_TOKEN},}}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,10 +28,10 @@ class ServerSettings:
             require_integer(name, getattr(self, name), 1)
         if self.workers is not None:
             require_integer("workers", self.workers, 0)
-        if self.token is not None and not re.fullmatch(f"[!-~]{{{_SHORTEST_TOKEN},}}", self.token):
+        if self.token is not None and not TOKEN_FORM.fullmatch(self.token):
             raise ConfigError(
                 f"the token must be {_SHORTEST_TOKEN} or more ASCII characters, with no spaces. "
-                f"Make one with: {MAKE_A_TOKEN}"
+                f"Make one with: {_MAKE_A_TOKEN}"
             )
         given = [self.allowed_hosts] if isinstance(self.allowed_hosts, str) else self.allowed_hosts
         for host in given:

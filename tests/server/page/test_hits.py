@@ -316,6 +316,28 @@ def test_the_token_can_be_given_late_and_forgotten_and_stays_out_of_the_address(
     assert page.evaluate("sessionStorage.length") == 0
 
 
+def test_the_printed_address_opens_the_page_and_its_token_leaves_the_address(visit, start, demo):
+    token = "a-token-for-the-tests"
+    url = start(demo, token=token).url
+    page = visit(url, q="ferry")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    asked = []
+    page.on("request", record := lambda request: asked.append(request))
+
+    page.goto(f"{url}/?q=ferry#token={token}")  # only the fragment changes
+    expect(page.locator(".hit")).to_have_count(8)
+    page.evaluate("localStorage.clear()")
+    page.goto("about:blank")
+    page.goto(f"{url}/?q=ferry#token={token}")
+
+    expect(page.locator(".hit")).to_have_count(8)
+    page.remove_listener("request", record)
+    assert page.url == f"{url}/?q=ferry"
+    assert token not in str([(r.url.partition("#")[0], r.headers.get("referer")) for r in asked])
+    assert page.evaluate("Object.values(localStorage)") == [token]  # so a new tab has it too
+    page.evaluate("localStorage.clear()")
+
+
 def test_a_page_of_another_origin_cannot_write(launch, client, start, empty):
     target, page = start(writable=True), launch("chromium").new_page(bypass_csp=True)
     attempts = """async (url) => {

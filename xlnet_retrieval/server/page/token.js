@@ -1,5 +1,5 @@
-// The server's token. It is never put in the address, which is logged and shared, nor in a cookie,
-// which the browser would send for other sites too.
+// The server's token. It arrives in the fragment of the address that `serve` prints, and is taken
+// out at once, since addresses are shared. A cookie would be sent to every port of this host.
 
 import { $ } from "./dom.js";
 
@@ -52,6 +52,17 @@ function inStorage(use) {
   }
 }
 
+// It is kept on the device, so that a hit opens in a new tab and a bookmark works.
+function takeFromAddress() {
+  const given = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (!given) return false;
+  history.replaceState(history.state, "", location.pathname + location.search);
+  if (/^[!-~]+$/.test(given)) keep(given, true);
+  return true;
+}
+
+takeFromAddress();
+addEventListener("hashchange", () => takeFromAddress() && location.reload());
 $("forget").hidden = !known;
 $("forget").onclick = () => {
   keep(null);
