@@ -96,7 +96,7 @@ def test_a_named_encoding_reaches_every_reader(read, name):
 def test_a_named_encoding_is_checked(tmp_path):
     (tmp_path / "q.txt").write_bytes("café".encode("mac-roman"))
     assert read_queries(tmp_path / "q.txt", encoding="mac-roman") == {"1": "café"}
-    with pytest.raises(InputError, match=r"a\.txt: .*decoded as utf-8.*--encoding"):
+    with pytest.raises(InputError, match=r"a\.txt:1: .*decoded as utf-8.*--encoding"):
         text_of(tmp_path, "東京 café ".encode() + b"it\x92s", encoding="utf-8")
     for name in ("klingon", "zlib"):
         with pytest.raises(ConfigError, match=name):
@@ -106,8 +106,9 @@ def test_a_named_encoding_is_checked(tmp_path):
 def test_a_stream_may_be_ascii_for_longer_than_the_sample(read):
     content = "id,text\n1," + "a " * 2**20 + "\n2,café\n"
     assert read("a.csv", content).texts["2"] == "café"
-    assert "--encoding" in read("a.csv", content.encode("cp1252")).fault
-    assert read("a.csv", content.encode("cp1252"), encoding="cp1252").texts["2"] == "café"
+    assert read("a.csv", content.encode("cp1252")).texts["2"] == "café"
+    for encoding in ("cp1252", "utf-8"):
+        assert read("a.csv", content.encode(encoding), encoding="cp1252").texts["2"] == "café"
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
@@ -130,3 +131,46 @@ def test_the_first_accent_may_come_at_or_after_the_end_of_the_sample(tmp_path, e
 def test_junk_is_refused(tmp_path, data):
     with pytest.raises(InputError, match=r"a\.txt: .*(binary|decoded|cut short)"):
         text_of(tmp_path, data)
+
+
+@pytest.mark.parametrize(
+    "text", ["Déjà vu", "naïve", "à la carte", "€10", "½ cup", "È qui", "£5 " * 40]
+)
+def test_a_western_text_with_few_accents_is_read_as_western(tmp_path, text):
+    assert text_of(tmp_path, text.encode("cp1252")) == text
+
+
+def test_another_alphabet_is_detected_after_a_long_start_in_ascii(tmp_path):
+    text = "plain words\n" * 9000 + "Смотритель маяка каждый вечер зажигал лампу.\n"
+    assert text_of(tmp_path, text.encode("cp1251")) == text
+
+
+@pytest.mark.parametrize("words", ["Gebühr für Müller", "Смотритель маяка", "東京の灯台"])
+@pytest.mark.parametrize("named", [None, "cp1252"])
+def test_a_stray_byte_in_utf8_never_garbles_the_rest(read, words, named):
+    def saved(form):
+        return form.replace("WORDS", words).encode().replace(b"STRAY", b"It\x92s")
+
+    fault = read("a.txt", saved("WORDS\r\nSTRAY\r\n"), encoding=named).fault
+    assert fault.startswith("a.txt:2: a character cannot be decoded as utf-8")
+    for page in ("<meta charset=utf-8>WORDS STRAY", "WORDS STRAY"):
+        assert read("a.html", saved(page), encoding=named).only.text == f"{words} It\ufffds"
+    records = (
+        '{"id": "a", "text": "WORDS"}',
+        '{"id": "b", "text": "STRAY"}',
+        '{"id": "c", "text": "x"}',
+    )
+    files = {
+        "a.csv": 'id,text\na,WORDS\nb,"one\nSTRAY\nthree"\nc,x\n',
+        "a.jsonl": "\n\n" + "\n".join(records),
+        "a.json": "[\n\n" + ",\n".join(records) + "]",
+    }
+    for name, form in files.items():
+        found = read(name, saved(form), encoding=named)
+        assert found.texts == {"a": words, "c": "x"}
+        assert found.fault.startswith(f"{name}:4: a character cannot be decoded")
+
+
+@pytest.mark.parametrize("form", ["utf-8", "utf-8-sig", "utf-16", "cp1251"])
+def test_a_named_encoding_leaves_unicode_alone(tmp_path, form):
+    assert text_of(tmp_path, "маяк".encode(form), encoding="cp1251") == "маяк"

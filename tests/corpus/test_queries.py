@@ -151,3 +151,38 @@ def test_a_first_query_is_not_taken_for_a_header(tmp_path):
     assert list(queries(tmp_path, "q.tsv", "a1\tred kite\n2\tlow\n")) == ["a1", "2"]
     assert len(queries(tmp_path, "q.txt", "red kite\n1,000 ferries\n")) == 2
     assert len(queries(tmp_path, "q.txt", "no, it is late\nwell, is it\n")) == 2
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "red kite|q1\nlow tide|q2\n",
+        "q1|red kite|en\nq2|low tide|en\n",
+        "q1|red kite|3\nq2|low tide|1\n",
+        "en|q1|red kite\nen|q2|low tide\n",
+    ],
+)
+@pytest.mark.parametrize(("name", "separator"), [("q.csv", ","), ("q.csv", ";"), ("q.txt", "\t")])
+def test_columns_without_a_header_are_told_by_their_cells(tmp_path, rows, name, separator):
+    found = queries(tmp_path, name, rows.replace("|", separator))
+    assert found == {"q1": "red kite", "q2": "low tide"}
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "q1\tred kite\ta bird\nq2\tlow tide\tthe sea\n",
+        "0\tq1\tred kite\n1\tq2\tlow tide\n",
+        "red kite\ta bird\nlow tide\tthe sea\n",
+    ],
+)
+def test_columns_that_leave_a_doubt_are_refused(tmp_path, rows):
+    with pytest.raises(InputError, match=r"q\.tsv:1: there is no header.*'red kite'"):
+        queries(tmp_path, "q.tsv", rows)
+
+
+def test_an_unquoted_comma_in_every_query_makes_no_column(tmp_path):
+    assert queries(tmp_path, "q.csv", "1,why, when\n2,red, blue\n") == {
+        "1": "why, when",
+        "2": "red, blue",
+    }

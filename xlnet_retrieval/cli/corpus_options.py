@@ -84,7 +84,7 @@ def _checked_encoding(_context: click.Context, _option: click.Parameter, name: s
 _ENCODING: dict[str, Any] = {
     "metavar": "NAME",
     "callback": _checked_encoding,
-    "help": "Read text files in this encoding, such as cp1250.  [default: detected for each]",
+    "help": "The encoding of text that is not Unicode, such as cp1250.  [default: detected]",
 }
 _OPTIONS: dict[str, dict[str, Any]] = {
     "id_field": {"metavar": "NAME", "help": "The field or column that holds a record's id."},

@@ -4,6 +4,7 @@ import gzip
 import io
 import shutil
 import tempfile
+import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,12 +12,14 @@ from typing import Any, BinaryIO, cast
 
 from xlnet_retrieval.corpus.limits import Limits
 from xlnet_retrieval.corpus.places import Where
+from xlnet_retrieval.text import composed
 
 GZIP_MARK = b"\x1f\x8b"
 GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
 
 _CHUNK = 1 << 16
 _BEST_GZIP_RATIO = 1032
+_ZIP_UTF8_FLAG = 0x800
 _PROBE_BYTES = 4_000_000
 
 
@@ -89,3 +92,11 @@ def inflated(packed: Iterable[bytes], window: int = zlib.MAX_WBITS) -> Iterator[
                 chunk = inflater.unconsumed_tail
             if inflater.eof:
                 return
+
+
+def entry_name(entry: zipfile.ZipInfo) -> str:
+    """Return a zip entry's name. Many programs write UTF-8 without setting the flag for it."""
+    if not entry.flag_bits & _ZIP_UTF8_FLAG:
+        with suppress(UnicodeError):
+            return composed(entry.filename.encode("cp437").decode())
+    return composed(entry.filename)

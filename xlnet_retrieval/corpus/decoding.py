@@ -2,13 +2,13 @@
 
 import codecs
 import io
-import sys
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import BinaryIO
 
-from xlnet_retrieval.corpus.compression import head_of
+from xlnet_retrieval.corpus.compression import chunks
 from xlnet_retrieval.corpus.limits import Limits
 from xlnet_retrieval.corpus.places import Place, Where, input_error
 from xlnet_retrieval.corpus.streams import StrPath, open_bytes
@@ -16,25 +16,20 @@ from xlnet_retrieval.errors import ConfigError, InputError
 
 Line = tuple[int, str]  # its number and its text
 
-UNICODE = (
-    *("utf-8", "utf-8-sig"),
-    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-)
-# What people save files in. With every encoding allowed, short texts are mistaken more often.
-COMMON = (
-    "ascii",
-    *UNICODE,
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
+_USUAL = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
+    *("utf-32", "utf-32-le", "utf-32-be", "cp1252"),
     *("cp932", "cp949", "gb18030", "big5hkscs", "euc_jis_2004", "iso2022_jp_2"),
+)
+# Every byte is a letter in these, so one or two accents would fit any of them.
+_ALPHABETS = (
+    *("cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
     *("koi8-r", "cp866", "iso8859-2"),
 )
-# For files of ids and numbers. They have no prose to tell similar alphabets apart by.
-DISTINCT = (
-    *("ascii", *UNICODE, "cp1252"),
-    *("cp932", "cp949", "gb18030", "big5hkscs", "euc_jis_2004"),
-)
-SAMPLE_BYTES = 1 << 20  # of a file that is streamed
-_CHUNK = 1 << 16
+_FEWEST_LETTERS = 4  # different bytes outside ASCII, before `_ALPHABETS` are considered
+_NOT_ASCII = re.compile(rb"[\0\x1b\x80-\xff]")
+_UNDECODED = re.compile("[\udc80-\udcff]")  # what the "surrogateescape" handler makes of a byte
+_SAMPLE_CHUNKS = 16
 _REMEDY = "Save it as UTF-8 text, or name its encoding where the command has --encoding"
 
 
@@ -53,54 +48,97 @@ def codec_name(encoding: str | None) -> str | None:
     return "utf-8-sig" if name == "utf-8" else name  # with or without a byte order mark
 
 
-def detect_encoding(
-    data: bytes, most: int | None = None, among: Collection[str] = COMMON, otherwise: str = "cp1252"
-) -> str | None:
-    """Name the encoding of `data` from its first `most` bytes, or all. None means binary data."""
+def detect_encoding(data: bytes, named: str | None = None, *, is_whole: bool = True) -> str | None:
+    """Name the encoding of some bytes, or return None for binary data.
+
+    `named` is the encoding of bytes that are not Unicode. Pass `is_whole=False` for a file's
+    first bytes, which may end inside a character.
+    """
+    if _is_utf8(data, named):
+        return "utf-8-sig"
     import chardet  # here, so that --help stays fast
 
-    return chardet.detect(
-        data,
-        max_bytes=most or len(data) + 1,
-        include_encodings=among,
-        no_match_encoding=otherwise,
+    # chardet weighs only the start of its input, so that must not be plain ASCII.
+    first = _NOT_ASCII.search(data)
+    sample = data[max(0, first.start() - 64) & ~3 :] if first else data
+    letters = sum(byte > 127 for byte in set(sample[: 1 << 14]))
+    found = chardet.detect(
+        sample,
+        max_bytes=max(1, len(sample) + 1 if is_whole else len(sample) - 1),
+        include_encodings=_USUAL + (_ALPHABETS if letters >= _FEWEST_LETTERS else ()),
         prefer_superset=False,
         compat_names=False,
     )["encoding"]
+    if named is None or found in ("utf-8-sig", "utf-16", "utf-32"):  # by its byte order mark
+        return found
+    return found if (found or "").startswith("utf") and not named.startswith("utf") else named
 
 
-@contextmanager
-def open_text(
-    stream: BinaryIO,
-    place: Where,
-    encoding: str | None = None,
-    errors: str = "strict",
-    among: Collection[str] = COMMON,
-) -> Iterator[TextIO]:
-    """Decode a stream from its start. Every line ending becomes a line feed."""
-    stream.seek(0)
-    encoding = encoding or detect_encoding(head_of(stream, SAMPLE_BYTES + 1), SAMPLE_BYTES, among)
-    if encoding is None:
-        raise _binary(place)
-    # UTF-8 may be ASCII for longer than the sample.
-    text = io.TextIOWrapper(stream, "utf-8" if encoding == "ascii" else encoding, errors)
-    try:
-        yield text
-    except UnicodeError:
-        name = text.encoding.removesuffix("-sig")
-        raise input_error(place, f"the text cannot be decoded as {name}. {_REMEDY}") from None
-    finally:
-        if not stream.closed:
-            text.detach()  # the stream is the caller's to close
+def _is_utf8(data: bytes, named: str | None) -> bool:
+    """Whether bytes are UTF-8, perhaps with strays. A detector takes one stray for a code page."""
+    if b"\0" in data or b"\x1b$" in data:  # UTF-16, binary data or ISO-2022
+        return False
+    if data.isascii():
+        return True
+    sound = data.decode("utf-8", "ignore")
+    strays, accents = (
+        len(data) - len(sound.encode()),
+        len(sound) - len(sound.encode("ascii", "ignore")),
+    )
+    return accents >= strays * (3 if named else 1)
 
 
 def decoded(data: bytes, place: Where, encoding: str | None = None, errors: str = "strict") -> str:
-    """Decode a whole document. Unless `encoding` is given, all its bytes help to detect it."""
-    encoding = encoding or detect_encoding(data)
+    """Decode a whole document. Every line ending becomes a line feed."""
+    encoding = detect_encoding(data, encoding)
     if encoding is None:
         raise _binary(place)
-    with open_text(io.BytesIO(data), place, encoding, errors) as text:
-        return text.read()
+    try:
+        return with_line_feeds(data.decode(encoding, errors))
+    except UnicodeDecodeError as error:
+        above = with_line_feeds(error.object[: error.start].decode(encoding, "ignore"))
+        line = place if isinstance(place, Place) else Place(place, above.count("\n") + 1)
+        raise _undecodable(line, encoding.removesuffix("-sig")) from None
+
+
+def with_line_feeds(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def text_chunks(stream: BinaryIO, path: StrPath, named: str | None = None) -> Iterator[str]:
+    """Decode a stream from its start, in chunks. Pass the text to `stray_byte_error`.
+
+    The encoding is chosen where the first byte outside ASCII comes, however late that is.
+    """
+    stream.seek(0)
+    blocks, decoder, is_settled = chunks(stream), None, False
+    waiting: Iterator[bytes] = iter(())
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    try:
+        while block := next(waiting, b"") or next(blocks, b""):
+            if decoder is None or not (is_settled or block.isascii()):
+                ahead = [] if block.isascii() else list(islice(blocks, _SAMPLE_CHUNKS))
+                is_whole = len(block) + sum(map(len, ahead)) < 1 << 16
+                encoding = detect_encoding(b"".join([block, *ahead]), named, is_whole=is_whole)
+                if encoding is None:
+                    raise _binary(path)
+                decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
+                is_settled = not block.isascii() or encoding not in ("ascii", "utf-8-sig")
+                waiting = iter(ahead)
+            yield newlines.decode(decoder.decode(block))
+        yield newlines.decode(decoder.decode(b"", True) if decoder else "", True)
+    except UnicodeError:  # UTF-16 or UTF-32 that is damaged
+        raise _undecodable(path) from None
+
+
+def stray_byte_error(text: str, place: Place) -> InputError | None:
+    """Return an error if some text from `text_chunks` holds a byte that could not be decoded."""
+    return None if text.isascii() or not _UNDECODED.search(text) else _undecodable(place)
+
+
+def _undecodable(place: Where, encoding: str = "the rest is") -> InputError:
+    cause = f"a character cannot be decoded as {encoding}"
+    return input_error(place, f"{cause}. Type it again. {_REMEDY}")
 
 
 def _binary(place: Where) -> InputError:
@@ -109,7 +147,7 @@ def _binary(place: Where) -> InputError:
 
 
 def read_whole(stream: BinaryIO, place: Where, limits: Limits) -> bytes:
-    """The bytes of a file that is one document."""
+    """Read the bytes of a file that is one document, within the limit on its size."""
     data = io.BytesIO()
     while chunk := stream.read(1 << 20):
         data.write(chunk)
@@ -117,51 +155,39 @@ def read_whole(stream: BinaryIO, place: Where, limits: Limits) -> bytes:
     return data.getvalue()
 
 
-def all_lines(text: TextIO, path: StrPath, limits: Limits) -> Iterator[Line | InputError]:
-    """Stream every line, with an error for one past the limit. U+2028 does not end a line."""
-    number, limit = 1, limits.document_size
-    # Lines that lie within one chunk need no measuring, and are split in bulk.
-    while chunk := text.read(min(_CHUNK, limit)):
-        *lines, last = chunk.split("\n")
-        if "\ufeff" in chunk or "\x1a" in chunk:
-            lines = list(map(_without_marks, lines))
-        yield from enumerate(lines, number)
-        number += len(lines)
-        if not last:
-            continue
-        last += text.readline(min(limit + 1 - len(last), sys.maxsize))
-        if len(last) <= limit or last.endswith("\n"):
-            yield number, _without_marks(last)
-        else:
-            yield limits.too_large(Place(path, number))
-            while last and not last.endswith("\n"):
-                last = text.readline(_CHUNK)
-        number += 1
+def all_lines(text: Iterable[str], path: StrPath, limits: Limits) -> Iterator[Line | InputError]:
+    """Split chunks of text into numbered lines. One too long or undecodable gives an error.
 
+    Only a line feed ends a line, so U+2028 does not.
+    """
+    number, size, limit = 1, 0, limits.document_size
+    unfinished: list[str] = []
 
-def _without_marks(line: str) -> str:
-    """Strip the byte order mark of a joined file, and the Ctrl-Z that ends a DOS file."""
-    return line.lstrip("\ufeff").rstrip("\n\x1a")
+    def checked(line: str, length: int) -> Line | InputError:
+        if length > limit:
+            return limits.too_large(Place(path, number))
+        # Joined files leave a byte order mark in the middle, and DOS ends a file with Ctrl-Z.
+        line = line.lstrip("\ufeff").rstrip("\x1a")
+        return (not line.isascii() and stray_byte_error(line, Place(path, number))) or (
+            number,
+            line,
+        )
 
-
-def _unless_unicode(stream: BinaryIO, encoding: str | None) -> str | None:
-    if (encoding := codec_name(encoding)) is None:
-        return None
-    found = detect_encoding(head_of(stream, SAMPLE_BYTES + 1), SAMPLE_BYTES, DISTINCT)
-    return found if found in UNICODE or (found == "ascii" and encoding in UNICODE) else encoding
+    for chunk in chain(text, [None]):
+        *lines, rest = ("\n" * bool(size) if chunk is None else chunk).split("\n")
+        for line in lines:
+            yield checked("".join([*unfinished, line]) if size else line, size + len(line))
+            number, size, unfinished = number + 1, 0, []
+        size += len(rest)
+        if size <= limit:
+            unfinished.append(rest)
 
 
 def read_lines(path: StrPath, encoding: str | None = None) -> Iterator[Line]:
-    """Stream the lines of a run, judgments or spans that are not blank.
-
-    `encoding` leaves Unicode alone, since our own runs are read beside a user's judgments.
-    """
-    with (
-        open_bytes(Path(path)) as stream,
-        open_text(stream, path, _unless_unicode(stream, encoding), among=DISTINCT) as text,
-    ):
-        for line in all_lines(text, path, Limits()):
+    """Stream the lines of a run, judgments or spans that are not blank."""
+    with open_bytes(Path(path)) as stream:
+        for line in all_lines(text_chunks(stream, path, codec_name(encoding)), path, Limits()):
             if isinstance(line, InputError):
-                raise input_error(path, "a line is too long to be a row. Check the file")
+                raise line
             if line[1].strip():
                 yield line

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from xlnet_retrieval.corpus.formats.records.fields import Record, Role, Roles
-from xlnet_retrieval.corpus.formats.web.html import charset_in, page_text
+from xlnet_retrieval.corpus.formats.web.html import charset_in, page_content
 from xlnet_retrieval.corpus.objects import documents_of, fields_of
 from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.source import Settings, Source
@@ -85,7 +85,8 @@ def _with_default_text(item: Any, title: Role) -> dict[str, Any]:
         headers = fields.get("http_headers") or b""
         charset = charset_in(headers if isinstance(headers, bytes) else headers.encode())
         with suppress(InputError):  # as our WARC reader has it, without scripts and menus
-            fields["title"], fields["text"] = page_text(fields["body"], item.doc_id, charset)
+            page = page_content(fields["body"], item.doc_id, charset)
+            fields["title"], fields["text"] = page.title, page.text
             return fields
     if hasattr(item, "default_text"):
         text, heading = item.default_text(), Record(fields, Place(PREFIX, 1)).take(title, set())

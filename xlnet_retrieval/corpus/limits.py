@@ -8,6 +8,9 @@ from xlnet_retrieval.errors import ConfigError, InputError, require_integer
 DOCUMENT_SIZE = 100_000_000
 UNPACKED_SIZE = 200_000_000
 UNPACKED_RATIO = 100  # text packs about 4 to 1, and no gzip file better than 1,032 to 1
+GROWTH_RATIO = 50  # of text to its markup, where spans, repeats or macros multiply it
+GROWTH_SIZE = 1_000_000  # characters, which any markup may grow to
+TAG_COST = 40  # bytes that a tag counts for when unpacked, since it is slow to parse
 JSON_DEPTH = 100
 PARSE_TIMEOUT = 60  # seconds; a page takes milliseconds, or some seconds with OCR
 MOST_JSON_DEPTH = 500  # Python's own parser gives up a little below 1,000
@@ -63,6 +66,21 @@ class Limits:
             place,
             f"the JSON is nested more than {self.json_depth} deep, the limit. "
             "Flatten it, or raise --max-json-depth",
+        )
+
+
+def unpacked_cost(markup: bytes) -> int:
+    """Count how much some XML or HTML uses of the limit on unpacking."""
+    return len(markup) + TAG_COST * (markup.count(b"<") - markup.count(b"</"))
+
+
+def check_growth(size: int, markup_size: int, place: Where) -> None:
+    """Refuse text that is far larger than the markup that asks for it."""
+    if size > max(GROWTH_SIZE, GROWTH_RATIO * markup_size):
+        raise input_error(
+            place,
+            f"its merged cells, repeats or macros make a text over {GROWTH_RATIO} times its own "
+            "size, the limit. Save it as plain text",
         )
 
 

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterable, Iterator
+from itertools import zip_longest
 from pathlib import Path
 
 from xlnet_retrieval.corpus import irds
@@ -119,7 +120,7 @@ def _records(content: str, path: Path, roles: Roles) -> Records:
         return topic_records(content, path)
     lines = [
         line
-        for line in all_lines(io.StringIO(content), path, _LIMITS)
+        for line in all_lines([content], path, _LIMITS)
         if isinstance(line, tuple) and not re.fullmatch(r"```\w*|sep=.", line[1])
     ]
     if layout := _layout(lines, path, roles, is_table=kind in ("csv", "tsv")):
@@ -139,7 +140,7 @@ def _layout(lines: list[Line], path: Path, roles: Roles, is_table: bool) -> Layo
     if header and (is_table or roles.id.keys(header.names) or roles.texts[0].chosen):
         return header
     if any("\t" in line.strip() for _, line in lines):
-        return header or Layout("\t", ["id", "text"])
+        return header or _without_header(lines, "\t", path)
     if not is_table:
         return None
     for separator in "\t;,|":
@@ -147,8 +148,52 @@ def _layout(lines: list[Line], path: Path, roles: Roles, is_table: bool) -> Layo
         # "why, and when" opens with one word too, but ids come with digits or in every row.
         keyed = [cells for cells in rows if opens_with_id(cells)]
         if keyed and (len(keyed) == len(rows) or any(re.search(r"\d", c[0]) for c in keyed)):
-            return Layout(separator, ["id", "text"])
+            return _without_header(lines, separator, path)
+        # The id may come last, but "tides in May, 2024" is one query.
+        is_last = re.compile(rf"[{separator}][^\s,;|]*\d[^\s,;|]*\s*$")
+        if rows and all(is_last.search(line) for _, line in lines if line.strip()):
+            return _without_header(lines, separator, path)
     return None
+
+
+def _without_header(lines: list[Line], separator: str, path: Path) -> Layout:
+    """Tell the columns of ids and of texts by their cells, or raise if that leaves a doubt."""
+    split = (row for row in split_rows(lines, separator) if isinstance(row, Row))
+    rows = [row for row in split if any(map(str.strip, row.cells))]
+    everything = zip_longest(*(row.cells for row in rows), fillvalue="")
+    columns = {n: cells for n, cells in enumerate(everything) if any(map(str.strip, cells))}
+    # A separator within the text of some queries makes no column.
+    width = min(len(row.cells) for row in rows)
+    runs_on = separator != "\t" and all(cell[:1] in ("", " ") for cell in columns.get(2, "x"))
+    if len(columns) < 2 or max(columns) >= width or runs_on:
+        return Layout(separator, ["id", "text"])
+    texts = [n for n, cells in columns.items() if not all(map(_is_key, cells))]
+    if len(columns) == 2:
+        first, second = columns
+        numbered = [n for n in columns if all(re.search(r"\d", cell) for cell in columns[n])]
+        if len(texts) != 1 and (first in numbered or not texts):
+            texts = [first if numbered == [second] else second]
+    keys = [
+        n
+        for n in columns
+        if n not in texts and len({*columns[n]}) == len({(*r.cells,) for r in rows})
+    ]
+    ids = [n for n in keys if n < min(texts, default=0)] or keys
+    if len(columns) == 2:
+        ids = [n for n in columns if n not in texts]
+    if len(texts) != 1 or len(ids) != 1:
+        cells = ", ".join(repr(cell.strip()[:40]) for cell in rows[0].cells[:8])
+        raise input_error(
+            Place(path, rows[0].number),
+            f"there is no header, and it is not clear which of {cells} is the id and which is "
+            "the query. Put a header above them that names these columns id and text",
+        )
+    return Layout(separator, [{ids[0]: "id", texts[0]: "text"}.get(n, "") for n in range(width)])
+
+
+def _is_key(cell: str) -> bool:
+    """Whether a cell could be an id: it has no space, and is no phrase of Chinese or the like."""
+    return not re.search(r"\s|\?$|[^\x00-\u0e00]{4}", cell.strip())
 
 
 def _below_headings(

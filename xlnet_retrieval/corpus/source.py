@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from xlnet_retrieval.corpus.formats.builder import Content
+from xlnet_retrieval.corpus.formats.hidden import HiddenText
 from xlnet_retrieval.corpus.limits import Limits
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
@@ -67,6 +68,7 @@ class Source:
     settings: Settings
     spool: BinaryIO | None = None  # the copy of standard input, which has no path to open
     root: str = ""  # the resolved root below which a file was found
+    hidden: HiddenText = field(default_factory=HiddenText, compare=False)  # new for each reading
 
     @property
     def limits(self) -> Limits:

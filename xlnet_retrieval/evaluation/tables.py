@@ -8,6 +8,7 @@ from typing import Any
 
 from xlnet_retrieval.corpus.decoding import read_lines
 from xlnet_retrieval.corpus.formats.records.cells import SEPARATORS, find_columns, split_line
+from xlnet_retrieval.corpus.formats.records.table_layout import likeliest_separator
 from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation.ids import Value
@@ -37,7 +38,7 @@ def data_lines(
         if not _NOT_DATA.match(line)
     )
     top = list(islice(lines, _TOP_LINES))
-    start, separator = _find_header(top, header) or (0, _separator([line for _, line in top]))
+    start, separator = _find_header(top, header) or (0, _separator(top))
     for number, line in chain(top[start:], lines):
         cells = split_line(line, separator) if separator != "\t" else [line]
         if any(cells):
@@ -58,14 +59,11 @@ def _find_header(
     return None
 
 
-def _separator(lines: list[str]) -> str:
+def _separator(top: list[tuple[int, str]]) -> str:
     """Choose the separator. White space comes first, since ids may hold commas."""
-    if all(len(line.split()) >= 3 and not re.search("[,;|] ", line) for line in lines):
+    if all(len(line.split()) >= 3 and not re.search("[,;|] ", line) for _, line in top):
         return "\t"
-    for separator in ";,|":
-        if sum(line.count(separator) >= 2 for line in lines) * 2 > len(lines):
-            return separator
-    return "\t"
+    return likeliest_separator(top, least=3)
 
 
 def as_number(value: Any) -> float | None:

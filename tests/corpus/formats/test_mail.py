@@ -1,4 +1,6 @@
+import base64
 import mailbox
+import quopri
 import sys
 
 import pytest
@@ -18,7 +20,10 @@ def test_the_subject_is_the_title_and_the_sender_and_date_are_metadata(read):
     )
     document = read("a.eml", bytes(mail)).only
     assert document.title == mail["subject"]
-    assert document.text == "The dredger arrives\non Monday.\n\nCafé at noon."
+    assert document.text.split("\n\n") == [
+        "From: Zoë Ng <zoe@example.org>\nTo: quay@example.org",
+        *("The dredger arrives\non Monday.", "Café at noon."),
+    ]
     assert document.metadata.items() >= {
         ("sender", "Zoë Ng <zoe@example.org>"),
         ("to", "quay@example.org"),
@@ -43,7 +48,7 @@ def test_malformed_headers_lose_nothing(read, charset):
         f'From: "<@\nSubject: Café fermé\nDate: soon\nContent-Type: text/plain; charset={charset}'
     )
     document = read("a.eml", f"{head}\n\nKite".replace("\n", "\r\n").encode(charset)).only
-    assert (document.title, document.text) == ("Café fermé", "Kite")
+    assert (document.title, document.text) == ("Café fermé", 'From: "<@\n\nKite')
     assert "date" not in document.metadata
 
 
@@ -139,3 +144,52 @@ def test_a_missing_library_is_not_blamed_on_an_attachment(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "openpyxl", None)
     with pytest.raises(ConfigError, match=r"cannot load a library .*openpyxl"):
         read("a.eml", bytes(mail))
+
+
+@pytest.mark.parametrize(
+    ("header", "deleted", "kept"),
+    [
+        ("X-Mozilla-Status", "0009", "0001"),
+        ("X-Mozilla-Status2", "00200000", "00010000"),
+        ("X-Evolution", "0000002a-0012", "0000002a-0010"),
+        ("X-Status", "AD", "AF"),
+    ],
+)
+def test_a_deleted_message_is_left_out(read, header, deleted, kept):
+    box = mbox(message("Gone", **{header: deleted}), message("Here", **{header: kept}))
+    assert read("a.mbox", box).only.text == "Here"
+
+
+@pytest.mark.parametrize(
+    ("label", "text", "data"),
+    [
+        ("iso-2022-jp", "①灯台", b"\x1b$B-!EtBf\x1b(B"),
+        ("windows-874", "ทะเล", "ทะเล".encode("cp874")),
+        ("iso-8859-8-i", "שלום", "שלום".encode("iso8859-8")),
+        ("windows-31j", "①灯台", "①灯台".encode("cp932")),
+        ("gb2312", "朱镕基", "朱镕基".encode("gbk")),
+        ("ks_c_5601-1987", "똠방각하", "똠방각하".encode("cp949")),
+        ("cp850", "Größe", "Größe".encode("cp850")),
+    ],
+)
+def test_a_label_means_what_it_does_to_a_browser(read, label, text, data):
+    word = f"=?{label}?B?{base64.b64encode(data).decode()}?="
+    head = f"Subject: Re: {word}\n {word} now\nContent-Type: text/plain; charset={label}\n\n"
+    document = read("a.eml", head.encode() + data, encoding="cp1251").only
+    assert (document.title, document.text) == (f"Re: {text}{text} now", text)
+
+
+def test_the_charset_of_the_transport_wins_over_that_of_the_page(read):
+    page = '<meta charset="windows-1252"><p>маяк'.encode("koi8-r")
+    assert read("a.eml", b"Content-Type: text/html; charset=koi8-r\n\n" + page).only.text == "маяк"
+
+
+@pytest.mark.parametrize(
+    ("transfer", "encode"),
+    [("base64", base64.encodebytes), ("quoted-printable", quopri.encodestring)],
+)
+def test_an_attached_message_is_read_however_it_is_encoded(read, transfer, encode):
+    head = f"Content-Type: message/rfc822\nContent-Transfer-Encoding: {transfer}\n\n"
+    inner = bytes(message("Café = open", "Earlier", from_="ada@example.org"))
+    text = read("a.eml", head.encode() + encode(inner)).only.text
+    assert text == "Earlier\n\nFrom: ada@example.org\n\nCafé = open"

@@ -122,10 +122,10 @@ def test_what_the_csv_module_writes_is_read_back(read, seed):
     assert read("a.csv", written.getvalue()) == ([Document(n, b, a) for n, a, b in rows], [])
 
 
-def test_a_tiny_dos_file_needs_its_encoding_named(read):
-    content = "_id|contents\na|red kite\nb|low tide\n\x1a"  # over 1% of it is control characters
-    assert "--encoding" in read("a.csv", content).fault
-    assert read("a.csv", content, encoding="cp437").texts == BOTH
+def test_a_tiny_dos_file_is_not_taken_for_binary_data(read):
+    assert read("a.csv", "_id|contents\na|red kite\nb|low tide\n\x1a") == read(
+        "a.json", json.dumps([A, B])
+    )
 
 
 def test_stray_quotes_in_tsv_swallow_no_rows(read):
@@ -170,6 +170,11 @@ def test_columns_without_a_header_are_named_by_number(read):
         ("1.2.2024|2024/2/1|1 Feb 2024|February 1, 2024", ["2024-02-01"] * 4),
         ("2024-2-1|Thursday, February 1, 2024|Thu 1 Feb 2024", ["2024-02-01"] * 3),
         ("2024-02-01 9:05|2024-02-01 09:05", ["2024-02-01T09:05:00", "2024-02-01 09:05"]),
+        ("$1,250.00|$3.50|-$2|($4.00)|7", [1250, 3.5, -2, -4, 7]),
+        ("1.250,00 €|3,5 €", [1250, 3.5]),
+        ("12%|2.50 %", [12, 2.5]),
+        ("1/31/24|2/1/99|31-Jan-24", ["2024-01-31", "1999-02-01", "2024-01-31"]),
+        ("31.01.24 9:05", ["2024-01-31T09:05:00"]),
         ("1.2.10|99/99/99", ["1.2.10", "99/99/99"]),
     ],
 )
@@ -179,9 +184,7 @@ def test_cells_become_values_that_filters_can_compare(read, caplog, cells, value
     assert not caplog.text
 
 
-@pytest.mark.parametrize(
-    "cell", ["01/02/2024", "1,234", "$3.50", "1/31/24", "31-Jan-24", "31.01.24 9:05"]
-)
+@pytest.mark.parametrize("cell", ["01/02/2024", "1,234", "1/2/24"])
 def test_an_ambiguous_cell_stays_text_with_one_warning(read, caplog, cell):
     found = read("a.csv", f"id;text;v\n1;kite;{cell}\n2;kite;{cell}\n")
     assert [d.metadata["v"] for d in found.documents] == [cell, cell]
@@ -242,3 +245,39 @@ def test_parquet_values_become_json(read):
         Document("7", "café", "", metadata),
         Document("8", "", "", dict.fromkeys(metadata)),
     ]
+
+
+def test_amounts_are_numbers_unless_their_currencies_differ(read, caplog):
+    assert read("a.csv", 'id,text,price\np,rent,"$1,250"\n').only.metadata == {"price": 1250}
+    found = read("a.csv", "id,text,price\np,rent,$5\nq,rent,€5\n")
+    assert [d.metadata["price"] for d in found.documents] == ["$5", "€5"]
+    assert "filters cannot compare it" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "id,Summary,Description,n\n1,Is the ferry late?,It is on time.,2\n"),
+        ("a.csv", "Question,Answer\nIs the ferry late?,It is on time.\n"),
+        ("a.csv", "Our FAQ;;\nFrage;Antwort;n\nIs the ferry late?;It is on time.;2\n"),
+        ("a.csv", ",Asked,What was said?\n0,Is the ferry late?,It is on time.\n"),
+        ("a.csv", "id,Body,Resolution,Port\n1,Is the ferry late?,It is on time.,New York\n"),
+        ("a.jsonl", '{"summary": "Is the ferry late?", "description": "It is on time."}'),
+        ("a.parquet", parquet({"question": ["Is the ferry late?"], "answer": ["It is on time."]})),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_every_column_of_text_can_be_found(read, name, content):
+    assert read(name, content).only.text == "Is the ferry late?\n\nIt is on time."
+
+
+def test_a_field_that_is_called_text_or_is_named_is_the_whole_text(read):
+    document = read("a.csv", "id,text,summary\n1,red kite,a bird of prey\n").only
+    assert (document.text, document.metadata) == ("red kite", {"summary": "a bird of prey"})
+    content = "id,question,answer\n1,red kite,a bird of prey\n"
+    assert read("a.csv", content, text_field="question").only.text == "red kite"
+
+
+def test_a_first_row_of_prose_is_not_lost_as_a_header(read):
+    content = "Is it late?,It is on time.,x\nIs it full?,There is some room.,y\n"
+    assert "--text-field" in read("a.csv", content).fault

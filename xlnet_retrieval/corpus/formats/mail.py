@@ -9,17 +9,21 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC
-from email import message_from_bytes, policy
+from email import message_from_bytes
+from email.errors import HeaderParseError
+from email.header import decode_header
 from email.message import Message
 from email.utils import parsedate_to_datetime
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import BinaryIO, cast
 
+from w3lib.encoding import to_unicode
+
 from xlnet_retrieval.corpus.decoding import read_whole
 from xlnet_retrieval.corpus.formats.builder import Content, TextBuilder
 from xlnet_retrieval.corpus.formats.registry import READERS, SUFFIXES
-from xlnet_retrieval.corpus.formats.web.html import page_markup, web_text
+from xlnet_retrieval.corpus.formats.web.html import labelled_encoding, page_markup, web_text
 from xlnet_retrieval.corpus.formats.web.writer import write_html
 from xlnet_retrieval.corpus.limits import UNPACKED_RATIO, UNPACKED_SIZE
 from xlnet_retrieval.corpus.places import Place, Where, input_error
@@ -40,13 +44,25 @@ _BODY_TYPES = ("text/plain", "text/html")
 _TEXTLESS = re.compile(r"(?:image|audio|video)/.*|application/.*(?:-signature|pgp-keys|applefile)")
 _RECORD_FORMATS = ("csv", "tsv", "json", "jsonl")  # attached, these are read as plain text
 _LONGEST_ENCODED_HEADER = 20_000  # decoding takes the square of the length
+_ENCODED_WORDS = re.compile(r"(?:=\?[^?\s]++\?[bq]\?[^?]*+\?=(?: (?==\?))?)++", re.IGNORECASE)
 _MOST_NESTED = 20
+_TOO_DEEP = "the message's parts are nested too deeply"
+# A deleted message stays in its mbox until that is compacted. These bits of headers mark one.
+_DELETED_BITS = {"x-mozilla-status": 0x8, "x-mozilla-status2": 0x200000, "x-evolution": 0x2}
+
+
+class _Message(Message):
+    def get_content_maintype(self) -> str:
+        """Keep the parser out of an attached message that must be decoded first."""
+        kind, transfer = super().get_content_maintype(), str(self["content-transfer-encoding"])
+        is_encoded = transfer.strip().lower() in ("base64", "quoted-printable")
+        return "application" if kind == "message" and is_encoded else kind
 
 
 def read_eml(source: Source, stream: BinaryIO) -> Iterator[Document]:
     data = read_whole(stream, source.path, source.limits)
-    content, _ = _message_content(data, source, source.path)
-    yield source.document_of(content)
+    content, _ = _message_content(_parsed(data, source.path), source, source.path)
+    yield source.document_of(_below_addresses(content))
 
 
 def read_mbox(source: Source, stream: BinaryIO) -> Iterator[Document | InputError]:
@@ -57,7 +73,9 @@ def read_mbox(source: Source, stream: BinaryIO) -> Iterator[Document | InputErro
         place = Place(source.path, line)
         try:
             source.limits.check_document(len(data), place)
-            content, name = _message_content(data, source, place)
+            if _is_deleted(message := _parsed(data, place)):
+                continue
+            content, name = _message_content(message, source, place)
         except InputError as error:
             yield error
             continue
@@ -69,7 +87,7 @@ def read_mbox(source: Source, stream: BinaryIO) -> Iterator[Document | InputErro
             name = f"{name}-{digest}"
         if name not in digests:  # else it is a copy
             digests[name] = digest
-            yield replace(source.document_of(content), id=f"{source.id}#{name}")
+            yield replace(source.document_of(_below_addresses(content)), id=f"{source.id}#{name}")
 
 
 def _messages(stream: BinaryIO, source: Source) -> Iterator[tuple[int, bytes]]:
@@ -115,23 +133,59 @@ def _is_envelope(previous: bytes, line: bytes, following: bytes) -> bool:
     )
 
 
-def _message_content(data: bytes, source: Source, place: Where) -> tuple[Content, str]:
-    """Read one message, and return it with its Message-ID."""
+def _parsed(data: bytes, place: Where) -> Message:
     try:
         # The older policy leaves headers unparsed, so a malformed one cannot lose the message.
-        message = message_from_bytes(data.removeprefix(codecs.BOM_UTF8).lstrip())
-        if not any(name in message for name in _USUAL_HEADERS):
-            cause = "this is not an e-mail message: it has no headers. Save it again as .eml"
-            raise input_error(place, cause)
-        reader = _MessageReader(source, place, sum(1 for _ in message.walk()))
-        body = reader.content(message)
+        message = message_from_bytes(data.removeprefix(codecs.BOM_UTF8).lstrip(), _Message)
     except RecursionError:
-        raise input_error(place, "the message's parts are nested too deeply") from None
-    fields = {name: reader.header(message, header) for name, header in _ADDRESSES.items()}
-    fields["date"] = _utc(reader.header(message, "date"))
-    metadata = {name: value for name, value in fields.items() if value}
-    name = "".join(reader.header(message, "message-id").split()).strip("<>")
-    return replace(body, title=reader.header(message, "subject"), metadata=metadata), name
+        raise input_error(place, _TOO_DEEP) from None
+    if not any(name in message for name in _USUAL_HEADERS):
+        cause = "this is not an e-mail message: it has no headers. Save it again as .eml"
+        raise input_error(place, cause)
+    return message
+
+
+def _is_deleted(message: Message) -> bool:
+    for header, bit in _DELETED_BITS.items():
+        flags = re.fullmatch(r"\s*(?:\w+-)?([0-9a-fA-F]{4,8})\b.*", str(message.get(header, "")))
+        if flags and int(flags[1], 16) & bit:
+            return True
+    return bool(re.fullmatch(r"[AFT ]*D[AFT ]*", str(message.get("x-status", ""))))
+
+
+def _message_content(message: Message, source: Source, place: Where) -> tuple[Content, str]:
+    """Read one message, and return it with its Message-ID."""
+    try:
+        reader = _MessageReader(source, place, sum(1 for _ in message.walk()))
+        content = reader.content(message)
+    except RecursionError:
+        raise input_error(place, _TOO_DEEP) from None
+    return content, "".join(reader.header(message, "message-id").split()).strip("<>")
+
+
+def _below_addresses(content: Content) -> Content:
+    """Put the sender and the recipients above a message's text, as a mail program shows them."""
+    fields = ((header, content.metadata.get(name)) for name, header in _ADDRESSES.items())
+    lines = "\n".join(f"{header.title()}: {value}" for header, value in fields if value)
+    whole = _joined([Content(lines), content])
+    return replace(content, text=whole.text, sections=whole.sections)
+
+
+def _decoded_words(words: re.Match[str]) -> str:
+    """Decode a run of a header's encoded words, such as =?utf-8?q?caf=C3=A9?=."""
+    try:
+        pieces = decode_header(words[0])
+    except HeaderParseError:
+        return words[0]
+    return "".join(
+        _labelled_text(data, charset) if isinstance(data, bytes) else data
+        for data, charset in pieces
+    )
+
+
+def _labelled_text(data: bytes, charset: str | None) -> str:
+    data = data.replace(b"\x1b(B\x1b", b"\x1b")  # where two words in ISO-2022-JP were joined
+    return to_unicode(data, labelled_encoding((charset or "").partition("*")[0]) or "utf-8")
 
 
 def _utc(text: str) -> str:
@@ -169,7 +223,10 @@ class _MessageReader:
         for part in attachments:
             if attached := self._attachment(part, depth):
                 pieces.append(attached)
-        return _joined(pieces)
+        fields = {name: self.header(message, header) for name, header in _ADDRESSES.items()}
+        fields["date"] = _utc(self.header(message, "date"))
+        metadata = {name: value for name, value in fields.items() if value}
+        return replace(_joined(pieces), title=self.header(message, "subject"), metadata=metadata)
 
     def _decoded(self, raw: str, message: Message) -> str:
         with suppress(UnicodeEncodeError, InputError):  # it is decoded already, or is no text
@@ -178,8 +235,7 @@ class _MessageReader:
                 raw = web_text(data, self._place, charset, self._source.encoding)
         text = " ".join(raw.split())
         if "=?" in text and len(text) <= _LONGEST_ENCODED_HEADER:
-            with suppress(ValueError):
-                text = " ".join(str(policy.default.header_factory("subject", text)).split())
+            text = " ".join(_ENCODED_WORDS.sub(_decoded_words, text).split())
         return composed(text)
 
     def _text(self, part: Message) -> str:
@@ -188,7 +244,7 @@ class _MessageReader:
     def _write_body(self, builder: TextBuilder, part: Message) -> None:
         if part.get_content_type() == "text/html":
             markup = page_markup(_payload(part), self._place, _charset(part), self._source.encoding)
-            write_html(builder, markup, self._place, is_page=False)
+            write_html(builder, markup, self._place, is_page=False, hidden=self._source.hidden)
             return
         text = self._text(part)
         if str(part.get_param("format")).lower() == "flowed":
@@ -200,12 +256,13 @@ class _MessageReader:
 
     def _attachment(self, part: Message, depth: int) -> Content | None:
         kind = part.get_content_type()
-        name = self._decoded(part.get_filename() or "", part)
+        name = self._file_name(part)
         try:
             if part.is_multipart():  # a forwarded message
-                inner = cast(list[Message], part.get_payload())
-                name = (inner and self.header(inner[0], "subject")) or name or "Attached message"
-                content = _joined([self.content(message, depth + 1) for message in inner])
+                messages = cast(list[Message], part.get_payload())
+                inner = [_below_addresses(self.content(each, depth + 1)) for each in messages]
+                name = (inner[0].title if inner else "") or name or "Attached message"
+                content = _joined(inner)
             elif (found := self._file_content(part, name, depth)) is None:
                 return None
             else:
@@ -214,10 +271,16 @@ class _MessageReader:
             self._warn(f"the attachment {name or kind!r}", error)
             return None
         self._source.limits.check_document(self._size, self._place)
-        heading = name or "Attachment"
+        heading = content.title or name or "Attachment"
         lowered = tuple(replace(section, level=section.level + 1) for section in content.sections)
         above = Content(heading, sections=(Section(0, 1, heading),))
         return _joined([above, replace(content, sections=lowered)])
+
+    def _file_name(self, part: Message) -> str:
+        name = part.get_param("filename", header="content-disposition") or part.get_param("name")
+        if isinstance(name, tuple):  # its charset, language and bytes
+            return composed(_labelled_text(name[2].encode("raw-unicode-escape"), name[0]).strip())
+        return self._decoded(name or "", part)
 
     def _file_content(self, part: Message, name: str, depth: int) -> Content | None:
         """Read an attached file with its format's reader. A picture or a signature gives None."""
@@ -227,8 +290,8 @@ class _MessageReader:
         )
         if not data or (not format and _TEXTLESS.fullmatch(kind)):
             return None
-        if format == "eml":
-            return self.content(message_from_bytes(data), depth + 1)
+        if format == "eml" or kind.startswith("message/"):
+            return _below_addresses(self.content(message_from_bytes(data, _Message), depth + 1))
         if format in ("txt", *_RECORD_FORMATS) or (not format and kind.startswith("text/")):
             return Content(composed(self._text(part).strip()))
         if format in (None, "mbox"):

@@ -1,12 +1,13 @@
 """Which reader a file gets. A new format needs a module and a line in this table."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import BinaryIO
 
-from xlnet_retrieval.corpus.source import Reader, Source
+from xlnet_retrieval.corpus.formats.hidden import HiddenText
+from xlnet_retrieval.corpus.source import Reader, Source, log
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
 
@@ -25,39 +26,46 @@ class Format:
     def read(self, source: Source, stream: BinaryIO) -> Iterator[Document | InputError]:
         module, _, function = self.reader.partition(":")
         reader: Reader = getattr(import_module(f"{__package__}.{module}"), function)
-        return reader(source, stream)
+        hidden = HiddenText(source.hidden_text)
+        yield from reader(replace(source, hidden=hidden), stream)
+        if hidden.words:
+            log.warning(
+                f"{source.path}: hidden text was left out: {hidden.words:,} "
+                f"word{'s' * (hidden.words > 1)}. Add --hidden-text to read it",
+                extra={"hidden_words": hidden.words},
+            )
 
 
 _TABLE = (
-    Format("txt", ".txt .text", "text.plain:read_plain", version=2),
-    Format("md", ".md .markdown", "text.markdown:read_markdown", version=2),
-    Format("mdx", ".mdx", "text.markdown:read_markdown", newly_read=True),
-    Format("rst", ".rst", "text.rst:read_rst", version=2),
-    Format("adoc", ".adoc .asciidoc", "text.asciidoc:read_asciidoc", newly_read=True),
-    Format("tex", ".tex .latex .ltx", "text.tex:read_tex", newly_read=True),
-    Format("ipynb", ".ipynb", "text.notebook:read_notebook", newly_read=True),
-    Format("srt", ".srt", "text.subtitles:read_subtitles", newly_read=True),
-    Format("vtt", ".vtt", "text.subtitles:read_subtitles", newly_read=True),
-    Format("code", "", "text.plain:read_code", newly_read=True),
-    Format("epub", ".epub", "web.epub:read_epub", newly_read=True),
-    Format("html", ".html .htm .xhtml", "web.html:read_html", version=2),
+    Format("txt", ".txt .text", "text.plain:read_plain", version=3),
+    Format("md", ".md .markdown", "text.markdown:read_markdown", version=3),
+    Format("mdx", ".mdx", "text.markdown:read_markdown", version=2, newly_read=True),
+    Format("rst", ".rst", "text.rst:read_rst", version=3),
+    Format("adoc", ".adoc .asciidoc", "text.asciidoc:read_asciidoc", version=2, newly_read=True),
+    Format("tex", ".tex .latex .ltx", "text.tex:read_tex", version=2, newly_read=True),
+    Format("ipynb", ".ipynb", "text.notebook:read_notebook", version=2, newly_read=True),
+    Format("srt", ".srt", "text.subtitles:read_subtitles", version=2, newly_read=True),
+    Format("vtt", ".vtt", "text.subtitles:read_subtitles", version=2, newly_read=True),
+    Format("code", "", "text.plain:read_code", version=2, newly_read=True),
+    Format("epub", ".epub", "web.epub:read_epub", version=2, newly_read=True),
+    Format("html", ".html .htm .xhtml", "web.html:read_html", version=3),
     # Printed pages
     Format("pdf", ".pdf", "pdf:read_pdf", version=2),
     # Office files and mail
-    Format("docx", ".docx .docm", "office.docx:read_docx", version=2),
-    Format("odt", ".odt", "office.odt:read_odt", newly_read=True),
-    Format("pptx", ".pptx .pptm .ppsx", "office.pptx:read_pptx", newly_read=True),
-    Format("xlsx", ".xlsx .xlsm", "office.xlsx:read_xlsx", newly_read=True),
-    Format("eml", ".eml", "mail:read_eml", newly_read=True),
-    Format("mbox", ".mbox", "mail:read_mbox", newly_read=True),
+    Format("docx", ".docx .docm", "office.docx:read_docx", version=3),
+    Format("odt", ".odt", "office.odt:read_odt", version=2, newly_read=True),
+    Format("pptx", ".pptx .pptm .ppsx", "office.pptx:read_pptx", version=2, newly_read=True),
+    Format("xlsx", ".xlsx .xlsm", "office.xlsx:read_xlsx", version=2, newly_read=True),
+    Format("eml", ".eml", "mail:read_eml", version=2, newly_read=True),
+    Format("mbox", ".mbox", "mail:read_mbox", version=2, newly_read=True),
     # Files of records
-    Format("jsonl", ".jsonl .ndjson", "records.json_records:read_json"),
-    Format("json", ".json", "records.json_records:read_json"),
-    Format("csv", ".csv", "records.delimited:read_delimited"),
-    Format("tsv", ".tsv .tab", "records.delimited:read_delimited"),
-    Format("parquet", ".parquet .pq", "records.parquet:read_parquet"),
-    Format("trec", ".sgml .sgm .trec .trectext .trecweb", "records.sgml:read_sgml", version=2),
-    Format("warc", ".warc .wet", "records.warc:read_warc", version=2),
+    Format("jsonl", ".jsonl .ndjson", "records.json_records:read_json", version=2),
+    Format("json", ".json", "records.json_records:read_json", version=2),
+    Format("csv", ".csv", "records.delimited:read_delimited", version=2),
+    Format("tsv", ".tsv .tab", "records.delimited:read_delimited", version=2),
+    Format("parquet", ".parquet .pq", "records.parquet:read_parquet", version=2),
+    Format("trec", ".sgml .sgm .trec .trectext .trecweb", "records.sgml:read_sgml", version=3),
+    Format("warc", ".warc .wet", "records.warc:read_warc", version=3),
 )
 FORMATS = {row.name: row for row in _TABLE}
 READERS: dict[str, Reader] = {row.name: row.read for row in _TABLE}

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import BinaryIO
 
 from xlnet_retrieval.corpus.compression import GZIP_MARK, head_of
-from xlnet_retrieval.corpus.decoding import detect_encoding
+from xlnet_retrieval.corpus.decoding import detect_encoding, with_line_feeds
 from xlnet_retrieval.corpus.formats.records.delimited import find_layout
 from xlnet_retrieval.corpus.formats.records.fields import Roles
 from xlnet_retrieval.corpus.source import Settings
@@ -65,7 +65,7 @@ def guessed_format(stream: BinaryIO, settings: Settings) -> str:
 def text_format(stream: BinaryIO, settings: Settings) -> str | None:
     """Tell Markdown from plain text. None means binary data."""
     head = _head(stream)
-    encoding = settings.encoding or detect_encoding(head, _HEAD_BYTES - 1)
+    encoding = detect_encoding(head, settings.encoding, is_whole=False)
     return encoding and _prose_format(_text(head, encoding))
 
 
@@ -90,5 +90,5 @@ def _head(stream: BinaryIO) -> bytes:
 
 
 def _text(head: bytes, encoding: str | None = None) -> str:
-    encoding = encoding or detect_encoding(head, _HEAD_BYTES - 1) or "utf-8"
-    return re.sub("\r\n?", "\n", head.decode(encoding, "replace"))
+    encoding = detect_encoding(head, encoding, is_whole=False) or "utf-8"
+    return with_line_feeds(head.decode(encoding, "replace"))

@@ -11,7 +11,7 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Self
 
-from xlnet_retrieval.corpus.decoding import open_text
+from xlnet_retrieval.corpus.decoding import decoded
 from xlnet_retrieval.corpus.streams import open_bytes
 from xlnet_retrieval.errors import ConfigError
 
@@ -93,8 +93,8 @@ class LoopSettings:
 
 def read_toml(path: Path, kind: type[LoopSettings]) -> dict[str, Any]:
     """Read a file of settings, and check each against the fields of `kind`."""
-    with open_bytes(path) as stream, open_text(stream, path) as file:
-        text = file.read()
+    with open_bytes(path) as stream:
+        text = decoded(stream.read(), path)
     try:
         values = tomllib.loads(text.lstrip("\ufeff").rstrip("\x1a"))
     except ValueError as error:

@@ -54,3 +54,9 @@ def test_a_missing_chapter_is_named(read, caplog):
 )
 def test_a_book_that_cannot_be_read_is_skipped_with_its_cause(read, changes, cause):
     assert cause in read("a.epub", epub(changes), max_unpacked_size=100_000).fault
+
+
+def test_a_name_in_utf8_needs_no_flag(read):
+    parts = {"book/all.opf": PACKAGE.replace("two.xhtml", "été.xhtml"), "book/__t__.xhtml": "Low"}
+    book = epub(parts).replace(b"__t__", "été".encode())
+    assert read("a.epub", book).only.text.endswith("High at noon.\n\nLow")

@@ -53,8 +53,7 @@ def test_every_cell_stands_in_its_column(read):
 
 def test_spans_cannot_make_a_vast_table(read):
     page = "<table><tr>" + "<td colspan=999 rowspan=0>x" * 500 + "<tr><td>y" * 500
-    text = read("a.html", page).only.text
-    assert text.count("y") == 500 and len(text) < 5 * len(page)
+    assert "over 50 times its own size" in read("a.html", page).fault
 
 
 def test_a_table_that_lays_out_the_page_keeps_its_blocks(read):
@@ -95,3 +94,58 @@ def test_signposts_are_not_text(read, furniture):
 )
 def test_what_only_looks_like_furniture_stays(read, page, text):
     assert read("a.html", page).only.text == text
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        '<b style="color: red; DISPLAY : none">not</b>',
+        '<b style="visibility:hidden">not</b>',
+        "<b hidden>not</b>",
+        "<style>/* a */ p::before, i { top: 0 } .x { display: none }</style><b class=x>not</b>",
+    ],
+)
+def test_hidden_text_is_counted_and_read_on_request(read, caplog, page):
+    page = f"<p>It is {page} free."
+    assert read("a.html", page, hidden_text=True).only.text == "It is not free."
+    assert not caplog.text
+    assert read("a.html", page).only.text == "It is free."
+    assert "a.html: hidden text was left out: 1 word. Add --hidden-text" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "sheet",
+    [
+        "@media print { .x { display: none } }",
+        ".x { display: none } .x.open { display: block }",
+        ".x { display: none } @media (min-width: 600px) { .x { display: flex } }",
+        "body { display: none }",
+        ".x:::odd { display: none }",
+    ],
+)
+def test_what_a_style_sheet_may_show_is_read(read, sheet):
+    assert read("a.html", f"<style>{sheet}</style><p class='x open'>Tides").only.text == "Tides"
+
+
+@pytest.mark.parametrize(
+    ("markup", "text"),
+    [
+        ("<del>100</del><ins>80</ins>", "80"),
+        ("<s>100</s>80", "100 80"),
+        ("2<sup>31</sup> 10<sup>-3</sup> x<sup>n+1</sup>", "2^31 10^-3 x^(n+1)"),
+        ("tides<sup><a href=#n>4</a></sup> rise<sup>[5]</sup>", "tides^4 rise[5]"),
+        ("1<sup>st</sup> Acme<sup>®</sup>", "1st Acme®"),
+        ("H<sub>2</sub>O 101<sub>2</sub> log<sub>2</sub>8", "H2O 101_2 log2 8"),
+        ("See<img alt='a dredger'>here<img alt=a.png>", "See a dredger here"),
+    ],
+)
+@pytest.mark.parametrize("around", ["<p>{}", "<h1>{}</h1>", "<table><tr><th>{}</table>"])
+def test_words_and_numbers_do_not_fuse(read, around, markup, text):
+    assert read("a.html", around.format(markup)).only.text == text
+
+
+def test_xhtml_is_read_as_xml(read):
+    page = (
+        "<?xml version='1.0'?><html><body><canvas/><p><![CDATA[a <b> & c]]><br/>d</p></body></html>"
+    )
+    assert read("a.xhtml", page).only.text == "a <b> & c\nd"

@@ -1,21 +1,29 @@
 """The blocks that office readers find, and their way into a document's text."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Literal
 
 from xlnet_retrieval.corpus.formats.builder import TextBuilder
+from xlnet_retrieval.corpus.formats.office.package import Package
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.records import Document
 
 _LONGEST_LABEL = 200
+_CODE_STYLE = re.compile(
+    r"(?:source ?)?code(?: ?(?:block|listing|sample))?|(?:html )?preformatted(?: text)?"
+    r"|macro text|(?:program ?)?listing|verbatim",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Block:
     """A piece of a document. A "page" begins a slide, and an "end" closes a table."""
 
-    kind: Literal["paragraph", "title", "heading", "item", "row", "end", "page"]
+    kind: Literal["paragraph", "title", "heading", "item", "code", "row", "end", "page"]
     text: str = ""
     level: int = 0  # a heading's level from 1, or an item's depth from 0
     marker: str = ""  # a dash, or the number that the page shows
@@ -24,6 +32,11 @@ class Block:
     @property
     def line(self) -> str:
         return " ".join(filter(None, (self.marker, self.text, *self.cells)))
+
+
+def is_code_style(name: str) -> bool:
+    """Whether a paragraph style's name says that it is for code, as "Source Code" does."""
+    return bool(_CODE_STYLE.fullmatch(name))
 
 
 def cell_text(blocks: Iterable[Block]) -> str:
@@ -42,17 +55,21 @@ def is_frame(rows: list[list[list[Block]]]) -> bool:
     return len(rows) == 1 and any(block.kind == "heading" for cell in rows[0] for block in cell)
 
 
-def document_of(source: Source, blocks: Iterable[Block], stored_title: str = "") -> Document:
+def document_of(
+    source: Source, package: Package, blocks: Iterable[Block], stored_title: str
+) -> Document:
     """Write blocks as a document, within the limit on its size."""
     builder, size, title = TextBuilder(), 0, ""
-    for block in blocks:
+    for block in _with_code_joined(blocks):
         size += len(block.marker) + len(block.text) + sum(len(cell) + 1 for cell in block.cells)
-        source.limits.check_document(size, source.path)
+        package.check_text(size)
         match block.kind:
             case "heading" if block.text.strip():
                 builder.heading(block.line, block.level)
             case "item" if block.marker and block.text.strip():
                 builder.item(block.text, block.marker, block.level)
+            case "code":
+                builder.code(block.text)
             case "row":
                 builder.row(block.cells)
             case "end":
@@ -65,3 +82,12 @@ def document_of(source: Source, blocks: Iterable[Block], stored_title: str = "")
             title = " ".join(block.text.split())
     # Templates pass their own stored title on, so the one on the page comes first.
     return source.document_of(builder.content(title or stored_title))
+
+
+def _with_code_joined(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Join each run of code paragraphs, which are the lines of one listing."""
+    for is_code, run in groupby(blocks, lambda block: block.kind == "code"):
+        if is_code:
+            yield Block("code", "\n".join(block.text for block in run))
+        else:
+            yield from run

@@ -9,11 +9,13 @@ from itertools import chain
 from typing import BinaryIO
 from xml.etree.ElementTree import Element
 
+from xlnet_retrieval.corpus.formats.inline import LOWERED, PLAIN, RAISED, Effect, spelled_out
 from xlnet_retrieval.corpus.formats.office.blocks import (
     Block,
     carried_down,
     cell_text,
     document_of,
+    is_code_style,
     is_frame,
 )
 from xlnet_retrieval.corpus.formats.office.drawings import (
@@ -22,7 +24,8 @@ from xlnet_retrieval.corpus.formats.office.drawings import (
     warn_of_embedded,
 )
 from xlnet_retrieval.corpus.formats.office.package import Package, integer, open_package
-from xlnet_retrieval.corpus.formats.office.word_styles import Numbering, Styles, value
+from xlnet_retrieval.corpus.formats.office.word_styles import Numbering, Style, Styles, is_on, value
+from xlnet_retrieval.corpus.formats.pictures import description
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.records import Document
 
@@ -34,7 +37,9 @@ _REFERENCES = {
 }
 # Deleted text, the old place of moved text, tab stops, and the readings above Japanese words.
 _UNREAD = frozenset({"del", "moveFrom", "tabs", "rt", "pPr", "rPr"})
-_CHARACTERS = {"tab": " ", "ptab": " ", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
+_CHARACTERS = {"tab": "\t", "ptab": " ", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
+# The parts of an equation that would fuse with their neighbours.
+_EQUATION = {"sup": RAISED, "sub": LOWERED, "den": Effect("/", " ")}
 _MOST_COLUMNS = 64  # Word allows 63
 _CONTENTS_STYLE = re.compile(r"toc ?\d")
 _PAGE_NUMBER = re.compile(r"\W*+(?:page\W*+)?\d*+\W*+(?:of\W*+)?\d*+\W*+", re.IGNORECASE)
@@ -43,7 +48,7 @@ _PAGE_NUMBER = re.compile(r"\W*+(?:page\W*+)?\d*+\W*+(?:of\W*+)?\d*+\W*+", re.IG
 def read_docx(source: Source, stream: BinaryIO) -> Iterator[Document]:
     with open_package(source, stream, "a Word document") as package:
         title = package.stored_title().replace("Word Document", "").strip()
-        document = document_of(source, _Reader(package, source).blocks(), title)
+        document = document_of(source, package, _Reader(package, source).blocks(), title)
     yield document
 
 
@@ -98,12 +103,13 @@ class _Reader:
     def _paragraph(self, element: Element) -> Iterator[Block]:
         parts: list[str] = []
         asides: list[Iterator[Block]] = []  # boxes and notes follow their paragraph
-        self._collect(element, parts, asides)
-        text, style = "".join(parts).replace("\u00ad", ""), self._styles.of(element)
-        # A deleted paragraph, or one that only ends a section, takes no number.
-        is_gone = not text.strip() and any(
-            element.find(f"pPr/{mark}") is not None
-            for mark in ("rPr/del", "rPr/moveFrom", "sectPr")
+        style = self._styles.of(element)
+        self._collect(element, style, parts, asides)
+        text = spelled_out("".join(parts).replace("\u00ad", ""))
+        # A deleted or hidden paragraph, or one that only ends a section, takes no number.
+        marks = ("rPr/del", "rPr/moveFrom", "rPr/vanish", "sectPr")
+        is_gone = not text.strip() and (
+            style.font.is_hidden or any(element.find(f"pPr/{mark}") is not None for mark in marks)
         )
         marker, depth = ("", 0) if is_gone else self._numbering.marker(style)
         if _CONTENTS_STYLE.fullmatch(style.name) and _points_to_heading(element):
@@ -112,13 +118,28 @@ class _Reader:
             yield Block("title", text)
         elif style.heading_level:
             yield Block("heading", text, style.heading_level, "" if marker == "-" else marker)
+        elif is_code_style(style.name):
+            yield Block("code", text.expandtabs(4))
         else:
             yield Block("item" if marker else "paragraph", text, depth, marker)
         yield from chain.from_iterable(asides)
 
-    def _collect(self, element: Element, parts: list[str], asides: list[Iterator[Block]]) -> None:
+    def _collect(
+        self, element: Element, style: Style, parts: list[str], asides: list[Iterator[Block]]
+    ) -> None:
+        effect = _EQUATION.get(element.tag, PLAIN)
         if element.tag == "t":
             parts.append(element.text or "")
+        elif element.tag == "r":
+            font = self._styles.font_of(element, style)
+            if font.is_hidden and self._leaves_out(element):
+                return
+            effect = font.effect
+        elif element.tag == "docPr" and (words := description(element.get("descr"))):
+            asides.append(iter([Block("paragraph", words)]))
+        elif _is_hidden_shape(element) and self._leaves_out(element):
+            return
+        parts.append(effect.start)
         for child in _shown_children(element):
             if child.tag in ("p", "tbl"):
                 asides.append(self._blocks([child]))
@@ -131,12 +152,25 @@ class _Reader:
             else:
                 if child.tag in _CHARACTERS:
                     parts.append(_CHARACTERS[child.tag])
-                self._collect(child, parts, asides)
+                self._collect(child, style, parts, asides)
             if child.tail and element.tag == "t":
                 parts.append(child.tail)
+        parts.append(effect.end)
+
+    def _leaves_out(self, element: Element) -> bool:
+        """Whether a hidden element is left out. If so, the notes and charts in it go too."""
+        if not self._source.hidden.leaves_out(" ".join(t.text or "" for t in element.iter("t"))):
+            return False
+        for child in element.iter():
+            if child.tag in _REFERENCES:
+                self._notes.pop((_REFERENCES[child.tag], child.get("id", "")), None)
+            elif child.tag in ("chart", "relIds"):
+                self._drawings.pop(child.get("id") or child.get("dm", ""), None)
+        return True
 
     def _table(self, table: Element) -> Iterator[Block]:
         rows = [row for row in _parts(table, "tr") if row.find("trPr/del") is None]
+        rows = [row for row in rows if not (is_on(row, "trPr/hidden") and self._leaves_out(row))]
         cells = [list(_parts(row, "tc")) for row in rows]
         contents = [[list(self._blocks([cell])) for cell in row] for row in cells]
         if is_frame(contents):
@@ -153,6 +187,11 @@ class _Reader:
                 texts += [text, *[""] * (span - 1)]
             yield Block("row", cells=tuple(above := texts))
         yield Block("end")
+
+
+def _is_hidden_shape(drawing: Element) -> bool:
+    shape = drawing.find("docPr") if drawing.tag in ("anchor", "inline") else None
+    return shape is not None and shape.get("hidden") in ("1", "true")
 
 
 def _shown_children(element: Element) -> Iterable[Element]:

@@ -4,8 +4,17 @@ import posixpath
 from collections.abc import Iterable, Iterator
 from xml.etree.ElementTree import Element
 
+from xlnet_retrieval.corpus.formats.inline import (
+    LOWERED,
+    PLAIN,
+    RAISED,
+    STRUCK,
+    Effect,
+    spelled_out,
+)
 from xlnet_retrieval.corpus.formats.office.blocks import Block
 from xlnet_retrieval.corpus.formats.office.package import Link, Package
+from xlnet_retrieval.corpus.formats.pictures import description
 from xlnet_retrieval.corpus.source import Source, log
 
 DRAWINGS = ("diagramData", "chart", "chartEx", "drawing")
@@ -16,6 +25,7 @@ def drawing_blocks(package: Package, link: Link) -> Iterator[Block]:
     """Yield a drawing's paragraphs, and a chart's titles and labels, each text once."""
     root = package.tree(link.part)
     texts = [run_text(paragraph) for paragraph in root.iter("p")]
+    texts += (description(shape.get("descr")) for shape in root.iter("cNvPr"))
     for cache in (*root.iter("strCache"), *root.iter("multiLvlStrCache"), *root.iter("strDim")):
         texts.append(", ".join("".join(point.itertext()).strip() for point in cache.iter("pt")))
     yield from (Block("paragraph", text) for text in dict.fromkeys(texts))
@@ -26,8 +36,21 @@ def drawing_blocks(package: Package, link: Link) -> Iterator[Block]:
 
 
 def run_text(paragraph: Element) -> str:
-    parts = (e for e in paragraph.iter() if e.tag in ("t", "br"))
-    return "".join("\n" if part.tag == "br" else part.text or "" for part in parts)
+    """Join the runs of a paragraph in a shape or a comment. Tags may have their namespace."""
+    parts = []
+    for element in paragraph.iter():
+        tag = str(element.tag).rpartition("}")[2]
+        text = "\n" if tag == "br" else element.findtext("{*}t", "")
+        parts.append(_effect(element.find("{*}rPr")).around(text) if text else "")
+    return spelled_out("".join(parts).replace("\u00ad", ""))
+
+
+def _effect(properties: Element | None) -> Effect:
+    if properties is None:
+        return PLAIN
+    if (height := properties.get("baseline", "0")).strip("0.%"):
+        return LOWERED if height.startswith("-") else RAISED
+    return PLAIN if properties.get("strike", "noStrike") == "noStrike" else STRUCK
 
 
 def warn_of_embedded(source: Source, links: Iterable[Link]) -> None:

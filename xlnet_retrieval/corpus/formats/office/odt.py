@@ -9,16 +9,26 @@ from itertools import chain
 from typing import BinaryIO
 from xml.etree.ElementTree import Element
 
+from xlnet_retrieval.corpus.formats.inline import (
+    LOWERED,
+    PLAIN,
+    RAISED,
+    STRUCK,
+    Effect,
+    spelled_out,
+)
+from xlnet_retrieval.corpus.formats.numerals import numeral
 from xlnet_retrieval.corpus.formats.office.blocks import (
     Block,
     carried_down,
     cell_text,
     document_of,
+    is_code_style,
     is_frame,
 )
 from xlnet_retrieval.corpus.formats.office.drawings import warn_of_objects
-from xlnet_retrieval.corpus.formats.office.numerals import numeral
 from xlnet_retrieval.corpus.formats.office.package import Package, integer, open_package
+from xlnet_retrieval.corpus.formats.pictures import description
 from xlnet_retrieval.corpus.places import input_error
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.records import Document
@@ -31,7 +41,7 @@ _UNREAD = frozenset(
     }
 )
 _ASIDES = frozenset({"note", "annotation", "frame", "custom-shape", "p", "list", "table"})
-_CHARACTERS = {"s": " ", "tab": " ", "line-break": "\n"}
+_CHARACTERS = {"s": " ", "tab": "\t", "line-break": "\n"}
 _MANIFEST = "META-INF/manifest.xml"
 _LEVELS = 10
 _MOST_REPEATS = 64
@@ -43,7 +53,9 @@ def read_odt(source: Source, stream: BinaryIO) -> Iterator[Document]:
         # Not parsed, since OpenOffice.org wrote it with a DTD.
         if _MANIFEST in package and b"encryption-data" in package.read(_MANIFEST):
             raise input_error(source.path, "it needs a password. Save a copy without one")
-        document = document_of(source, _Reader(package, source).blocks(), package.stored_title())
+        document = document_of(
+            source, package, _Reader(package, source).blocks(), package.stored_title()
+        )
     yield document
 
 
@@ -80,7 +92,7 @@ class _Counter:
 class _Reader:
     def __init__(self, package: Package, source: Source) -> None:
         self._package, self._source = package, source
-        self._styles: dict[str, Element] = {}
+        self._styles: dict[tuple[str, str], Element] = {}  # by family and name
         self._list_styles: dict[str, dict[int, Element]] = {}
         self._outline = _Counter({})
         self._lists: dict[tuple[str, str], _Counter] = {}  # by id, and the latest of each style
@@ -105,22 +117,56 @@ class _Reader:
 
     def _learn(self, root: Element) -> None:
         for style in root.iter("style"):
-            if style.get("family") == "paragraph":
-                self._styles[style.get("name", "")] = style
+            self._styles[style.get("family", ""), style.get("name", "")] = style
         for style in chain(root.iter("list-style"), root.iter("outline-style")):
             levels = {integer(level.get("level"), 1) - 1: level for level in style}
             self._list_styles[style.get("name", "")] = levels
             if style.tag == "outline-style":
                 self._outline = _Counter(levels)
 
-    def _ancestry(self, paragraph: Element) -> list[Element]:
-        """A paragraph's style, then the styles that it inherits from."""
+    def _ancestry(self, element: Element) -> list[Element]:
+        """List the style of a paragraph or a span, then the styles that it inherits from."""
         found: list[Element] = []
-        name = paragraph.get("style-name", "")
-        while name in self._styles and len(found) < _MOST_ANCESTORS:
-            found.append(self._styles[name])
+        family, name = (
+            "text" if element.tag == "span" else "paragraph",
+            element.get("style-name", ""),
+        )
+        while (family, name) in self._styles and len(found) < _MOST_ANCESTORS:
+            found.append(self._styles[family, name])
             name = found[-1].get("parent-style-name", "")
         return found
+
+    def _font(self, element: Element) -> list[Element]:
+        styles = self._ancestry(element)
+        return [font for style in styles for font in style.findall("text-properties")]
+
+    def _leaves_out(self, element: Element) -> bool:
+        """Whether an element is hidden, and hidden text is not read."""
+        if element.tag == "section":
+            is_hidden = element.get("display") == "none" or element.get("is-hidden") == "true"
+        else:
+            is_hidden = element.tag in ("p", "h", "span", "hidden-text") and (
+                element.get("is-hidden") == "true"
+                or _inherited(self._font(element), "display") == "none"
+                or element.find("hidden-paragraph[@is-hidden='true']") is not None
+            )
+        return is_hidden and self._source.hidden.leaves_out(" ".join(element.itertext()))
+
+    def _inline(self, element: Element, asides: list[Element]) -> Iterator[str]:
+        """Yield a paragraph's text, and set aside the notes and frames that are anchored in it."""
+        effect = _effect(self._font(element)) if element.tag == "span" else PLAIN
+        yield effect.start + (element.text or "").replace("\n", " ")
+        for child in element:
+            # In a paragraph, `title` is a field that is shown.
+            is_field = child.tag == "title" and element.tag in ("p", "span")
+            if child.tag in _CHARACTERS:
+                yield _CHARACTERS[child.tag] * integer(child.get("c"), 1, _MOST_REPEATS)
+            elif child.tag in _ASIDES:
+                asides.append(child)
+            elif (child.tag not in _UNREAD or is_field) and not self._leaves_out(child):
+                yield from self._inline(child, asides)
+            yield (child.tail or "").replace("\n", " ")
+        yield effect.end
 
     def _blocks(self, elements: Iterable[Element]) -> Iterator[Block]:
         for element in elements:
@@ -132,15 +178,19 @@ class _Reader:
                 yield from self._table(element)
             elif element.tag in ("object", "object-ole"):
                 self._objects.append(element.get("href", "an object").removeprefix("./"))
-            elif element.tag not in _UNREAD:
+            elif element.tag == "desc":
+                yield Block("paragraph", description(element.text))
+            elif element.tag not in _UNREAD and not self._leaves_out(element):
                 yield from self._blocks(element)
 
     def _paragraph(
         self, element: Element, marker: str | None = None, depth: int = 0
     ) -> Iterator[Block]:
         """`marker` is None outside a list."""
+        if self._leaves_out(element):
+            return
         asides: list[Element] = []
-        text = "".join(_inline(element, asides)).replace("\u00ad", "")
+        text = spelled_out("".join(self._inline(element, asides)).replace("\u00ad", ""))
         styles = self._ancestry(element)
         level = _inherited(styles, "default-outline-level")
         if element.tag == "h":
@@ -152,6 +202,8 @@ class _Reader:
             if marker is None and is_counted and _inherited(styles, "list-style-name") != "":
                 marker = self._outline.marker(number - 1, element.get("start-value"))
             yield Block("heading", text, number, "" if marker in (None, "-") else str(marker))
+        elif any(is_code_style(style.get("name", "").replace("_20_", " ")) for style in styles):
+            yield Block("code", text.expandtabs(4))
         else:
             yield Block("item" if marker else "paragraph", text, depth, marker or "")
         yield from self._blocks(asides)
@@ -209,17 +261,11 @@ def _inherited(styles: list[Element], name: str) -> str | None:
     return next((style.get(name) for style in styles if name in style.attrib), None)
 
 
-def _inline(element: Element, asides: list[Element]) -> Iterator[str]:
-    """Yield a paragraph's text, and set aside the notes and frames that are anchored in it."""
-    yield (element.text or "").replace("\n", " ")
-    for child in element:
-        if child.tag in _CHARACTERS:
-            yield _CHARACTERS[child.tag]
-        elif child.tag in _ASIDES:
-            asides.append(child)
-        elif child.tag not in _UNREAD or (child.tag == "title" and element.tag in ("p", "span")):
-            yield from _inline(child, asides)  # in a paragraph, `title` is a field that is shown
-        yield (child.tail or "").replace("\n", " ")
+def _effect(font: list[Element]) -> Effect:
+    if _inherited(font, "text-line-through-style") not in (None, "none"):
+        return STRUCK
+    height = (_inherited(font, "text-position") or "").partition(" ")[0].strip("0%")
+    return PLAIN if not height else LOWERED if height.startswith(("sub", "-")) else RAISED
 
 
 def _rows(parent: Element) -> Iterator[Element]:

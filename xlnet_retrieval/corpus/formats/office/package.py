@@ -1,6 +1,8 @@
 """The zip archive of an office file, and its XML parts, read within the limits."""
 
+import io
 import posixpath
+import re
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
@@ -10,13 +12,16 @@ from urllib.parse import unquote
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from xlnet_retrieval.corpus.compression import chunks, head_of, random_access
+from xlnet_retrieval.corpus.compression import chunks, entry_name, head_of, random_access
+from xlnet_retrieval.corpus.limits import check_growth, unpacked_cost
 from xlnet_retrieval.corpus.places import input_error
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.errors import InputError
 
 _OLE_MARK = b"\xd0\xcf\x11\xe0"  # the container of encrypted files, and of Office 97's
-_ELEMENT_BYTES = 40  # what an element in memory counts for, so that tiny ones cannot fill it
+_XML_SUFFIXES = (".xml", ".rels")
+# The Strict variant of the formats differs in its namespaces, which the libraries do not know.
+_STRICT = re.compile(rb"http://purl\.oclc\.org/ooxml/(\w+)/")
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -67,8 +72,16 @@ class Package:
 
     def __init__(self, file: BinaryIO, archive: zipfile.ZipFile, source: Source) -> None:
         self._file, self._archive, self._source = file, archive, source
-        self._entries = {entry.filename.lower(): entry for entry in archive.infolist()}
-        self._unpacked = 0
+        self._entries = {entry_name(entry).lower(): entry for entry in archive.infolist()}
+        self._unpacked = self._markup_size = 0
+        self._read: set[str] = set()
+        # Unpacking is far quicker than parsing, so the whole cost is counted first.
+        for entry in archive.infolist():
+            if entry.filename.lower().endswith(_XML_SUFFIXES):
+                self._markup_size += entry.file_size
+                with self._open(entry) as stream:
+                    for chunk in chunks(stream, 1 << 20):
+                        self.count(unpacked_cost(chunk))
 
     def __contains__(self, part: str) -> bool:
         return part.lower() in self._entries
@@ -78,19 +91,34 @@ class Package:
         self._unpacked += size
         self._check(self._unpacked)
 
+    def check_text(self, size: int) -> None:
+        """Check the length of the text so far against the limits."""
+        self._source.limits.check_document(size, self._source.path)
+        check_growth(size, self._markup_size, self._source.path)
+
     def checked_file(self) -> BinaryIO:
         """Check every part's size and prologue, and return the file for a library to read."""
         entries = self._archive.infolist()
         self._check(sum(entry.file_size for entry in entries))
         for entry in entries:
             with self._open(entry) as stream:
-                if entry.filename.lower().endswith((".xml", ".rels")):
+                if entry.filename.lower().endswith(_XML_SUFFIXES):
                     _parser().Parse(stream.read(4096))
-        return self._file
+        is_strict = "_rels/.rels" in self and _STRICT.search(self.read("_rels/.rels"))
+        return self._as_transitional() if is_strict else self._file
+
+    def _as_transitional(self) -> BinaryIO:
+        copy = io.BytesIO()
+        with zipfile.ZipFile(copy, "w") as archive:
+            for name, entry in self._entries.items():
+                data = self._archive.read(entry) if name.endswith(_XML_SUFFIXES) else b""
+                data = _STRICT.sub(rb"http://schemas.openxmlformats.org/\1/2006/", data)
+                archive.writestr(entry_name(entry), data)
+        return copy
 
     def read(self, part: str) -> bytes:
         entry = self._entries[part.lower()]
-        self.count(entry.file_size)  # zipfile reads no more than an entry declares
+        self._count_again(part)
         with self._open(entry) as stream:
             return b"".join(chunks(stream))
 
@@ -104,27 +132,27 @@ class Package:
         Only one element is held at a time, so a long body needs little memory.
         """
         entry = self._entries[part.lower()]
-        self.count(entry.file_size)
+        self._count_again(part)
         done: list[Element] = []
-        builder, depth, held = TreeBuilder(), 0, 0
+        builder, depth = TreeBuilder(), 0
 
         def start(tag: str, attributes: dict[str, str]) -> None:
-            nonlocal depth, held
+            nonlocal depth
             tag = tag.rpartition(":")[2]
             if not depth and tag in within:
                 done.append(Element(tag))
                 return
-            depth, held = depth + 1, held + 1
+            depth += 1
             builder.start(tag, {key.rpartition(":")[2]: v for key, v in attributes.items()})
 
         def end(tag: str) -> None:
-            nonlocal builder, depth, held
+            nonlocal builder, depth
             if depth:
                 depth -= 1
                 element = builder.end(tag)
                 if not depth:
                     done.append(element)
-                    builder, held = TreeBuilder(), 0
+                    builder = TreeBuilder()
 
         parser = _parser()
         parser.StartElementHandler, parser.EndElementHandler = start, end
@@ -132,7 +160,6 @@ class Package:
         with self._open(entry) as stream:
             for chunk in chunks(stream, 1 << 20):
                 parser.Parse(chunk)
-                self._check(held * _ELEMENT_BYTES)
                 yield from done
                 done.clear()
         parser.Parse(b"", True)
@@ -156,6 +183,13 @@ class Package:
     def stored_title(self) -> str:
         parts = (link.part for link in self.links() if link.kind == "core-properties")
         return " ".join(self.tree(next(parts, "meta.xml")).findtext(".//title", "").split())
+
+    def _count_again(self, part: str) -> None:
+        """Count a part each time that it is read, since many links may lead to one part."""
+        name = part.lower()
+        if name in self._read or not name.endswith(_XML_SUFFIXES):
+            self.count(self._entries[name].file_size)  # zipfile reads no more than this
+        self._read.add(name)
 
     def _named(self, path: str) -> str:
         return path if path in self else unquote(path)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import Any, BinaryIO
 
 from pptx.enum.shapes import PP_PLACEHOLDER
@@ -10,6 +9,8 @@ from pptx.exc import PythonPptxError
 from pptx.package import Package as PptxPackage
 from pptx.shapes.group import GroupShape
 
+from xlnet_retrieval.corpus.formats.hidden import HiddenText
+from xlnet_retrieval.corpus.formats.numerals import numeral
 from xlnet_retrieval.corpus.formats.office.blocks import Block, carried_down, document_of
 from xlnet_retrieval.corpus.formats.office.drawings import (
     DRAWINGS,
@@ -17,8 +18,8 @@ from xlnet_retrieval.corpus.formats.office.drawings import (
     run_text,
     warn_of_embedded,
 )
-from xlnet_retrieval.corpus.formats.office.numerals import numeral
 from xlnet_retrieval.corpus.formats.office.package import Link, Package, integer, open_package
+from xlnet_retrieval.corpus.formats.pictures import description
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.records import Document
 
@@ -38,12 +39,15 @@ def read_pptx(source: Source, stream: BinaryIO) -> Iterator[Document]:
         # The archive's own names for the slides, which `slides` would number afresh.
         names = {id(link.target_part): str(link.target_partname)[1:] for link in _inner(part)}
         slides = [(slide, names[id(slide.part)]) for slide in part.presentation.slides]
+        for slide, _ in slides:
+            _remove_hidden_shapes(slide, source.hidden)
         title = package.stored_title()
-        if slides and (cover := _title(slides[0][0])):
+        shown = (slide for slide, _ in slides if source.hidden.is_read or not _is_hidden(slide))
+        if cover := next(map(_title, shown), ""):
             title = cover
         elif _STOCK_TITLE.fullmatch(title):
             title = ""
-        document = document_of(source, _blocks(slides, package, source), title)
+        document = document_of(source, package, _blocks(slides, package, source), title)
     yield document
 
 
@@ -55,12 +59,16 @@ def _blocks(slides: list[tuple[Any, str]], package: Package, source: Source) -> 
     margins: set[str] = set()  # a footer is read on the first slide that has it
     all_links: list[Link] = []
     for number, (slide, name) in enumerate(slides, 1):
+        yield Block("page")
+        if _is_hidden(slide) and source.hidden.leaves_out(_all_text(slide.element)):
+            continue
         links = package.links(name)
         all_links += links
-        yield Block("page")
         # Without a heading, a slide would belong to the section of the one before.
         title, body = _title(slide), list(_shape_blocks(slide.shapes, margins))
         body += _unknown_shapes(slide)
+        shapes = slide.element.iterfind(".//{*}cNvPr")
+        body += (Block("paragraph", description(shape.get("descr"))) for shape in shapes)
         for link in links:
             if link.kind in DRAWINGS:
                 body += drawing_blocks(package, link)
@@ -68,8 +76,8 @@ def _blocks(slides: list[tuple[Any, str]], package: Package, source: Source) -> 
                 root = package.tree(link.part)
                 body += (Block("paragraph", old.text or "") for old in root.iter("text"))
                 body += (Block("paragraph", run_text(new)) for new in root.iter("p"))
-        if slide.has_notes_slide and (notes := slide.notes_slide.notes_text_frame) is not None:
-            body += (Block("paragraph", _text(paragraph)) for paragraph in notes.paragraphs)
+        if slide.has_notes_slide and (notes := slide.notes_slide.notes_placeholder) is not None:
+            body += (Block("paragraph", run_text(p)) for p in _paragraphs_in(notes))
         if not title and number > 1 and any(block.line.strip() for block in body):
             title = f"Slide {number}"
         yield Block("heading", title, 1)
@@ -77,17 +85,32 @@ def _blocks(slides: list[tuple[Any, str]], package: Package, source: Source) -> 
     warn_of_embedded(source, all_links)
 
 
+def _is_hidden(slide: Any) -> bool:
+    return slide.element.get("show") in ("0", "false")
+
+
+def _remove_hidden_shapes(slide: Any, hidden: HiddenText) -> None:
+    for properties in slide.element.findall(".//{*}cNvPr[@hidden]"):
+        shape = properties.getparent().getparent()
+        if properties.get("hidden") in ("1", "true") and hidden.leaves_out(_all_text(shape)):
+            shape.getparent().remove(shape)
+
+
+def _all_text(element: Any) -> str:
+    return "\n".join(map(run_text, element.iterfind(".//{*}p")))
+
+
+def _paragraphs_in(shape: Any) -> list[Any]:
+    return list(shape.element.findall("{*}txBody/{*}p"))
+
+
 def _role(shape: Any) -> PP_PLACEHOLDER | None:
     return shape.placeholder_format.type if shape.is_placeholder else None
 
 
 def _title(slide: Any) -> str:
-    titles = (s.text_frame.text for s in slide.shapes if _role(s) in _TITLES and s.has_text_frame)
+    titles = (_all_text(shape.element) for shape in slide.shapes if _role(shape) in _TITLES)
     return " ".join(" ".join(titles).split())
-
-
-def _text(holder: Any) -> str:
-    return str(holder.text).replace("\v", "\n").replace("\u00ad", "")
 
 
 def _shape_blocks(shapes: Iterable[Any], margins: set[str]) -> Iterator[Block]:
@@ -101,7 +124,7 @@ def _shape_blocks(shapes: Iterable[Any], margins: set[str]) -> Iterator[Block]:
             continue
         elif role not in _MARGINS:
             yield from _paragraphs(shape, role in _BULLETED)
-        elif (text := _text(shape.text_frame)) not in margins:
+        elif (text := _all_text(shape.element)) not in margins:
             margins.add(text)
             yield Block("paragraph", text)
         yield Block("end")
@@ -109,12 +132,11 @@ def _shape_blocks(shapes: Iterable[Any], margins: set[str]) -> Iterator[Block]:
 
 def _paragraphs(shape: Any, is_bulleted: bool) -> Iterator[Block]:
     counts: dict[int, tuple[tuple[str, int], int]] = {}  # by depth: scheme and start, and number
-    paragraphs = shape.text_frame.paragraphs  # first, since it gives an empty shape a paragraph
-    elements = shape.element.findall("{*}txBody/{*}p")
-    for paragraph, element in zip(paragraphs, elements, strict=True):
-        if not (text := _text(paragraph)).strip():
+    for element in _paragraphs_in(shape):
+        if not (text := run_text(element)).strip():
             continue
-        depth, numbered = paragraph.level, element.find("{*}pPr/{*}buAutoNum")
+        depth = integer(next((p.get("lvl") for p in element.findall("{*}pPr")), None), 0, 8)
+        numbered = element.find("{*}pPr/{*}buAutoNum")
         previous, number = counts.get(depth, (None, 0))
         counts = {n: count for n, count in counts.items() if n < depth}
         if numbered is not None:
@@ -135,9 +157,9 @@ def _table(shape: Any) -> Iterator[Block]:
     cells = shape.table.iter_cells()  # `rows` takes the square of their number
     for n, row in enumerate(shape.element.iterfind(".//{*}tbl/{*}tr")):
         texts = []
-        for column, cell in enumerate(islice(cells, len(row.findall("{*}tc")))):
+        for column, (element, cell) in enumerate(zip(row.findall("{*}tc"), cells, strict=False)):
             above, end = merged.get(column, ("", 0))
-            texts.append(above if n < end else "" if cell.is_spanned else _text(cell))
+            texts.append(above if n < end else "" if cell.is_spanned else _all_text(element))
             if cell.is_merge_origin and n >= end:
                 merged[column] = carried_down(texts[-1]), n + cell.span_height
         yield Block("row", cells=tuple(texts))
@@ -147,4 +169,4 @@ def _unknown_shapes(slide: Any) -> Iterator[Block]:
     """Yield the text of shapes that python-pptx passes over, such as those with an equation."""
     for choice in slide.element.iterfind(".//{*}AlternateContent/{*}Choice"):
         for paragraph in choice.iterfind(".//{*}p"):
-            yield Block("paragraph", "".join(t.text or "" for t in paragraph.iterfind(".//{*}t")))
+            yield Block("paragraph", run_text(paragraph))

@@ -1,10 +1,11 @@
-"""What Word's styles and list definitions make of a paragraph: its level and its number."""
+"""What Word's styles and lists make of a paragraph or a run: its level, number and effects."""
 
 import re
 from dataclasses import dataclass, replace
 from xml.etree.ElementTree import Element
 
-from xlnet_retrieval.corpus.formats.office.numerals import numeral
+from xlnet_retrieval.corpus.formats.inline import LOWERED, PLAIN, RAISED, STRUCK, Effect
+from xlnet_retrieval.corpus.formats.numerals import numeral
 from xlnet_retrieval.corpus.formats.office.package import integer
 
 _LEVELS = 9
@@ -36,6 +37,30 @@ def value(element: Element | None, *path: str) -> str | None:
     return None if element is None else element.get("val")
 
 
+def is_on(properties: Element, tag: str) -> bool | None:
+    """Whether a switch such as `vanish` is on, or None if the properties do not set it."""
+    switch = properties.find(tag)
+    return None if switch is None else switch.get("val") not in ("0", "false", "off")
+
+
+@dataclass(frozen=True)
+class Font:
+    """The properties of a run that bear on its text."""
+
+    is_hidden: bool = False
+    effect: Effect = PLAIN
+
+    def changed_by(self, properties: Element | None) -> "Font":
+        if properties is None:
+            return self
+        is_hidden, effect = is_on(properties, "vanish"), self.effect
+        if (is_struck := is_on(properties, "strike") or is_on(properties, "dstrike")) is not None:
+            effect = STRUCK if is_struck else PLAIN
+        elif height := value(properties, "vertAlign"):
+            effect = {"superscript": RAISED, "subscript": LOWERED}.get(height, PLAIN)
+        return Font(self.is_hidden if is_hidden is None else is_hidden, effect)
+
+
 @dataclass(frozen=True)
 class Style:
     """A paragraph's properties, with all that it inherits."""
@@ -46,6 +71,7 @@ class Style:
     list_id: str = "0"
     list_level: int | None = None
     list_style: str = ""  # the style that brought the list
+    font: Font = Font()
 
     @property
     def heading_level(self) -> int:
@@ -72,6 +98,12 @@ class Styles:
         properties = paragraph.find("pPr")
         return self.named(value(properties, "pStyle") or "").changed_by(properties)
 
+    def font_of(self, run: Element, paragraph: Style) -> Font:
+        font, properties = paragraph.font, run.find("rPr")
+        if (name := value(properties, "rStyle")) and (own := self.named(name).font) != Font():
+            font = own
+        return font.changed_by(properties)
+
     def named(self, id: str, ancestors: int = 0) -> Style:
         if id not in self._resolved:
             element = self._defined.get(id, Element("style"))
@@ -80,6 +112,7 @@ class Styles:
             style = replace(style, id=id, name=(value(element, "name") or id).lower())
             if heading := re.fullmatch(r"heading ?([1-9])", style.name):
                 style = replace(style, outline=int(heading[1]) - 1)
+            style = replace(style, font=style.font.changed_by(element.find("rPr")))
             self._resolved[id] = style.changed_by(element.find("pPr"))
         return self._resolved[id]
 
@@ -101,7 +134,7 @@ class _Level:
             next((name for name in formats if name != "custom"), "decimal"),
             (value(element, "lvlText") or "")[:255],
             integer(value(element, "lvlRestart"), _LEVELS),
-            element.find("isLgl") is not None and value(element, "isLgl") not in ("0", "false"),
+            bool(is_on(element, "isLgl")),
             value(element, "pStyle") or "",
         )
 

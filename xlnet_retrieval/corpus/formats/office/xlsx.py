@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, BinaryIO
 
-from openpyxl import load_workbook  # type: ignore[import-untyped]
-from openpyxl.utils import column_index_from_string  # type: ignore[import-untyped]
+from openpyxl import load_workbook
+from openpyxl.cell.rich_text import CellRichText, TextBlock
+from openpyxl.utils import column_index_from_string
+from openpyxl.utils.datetime import from_excel
 
+from xlnet_retrieval.corpus.formats.inline import LOWERED, PLAIN, RAISED, STRUCK, spelled_out
 from xlnet_retrieval.corpus.formats.office.blocks import Block, carried_down, document_of
 from xlnet_retrieval.corpus.formats.office.cell_formats import displayed
 from xlnet_retrieval.corpus.formats.office.drawings import (
@@ -17,18 +20,22 @@ from xlnet_retrieval.corpus.formats.office.drawings import (
     run_text,
     warn_of_embedded,
 )
-from xlnet_retrieval.corpus.formats.office.package import Link, Package, open_package
+from xlnet_retrieval.corpus.formats.office.package import Link, Package, integer, open_package
 from xlnet_retrieval.corpus.source import Source, log
 from xlnet_retrieval.records import Document
 
 Row = dict[int, str]  # the cells that hold something, by column from 1
 
 _ROW_BYTES = 20  # what a row counts for toward the limit, even one that is only implied
-# When it streams a sheet, openpyxl tells neither of these.
+# When it streams a sheet, openpyxl tells none of these.
+_HIDDEN = re.compile(rb'<(?:\w++:)?(row|col)( (?=[^<>]*hidden="(?:1|true)")[^<>]*+)>')
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})"')
 _UNCOMPUTED = re.compile(
     rb'<c (?![^<>]*t="str")[^<>]*+><f[^<>]*+>[^<]*+</f>(?:<v ?/>|<v></v>)?</c>'
 )
+# Built-in formats of East Asian and Thai dates and times, which openpyxl takes for numbers.
+_LOCAL_DATES = frozenset((*range(27, 37), *range(50, 59), *range(71, 82)))
+_MOST_COLUMNS = 16_384
 
 # It warns of styles and extensions that it would lose on saving.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"openpyxl\.")
@@ -38,8 +45,10 @@ def read_xlsx(source: Source, stream: BinaryIO) -> Iterator[Document]:
     damage = (AttributeError, TypeError, ArithmeticError)
     with open_package(source, stream, "an Excel workbook", damage) as package:
         file = package.checked_file()
-        with closing(load_workbook(file, read_only=True, data_only=True, keep_links=False)) as book:
-            document = document_of(source, _blocks(book, package, source), package.stored_title())
+        book = load_workbook(file, read_only=True, data_only=True, keep_links=False, rich_text=True)
+        with closing(book):
+            blocks = _blocks(book, package, source)
+            document = document_of(source, package, blocks, package.stored_title())
     yield document
 
 
@@ -51,8 +60,12 @@ def _blocks(book: Any, package: Package, source: Source) -> Iterator[Block]:
     for entry in package.tree(main).iter("sheet"):
         name, part = entry.get("name", ""), parts.get(entry.get("id", ""), "")
         links = package.links(part) if part else []
-        all_links += links
         body = _table(sheets[name], package, part, source) if name in sheets else iter(())
+        if entry.get("state", "visible") != "visible" and not source.hidden.is_read:
+            for block in body:
+                source.hidden.leaves_out(block.line)
+            continue
+        all_links += links
         has_heading = False
         for blocks in (body, _asides(package, links)):
             for block in blocks:
@@ -65,12 +78,20 @@ def _blocks(book: Any, package: Package, source: Source) -> Iterator[Block]:
 
 def _table(sheet: Any, package: Package, part: str, source: Source) -> Iterator[Block]:
     """Yield a sheet's rows, without the columns that are empty throughout."""
-    merged = _survey(package.read(part), sheet.title, source)
-    rows = dict(_rows(sheet, package, source))
+    xml = package.read(part)
+    _warn_of_uncomputed(xml, sheet.title, source)
+    merged, (hidden_rows, hidden_columns) = _merged_cells(xml), _hidden_lines(xml, package)
+    rows: dict[int, Row] = {}
+    for number, row in _rows(sheet, package):
+        for column in row if number in hidden_rows else hidden_columns.intersection(row):
+            if source.hidden.leaves_out(row[column]):
+                row[column] = ""
+        if any(row.values()):
+            rows[number] = {column: text for column, text in row.items() if text}
     columns = sorted({column for row in rows.values() for column in row})
     above: dict[int, tuple[str, int]] = {}  # by column: a merged cell's text, and its last row
     for number, row in rows.items():
-        if number - 1 not in rows:
+        if number - 1 not in rows and number - 1 not in hidden_rows:
             yield Block("end")
         above = {column: cell for column, cell in above.items() if number <= cell[1]}
         for column, text in row.items():
@@ -84,20 +105,37 @@ def _table(sheet: Any, package: Package, part: str, source: Source) -> Iterator[
         yield Block("row", cells=tuple(cells))
 
 
-def _survey(xml: bytes, name: str, source: Source) -> dict[tuple[int, int], int]:
-    """Find the last row of each merged cell, and warn of formulas that have no stored result."""
+def _warn_of_uncomputed(xml: bytes, name: str, source: Source) -> None:
     if count := sum(1 for _ in _UNCOMPUTED.finditer(xml)):
         log.warning(
             f"{source.path}: in the sheet {name!r}, formulas with no stored result were left out: "
             f"{count:,}. Open the file in a spreadsheet program and save it"
         )
+
+
+def _hidden_lines(xml: bytes, package: Package) -> tuple[set[int], set[int]]:
+    """Find the numbers of the hidden rows, and of the hidden columns."""
+    rows, columns = set(), set[int]()
+    for tag, written in _HIDDEN.findall(xml) if b"hidden=" in xml else ():
+        numbers = dict(re.findall(r'(\w+)="(\d+)"', written.decode()))
+        if tag == b"row":
+            rows.add(integer(numbers.get("r"), 0))
+        else:
+            first, last = (integer(numbers.get(end), 0, _MOST_COLUMNS) for end in ("min", "max"))
+            package.count(abs(last - first))
+            columns.update(range(first, last + 1))
+    return rows, columns
+
+
+def _merged_cells(xml: bytes) -> dict[tuple[int, int], int]:
+    """Map each merged cell's row and column to its last row."""
     return {
         (int(first), column_index_from_string(column.decode())): int(last)
         for column, first, last in _MERGED.findall(xml)
     }
 
 
-def _rows(sheet: Any, package: Package, source: Source) -> Iterator[tuple[int, Row]]:
+def _rows(sheet: Any, package: Package) -> Iterator[tuple[int, Row]]:
     sheet.reset_dimensions()  # the stated ones can be far too large, or too small
     size = 0
     for number, cells in enumerate(sheet.iter_rows(), 1):
@@ -105,19 +143,32 @@ def _rows(sheet: Any, package: Package, source: Source) -> Iterator[tuple[int, R
         row = {
             cell.column: text
             for cell in cells
-            if cell.value is not None and (text := displayed(cell.value, _code(cell)).strip())
+            if cell.value is not None and (text := _cell_text(cell).strip())
         }
         if row:
             size += sum(map(len, row.values()))
-            source.limits.check_document(size, source.path)
+            package.check_text(size)
             yield number, row
 
 
-def _code(cell: Any) -> str:
+def _cell_text(cell: Any) -> str:
+    value = cell.value
+    if isinstance(value, CellRichText):
+        value = spelled_out("".join(map(_run_text, value)))
     try:
-        return cell.number_format or "General"
-    except IndexError:  # some programs name a style that they do not define
-        return "General"
+        if cell.style_array.numFmtId in _LOCAL_DATES and type(value) in (int, float):
+            code = "yyyy-mm-dd h" if value % 1 else "yyyy-mm-dd"
+            return displayed(from_excel(value, cell.parent.parent.epoch), code)
+        return displayed(value, cell.number_format or "General")
+    except (IndexError, OverflowError):  # a style that is not defined, or a date out of range
+        return displayed(value)
+
+
+def _run_text(run: Any) -> str:
+    if not isinstance(run, TextBlock):
+        return str(run)
+    effect = {"superscript": RAISED, "subscript": LOWERED}.get(run.font.vertAlign, PLAIN)
+    return (STRUCK if run.font.strike else effect).around(run.text)
 
 
 def _asides(package: Package, links: list[Link]) -> Iterator[Block]:

@@ -1,11 +1,11 @@
-"""From lines to rows of cells.
+"""From lines to rows of cells, with the csv module. A bad row costs only itself."""
 
-The csv module will not do: a text that opens a quote would swallow the rows below it.
-"""
-
+import csv
 import re
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from xlnet_retrieval.corpus.decoding import Line
@@ -13,112 +13,97 @@ from xlnet_retrieval.errors import InputError
 
 SEPARATORS = "\t,;|"
 
-_OPENING = re.compile(r' *+"')
-_INSIDE = re.compile(r'(?:[^"]++|"")*+')
+_QUOTED_CELL = {mark: re.compile(rf'(?:^|[{mark}]) *+"') for mark in SEPARATORS}
 _BARE_ID = re.compile(r'[^\s"]++\t')
 _LEAST_LINE_COST = 10  # characters, since even an empty line takes memory
 
-Problem = Literal["", "unclosed", "oversize"]
+csv.field_size_limit(2**31 - 1)  # a cell may hold a whole book; `longest` is our limit
 
 
 class Row(NamedTuple):
     number: int  # of its first line
     cells: list[str]  # as written, less their quotes
-    problem: Problem  # of a quoted cell
+    problem: Literal["", "unclosed", "oversize"] = ""  # of a quoted cell
 
 
 def split_line(line: str, separator: str) -> list[str]:
-    """The trimmed cells of a row that has just one line."""
-    cells = line.split(separator)
-    if '"' in line:
-        cells = _Splitter((), separator, 0).row((0, line)).cells
-    return [cell.strip() for cell in cells]
+    """Split a row that has just one line into trimmed cells."""
+    cells = _one_line(line, separator) if '"' in line else None
+    return [cell.strip() for cell in cells or line.split(separator)]
 
 
 def split_rows(
-    lines: Iterable[Line | InputError], separator: str, longest: int
+    lines: Iterable[Line | InputError], separator: str, longest: int = sys.maxsize
 ) -> Iterator[Row | InputError]:
     """Split lines into rows. A quoted cell may span lines, up to `longest` characters."""
-    splitter = _Splitter(lines, separator, longest)
-    while (line := splitter.next_line()) is not None:
-        yield line if isinstance(line, InputError) else splitter.row(line)
+    rest, returned = iter(lines), deque[Line | InputError]()
+
+    def upcoming() -> Line | InputError | None:
+        return returned.popleft() if returned else next(rest, None)
+
+    for line in iter(upcoming, None):
+        if isinstance(line, InputError):
+            yield line
+        elif '"' not in line[1] or not _QUOTED_CELL[separator].search(line[1]):
+            yield Row(line[0], line[1].split(separator))
+        else:
+            row, unused = _quoted_row(line, iter(upcoming, None), separator, longest)
+            returned.extendleft(reversed(unused))
+            yield row
 
 
-class _Splitter:
-    def __init__(self, lines: Iterable[Line | InputError], separator: str, longest: int) -> None:
-        self._lines, self._separator, self._longest = iter(lines), separator, longest
-        self._returned: deque[Line | InputError] = deque()
-        self._closing = re.compile(rf'" *+(?={re.escape(separator)}|\Z)')
-        self._problem: Problem = ""
+def _quoted_row(
+    first: Line, below: Iterator[Line | InputError], separator: str, longest: int
+) -> tuple[Row | InputError, list[Line | InputError]]:
+    """Read a row that has a quoted cell. Also return the lines that were taken and not used."""
+    taken: list[Line | InputError] = []
+    size = 0
 
-    def next_line(self) -> Line | InputError | None:
-        return self._returned.popleft() if self._returned else next(self._lines, None)
+    def texts() -> Iterator[str]:
+        nonlocal size
+        yield f"{first[1]}\n"
+        for line in below:
+            text = line[1] if isinstance(line, tuple) else ""
+            if size <= longest:
+                taken.append(line)
+                size += max(len(text) + 1, _LEAST_LINE_COST)
+                if size > longest and _are_rows(first, taken, separator):
+                    return
+            # Of a cell that is too large, only the end is looked for.
+            if size <= longest or '"' in text.replace('""', ""):
+                yield f"{text}\n"
 
-    def row(self, numbered: Line) -> Row:
-        number, line = numbered
-        if '"' not in line:
-            return Row(number, line.split(self._separator), "")
-        cells, at, self._problem = [], 0, ""
-        while at <= len(line):
-            opening = _OPENING.match(line, at)
-            if opening and (quoted := self._quoted(line, opening.end())):
-                cell, line, end = quoted
-            else:  # a quote that does not close the cell is part of its text
-                end = line.find(self._separator, at)
-                end = len(line) if end < 0 else end
-                cell = line[at:end]
-            cells.append(cell)
-            at = end + 1
-        return Row(number, cells, self._problem)
-
-    def _quoted(self, first: str, start: int) -> tuple[str, str, int] | None:
-        """The cell's text, the line on which it ends, and where."""
-        line, end = first, _quote_end(first, start)
-        opening, size = line[start:end], end - start
-        taken: list[Line] = []
-        while end == len(line):
-            following = self.next_line()
-            if not isinstance(following, tuple):
-                self._returned.extendleft([following] if following else [])
-                break
-            taken.append(following)
-            line, end = following[1], _quote_end(following[1], 0)
-            size += end + 1 if end >= _LEAST_LINE_COST else _LEAST_LINE_COST
-            if size > self._longest:
-                if self._are_rows(first, taken):
-                    break
-                self._problem = "oversize"
-                return "", *self._pass_cell(line, end)
-        closing = self._closing.match(line, end)
-        if closing and not (taken and self._are_rows(first, taken)):
-            parts = [opening, *(text for _, text in taken[:-1]), line[:end]] if taken else [opening]
-            return "\n".join(parts).replace('""', '"'), line, closing.end()
-        if taken or end == len(line):
-            self._problem = "unclosed"
-        self._returned.extendleft(reversed(taken))
-        return None
-
-    def _pass_cell(self, line: str, end: int) -> tuple[str, int]:
-        """Go to the end of a cell that is too large, so that its lines are not taken for rows."""
-        while end == len(line) and (following := self.next_line()) is not None:
-            if isinstance(following, tuple) and '"' in following[1]:
-                line, end = following[1], _quote_end(following[1], 0)
-        return line, end + 1
-
-    def _are_rows(self, first: str, taken: list[Line]) -> bool:
-        """Whether the lines between two quotes are rows of a TSV file with stray quotes."""
-        lines = [first, *(line for _, line in taken if line)]
-        tabs = first.count("\t") if self._separator == "\t" else -1
-        return all(_BARE_ID.match(line) and line.count("\t") == tabs for line in lines)
+    cells = _parsed(texts(), separator)
+    if not taken or not _are_rows(first, taken, separator):
+        if size > longest:
+            return Row(first[0], [], "oversize"), []
+        if cells is not None:
+            errors = (line for line in taken if isinstance(line, InputError))
+            return next(errors, Row(first[0], cells)), []
+    if not taken and (cells := _one_line(first[1], separator)):
+        return Row(first[0], cells), []
+    # A stray quote is part of its text, and must not swallow the rows below it.
+    is_open = bool(taken) or first[1].count('"') % 2
+    return Row(first[0], first[1].split(separator), "unclosed" if is_open else ""), taken
 
 
-def _quote_end(line: str, start: int) -> int:
-    """Where the next quote stands that is not doubled, or the line's end."""
-    if '"' not in line:
-        return len(line)
-    inside = _INSIDE.match(line, start)
-    assert inside is not None
-    return inside.end()
+def _parsed(lines: Iterable[str], separator: str) -> list[str] | None:
+    with suppress(csv.Error):
+        return next(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
+    return None
+
+
+def _one_line(line: str, separator: str) -> list[str] | None:
+    """Parse one line, which may have spaces between a closing quote and the separator."""
+    unpadded = re.sub(rf'" ++(?=[{separator}]|$)', '"', line)
+    return _parsed([line], separator) or _parsed([unpadded], separator)
+
+
+def _are_rows(first: Line, taken: list[Line | InputError], separator: str) -> bool:
+    """Whether the lines between two quotes are rows of a TSV file with stray quotes."""
+    lines = [line[1] for line in (first, *taken) if isinstance(line, tuple) and line[1]]
+    tabs = first[1].count("\t") if separator == "\t" else -1
+    return all(_BARE_ID.match(line) and line.count("\t") == tabs for line in lines)
 
 
 def find_columns(header: Sequence[str], *wanted: Sequence[str]) -> list[int] | None:

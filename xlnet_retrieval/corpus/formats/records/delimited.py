@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from typing import BinaryIO
 
-from xlnet_retrieval.corpus.decoding import Line, all_lines, open_text
+from xlnet_retrieval.corpus.decoding import Line, all_lines, text_chunks
 from xlnet_retrieval.corpus.formats.records.cells import Row, split_rows
 from xlnet_retrieval.corpus.formats.records.fields import Record, Roles, documents
 from xlnet_retrieval.corpus.formats.records.table_layout import (
     Layout,
     column_names,
     find_header,
+    find_unknown_header,
     first_rows,
+    is_prose,
     likeliest_separator,
     opens_with_id,
 )
@@ -30,28 +33,51 @@ _SAMPLE_CHARACTERS = 4_000_000
 
 def read_delimited(source: Source, stream: BinaryIO) -> Iterator[Document | InputError]:
     roles, path, limits = Roles.of_documents(source.settings), source.path, source.limits
-    with open_text(stream, path, source.encoding) as text:
-        lines = all_lines(text, path, limits)
-        top = _sample(lines)
-        sound = [line for line in top if isinstance(line, tuple)]
-        if not any(line.strip() for _, line in sound):
-            yield from (line for line in top if isinstance(line, InputError))
-            return
-        layout = find_layout(sound, roles)
-        if layout is None:
-            names = max(first_rows(sound, likeliest_separator(sound))[:5], key=len, default=[])
-            raise roles.texts[0].missing(path, names)
-        if roles.id.chosen and not roles.id.keys(layout.names):
-            raise roles.id.missing(path, layout.names)
-        columns = _metadata_columns(sound, layout, roles)
-        for name, column in columns.items():
-            if column.doubtful:
-                log.warning(
-                    f"{path}: the point of {column.doubtful!r} in the field {name!r} is read as "
-                    "a decimal point. If it parts thousands, save the numbers without it"
-                )
-        records = table_records(chain(top, lines), layout, roles, path, limits)
-        yield from documents(source, (_typed(record, columns) for record in records))
+    lines = all_lines(text_chunks(stream, path, source.encoding), path, limits)
+    top = _sample(lines)
+    sound = [line for line in top if isinstance(line, tuple)]
+    if not any(line.strip() for _, line in sound):
+        yield from (line for line in top if isinstance(line, InputError))
+        return
+    layout = _checked_layout(sound, roles, path)
+    samples = _column_samples(sound, layout)
+    named = {*roles.id.keys(samples), *roles.title.keys(samples)}
+    prose = [name for name, cells in samples.items() if name not in named and is_prose(cells)]
+    if not any(role.keys(samples) for role in roles.texts):
+        roles = _with_texts(roles, prose[:1] or roles.title.keys(samples))
+    taken = named | {key for role in roles.texts for key in role.keys(samples)}
+    columns = {name: Column(samples[name], layout.separator) for name in samples.keys() - taken}
+    for name in samples:
+        if name in columns and columns[name].doubtful:
+            log.warning(
+                f"{path}: the point of {columns[name].doubtful!r} in the field {name!r} is read "
+                "as a decimal point. If it parts thousands, save the numbers without it"
+            )
+    records = table_records(chain(top, lines), layout, roles, path, limits)
+    typed = (_typed(record, columns) for record in records)
+    yield from documents(source, typed, _with_texts(roles, prose))
+
+
+def _checked_layout(lines: Sequence[Line], roles: Roles, path: StrPath) -> Layout:
+    layout = find_layout(lines, roles)
+    if layout is None and not roles.texts[0].chosen:
+        layout = find_unknown_header(lines)
+    if layout is None:
+        names = max(first_rows(lines, likeliest_separator(lines))[:5], key=len, default=[])
+        raise roles.texts[0].missing(path, names)
+    if roles.id.chosen and not roles.id.keys(layout.names):
+        raise roles.id.missing(path, layout.names)
+    return layout
+
+
+def _with_texts(roles: Roles, names: Sequence[str]) -> Roles:
+    """Add columns to those that may hold the text, unless the user has chosen these."""
+    text = roles.texts[0]
+    return (
+        roles
+        if text.chosen
+        else replace(roles, texts=(replace(text, names=(*text.names, *names)),))
+    )
 
 
 def find_layout(lines: Sequence[Line], roles: Roles) -> Layout | None:
@@ -136,20 +162,15 @@ def _distinct(names: Sequence[str]) -> list[str]:
     return list(found)
 
 
-def _metadata_columns(lines: Sequence[Line], layout: Layout, roles: Roles) -> dict[str, Column]:
+def _column_samples(lines: Sequence[Line], layout: Layout) -> dict[str, list[str]]:
     names = _distinct(layout.names)
-    taken = {key for role in (roles.id, roles.title, *roles.texts) for key in role.keys(names)}
     below = (line for line in lines if line[0] > layout.header)
     rows = islice(split_rows(below, layout.separator, _SAMPLE_CHARACTERS), _SAMPLE_ROWS)
     samples: list[list[str]] = [[] for _ in names]
     for row in rows:
         for sample, cell in zip(samples, row.cells if isinstance(row, Row) else (), strict=False):
             sample.append(cell.strip())
-    return {
-        name: Column(sample, layout.separator)
-        for name, sample in zip(names, samples, strict=True)
-        if name not in taken
-    }
+    return dict(zip(names, samples, strict=True))
 
 
 def _typed(record: Record | InputError, columns: dict[str, Column]) -> Record | InputError:

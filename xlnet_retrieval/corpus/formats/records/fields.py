@@ -17,7 +17,12 @@ from xlnet_retrieval.text import composed
 
 _IDS = ("_id", "id", "doc_id", "document_id", "docno", "corpus_id", "pid", "passage_id")
 _TEXTS = ("text", "contents", "content", "body", "full_text", "page_content", "passage")
-_LESSER_TEXTS = ("article", "transcript", "abstract", "document", "description", "summary")
+_LESSER_TEXTS = (
+    *("article", "transcript", "abstract", "document", "description", "summary"),
+    *("question", "answer"),
+)
+# Test collections and libraries give a document's whole text under these names.
+_WHOLE_TEXTS = ("text", "contents", "fulltext", "pagecontent", "passage")
 _TITLES = ("title", "headline")
 
 
@@ -120,6 +125,19 @@ class Record:
         return "\n\n".join(filter(None, texts))
 
 
+def _with_other_texts(text: str, record: Record, role: Role, used: set[str]) -> str:
+    """Join all of a record's fields of text in their order, such as a question and its answer."""
+    if any(plain_name(key) in _WHOLE_TEXTS for key in used):
+        return text
+    keys, parts = set(role.keys(record.fields)), []
+    for key, value in record.fields.items():
+        if key in used:
+            parts.append(text)
+        elif key in keys and isinstance(value, str) and composed(value) not in text:
+            parts.append(composed(value))
+    return "\n\n".join(filter(None, parts))
+
+
 def _candidates(role: Role, fields: dict[str, Any]) -> list[tuple[str, Any]]:
     found = [(key, fields[key]) for key in role.keys(fields)]
     if found or not role.chosen or "." not in role.names[0]:
@@ -155,9 +173,9 @@ def _as_text(value: Any) -> str | None:
 
 
 def documents(
-    source: Source, records: Iterable[Record | InputError]
+    source: Source, records: Iterable[Record | InputError], roles: Roles | None = None
 ) -> Iterator[Document | InputError]:
-    maker = _Maker(source)
+    maker = _Maker(source, roles or Roles.of_documents(source.settings))
     for number, record in enumerate(records, 1):
         try:
             yield record if isinstance(record, InputError) else maker.document(record, number)
@@ -168,9 +186,8 @@ def documents(
 class _Maker:
     """Turns the records of one file into documents."""
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._roles = Roles.of_documents(source.settings)
+    def __init__(self, source: Source, roles: Roles) -> None:
+        self._source, self._roles = source, roles
         self._numbered = False
         self._first = True
         self._warned: set[str] = set()
@@ -182,6 +199,8 @@ class _Maker:
         except RecursionError:
             raise limits.too_deep(record.place) from None
         text = record.take_text(roles.texts, used)
+        if not roles.texts[0].chosen:
+            text = _with_other_texts(text, record, roles.texts[0], used)
         title = (record.take(roles.title, used) or "").strip()
         name = self._id(record, number, used)
         limits.check_document(len(text) + len(title), record.place)

@@ -3,9 +3,10 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, BinaryIO, TextIO
+from itertools import chain, islice
+from typing import Any, BinaryIO
 
-from xlnet_retrieval.corpus.decoding import all_lines, open_text
+from xlnet_retrieval.corpus.decoding import all_lines, stray_byte_error, text_chunks
 from xlnet_retrieval.corpus.formats.records.fields import (
     Record,
     Roles,
@@ -53,18 +54,18 @@ def json_records(
 
     `by_line` is what the suffix suggests. `name` is the id of a lone record that has none.
     """
-    with open_text(stream, path, encoding) as text:
-        head, encoding = text.read(_CHUNK), text.encoding
-    start = _gap_end(head, 0)
-    by_line = not _SPREAD_OUT.match(head, start) and bool(by_line or _TWO_LINES.match(head, start))
-    with open_text(stream, path, encoding) as text:
-        if by_line:
-            yield from _line_records(text, path, limits)
-        else:
-            yield from _value_records(_Values(text, path, limits), roles, name)
+    text = text_chunks(stream, path, encoding)
+    head = "".join(islice(text, 1))
+    text, start = chain([head], text), _gap_end(head, 0)
+    if not _SPREAD_OUT.match(head, start) and (by_line or _TWO_LINES.match(head, start)):
+        yield from _line_records(text, path, limits)
+    else:
+        yield from _value_records(_Values(text, path, limits), roles, name)
 
 
-def _line_records(text: TextIO, path: StrPath, limits: Limits) -> Iterator[Record | InputError]:
+def _line_records(
+    text: Iterator[str], path: StrPath, limits: Limits
+) -> Iterator[Record | InputError]:
     for item in all_lines(text, path, limits):
         if isinstance(item, InputError):
             yield item
@@ -138,6 +139,8 @@ def _is_scalar(value: Any) -> bool:
 def _record(value: Any, place: Place, key: str = "") -> Record | InputError:
     if isinstance(value, dict):
         return Record(value, place, key)
+    if isinstance(value, InputError):
+        return value
     return input_error(place, f"this is not a JSON object. {_EXAMPLE}")
 
 
@@ -161,7 +164,7 @@ def _gap_end(text: str, start: int) -> int:
 class _Values:
     """Reads JSON values one by one, holding little more than one in memory."""
 
-    def __init__(self, text: TextIO, path: StrPath, limits: Limits) -> None:
+    def __init__(self, text: Iterator[str], path: StrPath, limits: Limits) -> None:
         self._text, self._path, self._limits = text, path, limits
         self._buffer, self._at, self._line = "", 0, 1
         self.count = 0
@@ -181,7 +184,7 @@ class _Values:
         self._move(self._at + 1)
 
     def next(self) -> tuple[Any, Place]:
-        """The next value and its place."""
+        """Read the next value, or an error if it has an undecodable byte. Return its place too."""
         place = Place(self._path, self._line)
         while True:
             try:
@@ -194,6 +197,11 @@ class _Values:
                 raise _json_error(error, Place(self._path, line), self._limits) from None
             except (ValueError, RecursionError) as error:
                 raise _json_error(error, place, self._limits) from None
+            written = self._buffer[self._at : end]
+            if stray_byte_error(written, place):
+                lines = enumerate(written.split("\n"), self._line)
+                errors = (stray_byte_error(line, Place(self._path, n)) for n, line in lines)
+                value = next(filter(None, errors))
             self._move(end)
             self.count += 1
             return value, place
@@ -207,6 +215,9 @@ class _Values:
         if held > _CHUNK:
             self._limits.check_document(held, Place(self._path, self._line))
         # Growing by multiples keeps the retries linear.
-        more = self._text.read(max(_CHUNK, min(7 * held, self._limits.document_size + 1 - held)))
-        self._buffer, self._at = self._buffer[self._at :] + more, 0
-        return bool(more)
+        wanted, more = max(1, min(7 * held, self._limits.document_size + 1 - held)), []
+        while wanted > 0 and (chunk := next(self._text, None)) is not None:
+            more.append(chunk)
+            wanted -= len(chunk)
+        self._buffer, self._at = "".join([self._buffer[self._at :], *more]), 0
+        return any(more)

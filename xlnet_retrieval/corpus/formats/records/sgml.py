@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from xlnet_retrieval.corpus.compression import chunks, head_of
-from xlnet_retrieval.corpus.decoding import decoded, detect_encoding, open_text
+from xlnet_retrieval.corpus.decoding import decoded, detect_encoding, text_chunks
 from xlnet_retrieval.corpus.formats.records.fields import Record, Role, Roles, documents
 from xlnet_retrieval.corpus.formats.records.scanner import Scanner
 from xlnet_retrieval.corpus.formats.records.tags import Piece, attribute, pieces
-from xlnet_retrieval.corpus.formats.web.html import charset_in, page_text
+from xlnet_retrieval.corpus.formats.web.html import charset_in, page_content
 from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.errors import InputError
@@ -31,11 +31,11 @@ _BLANK_LINES = re.compile(r"\n\s*\n")
 
 
 def read_sgml(source: Source, stream: BinaryIO) -> Iterator[Document | InputError]:
-    encoding = source.encoding or detect_encoding(head_of(stream, 4097), 4096) or ""
+    encoding = detect_encoding(head_of(stream, 4096), source.encoding, is_whole=False) or ""
     if encoding.startswith(("utf-16", "utf-32")):
-        with open_text(stream, source.path, encoding) as text:
-            recoded = iter(lambda: text.read(1 << 16).encode(), b"")
-            yield from documents(source, _records(source, Scanner(recoded), "utf-8"))
+        text = filter(None, text_chunks(stream, source.path, encoding))
+        recoded = (chunk.encode(errors="surrogateescape") for chunk in text)
+        yield from documents(source, _records(source, Scanner(recoded), "utf-8"))
     else:  # decoded record by record, since each web page has an encoding of its own
         yield from documents(source, _records(source, Scanner(chunks(stream)), source.encoding))
 
@@ -65,8 +65,8 @@ def _fields(data: bytes, place: Place, encoding: str | None, source: Source) -> 
     chosen = [role for role in (roles.id, roles.title, *roles.texts) if role.chosen]
     fields = _elements(markup, chosen)
     if head:
-        page, charset = data[head.end() :], charset_in(head[2])
-        fields["title"], fields["text"] = page_text(page, place, charset, encoding)
+        page = page_content(data[head.end() :], place, charset_in(head[2]), encoding, source.hidden)
+        fields["title"], fields["text"] = page.title, page.text
         if url := re.match(rb"\s*(\w+://\S+)", head[2]):
             fields["url"] = url[1].decode(errors="replace")
     name = next((fields.pop(key) for key in _IDS if fields.get(key)), "")

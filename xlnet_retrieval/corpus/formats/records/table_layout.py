@@ -1,10 +1,9 @@
 """Finding a table's separator and header, below whatever title a spreadsheet has put on top."""
 
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import islice, zip_longest
 
 from xlnet_retrieval.corpus.decoding import Line
 from xlnet_retrieval.corpus.formats.records.cells import SEPARATORS, Row, split_rows
@@ -12,6 +11,8 @@ from xlnet_retrieval.corpus.formats.records.fields import Roles
 
 _TOP_LINES = 30
 _LONGEST_HEADER = 100_000
+# Three words, or a phrase in a script that has no spaces.
+_PROSE = re.compile(r"[^\W\d]\W{0,2}\s\W?[^\W\d]++\W{0,2}\s\W?[^\W\d]|[^\x00-\u0e00]{6}")
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ def find_header(lines: Sequence[Line], roles: Roles) -> Layout | None:
     head = [(number, line[:_LONGEST_HEADER]) for number, line in lines if number <= end]
     for separator in SEPARATORS:
         widest = 0
-        rows = [row for row in split_rows(head, separator, sys.maxsize) if isinstance(row, Row)]
+        rows = [row for row in split_rows(head, separator) if isinstance(row, Row)]
         rows = [row for row in rows if any(map(str.strip, row.cells))]
         for row, below in zip_longest(rows, rows[1:]):
             cells = column_names(row.cells)
@@ -39,14 +40,47 @@ def find_header(lines: Sequence[Line], roles: Roles) -> Layout | None:
             weak = sum(named) == 1 and not roles.texts[0].chosen
             doubtful = weak and (widest >= width or _opens_a_series(row, below))
             if any(named[2:]) and not doubtful and (sum(named), width) > best_score:
-                last_line = row.number + sum(cell.count("\n") for cell in row.cells)
-                best, best_score = Layout(separator, cells, last_line), (sum(named), width)
+                best, best_score = Layout(separator, cells, _last_line(row)), (sum(named), width)
             widest = max(widest, width)
     if best and best_score[1] == 1 and len(best.names) == 1:
         if any("\t" in line.strip() for _, line in top):
             return None  # one word above a table is its title
         return Layout(",", best.names, best.header)
     return best
+
+
+def find_unknown_header(lines: Sequence[Line]) -> Layout | None:
+    """Find a header with none of the usual names: a full row of labels above a column of prose."""
+    separator = likeliest_separator(lines)
+    rows = [
+        row
+        for row in islice(split_rows(lines, separator, _LONGEST_HEADER), _TOP_LINES)
+        if isinstance(row, Row)
+    ]
+    widths = [sum(map(bool, column_names(row.cells))) for row in rows]
+    # A title above the table fills fewer cells, and so does a header above an unnamed index.
+    full = (
+        n for n, width in enumerate(widths) if width >= max(min(2, max(widths)), max(widths) - 1)
+    )
+    start = next(full, len(rows))
+    if start + 1 >= len(rows) or _opens_a_series(rows[start], rows[start + 1]):
+        return None
+    names = column_names(rows[start].cells)
+    columns = zip_longest(*(row.cells for row in rows[start + 1 :]), fillvalue="")
+    above_prose = [name for name, cells in zip(names, columns, strict=False) if is_prose(cells)]
+    if not above_prose or any(is_prose([name]) and name[-1] not in "?:" for name in above_prose):
+        return None
+    return Layout(separator, names, _last_line(rows[start]))
+
+
+def is_prose(cells: Sequence[str]) -> bool:
+    """Whether a column holds sentences or phrases, as against names, codes and numbers."""
+    filled = [cell for cell in cells if cell.strip()]
+    return 3 * sum(bool(_PROSE.search(cell, 0, 500)) for cell in filled) >= len(filled) > 0
+
+
+def _last_line(row: Row) -> int:
+    return row.number + sum(cell.count("\n") for cell in row.cells)
 
 
 def column_names(cells: Sequence[str]) -> list[str]:
@@ -66,12 +100,12 @@ def first_rows(lines: Sequence[Line], separator: str) -> list[list[str]]:
     return [cells for cells in trimmed if any(cells)][:_TOP_LINES]
 
 
-def likeliest_separator(lines: Sequence[Line]) -> str:
-    """Choose the separator that cuts most rows into equally many cells, preferring tabs."""
+def likeliest_separator(lines: Sequence[Line], least: int = 2) -> str:
+    """Choose the separator that cuts most rows into equally many cells, `least` or more."""
 
     def evenness(separator: str) -> tuple[float, int]:
         widths = [len(cells) for cells in first_rows(lines, separator)]
-        usual = max((width for width in widths if width > 1), key=widths.count, default=0)
+        usual = max((width for width in widths if width >= least), key=widths.count, default=0)
         share = widths.count(usual) / max(1, len(widths))
         return (2 if separator == "\t" and share > 0.5 else share), separator != ","
 

@@ -17,7 +17,7 @@ from xlnet_retrieval.corpus.formats.builder import Content
 from xlnet_retrieval.corpus.formats.pdf import pdf_content
 from xlnet_retrieval.corpus.formats.records.scanner import Scanner
 from xlnet_retrieval.corpus.formats.web.html import charset_in, page_content, web_text
-from xlnet_retrieval.corpus.limits import Limits
+from xlnet_retrieval.corpus.limits import Limits, unpacked_cost
 from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.errors import InputError
@@ -75,7 +75,7 @@ def _next_document(source: Source, scanner: Scanner, place: Place) -> Document |
         if kind == "pdf":
             content = pdf_content(io.BytesIO(body), place, source.settings)
         elif kind == "html":
-            content = page_content(body, place, charset, source.encoding)
+            content = page_content(body, place, charset, source.encoding, source.hidden)
         else:
             content = Content(web_text(body, place, charset, source.encoding).strip())
     except InputError as error:
@@ -172,10 +172,11 @@ def _unwrapped(body: bytes, http: Headers, place: Place, limits: Limits) -> byte
         window = -zlib.MAX_WBITS  # with none
     else:
         return body
-    whole = io.BytesIO()
+    whole, cost = io.BytesIO(), 0
     for piece in inflated(chunks(io.BytesIO(body)), window):
         whole.write(piece)
-        limits.check_unpacked(whole.tell(), len(body), place)
+        cost += unpacked_cost(piece)
+        limits.check_unpacked(cost, len(body), place)
         limits.check_document(whole.tell(), place)
     return whole.getvalue() or body
 

@@ -55,7 +55,9 @@ def _write_output(builder: TextBuilder, output: dict[str, Any], source: Source) 
     if "text/markdown" in forms:
         _write_markdown(builder, _joined(forms["text/markdown"]), source)
     elif "text/html" in forms:
-        write_html(builder, _joined(forms["text/html"]), source.path, is_page=False)
+        write_html(
+            builder, _joined(forms["text/html"]), source.path, is_page=False, hidden=source.hidden
+        )
     elif "ename" in output:
         builder.code(_COLOUR.sub("", f"{output['ename']}: {output.get('evalue', '')}"))
     elif not (forms and _OBJECT.fullmatch(plain)):
@@ -65,7 +67,9 @@ def _write_output(builder: TextBuilder, output: dict[str, Any], source: Source) 
 
 
 def _write_markdown(builder: TextBuilder, text: str, source: Source) -> None:
-    write_html(builder, markdown_parser().render(text), source.path, is_page=False)
+    write_html(
+        builder, markdown_parser().render(text), source.path, is_page=False, hidden=source.hidden
+    )
 
 
 def _joined(lines: str | list[str]) -> str:

@@ -11,10 +11,11 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
-from xlnet_retrieval.corpus.compression import random_access
+from xlnet_retrieval.corpus.compression import entry_name, random_access
 from xlnet_retrieval.corpus.formats.builder import Content, TextBuilder
 from xlnet_retrieval.corpus.formats.web.html import page_markup
 from xlnet_retrieval.corpus.formats.web.writer import write_html
+from xlnet_retrieval.corpus.limits import unpacked_cost
 from xlnet_retrieval.corpus.places import input_error
 from xlnet_retrieval.corpus.source import Source, log
 from xlnet_retrieval.errors import InputError
@@ -45,6 +46,7 @@ def read_epub(source: Source, stream: BinaryIO) -> Iterator[Document]:
 class _Book:
     def __init__(self, archive: ZipFile, source: Source) -> None:
         self._archive, self._source, self._unpacked = archive, source, 0
+        self._entries = {entry_name(entry): entry for entry in archive.infolist()}
         roots = self._xml("META-INF/container.xml").findall(".//{*}rootfile")
         self._path = roots[0].attrib["full-path"]
         self._package = self._xml(self._path)
@@ -64,7 +66,7 @@ class _Book:
                 continue
             if name in labels and not _HEADING.search(markup):
                 builder.heading(labels[name], 1)
-            write_html(builder, markup, self._source.path)
+            write_html(builder, markup, self._source.path, hidden=self._source.hidden)
         if len(lost) == len(chapters):
             raise BadZipFile("no chapter can be read")
         if lost:
@@ -128,14 +130,16 @@ class _Book:
         return ElementTree.fromstring(data.lstrip())
 
     def _bytes(self, name: str) -> bytes:
-        part, source = self._archive.getinfo(name), self._source
+        part, source = self._entries[composed(name)], self._source
         if part.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
             raise BadZipFile("EPUB allows no other method of packing")
-        self._unpacked += part.file_size
-        source.limits.check_unpacked(self._unpacked, source.size, source.path)
+        source.limits.check_unpacked(self._unpacked + part.file_size, source.size, source.path)
         source.limits.check_document(part.file_size, source.path)
         with self._archive.open(part) as file:
-            return file.read(part.file_size + 1)  # so that a false size unpacks no further
+            data = file.read(part.file_size + 1)  # so that a false size unpacks no further
+        self._unpacked += unpacked_cost(data)
+        source.limits.check_unpacked(self._unpacked, source.size, source.path)
+        return data
 
 
 def _beside(path: str, link: str) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from selectolax.lexbor import LexborNode
 
+MAIN = "body, main, [role=main]"
 _MENUS = "nav, menu, [role=navigation], [role=menu], [role=menubar], [role=search], [role=doc-toc]"
-_HIDDEN = "[hidden]:not([hidden=until-found])"
 # These are furniture only if they are mostly links: a restaurant's class="menu" is not.
 _MARGIN_TAGS = ("header", "footer", "aside")
 _MARGIN_NAME = re.compile(
@@ -23,12 +23,23 @@ _PAGER_LENGTH = 400  # room for the titles of the pages beside this one
 
 def furniture(root: LexborNode) -> set[int]:
     """Find the elements that are no part of a page's text, and return their `mem_id`s."""
-    found = {node.mem_id for node in root.css(_HIDDEN) if node.tag not in ("html", "body")}
-    survey = _Survey(root)
+    found = set()
+    survey, main = _Survey(root), with_ancestors(root, f"{MAIN}, article")
     for node in (*root.css(_MENUS), *survey.margins(), *survey.contents()):
-        if node.mem_id not in survey.around_main:
+        if node.mem_id not in main:  # a menu that was never closed holds the rest of the page
             found.add(node.mem_id)
     return found | {node.mem_id for node in survey.signposts()}
+
+
+def with_ancestors(root: LexborNode, holders: str) -> set[int]:
+    """Return the `mem_id`s of the elements that match a selector, and of their ancestors."""
+    found: set[int] = set()
+    node: LexborNode | None
+    for node in root.css(holders):
+        while node is not None and node.mem_id not in found:
+            found.add(node.mem_id)
+            node = node.parent
+    return found
 
 
 class _Survey:
@@ -38,13 +49,6 @@ class _Survey:
         self._root = root
         # Nested elements are weighed again and again, so the work has a cap.
         self._allowance = 20 * len(root.html or "")
-        # A menu that was never closed holds the rest of the page.
-        self.around_main: set[int] = set()
-        node: LexborNode | None
-        for node in root.css("main, article, [role=main], body"):
-            while node is not None and node.mem_id not in self.around_main:
-                self.around_main.add(node.mem_id)
-                node = node.parent
 
     def margins(self) -> Iterator[LexborNode]:
         for node in self._root.css(_MARGINS):

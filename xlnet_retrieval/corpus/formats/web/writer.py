@@ -1,5 +1,6 @@
 """HTML markup, written into a TextBuilder as headings, paragraphs, lists, tables and code."""
 
+import html
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,8 +10,14 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from xlnet_retrieval.corpus.formats.builder import TextBuilder
 from xlnet_retrieval.corpus.formats.data_uris import without_payloads
-from xlnet_retrieval.corpus.formats.web.furniture import furniture
+from xlnet_retrieval.corpus.formats.hidden import HiddenText
+from xlnet_retrieval.corpus.formats.inline import LOWERED, RAISED, STRUCK, spelled_out
+from xlnet_retrieval.corpus.formats.numerals import numeral
+from xlnet_retrieval.corpus.formats.pictures import description
+from xlnet_retrieval.corpus.formats.web.furniture import MAIN, furniture, with_ancestors
 from xlnet_retrieval.corpus.formats.web.grid import Cell, grid
+from xlnet_retrieval.corpus.formats.web.visibility import hidden_elements
+from xlnet_retrieval.corpus.limits import check_growth
 from xlnet_retrieval.corpus.places import Where, input_error
 from xlnet_retrieval.records import Section
 
@@ -21,7 +28,7 @@ def _names(text: str) -> frozenset[str]:
 
 _UNREAD = _names(
     "head title script style noscript template iframe noembed select datalist rt rp annotation "
-    "audio video canvas desc metadata"
+    "audio video canvas desc metadata del"
 )
 _HEADINGS = _names("h1 h2 h3 h4 h5 h6")
 _PARAGRAPHS = _HEADINGS | _names(
@@ -33,29 +40,31 @@ _WORDS = _names("td th button label img input text")
 _CALLOUTS = _names("note tip warning caution important admonition alert callout")
 _LAYOUT = ("table", "h1", "h2")  # no cell of data holds these
 _APART = _PARAGRAPHS | _LINES | _WORDS
+_EFFECTS = {"sup": RAISED, "sub": LOWERED, "s": STRUCK, "strike": STRUCK}
 _SPACE = re.compile(r"\s+")
-_UNSEEN = re.compile("[\u00ad\u200b\u2060\ufeff]")  # soft hyphens and spaces of no width
+_INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")  # soft hyphens and spaces of no width
 
 _TAG = re.compile(r"<(/?)([a-zA-Z][a-zA-Z0-9-]*)")
 _NEVER_NESTED = _names("br img hr input meta link wbr area col source p li dt dd tr td th option a")
 # In XHTML <script/> is whole, while in HTML it would swallow the rest of the page.
-_SELF_CLOSED = re.compile(
-    r"<(script|title|style|textarea|iframe|a|span|div|video|audio)(\s[^<>]*[\"'\s]|)/>", re.I
-)
+_SELF_CLOSED = re.compile(r"<(?!br\b)([a-z][a-z0-9]*+)(\s[^<>]*[\"'\s]|\s?)/>", re.IGNORECASE)
+_CDATA = re.compile(r"<!\[CDATA\[(.*?)(?:\]\]>|\Z)", re.DOTALL)
+_XHTML = re.compile(r"\s*<\?xml|.{0,2000}?http://www.w3.org/1999/xhtml", re.DOTALL)
 _MOST_OPEN_TAGS = 20_000  # parsing takes time in the square of the depth
 _LONGEST_HEADING = 500  # past this, a heading was left open, or only makes the type larger
 _LONGEST_CELL = 1500  # in a table with no header: past this, the table lays out the page
 _DEEPEST_ITEM = 8
-_ROMAN = tuple(
-    zip(
-        (1000, 900, 500, 400, 100, 90, 50, 40, 10, 9, 5, 4, 1),
-        ("m", "cm", "d", "cd", "c", "xc", "l", "xl", "x", "ix", "v", "iv", "i"),
-        strict=True,
-    )
-)
+_MOST_COLUMNS = 1000  # that one cell spans, as in a browser
 
 
-def write_html(builder: TextBuilder, markup: str, place: Where, *, is_page: bool = True) -> str:
+def write_html(
+    builder: TextBuilder,
+    markup: str,
+    place: Where,
+    *,
+    is_page: bool = True,
+    hidden: HiddenText | None = None,
+) -> str:
     """Write what a person reads in some HTML, and return its title.
 
     Without `is_page`, menus and tables of contents are not looked for.
@@ -67,11 +76,22 @@ def write_html(builder: TextBuilder, markup: str, place: Where, *, is_page: bool
     'Tea\\n\\n3. Boil\\n4. Pour'
     """
     _check_depth(markup, place)
+    if "<![CDATA[" in markup and _XHTML.match(markup):
+        markup = _CDATA.sub(lambda data: html.escape(data[1], quote=False), markup)
     page = LexborHTMLParser(_SELF_CLOSED.sub(r"<\1\2></\1>", markup))
     if page.root is None:
         return ""
-    writer = _Writer(builder, furniture(page.root) if is_page else set())
+    unread = furniture(page.root) if is_page else set()
+    hidden = hidden or HiddenText()
+    unseen = set() if hidden.is_read else {node.mem_id for node in hidden_elements(page.root)}
+    if unseen:  # a script shows the whole page once it has loaded
+        unseen -= with_ancestors(page.root, MAIN)
+    check = partial(check_growth, markup_size=len(markup), place=place)
+    writer = _Writer(builder, unread, unseen, check)
     writer.write(page.root)
+    for node in writer.passed_over.values():
+        node.strip_tags(["script", "style"])
+        hidden.leaves_out(node.text(separator=" "))
     title = page.css_first("title:not(svg title)")
     return (" ".join(title.text().split()) if title else "") or writer.first_title
 
@@ -110,8 +130,16 @@ class _List:
 class _Writer:
     """Walks a page with a stack, since pages nest deeper than Python recurses."""
 
-    def __init__(self, builder: TextBuilder, unread: set[int]) -> None:
-        self._builder, self._unread = builder, unread
+    def __init__(
+        self,
+        builder: TextBuilder,
+        unread: set[int],
+        unseen: set[int],
+        check_size: Callable[[int], None],
+    ) -> None:
+        self._builder, self._unread, self._unseen = builder, unread, unseen
+        self.passed_over: dict[int, LexborNode] = {}  # the outermost of the unseen elements
+        self._check_size, self._table_size = check_size, 0
         self._words: list[str] = []  # of the block in hand
         self._line_is_empty = True
         self._lists: list[_List] = []
@@ -136,11 +164,22 @@ class _Writer:
                 if self._is_read(node) and not self._wrote_whole(node, tag):
                     if tag in _APART:
                         pending.append(self._enter(node, tag))
+                    elif tag in _EFFECTS:
+                        self._words.append(_EFFECTS[tag].start)
+                        pending.append(partial(self._words.append, _EFFECTS[tag].end))
                     pending += reversed(list(node.iter(include_text=True)))
         self._flush()
 
     def _is_read(self, node: LexborNode) -> bool:
-        return node.tag not in _UNREAD and node.mem_id not in self._unread
+        if node.tag in _UNREAD or node.mem_id in self._unread:
+            return False
+        if node.mem_id in self._unseen:
+            self.passed_over[node.mem_id] = node
+        return node.mem_id not in self._unseen
+
+    def _count_table(self, size: int) -> None:
+        self._table_size += size
+        self._check_size(self._table_size)
 
     def _part(self, tag: str) -> None:
         """Keep an element's text apart from its neighbour's."""
@@ -199,6 +238,9 @@ class _Writer:
             return self._wrote_heading(node, tag)
         if tag == "dt" and _is_anchored_term(node):
             return self._wrote_heading(node, tag)
+        if tag == "img" and (words := description(node.attributes.get("alt"))):
+            self._words.append(f"{words} ")
+            self._line_is_empty = False
         return tag == "br"
 
     def _wrote_heading(self, node: LexborNode, tag: str) -> bool:
@@ -233,7 +275,7 @@ class _Writer:
             self._builder.paragraph(_clean("".join(self._pieces(caption))))
         for group in groups:  # no cell spans rows beyond its group
             cells = [[_cell(node, texts[node.mem_id] or "") for node in row] for row in group]
-            for line in grid(cells):
+            for line in grid(cells, self._count_table):
                 self._builder.row(line)
         self._builder.end_block()
         return True
@@ -270,11 +312,16 @@ class _Writer:
                 elif not exact and tag in _APART:
                     yield " "
                     pending.append(" ")
+                    if tag == "img":
+                        yield description(node.attributes.get("alt"))
+                elif tag in _EFFECTS:
+                    yield _EFFECTS[tag].start
+                    pending.append(_EFFECTS[tag].end)
                 pending += reversed(list(node.iter(include_text=True)))
 
 
 def _clean(text: str) -> str:
-    return without_payloads(text if text.isascii() else _UNSEEN.sub("", text))
+    return without_payloads(text if text.isascii() else spelled_out(_INVISIBLE.sub("", text)))
 
 
 def _is_callout(box: LexborNode | None) -> bool:
@@ -304,7 +351,7 @@ def _near(node: LexborNode) -> Iterator[LexborNode]:
 
 def _cell(node: LexborNode, text: str) -> Cell:
     rows = _integer(node, "rowspan", 1) or 1 << 30  # 0 means all that follow
-    return Cell(text, max(_integer(node, "colspan", 1), 1), rows)
+    return Cell(text, min(max(_integer(node, "colspan", 1), 1), _MOST_COLUMNS), rows)
 
 
 def _integer(node: LexborNode, attribute: str, default: int) -> int:
@@ -324,15 +371,10 @@ def _numbered(node: LexborNode) -> _List:
 
 
 def _numeral(number: int, style: str) -> str:
-    if style not in ("a", "A", "i", "I") or not 0 < number < 4000:
-        return str(number)
+    if style not in ("a", "A") or not 0 < number < 4000:
+        return numeral(number, style if style in ("i", "I") else "1")
     letters = ""
-    if style in "aA":
-        while number:
-            number, letter = divmod(number - 1, 26)
-            letters = chr(ord("a") + letter) + letters
-    else:
-        for value, numeral in _ROMAN:
-            count, number = divmod(number, value)
-            letters += numeral * count
-    return letters.upper() if style.isupper() else letters
+    while number:  # after z comes aa, then ab, unlike in a word processor
+        number, letter = divmod(number - 1, 26)
+        letters = chr(ord(style) + letter) + letters
+    return letters
