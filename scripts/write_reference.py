@@ -5,9 +5,8 @@ import inspect
 import pkgutil
 import re
 import sys
-import textwrap
-from collections import Counter
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -23,41 +22,37 @@ PACKAGE = xlnet_retrieval.__name__
 _OPENING = """\
 # Reference
 
-`python scripts/write_reference.py` writes this page from the code. Start at the [guide](guide.md).\
+Start at the [guide](guide.md). `python scripts/write_reference.py` writes this page from the code.
+For details and examples, give a command `--help`, or call `help()` on a name in Python.\
 """
-_SHARED_BY = 3  # an option that this many commands have is described once
+# Options that always come together, each group named by one of its flags.
+_GROUPS = {
+    "--id-field": "Reading options",
+    "--mode": "Ranking options",
+    "--config": "Training options",
+}
+_OTHERS = "Shared options"
 _OPERATORS = {"__len__": "len({})", "__contains__": "id in {}", "__iter__": "iter({})"}
 _OPERATORS["__enter__"] = "with {}"
 
 
-def cell(text: str) -> str:
-    return " ".join(text.split()).replace("|", "\\|")
+def summary(item: Any) -> str:
+    """The first paragraph of a command's help or of an item's own docstring, on one line."""
+    text = (item.help if isinstance(item, click.Command) else item.__doc__) or ""
+    if inspect.isclass(item) and text.startswith(f"{item.__name__}("):  # dataclasses made it up
+        return ""
+    return " ".join(inspect.cleandoc(text).partition("\n\n")[0].split())
 
 
-def table(header: str, rows: list[str]) -> str:
-    return "\n".join([header, "|---" * (header.count("|") - 1) + "|", *rows])
-
-
-def prose(text: str) -> Iterator[str]:
-    """A docstring's paragraphs, with its examples fenced."""
-    for paragraph in filter(None, inspect.cleandoc(text).split("\n\n")):
-        if paragraph.startswith(">>>"):
-            yield f"```pycon\n{paragraph}\n```"
-        elif call := re.match(r"    (\w+)\(", paragraph):
-            example = f"from {PACKAGE} import {call[1]}\n\n{textwrap.dedent(paragraph)}"
-            yield f"```python\n{example}\n```"
-        elif paragraph.startswith(("Example:", "\b")):
-            example = paragraph.removeprefix("Example:").strip("\b\n ")
-            yield f"```sh\n{example}\n```"
-        else:
-            yield textwrap.fill(paragraph, 120, break_on_hyphens=False, break_long_words=False)
+def bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {line}".rstrip(": ") for line in lines)
 
 
 def options_of(command: click.Command) -> list[click.Option]:
     return [p for p in command.params if isinstance(p, click.Option) and not p.hidden]
 
 
-def option_row(option: click.Option) -> str:
+def option_line(option: click.Option) -> str:
     kind = option.type
     value = (
         "|".join(map(str, kind.choices)) if isinstance(kind, click.Choice) else kind.name.upper()
@@ -67,31 +62,44 @@ def option_row(option: click.Option) -> str:
     meaning, _, stated = (option.help or "").partition("[default: ")
     defaults = option.default if isinstance(option.default, list | tuple) else [option.default]
     default = ", ".join(map(str, defaults)) if option.show_default else stated.removesuffix("]")
-    default = "required" if option.required else default
+    default = "required" if option.required else default and f"default {default}"
     repeats = option.multiple and option.name != "folder"  # which only warns of a second
     usage = flags if option.is_flag else f"{flags} {value}{'...' * repeats}"
-    return f"| `{cell(usage)}` | {cell(default)} | {cell(meaning)} |"
+    return f"`{usage}`{default and f' ({default})'}: {' '.join(meaning.split())}"
 
 
 def commands() -> Iterator[str]:
-    header = "| Option | Default | Meaning |"
-    uses = Counter(option_row(o) for command in main.commands.values() for o in options_of(command))
-    shared = [row for row, count in uses.items() if count >= _SHARED_BY]
-    yield "## Commands"
-    yield "Each takes `--help`, and `xlnet-retrieve --version` prints the release."
+    users: dict[str, list[str]] = defaultdict(list)  # the commands that have each option
+    flags = {}
     for name, command in main.commands.items():
-        if command.hidden:
-            continue
-        context, rows = click.Context(command), {option_row(o): o for o in options_of(command)}
+        for option in options_of(command):
+            users[row := option_line(option)].append(name)
+            flags[row] = option.opts[0]
+    shared = [row for row in users if len(users[row]) > 1]
+    titles = {tuple(users[row]): _GROUPS[flags[row]] for row in shared if flags[row] in _GROUPS}
+    group_of = {row: titles.get(tuple(users[row]), _OTHERS) for row in shared}
+
+    yield "## Commands"
+    yield "`xlnet-retrieve --version` prints the release."
+    for name, command in main.commands.items():
+        rows = list(map(option_line, options_of(command)))
+        arguments = command.collect_usage_pieces(click.Context(command))[1:]
         yield f"### {name}"
-        yield f"**`xlnet-retrieve {name} {' '.join(command.collect_usage_pieces(context))}`**"
-        yield from prose(command.help or "")
-        if own := [row for row in rows if row not in shared]:
-            yield table(header, own)
-        if common := [f"`{option.opts[0]}`" for row, option in rows.items() if row in shared]:
-            yield from prose(f"[Shared options](#shared-options): {', '.join(common)}.")
-    yield "### Shared options"
-    yield table(header, shared)
+        yield f"**`{' '.join(['xlnet-retrieve', name, *arguments])}`** {summary(command)}"
+        lines = [row for row in rows if row not in shared]
+        common = [f"`{flags[row]}`" for row in rows if group_of.get(row) == _OTHERS]
+        groups = [link(title) for names, title in titles.items() if name in names]
+        if groups or common:
+            lines.append(", ".join([*groups, f"{link(_OTHERS)} {' '.join(common)}"]))
+        if lines:
+            yield bullets(lines)
+    for title in (*titles.values(), _OTHERS):
+        yield f"### {title}"
+        yield bullets(row for row in shared if group_of[row] == title)
+
+
+def link(title: str) -> str:
+    return f"[{title}](#{title.lower().replace(' ', '-')})"
 
 
 def type_name(annotation: object) -> str:
@@ -104,25 +112,18 @@ def signature(name: str, function: Any, *, takes_self: bool, returns: bool = Tru
     parameters = [p.replace(annotation=p.empty) for p in found.parameters.values()]
     listed = inspect.Signature(parameters[takes_self:])
     result = type_name(found.return_annotation) if returns else "None"
-    return f"**`{name}{listed}{'' if result == 'None' else f' -> {result}'}`**"
-
-
-def own_docstring(item: Any) -> str:
-    """Not one that is inherited, or that dataclasses made up."""
-    text = item.__doc__ or ""
-    return "" if inspect.isclass(item) and text.startswith(f"{item.__name__}(") else text
+    return f"`{name}{listed}{'' if result == 'None' else f' -> {result}'}`"
 
 
 def fields(kind: type) -> list[str]:
-    """Those that the class itself declares, with the comments beside them."""
-    declared = r"^    ([a-z]\w*): ([^=#\n]+)(?:= ([^#\n]+))?(?:# (.*))?$"
-    rows = []
-    for name, annotation, default, comment in re.findall(declared, inspect.getsource(kind), re.M):
+    """List the fields that the class itself declares, with their defaults and comments."""
+    declared = r"^    ([a-z]\w*): [^=#\n]+(?:= ([^#\n]+))?(?:# (.*))?$"
+    found = []
+    for name, default, comment in re.findall(declared, inspect.getsource(kind), re.M):
         default = re.sub(r"(?i)field\(default(_factory)?=(\(\)|[^,)]+).*", r"\2", default.strip())
         default = {"dict": "{}", "list": "[]"}.get(default, default)
-        row = (f"`{name}`", f"`{type_name(annotation.strip())}`", default and f"`{default}`")
-        rows.append(f"| {' | '.join(map(cell, (*row, comment)))} |")
-    return rows
+        found.append(f"`{name}{default and f'={default}'}`{comment and f' ({comment})'}")
+    return found
 
 
 def members(kind: type) -> dict[str, Any]:
@@ -136,34 +137,36 @@ def members(kind: type) -> dict[str, Any]:
 
 
 def described_class(kind: type, made_by_users: bool) -> Iterator[str]:
-    name, methods = kind.__name__, members(kind)
-    yield f"### {name}"
+    name, methods, lines = kind.__name__, members(kind), []
     has_factory = any(map(inspect.ismethod, methods.values()))
     if made_by_users and "__init__" in vars(kind) and not has_factory and not fields(kind):
-        yield signature(name, vars(kind)["__init__"], takes_self=True, returns=False)
-    yield from prose(own_docstring(kind))
-    if rows := fields(kind):
-        yield table("| Field | Type | Default | Note |", rows)
+        lines.append(signature(name, vars(kind)["__init__"], takes_self=True, returns=False))
     instance = re.findall("[A-Z][a-z]+", name)[-1].lower()
     brief = [f"`{form.format(instance)}`" for key, form in _OPERATORS.items() if key in vars(kind)]
     for key, member in methods.items():
-        if isinstance(member, property) and not member.__doc__:
+        if isinstance(member, property):
             brief.append(f"`{instance}.{key}`")
-        elif isinstance(member, property):
-            yield f"**`{instance}.{key}`**"
+        elif made_by_users and is_for_a_framework(kind, key):
+            brief.append(f"`{instance}.{key}()`")
         elif made_by_users:
             bound = inspect.ismethod(member)  # a class method
-            yield signature(f"{name if bound else instance}.{key}", member, takes_self=not bound)
-        if made_by_users:
-            yield from prose(own_docstring(member))
-    if brief:
-        yield from prose(f"Also: {', '.join(brief)}.")
+            call = signature(f"{name if bound else instance}.{key}", member, takes_self=not bound)
+            lines.append(f"{call}: {summary(member)}")
+    lines += [f"Also: {', '.join(brief)}"] if brief else []
+    yield f"### {name}"
+    listed = f"Fields: {', '.join(fields(kind))}." if fields(kind) else ""
+    yield from filter(None, (f"{summary(kind)} {listed}".strip(), bullets(lines)))
+
+
+def is_for_a_framework(kind: type, method: str) -> bool:
+    """Whether another library's base class defines the method, and so documents it."""
+    bases = (base for base in kind.__mro__ if not base.__module__.startswith(PACKAGE))
+    return any(method in vars(base) for base in bases)
 
 
 def functions(items: list[Any]) -> Iterator[str]:
-    for function in filter(inspect.isfunction, items):
-        yield signature(function.__name__, function, takes_self=False)
-        yield from prose(own_docstring(function))
+    if found := list(filter(inspect.isfunction, items)):
+        yield bullets(f"{signature(f.__name__, f, takes_self=False)}: {summary(f)}" for f in found)
 
 
 def results(items: list[Any]) -> list[type]:
@@ -192,8 +195,7 @@ def package() -> Iterator[str]:
     yield "### Functions"
     yield from functions(items)
     yield "### Errors"
-    rows = [f"| `{error.__name__}` | {cell(own_docstring(error))} |" for error in errors]
-    yield table("| Error | Meaning |", rows)
+    yield bullets(f"`{error.__name__}`: {summary(error)}" for error in errors)
     yield "## Results"
     yield "What the functions above return. These are not made or imported by name."
     for kind in results(items):
@@ -207,7 +209,6 @@ def optional_modules() -> Iterator[str]:
     for module in (import_module(f"{PACKAGE}.{name}") for name in names):
         if items := [getattr(module, name) for name in getattr(module, "__all__", ())]:
             yield f"## {module.__name__}"
-            yield from prose(module.__doc__ or "")
             yield from functions(items)
         for kind in filter(inspect.isclass, items):
             yield from described_class(kind, made_by_users=True)

@@ -213,6 +213,16 @@ def test_a_stored_plain_ranker_scores_a_search_as_it_was_trained(index):
     assert sum(name.endswith("once") for name in firsts) >= 10
 
 
+@pytest.mark.parametrize("plain", [False, True])
+def test_a_reranked_run_is_the_baseline(index, plain):
+    given = {name: {f"{w} once": 2.0, f"{w} often": 1.0} for name, w in QUERIES.items()}
+
+    report = train_ranker(index, QUERIES, QRELS, folds=3, plain=plain, rerank=given)
+
+    assert report.before == evaluate(given, QRELS)["ndcg@20"] == 1
+    assert report.current < report.after and report.p > 0.4 and not report.stored
+
+
 def test_too_few_queries_for_the_folds_are_counted_and_named(index):
     with pytest.raises(
         InputError, match=r"only 3 judged queries .*'q0'.* 5 folds need at least 10"

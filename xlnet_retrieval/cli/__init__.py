@@ -25,6 +25,7 @@ _MODULES = {
     "pretrain": "train.pretrain",
     "finetune": "train.finetune",
     "train-ranker": "train.ranker",
+    "experiment": "train.experiment",
     "transplant": "train.transplant",
     "completion": "completion",
 }

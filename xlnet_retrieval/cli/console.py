@@ -7,8 +7,8 @@ import re
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from itertools import zip_longest
 from typing import Protocol
@@ -108,3 +108,18 @@ def progress(label: str, unit: str) -> Iterator[Report]:
         yield lambda share, units, remark="": bar.update(
             task, completed=share, description=status(share, units, remark)
         )
+
+
+@contextmanager
+def stages() -> Iterator[Callable[[str, int, int], None]]:
+    """Yield a progress callback that opens a new bar for each thing that is counted."""
+    bars: dict[str, Report] = {}
+
+    def show(unit: str, done: int, total: int) -> None:
+        if unit not in bars:
+            stack.close()
+            bars[unit] = stack.enter_context(progress("Scoring", unit))
+        bars[unit](done / total, done)
+
+    with ExitStack() as stack:
+        yield show

@@ -110,6 +110,14 @@ def ranking(scores: Mapping[str, float]) -> list[str]:
     return sorted(scores, key=lambda name: (scores[name], encode_id(name)), reverse=True)
 
 
+def in_given_order(ranked: Mapping[str, Iterable[str]]) -> Run:
+    """Make a run from each query's ids, which come best first."""
+    return {
+        query: {name: -float(rank) for rank, name in enumerate(names, 1)}
+        for query, names in ranked.items()
+    }
+
+
 def write_run(
     path: StrPath,
     results: Mapping[str, Ranked] | Iterable[tuple[str, Ranked]],

@@ -1,15 +1,14 @@
 """The `train-ranker` command."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from xlnet_retrieval.cli.console import Report, note, print_table, progress
+from xlnet_retrieval.cli.console import note, print_table, stages
 from xlnet_retrieval.cli.corpus_options import encoding_option, query_field_option
 from xlnet_retrieval.cli.options import (
     PATH,
@@ -17,6 +16,7 @@ from xlnet_retrieval.cli.options import (
     json_option,
     machine_options,
     require_free,
+    require_replaceable_run,
 )
 from xlnet_retrieval.corpus import read_queries
 from xlnet_retrieval.evaluation import write_run
@@ -37,10 +37,10 @@ if TYPE_CHECKING:
     type=click.IntRange(min=2),
     default=5,
     show_default=True,
-    help="Parts to hold out in turn.",
+    help="Folds to hold out in turn.",
 )
 @click.option("--plain", is_flag=True, help="The paper's K-NRM, which encodes at query time.")
-@click.option("--rerank", type=PATH, metavar="RUN", help="Take the candidates from this run.")
+@click.option("--rerank", type=PATH, metavar="RUN", help="Rerank this run, and compare with it.")
 @click.option(
     "--rerank-depth",
     type=click.IntRange(min=1),
@@ -82,7 +82,7 @@ def train_ranker(
     texts, summary = read_queries(queries, field=query_field, encoding=encoding), {}
 
     def results() -> Iterator[tuple[str, "Ranked"]]:
-        with Index.open(folder, device=device, precision=precision) as index, _stages() as show:
+        with Index.open(folder, device=device, precision=precision) as index, stages() as show:
             report = train_ranker(index, texts, qrels, store=not dry_run, progress=show, **options)
         summary.update(asdict(report))
         yield from summary.pop("run").items()
@@ -91,34 +91,25 @@ def train_ranker(
         list(results())
     else:  # the file is opened first, so a bad path is found before the training
         require_free(output_run, "--output-run", folder, queries, qrels, options["rerank"])
+        require_replaceable_run(output_run, "--output-run")
         write_run(output_run, results(), tag="xlnet-knrm")
     if as_json:
         click.echo(json.dumps(summary))
         return
     metric = "answer@1" if by_passage else "ndcg@20"
     cells = [f"{summary[name]:.4f}" for name in ("before", "after", "p")]
+    before = "before" if options["rerank"] is None else f"of {options['rerank']}"
     print_table(
         [
-            ["held-out queries", f"{metric} before", f"{metric} after", "p"],
+            ["held-out queries", f"{metric} {before}", f"{metric} after", "p"],
             [f"{summary['queries']:,}", *cells],
         ]
     )
     if summary["stored"]:
         note(f"The new ranker is better, and {folder} now uses it.")
+    elif dry_run:
+        note(f"This was a dry run, so {folder} is unchanged.")
+    elif summary["after"] > summary["before"]:
+        note(f"The index's own ranker scores {summary['current']:.4f}, so {folder} is unchanged.")
     else:
-        note(f"{'This was a dry run' if dry_run else 'It is no better'}, so {folder} is unchanged.")
-
-
-@contextmanager
-def _stages() -> Iterator[Callable[[str, int, int], None]]:
-    """Yield a progress callback that opens a new bar for each thing that is counted."""
-    bars: dict[str, Report] = {}
-
-    def show(unit: str, done: int, total: int) -> None:
-        if unit not in bars:
-            stack.close()
-            bars[unit] = stack.enter_context(progress("Scoring", unit))
-        bars[unit](done / total, done)
-
-    with ExitStack() as stack:
-        yield show
+        note(f"It is no better, so {folder} is unchanged.")

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from xlnet_retrieval.errors import ConfigError, InputError, require_integer
+from xlnet_retrieval.errors import ConfigError, require_integer
 from xlnet_retrieval.evaluation.comparison import compare, compare_scores
 from xlnet_retrieval.evaluation.passage_scores import judged_spans
-from xlnet_retrieval.evaluation.runs import Run
+from xlnet_retrieval.evaluation.runs import Run, in_given_order
+from xlnet_retrieval.evaluation.scores import evaluate
 from xlnet_retrieval.evaluation.spans import Span, SpanSource
 from xlnet_retrieval.evaluation.tables import TableSource
 from xlnet_retrieval.index.index import Index
@@ -17,32 +18,27 @@ from xlnet_retrieval.index.runs import RUN_DEPTH, candidates_of
 from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.model.files import digest
 from xlnet_retrieval.options import RERANK_DEPTH
-from xlnet_retrieval.ranking import fusion, knrm, passages
-from xlnet_retrieval.ranking import plain as plain_knrm
+from xlnet_retrieval.ranking import fusion, passages
 from xlnet_retrieval.ranking.passages import PassageWeights
 from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.search import rankers
 from xlnet_retrieval.storage.schema import Setting
-from xlnet_retrieval.train.judgments import QuerySource, examples_of, line_up
+from xlnet_retrieval.train.judgments import QuerySource, line_up
 from xlnet_retrieval.train.provenance import PROVENANCE, write_provenance
+from xlnet_retrieval.train.ranker.cross_validation import feature_names, fit_folds
 from xlnet_retrieval.train.ranker.examples import Example, examples, with_plain_features
-from xlnet_retrieval.train.ranker.fit import (
-    CandidateList,
-    fit_ranker,
-    hinge_loss,
-    softmax_loss,
-    split_folds,
-)
+from xlnet_retrieval.train.ranker.folds import random_folds, require_enough
 from xlnet_retrieval.train.ranker.passage_fit import fit_passages
 from xlnet_retrieval.train.ranker.passages import answered, lessons
 
-_LEAST_QUERIES_A_FOLD = 2
 _MOST_PASSAGE_STEPS = 300
 
 
 @dataclass(frozen=True)
 class RankerReport:
-    """NDCG@20 on held-out folds, of the index's ranker before and of the new one.
+    """NDCG@20 on held-out folds, of the new ranker and of the baseline.
+
+    The baseline, `before`, is the run that was reranked, or else the index's ranker.
 
     For the passage ranker, the metric is how often the best stored passage of the right document
     answers, `before` is the model's passage ranker, and `run` is empty.
@@ -54,6 +50,7 @@ class RankerReport:
     p: float  # of the difference, by a paired randomisation test
     stored: bool
     run: dict[str, dict[str, float]]  # each query as ranked by the fold that held it out
+    current: float | None = None  # the index's ranker on the same candidates, before training
 
 
 def train_ranker(
@@ -113,37 +110,37 @@ def train_ranker(
     given = None if rerank is None else candidates_of(rerank, index, texts, rerank_depth)
     # By text, so that one query under two ids is never on both sides.
     keys = {name: rankers.query_key(text) for name, text in texts.items()}
-    _require_enough(given or texts, keys, folds, "judged queries can be used")
+    require_enough(given or texts, keys, folds, "judged queries can be used")
 
     found = examples(index, texts, judged.qrels, rerank_depth, given, progress)
     ordered = [e.query for e in found if e.grades.min() < e.grades.max()]
-    _require_enough(ordered, keys, folds, "queries have both better and worse candidates")
+    require_enough(ordered, keys, folds, "queries have both better and worse candidates")
     if plain or current.is_plain:
         found = with_plain_features(index, found, texts, progress)
 
-    names = plain_knrm.FEATURES if plain else knrm.FEATURES
-    start = RankerWeights.of(names, np.zeros((len(names), 2))) if plain else default
-    loss = hinge_loss if plain else softmax_loss
-    fold_of = _folds((keys[e.query] for e in found), folds, seed)
-    fitted = []
-    for fold in range(folds):
-        others = [e for e in found if fold_of[keys[e.query]] != fold]
-        lists = [CandidateList(e.table(start), e.grades, e.length) for e in others]
-        fitted.append(fit_ranker(lists, names, start, loss=loss, seed=seed))
+    fold_of = random_folds((keys[e.query] for e in found), folds, seed)
+    held_out_in = {e.query: fold_of[keys[e.query]] for e in found}
+    by_fold = fit_folds(found, held_out_in, default, plain=plain, seed=seed)
+    names, fitted = feature_names(plain), [by_fold[fold] for fold in range(folds)]
 
+    own = _run(found, [earlier.blind_to(texts[e.query]) or current for e in found])
     runs = {
-        "before": _run(found, [earlier.blind_to(texts[e.query]) or current for e in found]),
-        "after": _run(found, [fitted[fold_of[keys[e.query]]] for e in found]),
+        "before": own if given is None else in_given_order(given),
+        "after": _run(found, [fitted[held_out_in[e.query]] for e in found]),
     }
-    before, after = compare(runs, {e.query: judged.qrels[e.query] for e in found})
-    if stored := store and after.mean > before.mean:
+    tested = {e.query: judged.qrels[e.query] for e in found}
+    before, after = compare(runs, tested)
+    # A stored ranker serves every search, so it must also beat the one that it replaces.
+    replaced = evaluate(own, tested, metrics=[after.metric])[after.metric]
+    if stored := store and after.mean > max(before.mean, replaced):
         # The layer is linear, so the mean of the folds' weights scores as their ensemble would.
         ranker = RankerWeights.of(names, np.mean([w.matrix(names) for w in fitted], axis=0))
         with core.locked(), core.store.transaction() as transaction:
             rankers.Training(fitted, fold_of).store(transaction, ranker)
         settings = {"folds": folds, "seed": seed, "plain": plain, "rerank_depth": rerank_depth}
         _record(core, "ranker", settings, queries=texts, judgments=judged.qrels, run=given)
-    return RankerReport(len(found), before.mean, after.mean, after.p or 0.0, stored, runs["after"])
+    scores = (before.mean, after.mean, after.p or 0.0)
+    return RankerReport(len(found), *scores, stored, runs["after"], replaced)
 
 
 def _train_passages(
@@ -164,13 +161,13 @@ def _train_passages(
     taught = lessons(index, {name: texts[name] for name in gold}, gold, progress)
     taught = {name: found for name, found in taught.items() if any(x.teaches for x in found)}
     keys = {name: rankers.query_key(texts[name]) for name in taught}
-    _require_enough(taught, keys, folds, "queries have passages that answer and others that do not")
+    require_enough(taught, keys, folds, "queries have passages that answer and others that do not")
 
     def fit(names: Iterable[str]) -> PassageWeights:
         chosen = [lesson for name in names for lesson in taught[name]]
         return fit_passages([chosen], min(len(chosen), _MOST_PASSAGE_STEPS), start, seed)
 
-    fold_of = _folds(keys.values(), folds, seed)
+    fold_of = random_folds(keys.values(), folds, seed)
     fitted = [fit(n for n in taught if fold_of[keys[n]] != fold) for fold in range(folds)]
     scores = {
         "before": {n: {"answer": answered(start, found)} for n, found in taught.items()},
@@ -198,23 +195,5 @@ def _record(core: Shard, name: str, settings: Mapping[str, Any], **labels: objec
     write_provenance(core.folder / f"{name}-{PROVENANCE}", settings, inputs)
 
 
-def _folds(keys: Iterable[str], folds: int, seed: int) -> dict[str, int]:
-    """The fold that holds out each key."""
-    distinct = sorted(set(keys))
-    splits = split_folds(len(distinct), folds, seed)
-    return {distinct[at]: fold for fold, (_, held_out) in enumerate(splits) for at in held_out}
-
-
 def _run(found: Sequence[Example], weights: Sequence[RankerWeights]) -> Run:
     return {e.query: e.ranked_by(ranker) for e, ranker in zip(found, weights, strict=True)}
-
-
-def _require_enough(names: Iterable[str], keys: Mapping[str, str], folds: int, what: str) -> None:
-    """Queries with the same text count as one."""
-    queries = {keys[name]: name for name in names}.values()
-    if len(queries) < (least := _LEAST_QUERIES_A_FOLD * folds):
-        such_as = f" (such as {examples_of(queries)})" if queries else ""
-        raise InputError(
-            f"only {len(queries)} {what}{such_as}, and {folds} folds need at least {least}. "
-            "Judge more queries, or use fewer folds."
-        )
