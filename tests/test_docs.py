@@ -49,7 +49,13 @@ PAGES = [
     *sorted((ROOT / "docs").rglob("*.md")),
     DEMO / "README.md",
 ]
-WHOLLY_RUN = ("README.md", "guide.md", "evaluation.md", "filters.md")  # but for `serve`
+WHOLLY_RUN = (
+    "README.md",
+    "guide.md",
+    "embedding.md",
+    "evaluation.md",
+    "filters.md",
+)  # but for `serve`
 REMOTE_LIBRARIES = ("ir_datasets", "pymilvus", "ray")  # which connect without Python's sockets too
 OUTPUTS = ("output", "output_run", "plot", "folder")
 FIXED_AT_CREATION = ("model", "segment_length", "memory_length", "no_memory", "layer")

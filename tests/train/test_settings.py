@@ -128,5 +128,9 @@ def test_the_manual_names_every_flag_and_setting():
     flags = [flag for option in main.commands["pretrain"].params[1:] for flag in option.opts]
     manual = MANUAL.read_text(encoding="utf-8")
 
-    assert [flag for flag in flags if f"`{flag}" not in manual] == []
+    reference = (MANUAL.parent / "reference.md").read_text(encoding="utf-8")
+    reading = reference.partition("### Reading options")[2].partition("###")[0]
+
+    assert "(reference.md#reading-options)" in manual
+    assert [flag for flag in flags if f"`{flag}" not in manual + reading] == []
     assert [f.name for f in fields(PretrainSettings) if f"`{f.name}`" not in manual] == []

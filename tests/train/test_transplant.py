@@ -275,3 +275,21 @@ def test_bad_arguments_are_explained(donor, tiny_folder, tmp_path):
     with pytest.raises(StorageError, match="is not empty"):
         transplant(donor, donor)
     assert not (tmp_path / "model").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "prefixes"),
+    [
+        ("intfloat/e5-small-v2", {}, ("query: ", "passage: ")),
+        ("intfloat/multilingual-e5-base", {"document_prefix": ""}, ("query: ", "")),
+        ("someone/else", {}, ("", "")),
+    ],
+)
+def test_e5_gets_the_prefixes_that_it_needs_but_does_not_declare(
+    donor, monkeypatch, name, given, prefixes
+):
+    monkeypatch.setattr("xlnet_retrieval.train.transplant.embedder._downloaded", lambda *_: donor)
+
+    embedder = read_embedder(name, **given)
+
+    assert (embedder.query_prefix, embedder.document_prefix) == prefixes

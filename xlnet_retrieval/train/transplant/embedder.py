@@ -5,6 +5,7 @@ They are read from the files that sentence-transformers writes. D model width, E
 
 import json
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,8 @@ _TOKENIZER = "tokenizer_config.json"
 _VOCABULARIES = (JsonTokenizer.FILE, "vocab.txt")
 # The older form of a pooling's settings, which has a flag for each mode.
 _MODE_FLAGS = {"pooling_mode_cls_token": "cls", "pooling_mode_mean_tokens": "mean"}
+# These models need prefixes, and say so only in their model cards.
+_E5 = re.compile(r"intfloat/(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +83,7 @@ def read_embedder(
             "a Pooling, and then only Dense layers and a last Normalize."
         )
     pool = read_json(root / modules[1][1] / CONFIG) if len(modules) > 1 else {}
-    declared = _prefixes(_optional(root / _PROMPTS))
+    declared = _prefixes(name, _optional(root / _PROMPTS))
     with reading(folder):
         lengths = (
             limits.get("max_seq_length") or _optional(folder / _TOKENIZER).get("model_max_length"),
@@ -150,9 +153,10 @@ def _pooling(name: str, settings: dict[str, Any]) -> str:
     return mode
 
 
-def _prefixes(settings: dict[str, Any]) -> list[str]:
-    """The prompts for a query and for a document."""
-    prompts = settings.get("prompts") or {}
+def _prefixes(name: str, settings: dict[str, Any]) -> list[str]:
+    """Find the donor's prefixes for a query and for a document."""
+    known = {"query": "query: ", "passage": "passage: "} if _E5.fullmatch(name) else {}
+    prompts = known | {key: text for key, text in (settings.get("prompts") or {}).items() if text}
     usual = settings.get("default_prompt_name")
     return [
         next(filter(None, map(prompts.get, (*names, usual))), "")
