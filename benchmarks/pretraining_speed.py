@@ -20,7 +20,7 @@ import torch
 from transformers import XLNetLMHeadModel
 
 from xlnet_retrieval import read_corpus
-from xlnet_retrieval.model.checkpoint import save_model
+from xlnet_retrieval.model.weights import Weights
 from xlnet_retrieval.model.xlnet import XLNet
 from xlnet_retrieval.train.loop.optimizer import Optimizer
 from xlnet_retrieval.train.loop.runtime import open_runtime
@@ -36,7 +36,7 @@ DEMO = Path(__file__).resolve().parents[1] / "demo" / "corpus"
 
 def twin(model: XLNet, settings: PretrainSettings) -> XLNetLMHeadModel:
     with tempfile.TemporaryDirectory() as folder:
-        save_model(model, Path(folder))
+        Weights.of(model).save(Path(folder))
         return XLNetLMHeadModel.from_pretrained(
             folder, reuse_len=settings.reuse_length, bi_data=settings.bidirectional
         )

@@ -47,8 +47,8 @@ from xlnet_retrieval.train.loop.runtime import open_runtime
 from xlnet_retrieval.train.lora import LINEAR_MAPS, TrainableChanges, zero_changes
 from xlnet_retrieval.train.ranker.examples import examples
 from xlnet_retrieval.train.ranker.fit import CandidateList, balanced, fit_ranker
-from xlnet_retrieval.train.ranker.passage_fit import Lesson, fit_passages
-from xlnet_retrieval.train.ranker.passages import answered, lessons
+from xlnet_retrieval.train.ranker.passage_fit import PassageExample, fit_passages
+from xlnet_retrieval.train.ranker.passages import answered, passage_examples
 from xlnet_retrieval.train.transplant.embedder import read_embedder
 from xlnet_retrieval.train.transplant.run import (
     KIND,
@@ -87,7 +87,7 @@ class Taught(NamedTuple):
     """What each ranker is shown for a collection's queries."""
 
     lists: list[CandidateList]
-    lessons: list[Lesson]
+    passages: list[PassageExample]
 
 
 class RankingLoss(TrainableChanges):
@@ -178,10 +178,11 @@ def taught_by(folder: Path, encoder: Encoder, work: Path, most: int) -> Taught:
     note(f"{folder.name}: {len(queries):,} queries, {len(documents):,} pieces")
     with Index.create(work / folder.name, encoder, language=COLLECTIONS[folder.name]) as index:
         index.add(documents)
-        found, shown = examples(index, queries, qrels, DEPTH), lessons(index, queries, spans)
+        found = examples(index, queries, qrels, DEPTH)
+        shown = passage_examples(index, queries, spans)
     used = ~np.isin(knrm.FEATURES, LEFT_TO_USERS)
     lists = [CandidateList(e.features * used, e.grades, e.length) for e in found]
-    return Taught(lists, [lesson for own in shown.values() for lesson in own])
+    return Taught(lists, [example for own in shown.values() for example in own])
 
 
 def fit_rankers(data: Sequence[Taught], steps: int) -> tuple[RankerWeights, PassageWeights]:
@@ -193,13 +194,13 @@ def fit_rankers(data: Sequence[Taught], steps: int) -> tuple[RankerWeights, Pass
         RankerWeights.from_json(start, RANKER_START, ModelError),
         penalty=PENALTY,
     )
-    return ranker, fit_passages([each.lessons for each in data], steps, passages.default_weights())
+    return ranker, fit_passages([each.passages for each in data], steps, passages.default_weights())
 
 
 def firsts(rankers: tuple[RankerWeights, PassageWeights], data: Taught) -> str:
     """How often the right piece comes first, and the right passage of that piece."""
     best = [c.grades[knrm.score(rankers[0], c.features, c.length).argmax()] for c in data.lists]
-    return f"{np.mean(best):.3f}, {answered(rankers[1], data.lessons):.3f}"
+    return f"{np.mean(best):.3f}, {answered(rankers[1], data.passages):.3f}"
 
 
 @click.command(cls=Reporting, help=__doc__)

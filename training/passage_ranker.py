@@ -27,8 +27,8 @@ from xlnet_retrieval.ranking import passages
 from xlnet_retrieval.ranking.passages import PassageWeights
 from xlnet_retrieval.search.passages.excerpts import Layout
 from xlnet_retrieval.search.passages.outline import Outline
-from xlnet_retrieval.train.ranker.passage_fit import Lesson, fit_passages
-from xlnet_retrieval.train.ranker.passages import answered, lessons
+from xlnet_retrieval.train.ranker.passage_fit import PassageExample, fit_passages
+from xlnet_retrieval.train.ranker.passages import answered, passage_examples
 
 # The most documents to encode of each collection, of those that the encoder was not trained on.
 DOCUMENTS = {
@@ -55,8 +55,10 @@ def naming(query: str, document: Document, rng: random.Random) -> str:
     return rng.choice([f"{name} {query}", f"{name}: {query}", f"{query} {name}"])
 
 
-def lessons_of(folder: Path, work: Path, model: str, most: int) -> tuple[list[Lesson], ...]:
-    """The lessons of a collection's queries, and of some of them with the document's name added."""
+def examples_of(
+    folder: Path, work: Path, model: str, most: int
+) -> tuple[list[PassageExample], ...]:
+    """Make examples of a collection's queries, and of some with the document's name added."""
     part = Labelled.read(folder).for_ranker()
     documents = [document for document in part.documents if document.id in part.judged_documents]
     random.Random(0).shuffle(documents)
@@ -76,13 +78,15 @@ def lessons_of(folder: Path, work: Path, model: str, most: int) -> tuple[list[Le
             for n in some
         }
         parts = [
-            lessons(index, asked, spans, relaid=with_headings).values()
+            passage_examples(index, asked, spans, relaid=with_headings).values()
             for asked in ({n: queries[n] for n in chosen}, named)
         ]
-    return tuple([lesson for taught in part for lesson in taught] for part in parts)
+    return tuple([example for labelled in part for example in labelled] for part in parts)
 
 
-def fit(data: dict[str, tuple[list[Lesson], ...]], steps: int, tuning: bool) -> PassageWeights:
+def fit(
+    data: dict[str, tuple[list[PassageExample], ...]], steps: int, tuning: bool
+) -> PassageWeights:
     """Fit new weights, or tune the package's for one model.
 
     In tuning, collections of plain questions count three times. Those whose queries all name
@@ -118,7 +122,7 @@ def main(
         raise click.ClickException(f"{data_dir} has none of {', '.join(DOCUMENTS)}")
     profile = read_json(output / PROFILE) if output.is_dir() else None
     model = model or (PACKAGE_MODEL if profile is None else str(output))
-    data = {folder.name: lessons_of(folder, work, model, most) for folder in folders}
+    data = {folder.name: examples_of(folder, work, model, most) for folder in folders}
     tuning = profile is not None
     steps = steps or (400 if tuning else 700)
     weights = fit(data, steps, tuning)
@@ -129,14 +133,17 @@ def main(
         write_json(output / PROFILE, profile | {"passage_ranker": stored})
 
     print("| Training split | Queries | Fitted on all | Fitted on the others |\n|---|--:|--:|--:|")
-    for name, (taught, _) in data.items():
+    for name, (labelled, _) in data.items():
         others = {other: theirs for other, theirs in data.items() if other != name}
         blind = (
-            f"{answered(fit(others, steps, tuning), taught):.3f}"
+            f"{answered(fit(others, steps, tuning), labelled):.3f}"
             if others and not no_leave_one_out
             else ""
         )
-        print(f"| {name} | {len(taught)} | {answered(weights, taught):.3f} | {blind} |", flush=True)
+        print(
+            f"| {name} | {len(labelled)} | {answered(weights, labelled):.3f} | {blind} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

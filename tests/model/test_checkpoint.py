@@ -9,7 +9,8 @@ import transformers
 from tiny_models import random_xlnet
 
 from xlnet_retrieval import Encoder, ModelError
-from xlnet_retrieval.model.checkpoint import load_model, save_model
+from xlnet_retrieval.model.checkpoint import load_model
+from xlnet_retrieval.model.weights import Weights
 
 IDS = torch.arange(10, 30)[None]
 
@@ -38,7 +39,7 @@ def test_folders_from_transformers_load(tmp_path, save):
 
 def test_our_folder_loads_in_transformers_with_no_weight_left_over(tiny_folder, tmp_path):
     ours = load_model(tiny_folder)
-    save_model(ours, tmp_path)
+    Weights.of(ours).save(tmp_path)
 
     theirs, report = transformers.XLNetLMHeadModel.from_pretrained(
         tmp_path, output_loading_info=True

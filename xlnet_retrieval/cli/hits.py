@@ -2,18 +2,17 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from xlnet_retrieval.cli.console import printable
-from xlnet_retrieval.records import Hit, Passage
-
-Highlight = Callable[[str], Sequence[tuple[int, int]]]
+from xlnet_retrieval.cli.hit_labels import Highlight, name_of, one_line, place_of
+from xlnet_retrieval.records import Hit
 
 
 def print_hits(hits: Sequence[Hit], highlight: Highlight) -> None:
     """`highlight` gives the spans of a text to mark, which only a terminal shows."""
     if sys.stdout.isatty() or os.environ.get("FORCE_COLOR"):
-        from xlnet_retrieval.cli.terminal import lay_out  # rich is a tenth of a search's time
+        from xlnet_retrieval.cli.terminal import lay_out  # here, since rich is slow to import
 
         lay_out(hits, highlight)
         return
@@ -28,24 +27,3 @@ def print_hits(hits: Sequence[Hit], highlight: Highlight) -> None:
         if hit.passages and rank < len(hits):
             print()
     sys.stdout.flush()  # here, where a closed pipe ends the command quietly
-
-
-def name_of(hit: Hit) -> str:
-    name = hit.id if hit.index is None else f"[{hit.index}] {hit.id}"
-    return printable(name).replace("\n", "\ufffd")
-
-
-def place_of(hit: Hit, passage: Passage) -> tuple[str, str, str, str]:
-    """A passage's section, page, line and span, as they are shown. Any but the last may be ''."""
-    path = passage.section
-    below_title = path[1:] if len(path) > 1 and path[0] == hit.title else path
-    return (
-        printable(one_line(" › ".join(below_title))),
-        f"page {passage.page}" if passage.page else "",
-        f"line {passage.line}" if passage.line else "",
-        f"{passage.start}:{passage.end}",
-    )
-
-
-def one_line(text: str) -> str:
-    return " ".join(text.split())

@@ -12,7 +12,7 @@ from rich.style import Style
 from rich.text import Text
 
 from xlnet_retrieval.cli.console import printable
-from xlnet_retrieval.cli.hits import Highlight, name_of, one_line, place_of
+from xlnet_retrieval.cli.hit_labels import Highlight, name_of, one_line, place_of
 from xlnet_retrieval.records import Hit, Passage
 from xlnet_retrieval.text import ROW_OR_CODE
 

@@ -28,7 +28,7 @@ _ROW = re.compile(r"^\s*\S+?[\s,;]Q?0[\s,;]\S+[\s,;]-?\d|^[^\t,;]+([\t,;])[^\t,;
 def data_lines(
     path: StrPath, *header: Sequence[str], encoding: str | None = None
 ) -> Iterator[tuple[int, str]]:
-    """The numbered lines of the table, with tabs where a spreadsheet put commas or semicolons.
+    """Yield a table's numbered lines, with tabs where a spreadsheet put commas or semicolons.
 
     Leaves out blank lines, comments, and a title above the line that has the `header` names.
     """

@@ -108,7 +108,7 @@ class XLNetRetriever(BaseRetriever):
     async def _aget_relevant_documents(
         self, query: str, *, run_manager: object, **options: Any
     ) -> list[LangChainDocument]:
-        """LangChain's own would refuse the options."""
+        """Search on a thread. LangChain's own version of this method refuses search options."""
         search = self._get_relevant_documents
         return await run_in_executor(None, search, query, run_manager=None, **options)
 

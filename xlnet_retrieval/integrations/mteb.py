@@ -124,7 +124,7 @@ def _query_text(row: Mapping[str, Any]) -> str:
 
 
 def _description(encoder: Encoder, suffix: str = "", settings: object = None) -> ModelMeta:
-    """MTEB keeps results by name and revision, so the revision covers all that changes them."""
+    """Describe the model. MTEB caches results by revision, so that must cover every setting."""
     return ModelMeta.create_empty(
         {
             "name": f"xlnet-retrieval/{Path(encoder.name).name}{suffix}",

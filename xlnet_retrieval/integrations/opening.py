@@ -22,7 +22,7 @@ def as_index(index: object) -> Index:
 
 
 def add_and_warn(index: Index, documents: Iterable[Document]) -> None:
-    """An adapter returns no summary, so what was left out is logged."""
+    """Add documents and log those that were left out, since an adapter returns no summary."""
     summary = index.add(documents)
     for ids, fate in (
         (summary.empty, "were empty, and are left out"),

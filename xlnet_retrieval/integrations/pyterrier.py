@@ -78,7 +78,7 @@ class XLNetIndexer(pt.Indexer):
 
 
 class XLNetRetriever(pt.Transformer):
-    """Queries in, each one's best `num_results` documents out. `index` may be a folder.
+    """Finds each query's best `num_results` documents. `index` may be a folder.
 
     `metadata` names further columns: `title`, `text`, `passage` (the best one) or a metadata
     field. `options` are those of `Index.search`, such as `where`.
@@ -193,7 +193,7 @@ def _several(names: str | Sequence[str]) -> tuple[str, ...]:
 
 
 def _strings(column: "pd.Series") -> list[str]:
-    """pandas reads a title such as 1984 as a number."""
+    """Turn a column into strings, since pandas reads a title such as 1984 as a number."""
     return ["" if gap else str(value) for value, gap in zip(column, column.isna(), strict=True)]
 
 

@@ -53,7 +53,7 @@ class XLNetVectorizer(TransformerMixin, BaseEstimator):
         return self._encoder().embed(texts)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """`xlnet0`, `xlnet1` and so on."""
+        """Name the columns `xlnet0`, `xlnet1` and so on."""
         return np.array([f"xlnet{n}" for n in range(self._encoder().dimension)], dtype=object)
 
     def _encoder(self) -> "Encoder":
@@ -92,6 +92,6 @@ def _texts(X: Any) -> list[Any]:
 
 
 def _is_missing(value: object) -> bool:
-    """pandas marks a gap with None, NaN or its own NA."""
+    """Whether a value is one of pandas' marks for a gap: None, NaN or NA."""
     is_nan = isinstance(value, float) and np.isnan(value)
     return bool(value is None or is_nan or type(value).__name__ == "NAType")

@@ -42,7 +42,7 @@ def cache_folder() -> Path:
 
 
 def cached(key: object, make: Callable[[], Arrays]) -> Arrays:
-    """The arrays that `make` gives, from the cache if it has them. They may be read-only.
+    """Return the cached arrays, or else make and cache them. They may be read-only.
 
     `key` is anything that JSON can hold, and must cover all that the arrays depend on. With None,
     the cache is not used.
@@ -101,7 +101,7 @@ def _read(path: Path) -> Arrays:
 
 
 def _write(path: Path, arrays: Arrays) -> None:
-    """Two processes may do this at once. Each writes a whole file, and the later one's stays."""
+    """Write an entry in one step. If two processes do so at once, the later one's stays."""
     path.parent.mkdir(parents=True, exist_ok=True)
     _make_room(path.parent, sum(array.nbytes for array in arrays.values()))
     with replacing(path) as (file,):

@@ -10,7 +10,6 @@ from xlnet_retrieval.errors import ModelError
 from xlnet_retrieval.model.config import XLNetConfig
 from xlnet_retrieval.model.files import reading, using
 from xlnet_retrieval.model.folder import CONFIG, OUTPUT_BIAS, read_config, weight_files
-from xlnet_retrieval.model.weights import Weights
 from xlnet_retrieval.model.xlnet import XLNet
 
 
@@ -59,7 +58,3 @@ def load_model(folder: Path) -> XLNet:
     weights = {name.removeprefix("transformer."): t for name, t in read_weights(folder).items()}
     weights["lm_bias"] = weights.get(OUTPUT_BIAS, torch.zeros(config.vocab_size))
     return assemble(config, weights, folder)
-
-
-def save_model(model: XLNet, folder: Path) -> None:
-    Weights.of(model).save(folder)

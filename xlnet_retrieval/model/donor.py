@@ -74,7 +74,7 @@ FAMILIES = {
         },
     ),
 }
-# Before the names in a folder that was saved with a task's head.
+# Prefixes of the weights' names in a model that was saved for a task, such as classification.
 _BASE_MODEL = re.compile(r"^(bert|roberta|mpnet|distilbert)\.")
 # As the first BERTs were saved.
 _OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}

@@ -37,7 +37,7 @@ def serve(
 
     Requests need the token of `settings`, or else the one in the index's `token` file, which is
     made if need be. `no_token` lets in every user of this machine, and needs a loopback `host`.
-    With `watch`, the index follows its files meanwhile, as in `Index.watch`.
+    With `watch`, the index also follows its files, as in `Index.watch`.
     """
     require_server()
     from xlnet_retrieval.server.listener import Listener

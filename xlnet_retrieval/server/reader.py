@@ -41,7 +41,7 @@ class Outline(BaseModel):
     part_starts: list[int] = Field(description="Where to cut the text for /documents/part")
 
 
-class Part(BaseModel):
+class Layout(BaseModel):
     elements: Elements
 
 
@@ -71,7 +71,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
         """A document without its text."""
         return answer(read(id, index, lambda core: reading.outline(core, id)))
 
-    @router.get("/documents/part", response_model=Part)
+    @router.get("/documents/part", response_model=Layout)
     def get_part(
         id: Id,
         start: Annotated[int, Query(ge=0)],

@@ -65,7 +65,7 @@ def matches(
 
 
 def count(core: Shard, selection: Selection, terms: list[Term], most: int) -> tuple[int, int]:
-    """How many documents are selected, and how many of them, up to `most`, have one of `terms`."""
+    """Count the selected documents, and up to `most` of them that have one of `terms`."""
     with core.views.current() as view:
         among = selection.among(view)
         holding = view.inverted.documents.best_by_document(terms, most, among) if terms else {}
@@ -89,5 +89,5 @@ def _open(core: Shard, id: str) -> _Opened:
 
 @lru_cache(maxsize=4)
 def _kept(folder: Path, entry: Entry) -> list[Structure]:
-    """A place for an open document, so that it is not read again for each of its parts."""
+    """Return a cache slot for a document, so that it is not read again for each request."""
     return []

@@ -39,7 +39,7 @@ _QUERIES = ["why did the ferry lose power"]
 
 
 def _option(name: str, more: str = "", **settings: Any) -> Any:
-    """The body's field for a field of `SearchOptions`, with its default, range and help."""
+    """Make a request's field from one of `SearchOptions`, with its default, range and help."""
     option = OPTIONS[name]
     description = f"{option.metadata['help']} {more}".strip()
     ours = {"default": option.default, "ge": option.metadata["least"], "description": description}

@@ -24,7 +24,7 @@ CorpusSource = StrPath | Iterable[StrPath] | Corpus
 
 @dataclass(frozen=True)
 class CorpusSample:
-    """What one pass over a corpus finds."""
+    """A corpus's digest, and a sample of its text."""
 
     digest: str  # of the texts in order, wherever their files lie
     excerpts: list[str]  # in random order

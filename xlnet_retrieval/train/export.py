@@ -7,7 +7,7 @@ from pathlib import Path
 from xlnet_retrieval.encoder.bundle import Bundle, write_profile
 from xlnet_retrieval.encoder.engine import with_fitted_head
 from xlnet_retrieval.files import staged_folder
-from xlnet_retrieval.model.checkpoint import save_model
+from xlnet_retrieval.model.weights import Weights
 
 HEAD_CHARACTERS = 50_000
 
@@ -21,6 +21,6 @@ def head_sample(excerpts: Sequence[str]) -> list[str]:
 def write_model_folder(output: Path, bundle: Bundle, sample: Sequence[str]) -> None:
     """Write the model, its tokenizer, and a head that is fitted to `sample`."""
     with staged_folder(output) as scratch:
-        save_model(bundle.model, scratch)
+        Weights.of(bundle.model).save(scratch)
         bundle.tokenizer.save(scratch)
         write_profile(with_fitted_head(bundle, sample), scratch)

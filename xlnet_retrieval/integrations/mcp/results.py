@@ -34,7 +34,7 @@ class Heading(BaseModel):
     end: int
 
 
-class Reading(Quote):
+class Excerpt(Quote):
     length: int = Field(description="Characters in the whole document.")
     next: dict[str, str | int] | None = Field(None, description="Give these to `read` to go on.")
     metadata: dict[str, Any] = {}

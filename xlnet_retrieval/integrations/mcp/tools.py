@@ -10,12 +10,12 @@ from xlnet_retrieval.errors import MissingDocumentError
 from xlnet_retrieval.index.documents import document_in
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.integrations.mcp.results import (
+    Excerpt,
     Facts,
     FieldFacts,
     Found,
     Heading,
     Quote,
-    Reading,
 )
 from xlnet_retrieval.records import Document, Passage
 from xlnet_retrieval.search.hits import source_of, within_budget
@@ -108,7 +108,7 @@ class Tools:
             int, Field(ge=100, le=60_000, description="The most text to return.")
         ] = 8000,
         index: Annotated[str | None, Field(description="The passage's `index`, if any.")] = None,
-    ) -> Reading:
+    ) -> Excerpt:
         """Read an indexed document: around a passage, a range, some lines or a section.
 
         Give one of: start and end (with `context` to see around a passage), lines, or section. With
@@ -134,7 +134,7 @@ class Tools:
             before = min(context, max(max_characters - (last - first), 0) // 2)
             first, last = _word_start(text, first, before), _word_end(text, last, context)
         stop = cut_short(text, first, last, max_characters)
-        reading = Reading(
+        excerpt = Excerpt(
             id=document.id,
             index=name,
             source=source_of(document.source, document.metadata),
@@ -142,15 +142,15 @@ class Tools:
             **_shown(document.title, part_of(document, first, stop)),
         )
         if stop < last:
-            reading.next = {"id": document.id, "start": stop, "end": last}
-            reading.next |= {} if name is None else {"index": name}
+            excerpt.next = {"id": document.id, "start": stop, "end": last}
+            excerpt.next |= {} if name is None else {"index": name}
         if not (start or end or lines or section):
-            reading.metadata, reading.outline = _metadata(document), _outline(document)
-            reading.notes = [
-                *_left_out(len(document.metadata) - len(reading.metadata), "metadata fields"),
-                *_left_out(len(document.sections) - len(reading.outline), "headings"),
+            excerpt.metadata, excerpt.outline = _metadata(document), _outline(document)
+            excerpt.notes = [
+                *_left_out(len(document.metadata) - len(excerpt.metadata), "metadata fields"),
+                *_left_out(len(document.sections) - len(excerpt.outline), "headings"),
             ]
-        return reading
+        return excerpt
 
     def info(self) -> Facts:
         """Say what is indexed: how many documents, from where, and the fields to filter them by.
@@ -211,7 +211,7 @@ def _metadata(document: Document) -> dict[str, Any]:
 
 
 def _outline(document: Document) -> list[Heading]:
-    """The highest headings, in reading order."""
+    """The highest headings, in excerpt order."""
     sections, spans = document.sections, section_spans(document)
     highest: Sequence[int] = sorted(range(len(sections)), key=lambda n: sections[n].level)
     return [

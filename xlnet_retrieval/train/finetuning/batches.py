@@ -49,7 +49,7 @@ class Batches:
         self._texts, self._documents, self._judged = texts, documents, judged
         self._settings, self._passage = settings, passage_length
         self._window = passage_length * settings.window_passages
-        # By the root of their length: long ones must not fill a batch with their own windows.
+        # Weighted by the square root of their length, or long documents would fill a batch.
         weights = np.sqrt([len(texts[number].ids) for number in documents])
         self._thresholds = np.cumsum(weights / weights.sum())
         self._about: dict[int, list[Question]] = defaultdict(list)
@@ -97,7 +97,7 @@ class Batches:
     def _asked_of(
         self, window: Span, given: list[Question], rng: np.random.Generator
     ) -> list[Question]:
-        """Add other questions that the window answers, since it costs far more than a query."""
+        """Add other questions that the window answers. A query costs little beside its window."""
         others = [
             question
             for question in self._about[window.document]
@@ -147,7 +147,7 @@ class Batches:
         positive = 2 * shared >= shared.max(axis=1, keepdims=True)
         relevant = np.array([[p.document in q.relevant for p in passages] for q in questions])
         if len({window.document for window in windows}) == 1:
-            relevant = shared > 0  # one long document can only be told apart from itself
+            relevant = shared > 0  # a lone document must supply its own negatives
         return Batch(
             windows=list(map(np.concatenate, shown)),
             passage_lengths=[len(ids) for window in shown for ids in window],

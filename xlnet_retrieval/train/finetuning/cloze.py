@@ -26,7 +26,7 @@ _TOPICS = 200
 # A batch is made of groups: a window, and some of its nearest among random candidates.
 _GROUP, _NEAREST, _CANDIDATES = 4, 12, 4096
 _WINDOW_SHARE = 0.5  # of a query's topic, beside its own words
-# The teacher is half the starting model, which does most of the anchor's work.
+# Half of the distillation target is the starting model, so a weak anchor is enough.
 _ANCHORS = (0.25, 0.25)
 
 
@@ -97,8 +97,8 @@ def hold_out(
     return left, list(map(excerpt, sorted(asked + others))), judged
 
 
-class _Lesson(NamedTuple):
-    """A window as it is shown, and the queries that it answers."""
+class _Example(NamedTuple):
+    """A training example: a window's passages, and the queries that they answer."""
 
     window: int
     passages: list[np.ndarray]
@@ -135,18 +135,18 @@ class ClozeBatches:
         while len(chosen) < size:
             first = int(np.searchsorted(self._thresholds, rng.random()))
             chosen |= dict.fromkeys([first, *self._neighbours(first, rng)])
-        return self._assemble([self._lesson(at, rng) for at in list(chosen)[:size]])
+        return self._assemble([self._example(at, rng) for at in list(chosen)[:size]])
 
     def held_out(self, count: int) -> list[Batch]:
         """Make up to `count` batches whose queries are held-out sentences."""
         size = self._settings.batch_size
         asked = [(at, w.held_out.ids) for at, w in enumerate(self._windows) if w.held_out]
         some = np.random.default_rng(0).permutation(len(asked))[: count * size]
-        lessons = [
+        examples = [
             self._shown(at, self._windows[at].sentences, [query])
             for at, query in (asked[number] for number in some)
         ]
-        return [self._assemble(lessons[at : at + size]) for at in range(0, len(lessons), size)]
+        return [self._assemble(examples[at : at + size]) for at in range(0, len(examples), size)]
 
     def _title(self, at: int) -> np.ndarray:
         text = self._texts[self._documents[at]]
@@ -159,8 +159,8 @@ class ClozeBatches:
         nearest = others[np.argsort(-(self._topics[others] @ self._topics[at]))[:_NEAREST]]
         return list(rng.permutation(nearest)[: _GROUP - 1].tolist())
 
-    def _lesson(self, at: int, rng: np.random.Generator) -> _Lesson:
-        """Make a window's queries. A kind that it cannot give falls to the next kind."""
+    def _example(self, at: int, rng: np.random.Generator) -> _Example:
+        """Make a window's queries. If it cannot give one kind of query, try the next kind."""
         window, title = self._windows[at], self._title(at)
         beside = [n for n in (at - 1, at + 1) if 0 <= n < len(self._windows)]
         nearby = [
@@ -184,7 +184,7 @@ class ClozeBatches:
 
     def _shown(
         self, at: int, kept: list[Sentence], queries: list[np.ndarray], title_asked: bool = False
-    ) -> _Lesson:
+    ) -> _Example:
         """Join sentences into passages, with the title and the pins that an index would give."""
         text, passages = self._texts[self._documents[at]], [kept[0].ids]
         for sentence in kept[1:]:
@@ -197,31 +197,31 @@ class ClozeBatches:
             queries, pins = [*queries, self._title(at)], np.concatenate(passages)[: len(pins)]
         elif kept[0].start == text.title_length:
             passages[0] = np.concatenate([self._title(at), passages[0]])
-        return _Lesson(at, passages, pins, queries, title_asked)
+        return _Example(at, passages, pins, queries, title_asked)
 
-    def _assemble(self, lessons: list[_Lesson]) -> Batch:
+    def _assemble(self, examples: list[_Example]) -> Batch:
         asked = [
-            (ids, lesson.window, lesson.title_asked and number == len(lesson.queries))
-            for lesson in lessons
-            for number, ids in enumerate(lesson.queries, 1)
+            (ids, example.window, example.title_asked and number == len(example.queries))
+            for example in examples
+            for number, ids in enumerate(example.queries, 1)
         ]
         queries, sources, is_title = zip(*sorted(asked, key=lambda q: len(q[0])), strict=True)
-        passages = [passage for lesson in lessons for passage in lesson.passages]
+        passages = [passage for example in examples for passage in example.passages]
         source = np.array(sources)  # (n,)
-        owner = np.array([lesson.window for lesson in lessons for _ in lesson.passages])  # (P,)
+        owner = np.array([example.window for example in examples for _ in example.passages])  # (P,)
         positive = source[:, None] == owner
-        # Far parts of its own document are wrong for a sentence, so one long document will do.
+        # Distant passages of the same document are negatives, so one document can be enough.
         near = (abs(source[:, None] - owner) <= 1) | np.array(is_title)[:, None]
         ignored = (self._documents[source, None] == self._documents[owner]) & near & ~positive
         asking = topic_vectors(self._table, queries) + _WINDOW_SHARE * self._topics[source]
         telling = topic_vectors(self._table, passages) + self._topics[owner]
         return Batch(
-            windows=[np.concatenate(lesson.passages) for lesson in lessons],
+            windows=[np.concatenate(example.passages) for example in examples],
             passage_lengths=list(map(len, passages)),
             queries=list(queries),
             positive=positive,
             ignored=ignored,
             anchors=_ANCHORS,
-            pins=[lesson.pins for lesson in lessons],
+            pins=[example.pins for example in examples],
             topics=normalize(asking) @ normalize(telling).T,
         )

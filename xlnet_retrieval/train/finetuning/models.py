@@ -56,7 +56,7 @@ def contrastive_loss(
     ending = (source.tokenizer.sep_id, source.tokenizer.cls_id)
     walk = TrainableWalk(starting_model(source), source.walk, ending, settings.int8)
     prefix = source.tokenizer.encode(source.walk.query_prefix).ids
-    if words is not None:  # with every id up to the ending's, which so keep their numbers
+    if words is not None:  # the special tokens come first, to keep their ids
         words = np.unique(np.concatenate([np.arange(max(ending) + 1), prefix, words]))
     return ContrastiveLoss(walk, settings, prefix=prefix, output=source.head.output, words=words)
 

@@ -23,12 +23,12 @@ _LAYER = re.compile(r"layer\.(\d+)\.")
 _WORDS = "word_embedding.weight"
 _ROWS = f"{_WORDS}:rows"  # a shift of some words' vectors
 _NO_TOKENS = np.empty(0, np.int64)
-_SOFTENING = 0.5  # of the scale, so that more than the nearest wrong passage teaches
+_SOFTENING = 0.5  # a higher temperature, so that more than the hardest negative counts
 _MASKED = -1e4  # finite, since a query may have no wrong passage
 
 
-class _Part(NamedTuple):
-    """Texts to read, the runs of tokens that they are cut into, and which runs are pooled."""
+class _Side(NamedTuple):
+    """A batch's queries or its passages: the texts, their runs of tokens, and the runs to pool."""
 
     texts: list[Pinned]
     lengths: list[int]
@@ -106,9 +106,9 @@ class ContrastiveLoss(TrainableChanges):
         teachers = [] if batch.topics is None else [scores.new_tensor(batch.topics)]
         if settings.anchor:
             read, drift, before = self.walk.reader({}), scores.new_zeros(()), []
-            for new, part, weight in zip(vectors, self._parts(batch), batch.anchors, strict=True):
+            for new, side, weight in zip(vectors, self._sides(batch), batch.anchors, strict=True):
                 if weight or teachers:
-                    before.append(self._pooled(read, part))
+                    before.append(self._pooled(read, side))
                     drift = drift + weight * (1 - (new * before[-1]).sum(dim=1).mean())
             terms["anchor"] = settings.anchor * drift
             if teachers:
@@ -124,36 +124,36 @@ class ContrastiveLoss(TrainableChanges):
 
     def _vectors(self, batch: Batch) -> list[Tensor]:
         """Encode the (n, E) queries and (P, E) passages."""
-        changes, parts = self.changes(), self._parts(batch)
+        changes, sides = self.changes(), self._sides(batch)
         if (words := self._words) is not None:
             # A table of these words alone, or each block would make a gradient for the whole one.
             start = self.walk.model.word_embedding.weight[words]
             changes[f"{_WORDS}:value"] = start + changes.pop(_ROWS)
-            parts = [
-                part._replace(texts=[Pinned(*map(words.searchsorted, t)) for t in part.texts])
-                for part in parts
+            sides = [
+                side._replace(texts=[Pinned(*map(words.searchsorted, t)) for t in side.texts])
+                for side in sides
             ]
         read = self.walk.reader(changes)
-        return [self._pooled(read, part) for part in parts]
+        return [self._pooled(read, side) for side in sides]
 
-    def _parts(self, batch: Batch) -> list[_Part]:
+    def _sides(self, batch: Batch) -> list[_Side]:
         queries = [Pinned.bare(np.concatenate([self._prefix, ids])) for ids in batch.queries]
         lengths = [length for ids in batch.queries for length in (len(self._prefix), len(ids))]
         pins = batch.pins or [_NO_TOKENS] * len(batch.windows)
         return [
-            _Part(queries, lengths, slice(1, None, 2)),
-            _Part(list(map(Pinned, batch.windows, pins)), batch.passage_lengths, slice(None)),
+            _Side(queries, lengths, slice(1, None, 2)),
+            _Side(list(map(Pinned, batch.windows, pins)), batch.passage_lengths, slice(None)),
         ]
 
-    def _pooled(self, read: Reader, part: _Part) -> Tensor:
+    def _pooled(self, read: Reader, side: _Side) -> Tensor:
         """Pool unit vectors, as the encoder's head does."""
-        states = read(part.texts).float()
-        lengths = torch.tensor(part.lengths, device=states.device)
+        states = read(side.texts).float()
+        lengths = torch.tensor(side.lengths, device=states.device)
         sums = states.new_zeros(len(lengths), states.shape[1])
-        pooled = sums.index_add(0, torch.repeat_interleave(lengths), states)[part.pooled]
+        pooled = sums.index_add(0, torch.repeat_interleave(lengths), states)[side.pooled]
         if output := self._output:
             with torch.autocast(states.device.type, enabled=False):
-                means = pooled / lengths[part.pooled, None]
+                means = pooled / lengths[side.pooled, None]
                 pooled = means @ means.new_tensor(output.weight) + means.new_tensor(output.bias)
             pooled = pooled.tanh() if output.tanh else pooled
         return functional.normalize(pooled, dim=1)

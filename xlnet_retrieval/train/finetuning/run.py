@@ -135,14 +135,12 @@ def finetune(
 
 
 def _source(model: StrPath | None, begun: Mapping[str, Any], settings: FinetuneSettings) -> Bundle:
-    """Load the model to tune. A run keeps the default and the tokenizer rule that it began with."""
-    if begun_with := begun.get("model"):
-        defaults = (builtin.DEFAULT_MODEL, *builtin.EARLIER_DEFAULTS)
-        for name in defaults if model is None else [model]:
+    """Load the model to tune. A resumed run keeps the default model that it began with."""
+    if model is None and (begun_with := begun.get("model")):
+        for name in (builtin.DEFAULT_MODEL, *builtin.EARLIER_DEFAULTS):
             source = with_walk_settings(load_bundle(name), settings)
-            for choice in (source, source.without_comma_rule()):
-                if choice.fingerprint[:16] == begun_with:
-                    return choice
+            if source.fingerprint[:16] == begun_with:
+                return source
     name = builtin.DEFAULT_MODEL if model is None else model
     return with_walk_settings(load_bundle(name), settings)
 
@@ -155,7 +153,7 @@ def _documents(corpus: CorpusSource, folder: Path) -> list[Document]:
 
 
 def _one_for_each_id(documents: Sequence[Document]) -> list[Document]:
-    """Keep what an index would: an id stays with its first file, whose last text counts."""
+    """Drop repeated ids as an index does: keep the first file's last document with each id."""
     kept: dict[str, Document] = {}
     for document in documents:
         if kept.get(document.id, document).source == document.source:

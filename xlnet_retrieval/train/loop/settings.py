@@ -77,7 +77,7 @@ class LoopSettings:
         return {f.name: getattr(self, f.name) for f in fields(self) if not f.metadata["free"]}
 
     def as_begun(self, identity: Mapping[str, Any]) -> Self:
-        """Turn off what is newer than the checkpoint with this `identity`, if there is one."""
+        """Turn off the settings that did not exist when this checkpoint's run began."""
         newer = {
             f.name: f.metadata["formerly"]
             for f in fields(self)

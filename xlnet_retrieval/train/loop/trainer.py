@@ -40,7 +40,7 @@ def train(
         if checkpoints and done:
             metrics = _resume(checkpoints, optimizer, settings, runtime)
             if runtime.is_main:
-                task.publish()  # a kill may have come between the checkpoint and this
+                task.publish()  # the run may have been killed before it did so
         if checkpoints and runtime.is_main and done < settings.steps:
             _record(checkpoints, settings, runtime)
             log = stack.enter_context(closing(MetricsLog(checkpoints.work, done)))

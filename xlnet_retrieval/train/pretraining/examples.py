@@ -107,9 +107,9 @@ class Examples:
     def _elsewhere(
         self, rng: np.random.Generator, row: int, offset: int, count: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Draw a B that does not follow A. It starts at a boundary, as a true B does."""
+        """Draw a second segment that does not follow the first, starting at a boundary."""
         length = self.settings.sequence_length
-        # On the ring, too far ahead is the row's own memory.
+        # The stream wraps round, so a start too far ahead would lie in the row's memory.
         room = len(self.stream) - 3 * length - self.settings.memory_length
         offset += length + int(rng.integers(max(1, min(room, self.stream.row_length))))
         slack = length - self.settings.reuse_length

@@ -23,7 +23,7 @@ from xlnet_retrieval.train.pretraining.settings import SHAPE, PretrainSettings
 _STEEPEST_FALL = 6
 # How a head's preference is shared between its query bias and its position keys.
 _BIAS_SHARE = 1.5
-# Of a word vector's random start, what is left beside its topic.
+# The share of a word vector's random values that is kept when its topic is added.
 _NOISE_SHARE = 0.3
 
 
@@ -76,7 +76,7 @@ def starting_model(
             model.lm_bias.copy_(torch.from_numpy(np.log((counts + 1) / (counts + 1).mean())))
         if not model.mask_emb.any() and tokenizer.mask_id is not None:
             model.mask_emb.copy_(model.word_embedding.weight[tokenizer.mask_id])
-    if has_fixed_bias(model.state_dict()):  # its tiny weights would drown in a single update
+    if has_fixed_bias(model.state_dict()):  # its tiny weights would not survive one update
         for name, weight in model.named_parameters():
             weight.requires_grad_(not name.endswith(RELATIVE_WEIGHTS))
     return model

@@ -48,7 +48,7 @@ def examples(
     given: Mapping[str, Sequence[str]] | None = None,
     progress: Progress | None = None,
 ) -> list[Example]:
-    """The wrong candidates are hard negatives: the index, or the `given` run, ranks them high."""
+    """Collect each query's candidates, from the index or the `given` run, with their features."""
     found = []
     names = [name for name in queries if given is None or name in given]
     for done, name in enumerate(names, 1):
@@ -77,7 +77,7 @@ def examples(
 def with_plain_features(
     index: Index, found: Sequence[Example], queries: Mapping[str, str], progress: Progress | None
 ) -> list[Example]:
-    """Each document is encoded once, however many queries have it as a candidate."""
+    """Add plain K-NRM's kernel features to the examples, encoding each document only once."""
     engine = index.encoder.engine
     vectors = [query_vectors(engine, queries[e.query]) for e in found]
     tables = [np.zeros((len(e.documents), len(plain.FEATURES))) for e in found]

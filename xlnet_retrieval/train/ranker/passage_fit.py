@@ -17,19 +17,19 @@ _BATCH, _MOST_ANSWERS = 32, 8  # queries, and answers for each
 _RATE, _DECAY = 0.01, 1e-4
 
 
-class Lesson(NamedTuple):
+class PassageExample(NamedTuple):
     """One query, and some passages of a document that answers it."""
 
     features: Features
     answers: np.ndarray  # (P,) whether each overlaps an answer
 
     @property
-    def teaches(self) -> bool:
+    def is_informative(self) -> bool:
         return bool(self.answers.any() and not self.answers.all())
 
 
 def fit_passages(
-    collections: Sequence[Sequence[Lesson]],
+    collections: Sequence[Sequence[PassageExample]],
     steps: int,
     start: Mapping[str, np.ndarray] | None = None,
     seed: int = 0,
@@ -40,7 +40,9 @@ def fit_passages(
     Each step reads `sampled` passages for a query. More take longer, and hold more near misses.
     """
     rng = np.random.default_rng(seed)
-    pools = [pool for lessons in collections if (pool := [x for x in lessons if x.teaches])]
+    pools = [
+        pool for examples in collections if (pool := [x for x in examples if x.is_informative])
+    ]
     initial = {n: torch.tensor(w, dtype=torch.float32) for n, w in (start or _random(rng)).items()}
     weights = {name: value.clone().requires_grad_() for name, value in initial.items()}
     # A few labels must not undo what many collections taught.
@@ -78,17 +80,17 @@ def _random(rng: np.random.Generator) -> dict[str, np.ndarray]:
 
 
 def _batch(
-    lessons: Sequence[Lesson], sampled: int, rng: np.random.Generator
+    examples: Sequence[PassageExample], sampled: int, rng: np.random.Generator
 ) -> tuple[Features, torch.Tensor, torch.Tensor, torch.Tensor]:
-    """Pad a sample of each lesson's passages. A (B, P) offset makes each stand for its share."""
-    size, longest = len(lessons), max(len(lesson.features.tokens) for lesson in lessons)
+    """Pad a sample of each example's passages. A (B, P) offset makes each stand for its share."""
+    size, longest = len(examples), max(len(example.features.tokens) for example in examples)
     tokens = np.zeros((size, longest, len(passages.TOKEN_FEATURES)), np.float32)
     pairs = np.zeros((size, longest, sampled, len(passages.PAIR_FEATURES)), np.float32)
     own = np.zeros((size, sampled, len(passages.PASSAGE_FEATURES)), np.float32)
     present = np.zeros((size, longest), np.float32)
     offsets = np.full((size, sampled), -1e9, np.float32)
     answers = np.zeros((size, sampled), bool)
-    for row, (features, is_answer) in enumerate(lessons):
+    for row, (features, is_answer) in enumerate(examples):
         right, wrong = np.flatnonzero(is_answer), np.flatnonzero(~is_answer)
         some = rng.permutation(right)[:_MOST_ANSWERS]
         kept = np.concatenate([some, rng.permutation(wrong)[: sampled - len(some)]])

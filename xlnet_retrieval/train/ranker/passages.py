@@ -18,17 +18,17 @@ from xlnet_retrieval.search.passages.excerpts import Layout
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.search.request import Request
 from xlnet_retrieval.train.ranker.examples import Progress
-from xlnet_retrieval.train.ranker.passage_fit import Lesson
+from xlnet_retrieval.train.ranker.passage_fit import PassageExample
 
 
-def lessons(
+def passage_examples(
     index: Index,
     queries: Mapping[str, str],
     spans: Mapping[str, Sequence[Span]],
     progress: Progress | None = None,
     relaid: Callable[[Layout], Layout] = lambda layout: layout,
-) -> dict[str, list[Lesson]]:
-    """For each query, what the ranker would be shown of each document that answers it.
+) -> dict[str, list[PassageExample]]:
+    """Make a training example for each query and each document that answers it.
 
     `relaid` may give headings to documents that were stored without any.
     """
@@ -40,25 +40,27 @@ def lessons(
             for name, encoding in zip(batch, encodings, strict=True):
                 query = Query(queries[name], view.snapshot.language(), encoding)
                 matcher = Matcher(view, Request(query, SearchOptions()))
-                found[name] = _lessons_of(matcher, name, spans[name], relaid)
+                found[name] = _examples_of(matcher, name, spans[name], relaid)
         if progress:
             progress("queries", at + len(batch), len(names))
     return found
 
 
-def answered(weights: PassageWeights, taught: Sequence[Lesson]) -> float:
-    """How often the best stored passage of the right document overlaps an answer."""
-    best = (lesson.answers[passages.score(weights, lesson.features).argmax()] for lesson in taught)
+def answered(weights: PassageWeights, labelled: Sequence[PassageExample]) -> float:
+    """Measure how often the right document's best passage overlaps an answer."""
+    best = (
+        example.answers[passages.score(weights, example.features).argmax()] for example in labelled
+    )
     return float(np.mean(list(best)))
 
 
-def _lessons_of(
+def _examples_of(
     matcher: Matcher, name: str, spans: Sequence[Span], relaid: Callable[[Layout], Layout]
-) -> list[Lesson]:
+) -> list[PassageExample]:
     by_document = defaultdict(list)
     for document, start, end in spans:
         by_document[document].append((start, end))
-    snapshot, asked, taught = matcher.snapshot, passage_query(matcher), []
+    snapshot, asked, labelled = matcher.snapshot, passage_query(matcher), []
     for document, answers in by_document.items():
         entry = snapshot.entry_in_either_spelling(document)
         if not (entry and matcher.is_encoded(entry)):
@@ -74,7 +76,7 @@ def _lessons_of(
         evidence = gather(snapshot, asked, match, layout, DEPTHS[0])
         shown = layout.spans[evidence.places]  # (P, 2)
         overlaps = ((shown[:, :1] < ends) & (shown[:, 1:] > starts)).any(axis=1)
-        # Half precision, since all the lessons are held at once.
+        # Half precision, since all the examples are held at once.
         features = (part.astype(np.float16) for part in passages.features(asked.tokens, evidence))
-        taught.append(Lesson(passages.Features(*features), overlaps))
-    return taught
+        labelled.append(PassageExample(passages.Features(*features), overlaps))
+    return labelled

@@ -29,7 +29,7 @@ from xlnet_retrieval.train.ranker.cross_validation import feature_names, fit_fol
 from xlnet_retrieval.train.ranker.examples import Example, examples, with_plain_features
 from xlnet_retrieval.train.ranker.folds import random_folds, require_enough
 from xlnet_retrieval.train.ranker.passage_fit import fit_passages
-from xlnet_retrieval.train.ranker.passages import answered, lessons
+from xlnet_retrieval.train.ranker.passages import answered, passage_examples
 
 _MOST_PASSAGE_STEPS = 300
 
@@ -158,33 +158,39 @@ def _train_passages(
     with core.store.snapshot() as snapshot:
         texts = line_up(queries, answering, snapshot.ids()).queries
     gold = {name: spans[name] for name in texts if name in spans}
-    taught = lessons(index, {name: texts[name] for name in gold}, gold, progress)
-    taught = {name: found for name, found in taught.items() if any(x.teaches for x in found)}
-    keys = {name: rankers.query_key(texts[name]) for name in taught}
-    require_enough(taught, keys, folds, "queries have passages that answer and others that do not")
+    labelled = passage_examples(index, {name: texts[name] for name in gold}, gold, progress)
+    labelled = {
+        name: found for name, found in labelled.items() if any(x.is_informative for x in found)
+    }
+    keys = {name: rankers.query_key(texts[name]) for name in labelled}
+    require_enough(
+        labelled, keys, folds, "queries have passages that answer and others that do not"
+    )
 
     def fit(names: Iterable[str]) -> PassageWeights:
-        chosen = [lesson for name in names for lesson in taught[name]]
+        chosen = [example for name in names for example in labelled[name]]
         return fit_passages([chosen], min(len(chosen), _MOST_PASSAGE_STEPS), start, seed)
 
     fold_of = random_folds(keys.values(), folds, seed)
-    fitted = [fit(n for n in taught if fold_of[keys[n]] != fold) for fold in range(folds)]
+    fitted = [fit(n for n in labelled if fold_of[keys[n]] != fold) for fold in range(folds)]
     scores = {
-        "before": {n: {"answer": answered(start, found)} for n, found in taught.items()},
-        "after": {n: {"answer": answered(fitted[fold_of[keys[n]]], f)} for n, f in taught.items()},
+        "before": {n: {"answer": answered(start, found)} for n, found in labelled.items()},
+        "after": {
+            n: {"answer": answered(fitted[fold_of[keys[n]]], f)} for n, f in labelled.items()
+        },
     }
     before, after = compare_scores(scores)
     if stored := store and after.mean > before.mean:
-        weights = passages.weights_to_json(fit(taught))
+        weights = passages.weights_to_json(fit(labelled))
         with core.locked(), core.store.transaction() as transaction:
             transaction.set(Setting.PASSAGE_RANKER, weights)
         settings = {"folds": folds, "seed": seed}
         _record(core, "passage-ranker", settings, queries=texts, spans=gold)
-    return RankerReport(len(taught), before.mean, after.mean, after.p or 0.0, stored, {})
+    return RankerReport(len(labelled), before.mean, after.mean, after.p or 0.0, stored, {})
 
 
 def _record(core: Shard, name: str, settings: Mapping[str, Any], **labels: object) -> None:
-    """Write what a stored ranker was made from into the index's folder."""
+    """Write a stored ranker's provenance into the index's folder."""
     with core.store.snapshot() as snapshot:
         documents = sorted(
             (entry.id, entry.content_hash.hex())

@@ -132,7 +132,7 @@ def _optional(path: Path) -> dict[str, Any]:
 
 
 def _modules(root: Path) -> list[tuple[str, str]]:
-    """Each module's kind and folder. A last Normalize is left out, as every vector gets that."""
+    """List each module's kind and folder, except a last Normalize, which we always apply."""
     if not (root / _MODULES).exists():
         return [("Transformer", "")]
     with reading(root / _MODULES):

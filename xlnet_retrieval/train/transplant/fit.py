@@ -109,13 +109,13 @@ class Transplant(nn.Module):
 
     @torch.no_grad()
     def merged(self) -> XLNet:
-        """The student, with its changes merged in."""
+        """Return the student with its changes merged in."""
         model = self.student.model
         weights = with_changes(model.state_dict(), self.changes.tensors())
         return assemble(model.config, weights, self.donor.embedder.folder)
 
     def output(self) -> Output | None:
-        """The projection that makes the donor's vector of a mean of states, if one is needed."""
+        """Return the projection from mean states to the donor's vector, if one is needed."""
         dense = self.donor.embedder.dense
         if self.readout is None:
             return dense
@@ -135,7 +135,7 @@ class Transplant(nn.Module):
         lead = donor.last_hidden_state.shape[1] - ids.shape[1] - 1
 
         def ours(tensor: Tensor, dim: int) -> Tensor:
-            """Keep the last segment's rows of the donor's, with its [CLS] at the end."""
+            """Take the donor's rows for the last segment, and move [CLS] to the end."""
             rows = tensor.narrow(dim, lead + start, ids.shape[1] - start + 1)
             return torch.cat([rows, tensor.narrow(dim, 0, 1)], dim).float()
 
@@ -163,7 +163,7 @@ class Transplant(nn.Module):
         }
 
     def _taught(self, batch: Batch) -> tuple[Tensor, Any, Tensor]:
-        """The ids that the student reads, the donor's states, and its (B, D) pooled ones."""
+        """Return the student's ids, and the donor's token states and (B, D) pooled states."""
         ids = batch.ids.to(self.output_offsets.device)
         prefix = self.query_prefix if batch.are_queries else self.document_prefix
         prefixed = torch.cat([prefix.expand(len(ids), -1), ids], dim=1)

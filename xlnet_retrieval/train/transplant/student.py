@@ -24,8 +24,8 @@ Tensors = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
-class Reading:
-    """A walk of some windows. The lists have an entry a layer, for the last segment."""
+class StudentOutput:
+    """The student's output. Each list has one entry for each layer, from the last segment."""
 
     mean: Tensor  # (B, D) of the text tokens' last states
     states: list[Tensor]  # (B, Q, D)
@@ -42,7 +42,7 @@ class Student(nn.Module):
 
     def forward(
         self, ids: Tensor, cuts: Sequence[int], changes: Tensors, unpooled: int = 0
-    ) -> Reading:
+    ) -> StudentOutput:
         """Walk (B, W) ids in segments that begin at `cuts`. Only the last one has gradients.
 
         The first `unpooled` tokens are left out of the mean.
@@ -64,10 +64,10 @@ class Student(nn.Module):
                     states.append(stream)
                     log_attention.append(log_weights)
                 total = total + stream[:, max(unpooled - start, 0) : -2].float().sum(dim=1)
-        return Reading(total / (length - unpooled), states, log_attention)
+        return StudentOutput(total / (length - unpooled), states, log_attention)
 
     def _weights(self, words: Tensor, changes: Tensors) -> Tensors:
-        """The maps and their factors, the rows `words`, and the other weights with changes."""
+        """Gather the linear maps and their LoRA factors, the word vectors and other weights."""
         weights = self.model.state_dict()
         weights[_WORDS] = weights[_WORDS][words]
         self._maps = self._maps or {
@@ -81,7 +81,7 @@ class Student(nn.Module):
         return merged | self._maps | factors
 
     def _relations(self, length: int, remembered: int, device: torch.device) -> list[Tensor]:
-        """Each query and key's row of the (R, D) sinusoids, those, and where segments differ."""
+        """Return the relative positions, their (R, D) sinusoids, and the segment mask."""
         distance, table = self.model.distances(length, remembered, None, device)
         segments = [0] * remembered + [TEXT_SEGMENT] * (length - 1) + [CLS_SEGMENT]
         keys = torch.tensor(segments, device=device)

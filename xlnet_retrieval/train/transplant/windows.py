@@ -32,7 +32,7 @@ class Batch:
 
 
 def sources_at_hand() -> list[list[str]]:
-    """English text that every installation has: our own sample, and Python's language reference."""
+    """Load the English text that every installation has: our sample, and Python's reference."""
     from pydoc_data.topics import topics
 
     blocks = (" ".join(block.split()) for text in topics.values() for block in text.split("\n\n"))

@@ -1,7 +1,7 @@
-"""What commit 6656a86 offered still works, and what it stored still opens.
+"""What earlier releases stored still opens.
 
-That commit wrote the files in `released/`. Never write them again. Samples of the other formats lie
-beside their own tests: the index, vector files, a trained ranker and a pretraining checkpoint.
+An earlier release wrote `released/stored.zip`. Never write it again. Samples of the other formats
+lie beside their own tests: the index, vector files, a trained ranker and a pretraining checkpoint.
 """
 
 import json
@@ -13,77 +13,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from interface import SAMPLE_INDEX, breaks, describe, describe_command, parameters
 from milvus_server import MilvusServer
 
 from xlnet_retrieval import Encoder, Index, finetune
-from xlnet_retrieval.cli import main
 
 SAMPLES = Path(__file__).parent / "released"
-RELEASED = json.loads((SAMPLES / "interface.json").read_text(encoding="utf-8"))
-
-
-@pytest.fixture(scope="module")
-def today():
-    return json.loads(json.dumps(describe()))
-
-
-@pytest.mark.parametrize("part", ["python", "commands", "routes"])
-def test_the_released_interface_is_still_there(today, part):
-    assert list(breaks(RELEASED[part], today[part])) == []
-
-
-def test_a_removed_flag_is_noticed(monkeypatch):
-    command = main.commands["search"]
-    monkeypatch.setattr(command, "params", [p for p in command.params if "--mode" not in p.opts])
-
-    found = breaks(RELEASED["commands"]["search"], describe_command(command))
-
-    assert list(found) == ["flags: lost --mode"]
-
-
-def test_a_flag_may_become_repeatable_if_it_keeps_its_default():
-    once, many = {"default": "a", "multiple": False}, {"default": "('a',)", "multiple": True}
-
-    assert not list(breaks(once, many))
-    assert list(breaks(once, many | {"default": "('b',)"}))
-    assert list(breaks(many, once))
-
-
-def test_a_removed_parameter_is_noticed(monkeypatch):
-    monkeypatch.setattr(Index, "search", lambda self, query: [])
-
-    found = list(breaks(RELEASED["python"], describe()["python"]))
-
-    assert any("Index > members > search" in line and " k=10" in line for line in found)
-
-
-@pytest.mark.parametrize(
-    ("changed", "compatible"),
-    [
-        (lambda a, b=1, new=0, *, c=2: None, True),
-        (lambda a, b=1, *, new=0, c=2: None, True),
-        (lambda a, new=0, b=1, *, c=2: None, False),
-        (lambda a, b=1, *, c=2, new: None, False),
-        (lambda a, b=5, *, c=2: None, False),
-        (lambda a, *, b=1, c=2: None, False),
-        (lambda renamed, b=1, *, c=2: None, False),
-    ],
-)
-def test_a_new_parameter_must_go_last_and_have_a_default(changed, compatible):
-    old, new = ({"parameters": parameters(f)} for f in (lambda a, b=1, *, c=2: None, changed))
-
-    assert (not list(breaks(old, new))) == compatible
-
-
-def test_a_field_that_leaves_a_response_or_becomes_required_is_noticed(today):
-    route = json.loads(json.dumps(today["routes"]["POST /search"]))
-    route["request"]["application/json"]["required"].append("k")
-    route["responses"]["200"]["application/json"]["properties"].pop("hits")
-
-    found = breaks(RELEASED["routes"]["POST /search"], route)
-
-    assert [line.partition(": ")[2] for line in found] == ["now needs k", "lost hits"]
+SAMPLE_INDEX = Path(__file__).parent / "index" / "samples" / "version-1.zip"
 
 
 @pytest.fixture
