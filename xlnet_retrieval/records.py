@@ -172,8 +172,6 @@ class Encoded:
     offsets: "np.ndarray"  # (P, 2) code points of the text
     vectors: "np.ndarray"  # (P, D) int8
     codes: list[bytes]  # CODE_BYTES for each token of each passage
-    # The token states of each run of passages, summed in float32, if a later version may use them.
-    sums: bytes = b""
 
     @property
     def tokens(self) -> int:

@@ -217,22 +217,3 @@ def test_embed_and_embed_tokens_read_a_long_text_as_an_index_does(engine):
     assert len(plan.pins) > 2
     np.testing.assert_allclose(engine.text_vectors(["", text])[1], pooled.vector, atol=1e-5)
     np.testing.assert_allclose(first / np.linalg.norm(first), pooled.vectors[0], atol=1e-5)
-
-
-@pytest.mark.parametrize(("share", "memory"), [(1.0, 8), (0.9, 40), (0.7, 0), (0.5, 16)])
-def test_without_parts_an_edit_encodes_from_just_before_itself(tiny_folder, share, memory):
-    lengths = {"segment_length": 16, "memory_length": memory, "passage_length": 8}
-    engine = Engine(load_bundle(tiny_folder).rewalked(layer=2, **lengths), CPU, "fp32")
-    at = int(share * len(PROSE))
-    old, new = Document("d", PROSE), Document("d", f"{PROSE[:at]} kittiwake {PROSE[at:]}")
-    (stored, clean), read = engine.encode_documents([old, new]), []
-    damaged = replace(stored, sums=bytes(200) + stored.sums[200:])
-
-    for earlier, most in ((stored, 1.15 - share), (damaged, 1)):
-        read.clear()
-        (again,) = engine.encode_documents([new], lambda n, _: read.append(n), [(old, earlier)])
-
-        assert most - 0.2 < sum(read) / clean.tokens <= most
-        assert again.codes == clean.codes
-        np.testing.assert_array_equal(again.vector, clean.vector)
-        np.testing.assert_array_equal(again.vectors, clean.vectors)

@@ -168,13 +168,10 @@ def test_an_edit_encodes_only_its_part_even_after_reopening(folder, parted_encod
         assert (encodings(index), leftovers(folder)) == (clean_build(index, tmp_path), 0)
 
 
-def test_a_model_with_no_parts_encodes_only_the_end_of_a_lengthened_text(index, tmp_path):
-    text = 3 * LONG
-    whole = tokens_encoded(index, [Document("long", text)])
+def test_a_model_with_no_parts_encodes_an_edited_text_again(index, tmp_path):
+    whole = tokens_encoded(index, [Document("long", LONG)])
 
-    for ending in (" Osprey.", " Osprey. Tern."):
-        assert 0 < tokens_encoded(index, [Document("long", text + ending)]) < whole / 3
-
+    assert tokens_encoded(index, [Document("long", f"{LONG} Osprey.")]) > whole
     assert encodings(index) == clean_build(index, tmp_path)
 
 

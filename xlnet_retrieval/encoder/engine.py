@@ -4,10 +4,8 @@ T tokens, P passages, D model width, C code bits.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice
-from typing import TypeVar
 
 import numpy as np
 
@@ -23,27 +21,12 @@ from xlnet_retrieval.errors import ModelError
 from xlnet_retrieval.model.files import digest
 from xlnet_retrieval.model.tokenizer import Tokens
 from xlnet_retrieval.records import Document, Encoded, EncodedQuery
+from xlnet_retrieval.threads import prefetch
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 # A document's earlier version, and what was stored for it by the same model.
 Earlier = tuple[Document, Encoded]
 
 _SORTED_AT_ONCE = 256  # texts
-
-
-def _ahead(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """As `map`, on a background thread that runs ahead of the caller."""
-    with ExitStack() as stack:
-        try:
-            from concurrent.futures import ThreadPoolExecutor  # here, so a search starts sooner
-
-            pool = ThreadPoolExecutor(1)
-            stack.callback(pool.shutdown, cancel_futures=True)
-            results = pool.map(function, items)
-        except RuntimeError:  # there are no pools once the main thread has ended
-            results = map(function, items)
-        yield from results
 
 
 def with_fitted_head(bundle: Bundle, texts: Sequence[str]) -> Bundle:
@@ -166,17 +149,18 @@ class Engine:
 
         def start(number: int) -> Pooling:
             pooling = Pooling(self.plan(documents[number]), self.head, self.bundle.walk)
-            if earlier and (version := earlier[number]):
+            if earlier and self.bundle.walk.part_length and (version := earlier[number]):
                 pooling.reuse(self.plan(version[0]), version[1])
             return pooling
 
         def parts() -> Iterator[Pinned]:
             # The tokenizers let go of the GIL, so the next texts are cut while the model runs.
-            for number, pooling in enumerate(_ahead(start, range(len(documents)))):
-                poolings.append(pooling)
-                for first, part in pooling.unread():
-                    owners.append((number, first))
-                    yield part
+            with prefetch(map(start, range(len(documents)))) as started:
+                for number, pooling in enumerate(started):
+                    poolings.append(pooling)
+                    for first, part in pooling.unread():
+                        owners.append((number, first))
+                        yield part
 
         for chunk in self.chunks(parts()):
             number, first = owners[chunk.text]

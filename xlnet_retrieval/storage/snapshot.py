@@ -7,7 +7,6 @@ import sqlite3
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -198,14 +197,8 @@ class Snapshot:
         for table in ("documents", "retired") if self.format_version() > 1 else ("documents",):
             for entry in list(self._entries(f"{_WITH_CONTENT} LIMIT 4", values, table)):
                 if encoded := self.verified(entry, table):
-                    return self._with_sums(entry, encoded)
+                    return encoded
         return None
-
-    def _with_sums(self, entry: Entry, encoded: Encoded) -> Encoded:
-        if self.format_version() == 1:
-            return encoded
-        sums = self._blobs("sums", "state_sums", "document", [entry.number])
-        return replace(encoded, sums=b"".join(sums))
 
     def earlier_version(self, document_id: str) -> tuple[Document, Encoded] | None:
         """Return the encoded version that a pending document replaced, unless it is damaged."""
@@ -214,7 +207,7 @@ class Snapshot:
             with suppress(TypeError, ValueError, StorageError, sqlite3.OperationalError):
                 document, encoded = self.document(entry), self.verified(entry, "retired")
                 if encoded and content_hash(document) == entry.content_hash:
-                    return document, self._with_sums(entry, encoded)
+                    return document, encoded
         return None
 
     def entries_from(self, sources: Iterable[str]) -> Iterator[Entry]:

@@ -78,8 +78,6 @@ class Transaction(Snapshot):
         """Give the first pending document its vectors and codes."""
         passages, vector = entry.passage_numbers, encoded.vector.tobytes()
         self._db.execute("INSERT INTO document_vectors VALUES (?, ?)", (entry.number, vector))
-        if encoded.sums:
-            self._db.execute("INSERT INTO state_sums VALUES (?, ?)", (entry.number, encoded.sums))
         vectors = zip(passages, (vector.tobytes() for vector in encoded.vectors), strict=True)
         self._db.executemany("INSERT INTO passage_vectors VALUES (?, ?)", vectors)
         codes = zip(passages, encoded.codes, strict=True)
