@@ -1,7 +1,8 @@
 """Worker processes that answer pickled messages on their standard input and output.
 
-They are plain subprocesses, since multiprocessing would import the user's script again in each.
-One ends when its pipe closes, so it never outlives its caller, however that ends.
+One ends when its pipe closes, so it never outlives its caller. They are plain subprocesses, since
+multiprocessing would import the user's script again in each. loky does not, but it imports modules
+from the working folder, and cannot start inside a worker of `multiprocessing.Pool`.
 """
 
 import logging
@@ -57,7 +58,7 @@ def can_start_workers() -> bool:
 
 
 def import_path() -> list[str]:
-    """Where this process finds modules, and where it found this package."""
+    """List the folders in which a worker must look for modules, to find the same ones."""
     return [str(Path(folder).absolute()) for folder in (*sys.path, str(Path(__file__).parents[1]))]
 
 
@@ -70,7 +71,7 @@ class Subprocess:
             [sys.executable, "-P", "-c", _PROGRAM, answer, *import_path()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stderr=subprocess.STDOUT,  # a launcher may hold a pipe open, so none is read to its end
             cwd=folder,
             start_new_session=True,  # Ctrl-C is for the caller, which then ends the worker
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
@@ -78,11 +79,11 @@ class Subprocess:
         self._requests = cast(IO[bytes], self._process.stdin)
         self._replies = cast(IO[bytes], self._process.stdout)
         try:
-            with cast(IO[bytes], self._process.stderr) as errors:
-                complaint = errors.read().decode(errors="replace")  # closed once it has started
-            # A sitecustomize module may have printed first.
-            if not any(line.endswith(_GREETING) for line in self._replies):
-                raise WorkerEnded(complaint.strip().rpartition("\n")[2] or "it ended at once")
+            said = b"it ended at once"
+            for said in self._replies:  # a sitecustomize module may print before the greeting
+                if said.endswith(_GREETING):
+                    return
+            raise WorkerEnded(said.decode(errors="replace").strip())
         except BaseException:
             self.end()
             raise
@@ -96,7 +97,7 @@ class Subprocess:
 
     def receive(self) -> Reply:
         """Wait for the next reply, or raise `WorkerEnded`."""
-        with suppress(EOFError, OSError, pickle.UnpicklingError):
+        with suppress(Exception):  # a launcher's last words can fail to unpickle in any way
             return cast(Reply, pickle.load(self._replies))
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
@@ -193,7 +194,7 @@ def serve(answer: Callable[[Any, Callable[[], Any]], Any]) -> None:
         try:
             reply.value = answer(message, inbox.get)
         except Exception as error:
-            reply.error = portable(error)
+            reply.error = _picklable(error)
         _send(replies, reply)
 
 
@@ -206,8 +207,8 @@ def _receive(requests: IO[bytes], inbox: "queue.Queue[Any]") -> None:
         os._exit(0)
 
 
-def portable(error: Exception) -> Exception:
-    """The error, or a stand-in if it is a library's own, which might not survive pickling."""
+def _picklable(error: Exception) -> Exception:
+    """Replace a library's own error, which might not survive pickling, by a plain one."""
     is_known = isinstance(error, RetrievalError) or type(error).__module__ == "builtins"
     return error if is_known else RuntimeError(repr(error))
 

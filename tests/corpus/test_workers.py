@@ -11,6 +11,8 @@ from sample_files import pdf
 
 from xlnet_retrieval.corpus import read_corpus
 from xlnet_retrieval.corpus.formats.registry import READERS
+from xlnet_retrieval.corpus.workers import pool
+from xlnet_retrieval.subprocesses import IdleWorkers
 
 READER = """
 import ctypes, os, pathlib, re, signal, time
@@ -152,3 +154,37 @@ def test_a_busy_worker_ends_when_its_caller_is_killed(reader_folder, tmp_path):
         assert soon(lambda: note.exists() and note.read_text())
         caller.kill()
     assert soon(lambda: has_ended(int(note.read_text())))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="its launcher is a shell script")
+def test_workers_start_behind_a_launcher_that_holds_their_pipes(obey, tmp_path_factory, monkeypatch):
+    launcher = tmp_path_factory.mktemp("venv") / "python"  # as in a virtual environment on Windows
+    launcher.write_text(f'#!/bin/sh\n"{sys.executable}" "$@"\nexit $?\n')
+    launcher.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(launcher))
+    monkeypatch.setattr(pool, "_pool", idle := IdleWorkers(30))
+
+    found, skipped = obey("fine", "die", "hang", "fine", parse_timeout=2)
+    idle.close()
+
+    assert list(found) == ["0.md", "3.md"]
+    assert "crashed" in str(skipped[0]) and "--parse-timeout" in str(skipped[1])
+    assert soon(lambda: has_ended(found["3.md"]))
+
+
+def test_a_pdf_is_read_within_a_pool_and_imports_nothing_from_its_folder(tmp_path):
+    (tmp_path / "a.pdf").write_bytes(pdf("tide"))
+    (tmp_path / "pkgutil.py").write_text("raise SystemExit('a document ran as code')")
+    (tmp_path / "bin").mkdir()
+    script = """
+        import multiprocessing
+        from xlnet_retrieval import read_corpus
+        def text_of(name):
+            return next(iter(read_corpus(name))).text
+        if __name__ == "__main__":
+            with multiprocessing.Pool(1) as pool:
+                print(*pool.map(text_of, ["a.pdf"]))
+    """
+    (tmp_path / "bin" / "script.py").write_text(textwrap.dedent(script))
+    said = subprocess.check_output([sys.executable, "bin/script.py"], cwd=tmp_path, text=True)
+    assert said == "tide\n"
