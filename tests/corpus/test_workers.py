@@ -157,7 +157,9 @@ def test_a_busy_worker_ends_when_its_caller_is_killed(reader_folder, tmp_path):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="its launcher is a shell script")
-def test_workers_start_behind_a_launcher_that_holds_their_pipes(obey, tmp_path_factory, monkeypatch):
+def test_workers_start_behind_a_launcher_that_holds_their_pipes(
+    obey, tmp_path_factory, monkeypatch
+):
     launcher = tmp_path_factory.mktemp("venv") / "python"  # as in a virtual environment on Windows
     launcher.write_text(f'#!/bin/sh\n"{sys.executable}" "$@"\nexit $?\n')
     launcher.chmod(0o755)

@@ -245,3 +245,50 @@ def test_real_pdfs_hold_every_word_that_pdftotext_finds(shared_data):
         theirs = subprocess.check_output(["pdftotext", document.source, "-"]).decode()
         words = set(re.findall("[a-z]{3,}", theirs))
         assert words - set(re.findall("[a-z]{3,}", document.text)) == set()
+
+
+def test_figures_stand_under_their_headings_in_real_tables(shared_data):
+    found = {d.id: d.text for d in read_corpus(shared_data / "formats" / "pdf")}
+    for name, heading, figure in [
+        ("multicolumn.pdf", "Population (millions)", "8.9"),
+        ("multicolumn.pdf", "Area (km^2)", "83,879"),
+        ("google-doc-document.pdf", "Germany", "83,190,556"),
+        ("google-doc-document.pdf", "Austria", "8,935,112"),
+    ]:
+        rows = [line.split("\t") for line in found[name].split("\n") if "\t" in line]
+        (column,) = (n for row in rows for n, cell in enumerate(row) if cell.startswith(figure))
+        assert rows[0][column] == heading
+
+
+def test_centred_cells_keep_their_columns_and_a_doubtful_row_claims_none(read):
+    rows = [
+        [(72, "Country"), (160, "Population"), (226, "Land area")],
+        [(72, "Austria"), (180, "8.9"), (234, "83,879")],
+        [(72, "Malta"), (242, "316")],
+        [(72, "Atlantis"), (170, "11,500,000 30,689")],
+    ]
+    page = "".join(at(x, 700 - 14 * n, text) for n, row in enumerate(rows) for x, text in row)
+    assert read("a.pdf", typeset(page)).only.text.split("\n") == [
+        *("Country\tPopulation\tLand area", "Austria\t8.9\t83,879", "Malta\t\t316"),
+        "Atlantis 11,500,000 30,689",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("accent", "word"), list(zip("`´ˆ¨˜", ["ève", "éve", "êve", "ëve", "ẽve"], strict=True))
+)
+def test_an_accent_that_is_drawn_apart_joins_its_letter(read, accent, word):
+    page = f"BT /plain 11 Tf 72 700 Td [(`echo` Gen) -110 ({accent}) 443 (eve)] TJ ET"
+    assert read("a.pdf", typeset(page)).only.text == f"`echo` Gen{word}"
+
+
+def test_a_power_is_not_fused_with_its_base(read):
+    page = "BT /plain 11 Tf 72 700 Td (up to 2) Tj /plain 8 Tf 4 Ts (31) Tj /plain 11 Tf 0 Ts "
+    assert read("a.pdf", typeset(f"{page} (, or 231) Tj ET")).only.text == "up to 2^31, or 231"
+
+
+def test_text_off_the_page_is_hidden(read, caplog):
+    content = typeset(at(72, 700, "Shown") + at(700, 600, "cropped away"))
+    assert read("a.pdf", content).only.text == "Shown"
+    assert "hidden text was left out: 2 words" in caplog.text
+    assert "cropped away" in read("a.pdf", content, hidden_text=True).only.text

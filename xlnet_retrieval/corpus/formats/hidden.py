@@ -1,6 +1,11 @@
 """Text that a file holds but does not show, such as a hidden sheet."""
 
+import logging
 from dataclasses import dataclass
+
+from xlnet_retrieval.corpus.places import Where
+
+log = logging.getLogger("xlnet_retrieval.corpus")
 
 
 @dataclass
@@ -15,3 +20,11 @@ class HiddenText:
         if not self.is_read:
             self.words += len(text.split())
         return not self.is_read
+
+    def report(self, place: Where) -> None:
+        if self.words:
+            log.warning(
+                f"{place}: hidden text was left out: {self.words:,} "
+                f"word{'s' * (self.words > 1)}. Add --hidden-text to read it",
+                extra={"hidden_words": self.words},
+            )

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from xlnet_retrieval.corpus.formats.hidden import HiddenText
-from xlnet_retrieval.corpus.source import Reader, Source, log
+from xlnet_retrieval.corpus.source import Reader, Source
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
 
@@ -28,12 +28,7 @@ class Format:
         reader: Reader = getattr(import_module(f"{__package__}.{module}"), function)
         hidden = HiddenText(source.hidden_text)
         yield from reader(replace(source, hidden=hidden), stream)
-        if hidden.words:
-            log.warning(
-                f"{source.path}: hidden text was left out: {hidden.words:,} "
-                f"word{'s' * (hidden.words > 1)}. Add --hidden-text to read it",
-                extra={"hidden_words": hidden.words},
-            )
+        hidden.report(source.path)
 
 
 _TABLE = (
@@ -50,7 +45,7 @@ _TABLE = (
     Format("epub", ".epub", "web.epub:read_epub", version=2, newly_read=True),
     Format("html", ".html .htm .xhtml", "web.html:read_html", version=3),
     # Printed pages
-    Format("pdf", ".pdf", "pdf:read_pdf", version=2),
+    Format("pdf", ".pdf", "pdf:read_pdf", version=3),
     # Office files and mail
     Format("docx", ".docx .docm", "office.docx:read_docx", version=3),
     Format("odt", ".odt", "office.odt:read_odt", version=2, newly_read=True),

@@ -18,6 +18,7 @@ from typing import Any
 
 import pypdfium2.raw as pdfium
 
+from xlnet_retrieval.corpus.formats.hidden import HiddenText
 from xlnet_retrieval.corpus.formats.pdf.layout import Line, Page, Span
 
 Box = tuple[float, float, float, float]  # left, bottom, right, top
@@ -32,12 +33,18 @@ _BOLD = re.compile(rb"bold|black|heavy|demi|-medi(?!um)|cmb|sfbx|cmssbx", re.IGN
 _MONOSPACED = re.compile(
     rb"mono(?!type)|monl|courier|consol|menlo|typewriter|(?:cm|sf|tx|ec)(?:sl|i)?tt", re.IGNORECASE
 )
-# TeX draws an accent, and then its letter.
-_ACCENTED = re.compile("([¨´])([aeiouyıAEIOUY])|(¸)([csCS])")
+# TeX draws an accent apart from its letter. These are the accents, and their combining forms.
+_ACCENTS = {
+    **{accent: unicodedata.normalize("NFKD", accent)[-1] for accent in "¨´¸¯˘˙˚˛˜˝"},
+    **{"`": "\u0300", "ˋ": "\u0300", "^": "\u0302", "ˆ": "\u0302", "~": "\u0303", "ˇ": "\u030c"},
+}
+_ACCENT = re.compile(f"[{re.escape(''.join(_ACCENTS))}]")
+_ENDS_IN_DIGIT = re.compile(r"\w[\w.,)−–-]{0,30}\d")
 _UNBROKEN = re.compile("[!-\u058f\u2010-\u2212]{3,}")  # in scripts that part words by spaces
 _INNER_SPACE = re.compile(r"(?<=[A-Za-eg-z]) (?=[a-eg-ik-z])")  # f and j overhang a real space
 _WIDE_GAP = 0.9  # ems
 _NARROWEST_SPACE = 0.17  # ems
+_LEAST_RISE = 0.2  # ems, of a power or a footnote's mark
 _WORDS_PROBED = 10
 
 
@@ -54,12 +61,7 @@ def cleaned(text: str) -> str:
     if text.isascii() and text.isprintable():
         return text
     text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return _ACCENTED.sub(_accented, _NOT_TEXT.sub("", text.translate(_SPELLINGS)))
-
-
-def _accented(found: re.Match[str]) -> str:
-    accent, letter = found[0][0], found[0][1].replace("ı", "i")
-    return unicodedata.normalize("NFC", letter + unicodedata.normalize("NFKD", accent)[-1])
+    return unicodedata.normalize("NFC", _NOT_TEXT.sub("", text.translate(_SPELLINGS)))
 
 
 def turned(box: Box, turns: int) -> Box:
@@ -70,11 +72,17 @@ def turned(box: Box, turns: int) -> Box:
     return left, bottom, right, top
 
 
-def read_text(textpage: Any, box: Box, spacing: Spacing) -> tuple[Page, int]:
-    """A page's lines, and by how many right angles most of them are turned."""
+def read_text(textpage: Any, box: Box, spacing: Spacing, hidden: HiddenText) -> tuple[Page, int]:
+    """Read a page's lines, and say by how many right angles most of them are turned."""
     characters = _Characters(textpage)
     characters.find_missed_spaces(spacing)
-    found = list(filter(None, map(characters.line, _LINE.finditer(characters.text))))
+    characters.find_accents()
+    characters.find_powers()
+    found = [
+        (line, turns)
+        for line, turns in filter(None, map(characters.line, _LINE.finditer(characters.text)))
+        if _is_within(line, turned(box, turns)) or not hidden.leaves_out(line.text)
+    ]
     lengths: Counter[int] = Counter()
     for line, turns in found:
         lengths[turns] += len(line.text)
@@ -92,6 +100,12 @@ def read_text(textpage: Any, box: Box, spacing: Spacing) -> tuple[Page, int]:
     return page, usual
 
 
+def _is_within(line: Line, page: Box) -> bool:
+    """Whether any of a line lies on the page. Cropping a page keeps the text that it cuts off."""
+    left, bottom, right, top = page
+    return line.right > left and line.left < right and bottom - line.size < line.y < top
+
+
 def _goes_on(line: Line, rest: Line) -> bool:
     """Whether two lines are one, which PDFium broke at a raised or lowered character."""
     em = max(line.size, rest.size)
@@ -99,13 +113,19 @@ def _goes_on(line: Line, rest: Line) -> bool:
 
 
 def _extend(line: Line, rest: Line) -> None:
+    joint, touches = " ", rest.left - line.right < 0.1 * line.size
+    is_raised = rest.y - line.y > _LEAST_RISE * line.size and rest.size < line.size
+    if touches and is_raised and line.text[-1].isalnum() and rest.text.lstrip("−-")[:1].isdigit():
+        joint = "^"
+    elif touches and rest.text[0] in ",.;:)" and line.text[-1].isdigit():
+        joint = ""
     if len(rest.text) > len(line.text):
         line.y, line.size = rest.y, rest.size
     line.bold &= rest.bold
     line.monospaced &= rest.monospaced
     if rest.left - line.right < _WIDE_GAP * line.size:
         last, first = line.spans[-1], rest.spans.pop(0)
-        last.text, last.right = f"{last.text} {first.text}", first.right
+        last.text, last.right = f"{last.text}{joint}{first.text}", first.right
     line.spans += rest.spans
 
 
@@ -117,8 +137,7 @@ class _Characters:
         self._box, self._matrix = pdfium.FS_RECTF(), pdfium.FS_MATRIX()
         self._name, self._flags = ctypes.create_string_buffer(256), ctypes.c_int()
         self._x, self._y = ctypes.c_double(), ctypes.c_double()
-        self._missed: set[int] = set()  # characters that lack the space before them
-        self._false: set[int] = set()  # spaces that only kern two letters
+        self._respelled: dict[int, str] = {}  # what to write in place of some characters
         count = textpage.count_chars()
         self.text = textpage.get_text_range() if count else ""
         if len(self.text) != count:  # it leaves out some characters, and pairs up others
@@ -135,8 +154,47 @@ class _Characters:
         if spacing.glued > 0.03 * spacing.probed:
             gaps = [self._gaps(*word) for word in words]
             spaces = (space.start() for space in _INNER_SPACE.finditer(self.text))
-            self._false.update(filter(self._has_no_width, spaces))
-        self._missed.update(*gaps)
+            self._respelled |= dict.fromkeys(filter(self._has_no_width, spaces), "")
+        self._respelled |= {index: f" {self.text[index]}" for index in itertools.chain(*gaps)}
+
+    def find_accents(self) -> None:
+        """Join each accent to the letter that it is drawn over or under."""
+        for accent in (found.start() for found in _ACCENT.finditer(self.text)):
+            for step in (1, -1):
+                gap = self.text[accent + step : accent + step + 1] == " "
+                letter = accent + step * (1 + gap)
+                if self.text[letter : letter + 1].isalpha() and self._is_over(accent, letter):
+                    base = self._respelled.get(letter, self.text[letter]).replace("ı", "i")
+                    self._respelled[letter] = base + _ACCENTS[self.text[accent]]
+                    self._respelled |= dict.fromkeys(range(accent, letter, step), "")
+                    break
+
+    def _is_over(self, accent: int, letter: int) -> bool:
+        turns = self._font(letter)[1]
+        over, under = (turned(self._measured(index), turns) for index in (accent, letter))
+        is_on_its_line = over[1] < under[3] and under[1] < over[3]
+        return is_on_its_line and under[0] < (over[0] + over[2]) / 2 < under[2]
+
+    def find_powers(self) -> None:
+        """Put ^ before the raised digits that end a word or a number, or 2^31 would be 231."""
+        for word in _ENDS_IN_DIGIT.finditer(self.text):
+            start, last = word.start(), word.end() - 1
+            first_x, first_y = self._origin(start)
+            x, y = self._origin(last)
+            if min(abs(x - first_x), abs(y - first_y)) < 1:  # level, whichever way the line runs
+                continue
+            size, turns, *_ = self._font(start)
+            level = self._baseline(start, turns) + _LEAST_RISE * size
+            raised = (n for n in range(start, last + 1) if self._baseline(n, turns) > level)
+            if (index := next(raised, None)) and self._font(index)[0] < size:
+                self._respelled[index] = f"^{self.text[index]}"
+
+    def _origin(self, index: int) -> tuple[float, float]:
+        pdfium.FPDFText_GetCharOrigin(self._handle, index, self._x, self._y)
+        return self._x.value, self._y.value
+
+    def _baseline(self, index: int, turns: int) -> float:
+        return turned(self._origin(index) * 2, turns)[1]
 
     def _gaps(self, start: int, end: int) -> list[int]:
         """The characters of a word that stand a space further on than its others do."""
@@ -153,9 +211,8 @@ class _Characters:
 
     def _spelled(self, start: int, end: int) -> str:
         text = self.text[start:end]
-        if self._missed or self._false:
-            kept = (index for index in range(start, end) if index not in self._false)
-            text = "".join(" " * (index in self._missed) + self.text[index] for index in kept)
+        if not self._respelled.keys().isdisjoint(range(start, end) if self._respelled else ()):
+            text = "".join(self._respelled.get(n, self.text[n]) for n in range(start, end))
         return cleaned(text).strip()
 
     def line(self, match: re.Match[str]) -> tuple[Line, int] | None:
@@ -166,8 +223,7 @@ class _Characters:
         samples = {words[0][0], words[len(words) // 2][0], max(words[-1][0], words[-1][1] - 2)}
         fonts = sorted((*self._font(index), index) for index in samples)
         size, turns, _, _, typical = fonts[len(fonts) // 2]
-        pdfium.FPDFText_GetCharOrigin(self._handle, typical, self._x, self._y)
-        y = turned((self._x.value, self._y.value) * 2, turns)[1]
+        y = self._baseline(typical, turns)
         bold, monospaced = all(font[2] for font in fonts), all(font[3] for font in fonts)
         spans = self._spans(words, turns, size)
         return (Line(spans, y, size, bold, monospaced), turns) if spans else None

@@ -12,6 +12,7 @@ from statistics import median
 from xlnet_retrieval.corpus.formats.pdf.layout import Line, Span
 
 _MOST_GUTTERS = 4
+_MOST_COLUMNS = 50
 _TALLEST_CELL = 8  # ems
 
 
@@ -99,14 +100,24 @@ def _without_chance_gaps(lines: list[Line], index: int) -> Line:
         return line
     neighbours = lines[max(0, index - 1) : index] + lines[index + 1 : index + 2]
     starts = {round(span.left) + d for n in neighbours for span in n.spans[1:] for d in (-1, 0, 1)}
+    gaps = list(itertools.pairwise(line.spans))
+    is_sure = [b.left - a.right > 1.6 * line.size or round(b.left) in starts for a, b in gaps]
+    is_sure = [sure and not line.level for sure in is_sure]
+    # Centred cells and figures do not begin alike, but a gutter runs between their columns.
+    if any(is_sure) and any(all(_shares_gap(other, *gap) for gap in gaps) for other in neighbours):
+        return replace(line, spans=list(map(replace, line.spans)))
     spans = [replace(line.spans[0])]
-    for span in line.spans[1:]:
-        gap = (span.left - spans[-1].right) / line.size
-        if not line.level and (gap > 1.6 or round(span.left) in starts):
+    for span, sure in zip(line.spans[1:], is_sure, strict=True):
+        if sure:
             spans.append(replace(span))
         else:
             spans[-1] = Span(f"{spans[-1].text} {span.text}", spans[-1].left, span.right)
     return replace(line, spans=spans)
+
+
+def _shares_gap(line: Line, before: Span, after: Span) -> bool:
+    pairs = itertools.pairwise(line.spans[:_MOST_COLUMNS])
+    return any(max(before.right, a.right) < min(after.left, b.left) for a, b in pairs)
 
 
 def _wraps_last_cell(row: Line, line: Line) -> bool:
@@ -130,20 +141,28 @@ def _first_cell(rows: list[Line], beside: Line) -> Line:
 
 
 def cells_of(rows: list[Line]) -> list[list[str]]:
-    """A table's cells, with empty ones where a row skips some columns of the fullest row."""
-    columns = max((row.spans for row in rows), key=len)
+    """List each row's cells, with empty ones where it skips some columns of the fullest rows.
+
+    A row whose columns cannot be told is one cell, so that no figure gets a wrong heading.
+    """
+    width = max(len(row.spans) for row in rows)
+    full = zip(*(row.spans for row in rows if len(row.spans) == width), strict=True)
+    columns = [Span("", min(c.left for c in cells), max(c.right for c in cells)) for cells in full]
     table = []
     for row in rows:
         cells = [span.text for span in row.spans]
-        if len(cells) < len(columns) <= 50:
-            places = [_nearest(span, columns) for span in row.spans]
-            if places == sorted(set(places)):
-                placed = dict(zip(places, cells, strict=True))
-                cells = [placed.get(n, "") for n in range(len(columns))]
+        if len(cells) < width:
+            places = (
+                [_column_of(span, columns) for span in row.spans] if width <= _MOST_COLUMNS else []
+            )
+            placed = dict(zip(places, cells, strict=False))
+            is_clear = len(placed) == len(cells) and None not in placed
+            cells = [placed.get(n, "") for n in range(width)] if is_clear else [row.text]
         table.append(cells)
     return table
 
 
-def _nearest(cell: Span, columns: list[Span]) -> int:
-    distances = [min(abs(c.left - cell.left), abs(c.right - cell.right)) for c in columns]
-    return distances.index(min(distances))
+def _column_of(cell: Span, columns: list[Span]) -> int | None:
+    """Find the one column that a cell overlaps. None means several, or none."""
+    found = [n for n, c in enumerate(columns) if c.left < cell.right and cell.left < c.right]
+    return found[0] if len(found) == 1 else None

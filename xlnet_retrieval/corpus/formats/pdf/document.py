@@ -11,6 +11,7 @@ import pypdfium2
 
 from xlnet_retrieval.corpus.compression import head_of
 from xlnet_retrieval.corpus.formats.builder import Content
+from xlnet_retrieval.corpus.formats.hidden import HiddenText
 from xlnet_retrieval.corpus.formats.pdf import scans
 from xlnet_retrieval.corpus.formats.pdf.annotations import add_annotations
 from xlnet_retrieval.corpus.formats.pdf.blocks import written
@@ -93,11 +94,12 @@ def _height(view: int, numbers: list[float]) -> float | None:
 
 def _pages(pdf: Any, place: Where, settings: Settings) -> list[Page]:
     pages, damaged, size, spacing = [], [], 0, Spacing()
+    hidden = HiddenText(settings.hidden_text)
     for number in range(len(pdf)):
         restart_clock()
         try:
             with closing(pdf[number]) as drawn:
-                page = _page(drawn, pdf.formenv, spacing, place, settings)
+                page = _page(drawn, pdf.formenv, spacing, hidden, place, settings)
         except pypdfium2.PdfiumError:
             damaged.append(number + 1)
             if len(damaged) in (len(pdf), _MOST_DAMAGED_PAGES):
@@ -106,14 +108,17 @@ def _pages(pdf: Any, place: Where, settings: Settings) -> list[Page]:
         pages.append(page)
         size += sum(len(line.text) + 1 for line in page.lines) + sum(map(len, page.notes))
         settings.limits.check_document(size, place)
+    hidden.report(place)
     if damaged:
         log.warning(f"{place}: damaged pages were left out: {_ranges(damaged)}")
     return pages
 
 
-def _page(drawn: Any, form: Any, spacing: Spacing, place: Where, settings: Settings) -> Page:
+def _page(
+    drawn: Any, form: Any, spacing: Spacing, hidden: HiddenText, place: Where, settings: Settings
+) -> Page:
     with closing(drawn.get_textpage()) as textpage:
-        page, turns = read_text(textpage, drawn.get_bbox(), spacing)
+        page, turns = read_text(textpage, drawn.get_bbox(), spacing, hidden)
     page.is_scan = scans.is_scan(page, drawn)
     add_annotations(page, drawn.raw, form, turns)
     if page.is_scan and settings.ocr_language:
