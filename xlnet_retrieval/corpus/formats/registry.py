@@ -41,6 +41,7 @@ _TABLE = (
     Format("ipynb", ".ipynb", "text.notebook:read_notebook", version=2, newly_read=True),
     Format("srt", ".srt", "text.subtitles:read_subtitles", version=2, newly_read=True),
     Format("vtt", ".vtt", "text.subtitles:read_subtitles", version=2, newly_read=True),
+    Format("man", ".man .mdoc", "man:read_man"),
     Format("code", "", "text.plain:read_code", version=2, newly_read=True),
     Format("epub", ".epub", "web.epub:read_epub", version=2, newly_read=True),
     Format("html", ".html .htm .xhtml", "web.html:read_html", version=3),

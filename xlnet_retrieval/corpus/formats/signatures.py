@@ -9,6 +9,7 @@ from xlnet_retrieval.corpus.compression import GZIP_MARK, head_of
 from xlnet_retrieval.corpus.decoding import detect_encoding, with_line_feeds
 from xlnet_retrieval.corpus.formats.records.delimited import find_layout
 from xlnet_retrieval.corpus.formats.records.fields import Roles
+from xlnet_retrieval.corpus.formats.text.lines import without_terminal_codes
 from xlnet_retrieval.corpus.source import Settings
 
 _HEAD_BYTES = 1 << 16
@@ -17,6 +18,12 @@ _SIGNATURES = {"pdf": rb"%PDF-", "parquet": rb"PAR1[\x00-\x1f]", "warc": rb"WARC
 _TREC = re.compile(
     r"(?:\s*+<(?!doc[\s>])[^<>]*+>){0,9}\s*+<doc(?:\s[^<>]*\bid=|\b[^<>]*+>.{0,999}?<docno\b)",
     re.IGNORECASE | re.DOTALL,
+)
+# Roff that has a title or only includes another page, or the header NAME(1) ... NAME(1).
+_MAN = re.compile(
+    r"(?=\s*+(?:[.']|\\\"))(?:.*+\n)*?[.'][ \t]*+(?:(?:TH|Dt)[ \t]|so \S+\.\d)"
+    r"|\s*+(\S+\(\d\w*\))\s[^\n]*\s\1[ \t\r]*\n"
+    r"|\s*+(\S{20})[^\n]*\2\S*\(\d\w*\)[ \t\r]*\n"  # a long name is typed over
 )
 _OPENINGS = {
     "html": r"(?is)\s*(?:<[?!][^<>]*>\s*){0,9}<(?:!doctype html|html|head|body|title|p|div|h1)\b",
@@ -36,7 +43,11 @@ def marked_format(stream: BinaryIO) -> str | None:
             return name
     # The tags are ASCII, with zero bytes between the letters in UTF-16 and UTF-32.
     opening = head[:4096].replace(b"\0", b"").decode("ascii", "ignore")
-    return "trec" if _TREC.match(opening) else None
+    if _TREC.match(opening):
+        return "trec"
+    # A long licence may stand above a man page's title.
+    opening = head.decode("ascii", "ignore") if opening.startswith((".", "'")) else opening
+    return "man" if _MAN.match(without_terminal_codes(opening)) else None
 
 
 def guessed_format(stream: BinaryIO, settings: Settings) -> str:

@@ -1,5 +1,6 @@
 """A source file's text, less what is cut from it, with the place of each line and heading."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, repeat
 from operator import add
@@ -13,6 +14,8 @@ from xlnet_retrieval.records import Section
 from xlnet_retrieval.text import composed
 
 _MOST_LINES = 5_000_000  # past this they are not noted, since each takes 40 bytes of memory
+# A colour, a link's address, or a character that the next one is typed over to make it bold.
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;]*+[mK]|\x1b\]8;[^\x1b\a\n]*+(?:\x1b\\|\a)|[^\n]\x08")
 
 
 class Edit(NamedTuple):
@@ -26,6 +29,10 @@ class Edit(NamedTuple):
 def whole_text(source: Source, stream: BinaryIO) -> str:
     data = read_whole(stream, source.path, source.limits)
     return composed(decoded(data, source.path, source.encoding))
+
+
+def without_terminal_codes(text: str) -> str:
+    return _TERMINAL_CODE.sub("", text) if "\x1b" in text or "\b" in text else text
 
 
 def image_edits(text: str) -> list[Edit]:
@@ -52,10 +59,12 @@ def edited(text: str, sections: Sequence[Section] = (), edits: Iterable[Edit] = 
             done = edit.end
     if not kept:
         return Content(text, sections=tuple(sections), line_starts=starts)
-    offsets = _moved((section.start for section in sections), kept)
-    moved = (Section(at, old.level, old.heading) for at, old in zip(offsets, sections, strict=True))
+    offsets = moved((section.start for section in sections), kept)
+    shifted = (
+        Section(at, old.level, old.heading) for at, old in zip(offsets, sections, strict=True)
+    )
     text = "".join(parts) + text[done:]
-    return Content(text, sections=tuple(moved), line_starts=tuple(_moved(starts, kept)))
+    return Content(text, sections=tuple(shifted), line_starts=tuple(moved(starts, kept)))
 
 
 def _line_starts(text: str) -> tuple[int, ...]:
@@ -65,8 +74,8 @@ def _line_starts(text: str) -> tuple[int, ...]:
     return tuple(accumulate(map(add, map(len, lines), repeat(1)), initial=0))
 
 
-def _moved(offsets: Iterable[int], edits: Sequence[Edit]) -> Iterator[int]:
-    """Where each of some ascending offsets lies after the edits."""
+def moved(offsets: Iterable[int], edits: Sequence[Edit]) -> Iterator[int]:
+    """Yield where each of some ascending offsets lies after the edits."""
     passed = shift = floor = 0
     for offset in offsets:
         while passed < len(edits) and edits[passed].start < offset:
