@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
+from xlnet_retrieval.markup import through_markup
 from xlnet_retrieval.storage.lexical.analysis import matching_spans
 from xlnet_retrieval.storage.lexical.phrases import Phrase
 from xlnet_retrieval.text import composed
@@ -46,7 +47,7 @@ def typed_matches(typed: str, text: str) -> list[Span]:
     """Where some characters are, as a browser finds them: in any case, and within words too."""
     words = ("".join(_ALIKE.get(c) or re.escape(c) for c in w) for w in composed(typed).split())
     pattern = re.compile(r"\s+".join(words) or "(?!)", re.IGNORECASE)
-    return [match.span() for match in pattern.finditer(text)]
+    return merged(through_markup(lambda shown: map(re.Match.span, pattern.finditer(shown)), text))
 
 
 def without_phrases(query: str, phrases: Sequence[str], language: str) -> str:

@@ -1,10 +1,11 @@
-"""Exact phrases, found whatever their letter case and wherever the lines break."""
+"""Exact phrases, found whatever their letter case, line breaks and inline markup."""
 
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
 
+from xlnet_retrieval.markup import through_markup
 from xlnet_retrieval.storage.lexical.analysis import plain_words
 from xlnet_retrieval.storage.lexical.scripts import (
     CLUSTER,
@@ -67,7 +68,7 @@ class Phrase:
         }
 
     def is_in(self, text: str) -> bool:
-        return any(self._matches(self._plain(text)))
+        return any(through_markup(self._matches, self._plain(text)))
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
         """Yield the (start, end) of each occurrence in `text`."""
@@ -84,7 +85,7 @@ class Phrase:
                 lengths, offset - starts[at], key=lambda n: len(self._plain(block[:n]))
             )
 
-        for start, end in self._matches("".join(plain)):
+        for start, end in sorted(through_markup(self._matches, "".join(plain))):
             yield original(start), original(end)
 
     def _matches(self, plain: str) -> Iterator[tuple[int, int]]:
