@@ -125,3 +125,29 @@ def test_mdx_loses_its_imports(read):
     text = "import T from 't'\nexport const a = 1\n\n# Use\n\n```js\n\nimport x from 'x'\n```\n"
     document = read("a.mdx", text).only
     assert (document.title, document.text) == ("Use", text[text.index("# Use") :])
+
+
+def test_quoted_front_matter_is_text(read):
+    front = "zip: \"12345\"\nflag: 'true'\nrooms: [1, '2']\nfloor: 3"
+    metadata = read("a.md", f"---\n{front}\n---\nBody").only.metadata
+    assert {
+        "zip": "12345",
+        "flag": "true",
+        "rooms": [1, "2"],
+        "floor": 3,
+    }.items() <= metadata.items()
+
+
+def test_entities_are_decoded_outside_code(read):
+    code = "`&amp;` ?a&copy=1 &notit;\n\n    &amp;\n\n```\n&amp;\n```\n"
+    document = read("a.md", f"R&amp;D caf&eacute; &#124;\n{code}&#163;5").only
+    assert document.text == f"R&D café \\|\n{code}£5"
+
+
+def test_an_html_table_becomes_a_markdown_table(read):
+    table = "<table>\n<tr><th>Boat<th>Fare\n<tr><td>A|B<td>\n\n**R&amp;D**\n\n</table>\n"
+    document = read("a.md", f"# Fares\n\n{table}\n## Dogs\n\n```\n{table}```").only
+    rows = "| Boat | Fare |\n| --- | --- |\n| A\\|B | R&D |\n"
+    assert document.text == f"# Fares\n\n{rows}\n## Dogs\n\n```\n{table}```"
+    assert line_of(document, "## Dogs") == 11
+    assert document.sections[1].start == document.text.index("## Dogs")

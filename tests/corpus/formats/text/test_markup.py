@@ -226,3 +226,54 @@ def test_prose_after_a_term_s_description_is_in_the_section_around_it(read):
 def test_a_per_cent_sign_in_a_tex_address_begins_no_comment(read):
     text = r"See \url{http://a.example/b%20c} and \href{http://a.example/%7Ed}{the pier} too. % no"
     assert read("a.tex", text).only.text == "See http://a.example/b%20c and the pier too. "
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        (r"\newcommand{\dose}[2]{#2: #1 mg}\dose{40}{\emph{salt}}", "salt: 40 mg"),
+        (r"\newcommand{\aside}[1]{}Go.\aside{Check " + "this " * 200 + "}", "Go."),
+        (r"\newcommand\boat[2][MV]{#1 #2}\boat{Ada}, \boat[SS]{Ben}", "MV Ada, SS Ben"),
+        (r"\def\a#1{the \b{#1}}\def\b#1{{\bf#1} pier}\a{\a{old}}", "the the old pier pier"),
+        (r"\def\loop{a\loop}\iffalse no \ifx b \fi no \else yes\fi", " yes"),
+        (r"\let\ifdraft\iffalse Kept", " Kept"),
+    ],
+)
+def test_tex_macros_read_as_they_are_typeset(read, source, text):
+    assert read("a.tex", source).only.text == text
+
+
+def test_a_tex_macro_may_begin_a_section(read):
+    source = r"\def\topic#1{\section{On #1}}\section{Boats}\topic{dogs}"
+    assert outline(read("a.tex", source).only) == [(1, "1 Boats"), (1, "2 On dogs")]
+
+
+def test_tex_macros_cannot_make_a_vast_text(read):
+    source = r"\def\a#1{#1#1#1#1#1#1#1#1\a{#1#1#1#1#1#1#1#1}}\a{boat}"
+    assert "macros make a text over" in read("a.tex", source).fault
+
+
+def test_every_tex_author_is_kept(read):
+    names = [f"Author {n}, University of the Outer Isles" for n in range(30)]
+    authors = r"\author{" + r" \and ".join(names) + r"}\author{Last}\affil{Harbour Board}"
+    text = read("a.tex", authors + r"\begin{document}Tides").only.text
+    assert text == " ".join(names) + "\nLast\nHarbour Board\nTides"
+
+
+def test_each_voice_keeps_its_words(read):
+    cues = ["<v Bob>Aye.</v>", "<v Cy>Aye.</v>", "<v Di>No.</v> <v.loud Ed>Yes.</v>"]
+    text = "".join(f"\n00:0{n}.000 --> 00:0{n + 1}.000\n{cue}\n" for n, cue in enumerate(cues))
+    said = read("a.vtt", f"WEBVTT\n{text}").only.text
+    assert said == "Bob: Aye.\n\nCy: Aye.\n\nDi: No.\n\nEd: Yes.\n"
+
+
+def test_a_notebook_keeps_formulas_and_latex_and_json_output(read):
+    prose = r"So $a*b*c$ and $$x_1 \\ \{y_1\}<z$$ *hold*, as `$` and \$2 do."
+    forms = [{"text/latex": [r"$\pi$"]}, {"application/json": {"port": "Genève"}}]
+    outputs = [{"data": {**form, "text/plain": "<IPython object>"}} for form in forms]
+    cells = [{"cell_type": "markdown", "source": prose}, {"cell_type": "code", "outputs": outputs}]
+    assert read("a.ipynb", json.dumps({"cells": cells})).only.text.split("\n\n") == [
+        r"So $a*b*c$ and $$x_1 \\ \{y_1\}<z$$ hold, as $ and $2 do.",
+        r"$\pi$",
+        '    {"port": "Genève"}',
+    ]

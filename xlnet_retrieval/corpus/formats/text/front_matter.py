@@ -47,24 +47,30 @@ def _toml(written: str) -> Any:
 def _yaml(written: str) -> Any:
     import yaml
 
-    # These loaders leave every value as text. The others read no as false, and 1.10 as 1.1.
+    # Values are typed here, since YAML's own rules read no as false, and 1.10 as 1.1.
     quick = len(written) < _LONGEST_FOR_C and yaml.__with_libyaml__
     loader = yaml.CBaseLoader if quick else yaml.BaseLoader
     try:
         tokens = yaml.scan(written, loader) if "*" in written else ()
         if sum(isinstance(token, yaml.AliasToken) for token in tokens) > _MOST_ALIASES:
             raise ValueError("too many aliases")
-        return _typed(yaml.load(written, loader))
+        return _typed(yaml.compose(written, loader))
     except yaml.YAMLError as error:
         raise ValueError(error) from None
 
 
-def _typed(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: item if key == "title" else _typed(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_typed, value))
-    if not value:
+def _typed(node: Any, is_text: bool = False) -> Any:
+    """Convert a YAML node to its value. A scalar in quotes is always text."""
+    if node is None:
         return None
+    if node.id == "mapping":
+        if any(key.id != "scalar" for key, _ in node.value):
+            raise ValueError("a key is not text")
+        return {key.value: _typed(item, key.value == "title") for key, item in node.value}
+    if node.id == "sequence":
+        return [_typed(item, is_text) for item in node.value]
+    value = node.value
+    if node.style or is_text or not value:
+        return value or None
     literal = value.lower() if value in ("True", "False") else value
     return json.loads(literal) if _LITERAL.fullmatch(literal) else value

@@ -1,16 +1,20 @@
-"""Markdown and MDX: kept as written, but for front matter, contents and the bytes of images.
+"""Markdown and MDX, kept as written apart from what a reader would not recognise.
+
+Front matter, tables of contents and the bytes of images are cut. Entities become their characters,
+and an HTML table becomes a Markdown one.
 
 Headings are found by a scan for the few lines that matter, since a whole parse would take many
 times as long as the rest of reading. The tests compare it with a CommonMark parser.
 """
 
+import html.entities
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, BinaryIO
 
-from xlnet_retrieval.corpus.formats.builder import Content
+from xlnet_retrieval.corpus.formats.builder import Content, TextBuilder
 from xlnet_retrieval.corpus.formats.text.front_matter import front_matter
 from xlnet_retrieval.corpus.formats.text.lines import (
     Edit,
@@ -33,6 +37,7 @@ _LINE = re.compile(
         [ ]{{0,3}}+(?: (?P<hashes>\#{{1,6}}+)(?P<atx>[ \t][^\n]*+|)
                      | (?P<rule>=++|-++)[ \t]*+
                      | <h(?P<digit>[1-6])\b(?P<html>[^\n]*)</h[1-6]>[ \t]*+
+                     | (?P<table><table\b)[^\n]*+
                      | <(?P<raw>!--|(?:pre|script|style|textarea)\b)[^\n]*+ )
       | (?P<indent>[ \t]*+(?:{_ITEM})?)(?P<fence>`{{3,}}+(?![^\n]*`)|~{{3,}}+)[^\n]*+
       | (?P<entry>[ \t]*+{_ITEM}(?:[0-9.]++[ ])?\[[^\n\]]*+\]\(\#[^\n)]*+\)[ \t]*+)
@@ -42,6 +47,9 @@ _LINE = re.compile(
 )
 _OTHER_BLOCK = re.compile(rf" {{0,3}}(?:[>|<]|{_ITEM}|[*_ ]{{3,}}$)")
 _MARKUP = re.compile(r"[\\`*\[<&~]|(?<![^\W_])_")
+_ENTITY = re.compile(r"&#?\w{1,32}+;")
+_CODE = re.compile(r"(`++)(?:[^`\n]|\n(?!\n)){1,999}+\1|\n(?<=\n\n)(?:(?: {4}|\t)[^\n]*+\n?)++")
+_TABLE_TAG = re.compile(r"<(/?)table\b[^<>]*+>")
 _SHOWN_FIELDS = ("subtitle", "description", "summary", "abstract")
 _LONGEST_HEADING = 500
 _FEWEST_ENTRIES = 3  # of a table of contents
@@ -50,7 +58,7 @@ _FEWEST_ENTRIES = 3  # of a table of contents
 def read_markdown(source: Source, stream: BinaryIO) -> Iterator[Document]:
     text = whole_text(source, stream)
     fields, body = front_matter(text, source)
-    scan = _Scan(text, body, is_mdx=source.format == "mdx")
+    scan = _Scan(text, body, source)
     # A page shows these above its text.
     shown = [value for key in _SHOWN_FIELDS if isinstance(value := fields.get(key), str)]
     opening = Edit(0, body, "".join(f"{value.strip()}\n\n" for value in shown))
@@ -76,16 +84,17 @@ def markdown_parser() -> "MarkdownIt":
 class _Scan:
     """Finds the headings of a text, and what to cut from it, outside its blocks of code."""
 
-    def __init__(self, text: str, start: int, is_mdx: bool) -> None:
+    def __init__(self, text: str, start: int, source: Source) -> None:
         self.sections: list[Section] = []
         self.edits: list[Edit] = []
         # With a line feed in front, a match begins at the offset that its line has in `text`.
-        self._text, self._padded, self._is_mdx = text, f"\n{text}", is_mdx
+        self._text, self._padded, self._source = text, f"\n{text}", source
         self._entries: list[Edit] = []
-        done = start
+        self._prose_start = done = start
         while line := _LINE.search(self._padded, done):
             done = self._take(line, done)
         self._end_contents()
+        self._end_prose(len(text), len(text))
 
     def _take(self, line: re.Match[str], done: int) -> int:
         """Deal with a line, and return the offset of the next one that can matter."""
@@ -99,7 +108,10 @@ class _Scan:
         elif line["rule"]:
             self._underlined(start, done, 1 if line["rule"][0] == "=" else 2)
         elif line["fence"]:
-            return self._end_of_fence(line)
+            end = self._end_of_fence(line)
+            self._end_prose(start, end)
+        elif line["table"]:
+            return max(end, self._table(start))
         elif line["raw"]:
             closer = "-->" if line["raw"] == "!--" else f"</{line['raw']}>"
             return max(end, self._after(closer, start))
@@ -107,9 +119,43 @@ class _Scan:
             if self._entries and self._text[self._entries[-1].end : start].strip():
                 self._end_contents()
             self._entries.append(Edit(start, min(end, len(self._text))))
-        elif self._is_mdx and (start == done or self._text[start - 2] == "\n"):
+        elif self._source.format == "mdx" and (start == done or self._text[start - 2] == "\n"):
             end = self._after("\n\n", start)
             self.edits.append(Edit(start, end))
+        return end
+
+    def _end_prose(self, end: int, next_start: int) -> None:
+        """Decode the entities since the last fence, except those within code."""
+        start, self._prose_start = self._prose_start, next_start
+        if not _ENTITY.search(self._text, start, end):
+            return
+        prose = _CODE.sub(lambda code: " " * len(code[0]), self._text[start:end])
+        for entity in _ENTITY.finditer(prose):
+            if entity[0][1] == "#" or entity[0][1:] in html.entities.html5:
+                shown = re.sub(r"[|*_`]", r"\\\g<0>", html.unescape(entity[0]))
+                self.edits.append(Edit(start + entity.start(), start + entity.end(), shown))
+
+    @cached_property
+    def _table_ends(self) -> dict[int, int]:
+        ends, opened = {}, []
+        for tag in _TABLE_TAG.finditer(self._text):
+            if not tag[1]:
+                opened.append(tag.start())
+            elif opened:
+                ends[opened.pop()] = tag.end()
+        return ends
+
+    def _table(self, start: int) -> int:
+        """Rewrite the HTML table that opens a line, and return its end."""
+        from xlnet_retrieval.corpus.formats.web.writer import write_html  # loads the parser
+
+        if (end := self._table_ends.get(self._text.index("<", start))) is None:
+            return start
+        builder, source = TextBuilder(), self._source
+        markup = markdown_parser().render(self._text[start:end])  # cells may hold Markdown
+        write_html(builder, markup, source.path, is_page=False, hidden=source.hidden)
+        blocks = map(_pipe_table, builder.content().text.split("\n\n"))
+        self.edits.append(Edit(start, end, "\n\n".join(blocks)))
         return end
 
     def _after(self, closer: str, start: int) -> int:
@@ -149,8 +195,18 @@ class _Scan:
         self._entries = []
 
 
+def _pipe_table(block: str) -> str:
+    """Write rows of tab-separated cells as a Markdown table. Leave another block as it is."""
+    if "\t" not in block or block.startswith(" "):
+        return block
+    rows = [row.replace("|", "\\|").split("\t") for row in block.split("\n")]
+    rows[0] += [""] * (max(map(len, rows)) - len(rows[0]))
+    rows.insert(1, ["---"] * len(rows[0]))
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
 def _shown(written: str) -> str:
-    """A heading's words, without their markup."""
+    """Strip the markup from a heading."""
     if not _MARKUP.search(written):
         return written
     tokens = markdown_parser().parseInline(written)[0].children or []

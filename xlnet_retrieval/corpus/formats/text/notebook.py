@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
+
 from xlnet_retrieval.corpus.decoding import decoded, read_whole
 from xlnet_retrieval.corpus.formats.builder import TextBuilder
 from xlnet_retrieval.corpus.formats.data_uris import without_payloads
-from xlnet_retrieval.corpus.formats.text.markdown import markdown_parser
 from xlnet_retrieval.corpus.formats.web.writer import write_html
 from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.source import Source
@@ -16,7 +18,22 @@ from xlnet_retrieval.records import Document
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*+[A-Za-z]")
 _OBJECT = re.compile(r"\[?<[^\n]*>\]?")  # such as <Figure size 640x480>
+_FORMULA = re.compile(
+    r"(\$\$?)(?:[^$\\]|\\.){1,5000}+\1|\\begin(\{[a-z]+\*?\}).{1,5000}?\\end\2", re.DOTALL
+)
 _REMEDY = "Open it in Jupyter and save it again"
+
+
+def _formula(state: StateInline, silent: bool) -> bool:
+    """Keep a formula as written, so that the stars in `$a*b*c$` are not emphasis."""
+    if found := _FORMULA.match(state.src, state.pos, state.posMax):
+        state.pending += "" if silent else found[0]
+        state.pos = found.end()
+    return bool(found)
+
+
+_MARKDOWN = MarkdownIt().enable(["table", "strikethrough"])
+_MARKDOWN.inline.ruler.before("escape", "formula", _formula)
 
 
 def read_notebook(source: Source, stream: BinaryIO) -> Iterator[Document]:
@@ -58,6 +75,10 @@ def _write_output(builder: TextBuilder, output: dict[str, Any], source: Source) 
         write_html(
             builder, _joined(forms["text/html"]), source.path, is_page=False, hidden=source.hidden
         )
+    elif "text/latex" in forms:
+        builder.paragraph(_joined(forms["text/latex"]))
+    elif "application/json" in forms:
+        builder.code(without_payloads(json.dumps(forms["application/json"], ensure_ascii=False)))
     elif "ename" in output:
         builder.code(_COLOUR.sub("", f"{output['ename']}: {output.get('evalue', '')}"))
     elif not (forms and _OBJECT.fullmatch(plain)):
@@ -67,9 +88,7 @@ def _write_output(builder: TextBuilder, output: dict[str, Any], source: Source) 
 
 
 def _write_markdown(builder: TextBuilder, text: str, source: Source) -> None:
-    write_html(
-        builder, markdown_parser().render(text), source.path, is_page=False, hidden=source.hidden
-    )
+    write_html(builder, _MARKDOWN.render(text), source.path, is_page=False, hidden=source.hidden)
 
 
 def _joined(lines: str | list[str]) -> str:

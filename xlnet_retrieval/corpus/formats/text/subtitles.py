@@ -34,23 +34,28 @@ def _edits(text: str, is_vtt: bool) -> Iterator[Edit]:
     in_cue, paused, ended = False, False, 0.0
     last = speaker = ""
     for line, below in zip(lines, [*lines[1:], ""], strict=True):
-        end, said = min(start + len(line) + 1, len(text)), ""
+        end, shown = min(start + len(line) + 1, len(text)), ""
         if timing := _TIMING.match(line):
             paused |= _seconds(timing[1]) - ended > _PAUSE
             in_cue, ended = True, _seconds(timing[2])
         elif not line and is_vtt:  # what follows is a note, a style or the name of a cue
             in_cue = False
         elif in_cue and not (line.strip().isdigit() and _TIMING.match(below)):
-            said = " ".join(composed(html.unescape(_STYLE.sub("", line))).split())
-        # Live captions roll: each cue repeats the last line of the one before.
-        if said and not (is_vtt and said == last):
-            name = voice[1].strip() if (voice := _VOICE.search(line)) else speaker
-            gap = "\n" if last and (name != speaker or (paused and last[-1] in ".!?…。")) else ""
-            yield Edit(start, end, f"{gap}{name + ': ' if name != speaker else ''}{said}\n")
-            last, speaker, paused = said, name, False
-        else:
-            yield Edit(start, end)
+            parts = [speaker, *_VOICE.split(line)]
+            for name, said in zip(map(_plain, parts[::2]), map(_plain, parts[1::2]), strict=True):
+                # Live captions roll: each cue repeats the last line of the one before.
+                if not said or (is_vtt and not paused and (name, said) == (speaker, last)):
+                    continue
+                if last and (name != speaker or (paused and last[-1] in ".!?…。")):
+                    shown += "\n"
+                shown += f"{said}\n" if name == speaker else f"{name}: {said}\n"
+                last, speaker, paused = said, name, False
+        yield Edit(start, end, shown)
         start = end
+
+
+def _plain(written: str) -> str:
+    return " ".join(composed(html.unescape(_STYLE.sub("", written))).split())
 
 
 def _seconds(time: str) -> float:

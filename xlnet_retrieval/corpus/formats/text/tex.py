@@ -5,13 +5,14 @@ One pass turns commands into edits, so that each word keeps its line. pylatexenc
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import BinaryIO
 
 from pylatexenc.latex2text import LatexNodes2Text
 
 from xlnet_retrieval.corpus.formats.text.lines import Edit, edited, whole_text
+from xlnet_retrieval.corpus.limits import check_growth
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.records import Document, Section
 from xlnet_retrieval.text import composed
@@ -31,7 +32,14 @@ _TOKEN = re.compile(
 _BRACES = re.compile(r"\\(?:url|href|path)(?P<address>\{[^{}\n]*+\})|\\.|%[^\n]*+|[{}]")
 _ARGUMENT = re.compile(r"(?:[ \t]*+\n?[ \t]*+\[[^\[\]]{0,300}+\])*+[ \t]*+\n?[ \t]*+(?=\{)")
 _OPTION = re.compile(r"[ \t]*+\[([^\[\]]{0,300}+)\]")
-_DEFINED = re.compile(r"\s?\{?\\([A-Za-z@]++)\}?((?:\[[^\[\]]{0,99}+\]|#[0-9])*+)\s?(?=\{)")
+_DEFINED = re.compile(
+    r"""\s?\{?\\(?P<name>[A-Za-z@]++)\}?\s?
+    (?: \[(?P<count>[0-9])\](?:\[(?P<default>[^\[\]]{0,99}+)\])? | (?:\#(?P<last>[1-9]))++ )?
+    \s?(?=\{)""",
+    re.VERBOSE,
+)
+_ALIAS = re.compile(r"\s?\\[A-Za-z@]++\s?=?\s?\\[A-Za-z@]++")
+_CONDITION = re.compile(r"%[^\n]*+|\\(if(?!f\b|thenelse)[A-Za-z@]*+|else\b|fi\b)|\\.")
 _SIGNS = {"``": "“", "''": "”", "--": "–", "---": "—", "~": " ", "{": "", "}": ""}
 _SIGNS |= {rf"\{sign}": sign for sign in "%&$#_{}"} | {rf"\{sign}": " " for sign in " ,;:"}
 
@@ -44,41 +52,67 @@ def _counts(*groups: str) -> dict[str, int]:
 _UNSHOWN = _counts(
     "label index usepackage documentclass includegraphics vspace hspace input include color "
     "bibliography bibliographystyle pagestyle thispagestyle href textcolor cline cmidrule "
-    "hypersetup lstset graphicspath bibitem nocite",
+    "hypersetup lstset graphicspath bibitem nocite phantom hphantom vphantom",
     "setlength setcounter addtolength addtocounter multicolumn multirow resizebox rule fontsize",
     "addcontentsline definecolor newenvironment renewenvironment",
 )
 _LAYOUTS = _counts("tabular longtable minipage thebibliography subfigure multicols", "tabularx")
-_DEFINITIONS = ("newcommand", "renewcommand", "providecommand", "def", "DeclareMathOperator")
+_DEFINITIONS = {"newcommand", "renewcommand", "providecommand", "def", "gdef", "edef", "xdef"}
+_DEFINITIONS |= {"DeclareMathOperator", "DeclareRobustCommand"}
+_BYLINE = ("author", "affil", "affiliation", "institute", "address", "subtitle", "abstract")
 _LEVELS = _counts("part", "chapter", "section", "subsection", "subsubsection", "paragraph")
 _LITERAL = {"verbatim", "Verbatim", "lstlisting", "minted", "alltt"}
 _FORMULAS = {"equation", "align", "gather", "multline", "eqnarray", "displaymath"}
 _PICTURES = {"comment", "tikzpicture", "picture", "filecontents"}
 _TABLES = ("tabular", "tabularx", "longtable")
 _REFERENCE = re.compile(r"(?:[a-z]*cite[a-z]*|(?:eq|auto|page|[cC])?ref)")
-_LONGEST_PHRASE = 500  # of a heading, a title, or what a macro stands for
+_LONGEST_PHRASE = 500  # of a heading or a field of metadata
+_MOST_NESTED = 8
+
+
+@dataclass(frozen=True)
+class _Macro:
+    body: str
+    count: int  # of its arguments
+    default: str | None  # of its first argument, if that is optional
+
+
+@dataclass
+class _State:
+    """What the scan of a file shares with the scans of its macros and headings."""
+
+    source: Source
+    size: int
+    expanded: int = 0  # characters
+    macros: dict[str, _Macro] = field(default_factory=dict)
+    fields: dict[str, str] = field(default_factory=dict)
+    byline: list[str] = field(default_factory=list)
+    counters: list[int] = field(default_factory=lambda: [0] * len(_LEVELS))
+    in_appendix: bool = False
 
 
 def read_tex(source: Source, stream: BinaryIO) -> Iterator[Document]:
     text = whole_text(source, stream)
-    scan = _Scan(text, source, {})
+    state = _State(source, len(text))
+    scan = _Scan(text, state)
     content = edited(text, scan.sections, scan.edits)
+    source.limits.check_document(len(content.text), source.path)
     levels = sorted({section.level for section in content.sections})
     sections = tuple(replace(s, level=levels.index(s.level) + 1) for s in content.sections)
-    title = scan.fields.pop("title", "")
-    yield source.document_of(replace(content, title=title, sections=sections, metadata=scan.fields))
+    title = state.fields.pop("title", "")
+    yield source.document_of(
+        replace(content, title=title, sections=sections, metadata=state.fields)
+    )
 
 
 class _Scan:
-    def __init__(self, text: str, source: Source, macros: dict[str, str], depth: int = 0) -> None:
+    def __init__(self, text: str, state: _State, depth: int = 0) -> None:
         self.sections: list[Section] = []
         self.edits: list[Edit] = []
-        self.fields: dict[str, str] = {}
-        self._text, self._source, self._macros, self._depth = text, source, macros, depth
+        self._text, self._state, self._depth = text, state, depth
         self._ends = _group_ends(text)
         self._open: list[tuple[str, int]] = []  # each environment, and the count of its items
-        self._counters = [0] * len(_LEVELS)
-        self._in_appendix, self._size, done = False, len(text), 0
+        done = 0
         while token := _TOKEN.search(text, done):
             done, new = self._take(token)
             self._edit(token.start(), done, new)
@@ -89,8 +123,6 @@ class _Scan:
         if not new and self._text[start - 1 : start] in ("", "\n") and self._text[end - 1] != "\n":
             end += self._text.startswith("\n", end)  # a command alone on its line leaves no gap
         self.edits.append(Edit(start, end, new))
-        self._size += len(new) - (end - start)
-        self._source.limits.check_document(self._size, self._source.path)
 
     def _take(self, token: re.Match[str]) -> tuple[int, str | None]:
         """Return where a token and its arguments end, and what is shown. None keeps them."""
@@ -115,7 +147,7 @@ class _Scan:
     def _begin(self, name: str, start: int, end: int) -> tuple[int, str | None]:
         if name == "document":
             self.edits, self.sections = [Edit(0, start)], []
-            return end, f"{self.fields['author']}\n" if "author" in self.fields else ""
+            return end, "".join(f"{line}\n" for line in self._state.byline)
         self._open.append((name, 0))
         if name in _LITERAL | _FORMULAS | _PICTURES:
             closer = self._text.find(f"\\end{{{name}", end)
@@ -134,20 +166,28 @@ class _Scan:
 
     def _command(self, token: re.Match[str]) -> tuple[int, str | None]:
         name, end = token["command"], token.end()
-        if name in self._macros:
-            return end, self._macros[name]
+        if name in self._state.macros and self._depth < _MOST_NESTED:
+            return self._expand(self._state.macros[name], token)
+        if name == "let" and (alias := _ALIAS.match(self._text, end)):  # it runs neither command
+            return alias.end(), ""
+        if name == "iffalse":
+            return _end_of_false_branch(self._text, end), ""
         if name in _UNSHOWN:
             return self._skip(end, _UNSHOWN[name]), ""
         if name == "item":
             return self._item(end)
         if name in _DEFINITIONS and (defined := _DEFINED.match(self._text, end)):
-            body, end = self._argument(defined.end())
-            if not defined[2] and defined[1] not in _LEVELS and body is not None:
-                self._macros[defined[1]] = self._shown(body)
+            body, end = self._argument(defined.end(), len(self._text))
+            # A new look for one of these must not hide what it means.
+            if defined["name"] not in (*_LEVELS, *_BYLINE, *_UNSHOWN, "title", "date", "item"):
+                count = int(defined["count"] or defined["last"] or 0)
+                self._state.macros[defined["name"]] = _Macro(body or "", count, defined["default"])
             return end, ""
         if name == "appendix":
-            self._in_appendix, self._counters = True, [0] * len(_LEVELS)
-        argument, after = self._argument(end)
+            self._state.in_appendix, self._state.counters = True, [0] * len(_LEVELS)
+        argument, after = self._argument(
+            end, len(self._text) if name in _BYLINE else _LONGEST_PHRASE
+        )
         if argument is not None and (shown := self._with_argument(token, argument)) is not None:
             return after, shown
         if name in ("footnote", "thanks", "and", "par", "newline", "quad", "qquad"):
@@ -159,6 +199,31 @@ class _Scan:
         is_letter = len(symbol) == 1 and symbol.isalpha() and len(name) < 3
         return end + (is_letter and self._text.startswith(" ", end)), symbol
 
+    def _expand(self, macro: _Macro, token: re.Match[str]) -> tuple[int, str]:
+        """Return where a macro's call ends, and what its body typesets with those arguments."""
+        arguments, end = [], token.end()
+        if macro.default is not None:
+            option = _OPTION.match(self._text, end)
+            arguments, end = (
+                [option[1] if option else macro.default],
+                option.end() if option else end,
+            )
+        while len(arguments) < macro.count:
+            argument, end = self._argument(end, len(self._text))
+            arguments.append(argument or "")
+        pieces = re.split(r"(?<![#\\])#([1-9])", macro.body)
+        pieces[1::2] = ["".join(arguments[int(n) - 1 : int(n)]) for n in pieces[1::2]]
+        self._count(sum(map(len, pieces)))
+        # The braces keep a command's name from fusing with the argument that follows it.
+        body = "".join(re.sub(r"\\[A-Za-z@]++\Z", r"\g<0>{}", piece) for piece in pieces)
+        scan = _Scan(body, self._state, self._depth + 1)
+        self.sections += (replace(section, start=token.start()) for section in scan.sections)
+        return end, edited(body, edits=scan.edits).text
+
+    def _count(self, size: int) -> None:
+        self._state.expanded += size + 1
+        check_growth(self._state.expanded, self._state.size, self._state.source.path)
+
     def _with_argument(self, token: re.Match[str], argument: str) -> str | None:
         name = token["command"]
         if name in _LEVELS:
@@ -166,9 +231,13 @@ class _Scan:
             if heading := heading.strip():
                 self.sections.append(Section(token.start(), _LEVELS[name], heading))
             return f"{heading}\n"
-        if name in ("title", "author", "date"):
-            if shown := self._shown(argument):
-                self.fields[name] = shown
+        if name in ("title", "date", *_BYLINE):
+            shown, fields = self._shown(argument), self._state.fields
+            if shown and name in _BYLINE:
+                self._state.byline.append(shown)
+            if shown and name in ("title", "author", "date"):
+                earlier = f"{fields[name]}, " if name == "author" and name in fields else ""
+                fields[name] = (earlier + shown)[:_LONGEST_PHRASE]
             return shown
         if name in ("url", "path"):
             return argument
@@ -177,12 +246,12 @@ class _Scan:
     def _number(self, name: str) -> str:
         if name in ("part", "paragraph"):
             return ""
-        level = _LEVELS[name]
-        self._counters[level - 1 :] = [self._counters[level - 1] + 1] + [0] * (len(_LEVELS) - level)
-        if name == "subsubsection" and self._counters[1]:  # a book does not number these
+        level, counters = _LEVELS[name], self._state.counters
+        counters[level - 1 :] = [counters[level - 1] + 1] + [0] * (len(_LEVELS) - level)
+        if name == "subsubsection" and counters[1]:  # a book does not number these
             return ""
-        first, *others = self._counters[1 if self._counters[1] else 2 : level]
-        label = chr(ord("A") + (first - 1) % 26) if self._in_appendix else first
+        first, *others = counters[1 if counters[1] else 2 : level]
+        label = chr(ord("A") + (first - 1) % 26) if self._state.in_appendix else first
         return ".".join(map(str, (label, *others)))
 
     def _item(self, end: int) -> tuple[int, str]:
@@ -193,12 +262,12 @@ class _Scan:
         self._open[-1] = ("enumerate", self._open[-1][1] + 1)
         return end, f"{self._open[-1][1]}."
 
-    def _argument(self, start: int) -> tuple[str | None, int]:
-        """The next argument in braces, or None if there is no short one; and where it ends."""
+    def _argument(self, start: int, longest: int = 0) -> tuple[str | None, int]:
+        """Return the next argument in braces (None if it is missing or too long), and its end."""
         gap = _ARGUMENT.match(self._text, start)
         if gap is None or (end := self._ends.get(gap.end())) is None:
             return None, start
-        is_short = end - gap.end() <= _LONGEST_PHRASE
+        is_short = end - gap.end() <= longest
         return self._text[gap.end() + 1 : end - 1] if is_short else None, end
 
     def _skip(self, start: int, count: int) -> int:
@@ -207,10 +276,19 @@ class _Scan:
         return start
 
     def _shown(self, phrase: str) -> str:
-        if self._depth < 3:
-            scan = _Scan(phrase, self._source, self._macros, self._depth + 1)
+        if self._depth < _MOST_NESTED:
+            scan = _Scan(phrase, self._state, self._depth + 1)
             phrase = edited(phrase, edits=scan.edits).text
-        return " ".join(phrase.split())[:_LONGEST_PHRASE]
+        return " ".join(phrase.split())
+
+
+def _end_of_false_branch(text: str, start: int) -> int:
+    depth = 0
+    for found in _CONDITION.finditer(text, start):
+        if not depth and found[1] in ("else", "fi"):
+            return found.end()
+        depth += (found[1] or "").startswith("if") - (found[1] == "fi")
+    return len(text)
 
 
 def _group_ends(text: str) -> dict[int, int]:
