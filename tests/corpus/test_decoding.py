@@ -84,7 +84,11 @@ def test_a_short_japanese_text_is_not_taken_for_korean(tmp_path):
     ],
 )
 def test_a_named_encoding_reads_what_cannot_be_detected(tmp_path, text, encoding):
-    assert text_of(tmp_path, text.encode(encoding), encoding=encoding) == text
+    data = text.encode(encoding)
+    assert text_of(tmp_path, data, encoding=encoding, format="code") == text
+    # A text file is shown as a terminal would show it, without the codes for colours.
+    shown = text.replace("\x1b[1m", "").replace("\x1b[0m", "")
+    assert text_of(tmp_path, data, encoding=encoding) == shown
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.md", "a.html", "a.csv", "a.jsonl", "a.sgml"])

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from xlnet_retrieval.corpus.formats.man.escapes import GLUE
-from xlnet_retrieval.corpus.formats.man.page import ManWriter
+from xlnet_retrieval.corpus.formats.man.page import ManWriter, filled_in
 
 _TERM = re.compile(r"[-+]{1,2}[\w\[<?#].{0,150}|[^\s.:]+(?:\.[^\s.:]+)*(?:[ ,]+[^\s.:]+){0,3}")
 
@@ -34,7 +34,7 @@ class ManPage(ManWriter):
             "SY": lambda words: (self.flush(), self.add(" ".join(words))),
             "YS": lambda _: self.flush(),
             "OP": lambda words: self.add(f"[{' '.join(words)}]"),
-            "MR": lambda words: self.add("{}({}){}".format(*words, "", "", "")),
+            "MR": lambda words: self.add(filled_in("{}({}){}", words)),
             **dict.fromkeys(("UR", "MT"), self._open_link),
             **dict.fromkeys(("UE", "ME"), self._close_link),
             **dict.fromkeys(("URL", "MTO"), self._link),
@@ -51,7 +51,7 @@ class ManPage(ManWriter):
         self._awaiting = take
 
     def _title(self, words: list[str]) -> None:
-        self.title = self.title or "{}({})".format(*words, "", "").removesuffix("()")
+        self.title = self.title or filled_in("{}({})", words).removesuffix("()")
 
     def _section(self, words: list[str], level: int) -> None:
         self._await(partial(self.heading, level=level))
@@ -82,4 +82,4 @@ class ManPage(ManWriter):
         self.add(f"<{self._address}>{''.join(words)}")
 
     def _link(self, words: list[str]) -> None:
-        self.add("{1} <{0}>{2}".format(*words, "", "", ""))
+        self.add(filled_in("{1} <{0}>{2}", words))

@@ -3,7 +3,7 @@
 from functools import partial
 
 from xlnet_retrieval.corpus.formats.man.escapes import GLUE
-from xlnet_retrieval.corpus.formats.man.page import ManWriter, glued
+from xlnet_retrieval.corpus.formats.man.page import ManWriter, filled_in, glued
 
 _QUOTES = {"A": "⟨⟩", "B": "[]", "Br": "{}", "D": "“”", "P": "()", "Q": '""', "S": "‘’"}
 _ENCLOSURES = {f"{name}q": pair for name, pair in _QUOTES.items()} | {"Op": "[]", "Ql": "‘’"}
@@ -58,7 +58,7 @@ class MdocPage(ManWriter):
         super().flush()
 
     def _title(self, words: list[str]) -> None:
-        self.title = "{}({})".format(*words, "", "").removesuffix("()")
+        self.title = filled_in("{}({})", words).removesuffix("()")
 
     def _spacing(self, words: list[str]) -> None:
         self._is_spaced = words == ["on"] if words else not self._is_spaced

@@ -21,6 +21,11 @@ def glued(text: str) -> str:
     return _GLUED.sub("", text) if GLUE in text else text
 
 
+def filled_in(template: str, words: list[str]) -> str:
+    """Format a macro's arguments, of which any may be missing."""
+    return template.format(*words, *[""] * template.count("{"))
+
+
 class ManWriter:
     """Writes requests into a TextBuilder. A subclass adds its package's macros."""
 
@@ -105,7 +110,7 @@ class ManWriter:
         self._level, self._terms, self.depth, self.is_filled = level, [], 0, True
 
     def term(self, written: str) -> None:
-        """Begin an entry of a list. An option or a name heads it, and a bullet or number marks it."""
+        """Begin a list's entry. An option or a name is a heading; a bullet or number is not."""
         self.end_item()
         self.end_terms(self.depth)
         term = " ".join(glued(written).split())
