@@ -216,14 +216,15 @@ def test_files_in_an_unreadable_folder_have_not_gone(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.ipynb", "a.epub", "a.odt", "a.pptx", "a.xlsx"])
-def test_a_bad_file_of_a_newly_read_format_only_warns_inside_a_folder(tmp_path, caplog, name):
+def test_a_bad_file_in_a_folder_raises_unless_on_skip_takes_it(tmp_path, name):
     (tmp_path / name).write_text("{ not what its name says")
     (tmp_path / "good.txt").write_text("Low tide is at noon.")
 
-    assert [document.id for document in read_corpus(tmp_path)] == ["good.txt"]
-    assert name in caplog.text
+    skipped = []
+    assert [d.id for d in read_corpus(tmp_path, on_skip=skipped.append)] == ["good.txt"]
+    assert [error.path.name for error in skipped] == [name]
     with pytest.raises(InputError, match=name):
-        list(read_corpus(tmp_path / name))
+        list(read_corpus(tmp_path))
 
 
 def test_a_broken_library_is_not_blamed_on_the_file(tmp_path, monkeypatch):

@@ -14,12 +14,12 @@ from xlnet_retrieval.corpus.compression import unpacked
 from xlnet_retrieval.corpus.decoding import codec_name
 from xlnet_retrieval.corpus.discovery import Finder, Skipped, scope_of
 from xlnet_retrieval.corpus.formats.pdf import tesseract
-from xlnet_retrieval.corpus.formats.registry import READERS, is_newly_read
+from xlnet_retrieval.corpus.formats.registry import READERS
 from xlnet_retrieval.corpus.formats.signatures import marked_format
 from xlnet_retrieval.corpus.limits import DOCUMENT_SIZE, JSON_DEPTH, PARSE_TIMEOUT, Limits
 from xlnet_retrieval.corpus.places import input_error
 from xlnet_retrieval.corpus.roots import Root, is_missing, survey
-from xlnet_retrieval.corpus.source import Settings, Source, log
+from xlnet_retrieval.corpus.source import Settings, Source
 from xlnet_retrieval.corpus.stdin import spool_standard_input
 from xlnet_retrieval.corpus.streams import StrPath, errors_named, is_standard_input
 from xlnet_retrieval.errors import ConfigError, InputError, require_choice
@@ -138,7 +138,7 @@ def documents_and_skips(corpus: Corpus) -> Iterator[Document | Skipped]:
     """Make one pass over a corpus, in order. Any thread may run it."""
     corpus.left.bytes = left = corpus.total_bytes
     corpus.whole_sources.clear()
-    read, named = corpus.plan.new_reader(), {root.path for root in corpus.roots}
+    read = corpus.plan.new_reader()
 
     def advance(done: int) -> None:
         corpus.left.bytes = min(corpus.left.bytes, left - done)
@@ -147,11 +147,7 @@ def documents_and_skips(corpus: Corpus) -> Iterator[Document | Skipped]:
         if isinstance(file, Skipped):
             yield file
         else:
-            lenient = is_newly_read(file) and file.path not in named
-            for item in _outcomes(file, read(file, advance), corpus.whole_sources):
-                if lenient and isinstance(item, Skipped) and not item.harmless:
-                    item = replace(item, harmless=True, loud=True)
-                yield item
+            yield from _outcomes(file, read(file, advance), corpus.whole_sources)
             corpus.left.bytes = left = left - file.size
 
 
@@ -168,8 +164,6 @@ def _reporting_skips(corpus: Corpus, items: Iterable[Document | Skipped]) -> Ite
             corpus.plan.on_skip(item.error)
         elif not item.harmless:
             raise item.error
-        elif item.loud:
-            log.warning("skipped %s", item.error)
 
 
 def _outcomes(

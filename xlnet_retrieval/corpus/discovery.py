@@ -38,7 +38,6 @@ class Skipped:
     path: Path
     error: InputError
     harmless: bool = False
-    loud: bool = False  # whether a harmless one is logged when nobody else is told
 
 
 class _Entry(NamedTuple):

@@ -20,8 +20,6 @@ class Format:
     suffixes: str
     reader: str  # MODULE:FUNCTION below this package, imported when a file needs it
     version: int = 1  # raise it when the reader's text or sections change
-    # Older programs pass over such files in a folder, so a bad one must not stop them.
-    newly_read: bool = False
 
     def read(self, source: Source, stream: BinaryIO) -> Iterator[Document | InputError]:
         module, _, function = self.reader.partition(":")
@@ -34,26 +32,26 @@ class Format:
 _TABLE = (
     Format("txt", ".txt .text", "text.plain:read_plain", version=3),
     Format("md", ".md .markdown", "text.markdown:read_markdown", version=3),
-    Format("mdx", ".mdx", "text.markdown:read_markdown", version=2, newly_read=True),
+    Format("mdx", ".mdx", "text.markdown:read_markdown", version=2),
     Format("rst", ".rst", "text.rst:read_rst", version=3),
-    Format("adoc", ".adoc .asciidoc", "text.asciidoc:read_asciidoc", version=2, newly_read=True),
-    Format("tex", ".tex .latex .ltx", "text.tex:read_tex", version=2, newly_read=True),
-    Format("ipynb", ".ipynb", "text.notebook:read_notebook", version=2, newly_read=True),
-    Format("srt", ".srt", "text.subtitles:read_subtitles", version=2, newly_read=True),
-    Format("vtt", ".vtt", "text.subtitles:read_subtitles", version=2, newly_read=True),
+    Format("adoc", ".adoc .asciidoc", "text.asciidoc:read_asciidoc", version=2),
+    Format("tex", ".tex .latex .ltx", "text.tex:read_tex", version=2),
+    Format("ipynb", ".ipynb", "text.notebook:read_notebook", version=2),
+    Format("srt", ".srt", "text.subtitles:read_subtitles", version=2),
+    Format("vtt", ".vtt", "text.subtitles:read_subtitles", version=2),
     Format("man", ".man .mdoc", "man:read_man"),
-    Format("code", "", "text.plain:read_code", version=2, newly_read=True),
-    Format("epub", ".epub", "web.epub:read_epub", version=2, newly_read=True),
+    Format("code", "", "text.plain:read_code", version=2),
+    Format("epub", ".epub", "web.epub:read_epub", version=2),
     Format("html", ".html .htm .xhtml", "web.html:read_html", version=3),
     # Printed pages
     Format("pdf", ".pdf", "pdf:read_pdf", version=3),
     # Office files and mail
     Format("docx", ".docx .docm", "office.docx:read_docx", version=3),
-    Format("odt", ".odt", "office.odt:read_odt", version=2, newly_read=True),
-    Format("pptx", ".pptx .pptm .ppsx", "office.pptx:read_pptx", version=2, newly_read=True),
-    Format("xlsx", ".xlsx .xlsm", "office.xlsx:read_xlsx", version=2, newly_read=True),
-    Format("eml", ".eml", "mail:read_eml", version=2, newly_read=True),
-    Format("mbox", ".mbox", "mail:read_mbox", version=2, newly_read=True),
+    Format("odt", ".odt", "office.odt:read_odt", version=2),
+    Format("pptx", ".pptx .pptm .ppsx", "office.pptx:read_pptx", version=2),
+    Format("xlsx", ".xlsx .xlsm", "office.xlsx:read_xlsx", version=2),
+    Format("eml", ".eml", "mail:read_eml", version=2),
+    Format("mbox", ".mbox", "mail:read_mbox", version=2),
     # Files of records
     Format("jsonl", ".jsonl .ndjson", "records.json_records:read_json", version=2),
     Format("json", ".json", "records.json_records:read_json", version=2),
@@ -71,14 +69,6 @@ SUFFIXES = {suffix: row.name for row in _TABLE for suffix in row.suffixes.split(
 def reader_version(format: str) -> int:
     """The version of a format's reader. A file that an older one read needs reading again."""
     return FORMATS[format].version if format in FORMATS else 1
-
-
-def is_newly_read(source: Source) -> bool:
-    """Whether older programs pass over this file in a folder. If it is bad, it only warns there."""
-    if source.settings.format or source.format not in FORMATS:
-        return False
-    by_name = source.format in ("txt", "md") and format_suffix(source.path) not in SUFFIXES
-    return by_name or FORMATS[source.format].newly_read
 
 
 def format_suffix(path: Path | str) -> str:

@@ -1,7 +1,6 @@
 import pytest
 
 from xlnet_retrieval.corpus import read_corpus
-from xlnet_retrieval.corpus.formats.registry import is_newly_read
 
 BODY = "The ferry leaves the north quay at nine, and returns before the tide turns."
 
@@ -72,10 +71,3 @@ def test_notices_and_included_files_are_read_if_they_are_text(tmp_path):
     assert types(include="src") == types(include="src/**") == {}
     (code,) = read_corpus(tmp_path, include="*.py")
     assert (code.text, code.sections, code.line_starts) == ("x\n===\n", (), (0, 2))
-
-
-def test_only_files_that_used_to_be_passed_over_are_newly_read(tmp_path):
-    for name in ("README", "a.md", "a.rst", "a.tex", "a.txt"):
-        (tmp_path / name).write_text("words")
-    sources = read_corpus(tmp_path).plan.files
-    assert [source.id for source in sources if is_newly_read(source)] == ["README", "a.tex"]
