@@ -117,6 +117,12 @@ def test_a_compound_keeps_its_hyphen_and_a_broken_word_loses_it(read, broken, wh
     assert read("a.pdf", pdf(f"it is {broken} stuff")).only.text == f"it is {whole} stuff"
 
 
+@pytest.mark.parametrize("note", ["If the tide allows.", "2020 estimate"])
+def test_a_footnotes_label_stays_apart_from_its_text(read, note):
+    page = f"BT /plain 7 Tf 72 703 Td (16) Tj /plain 11 Tf 7.8 -3 Td ({note}) Tj ET"
+    assert read("a.pdf", typeset(page)).only.text == f"16 {note}"
+
+
 def test_a_space_written_as_letter_spacing_parts_words(read):
     page = "BT /plain 11 Tf 72 700 Td (read an) Tj 3 Tc (yr) Tj 0 Tc [273 (emaining)] TJ "
     page += "-3.2 Tw [-300 (lev els)] TJ ET"  # and a space that only kerns parts none

@@ -1,4 +1,5 @@
 import random
+import re
 from bisect import bisect_right
 
 import pytest
@@ -52,7 +53,13 @@ def test_headings_agree_with_commonmark(read, seed):
     assert [
         (bisect_right(lines, s.start), s.level, s.heading) for s in document.sections
     ] == expected
-    assert document.text == text
+    assert document.text == re.sub(r"<!--\n# hidden\n-->\n?", "", text)
+
+
+def test_comments_are_left_out_but_not_from_code(read):
+    code = "`<!-- a -->`\n\n```\n<!-- b -->\n```\n\n<!-- never closed"
+    document = read("a.md", f"<!-- old\n\nfee -->\nIt is <!-- not -->free. {code}").only
+    assert (document.text, line_of(document, "It is")) == (f"It is free. {code}", 4)
 
 
 def test_a_heading_is_named_without_its_markup(read):

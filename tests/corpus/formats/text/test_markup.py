@@ -138,6 +138,11 @@ def test_restructured_text_keeps_its_type_and_gains_sections(read):
     assert "toctree" not in document.text and "_guide" not in document.text
 
 
+def test_restructured_text_loses_comments_but_not_notes(read):
+    kept = ".. note:: Dogs too\n\n.. [1] On a lead\n\n.. |x| replace:: Ferry\n\n::\n\n  .. code\n"
+    assert read("a.rst", f".. not yet\n   agreed\n\n{kept}").only.text == kept
+
+
 def test_asciidoc_attributes_become_words_and_metadata(read):
     document = read("a.adoc", ASCIIDOC).only
     assert outline(document) == [(1, "Guide"), (2, "Using Kittiwake"), (3, "Fares")]

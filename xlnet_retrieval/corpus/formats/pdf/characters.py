@@ -40,6 +40,7 @@ _ACCENTS = {
 }
 _ACCENT = re.compile(f"[{re.escape(''.join(_ACCENTS))}]")
 _ENDS_IN_DIGIT = re.compile(r"\w[\w.,)−–-]{0,30}\d")
+_OPENS_WITH_DIGIT = re.compile(r"^\d\S{1,3}", re.MULTILINE)
 _UNBROKEN = re.compile("[!-\u058f\u2010-\u2212]{3,}")  # in scripts that part words by spaces
 _INNER_SPACE = re.compile(r"(?<=[A-Za-eg-z]) (?=[a-eg-ik-z])")  # f and j overhang a real space
 _WIDE_GAP = 0.9  # ems
@@ -78,6 +79,7 @@ def read_text(textpage: Any, box: Box, spacing: Spacing, hidden: HiddenText) -> 
     characters.find_missed_spaces(spacing)
     characters.find_accents()
     characters.find_powers()
+    characters.find_footnote_labels()
     found = [
         (line, turns)
         for line, turns in filter(None, map(characters.line, _LINE.finditer(characters.text)))
@@ -188,6 +190,15 @@ class _Characters:
             raised = (n for n in range(start, last + 1) if self._baseline(n, turns) > level)
             if (index := next(raised, None)) and self._font(index)[0] < size:
                 self._respelled[index] = f"^{self.text[index]}"
+
+    def find_footnote_labels(self) -> None:
+        """Put a space after the raised digits that open a line, or they would join its word."""
+        for opening in _OPENS_WITH_DIGIT.finditer(self.text):
+            size, turns, *_ = self._font(opening.start())
+            level = self._baseline(opening.start(), turns) - _LEAST_RISE * size
+            lower = (n for n in range(*opening.span()) if self._baseline(n, turns) < level)
+            if (index := next(lower, None)) and self._font(index)[0] > size:
+                self._respelled[index] = f" {self._respelled.get(index, self.text[index])}"
 
     def _origin(self, index: int) -> tuple[float, float]:
         pdfium.FPDFText_GetCharOrigin(self._handle, index, self._x, self._y)

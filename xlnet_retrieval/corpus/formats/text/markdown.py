@@ -1,7 +1,7 @@
 """Markdown and MDX, kept as written apart from what a reader would not recognise.
 
-Front matter, tables of contents and the bytes of images are cut. Entities become their characters,
-and an HTML table becomes a Markdown one.
+Front matter, comments, tables of contents and the bytes of images are cut. Entities become their
+characters, and an HTML table becomes a Markdown one.
 
 Headings are found by a scan for the few lines that matter, since a whole parse would take many
 times as long as the rest of reading. The tests compare it with a CommonMark parser.
@@ -48,6 +48,7 @@ _LINE = re.compile(
 _OTHER_BLOCK = re.compile(rf" {{0,3}}(?:[>|<]|{_ITEM}|[*_ ]{{3,}}$)")
 _MARKUP = re.compile(r"[\\`*\[<&~]|(?<![^\W_])_")
 _ENTITY = re.compile(r"&#?\w{1,32}+;")
+_INLINE_COMMENT = re.compile(r"<!--(?:[^\n<]|\n(?!\n)|<(?!!--)){0,999}?-->")
 _CODE = re.compile(r"(`++)(?:[^`\n]|\n(?!\n)){1,999}+\1|\n(?<=\n\n)(?:(?: {4}|\t)[^\n]*+\n?)++")
 _TABLE_TAG = re.compile(r"<(/?)table\b[^<>]*+>")
 _SHOWN_FIELDS = ("subtitle", "description", "summary", "abstract")
@@ -114,7 +115,10 @@ class _Scan:
             return max(end, self._table(start))
         elif line["raw"]:
             closer = "-->" if line["raw"] == "!--" else f"</{line['raw']}>"
-            return max(end, self._after(closer, start))
+            after = self._after(closer, start)
+            if closer == "-->" and self._text.endswith(closer, start, after):
+                self.edits.append(Edit(start, after + self._text.startswith("\n", after)))
+            return max(end, after)
         elif line["entry"]:
             if self._entries and self._text[self._entries[-1].end : start].strip():
                 self._end_contents()
@@ -125,11 +129,16 @@ class _Scan:
         return end
 
     def _end_prose(self, end: int, next_start: int) -> None:
-        """Decode the entities since the last fence, except those within code."""
+        """Decode entities and cut inline comments since the last fence, except within code."""
         start, self._prose_start = self._prose_start, next_start
-        if not _ENTITY.search(self._text, start, end):
+        prose = self._text[start:end]
+        if "<!--" not in prose and not _ENTITY.search(prose):
             return
-        prose = _CODE.sub(lambda code: " " * len(code[0]), self._text[start:end])
+        prose = _CODE.sub(lambda code: " " * len(code[0]), prose)
+        self.edits += (
+            Edit(start + comment.start(), start + comment.end())
+            for comment in _INLINE_COMMENT.finditer(prose)
+        )
         for entity in _ENTITY.finditer(prose):
             if entity[0][1] == "#" or entity[0][1:] in html.entities.html5:
                 shown = re.sub(r"[|*_`]", r"\\\g<0>", html.unescape(entity[0]))

@@ -1,4 +1,4 @@
-"""reStructuredText: kept as written, but for labels, contents and the bytes of images."""
+"""reStructuredText: kept as written, but for comments, labels, contents and the bytes of images."""
 
 import re
 from collections.abc import Iterator
@@ -16,10 +16,11 @@ from xlnet_retrieval.corpus.formats.text.lines import (
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.records import Document, Section
 
-# Labels, and the directives that only steer Sphinx or lead to other pages.
+# Labels, comments, and the directives that only steer Sphinx or lead to other pages.
 _UNSHOWN = re.compile(
     r"""^\.\.[ ](?: _[^\n:]++:[ \t]*+$
-                | (?:toctree|contents|index|highlight|(?:current)?module|tabularcolumns)::
+                | (?: (?:toctree|contents|index|highlight|(?:current)?module|tabularcolumns)::
+                    | (?![ ]*+(?:[_\[|]|[\w:.+-]{1,99}[ ]?::))(?=[ ]*+\S) )
                   [^\n]*+(?:\n++[ \t][^\n]*+)*+ )\n*+""",
     re.VERBOSE | re.MULTILINE,
 )
