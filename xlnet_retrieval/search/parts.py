@@ -140,12 +140,15 @@ def _matching(outline: Outline, headings: list[str], path: str) -> list[int]:
     def is_end(lineage: list[str]) -> bool:
         return PATH_SEPARATOR.join(lineage).endswith(PATH_SEPARATOR + path)
 
+    def is_option(lineage: list[str]) -> bool:  # "-c" names "--checksum, -c"
+        return path.startswith("-") and path in re.split(r"[\s,=\[|]", lineage[-1])
+
     def is_within(lineage: list[str]) -> bool:
         above = iter(lineage[:-1])
         return last in lineage[-1] and all(_any_holds(above, name) for name in upper)
 
     lineages = [[headings[n] for n in outline.lineage(at)[::-1]] for at in range(len(headings))]
-    for test in (is_whole, is_end, is_within):
+    for test in (is_whole, is_end, is_option, is_within):
         if found := [number for number, lineage in enumerate(lineages) if test(lineage)]:
             return found
     return []

@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 
 from xlnet_retrieval.corpus import read_corpus
+from xlnet_retrieval.search.parts import span_of
 
 MAN = r"""'\" t
 .\" A comment that nobody sees.
@@ -120,6 +121,20 @@ def test_a_rendered_page_reads_like_its_source(read, page, keeps_bold, width):
     document = read("ferry.txt", text).only
     assert [section.heading for section in document.sections] == OUTLINES[page]
     assert words(document.text) == words(read("ferry.1", page).only.text)
+
+
+@pytest.mark.parametrize(("old", "new"), [("\n", "\r\n"), ("\n", "\r"), (" ", "\xa0")])
+def test_a_rendered_page_may_be_pasted_from_elsewhere(read, old, new):
+    text = "FERRY(1)   Boats   FERRY(1)\n\nEXIT STATUS\n       It is 23.\n"
+    document = read("ferry.txt", text.replace(old, new)).only
+    assert (document.title, document.sections[0].heading) == ("FERRY(1)", "EXIT STATUS")
+
+
+@pytest.mark.parametrize("name", ["EXIT STATUS", "-b", "--bike"])
+def test_a_section_or_an_option_can_be_asked_for_by_name(read, name):
+    document = read("ferry.1", MAN.replace(".Opt dog", ".Opt bike-rack")).only
+    start, _ = span_of(document, section=name)
+    assert document.text.startswith("-b, --bike" if name[0] == "-" else name, start)
 
 
 def test_a_summary_of_options_has_no_headings(read):

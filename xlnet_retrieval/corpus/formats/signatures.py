@@ -42,12 +42,12 @@ def marked_format(stream: BinaryIO) -> str | None:
         if re.match(signature, head):
             return name
     # The tags are ASCII, with zero bytes between the letters in UTF-16 and UTF-32.
-    opening = head[:4096].replace(b"\0", b"").decode("ascii", "ignore")
+    opening = head[:4096].replace(b"\0", b"").replace(b"\xc2\xa0", b" ").decode("ascii", "ignore")
     if _TREC.match(opening):
         return "trec"
     # A long licence may stand above a man page's title.
     opening = head.decode("ascii", "ignore") if opening.startswith((".", "'")) else opening
-    return "man" if _MAN.match(without_terminal_codes(opening)) else None
+    return "man" if _MAN.match(with_line_feeds(without_terminal_codes(opening))) else None
 
 
 def guessed_format(stream: BinaryIO, settings: Settings) -> str:
