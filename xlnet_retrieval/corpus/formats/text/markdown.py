@@ -47,6 +47,7 @@ _LINE = re.compile(
 )
 _OTHER_BLOCK = re.compile(rf" {{0,3}}(?:[>|<]|{_ITEM}|[*_ ]{{3,}}$)")
 _MARKUP = re.compile(r"[\\`*\[<&~]|(?<![^\W_])_")
+_CODE_SPAN = re.compile(r"(?<!`)`(?! )([^`]++)`(?!`)")
 _ENTITY = re.compile(r"&#?\w{1,32}+;")
 _INLINE_COMMENT = re.compile(r"<!--(?:[^\n<]|\n(?!\n)|<(?!!--)){0,999}?-->")
 _CODE = re.compile(r"(`++)(?:[^`\n]|\n(?!\n)){1,999}+\1|\n(?<=\n\n)(?:(?: {4}|\t)[^\n]*+\n?)++")
@@ -118,6 +119,7 @@ class _Scan:
             after = self._after(closer, start)
             if closer == "-->" and self._text.endswith(closer, start, after):
                 self.edits.append(Edit(start, after + self._text.startswith("\n", after)))
+                self._end_prose(start, after)
             return max(end, after)
         elif line["entry"]:
             if self._entries and self._text[self._entries[-1].end : start].strip():
@@ -216,8 +218,8 @@ def _pipe_table(block: str) -> str:
 
 def _shown(written: str) -> str:
     """Strip the markup from a heading."""
-    if not _MARKUP.search(written):
-        return written
+    if not _MARKUP.search(_CODE_SPAN.sub(" ", written)):  # the parser is slow
+        return _CODE_SPAN.sub(r"\1", written)
     tokens = markdown_parser().parseInline(written)[0].children or []
     texts = ("text", "code_inline", "text_special")
     words = (t.content if t.type in texts else " " * t.type.endswith("break") for t in tokens)
