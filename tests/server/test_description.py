@@ -27,4 +27,4 @@ def test_no_request_gets_a_5xx_and_answers_fit_the_description(start, empty, tmp
     report = (done.stdout + done.stderr).decode()
     print(report)
     assert done.returncode == 0
-    assert "Tested: 17" in report
+    assert "Tested: 19" in report

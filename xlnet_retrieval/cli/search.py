@@ -104,7 +104,9 @@ def search(
         elif hits:
             print_hits(hits, lambda text: _marks(index, query or "", options["phrase"], text))
         else:
-            note("Nothing found.")
+            from xlnet_retrieval.index.filter_advice import filter_advice
+
+            note(" ".join(["Nothing found.", *filter_advice(index.shards, options["where"])]))
         if options.get("mode") != "bm25" or options["min_similarity"] is not None:
             note_pending(index, compared=like is not None or options["min_similarity"] is not None)
 

@@ -32,6 +32,9 @@ def search(
     request, ranked = rank(shards, query, options, ranker)
     fused_only = options.mode == "knrm" and not ranked.features.size
     sharpness = _SHARPNESS["hybrid" if fused_only else options.mode]
+    if request.has_pending and request.by_meaning and not ranked.listed[:, :2].any():
+        # No document has a word of the query, and nothing else is known of a pending one.
+        ranked = ranked[ranked.encoded | (ranked.named > 0)]
     return shards.hits(request, ranked.near(options.min_similarity), sharpness)
 
 

@@ -11,6 +11,7 @@ from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.records import Hit
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.server import matches
+from xlnet_retrieval.server.originals import Original
 from xlnet_retrieval.server.structure.document import Structure, version_of
 from xlnet_retrieval.storage.snapshot import Entry
 from xlnet_retrieval.storage.view import View
@@ -90,6 +91,7 @@ class _Marker:
                     "version": version_of(entry),
                     "pending": entry.number > snapshot.encoded_up_to(),
                     "words": self._words_in(entry),
+                    "file": original.name if (original := Original.of(snapshot, entry)) else None,
                 }
                 return [self._of_hit(hit, document) | shared for hit in hits]
         return [self._of_hit(hit, None) for hit in hits]  # it has changed or gone, a moment ago
@@ -103,6 +105,7 @@ class _Marker:
             "version": "gone",
             "pending": False,
             "words": {},
+            "file": None,
             "elements": [
                 document.elements(p.start, p.end)
                 if document

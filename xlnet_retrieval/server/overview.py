@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
+from xlnet_retrieval.index.filter_advice import filter_advice
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.index.summary import fields_in, merged_fields
 from xlnet_retrieval.options import SearchOptions
@@ -30,7 +31,7 @@ class Count(BaseModel):
     )
     holding_is_cut: bool = Field(description="Whether counting them stopped, at the server's max_k")
     pending: int = Field(description="Documents of the whole index that await encoding")
-    warnings: list[str] = Field(description="One for each field that no document has")
+    warnings: list[str] = Field(description="Of unknown fields, or why no document passes")
 
 
 class Value(BaseModel):
@@ -63,10 +64,11 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
         asked = (selection, terms, settings.max_k + 1)
         counts = index.shards.apply(lambda core: reading.count(core, *asked))
         documents, holding = map(sum, zip(*counts.values(), strict=True))
+        advice = [] if documents else filter_advice(index.shards, body.where)
         return answer(
             {"documents": documents, "holding": min(holding, settings.max_k) if terms else None}
             | {"holding_is_cut": holding > settings.max_k, "pending": index.shards.pending()}
-            | {"warnings": index.shards.filter_warnings(body.where)}
+            | {"warnings": index.shards.filter_warnings(body.where) + advice}
         )
 
     @router.get("/fields", response_model=Fields)

@@ -1,9 +1,12 @@
-"""The routes that the page's reader needs: a document's outline, its parts and its matches."""
+"""The routes that the page's reader needs: a document's outline, parts, matches and file."""
 
-from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+import os
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, BinaryIO, TypeVar
+from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from xlnet_retrieval.index.index import Index
@@ -12,6 +15,7 @@ from xlnet_retrieval.server import reading
 from xlnet_retrieval.server.documents import Heading
 from xlnet_retrieval.server.errors import Refusal
 from xlnet_retrieval.server.matches import MARKED_CHARACTERS
+from xlnet_retrieval.server.originals import State
 from xlnet_retrieval.server.schemas import (
     Body,
     Elements,
@@ -28,6 +32,9 @@ from xlnet_retrieval.server.structure.document import PART
 T = TypeVar("T")
 
 _VERSION = "Refuse with 409 if the document's text is no longer of this version"
+# Whatever the file is, so that no browser runs it as a page of this server.
+_FILE_TYPE = "application/octet-stream"
+_CHANGED = "the file has changed since it was indexed. To update the index: xlnet-retrieve index"
 
 
 class Outline(BaseModel):
@@ -39,6 +46,12 @@ class Outline(BaseModel):
     page_starts: list[int]
     sections: list[Heading]
     part_starts: list[int] = Field(description="Where to cut the text for /documents/part")
+
+
+class Status(BaseModel):
+    version: str = Field(description="It changes when the text does")
+    file: str | None = Field(description="The name of its file. Null unless it is a whole file")
+    file_state: State | None = Field(description="Whether the file is still as it was indexed")
 
 
 class Layout(BaseModel):
@@ -92,4 +105,39 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
         found = read(body.id, body.index, lambda core: reading.matches(core, *sought))
         return answer({"matches": found})
 
+    @router.get("/documents/status", response_model=Status)
+    def get_status(id: Id, index: IndexName = None) -> Response:
+        """Whether a document or its file has changed."""
+        version, file = read(id, index, lambda core: reading.origin(core, id))
+        name, state = (file.name, file.state()) if file else (None, None)
+        return answer({"version": version, "file": name, "file_state": state})
+
+    @router.get(
+        "/documents/file", response_class=Response, responses={200: {"content": {_FILE_TYPE: {}}}}
+    )
+    def get_file(id: Id, index: IndexName = None) -> Response:
+        """The file that a document was read from: 409 if it has changed, and 410 if it has gone."""
+        _, original = read(id, index, lambda core: reading.origin(core, id))
+        if original is None:
+            raise Refusal(404, "id", f"{id[:200]!r} is not a whole file, so it has none to give")
+        if (state := original.state()) == "gone":
+            raise Refusal(410, None, "the file has been moved or deleted since it was indexed")
+        if state == "changed":
+            raise Refusal(409, None, _CHANGED)
+        try:
+            file = original.path.open("rb")
+        except OSError as error:
+            raise Refusal(403, None, f"the server cannot read the file: {error.strerror}") from None
+        if not original.matches(os.fstat(file.fileno())):  # it was replaced a moment ago
+            file.close()
+            raise Refusal(409, None, _CHANGED)
+        saved_as = f"attachment; filename*=UTF-8''{quote(original.name, safe='')}"
+        return StreamingResponse(_chunks(file), 200, {"Content-Disposition": saved_as}, _FILE_TYPE)
+
     return router
+
+
+def _chunks(file: BinaryIO) -> Iterator[bytes]:
+    with file:
+        while chunk := file.read(2**20):
+            yield chunk

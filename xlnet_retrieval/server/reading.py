@@ -14,10 +14,11 @@ from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.options import checked_id
 from xlnet_retrieval.search.selection import Selection
 from xlnet_retrieval.server.matches import Span, phrase_matches, typed_matches, word_matches
+from xlnet_retrieval.server.originals import Original
 from xlnet_retrieval.server.structure.document import Structure, version_of
 from xlnet_retrieval.server.structure.elements import Element
 from xlnet_retrieval.storage.lexical.bm25 import Term
-from xlnet_retrieval.storage.snapshot import Entry
+from xlnet_retrieval.storage.snapshot import Entry, Snapshot
 from xlnet_retrieval.text import composed
 
 
@@ -42,6 +43,13 @@ def outline(core: Shard, id: str) -> dict[str, Any]:
         "sections": document.sections,
         "part_starts": document.part_starts(),
     }
+
+
+def origin(core: Shard, id: str) -> tuple[str, Original | None]:
+    """Return the version of a document's text, and its file."""
+    with core.store.snapshot() as snapshot:
+        entry = _entry(snapshot, id)
+        return version_of(entry), Original.of(snapshot, entry)
 
 
 def part(core: Shard, id: str, version: str | None, start: int, end: int) -> list[Element] | None:
@@ -78,10 +86,15 @@ def first_ids(core: Shard, selection: Selection, count: int) -> list[str]:
         return view.snapshot.first_ids(selection.among(view) or (), count)
 
 
+def _entry(snapshot: Snapshot, id: str) -> Entry:
+    if not (entry := snapshot.entry_in_either_spelling(checked_id(id))):
+        raise MissingDocumentError(f"the index has no document {id[:200]!r}", param="id")
+    return entry
+
+
 def _open(core: Shard, id: str) -> _Opened:
     with core.store.snapshot() as snapshot:
-        if not (entry := snapshot.entry_in_either_spelling(checked_id(id))):
-            raise MissingDocumentError(f"the index has no document {id[:200]!r}", param="id")
+        entry = _entry(snapshot, id)
         if not (kept := _kept(core.folder, entry)):
             kept.append(Structure.of(snapshot, entry))
         return _Opened(entry, kept[0], snapshot.language())

@@ -92,6 +92,7 @@ class Marks(BaseModel):
     version: str = Field("", description="Of the text that the offsets count")
     pending: bool = Field(False, description="Whether the document awaits encoding")
     words: dict[str, bool] = Field({}, description="Whether it has each of the query's first words")
+    file: str | None = Field(None, description="The name of what /documents/file gives, if any")
     elements: list[Elements] = Field([], description="Each passage, as /documents/part gives text")
     leads: list[str] = Field([], description="What puts each passage under its table's header")
 

@@ -24,6 +24,7 @@ _TOKEN = re.compile(
     | (?P<number>{NUMBER.pattern})
     | (?P<word>[^\W\d][\w\u0300-\u036f]*)
     | (?P<quoted>'(?:[^']|'')*+' | "(?:[^"]|"")*+" | `(?:[^`]|``)*+`)
+    | (?P<curly>[\u2018\u2019\u201a].*?[\u2018\u2019'](?!\w) | [“”„].*?[“”"](?!\w))
     | (?P<symbol><= | >= | <> | != | == | [=<>(),.])""",
     re.VERBOSE,
 )
@@ -131,7 +132,7 @@ def _tokenize(expression: str) -> list[_Token]:
         match = _TOKEN.match(expression, position)
         if match is None:
             character = expression[position]
-            if character in "'\"`":
+            if character in "'\"`\u2018\u2019\u201a“”„":
                 raise _error(column, "this quote is never closed", "author = 'O''Neill'")
             raise _error(
                 column,
@@ -143,6 +144,8 @@ def _tokenize(expression: str) -> list[_Token]:
             raise _error(column, "a date needs quotes", "modified >= '2024-01-31'")
         if kind == "quoted":
             kind, text = text[0], text[1:-1].replace(text[0] * 2, text[0])
+        elif kind == "curly":  # as phones and word processors type quotes
+            kind, text = '"', text[1:-1]
         elif kind == "symbol" or (kind == "word" and text.lower() in _KEYWORDS):
             kind = text.lower()
         if kind != "space":

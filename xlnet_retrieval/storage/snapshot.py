@@ -234,6 +234,11 @@ class Snapshot:
         rows = self._db.execute("SELECT path, size, modified, reader FROM sources")
         return {row[0]: row[1:] for row in rows}
 
+    def source_stamp(self, path: str) -> SourceStamp | None:
+        query = "SELECT path, size, modified, reader FROM sources WHERE path = ?"
+        row = self.format_version() > 1 and self._db.execute(query, (path,)).fetchone()
+        return SourceStamp(*row) if row else None
+
     def roots(self) -> list[tuple[str, dict[str, Any]]]:
         """Return the remembered roots with their options, in the order of their first use."""
         if self.format_version() == 1:

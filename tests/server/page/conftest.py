@@ -60,7 +60,7 @@ def visit(tab_in, browser_name):
     }
 
     def go(root, width=None, **state):
-        roots.append(f"{root}/")
+        roots.extend([f"{root}/", f"blob:{root}/"])
         if width:
             page.set_viewport_size(SIZE | {"width": width})
         page.goto(f"{root}/?{urlencode(state)}")

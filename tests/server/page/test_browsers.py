@@ -1,5 +1,6 @@
 """What must hold in Chromium and in Firefox: the keyboard, a phone, safety and a proxy."""
 
+import re
 import socket
 import subprocess
 import time
@@ -9,7 +10,10 @@ import pytest
 from browsers import lacking, program
 from page_documents import MARKUP, NOVEL, ODD
 from playwright.sync_api import expect
+from sample_pdfs import at, typeset
 from tiny_models import ROOT
+
+from xlnet_retrieval import Document, read_corpus
 
 both = pytest.mark.parametrize("browser_name", ["chromium", "firefox"])
 AXE = ROOT / "node_modules" / "axe-core" / "axe.min.js"
@@ -46,9 +50,9 @@ def test_the_keyboard_is_enough(visit, client, demo):
     tab_to(page, page.get_by_role("group", name="type").get_by_label("md"))
     press(page, "Space")
     expect(titles).to_have_text([hit.title for hit in hits])
-    for key, at in zip(["j", "ArrowDown", "j", "j", "k", "k"], [0, 1, 2, 3, 2, 1], strict=True):
+    for key, rank in zip(["j", "ArrowDown", "j", "j", "k", "k"], [0, 1, 2, 3, 2, 1], strict=True):
         press(page, key)
-        expect(titles.nth(at)).to_be_focused()
+        expect(titles.nth(rank)).to_be_focused()
         assert page.evaluate(BELOW_THE_HEADER)
 
     press(page, "Enter")
@@ -94,10 +98,7 @@ def test_every_match_in_a_long_document_is_reached_from_where_the_reader_is(visi
     assert_at(309, "12:0")
     page.get_by_text("12:20.").evaluate("(line) => line.scrollIntoView({ block: 'center' })")
     top = page.get_by_text("12:20.").bounding_box()["y"]
-    page.evaluate(  # not wait_for_function, whose eval the page's policy forbids
-        """async () => { for (let n = 0; n < 3000 && !history.state?.place?.offset; n++)
-            await new Promise((go) => setTimeout(go, 20)); }"""
-    )
+    expect(page).to_have_url(re.compile(r"to=3[34]\d{4}$"))  # the place is saved after a pause
     page.reload()
     expect(page.get_by_text("12:20.")).to_be_in_viewport()
     assert page.get_by_text("12:20.").bounding_box()["y"] == pytest.approx(top, abs=2)
@@ -108,6 +109,82 @@ def test_every_match_in_a_long_document_is_reached_from_where_the_reader_is(visi
     press(page, "End")
     expect(page.get_by_text("Last words.")).to_be_in_viewport()
     assert len(page.locator(".text").text_content()) < len(NOVEL.text) / 2
+
+
+@both
+def test_the_address_opens_at_the_match_or_section_that_was_being_read(visit, site):
+    page = visit(site, doc="novel", q="Marta")
+    tally, position = page.locator("#tally"), page.locator("#position")
+
+    def share(ending):
+        expect(page).to_have_url(re.compile(ending))
+        address = page.url
+        page.goto("about:blank")
+        page.goto(address)
+
+    expect(tally).to_have_text("392 matches")
+    page.get_by_role("button", name="Chapter 3, 28 matches").click()
+    expect(position).to_have_text("Chapter 3")
+    press(page, "j")
+    share("match=57$")
+    expect(tally).to_have_text("57 of 392")
+    expect(page.locator("p:has(mark.current)")).to_contain_text("3:0.")
+    expect(page.locator("mark.current")).to_be_in_viewport()
+
+    page.get_by_role("button", name="Chapter 9, 28 matches").click()
+    share(f"to={NOVEL.sections[8].start}$")
+    expect(position).to_have_text("Chapter 9")
+    expect(page.get_by_role("heading", name="Chapter 9")).to_be_in_viewport()
+
+    page.get_by_label("Find in this document").fill("sea wall")
+    share("match=5&find=sea.wall$")
+    expect(page.locator("p:has(mark.current)")).to_contain_text("9:9.")
+    expect(page.get_by_label("Find in this document")).to_have_value("sea wall")
+
+
+@both
+@pytest.mark.parametrize("columns", [2, 30], ids=["narrow", "wide"])
+def test_a_long_table_keeps_its_header_in_view(visit, start, empty, columns):
+    rows = [[f"{name}.{column}" for column in range(columns)] for name in ("Head", *range(60))]
+    rows.insert(1, ["---"] * columns)
+    empty.add([Document("a.md", "\n".join(f"|{'|'.join(row)}|" for row in rows))], words_only=True)
+    page = visit(start().url, doc="a.md")
+
+    page.get_by_label("Find in this document").fill("40.0")
+
+    expect(page.locator("mark.current")).to_be_in_viewport()
+    header, bar = page.locator("th").first, page.locator("#reader header").bounding_box()
+    expect(header).to_be_in_viewport()
+    assert header.bounding_box()["y"] == pytest.approx(bar["y"] + bar["height"], abs=2)
+
+
+def test_a_pdf_opens_at_its_page_and_a_web_page_is_only_saved(visit, start, empty, tmp_path):
+    """In Chromium alone, since Playwright sees no downloads of a Firefox as it is shipped."""
+    pdf = typeset(at(72, 700, "The first page."), at(72, 700, "As Figure 3 shows, kites fly."))
+    (tmp_path / "paper.pdf").write_bytes(pdf)
+    (tmp_path / "page.html").write_text(f"<p>Otters swim.</p>{MARKUP}")
+    empty.add(read_corpus(tmp_path))
+    root = start().url
+    page = visit(root, q="figure", mode="bm25")
+    page.evaluate(  # a browser's own PDF viewer cannot be driven
+        "() => { open = () => ({ close() {}, location: { replace: (url) => (self.url = url) } }); }"
+    )
+
+    with page.expect_response("**/documents/file?*"):
+        page.get_by_role("button", name="Open the PDF at page 2").click()
+    opened = "async () => { while (!self.url) await new Promise(setTimeout); return self.url; }"
+    assert re.fullmatch(f"blob:{root}/.*#page=2", page.evaluate(opened))
+    (tmp_path / "paper.pdf").unlink()
+    page.get_by_role("button", name="Open the PDF").click()
+    expect(page.locator(".hit").get_by_role("alert")).to_contain_text("moved or deleted")
+
+    visit(root, doc="page.html")
+    with page.expect_download() as saving:
+        page.get_by_role("button", name="Download").click()
+    assert saving.value.suggested_filename == "page.html"
+    assert page.evaluate("window.ran") is None
+    (tmp_path / "page.html").write_text("Another text")
+    expect(page.locator("#notice")).to_contain_text("Its file has changed")
 
 
 @both

@@ -128,6 +128,71 @@ def test_more_hits_never_moves_or_wipes_those_that_are_shown(visit, site, shelf)
     shown = titles.all_text_contents()
     assert shown[:100] == first and len(set(shown)) == 110
     expect(titles.nth(100).get_by_role("link")).to_be_focused()
+    page.get_by_role("button", name="More hits").click()
+    expect(titles).to_have_count(120)
+    shown = titles.all_text_contents()
+    page.reload()
+    expect(titles).to_have_text(shown)
+
+
+@pytest.fixture
+def tagged(start, empty):
+    """A server of notes with tags, and enough fields to push the hits out of a narrow window."""
+    empty.add(
+        Document(f"{n}", "A kite", "", {"tags": list(tags), "year": n, "long": "W" * 50} | many)
+        for n, tags in enumerate(["ab", "abc", "c", "a", "c"])
+        for many in [{f"field{at:02}": n % 2 for at in range(25)}]
+    )
+    return start().url
+
+
+def test_a_tick_keeps_the_meaning_of_the_filter(visit, tagged):
+    page, status = (page := visit(tagged, where='tags = ‘a’ and TAGS = "b"')), "#status"
+    tags, where = page.get_by_role("group", name="tags"), page.get_by_label("Where")
+    expect(page.locator(status)).to_have_text("2 documents")
+
+    tags.get_by_label("c").check()
+    expect(page.locator(status)).to_have_text("1 document")
+    for tag in "ab":
+        tags.get_by_label(tag).uncheck()
+    expect(page.locator(status)).to_have_text("3 documents")
+    page.get_by_role("button", name="A range").first.click()
+    tags.get_by_label("a").check()
+    expect(page.locator(status)).to_have_text("5 documents")
+    expect(where).to_have_value("tags in ('c', 'a')")
+
+
+@pytest.mark.parametrize("width", [375, 960])
+def test_above_the_hits_the_filters_stay_put_and_show_their_messages(visit, tagged, width):
+    page = visit(tagged, width=width, q="kite")
+    page.get_by_role("button", name="Filters").click()
+
+    search(page, "year >", "Where")
+    expect(page.get_by_role("alert")).to_be_in_viewport(ratio=1)
+    search(page, "tags = 'A'", "Where")
+    expect(page.locator("#filter-notes")).to_contain_text("Did you mean tags = 'a'?")
+    expect(page.locator("#filter-notes")).to_be_in_viewport(ratio=1)
+    search(page, "", "Where")
+    expect(page.locator(".hit")).to_have_count(5)
+
+    page.locator("summary", has_text="year").click()
+    box = page.get_by_role("group", name="year").get_by_label("4")
+    box.scroll_into_view_if_needed()
+    before = box.bounding_box()
+    box.check()
+    expect(page.locator(".hit")).to_have_count(1)
+    assert box.bounding_box() == pytest.approx(before, abs=2) and page.evaluate("scrollY") > 300
+
+
+def test_a_long_value_is_shortened_and_a_removed_filter_leaves_the_focus_near(visit, tagged):
+    page = visit(tagged, where=f"long = '{'W' * 50}' and year < 2")
+    expect(page.locator("#fields :checked")).to_be_visible()
+    assert page.locator("#filters").evaluate("(box) => box.scrollWidth <= box.clientWidth")
+
+    page.get_by_role("link", name="Remove: long").press("Enter")
+    expect(page.get_by_role("link", name="Remove: year")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("button", name="Filters")).to_be_focused()
 
 
 def test_a_bad_value_opens_the_filters_at_its_field(visit, site):
@@ -240,17 +305,22 @@ def test_documents_that_await_encoding_are_counted_until_they_are_done(visit, st
     empty.add(NOTES[:3], words_only=True)
     page = visit(start().url)
 
+    search(page, "zzzqqq")
+    expect(page.get_by_role("status")).to_have_text("Nothing found")
     search(page, "kite")
     expect(page.locator(".hit")).to_have_count(3)
     expect(page.locator("#pending")).to_contain_text("3 documents still await encoding")
     page.get_by_role("button", name="Why this hit").first.click()
     expect(page.locator(".reason")).to_have_text("It has “kite”, and it is not encoded yet.")
     expect(page.get_by_role("link", name="Similar documents")).to_have_count(0)
+    page.get_by_label("Query").fill("half typed")
     empty.add(NOTES[:3])
 
     expect(page.locator("#pending")).to_be_empty()
-    search(page, "kites")
     expect(page.get_by_role("link", name="Similar documents")).to_have_count(3)
+    expect(page.locator(".hit h2")).to_have_text(names(empty.search("kite")))
+    expect(page.locator(".reason")).to_have_count(0)
+    expect(page.get_by_label("Query")).to_have_value("half typed")
 
 
 def test_each_hit_names_its_index_and_opens_its_own_document(visit, start, new_index):
@@ -305,6 +375,7 @@ def test_the_token_can_be_given_late_and_forgotten_and_stays_out_of_the_address(
     search(page, token, "Token")
     expect(page.locator(".hit")).to_have_count(8)
     expect(page.locator("#fields details")).to_have_count(3)
+    expect(page.get_by_label("Query")).to_be_focused()
     page.reload()
     expect(page.locator(".hit")).to_have_count(8)
     assert state(page) == {"q": "ferry"}

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pytest
 from page_documents import NOVEL
 from playwright.sync_api import expect
 
@@ -67,7 +68,9 @@ def test_a_phrase_alone_is_stepped_through_and_the_document_can_be_searched(visi
     expect(current_line(page)).to_contain_text("12:27.")
     expect(page.locator("mark.current")).to_have_text("a, 12:2")
     page.get_by_label("Find in this document").fill("who looked at the water")
-    expect(tally).to_contain_text("No match. Best passage")
+    expect(tally).to_have_text("No match")
+    page.keyboard.press("Enter")
+    expect(tally).to_contain_text("Best ")
     expect(page.locator(".found").first).to_be_in_viewport()
 
 
@@ -119,3 +122,32 @@ def test_a_changed_or_deleted_document_gets_a_note_and_no_wrong_highlight(visit,
     expect(notice).to_contain_text("has changed since it was opened")
     notice.get_by_role("button", name="Open it again").click()
     expect(page.locator("#tally")).to_have_text("393 matches")
+
+
+def test_a_note_comes_unasked_and_stays(visit, start, empty):
+    empty.add([Document("a", "One key. Another key.")])
+    page, notice = (page := visit(start().url, doc="a", q="key")), page.locator("#notice")
+    expect(page.locator("#tally")).to_have_text("2 matches")
+
+    empty.add([Document("a", "No key.")])
+    expect(notice).to_contain_text("has changed since it was opened")
+    page.keyboard.press("j")
+    expect(page.locator("#tally")).to_have_text("1 of 2")
+    assert "has changed" in notice.text_content()
+    empty.delete("a")
+    expect(notice).to_have_text("This document is no longer in the index.")
+
+
+def test_finding_nothing_on_a_phone_moves_nothing(visit, site):
+    page = visit(site, width=320, doc="novel", to=200_000)
+    box = page.get_by_label("Find in this document")
+    expect(page.locator("#position")).to_have_text("Chapter 7")
+    line = page.locator(".text").get_by_text(", 7:25.")
+    before = box.bounding_box(), line.bounding_box()
+
+    box.fill("who looked at the water")
+    expect(page.locator("#tally")).to_have_text("No match")
+    expect(page.locator("#best li").first).to_be_attached()
+
+    assert box.bounding_box() == before[0]
+    assert line.bounding_box() == pytest.approx(before[1], abs=1)

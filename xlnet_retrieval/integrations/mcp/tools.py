@@ -8,6 +8,7 @@ from pydantic import Field
 
 from xlnet_retrieval.errors import MissingDocumentError
 from xlnet_retrieval.index.documents import document_in
+from xlnet_retrieval.index.filter_advice import filter_advice
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.integrations.mcp.results import (
     Excerpt,
@@ -79,6 +80,7 @@ class Tools:
         kept = within_budget(hits, budget, count_tokens)
         notes = index.shards.filter_warnings(where)
         if not hits:
+            notes += filter_advice(index.shards, where)
             filtered = "Loosen `where` or `phrase`" if where or phrase else "Try other words"
             notes.append(f"Nothing was found. {filtered}, or call `info` to see what is indexed.")
         elif left_out := len(hits) - len(kept):

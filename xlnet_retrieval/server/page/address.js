@@ -4,8 +4,9 @@ import { savePlace } from "./place.js";
 
 export const PAGE = 10; // hits
 
-// `in` names an index where several are served, and `v` the version of the text that `at` counts.
-const NO_DOCUMENT = { doc: "", in: "", v: "", at: "", find: "" };
+// `in` names an index where several are served. `at` is the tinted passage, `to` the offset that is
+// being read, and `match` the number of the match there. All three hold for the text's version `v`.
+const NO_DOCUMENT = { doc: "", in: "", v: "", at: "", to: "", match: "", find: "" };
 const DEFAULTS = {
   ...{ q: "", like: "", "like-in": "", mode: "knrm", unit: "document" },
   ...{ where: "", phrase: "", min: "", k: `${PAGE}`, ...NO_DOCUMENT },
@@ -16,6 +17,8 @@ const VALID = {
   k: /^[1-9]\d{0,8}$/,
   min: /^-?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i,
   at: /^\d+-\d+$/,
+  to: /^\d+$/,
+  match: /^[1-9]\d*$/,
 };
 
 export function current() {

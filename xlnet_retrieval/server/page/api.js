@@ -9,10 +9,13 @@ export class Refused extends Error {
   }
 }
 
-export function get(path, params = {}) {
+function withParams(path, params) {
   const given = Object.entries(params).filter(([, value]) => value !== null);
-  return call(`${path}?${new URLSearchParams(given)}`, {});
+  return `${path}?${new URLSearchParams(given)}`;
 }
+
+export const get = (path, params = {}) => call(withParams(path, params), {});
+export const getFile = (path, params) => call(withParams(path, params), {}, "blob");
 
 export const post = (path, body) =>
   call(path, {
@@ -35,16 +38,17 @@ export function once(ask) {
 
 export const info = once(() => get("info"));
 
-async function call(url, request) {
+async function call(url, request, kind = "text") {
   for (;;) {
     const sent = token();
     const headers = { ...request.headers, ...(sent && { Authorization: `Bearer ${sent}` }) };
-    const [{ ok, status }, text] = await fetch(url, { ...request, headers })
-      .then(async (response) => [response, await response.text()])
+    const [{ ok, status }, body] = await fetch(url, { ...request, headers })
+      .then(async (response) => [response, await response[response.ok ? kind : "text"]()])
       .catch(() => {
         throw new Refused("The server does not answer. Is it still running?");
       });
-    if (status !== 401) return parsed(ok, status, text);
+    if (body instanceof Blob) return body;
+    if (status !== 401) return parsed(ok, status, body);
     if (token() === sent && !(await askForToken())) {
       throw new Refused("This server needs its token.", { status, remedy: "Enter the token" });
     }

@@ -1,7 +1,7 @@
 // The index's metadata fields, each with its common values to tick.
 
 import { get } from "./api.js";
-import { chosenValues, clausesOf, joined, literal, withValues } from "./clauses.js";
+import { chosenValues, clausesOf, joined, literal, withoutValue, withValue } from "./clauses.js";
 import { $, button, el, fault, fill } from "./dom.js";
 import { counted, number, shortened } from "./wording.js";
 
@@ -9,6 +9,7 @@ const MOST_OPEN = 3;
 
 const where = $("search").elements.where;
 let shown = null;
+let begun = null; // the clause that awaits its value
 
 // Asked at each search, since the index may change. The same answer leaves the panel as it is.
 async function load() {
@@ -21,10 +22,12 @@ async function load() {
   const isShared = ({ type, values }) => type !== "date" && values[1] && values[0].count > 1;
   const open = fields.filter(isShared).slice(0, MOST_OPEN);
   const ordered = [...open, ...fields.filter((field) => !open.includes(field))];
+  const sections = [...$("fields").querySelectorAll("details")];
+  const wasOpen = new Map(sections.map((one) => [one.dataset.name, one.open]));
   fill(
     $("fields"),
     el("h2", {}, "Fields"),
-    ordered.map((field) => section(field, open.includes(field))),
+    ordered.map((field) => section(field, wasOpen.get(field.name) ?? open.includes(field))),
     !fields.length &&
       el("p", { className: "hint" }, "These documents have only an id and a title."),
     more > 0 &&
@@ -32,7 +35,7 @@ async function load() {
   );
   tickValues();
   const boxes = [...$("fields").querySelectorAll("[type=checkbox]")];
-  boxes.find((box) => box.name === name && box.value === value)?.focus();
+  boxes.find((box) => box.name === name && box.value === value)?.focus({ preventScroll: true });
 }
 
 export function showFields() {
@@ -48,12 +51,8 @@ export function tickValues() {
 
 function section({ name, spelling, type, count, values }, open) {
   const tick = ({ target }) => {
-    const others = chosenValues(where.value, spelling).filter((value) => value !== target.value);
-    where.value = withValues(
-      where.value,
-      spelling,
-      target.checked ? [...others, target.value] : others,
-    );
+    dropUnfinished();
+    where.value = (target.checked ? withValue : withoutValue)(where.value, spelling, target.value);
     where.form.requestSubmit();
   };
   const choice = ({ value, count, spelling: written }) => {
@@ -68,7 +67,7 @@ function section({ name, spelling, type, count, values }, open) {
   };
   return el(
     "details",
-    { open },
+    { open, "data-name": name },
     el(
       "summary",
       { title: `${counted(count, "document has", "documents have")} this field` },
@@ -84,10 +83,18 @@ function section({ name, spelling, type, count, values }, open) {
   );
 }
 
+export function dropUnfinished() {
+  const clauses = clausesOf(where.value);
+  if (clauses.at(-1) === begun) where.value = joined(clauses.slice(0, -1));
+  begun = null;
+}
+
 // Begins a clause in the Where box, with the caret where its value goes.
 function begin(spelling, type) {
   const clause = `${spelling} ${type.startsWith("number") ? ">= " : type.startsWith("date") ? ">= ''" : "= ''"}`;
+  dropUnfinished();
   where.value = joined([...clausesOf(where.value), clause]);
+  begun = clause.trim();
   const caret = where.value.length - Number(clause.endsWith("'"));
   where.focus();
   where.setSelectionRange(caret, caret);

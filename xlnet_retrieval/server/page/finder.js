@@ -5,12 +5,12 @@ import { get } from "./api.js";
 import { copy, withSources } from "./copy.js";
 import { $, covered, el, fault, fill } from "./dom.js";
 import { showFields } from "./fields.js";
-import { blame, fillForm, form } from "./form.js";
-import { listFor } from "./list.js";
-import { keepPlace, savedPlace } from "./place.js";
+import { blame, fillForm, form, isAtFilters } from "./form.js";
+import { forgetLists, listFor } from "./list.js";
+import { keepPlace, savedPlace, savePlace } from "./place.js";
 import { request } from "./request.js";
-import { notesOn, showNarrowing, showPending, status } from "./summary.js";
-import { counted, number } from "./wording.js";
+import { notesOn, showNarrowing, showPending, status, warningsOn } from "./summary.js";
+import { counted, number, sentence } from "./wording.js";
 
 let list = null; // the one on show
 let turn = 0; // an answer to an earlier turn comes too late to be shown
@@ -22,12 +22,15 @@ export function hideFinder() {
 
 export async function showFinder(state) {
   const [mine, asked, place] = [++turn, request(state), savedPlace()];
+  const focused = document.activeElement;
+  const chip = [...$("narrowing").querySelectorAll("a")].indexOf(focused);
   $("finder").hidden = false;
   document.title = [state.like || state.q || state.phrase || state.where, "Search"]
     .filter(Boolean)
     .join(" · ");
   fillForm(state);
   showNarrowing(state);
+  if (chip >= 0) focusNearChip(chip);
   const wanted = asked && listFor(asked);
   if (wanted && !wanted.asked) {
     $("list").ariaBusy = true;
@@ -37,28 +40,53 @@ export async function showFinder(state) {
     const about = await (wanted ? wanted.extend(Number(state.k)) : get("info"));
     if (mine !== turn) return;
     present(wanted, wanted && notesOn(wanted, state));
+    blame(null);
+    // On a narrow screen the open filters push the notes out of view.
+    fill($("filter-notes"), wanted && warningsOn(wanted));
     if (about) welcome(about);
-    showPending((about ?? wanted.count).pending);
+    showPending((about ?? wanted.count).pending, searchAgain);
     if (!$("filters").hidden) showFields();
   } catch (error) {
     if (mine !== turn) return;
-    present(
-      null,
-      fault(explained(error), error.status === 400 || error.status === 404 ? null : refresh),
-    );
-    return blame(error);
+    const [told, canPass] = [explained(error), error.status !== 400 && error.status !== 404];
+    const isFilters = blame(told);
+    present(null, !isFilters && fault(told, canPass && refresh));
+    if (isFilters) $("status").textContent = "Not searched, since a filter has a mistake";
+    return keepFocus(focused);
   }
   if (list && place) list.returnTo(place);
-  else scrollTo(0, 0);
+  else if (!isAtFilters()) scrollTo(0, 0);
+  keepFocus(focused);
   if (list) keepPlace(() => list.place());
+}
+
+function focusNearChip(at) {
+  const chips = [...$("narrowing").querySelectorAll("a")];
+  (chips[at] ?? chips.at(-1) ?? $("toggle-filters")).focus({ preventScroll: true });
+}
+
+// If the control that had the focus has gone, Tab goes on from above the hits.
+function keepFocus(had) {
+  if (had !== document.body && document.activeElement === document.body)
+    $("status").focus({ preventScroll: true });
+}
+
+// Encoding has ended, so the order and what was said of it are out of date.
+function searchAgain() {
+  forgetLists();
+  if (!list || $("finder").hidden) return;
+  const boxes = [...form.elements].filter((input) => input.type !== "radio");
+  const typed = boxes.map((input) => [input, input.value]); // and perhaps not yet submitted
+  savePlace();
+  refresh();
+  for (const [input, value] of typed) input.value = value;
 }
 
 function explained(error) {
   if (error.status === 404) return { message: "That document is no longer in the index." };
-  if (error.param === "min_similarity")
-    return { message: "The least similarity must be from −1 to 1." };
-  const cause = error.message.replace(`${error.param}: `, "");
-  return { ...error, message: cause[0].toUpperCase() + cause.slice(1) };
+  const isLeast = error.param === "min_similarity";
+  const message = isLeast ? "The least similarity must be from −1 to 1." : sentence(error);
+  return { ...error, message };
 }
 
 function present(shown, notes) {

@@ -2,8 +2,8 @@
 
 import { current, go, searchAddress } from "./address.js";
 import { clausesOf } from "./clauses.js";
-import { $ } from "./dom.js";
-import { showFields, tickValues } from "./fields.js";
+import { $, covered, fault, fill } from "./dom.js";
+import { dropUnfinished, showFields, tickValues } from "./fields.js";
 import { forgetLists } from "./list.js";
 import { wordsOf } from "./request.js";
 
@@ -19,16 +19,26 @@ export function fillForm(state) {
   const active = clausesOf(state.where).length + wordsOf(state).phrase.length + Boolean(state.min);
   $("toggle-filters").textContent = active ? `Filters (${active})` : "Filters";
   tickValues();
-  blame(null);
 }
 
-// Marks the input that an error names, and brings it into view.
+// Marks the input that an error names, and puts the message beside it. Returns whether it is a
+// filter's.
 export function blame(error) {
   const culprit = inputs[BY_PARAM[error?.param?.split("[")[0]]];
   for (const name of Object.values(BY_PARAM)) inputs[name].ariaInvalid = inputs[name] === culprit;
-  if (culprit && culprit !== inputs.q) showFilters(true);
+  const isFilter = Boolean(culprit) && culprit !== inputs.q;
+  const box = (isFilter ? culprit : inputs.where).closest("#filters > *");
+  if (box.nextElementSibling !== $("filter-notes")) box.after($("filter-notes"));
+  fill($("filter-notes"), isFilter && fault(error));
+  if (isFilter) showFilters(true);
   culprit?.focus();
+  if (isFilter) $("filter-notes").scrollIntoView({ block: "nearest" });
+  return isFilter;
 }
+
+// Whether the filters lie above the hits and in view, so that a scroll would take them away.
+export const isAtFilters = () =>
+  !hasRoomBeside.matches && $("filters").getBoundingClientRect().bottom > covered();
 
 function showFilters(shown) {
   $("filters").hidden = !shown;
@@ -38,6 +48,7 @@ function showFilters(shown) {
 
 form.onsubmit = (event) => {
   event.preventDefault();
+  dropUnfinished();
   const fields = Object.fromEntries(NAMES.map((name) => [name, inputs[name].value]));
   // While similar documents are listed, a filter narrows them and the search box leaves them.
   const isNewSearch =

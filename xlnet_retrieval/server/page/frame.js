@@ -51,7 +51,7 @@ export function showTally(matches, { stops, at }) {
   const position = `${number(at + 1)} of ${number(stops.length)}`;
   let tally = matches ? "No match" : "";
   if (matches?.length) tally = at < 0 ? counted(stops.length, "match", "matches") : position;
-  else if (at >= 0) tally = `${tally && "No match. "}Best passage ${position}`;
+  else if (at >= 0) tally = `Best ${position}`;
   $("tally").textContent = tally;
   for (const name of ["previous", "next"]) $(name).disabled = !stops.length;
 }

@@ -3,8 +3,9 @@
 import { current, go, hitAddress, searchAddress } from "./address.js";
 import { fieldName, literal, withClause } from "./clauses.js";
 import { copyButton } from "./copy.js";
-import { button, el } from "./dom.js";
+import { button, el, fault } from "./dom.js";
 import { marked, render } from "./elements.js";
+import { isPdf, originalButton } from "./original.js";
 import { strip } from "./strip.js";
 import { why } from "./why.js";
 import { headingsBelow, pageOrLine } from "./wording.js";
@@ -27,25 +28,23 @@ export function documentItem(hit, list) {
     { className: "actions" },
     list.body.query && whyButton(item, hit, list),
     !pending && el("a", { href: like }, "Similar documents"),
+    fileButton(item, hit),
     strip(length, places, hit.passages, (span) => go(hitAddress(hit, span))),
   );
   item.append(actions);
   return item;
 }
 
-export const passageItem = (hit) =>
-  el(
+export function passageItem(hit) {
+  const item = el(
     "li",
     { className: "hit alone" },
-    el(
-      "div",
-      { className: "byline" },
-      title(hit),
-      el("p", { className: "labels" }, origin(hit)),
-      copyButton(hit),
-    ),
+    el("div", { className: "byline" }, title(hit), el("p", { className: "labels" }, origin(hit))),
     passage(hit, 0),
   );
+  item.append(el("div", { className: "actions" }, copyButton(hit), fileButton(item, hit)));
+  return item;
+}
 
 function title(hit) {
   const name = hit.title.trim() ? marked(hit.title, hit.marks.title) : hit.id;
@@ -95,6 +94,16 @@ function passage(hit, at) {
 function share(start, length) {
   const percent = Math.round((100 * start) / length);
   return percent ? `${percent}% of the way in` : "the beginning";
+}
+
+function fileButton(item, hit) {
+  const [{ file }, page] = [hit.marks, hit.passages[0]?.page];
+  const label = isPdf(file) ? `Open the PDF${page ? ` at page ${page}` : ""}` : "Download";
+  const tell = (error) => {
+    item.querySelector(":scope > .fault")?.remove();
+    if (error) item.querySelector(".actions").after(fault(error));
+  };
+  return file && originalButton({ ...hit, file }, label, () => page, tell);
 }
 
 function whyButton(item, hit, list) {

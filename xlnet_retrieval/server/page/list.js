@@ -1,5 +1,6 @@
 // The hits of one search. A hit that is shown keeps its place, however many more are fetched.
 
+import { PAGE } from "./address.js";
 import { info, post } from "./api.js";
 import { covered, el } from "./dom.js";
 import { documentItem, passageItem } from "./hit.js";
@@ -8,6 +9,9 @@ const MOST_KEPT = 8;
 const FOCUSABLE = "a, button, summary";
 
 const kept = new Map(); // so that Back shows a list as it was left
+
+// 10, 30, 100, 300 and so on.
+const deeperThan = (k) => (k ? (`${k}`[0] === "1" ? 3 * k : (10 * k) / 3) : PAGE);
 
 export const forgetLists = () => kept.clear();
 
@@ -22,11 +26,14 @@ export function listFor(asked) {
 
 class List {
   hits = []; // each with the `k` of the search that found it
-  asked = 0; // the largest `k` so far
+  asked = 0; // how many are wanted on show
   isWhole = false;
   isCut = false; // by the server's limit
   count = null; // as /count gives it
   node = el("ol", { className: "hits", "aria-label": "Hits" });
+  #found = []; // the hits, and those that are fetched but not yet shown
+  #depth = 0;
+  #isExhausted = false;
 
   constructor({ route, body }) {
     this.route = route;
@@ -34,22 +41,28 @@ class List {
     this.ofPassages = body.unit === "passage";
   }
 
-  // A deeper search may order its hits in another way, so only those that are new are added.
+  // A deeper search may order its hits in another way, so it adds only those that are new. The
+  // depths are fixed, so that a reload gives the list that "More hits" gave.
   async extend(wanted) {
     const most = (await info()).max_k;
-    const k = Math.min(wanted, most);
-    if (k <= this.asked) return;
+    const size = Math.min(wanted, most);
     const { query = "", where, phrase } = this.body;
-    const [{ hits }, count] = await Promise.all([
-      post(this.route, { ...this.body, k, marks: true }),
-      this.count ?? post("count", { query, where, phrase }),
-    ]);
-    if (k <= this.asked) return;
-    const fresh = hits.filter((hit) => !this.hits.some((shown) => this.#isSame(shown, hit)));
-    this.hits.push(...fresh.slice(0, k - this.hits.length).map((hit) => ({ ...hit, k })));
-    Object.assign(this, { asked: k, count });
-    this.isWhole = hits.length < k || this.hits.length >= (this.total ?? Infinity);
-    this.isCut = !this.isWhole && k === most;
+    while (this.#depth < size && !this.#isExhausted) {
+      const k = Math.min(deeperThan(this.#depth), most);
+      const [{ hits }, count] = await Promise.all([
+        post(this.route, { ...this.body, k, marks: true }),
+        this.count ?? post("count", { query, where, phrase }),
+      ]);
+      if (k <= this.#depth) continue; // another call got there first
+      const fresh = hits.filter((hit) => !this.#found.some((old) => this.#isSame(old, hit)));
+      this.#found.push(...fresh.map((hit) => ({ ...hit, k })));
+      [this.#depth, this.#isExhausted, this.count] = [k, hits.length < k, count];
+    }
+    this.asked = Math.max(size, this.asked);
+    this.hits = this.#found.slice(0, this.asked);
+    const isAll = this.#isExhausted && this.hits.length === this.#found.length;
+    this.isWhole = isAll || this.hits.length >= (this.total ?? Infinity);
+    this.isCut = !this.isWhole && this.asked === most;
   }
 
   // Adds the hits that are not shown yet. Their links are made from the address, so it must be ours.
@@ -62,7 +75,8 @@ class List {
   get total() {
     const { query, mode, min_similarity } = this.body;
     if (this.ofPassages || this.route === "similar" || min_similarity !== null) return null;
-    const { documents, holding, holding_is_cut } = this.count;
+    const { documents, holding, holding_is_cut, pending } = this.count;
+    if (query && mode !== "bm25" && pending) return null;
     return query && mode === "bm25" ? (holding_is_cut ? null : holding) : documents;
   }
 

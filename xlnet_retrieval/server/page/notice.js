@@ -1,28 +1,39 @@
-// What the reader is told above a document's text, which stays as it is meanwhile.
+// The notes above a document's text. A change stays there, and a failure until the next success.
 
 import { refresh } from "./address.js";
 import { $, fault, fill, note } from "./dom.js";
 import { forgetLists } from "./list.js";
 
-export function tellStale() {
-  forgetLists();
-  const text = "This document has changed since that search, so its passage is not marked.";
-  fill($("notice"), note(text));
+const CHANGES = {
+  stale: () => note("This document has changed since that search, so its passage is not marked."),
+  changed: () => note("Its file has changed since it was indexed, so this text may be old."),
+  gone: () => note("Its file has been moved or deleted since it was indexed."),
+  deleted: () => fault({ message: "This document is no longer in the index." }),
+  edited: () =>
+    fault(
+      { message: "This document has changed since it was opened.", remedy: "Open it again" },
+      refresh,
+    ),
+};
+
+// `kind` is a key of CHANGES, or anything else for none.
+export function tellChange(kind) {
+  if ($("change").dataset.kind === kind) return;
+  $("change").dataset.kind = kind;
+  if (CHANGES[kind]) forgetLists();
+  fill($("change"), CHANGES[kind]?.());
 }
 
 export function tellFailure(error, retry) {
+  if (!$("failure")) return; // the reader has been closed
+  const change = { 404: "deleted", 409: "edited" }[error.status];
+  if (change) return tellChange(change);
   const again = () => {
-    clearNotice();
+    $("reader").querySelector(".text")?.focus({ preventScroll: true });
+    clearFailure();
     retry();
   };
-  let told = fault(error, again);
-  if (error.status === 404) told = fault({ message: "This document is no longer in the index." });
-  if (error.status === 409) {
-    const message = "This document has changed since it was opened.";
-    told = fault({ message, remedy: "Open it again" }, refresh);
-  }
-  if (error.status === 404 || error.status === 409) forgetLists();
-  fill($("notice"), told);
+  fill($("failure"), fault(error, retry && again));
 }
 
-export const clearNotice = () => fill($("notice"));
+export const clearFailure = () => $("failure")?.replaceChildren();

@@ -18,11 +18,11 @@ export function savePlace() {
 
 export const savedPlace = () => history.state?.place ?? null;
 
-for (const type of ["scroll", "focusin"]) {
-  addEventListener(type, () => {
-    clearTimeout(timer);
-    timer = setTimeout(savePlace, PAUSE);
-  });
+export function savePlaceSoon() {
+  clearTimeout(timer);
+  timer = setTimeout(savePlace, PAUSE);
 }
+
+for (const type of ["scroll", "focusin"]) addEventListener(type, savePlaceSoon);
 addEventListener("beforeunload", savePlace);
 history.scrollRestoration = "manual";

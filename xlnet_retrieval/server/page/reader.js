@@ -14,10 +14,11 @@ import {
   showTally,
   showText,
 } from "./frame.js";
-import { clearNotice, tellFailure, tellStale } from "./notice.js";
+import { clearFailure, tellChange, tellFailure } from "./notice.js";
+import { isPdf, originalButton } from "./original.js";
 import { Outline } from "./outline.js";
-import { keepPlace, savedPlace } from "./place.js";
-import { firstFrom } from "./spans.js";
+import { keepPlace, savedPlace, savePlaceSoon } from "./place.js";
+import { firstFrom, lastUpTo } from "./spans.js";
 import { Stepper } from "./stepper.js";
 import { placesOf, strip } from "./strip.js";
 import { DocumentText } from "./text.js";
@@ -25,6 +26,7 @@ import { nameOf } from "./wording.js";
 
 const TYPING = 250; // milliseconds to wait for the next key
 const SCROLLING = 60; // and for a scroll to end
+const POLL = 3000; // and to ask again whether the document has changed
 const ABOVE = 0.25; // of the window, over a match or a passage
 
 export class Reader {
@@ -36,6 +38,8 @@ export class Reader {
   #jump = {}; // the latest one
   #typing = null;
   #scrolling = null;
+  #polling = null;
+  #isStale = false; // whether the address was of another version of the text
 
   constructor(state) {
     openFrame();
@@ -49,10 +53,12 @@ export class Reader {
     this.#closing.abort();
     clearTimeout(this.#typing);
     clearTimeout(this.#scrolling);
+    clearTimeout(this.#polling);
     closeFrame();
   }
 
-  async step(by) {
+  // Goes to the next match. Without any it goes to a best passage, unless `onlyMatches`.
+  async step(by, onlyMatches = false) {
     if (!(await this.opened)) return;
     let sought = this.#sought;
     const hasFailed = !(await sought) && !this.#closing.signal.aborted;
@@ -61,6 +67,7 @@ export class Reader {
       sought = this.#sought;
     }
     if (!(await sought) || sought !== this.#sought) return;
+    if (onlyMatches && !this.#matches?.length) return;
     await this.#attempt(async () => {
       if (!(await this.#awaited(this.stepper.step(by, this.#passage?.[0])))) return;
       const span = this.stepper.stops[this.stepper.at];
@@ -104,21 +111,30 @@ export class Reader {
     this.#showFindings();
 
     // Offsets mean nothing in another version of the text.
-    const isStale = state.v && state.v !== version;
-    const [start, end] = state.at && !isStale ? state.at.split("-").map(Number) : [0, 0];
-    if (isStale) tellStale();
+    this.#isStale = Boolean(state.v) && state.v !== version;
+    if (this.#isStale) {
+      amend({ at: "", to: "", match: "" });
+      tellChange("stale");
+    }
+    const { at, to, match } = current();
+    const [start, end] = at ? at.split("-").map(Number) : [0, 0];
     if (state.v && start < end) this.#choose([start, end]);
     const isReturn = place?.version === version;
-    const offset = Math.min(isReturn ? place.offset : start, length);
+    const offset = Math.min(isReturn ? place.offset : Number(to || start), length);
+    if (to) this.#jump = { offset: Math.min(Number(to), length) };
     this.#listenToFind(state);
     this.#seek(state);
+    this.#poll();
     await this.text.load(offset);
     if (!offset) scrollTo(0, 0);
     else if (isReturn) scrollBy(0, this.text.heightOf(offset) - place.top);
-    else this.text.scrollTo(offset, ABOVE);
+    else this.text.scrollTo(offset, to && !match ? 0 : ABOVE);
     if (document.activeElement === $("back")) this.text.focus();
     this.#follow();
-    if (!isReturn) this.#sought.then((found) => found && this.#revealMatch());
+    this.#sought.then((found) => {
+      if (found && match) this.#pointAt(match - 1);
+      else if (found && !isReturn && !to) this.#revealMatch();
+    });
   }
 
   #follow() {
@@ -126,10 +142,48 @@ export class Reader {
     for (const type of ["scroll", "resize"])
       addEventListener(type, () => this.#moved(), { signal });
     keepPlace(() => {
+      this.#amendAddress();
       const offset = scrollY ? this.text.offsetAt(covered()) : 0;
       return { version: this.about.version, offset, top: this.text.heightOf(offset) };
     });
     this.#moved();
+  }
+
+  #amendAddress() {
+    const [offset, { stops, at }] = [this.#here(), this.stepper];
+    const isAtMatch = this.#matches?.length > 0 && stops[at]?.[0] === offset;
+    const to = isAtMatch || offset !== (this.#passage?.[0] ?? 0) ? `${offset}` : "";
+    const v = to || this.#passage ? this.about.version : "";
+    amend({ v, to, match: isAtMatch ? `${at + 1}` : "" });
+  }
+
+  #pointAt(match) {
+    if (!this.#matches?.[match] || this.stepper.at >= 0) return;
+    this.stepper.at = match;
+    this.text.point(match);
+    showTally(this.#matches, this.stepper);
+    savePlaceSoon();
+  }
+
+  // Asks whether the document or its file has changed, for as long as it is open.
+  async #poll() {
+    const { id, index, version, page_starts: pages } = this.about;
+    try {
+      const now = await this.#awaited(get("documents/status", { id, index }));
+      const unchanged = now.file_state === "current" || !now.file_state;
+      const change = unchanged ? this.#isStale && "stale" : now.file_state;
+      tellChange(now.version === version ? `${change}` : "edited");
+      if (now.file && !$("original").hasChildNodes()) {
+        const label = isPdf(now.file) ? "Open the PDF" : "Download";
+        const page = () => lastUpTo(pages, this.#here()) + 1;
+        const tell = (error) => (error ? tellFailure(error) : clearFailure());
+        fill($("original"), originalButton({ id, index, file: now.file }, label, page, tell));
+      }
+    } catch (error) {
+      if (this.#closing.signal.aborted || error.status === 401) return;
+      if (error.status === 404) tellChange("deleted");
+    }
+    this.#polling = setTimeout(() => this.#poll(), POLL);
   }
 
   // A passage can be taller than the window, as the rows of a table often are.
@@ -145,9 +199,9 @@ export class Reader {
     const input = $("find");
     const find = () => {
       clearTimeout(this.#typing);
-      amend({ find: input.value });
+      amend({ find: input.value, match: "" });
       this.#seek(current());
-      if (input.value.trim()) this.step(1);
+      if (input.value.trim()) this.step(1, true);
     };
     input.value = state.find;
     input.oninput = () => {
@@ -218,17 +272,23 @@ export class Reader {
 
   #arrive(offset, above) {
     this.#jump = { offset };
-    clearNotice();
+    clearFailure();
+    savePlaceSoon();
     this.text.scrollTo(offset, above);
     showTally(this.#matches, this.stepper);
     this.#moved();
   }
 
-  // The header names the place that was last gone to, or once that is out of view the top line's.
+  // The offset that was last gone to, or once that is out of view the top line's.
+  #here() {
+    const aims = [this.#jump.offset, this.#passage?.[0]];
+    return aims.find((at) => at >= 0 && this.text.isInView(at)) ?? this.text.offsetAt(covered());
+  }
+
   #moved() {
     const { text, outline } = this;
-    const aims = [this.#jump.offset, this.#passage?.[0]];
-    const offset = aims.find((at) => at >= 0 && text.isInView(at)) ?? text.offsetAt(covered());
+    const offset = this.#here();
+    text.pinHeaders();
     showPosition(this.about, offset, outline.headingsAt(offset));
     outline.point(offset);
     clearTimeout(this.#scrolling);

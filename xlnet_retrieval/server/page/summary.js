@@ -54,23 +54,27 @@ export function status({ hits, isWhole, total, ofPassages }) {
     : `First ${counted(hits.length, noun)}`;
 }
 
+export const warningsOn = ({ count }) =>
+  count.warnings.map((text) => el("p", { className: "note warning" }, text));
+
 export function notesOn({ body, count, hits }, state) {
   const isNarrowed = body.where || body.phrase.length;
   const which = isNarrowed ? "No document that passes the filters" : "No document";
-  const rest = hits.length ? " The hits below are only the nearest in meaning." : "";
-  return [
-    ...count.warnings,
+  const isByMeaning = hits.length && body.mode !== "bm25";
+  const rest = isByMeaning ? " The hits below are only the nearest in meaning." : "";
+  const notes = [
     body.query && count.documents && count.holding === 0 && `${which} has these words.${rest}`,
     body.query &&
       count.holding === null &&
       !hits.length &&
       "To search for such common words, put them in quotes.",
     state.min && body.min_similarity === null && "The least similarity counts only with a query.",
-  ].map((text) => text && note(text));
+  ];
+  return [warningsOn({ count }), notes.map((text) => text && note(text))];
 }
 
-// Asks again for as long as documents await encoding.
-export function showPending(pending) {
+// Asks again for as long as documents await encoding, and calls `done` once none does.
+export function showPending(pending, done) {
   clearTimeout(poll);
   const awaits = counted(pending, "document still awaits", "documents still await");
   const text = pending
@@ -78,10 +82,10 @@ export function showPending(pending) {
     : "";
   if ($("pending").textContent !== text)
     fill($("pending"), text && el("p", { className: "note calm" }, text));
-  const again = () =>
-    post("count", {}).then(
-      (count) => showPending(count.pending),
-      () => showPending(0),
-    );
+  const again = async () => {
+    const count = await post("count", {}).catch(() => null);
+    showPending(count?.pending ?? 0, done);
+    if (count?.pending === 0) done();
+  };
   if (pending) poll = setTimeout(again, POLL);
 }

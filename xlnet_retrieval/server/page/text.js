@@ -10,6 +10,8 @@ const TALLEST = 8e6; // pixels: browsers cannot scroll much further
 const KEPT = 4; // parts on each side of the window. A document of no more is laid out whole
 const MARGIN = 24; // pixels
 
+const topOf = (element) => element.getBoundingClientRect().top;
+
 export class DocumentText {
   node = el("article", { className: "text", tabIndex: -1 });
   #marking = { matches: [], passage: null };
@@ -87,7 +89,20 @@ export class DocumentText {
     const range = new Range();
     range.setStart(piece.node, Math.min(unit, piece.node.length - 1));
     range.setEnd(piece.node, piece.node.length);
-    return (range.getClientRects()[0] ?? piece.node.parentElement.getBoundingClientRect()).top;
+    const { parentElement } = piece.node;
+    const { top } = range.getClientRects()[0] ?? parentElement.getBoundingClientRect();
+    const header = parentElement.closest("thead"); // which may have left its place to stay in view
+    return header ? top - topOf(header) + topOf(header.parentElement) : top;
+  }
+
+  // Keeps the header of each table that scrolls sideways in view.
+  pinHeaders() {
+    for (const header of this.node.querySelectorAll("thead")) {
+      const { top, height } = header.parentElement.getBoundingClientRect();
+      const by = Math.min(covered() - top, height - header.offsetHeight);
+      const isPinned = by > 0 && header.closest(".scroller").hasAttribute("tabindex");
+      header.style.translate = isPinned ? `0 ${by}px` : "";
+    }
   }
 
   // The first offset at or below a height in the window.
@@ -130,6 +145,7 @@ export class DocumentText {
     fill(part.node, render(part.elements, { ...this.#marking, pieces: part.pieces }));
     part.node.style.height = "";
     this.point(this.#current);
+    requestAnimationFrame(() => requestAnimationFrame(() => this.pinHeaders())); // once measured
     if (hadFocus) this.focus();
   }
 
@@ -142,8 +158,7 @@ export class DocumentText {
     const anchor = (inView.find(({ pieces }) => pieces.length) ?? inView[0]).node;
     const { scrollHeight } = document.documentElement;
     const isAtEnd = scrollY > 0 && scrollY + innerHeight >= scrollHeight - 1;
-    const edge = () =>
-      isAtEnd ? this.node.getBoundingClientRect().bottom : anchor.getBoundingClientRect().top;
+    const edge = () => (isAtEnd ? this.node.getBoundingClientRect().bottom : topOf(anchor));
     const before = edge();
     change();
     if (this.node.isConnected && edge() !== before) scrollBy(0, edge() - before);

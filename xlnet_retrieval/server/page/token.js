@@ -29,6 +29,7 @@ function ask() {
     dialog.onclose = () => {
       keep(dialog.returnValue ? form.token.value.trim() : null, form.remember.checked);
       form.token.value = "";
+      ($("back") ?? $("search").elements.q).focus();
       resolve(Boolean(known));
     };
   });

@@ -23,6 +23,12 @@ export function shortened(text, most) {
     .replace(/[ ,]+\S{0,12}$/, "")}…`;
 }
 
+// A server's error, without the name of the field at fault.
+export function sentence({ message, param }) {
+  const cause = message.replace(`${param}: `, "");
+  return cause[0].toUpperCase() + cause.slice(1);
+}
+
 export const nameOf = ({ title, id }) => title.trim() || id;
 
 // A heading that only repeats the title says nothing of the place.
