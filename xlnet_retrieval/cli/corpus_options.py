@@ -91,9 +91,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "text_field": {
         "metavar": "NAME",
         "multiple": True,
-        "help": "The one that holds its text. Repeat it to join several.",
+        "help": "The field that holds a record's text. Repeat it to join several.",
     },
-    "title_field": {"metavar": "NAME", "help": "The one that holds its title."},
+    "title_field": {"metavar": "NAME", "help": "The field that holds a record's title."},
     "format": {
         "type": click.Choice(list(READERS), case_sensitive=False),
         "metavar": "NAME",

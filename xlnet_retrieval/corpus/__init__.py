@@ -11,7 +11,7 @@ __all__ = ["Corpus", "read_corpus", "read_queries"]
 
 
 def __getattr__(name: str) -> object:
-    """Import on first use, so that a search does not wait for the readers."""
+    """Import on first use, so that a search starts faster."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module = "queries" if name == "read_queries" else "corpus"

@@ -28,7 +28,7 @@ def chunks(stream: BinaryIO, size: int = _CHUNK) -> Iterator[bytes]:
 
 
 def head_of(stream: BinaryIO, size: int) -> bytes:
-    """The first bytes of a stream, which is left at its start."""
+    """Read the first bytes of a stream, and rewind it."""
     head = stream.read(size)
     stream.seek(0)
     return head

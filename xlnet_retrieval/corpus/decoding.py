@@ -168,10 +168,8 @@ def all_lines(text: Iterable[str], path: StrPath, limits: Limits) -> Iterator[Li
             return limits.too_large(Place(path, number))
         # Joined files leave a byte order mark in the middle, and DOS ends a file with Ctrl-Z.
         line = line.lstrip("\ufeff").rstrip("\x1a")
-        return (not line.isascii() and stray_byte_error(line, Place(path, number))) or (
-            number,
-            line,
-        )
+        error = None if line.isascii() else stray_byte_error(line, Place(path, number))
+        return error or (number, line)
 
     for chunk in chain(text, [None]):
         *lines, rest = ("\n" * bool(size) if chunk is None else chunk).split("\n")

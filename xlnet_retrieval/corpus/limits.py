@@ -1,4 +1,4 @@
-"""How much a file may hold. The defaults are far above real use, and keep memory bounded."""
+"""Limits on input. The defaults are far above real use, and keep memory bounded."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""What a format's reader is given."""
+"""The input of a format's reader: a file, and the settings for reading it."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -21,7 +21,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 @dataclass(frozen=True, slots=True)
 class Settings:
-    """How to read. Where a field or the format is not named, it is found."""
+    """Options for reading files. A field, format or encoding that is None is detected."""
 
     id_field: str | None = None
     text_fields: tuple[str, ...] = ()
@@ -34,7 +34,7 @@ class Settings:
     hidden_text: bool = False  # also read what a file hides from its reader
 
     def to_json(self) -> dict[str, Any]:
-        """The settings and limits that are not at their defaults, side by side."""
+        """Return the settings and limits that differ from their defaults, in one flat dict."""
         own, defaults = _flat(self), _flat(Settings())
         return {name: value for name, value in own.items() if value != defaults[name]}
 
@@ -45,7 +45,7 @@ class Settings:
         return cls(limits=Limits(**limits), **rest)
 
     def over(self, other: "Settings") -> Self:
-        """These settings, with those of `other` wherever these are at their defaults."""
+        """Merge with `other`, which supplies every setting that is at its default here."""
         return self.from_json(other.to_json() | self.to_json())
 
 
@@ -78,12 +78,8 @@ class Source:
     def encoding(self) -> str | None:
         return self.settings.encoding
 
-    @property
-    def hidden_text(self) -> bool:
-        return self.settings.hidden_text
-
     def document_of(self, content: Content) -> Document:
-        """The document of a file that holds just one."""
+        """Make the document of a file that holds only one."""
         metadata = {**content.metadata, "path": self.id, "type": self.format}
         if self.modified is not None:
             # fromtimestamp refuses times before 1970 on Windows.

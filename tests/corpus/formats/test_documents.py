@@ -31,7 +31,7 @@ def test_piped_prose_stays_whole_and_replaces_no_other(monkeypatch):
     assert len({document.id for document in found}) == 3
 
 
-def test_html_loses_its_furniture_and_keeps_its_words_apart(read):
+def test_html_loses_its_boilerplate_and_keeps_its_words_apart(read):
     page = """<title> Tide  tables </title><style>p {}</style><script src="a.js"/>
     <header><a href="/">Home</a> <a href="/b">Blog</a></header><nav>Contents</nav>
     <ul class="top-menu"><li><a href="/x">Shop</a></ul><div role="navigation">Next</div>

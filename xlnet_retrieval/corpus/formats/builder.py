@@ -61,12 +61,12 @@ class TextBuilder:
             self._add("\n".join(lines), "paragraph")
 
     def item(self, text: str, marker: str = "-", depth: int = 0) -> None:
-        """An item of a list. `marker` is a dash, or its number as the page shows it."""
+        """Add a list item. `marker` is a dash, or its number as the page shows it."""
         if lines := _lines(text):
             self._add(f"{'  ' * depth}{marker} {' '.join(lines)}", "item")
 
     def row(self, cells: Iterable[str]) -> None:
-        """A row of a table, with a cell for every column, empty or not."""
+        """Add a table row. Pass a cell for every column, empty or not."""
         line = "\t".join(" ".join(cell.split()) for cell in cells)
         if line.strip():
             self._add(line, "row")

@@ -25,6 +25,5 @@ class HiddenText:
         if self.words:
             log.warning(
                 f"{place}: hidden text was left out: {self.words:,} "
-                f"word{'s' * (self.words > 1)}. Add --hidden-text to read it",
-                extra={"hidden_words": self.words},
+                f"word{'s' * (self.words > 1)}. Add --hidden-text to read it"
             )

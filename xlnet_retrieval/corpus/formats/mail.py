@@ -79,7 +79,7 @@ def read_mbox(source: Source, stream: BinaryIO) -> Iterator[Document | InputErro
         except InputError as error:
             yield error
             continue
-        # Not of the bytes, since mail programs rewrite headers to mark a message as read.
+        # The digest is not of the raw bytes, since mail programs rewrite headers.
         identity = ascii((content.title, content.metadata, content.text))
         digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
         name = name or digest

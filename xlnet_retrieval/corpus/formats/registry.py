@@ -24,7 +24,7 @@ class Format:
     def read(self, source: Source, stream: BinaryIO) -> Iterator[Document | InputError]:
         module, _, function = self.reader.partition(":")
         reader: Reader = getattr(import_module(f"{__package__}.{module}"), function)
-        hidden = HiddenText(source.hidden_text)
+        hidden = HiddenText(source.settings.hidden_text)
         yield from reader(replace(source, hidden=hidden), stream)
         hidden.report(source.path)
 
@@ -67,12 +67,12 @@ SUFFIXES = {suffix: row.name for row in _TABLE for suffix in row.suffixes.split(
 
 
 def reader_version(format: str) -> int:
-    """The version of a format's reader. A file that an older one read needs reading again."""
+    """Return a reader's version. A file that an older version read must be read again."""
     return FORMATS[format].version if format in FORMATS else 1
 
 
 def format_suffix(path: Path | str) -> str:
-    """The suffix that names the format: `.txt` for `NOTES.TXT.gz`. A string is a file's name."""
+    """Return the suffix that names a file's format: `.txt` for `NOTES.TXT.gz`."""
     name = path if isinstance(path, str) else path.name
     stem, _, suffix = name.lower().removesuffix(".gz").rpartition(".")
     return f".{suffix}" if stem and suffix else ""

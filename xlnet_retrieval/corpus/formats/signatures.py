@@ -36,7 +36,7 @@ _OPENINGS = {
 
 
 def marked_format(stream: BinaryIO) -> str | None:
-    """The format whose unmistakable mark opens the stream."""
+    """Recognize a format by the signature at the start of a stream, or return None."""
     head = _head(stream)
     for name, signature in _SIGNATURES.items():
         if re.match(signature, head):
@@ -51,7 +51,7 @@ def marked_format(stream: BinaryIO) -> str | None:
 
 
 def guessed_format(stream: BinaryIO, settings: Settings) -> str:
-    """The likeliest format of content that the user has asked us to read."""
+    """Guess the format of standard input, or of a named file with no suffix."""
     if marked := marked_format(stream):
         return marked
     head = _head(stream)

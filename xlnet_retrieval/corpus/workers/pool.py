@@ -73,7 +73,7 @@ def _started(place: Where) -> Subprocess:
 
 
 def _path_of(stream: BinaryIO) -> str | None:
-    """Where a worker can open the stream for itself, if it is a plain file."""
+    """Return a path by which a worker can open the stream, if it is a plain file."""
     raw = stream.raw if isinstance(stream, io.BufferedReader) else None
     if isinstance(raw, io.FileIO) and isinstance(raw.name, str | Path):
         with suppress(OSError):

@@ -131,10 +131,10 @@ def outline(document):
     return [(section.level, section.heading) for section in document.sections]
 
 
-def test_restructured_text_keeps_its_type_and_gains_sections(read):
+def test_restructured_text_has_sections_and_terms(read):
     document = read("a.rst", RST).only
     assert outline(document) == [(1, "The ferry"), (2, "Use"), (3, "sail(when)"), (2, "Dogs")]
-    assert (document.title, document.metadata["type"]) == ("The ferry", "txt")
+    assert (document.title, document.metadata["type"]) == ("The ferry", "rst")
     assert "toctree" not in document.text and "_guide" not in document.text
 
 

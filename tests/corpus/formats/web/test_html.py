@@ -63,7 +63,7 @@ def test_a_table_that_lays_out_the_page_keeps_its_blocks(read):
 
 
 @pytest.mark.parametrize(
-    "furniture",
+    "boilerplate",
     [
         "<table><tr><th>Tides<tr><td><a accesskey=p href=a>Prev</a><td><a href=b>Up</a></table>",
         "<p><a href=a>Prev</a> <a href=b>Up</a> <a href=c>Home</a> <a href=d>Next »</a></p>",
@@ -74,8 +74,8 @@ def test_a_table_that_lays_out_the_page_keeps_its_blocks(read):
         "<h2>Contents</h2> <ol><li><a href=a>Fog</a></ol>",
     ],
 )
-def test_signposts_are_not_text(read, furniture):
-    assert read("a.html", f"{furniture}<p>High at noon.</p>").only.text == "High at noon."
+def test_navigation_links_are_not_text(read, boilerplate):
+    assert read("a.html", f"{boilerplate}<p>High at noon.</p>").only.text == "High at noon."
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_signposts_are_not_text(read, furniture):
         (f"<p>url(data:image/png;base64,{'QUJD' * 40})", "url(data:image/png;base64,)"),
     ],
 )
-def test_what_only_looks_like_furniture_stays(read, page, text):
+def test_what_only_looks_like_boilerplate_stays(read, page, text):
     assert read("a.html", page).only.text == text
 
 

@@ -16,7 +16,7 @@ class ManPage(ManWriter):
         self._awaiting: Callable[[str], None] | None = None  # takes the next line of text
         self._address = ""  # of the open link
         for name in ("B", "I", "SM", "SB"):
-            self.macros[name] = lambda words: words and self.add(" ".join(words))
+            self.macros[name] = lambda words: self.add(" ".join(words)) if words else None
         for name in ("BI", "BR", "IB", "IR", "RB", "RI"):  # two fonts in turn, with no spaces
             self.macros[name] = lambda words: self.add("".join(words))
         self.macros |= dict.fromkeys(("PP", "P", "LP", "HP"), self._paragraph)
@@ -31,7 +31,7 @@ class ManPage(ManWriter):
             "RE": self._outdent,
             "EX": lambda _: self.fill(False),
             "EE": lambda _: self.fill(True),
-            "SY": lambda words: (self.flush(), self.add(" ".join(words))),
+            "SY": self._synopsis,
             "YS": lambda _: self.flush(),
             "OP": lambda words: self.add(f"[{' '.join(words)}]"),
             "MR": lambda words: self.add(filled_in("{}({}){}", words)),
@@ -57,6 +57,10 @@ class ManPage(ManWriter):
         self._await(partial(self.heading, level=level))
         if words:
             self.add(" ".join(words))
+
+    def _synopsis(self, words: list[str]) -> None:
+        self.flush()
+        self.add(" ".join(words))
 
     def _paragraph(self, _: list[str]) -> None:
         self._awaiting = None

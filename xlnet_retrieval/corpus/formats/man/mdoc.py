@@ -21,6 +21,7 @@ _PLAIN = (
 _INLINE = frozenset(
     (*_ENCLOSURES, *_FIXED, *_PLAIN.split(), "Ar", "Bx", "Fl", "Fn", "Fo", "In", "Nm", "Pf", "Xr")
 )
+_EXIT_STATUS = "The {} utility exits 0 on success, and >0 if an error occurs."
 _CLOSING = frozenset(".,:;)]?!")
 _PUNCTUATION = {mark: GLUE + mark for mark in _CLOSING} | {
     "(": f"({GLUE}",
@@ -43,12 +44,12 @@ class MdocPage(ManWriter):
             "Bl": self._begin_list,
             "It": self._item,
             "El": self._end_list,
-            "Bd": lambda words: (self.flush(), self.fill(not {"-literal", "-unfilled"} & {*words})),
-            "Ed": lambda _: (self.flush(), self.fill(True)),
+            "Bd": self._set_display,
+            "Ed": self._set_display,
             "Sm": self._spacing,
-            "Ex": lambda _: self.add(f"{self._name} exits 0 on success, and >0 on an error."),
+            "Ex": lambda _: self.add(_EXIT_STATUS.format(self._name)),
             "Rv": lambda _: self.add("It returns 0 on success, or else -1 and sets errno."),
-            **dict.fromkeys(("Pp", "Lp"), lambda _: self.blank_line()),
+            **dict.fromkeys(("Pp", "Lp", "Rs"), lambda _: self.blank_line()),
             **dict.fromkeys(("D1", "Dl"), self._display),
         }
 
@@ -73,6 +74,10 @@ class MdocPage(ManWriter):
         if self._in_term and "Xc" in (name, *words):
             self._in_term = False
             self.term(self.taken())
+
+    def _set_display(self, words: list[str]) -> None:
+        self.flush()
+        self.fill(not {"-literal", "-unfilled"} & {*words})
 
     def _display(self, words: list[str]) -> None:
         self.flush()

@@ -44,7 +44,7 @@ def cell_text(blocks: Iterable[Block]) -> str:
 
 
 def carried_down(text: str) -> str:
-    """What a merged cell shows in later rows: a label again, so that a row makes sense alone."""
+    """Return the text that a merged cell repeats in later rows: a short label, or nothing."""
     return text if len(text) <= _LONGEST_LABEL else ""
 
 

@@ -66,7 +66,7 @@ def _date(day: date, code: str) -> str:
 
 @lru_cache(maxsize=256)
 def _sections(code: str) -> list[list[str]]:
-    """The tokens for positive numbers, then for negative ones and zero if the format has them."""
+    """Split a number format into its tokens for positive numbers, negative numbers and zero."""
     sections: list[list[str]] = [[]]
     for token in _NUMBER_TOKEN.findall(code):
         if token == ";":

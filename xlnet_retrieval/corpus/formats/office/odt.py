@@ -84,7 +84,7 @@ class _Counter:
         return integer(self.levels[depth].get("start-value"), 1) if depth in self.levels else 1
 
     def _first(self, depth: int) -> str:
-        """The first numeral of a level, whose format may be a sample such as "一, 二, 三, ..."."""
+        """Return a level's first numeral. Its format may be a sample such as "一, 二, 三, ..."."""
         sample = self.levels[depth].get("num-format", "") if depth in self.levels else "1"
         return sample.partition(",")[0]
 

@@ -36,7 +36,7 @@ def read_pptx(source: Source, stream: BinaryIO) -> Iterator[Document]:
     with open_package(source, stream, "a PowerPoint presentation", damage) as package:
         # Unlike `pptx.Presentation`, this also opens slide shows.
         part: Any = PptxPackage.open(package.checked_file()).main_document_part
-        # The archive's own names for the slides, which `slides` would number afresh.
+        # Taken first, because `slides` renames the slides' parts.
         names = {id(link.target_part): str(link.target_partname)[1:] for link in _inner(part)}
         slides = [(slide, names[id(slide.part)]) for slide in part.presentation.slides]
         for slide, _ in slides:

@@ -1,4 +1,4 @@
-"""What Word's styles and lists make of a paragraph or a run: its level, number and effects."""
+"""Word's styles and lists, which give a paragraph its level and number, and a run its effects."""
 
 import re
 from dataclasses import dataclass, replace
@@ -31,7 +31,7 @@ _FIRST_NUMERALS = {
 
 
 def value(element: Element | None, *path: str) -> str | None:
-    """The `val` of the element at the end of a path."""
+    """Return the `val` attribute of the descendant at a path of tags."""
     for tag in path:
         element = None if element is None else element.find(tag)
     return None if element is None else element.get("val")

@@ -1,4 +1,4 @@
-"""What people add to a page: the values in its form, and their comments."""
+"""A PDF page's annotations: form values and comments."""
 
 import ctypes
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any
 
 import pypdfium2.raw as pdfium
 
-from xlnet_retrieval.corpus.formats.pdf.characters import Box, cleaned, turned
+from xlnet_retrieval.corpus.formats.pdf.characters import Box, cleaned, rotated
 from xlnet_retrieval.corpus.formats.pdf.layout import Line, Page, Span
 
 _UNSEEN = pdfium.FPDF_ANNOT_FLAG_HIDDEN | pdfium.FPDF_ANNOT_FLAG_NOVIEW
@@ -30,7 +30,7 @@ def add_annotations(page: Page, handle: Any, form: Any, turns: int) -> None:
             else:
                 text = _string(pdfium.FPDFAnnot_GetStringValue, annotation, b"Contents")
             if text and kind in (pdfium.FPDF_ANNOT_WIDGET, pdfium.FPDF_ANNOT_FREETEXT):
-                _place(page, text, turned(_box(annotation), turns))
+                _place(page, text, rotated(_box(annotation), turns))
             elif text:
                 page.notes.append(text)
         finally:

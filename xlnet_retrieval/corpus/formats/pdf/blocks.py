@@ -34,12 +34,12 @@ class _Block:
         return self.page + sum(self.turns.values())
 
 
-def written(pages: list[Page]) -> Content:
-    """The text of the pages, with its sections and where each page begins."""
+def content_of(pages: list[Page]) -> Content:
+    """Join the pages into one text, with the offsets of its sections and pages."""
     hyphens = Hyphens(line.text for page in pages for line in page.lines)
     builder, begun = TextBuilder(), 0
     item_lefts: list[float] = []  # of the list items that enclose the present one
-    for block in _Gatherer(pages).blocks():
+    for block in _BlockFinder(pages).blocks():
         for _ in range(begun, block.page + 1):
             builder.page()
         begun = block.last_page + 1
@@ -54,7 +54,7 @@ def written(pages: list[Page]) -> Content:
     return _without_page_marks(builder.content())
 
 
-class _Gatherer:
+class _BlockFinder:
     """Decides where blocks begin, by the document's usual type and line spacing."""
 
     def __init__(self, pages: list[Page]) -> None:
@@ -94,7 +94,7 @@ class _Gatherer:
         return blocks + asides
 
     def _footnotes_start(self, lines: list[Line]) -> int:
-        """Where the small type at the foot of a page begins."""
+        """Return the index of a page's first footnote line, or the number of lines."""
         start = len(lines)
         while start and lines[start - 1].size < 0.93 * self._body and not lines[start - 1].level:
             start -= 1
@@ -180,7 +180,7 @@ def _write(block: _Block, builder: TextBuilder, hyphens: Hyphens, depth: int) ->
 
 
 def _plain(text: str) -> str:
-    """Drop soft hyphens, and shorten the rows of dots that lead the eye or await a pen."""
+    """Drop soft hyphens, and shorten dot leaders and the blanks of forms."""
     return _LEADER.sub("… ", text.replace(SOFT_HYPHEN, ""))
 
 

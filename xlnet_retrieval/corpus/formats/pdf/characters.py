@@ -65,8 +65,8 @@ def cleaned(text: str) -> str:
     return unicodedata.normalize("NFC", _NOT_TEXT.sub("", text.translate(_SPELLINGS)))
 
 
-def turned(box: Box, turns: int) -> Box:
-    """A box as it lies once text that is turned by so many right angles is level."""
+def rotated(box: Box, turns: int) -> Box:
+    """Rotate a box clockwise by `turns` right angles, so that rotated text runs level."""
     left, bottom, right, top = box
     for _ in range(turns):
         left, bottom, right, top = bottom, -right, top, -left
@@ -83,13 +83,13 @@ def read_text(textpage: Any, box: Box, spacing: Spacing, hidden: HiddenText) -> 
     found = [
         (line, turns)
         for line, turns in filter(None, map(characters.line, _LINE.finditer(characters.text)))
-        if _is_within(line, turned(box, turns)) or not hidden.leaves_out(line.text)
+        if _is_within(line, rotated(box, turns)) or not hidden.leaves_out(line.text)
     ]
     lengths: Counter[int] = Counter()
     for line, turns in found:
         lengths[turns] += len(line.text)
     usual = max(lengths, key=lengths.__getitem__, default=0)
-    _, bottom, _, top = turned(box, usual)
+    _, bottom, _, top = rotated(box, usual)
     page = Page(bottom=bottom, top=top)
     for line, turns in found:
         if turns != usual:
@@ -173,7 +173,7 @@ class _Characters:
 
     def _is_over(self, accent: int, letter: int) -> bool:
         turns = self._font(letter)[1]
-        over, under = (turned(self._measured(index), turns) for index in (accent, letter))
+        over, under = (rotated(self._measured(index), turns) for index in (accent, letter))
         is_on_its_line = over[1] < under[3] and under[1] < over[3]
         return is_on_its_line and under[0] < (over[0] + over[2]) / 2 < under[2]
 
@@ -205,10 +205,10 @@ class _Characters:
         return self._x.value, self._y.value
 
     def _baseline(self, index: int, turns: int) -> float:
-        return turned(self._origin(index) * 2, turns)[1]
+        return rotated(self._origin(index) * 2, turns)[1]
 
     def _gaps(self, start: int, end: int) -> list[int]:
-        """The characters of a word that stand a space further on than its others do."""
+        """List the characters in a word that have a gap as wide as a space before them."""
         boxes = [self._measured(index) for index in range(start, end)]
         gaps = [after[0] - before[2] for before, after in itertools.pairwise(boxes)]
         if max(gaps) < 1:
@@ -227,7 +227,7 @@ class _Characters:
         return cleaned(text).strip()
 
     def line(self, match: re.Match[str]) -> tuple[Line, int] | None:
-        """The line, and by how many right angles it is turned."""
+        """Measure a line of text. Return it with its rotation, in right angles."""
         words = [word.span() for word in _WORD.finditer(self.text, *match.span())]
         if not words:
             return None
@@ -240,7 +240,7 @@ class _Characters:
         return (Line(spans, y, size, bold, monospaced), turns) if spans else None
 
     def _font(self, index: int) -> tuple[float, int, bool, bool]:
-        """A character's size and turns, and whether it is bold and monospaced."""
+        """Return a character's size and rotation, and whether it is bold and monospaced."""
         matrix = self._matrix
         pdfium.FPDFText_GetMatrix(self._handle, index, matrix)
         scale = math.hypot(matrix.c, matrix.d)
@@ -249,7 +249,7 @@ class _Characters:
         self._name.value = b""
         pdfium.FPDFText_GetFontInfo(self._handle, index, self._name, len(self._name), self._flags)
         if size < 2:  # a Type 3 font has its own scale, so measure the character
-            _, bottom, _, top = turned(self._measured(index), turns)
+            _, bottom, _, top = rotated(self._measured(index), turns)
             size = max(2, 1.4 * (top - bottom))
         return round(size * 2) / 2, turns, *_style(self._name.value)
 
@@ -263,7 +263,7 @@ class _Characters:
         for start, end in words:
             first, last = self._measured(start), self._measured(end - 1)
             if turns:
-                first, last = turned(first, turns), turned(last, turns)
+                first, last = rotated(first, turns), rotated(last, turns)
             left, right = min(first[0], last[0]), max(first[2], last[2])
             group = groups[-1] if groups else None
             if group and left - group[3] < _WIDE_GAP * size:  # or runs from right to left

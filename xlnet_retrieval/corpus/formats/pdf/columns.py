@@ -24,7 +24,7 @@ def in_reading_order(lines: list[Line]) -> list[Line]:
         gutter, ordered = edge - 2, []
         for crosses, group in itertools.groupby(lines, partial(_crosses, gutter=gutter)):
             run = list(group)
-            ordered += run if crosses else _parted(run, gutter)
+            ordered += run if crosses else _split_at_gutter(run, gutter)
         lines = ordered
     return lines
 
@@ -33,8 +33,8 @@ def _crosses(line: Line, gutter: float) -> bool:
     return any(span.left < gutter < span.right for span in line.spans)
 
 
-def _parted(lines: list[Line], gutter: float) -> list[Line]:
-    """The lines left of a gutter and then those right of it, if both sides are prose."""
+def _split_at_gutter(lines: list[Line], gutter: float) -> list[Line]:
+    """Put the left column's lines before the right column's, if both are prose."""
     sides = [span.left >= gutter for line in lines for span in line.spans]
     returns = sum(before and not after for before, after in itertools.pairwise(sides))
     if returns < 2 and not (returns and sides[0] and not sides[-1]):
@@ -53,7 +53,7 @@ def _parted(lines: list[Line], gutter: float) -> list[Line]:
 
 
 def _prose_width(lines: list[Line]) -> float:
-    """The width of a column whose lines are full and run on from each other, or else 0."""
+    """Return a column's width if its lines look like wrapped prose, or else 0."""
     spans = [line.spans[0] for line in lines]
     width = median(span.right - span.left for span in spans)
     full = sum(len(span.text) >= 18 and span.right - span.left > 0.75 * width for span in spans)
@@ -63,7 +63,7 @@ def _prose_width(lines: list[Line]) -> float:
 
 def gathered_rows(lines: list[Line]) -> list[Line]:
     """Make each row of a table one line with a span for each cell, and other lines one span."""
-    lines = [_without_chance_gaps(lines, index) for index in range(len(lines))]
+    lines = [_close_word_gaps(lines, index) for index in range(len(lines))]
     rows: list[Line] = []
     for index, line in enumerate(lines):
         last = rows[-1] if rows else None
@@ -93,7 +93,7 @@ def _begins_column(lines: list[Line], index: int) -> bool:
     return is_plain and min(widths) > 0.7 * max(widths)
 
 
-def _without_chance_gaps(lines: list[Line], index: int) -> Line:
+def _close_word_gaps(lines: list[Line], index: int) -> Line:
     """Close the gaps of loosely set prose: the narrow ones that no neighbouring line shares."""
     line = lines[index]
     if len(line.spans) == 1 or line.monospaced:

@@ -14,10 +14,10 @@ from xlnet_retrieval.corpus.formats.builder import Content
 from xlnet_retrieval.corpus.formats.hidden import HiddenText
 from xlnet_retrieval.corpus.formats.pdf import scans
 from xlnet_retrieval.corpus.formats.pdf.annotations import add_annotations
-from xlnet_retrieval.corpus.formats.pdf.blocks import written
+from xlnet_retrieval.corpus.formats.pdf.blocks import content_of
+from xlnet_retrieval.corpus.formats.pdf.boilerplate import drop_listings, drop_running_lines
 from xlnet_retrieval.corpus.formats.pdf.characters import Spacing, cleaned, read_text
 from xlnet_retrieval.corpus.formats.pdf.columns import in_reading_order
-from xlnet_retrieval.corpus.formats.pdf.furniture import drop_listings, drop_running_lines
 from xlnet_retrieval.corpus.formats.pdf.headings import mark_headings
 from xlnet_retrieval.corpus.formats.pdf.layout import Bookmark, Page, words_of
 from xlnet_retrieval.corpus.formats.pdf.streams import check_streams
@@ -41,9 +41,9 @@ def parse(file: BinaryIO, place: Where, settings: Settings) -> Content:
         page.lines = in_reading_order(page.lines)
     drop_listings(pages)
     mark_headings(pages, outline)
-    content = written(pages)
+    content = content_of(pages)
     if not title and header and not set(words_of(header)) <= set(words_of(content.text)):
-        title = header  # or its words could not be found at all
+        title = header  # otherwise its words could not be searched for
     return replace(content, title=title)
 
 
@@ -87,7 +87,7 @@ def _outline(pdf: Any) -> list[Bookmark]:
 
 
 def _height(view: int, numbers: list[float]) -> float | None:
-    """How far up its page a bookmark points, if it says."""
+    """Return the y coordinate that a bookmark points to, if it has one."""
     position = {pypdfium2.raw.PDFDEST_VIEW_XYZ: 1, pypdfium2.raw.PDFDEST_VIEW_FITH: 0}.get(view)
     return numbers[position] or None if position is not None and position < len(numbers) else None
 

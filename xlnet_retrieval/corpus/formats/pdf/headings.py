@@ -14,7 +14,7 @@ _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 # The number before a heading, which either the page or the outline may lack.
 _LABEL = re.compile(r"(?:[^\W\d]+ )?(?:\d+|[A-Z]|[IVXL]+)(?:\.\d+)*[.:)]?\s+")
 
-Place = tuple[int, int]  # a heading's first line on its page, and the line after its last
+LineRange = tuple[int, int]  # a heading's first line on its page, and the line after its last
 
 
 def mark_headings(pages: list[Page], outline: list[Bookmark]) -> None:
@@ -22,7 +22,7 @@ def mark_headings(pages: list[Page], outline: list[Bookmark]) -> None:
     bookmarks: defaultdict[int, list[Bookmark]] = defaultdict(list)
     for bookmark in outline:
         bookmarks[bookmark.page].append(bookmark)
-    places = {number: _places(pages[number].lines, marks) for number, marks in bookmarks.items()}
+    places = {number: _locate(pages[number].lines, marks) for number, marks in bookmarks.items()}
     found = sum(place is not None for some in places.values() for place in some)
     # An outline of page numbers or of merged files' names says less than the type does.
     if (found < 2 or found < len(outline) / 3) and _mark_by_type(pages):
@@ -32,16 +32,16 @@ def mark_headings(pages: list[Page], outline: list[Bookmark]) -> None:
 
 
 def _keys(text: str) -> set[str]:
-    """A heading's letters and digits, with and without its number."""
+    """Normalize a heading for matching, both with and without its number."""
     label = _LABEL.match(text)
     forms = (text, text[label.end() :]) if label else (text,)
     return {_NOT_ALPHANUMERIC.sub("", form).casefold() or form for form in forms}
 
 
-def _places(lines: list[Line], bookmarks: list[Bookmark]) -> list[Place | None]:
-    """Where each bookmark's title stands among a page's lines."""
+def _locate(lines: list[Line], bookmarks: list[Bookmark]) -> list[LineRange | None]:
+    """Find each bookmark's title among a page's lines."""
     texts = [line.text for line in lines]
-    index: defaultdict[str, list[Place]] = defaultdict(list)
+    index: defaultdict[str, list[LineRange]] = defaultdict(list)
     for start, line in enumerate(lines):
         keys = _keys(line.spans[0].text) if len(line.spans) > 1 else set()  # a name and its gloss
         for end in range(start + 1, min(start + _MOST_LINES, len(lines)) + 1):
@@ -51,26 +51,26 @@ def _places(lines: list[Line], bookmarks: list[Bookmark]) -> list[Place | None]:
             for key in keys | _keys(text):
                 index[key].append((start, end))
             keys = set()
-    places: list[Place | None] = []
+    places: list[LineRange | None] = []
     taken: set[int] = set()
     for bookmark in bookmarks:
         matches = (place for key in _keys(bookmark.title) for place in index.get(key, ()))
         free = [place for place in matches if taken.isdisjoint(range(*place))]
-        best = min(free, key=lambda place: _misfit(lines, place, bookmark), default=None)
+        best = min(free, key=lambda place: _match_cost(lines, place, bookmark), default=None)
         taken.update(range(*best) if best else ())
         places.append(best)
     return places
 
 
-def _misfit(lines: list[Line], place: Place, bookmark: Bookmark) -> tuple[float, ...]:
-    """Lower for the likelier of two matches: near where the bookmark points, large and bold."""
+def _match_cost(lines: list[Line], place: LineRange, bookmark: Bookmark) -> tuple[float, ...]:
+    """Rank a match for a bookmark. Large, bold type near the bookmark's target costs least."""
     first, last = lines[place[0]], lines[place[1] - 1]
     distance = 0 if bookmark.y is None else abs(bookmark.y - first.y) // 100
     return -min(first.size, 1.5 * last.size) // 2, distance, not first.bold, *place
 
 
-def _mark_outline(page: Page, bookmarks: list[Bookmark], places: list[Place | None]) -> None:
-    """A title that the page does not show is written in where its bookmark points."""
+def _mark_outline(page: Page, bookmarks: list[Bookmark], places: list[LineRange | None]) -> None:
+    """Turn a page's bookmarks into headings. A title that the page lacks is inserted."""
     before: defaultdict[int, list[Line]] = defaultdict(list)
     replaced = {index for place in places if place for index in range(*place)}
     for bookmark, place in zip(bookmarks, places, strict=True):

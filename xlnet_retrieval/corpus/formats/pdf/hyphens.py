@@ -59,7 +59,7 @@ class Hyphens:
         self._breaks_words = solid > 0 or sum(pair in self._pairs for pair in breaks) < 2
 
     def joint(self, line: str, following: str) -> tuple[str, str]:
-        """The line as it should end, and what goes between it and the following one."""
+        """Return a line without any hyphen that only broke a word, and the gap to put after it."""
         if line.endswith(SOFT_HYPHEN):
             return line[:-1], ""
         if _UNSPACED.fullmatch(line[-1:] + following[:1]):
@@ -73,7 +73,7 @@ class Hyphens:
         return (line if self._keeps_hyphen(first, last, is_in_compound) else line[:-1]), ""
 
     def joined(self, text: str) -> str:
-        """The lines of a text as one."""
+        """Join the lines of a text into one."""
         lines = text.split("\n")
         pairs = itertools.pairwise(lines)
         return "".join("".join(self.joint(*pair)) for pair in pairs) + lines[-1]
@@ -95,7 +95,7 @@ class Hyphens:
 
 
 def _halves(line: str, following: str) -> tuple[str, str]:
-    """The letters before a line's last character, and those that begin the next line."""
+    """Return the two halves of a word that is hyphenated across two lines."""
     first = re.match(r"\w*", line[-_LONGEST_WORD:-1][::-1])
     last = re.match(r"\w*", following)
     return first[0][::-1] if first else "", last[0] if last else ""

@@ -64,7 +64,7 @@ class Bookmark:
 
 
 def body_size(pages: Iterable[Page]) -> float:
-    """The size in which most of the text is set."""
+    """Return the font size of most of the text."""
     sizes: Counter[float] = Counter()
     for page in pages:
         for line in page.lines if not page.is_recognized else ():

@@ -38,7 +38,7 @@ def is_scan(page: Page, drawn: Any) -> bool:
 
 
 def _area(part: Any) -> float:
-    """An image is a unit square, stretched by its own matrix and by those of its containers."""
+    """Return an image's area: a unit square, scaled by its matrix and by its containers'."""
     area = 1.0
     while part is not None:
         matrix = part.get_matrix()
@@ -48,7 +48,7 @@ def _area(part: Any) -> float:
 
 
 def recognized(page: Page, drawn: Any, language: str, place: Where, limits: Limits) -> Page:
-    """The page as OCR reads it. Text that it had, and that OCR missed, is kept as a note."""
+    """Read a page by OCR. Any existing text that OCR misses is kept as a note."""
     picture, dpi = _picture(drawn)
     restart_clock(2)  # Tesseract's own limit must come first, or it would outlive the worker
     text = tesseract.recognize(picture, dpi, language, place, limits)
@@ -64,7 +64,7 @@ def recognized(page: Page, drawn: Any, language: str, place: Where, limits: Limi
 
 
 def _picture(drawn: Any) -> tuple[bytes, int]:
-    """The page as a grey PGM file, and its dots per inch."""
+    """Render a page as a grey PGM image. Return it with its dots per inch."""
     width, height = drawn.get_size()
     most = min(math.sqrt(_MOST_PIXELS / (width * height)), _LONGEST_SIDE / max(width, height))
     scale = min(_DPI / 72, most)

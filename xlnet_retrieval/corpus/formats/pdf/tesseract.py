@@ -16,7 +16,7 @@ _MISSING = f"--ocr needs the tesseract program, which is not on PATH. Install it
 
 
 def checked_language(language: str | None) -> str:
-    """The languages to recognize, as Tesseract names them, once all are found installed."""
+    """Check that Tesseract has the given languages, and return their codes."""
     import subprocess
 
     if (program := shutil.which("tesseract")) is None:
@@ -36,7 +36,7 @@ def checked_language(language: str | None) -> str:
 
 
 def recognize(picture: bytes, dpi: int, language: str, place: Where, limits: Limits) -> str:
-    """The text in a picture, with a blank line between paragraphs."""
+    """Run OCR on a picture. The text has a blank line between paragraphs."""
     import subprocess
 
     if (program := shutil.which("tesseract")) is None:  # as on another machine of a cluster

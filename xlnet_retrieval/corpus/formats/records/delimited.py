@@ -48,9 +48,9 @@ def read_delimited(source: Source, stream: BinaryIO) -> Iterator[Document | Inpu
     taken = named | {key for role in roles.texts for key in role.keys(samples)}
     columns = {name: Column(samples[name], layout.separator) for name in samples.keys() - taken}
     for name in samples:
-        if name in columns and columns[name].doubtful:
+        if name in columns and columns[name].ambiguous:
             log.warning(
-                f"{path}: the point of {columns[name].doubtful!r} in the field {name!r} is read "
+                f"{path}: the point of {columns[name].ambiguous!r} in the field {name!r} is read "
                 "as a decimal point. If it parts thousands, save the numbers without it"
             )
     records = table_records(chain(top, lines), layout, roles, path, limits)

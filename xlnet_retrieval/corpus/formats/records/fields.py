@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from xlnet_retrieval.corpus.formats.records.values import unfilterable
+from xlnet_retrieval.corpus.formats.records.values import filterable_form
 from xlnet_retrieval.corpus.json_values import as_json
 from xlnet_retrieval.corpus.places import Place, Where, input_error
 from xlnet_retrieval.corpus.source import Settings, Source, log
@@ -26,7 +26,7 @@ _WHOLE_TEXTS = ("text", "contents", "fulltext", "pagecontent", "passage")
 _TITLES = ("title", "headline")
 
 
-class Written(float):
+class FloatLiteral(float):
     """A number that remembers its spelling, since the id 1.10 is not 1.1."""
 
     __slots__ = ("spelling",)
@@ -104,7 +104,7 @@ class Record:
     key: str = ""  # its id if it has no field for one
 
     def take(self, role: Role, used: set[str]) -> str | None:
-        """The first of a role's fields that has a value. None if the record has no such field."""
+        """Return the first value among a role's fields, or None if there is no such field."""
         found = [(key, _as_text(value)) for key, value in _candidates(role, self.fields)]
         if not found:
             return None
@@ -155,7 +155,7 @@ def _as_text(value: Any) -> str | None:
     match value:
         case str():
             return value
-        case Written():
+        case FloatLiteral():
             return value.spelling
         case bool():
             return None
@@ -175,15 +175,15 @@ def _as_text(value: Any) -> str | None:
 def documents(
     source: Source, records: Iterable[Record | InputError], roles: Roles | None = None
 ) -> Iterator[Document | InputError]:
-    maker = _Maker(source, roles or Roles.of_documents(source.settings))
+    builder = _DocumentBuilder(source, roles or Roles.of_documents(source.settings))
     for number, record in enumerate(records, 1):
         try:
-            yield record if isinstance(record, InputError) else maker.document(record, number)
+            yield record if isinstance(record, InputError) else builder.document(record, number)
         except InputError as error:
             yield error
 
 
-class _Maker:
+class _DocumentBuilder:
     """Turns the records of one file into documents."""
 
     def __init__(self, source: Source, roles: Roles) -> None:
@@ -243,7 +243,7 @@ class _Maker:
 
     def _warn_of_values(self, place: Place, metadata: dict[str, Any]) -> None:
         for key, value in metadata.items():
-            if key not in self._warned and (form := unfilterable(key, value)):
+            if key not in self._warned and (form := filterable_form(key, value)):
                 self._warned.add(key)
                 log.warning(
                     f"{place}: {value!r} in the field {key!r} is kept as written, so filters "

@@ -8,9 +8,9 @@ from typing import Any, BinaryIO
 
 from xlnet_retrieval.corpus.decoding import all_lines, stray_byte_error, text_chunks
 from xlnet_retrieval.corpus.formats.records.fields import (
+    FloatLiteral,
     Record,
     Roles,
-    Written,
     documents,
     plain_name,
 )
@@ -23,7 +23,7 @@ from xlnet_retrieval.records import Document
 
 _EXAMPLE = 'Write each record as an object, such as: {"id": "a", "text": "..."}'
 # Not strict, because exporters leave raw tabs in strings.
-_DECODER = json.JSONDecoder(strict=False, parse_float=Written)
+_DECODER = json.JSONDecoder(strict=False, parse_float=FloatLiteral)
 _REMARKS = ("//", "```")
 # What may stand between records: also commas, comments, code fences and the marks of joined files.
 _BETWEEN = re.compile(r"(?:[\s,\ufeff\x1a\x1e]++|(?://|```)[^\n]*+)*+")
@@ -108,7 +108,7 @@ def _may_wrap(value: Any, roles: Roles) -> bool:
 
 
 def _unwrapped(value: Any, place: Place, roles: Roles, depth: int = 2) -> list[Record | InputError]:
-    """The records in {"documents": [...]}, {ID: {...}} and {ID: TEXT}."""
+    """Extract the records from {"documents": [...]}, {ID: {...}} or {ID: TEXT}."""
     if not isinstance(value, dict) or not value:
         return []
     items = value.values()
@@ -116,7 +116,7 @@ def _unwrapped(value: Any, place: Place, roles: Roles, depth: int = 2) -> list[R
         return [Record(item, place.narrowed(f"at {key!r}"), key) for key, item in value.items()]
     if all(isinstance(item, str) for item in items):
         text = roles.texts[0]
-        # Settings are texts by name too, but seldom several words.
+        # A file of settings also maps names to strings, but these are seldom prose.
         prose = sum(" " in item or not item.isascii() for item in items) * 2 >= len(items)
         if text.chosen or roles.id.keys(value) or roles.title.keys(value) or not prose:
             return []
@@ -170,9 +170,9 @@ class _Values:
         self.count = 0
 
     def peek(self) -> str:
-        """The first character of what comes next, or nothing at the end."""
+        """Return the next value's first character, or "" at the end of the file."""
         while (end := _gap_end(self._buffer, self._at)) + 3 >= len(self._buffer):
-            # Lines are let go whole, so that a comment is never cut in two.
+            # Drop only whole lines, so that a comment is never cut in two.
             self._move(max(self._at, self._buffer.rfind("\n", self._at, end)))
             if not self._grow():
                 end = _gap_end(self._buffer, self._at)

@@ -29,7 +29,7 @@ class Scanner:
                 return
 
     def find(self, mark: re.Pattern[bytes], limit: int, start: int = 0) -> tuple[int, int] | None:
-        """The span of the next mark, an empty span at the stream's end, or None past the limit."""
+        """Find the next mark's span. It is empty at the stream's end, and None past `limit`."""
         at = start
         while not (found := mark.search(self._buffer, at)):
             if len(self._buffer) > limit + _LONGEST_MARK:

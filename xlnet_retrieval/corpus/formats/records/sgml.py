@@ -76,7 +76,7 @@ def _fields(data: bytes, place: Place, encoding: str | None, source: Source) -> 
 
 
 def _elements(markup: str, chosen: list[Role]) -> dict[str, str]:
-    """A record's title and text, and each other element under its own name."""
+    """Map a record's elements to fields: title, text, and the others by their tags."""
     opening, *inner = list(pieces(markup))[1:] or [Piece("doc", "", markup, 0)]
     found: dict[str, list[str]] = {
         "docid": [attribute(opening.attributes, "id")],

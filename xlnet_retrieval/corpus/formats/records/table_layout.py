@@ -23,7 +23,7 @@ class Layout:
 
 
 def find_header(lines: Sequence[Line], roles: Roles) -> Layout | None:
-    """The row near the top that names the most of id, text and title."""
+    """Find the header: the row near the top with the most known names of id, text and title."""
     best, best_score = None, (0, 0)
     top = [line for line in lines if line[1].strip()][:_TOP_LINES]
     end = top[-1][0] if top else 0
@@ -36,10 +36,10 @@ def find_header(lines: Sequence[Line], roles: Roles) -> Layout | None:
             cells = column_names(row.cells)
             width = sum(map(bool, cells))
             named = [bool(role.keys(cells)) for role in (roles.id, roles.title, *roles.texts)]
-            # A row may hold the word "text" too. Only a title can stand above such a weak header.
+            # A data row may hold the word "text", so one known name counts only in the top row.
             weak = sum(named) == 1 and not roles.texts[0].chosen
-            doubtful = weak and (widest >= width or _opens_a_series(row, below))
-            if any(named[2:]) and not doubtful and (sum(named), width) > best_score:
+            is_unlikely = weak and (widest >= width or _opens_a_series(row, below))
+            if any(named[2:]) and not is_unlikely and (sum(named), width) > best_score:
                 best, best_score = Layout(separator, cells, _last_line(row)), (sum(named), width)
             widest = max(widest, width)
     if best and best_score[1] == 1 and len(best.names) == 1:

@@ -81,7 +81,7 @@ class Column:
         # Semicolons come from countries where 1.234 is a whole number.
         unsure = separator == ";" and self._point is None
         either = (c for c in cells if "." in c and all(n.fullmatch(c) for n in _NUMBERS.values()))
-        self.doubtful = next(either, "") if unsure else ""
+        self.ambiguous = next(either, "") if unsure else ""
         orders = {tuple(o for o in _DATE_ORDERS if _iso_date(cell, [o])) for cell in cells}
         order = {found[0] for found in orders if len(found) == 1}
         self._dates = _CLEAR_DATES + list(order if len(order) == 1 else ())
@@ -123,8 +123,8 @@ def _with_century(cell: str) -> str:
     )
 
 
-def unfilterable(name: str, text: object) -> str:
-    """For a date or number that is spelled in a way that filters cannot use, the way they can."""
+def filterable_form(name: str, text: object) -> str:
+    """Name the right form for a date or number that filters cannot compare, or return ""."""
     if type(text) is int and 20_000 < text < 60_000 and name.lower().endswith("date"):
         return "YYYY-MM-DD"  # a spreadsheet's count of days
     if not isinstance(text, str) or len(text) > 40 or text.isalpha():

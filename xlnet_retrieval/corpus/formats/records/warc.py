@@ -1,6 +1,6 @@
 """WARC and WET: each captured page is a document.
 
-Written here because ClueWeb09 breaks the standard: bare line feeds, lengths that are a little
+FloatLiteral here because ClueWeb09 breaks the standard: bare line feeds, lengths that are a little
 off, line breaks inside URLs, and headers that promise an encoding which was already undone.
 """
 
@@ -134,7 +134,7 @@ def _headers(head: bytes) -> Headers:
 
 
 def _content(headers: Headers, head: bytes) -> tuple[str, Headers, int]:
-    """The kind of text in a record ("" for none), its content headers, and where it begins."""
+    """Return a record's format ("" if it has no text), its HTTP headers and its body's offset."""
     http, start, judged = headers, 0, "warc-trec-id" in headers
     record = headers.get("warc-type", "").lower()
     if record not in ("response", "resource", "conversion"):

@@ -1,6 +1,6 @@
-"""The headings that are plain to see in text without markup: underlined or numbered ones.
+"""Underlined and numbered headings in plain text.
 
-A missed heading costs little, while a false one mislabels all below it. So doubt means no.
+The rules favour precision: a missed heading costs little, but a false one mislabels the text below.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""A source file's text, less what is cut from it, with the place of each line and heading."""
+"""Edits to a text file that keep track of the offsets of its lines and headings."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -87,13 +87,13 @@ def moved(offsets: Iterable[int], edits: Sequence[Edit]) -> Iterator[int]:
 
 
 def line_above(text: str, start: int) -> tuple[int, str]:
-    """The offset and the text of the line above the one that begins at `start`."""
+    """Return the offset and text of the line above the one that begins at `start`."""
     above = text.rfind("\n", 0, max(start - 1, 0)) + 1
     return above, text[above : max(start - 1, 0)]
 
 
 def opening_title(content: Content) -> str:
-    """The first heading, if it is of the highest level and no text stands above it."""
+    """Return the first heading, if it is of level 1 and has no text above it."""
     if not content.sections:
         return ""
     first = content.sections[0]

@@ -42,8 +42,7 @@ def read_rst(source: Source, stream: BinaryIO) -> Iterator[Document]:
     text = whole_text(source, stream)
     edits = [Edit(*found.span()) for found in _UNSHOWN.finditer(text)]
     content = edited(text, _sections(text), edits + image_edits(text))
-    # Users' filters know these files by the type "txt".
-    yield replace(source, format="txt").document_of(replace(content, title=opening_title(content)))
+    yield source.document_of(replace(content, title=opening_title(content)))
 
 
 def _sections(text: str) -> list[Section]:

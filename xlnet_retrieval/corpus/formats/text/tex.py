@@ -178,7 +178,7 @@ class _Scan:
             return self._item(end)
         if name in _DEFINITIONS and (defined := _DEFINED.match(self._text, end)):
             body, end = self._argument(defined.end(), len(self._text))
-            # A new look for one of these must not hide what it means.
+            # A redefined \section or \title is still read as a heading or a title.
             if defined["name"] not in (*_LEVELS, *_BYLINE, *_UNSHOWN, "title", "date", "item"):
                 count = int(defined["count"] or defined["last"] or 0)
                 self._state.macros[defined["name"]] = _Macro(body or "", count, defined["default"])
@@ -292,7 +292,7 @@ def _end_of_false_branch(text: str, start: int) -> int:
 
 
 def _group_ends(text: str) -> dict[int, int]:
-    """For the offset of each opening brace, the offset after the one that closes it."""
+    """Map each opening brace's offset to the offset after its closing brace."""
     ends, opened = {}, []
     for brace in _BRACES.finditer(text):
         if brace["address"]:
@@ -306,7 +306,7 @@ def _group_ends(text: str) -> dict[int, int]:
 
 @lru_cache(maxsize=4096)
 def _symbol(command: str) -> str:
-    """The letter or sign that a command stands for, or "" if it is neither."""
+    """Return the letter or sign that a command typesets, or ""."""
     if command in ("\\TeX", "\\LaTeX", "\\BibTeX"):
         return command[1:]
     try:

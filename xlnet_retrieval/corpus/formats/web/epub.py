@@ -81,36 +81,36 @@ class _Book:
         return content
 
     def _chapters(self) -> list[str]:
-        """The parts to read, each once, without the table of contents."""
+        """List the files to read, each once, without the table of contents."""
         names = []
         for reference in self._package.findall(".//{*}itemref"):
             item = self._items.get(reference.get("idref"), Element("item"))
             is_picture = re.match("image/(?!svg)", item.get("media-type", ""))
             if not is_picture and "nav" not in item.get("properties", "").split():
-                names.append(_beside(self._path, item.get("href") or reference.get("idref", "")))
+                names.append(_resolved(self._path, item.get("href") or reference.get("idref", "")))
         return list(dict.fromkeys(names))
 
     def _labels(self) -> dict[str, str]:
-        """What the table of contents calls each part, for books that mark no headings."""
+        """Map each file to its title in the table of contents, for books with no headings."""
         labels: dict[str, str] = {}
         for item in self._items.values():
             is_ncx = item.get("media-type") == "application/x-dtbncx+xml"
             if not is_ncx and "nav" not in item.get("properties", "").split():
                 continue
-            path = _beside(self._path, item.get("href", ""))
+            path = _resolved(self._path, item.get("href", ""))
             with suppress(*_DAMAGE):
                 for entry in self._xml(path).findall(".//{*}navPoint" if is_ncx else ".//{*}a"):
                     target = entry.find("{*}content") if is_ncx else entry
                     label = entry.find("{*}navLabel") if is_ncx else entry
                     if target is not None and label is not None:
                         link = target.get("src") or target.get("href", "")
-                        labels.setdefault(_beside(path, link), "".join(label.itertext()))
+                        labels.setdefault(_resolved(path, link), "".join(label.itertext()))
         return labels
 
     def _encrypted(self) -> set[str]:
         with suppress(*_DAMAGE):
             parts = self._xml("META-INF/encryption.xml").findall(".//{*}CipherReference")
-            return {_beside("", part.get("URI", "")) for part in parts}
+            return {_resolved("", part.get("URI", "")) for part in parts}
         return set()
 
     def _metadata(self) -> dict[str, Any]:
@@ -142,7 +142,7 @@ class _Book:
         return data
 
 
-def _beside(path: str, link: str) -> str:
-    """The part that a link in the part `path` leads to."""
+def _resolved(path: str, link: str) -> str:
+    """Resolve a link in the file `path` to a name in the archive."""
     target = posixpath.join(posixpath.dirname(path), unquote(link.partition("#")[0]))
     return posixpath.normpath(target).lstrip("/")

@@ -41,10 +41,8 @@ def charset_in(headers: bytes) -> str:
 
 def labelled_encoding(charset: str) -> str | None:
     """Name the encoding that a charset label means to a browser, or else to Python."""
-    if (name := resolve_encoding(charset) if charset.isascii() else None) not in (
-        None,
-        "replacement",
-    ):
+    name = resolve_encoding(charset) if charset.isascii() else None
+    if name and name != "replacement":
         return name
     with suppress(ConfigError):  # mail has some that the web has given up, such as cp850
         return codec_name(charset or None)

@@ -14,7 +14,7 @@ from xlnet_retrieval.corpus.formats.hidden import HiddenText
 from xlnet_retrieval.corpus.formats.inline import LOWERED, RAISED, STRUCK, spelled_out
 from xlnet_retrieval.corpus.formats.numerals import numeral
 from xlnet_retrieval.corpus.formats.pictures import description
-from xlnet_retrieval.corpus.formats.web.furniture import MAIN, furniture, with_ancestors
+from xlnet_retrieval.corpus.formats.web.boilerplate import MAIN, boilerplate, with_ancestors
 from xlnet_retrieval.corpus.formats.web.grid import Cell, grid
 from xlnet_retrieval.corpus.formats.web.visibility import hidden_elements
 from xlnet_retrieval.corpus.limits import check_growth
@@ -81,7 +81,7 @@ def write_html(
     page = LexborHTMLParser(_SELF_CLOSED.sub(r"<\1\2></\1>", markup))
     if page.root is None:
         return ""
-    unread = furniture(page.root) if is_page else set()
+    unread = boilerplate(page.root) if is_page else set()
     hidden = hidden or HiddenText()
     unseen = set() if hidden.is_read else {node.mem_id for node in hidden_elements(page.root)}
     if unseen:  # a script shows the whole page once it has loaded
@@ -284,7 +284,7 @@ class _Writer:
         return [child for child in node.iter() if child.tag in tags and self._is_read(child)]
 
     def _line(self, node: LexborNode, longest: int, blocks: tuple[str, ...]) -> str | None:
-        """An element's text as one line, or None if it is too long or holds one of `blocks`."""
+        """Join an element's text into one line. None if it is too long or holds one of `blocks`."""
         pieces, length = [], 0
         for piece in self._pieces(node, stop_at=blocks):
             length += len(piece.strip())

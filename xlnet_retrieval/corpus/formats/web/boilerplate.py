@@ -1,4 +1,4 @@
-"""The parts of a web page that lead somewhere else: menus, tables of contents and permalinks."""
+"""A web page's boilerplate: menus, tables of contents and permalinks."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from selectolax.lexbor import LexborNode
 
 MAIN = "body, main, [role=main]"
 _MENUS = "nav, menu, [role=navigation], [role=menu], [role=menubar], [role=search], [role=doc-toc]"
-# These are furniture only if they are mostly links: a restaurant's class="menu" is not.
+# These are boilerplate only if they are mostly links: a restaurant's class="menu" is not.
 _MARGIN_TAGS = ("header", "footer", "aside")
 _MARGIN_NAME = re.compile(
     r"(?<![a-z])(?:nav(?:bar|igation|header|footer)?|breadcrumbs?|sidebar|toc|toctree|indextable"
@@ -21,14 +21,14 @@ _PAGER_KEYS = ("p", "n", "u", "h")
 _PAGER_LENGTH = 400  # room for the titles of the pages beside this one
 
 
-def furniture(root: LexborNode) -> set[int]:
+def boilerplate(root: LexborNode) -> set[int]:
     """Find the elements that are no part of a page's text, and return their `mem_id`s."""
     found = set()
-    survey, main = _Survey(root), with_ancestors(root, f"{MAIN}, article")
-    for node in (*root.css(_MENUS), *survey.margins(), *survey.contents()):
+    density, main = _LinkDensity(root), with_ancestors(root, f"{MAIN}, article")
+    for node in (*root.css(_MENUS), *density.margins(), *density.contents()):
         if node.mem_id not in main:  # a menu that was never closed holds the rest of the page
             found.add(node.mem_id)
-    return found | {node.mem_id for node in survey.signposts()}
+    return found | {node.mem_id for node in density.navigation_links()}
 
 
 def with_ancestors(root: LexborNode, holders: str) -> set[int]:
@@ -42,12 +42,12 @@ def with_ancestors(root: LexborNode, holders: str) -> set[int]:
     return found
 
 
-class _Survey:
-    """Weighs elements by their text and links."""
+class _LinkDensity:
+    """Finds boilerplate by the share of an element's text that is in links."""
 
     def __init__(self, root: LexborNode) -> None:
         self._root = root
-        # Nested elements are weighed again and again, so the work has a cap.
+        # Nested elements are measured repeatedly, so the total work is capped.
         self._allowance = 20 * len(root.html or "")
 
     def margins(self) -> Iterator[LexborNode]:
@@ -73,7 +73,7 @@ class _Survey:
             elif self._linked(node, "a[href^='#']", least=3) > 0.9:
                 yield node
 
-    def signposts(self) -> Iterator[LexborNode]:
+    def navigation_links(self) -> Iterator[LexborNode]:
         """Yield permalinks, and bars of links such as Prev, Up, Home and Next."""
         bars: dict[int, list[LexborNode]] = {}
         for link in self._root.css("a[href]"):
@@ -101,7 +101,7 @@ class _Survey:
         return heading is not None and self._text(heading) == text
 
     def _linked(self, node: LexborNode, links: str, least: int = 1) -> float:
-        """The share of an element's text that lies in links."""
+        """Return an element's link density: the share of its text that is in links."""
         size = len(self._text(node).replace(" ", ""))
         if not size or len(found := node.css(links)) < least:
             return 0

@@ -1,4 +1,4 @@
-"""What a person does not read as the text: running headers, page numbers, contents and indexes."""
+"""A PDF's boilerplate: running headers, page numbers, contents and indexes."""
 
 import itertools
 import re
@@ -62,7 +62,7 @@ def drop_running_lines(pages: list[Page]) -> str:
 
 
 def _candidates(number: int, page: Page) -> Iterator[_Candidate]:
-    if page.is_scan:  # its stamp is all that it can be found by
+    if page.is_scan:  # a stamp may be its only text
         return
     band = _BAND * (page.top - page.bottom)
     for is_top, edge in ((True, page.top), (False, page.bottom)):
@@ -81,7 +81,7 @@ def _candidates(number: int, page: Page) -> Iterator[_Candidate]:
 
 
 def _patterns(candidate: _Candidate) -> Iterator[object]:
-    """What a line may share with those of other pages: its text, or a number that keeps step."""
+    """Yield keys that a running line shares across pages: its text, or its page number's offset."""
     line, text = candidate.line, candidate.line.text
     yield text
     for number in _NUMBER.finditer(text):
@@ -132,7 +132,7 @@ def drop_listings(pages: list[Page]) -> None:
 
 
 def _listing(lines: list[Line], page_count: int, follows: bool) -> list[Line]:
-    """The lines of a page that look like entries, with the short lines between them."""
+    """Find the lines of a page that look like entries of a table of contents or an index."""
     texts = [line.text for line in lines]
     entries = [n for n, text in enumerate(texts) if _names_page(_DOTTED, text, page_count)]
     is_titled = any(map(_LISTING_TITLE.fullmatch, texts))
