@@ -49,11 +49,7 @@ def main(
     design = read_design(baseline, topics, qrels, depth=PAPER_DEPTH, folds=folds)
     source = read_corpus(corpus, on_skip=lambda error: warn(f"skipped {error}"), exclude=[output])
     with progress("Indexing", "tokens") as report:
-
-        def show(tokens: int, _characters: float) -> None:
-            report(source.read_bytes / (source.total_bytes or 1), tokens)
-
-        index = index_candidates(design, source, output, model, show, layer=layer, **machine)
+        index = index_candidates(design, source, output, model, report, layer=layer, **machine)
     with index, stages() as show_stage:
         results = cross_validate(design, index, output, show_stage)
 

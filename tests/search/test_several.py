@@ -235,9 +235,9 @@ def test_a_run_has_k_documents_though_indexes_share_ids(cli, tiny_encoder):
     assert [line.split()[2] for line in Path("run").read_text().splitlines()] == list("0123")
 
 
-def test_a_command_for_one_index_says_which_of_two_it_takes(twins, cli):
-    said = cli("delete", "news", "--index", "a", "--index", "b").stderr
+def test_a_command_for_one_index_refuses_two(twins, cli):
+    said = cli("delete", "news", "--index", "a", "--index", "b", status=2).stderr
 
-    assert "only the last, b, is used" in said
+    assert "delete takes one --index" in said
     with Index.open("a") as a, Index.open("b") as b:
-        assert ("news" in a, "news" in b) == (True, False)
+        assert ("news" in a, "news" in b) == (True, True)

@@ -21,7 +21,7 @@ _USUAL = {
     "metrics": DEFAULT_METRICS,
     "model": builtin.NAMES,
 }
-# click's script takes it that zsh's completion system is loaded.
+# click's script assumes that zsh's completion system is loaded.
 _LOAD_COMPINIT = "(($+functions[compdef])) || { autoload -Uz compinit && compinit; }\n"
 
 

@@ -60,7 +60,7 @@ def show_log() -> None:
     logger = logging.getLogger("xlnet_retrieval")
     logger.handlers = [_ToStderr()]
     logger.setLevel(logging.INFO)
-    # Its warnings about retries would only come before our own message.
+    # huggingface_hub's warnings about retries add nothing to our error message.
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
 
 
@@ -71,7 +71,7 @@ def progress(label: str, unit: str) -> Iterator[Report]:
     A terminal gets a bar, and a log file a line now and then.
     """
     said = time.monotonic()
-    # Only recent speed counts: a build that goes on after a stop races through what it has done.
+    # Only recent speed counts, since a resumed build skips quickly over finished work.
     marks = deque([(said, 0.0, 0.0)])
 
     def status(share: float, units: float, remark: str) -> str:

@@ -1,4 +1,4 @@
-"""`evaluate`."""
+"""The `evaluate` command: score and compare runs."""
 
 import json
 from dataclasses import asdict
@@ -10,8 +10,8 @@ import click
 
 from xlnet_retrieval import evaluation
 from xlnet_retrieval.cli.console import print_table
+from xlnet_retrieval.cli.corpus_options import encoding_option
 from xlnet_retrieval.cli.options import PATH, as_wrong_usage, json_option
-from xlnet_retrieval.corpus.decoding import codec_name
 from xlnet_retrieval.evaluation.passage_metrics import parse_passage_metric
 from xlnet_retrieval.evaluation.scores import scorer
 
@@ -24,11 +24,6 @@ def _metrics(context: click.Context, _option: click.Parameter, names: list[str])
     parse = parse_passage_metric if passages else evaluation.parse_metric
     with as_wrong_usage():
         return list(dict.fromkeys(parse(name).name for name in names))
-
-
-def _encoding(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
-    with as_wrong_usage():
-        return codec_name(name)
 
 
 def _picture(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
@@ -78,12 +73,7 @@ def _picture(_context: click.Context, _option: click.Parameter, path: Path | Non
     callback=_picture,
     help="Draw the comparison, as .png, .svg or .pdf.",
 )
-@click.option(
-    "--encoding",
-    metavar="NAME",
-    callback=_encoding,
-    help="Read the files that are not Unicode in this encoding, such as cp1251.",
-)
+@encoding_option
 @json_option
 def evaluate(
     runs: tuple[str, ...],
@@ -109,7 +99,7 @@ def evaluate(
     compare = compare or (len(scores) > 1 and not as_json)
     compared = []
     if compare or plot:
-        # Here, so that no other command waits for numpy on their account.
+        # Imported here, since numpy is slow to load.
         from xlnet_retrieval.evaluation import plot as plotting
         from xlnet_retrieval.evaluation.comparison import compare_scores, leading_metric
 

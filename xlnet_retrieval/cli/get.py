@@ -1,4 +1,4 @@
-"""`get`."""
+"""The `get` command: print a stored document."""
 
 import sys
 from dataclasses import asdict

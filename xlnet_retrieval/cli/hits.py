@@ -10,7 +10,7 @@ from xlnet_retrieval.records import Hit
 
 
 def print_hits(hits: Sequence[Hit], highlight: Highlight) -> None:
-    """`highlight` gives the spans of a text to mark, which only a terminal shows."""
+    """Print the hits. On a terminal, `highlight` gives the spans of a text to mark."""
     if sys.stdout.isatty() or os.environ.get("FORCE_COLOR"):
         from xlnet_retrieval.cli.terminal import lay_out  # here, since rich is slow to import
 

@@ -1,4 +1,4 @@
-"""`mcp`."""
+"""The `mcp` command: serve an index to an agent."""
 
 import click
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from xlnet_retrieval.cli.console import warn
 from xlnet_retrieval.devices import PRECISIONS, check_device_name, limit_threads
 from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.options import OPTIONS
@@ -41,7 +40,7 @@ def _cap_threads(_context: click.Context, _option: click.Parameter, count: int |
 
 @contextmanager
 def as_wrong_usage() -> Iterator[None]:
-    """In an option's callback: a value that the library refuses exits with 2."""
+    """Turn a `ConfigError` in an option's callback into wrong usage, which exits with 2."""
     try:
         yield
     except ConfigError as error:
@@ -54,9 +53,9 @@ def _device(_context: click.Context, _option: click.Parameter, name: str) -> str
     return name
 
 
-def _last_folder(context: click.Context, _option: click.Parameter, given: Sequence[Path]) -> Path:
+def _one_folder(context: click.Context, _option: click.Parameter, given: Sequence[Path]) -> Path:
     if len(set(given)) > 1:
-        warn(f"{context.info_name} takes one --index, so only the last, {given[-1]}, is used")
+        raise click.UsageError(f"{context.info_name} takes one --index. Run it once for each")
     return given[-1]
 
 
@@ -66,7 +65,7 @@ index_option = click.option(
     type=PATH,
     default=["xlnet-index"],
     multiple=True,
-    callback=_last_folder,
+    callback=_one_folder,
     show_default=True,
     metavar="DIR",
     help="The index's folder.",

@@ -1,4 +1,4 @@
-"""`run`."""
+"""The `run` command: search for many queries, and write a TREC run."""
 
 from collections.abc import Iterator
 from pathlib import Path

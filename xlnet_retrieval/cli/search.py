@@ -1,4 +1,4 @@
-"""`search`."""
+"""The `search` command."""
 
 import sys
 from collections.abc import Sequence
@@ -112,7 +112,7 @@ def search(
 
 
 def note_pending(index: "Index", *, compared: bool) -> None:
-    """Say how many documents await encoding. Where vectors are `compared`, those are left out."""
+    """Say how many documents are pending. `compared` means that the search needs vectors."""
 
     if count := index.shards.pending():
         effect = "left out" if compared else "ranked by words alone"

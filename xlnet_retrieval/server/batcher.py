@@ -1,4 +1,4 @@
-"""Answering together the requests that came while the last ones were being answered."""
+"""Dynamic batching: requests that arrive during one batch form the next."""
 
 import asyncio
 import math

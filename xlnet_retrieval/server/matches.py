@@ -18,7 +18,7 @@ _ALIKE = {sign: f"[{signs}]" for signs in ("'‘’", '"“”', "-‐–—") f
 
 
 def word_matches(query: str, text: str, language: str) -> list[Span]:
-    """Where the words of a query are, in any of their forms. Two side by side are one match.
+    """Find the query's words, in any inflection. Adjacent ones make one match.
 
     No word crosses white space, so each distinct chunk of a long text is analysed only once.
     """
@@ -44,21 +44,21 @@ def phrase_matches(phrases: Iterable[str], text: str, language: str) -> list[Spa
 
 
 def typed_matches(typed: str, text: str) -> list[Span]:
-    """Where some characters are, as a browser finds them: in any case, and within words too."""
+    """Find a substring as a browser's Find does: in any case, and within words too."""
     words = ("".join(_ALIKE.get(c) or re.escape(c) for c in w) for w in composed(typed).split())
     pattern = re.compile(r"\s+".join(words) or "(?!)", re.IGNORECASE)
     return merged(through_markup(lambda shown: map(re.Match.span, pattern.finditer(shown)), text))
 
 
 def without_phrases(query: str, phrases: Sequence[str], language: str) -> str:
-    """The rest of a query, so that a word of a phrase is not marked where it stands alone."""
+    """Remove the phrases from a query, so that their words are not marked one by one."""
     for start, end in reversed(phrase_matches(phrases, query, language)):
         query = f"{query[:start]} {query[end:]}"
     return query
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:
-    """Spans in order, with those that overlap made one."""
+    """Sort spans, and join those that overlap."""
     found: list[Span] = []
     for start, end in sorted(spans):
         if found and start < found[-1][1]:

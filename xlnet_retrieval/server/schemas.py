@@ -52,7 +52,7 @@ class Body(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _whole(cls, value: Any) -> Any:
-        """To JSON, 3.0 is 3, and some programs write it so."""
+        """Accept 3.0 for 3, since JSON does not tell them apart."""
         return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
@@ -67,7 +67,7 @@ class Failure(BaseModel):
 
 
 def answer(content: Any) -> Response:
-    """JSON, with records as objects. Faster than pydantic's, and metadata may nest as it likes."""
+    """Make a JSON response. It is faster than pydantic's, and allows deeply nested metadata."""
     text = json.dumps(content, ensure_ascii=False, separators=(",", ":"), default=vars)
     # A lone surrogate that came with the request goes back as the JSON escape that it was.
     return Response(text.encode(errors="backslashreplace"), media_type="application/json")

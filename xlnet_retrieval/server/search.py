@@ -94,7 +94,7 @@ class Marks(BaseModel):
     words: dict[str, bool] = Field({}, description="Whether it has each of the query's first words")
     file: str | None = Field(None, description="The name of what /documents/file gives, if any")
     elements: list[Elements] = Field([], description="Each passage, as /documents/part gives text")
-    leads: list[str] = Field([], description="What puts each passage under its table's header")
+    leads: list[str] = Field([], description="Each passage's table header, or ''")
 
 
 class Found(BaseModel):
@@ -174,7 +174,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
 
 
 def _passing(index: Index, k: int, unit: str, **options: Any) -> list[Hit]:
-    """The first `k` documents that pass a filter, by id, each with how it begins."""
+    """List the first `k` documents that pass a filter, by id, with their opening passages."""
     selection = Selection.of(SearchOptions.of(options))
     each = index.shards.apply(lambda core: reading.first_ids(core, selection, k))
     options |= {"among": sorted(chain.from_iterable(each.values()))[:k]}

@@ -89,11 +89,7 @@ def experiment(
     source = reading.corpus(corpus, skipped.append, outputs=[output])
     try:
         with progress("Indexing", "tokens") as report:
-
-            def show(tokens: int, _characters: float) -> None:
-                report(source.read_bytes / (source.total_bytes or 1), tokens)
-
-            index = index_candidates(design, source, output, model, show, **settings)
+            index = index_candidates(design, source, output, model, report, **settings)
     finally:
         for line in skip_report(skipped):
             warn(line)

@@ -213,7 +213,7 @@ def _metadata(document: Document) -> dict[str, Any]:
 
 
 def _outline(document: Document) -> list[Heading]:
-    """The highest headings, in excerpt order."""
+    """List the highest headings, in reading order."""
     sections, spans = document.sections, section_spans(document)
     highest: Sequence[int] = sorted(range(len(sections)), key=lambda n: sections[n].level)
     return [

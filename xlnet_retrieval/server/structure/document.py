@@ -1,4 +1,4 @@
-"""A whole document, cut into parts of which each can be shown alone."""
+"""A document's layout, in parts that the page can fetch one at a time."""
 
 import json
 import re
@@ -21,7 +21,7 @@ _EMPTY_CELLS = re.compile(r"\t++(?=\n|\Z)")
 
 
 def version_of(entry: Entry) -> str:
-    """A name for a document's text. Offsets hold for as long as it stays the same."""
+    """Return a short hash of a document's text. Offsets hold while it stays the same."""
     return entry.content_hash[:8].hex()
 
 

@@ -51,7 +51,7 @@ class Markdown:
         self._text = text
 
     def lead(self, start: int) -> str:
-        """What must stand before `text[start:]`: its open fence, or its table's header."""
+        """Return the open code fence or the table header that `text[start:]` lacks."""
         text = self._text
         line = text.rfind("\n", 0, start) + 1
         before = text[line:start]
@@ -199,7 +199,7 @@ class _Writer:
         return at if at >= 0 else -len(piece) - 1
 
     def _take(self, piece: str, shown: str | None = None) -> None:
-        """Write the next place of `piece` in the source, or what of it can be found there."""
+        """Find `piece` in the source and emit it with its offset, word by word if need be."""
         if not piece:
             return
         if (at := self._find(piece)) >= 0:

@@ -28,7 +28,7 @@ _DEEPEST_LIST = 8
 
 
 def lead(text: str, start: int) -> str:
-    """What must stand before `text[start:]` to keep its cells in their columns, or its indent."""
+    """Return the table header and empty cells, or the indent, that `text[start:]` lacks."""
     line = text.rfind("\n", 0, start) + 1
     before = text[line:start]
     if not _ROW.match(text, line):

@@ -1,6 +1,6 @@
 """Running an experiment: index the candidates, cross-validate both rankers, and score them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,17 +27,33 @@ def index_candidates(
     corpus: Iterable[Document],
     output: Path,
     model: str | None,
-    progress: Callable[[int, float], None] | None = None,
+    progress: Callable[[float, int], None] | None = None,
     **settings: Any,
 ) -> Index:
     """Index only the run's candidates in `output`, and return the open index.
 
-    `settings` are those of `open_or_create`. No document is encoded a second time.
+    `progress` gets the share that is done and the tokens so far. `settings` are those of
+    `open_or_create`. No document is encoded a second time.
     """
+    read = encoded = 0.0  # characters
+    tokens = 0
+
+    def candidates() -> Iterator[Document]:
+        nonlocal read
+        for document in only_in(design.baseline, corpus):
+            read += len(document.title) + len(document.text)
+            yield document
+
+    def advance(more_tokens: int, characters: float) -> None:
+        nonlocal encoded, tokens
+        encoded, tokens = encoded + characters, tokens + more_tokens
+        if progress:
+            progress(min(encoded / (read or 1), 1), tokens)
+
     _claim(output, digest(sorted(document_ids(design.baseline))))
     index = open_or_create(output / "index", model, **settings)
     try:
-        index.add(only_in(design.baseline, corpus), progress=progress)
+        index.add(candidates(), progress=advance)
     except BaseException:
         index.close()
         raise

@@ -122,7 +122,7 @@ class Batches:
     def _shown(
         self, passages: list[Span], questions: list[Question], rng: np.random.Generator
     ) -> list[np.ndarray]:
-        """Drop from a passage some query words that the two passages before it have said.
+        """Drop from a passage some query words that occur in the two passages before it.
 
         The query then names what only memory can supply.
         """

@@ -20,7 +20,7 @@ class Readout(nn.Module):
 
     @torch.no_grad()
     def observe(self, means: Tensor, states: Tensor) -> None:
-        """Take in (B, D) means, and the states that they should give."""
+        """Add (B, D) means and their target states to the statistics."""
         inputs = functional.pad(means, (0, 1), value=1.0)
         self.moments.mul_(_KEPT).addmm_(inputs.T, torch.cat([inputs, states], dim=1))
 
