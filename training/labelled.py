@@ -30,6 +30,7 @@ HELD_OUT = {
     "cuad-train": 0.16,
     "medquad": 0.15,
     "selqa": 0.25,
+    "documentation-train": 0.1,
     "drcd-zh": 0.25,
     "jsquad-ja": 0.25,
 }
@@ -48,7 +49,12 @@ def headings_in(text: str) -> list[Section]:
 
 
 def with_sections(document: Document) -> Document:
-    return replace(document, sections=headings_in(document.text))
+    return replace(document, sections=document.sections or headings_in(document.text))
+
+
+def documents_in(folder: Path) -> list[Document]:
+    """A collection's documents. `documentation.py` keeps them as files, for their headings."""
+    return list(read_corpus(folder / "files" if (folder / "files").is_dir() else folder))
 
 
 @dataclass(frozen=True)
@@ -62,10 +68,10 @@ class Labelled:
     spans: dict[str, list[Place]]  # what a query was written about, where that is known
 
     @classmethod
-    def read(cls, folder: Path, own_documents: bool = True) -> Self:
+    def read(cls, folder: Path, own_documents: bool = True, split: str = "train") -> Self:
         """Read a BEIR folder. With `own_documents`, those of the other splits stay out."""
-        qrels, texts = read_qrels(folder / "qrels" / "train.tsv"), read_queries(folder)
-        documents, spans = list(read_corpus(folder)), defaultdict(list)
+        qrels, texts = read_qrels(folder / "qrels" / f"{split}.tsv"), read_queries(folder)
+        documents, spans = documents_in(folder), defaultdict(list)
         if (folder / "spans.jsonl").exists():
             with (folder / "spans.jsonl").open(encoding="utf-8") as lines:
                 for row in map(json.loads, lines):

@@ -269,7 +269,7 @@ def read_sources(data_dir: Path, source: Bundle) -> tuple[list[Windows], list[li
     return sources, texts, digest(texts, [part.queries for part in parts.values()])[:16]
 
 
-def fit(task: Mixture, output: Path, steps: int, identity: dict[str, Any]) -> None:
+def fit(task: Task, output: Path, steps: int, identity: dict[str, Any]) -> None:
     settings = LoopSettings(
         steps=steps, warmup_share=0.04, weight_decay=0.0, adam_beta2=0.98, checkpoint_every=100
     )
@@ -278,10 +278,8 @@ def fit(task: Mixture, output: Path, steps: int, identity: dict[str, Any]) -> No
         train(task, settings, runtime, checkpoints, log_progress)
 
 
-def write_model(
-    output: Path, source: Bundle, changes: dict[str, Tensor], texts: list[list[str]], **more: Any
-) -> None:
-    """Write the changes to `source`, with `more` for their record, and the whole model."""
+def write_changes(output: Path, source: Bundle, changes: dict[str, Tensor], **more: Any) -> Path:
+    """Write the changes to `source`, with `more` for their record, and return their folder."""
     folder = output / "changes"
     folder.mkdir(exist_ok=True)
     record = read_json(builtin.folder_of(source.name) / builtin.DONOR)
@@ -293,6 +291,14 @@ def write_model(
         for exact in [key.split(":")[0].endswith(RELATIVE_WEIGHTS)]
     }
     write_tensors(folder / builtin.CHANGES, stored)
+    return folder
+
+
+def write_model(
+    output: Path, source: Bundle, changes: dict[str, Tensor], texts: list[list[str]], **more: Any
+) -> None:
+    """Write the changes, a head that is fitted to `texts`, and the whole model."""
+    folder = write_changes(output, source, changes, **more)
     lengths = {n: value for n, value in asdict(source.walk).items() if n.endswith("_length")}
     write_head(folder, texts, **lengths)
     save_bundle(load_transplant(folder, output.name), output / "model")

@@ -1,11 +1,12 @@
-"""Batches for pinned_model.py: windows of a few documents, and the queries that they answer.
+"""Batches for training the encoder: windows of a few documents, and the queries that they answer.
 
 A window is a run of passages with the pins of its part. n queries, P passages.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ _NEIGHBOURS = 40  # similar queries, whose documents join a batch
 _LONGEST_QUERY = 64
 _HEADED_SHARE = 0.5
 _OPENING_SHARE = 0.3
+STRETCH_TOKENS = 700
+_SHUFFLED = 8  # stretches, by which one moves from its place
 
 
 class Question(NamedTuple):
@@ -31,7 +34,8 @@ class Question(NamedTuple):
     document: int
     answers: np.ndarray  # numbers of the document's passages
     relevant: frozenset[int] = frozenset()  # other documents that are no negatives
-    located: bool = True  # whether people marked the answers, so that other passages are wrong
+    located: bool = True  # whether the answers were marked, so that other passages are wrong
+    text: str = ""
 
 
 class Window(NamedTuple):
@@ -51,6 +55,9 @@ class Batch:
     ignored: np.ndarray  # (n, P) neither right nor wrong
     same_document: np.ndarray  # (n, P)
     decoyed: np.ndarray  # for each window, whether its pins are prose from another document
+    owners: np.ndarray  # (P,) each passage's document
+    about: np.ndarray  # (n,) each query's document
+    texts: list[str]  # of the queries and then the passages, for a teacher
 
     @property
     def tokens(self) -> int:
@@ -76,10 +83,13 @@ class Windows:
         documents: Sequence[Document],
         source: Bundle,
         labelled: Labelled | None = None,
+        unanswered: int = 0,
     ) -> None:
+        """Each document of a batch also gets `unanswered` questions about any of its passages."""
+        self.documents, self._unanswered = documents, unanswered
         rng = np.random.default_rng(0)
         self.name, self._size = name, source.tokenizer.vocab_size
-        self._pinned = source.walk.pinned
+        self._pinned, self._pieces = source.walk.pinned, source.tokenizer.pieces()
         headed = [with_sections(d) if rng.random() < _HEADED_SHARE else d for d in documents]
         self._plans = [plan_document(source.tokenizer, d, source.walk) for d in headed]
         counts = np.bincount(np.concatenate([p.ids for p in self._plans]), minlength=self._size)
@@ -104,7 +114,7 @@ class Windows:
                 met = [np.flatnonzero((starts < end) & (ends > start)) for _, start, end in spans]
                 answers = np.unique(np.concatenate(met)) if met else self._likeliest(ids, number)
                 if len(answers):
-                    questions.append(Question(ids, number, answers, relevant, bool(met)))
+                    questions.append(Question(ids, number, answers, relevant, bool(met), text))
         return questions
 
     def _likeliest(self, query: np.ndarray, document: int) -> np.ndarray:
@@ -123,6 +133,10 @@ class Windows:
         shape = (len(texts), self._size)
         return csr_array((np.concatenate(weights), np.concatenate(words), starts), shape)
 
+    def batches(self, rng: np.random.Generator, decoy_share: float) -> Iterator[Batch]:
+        while True:
+            yield self.draw(rng, decoy_share)
+
     def draw(self, rng: np.random.Generator, decoy_share: float) -> Batch:
         windows: list[Window] = []
         questions: list[Question] = []
@@ -136,6 +150,8 @@ class Windows:
                 if len(own) == WINDOWS_A_DOCUMENT:
                     break
             windows += own
+            if self._unanswered and (about := self._about[document]):
+                questions += [about[at] for at in rng.permutation(len(about))[: self._unanswered]]
             if sum(map(self._length, windows)) >= (
                 LABELLED_TOKENS if self._questions else PLAIN_TOKENS
             ):
@@ -217,13 +233,15 @@ class Windows:
     def _cropped(self, window: Window, rng: np.random.Generator) -> Question:
         """Some words of a passage, after some of the document's first words half of the time."""
         plan, passage = self._plans[window.document], int(rng.integers(window.first, window.stop))
-        sources = [plan.ids[: plan.title_tokens or 32]] * (rng.random() < 0.5)
-        sources.append(plan.ids[plan.bounds[passage] : plan.bounds[passage + 1]])
+        sources = [np.arange(min(plan.title_tokens or 32, len(plan.ids)))] * (rng.random() < 0.5)
+        sources.append(np.arange(*plan.bounds[passage : passage + 2]))
         crops = []
-        for ids in sources:
-            length = min(len(ids), int(rng.integers(4, 17)))
-            crops.append(ids[rng.integers(len(ids) - length + 1) :][:length])
-        return Question(np.concatenate(crops), window.document, np.array([passage]), located=False)
+        for places in sources:
+            length = min(len(places), int(rng.integers(4, 17)))
+            crops.append(places[rng.integers(len(places) - length + 1) :][:length])
+        ids = plan.ids[np.concatenate(crops)]
+        text = "".join(self._pieces[n] for n in ids).strip()
+        return Question(ids, window.document, np.array([passage]), located=False, text=text)
 
     def _assemble(
         self, windows: list[Window], questions: list[Question], decoys: dict[int, np.ndarray]
@@ -256,4 +274,62 @@ class Windows:
             ignored=unsure & ~positive,
             same_document=same,
             decoyed=np.array([window.document in decoys for window in windows]),
+            owners=owners,
+            about=np.array([question.document for question in questions]),
+            texts=[*(q.text for q in questions), *map(self._text, owners, numbers)],
         )
+
+    def _text(self, document: int, passage: int) -> str:
+        own, (start, end) = self.documents[document], self._plans[document].offsets[passage]
+        return f"{own.title} {own.text[start:end]}".strip()
+
+
+class Stretches(Windows):
+    """Draws batches from documents with a question on nearly every passage.
+
+    A batch is a few long stretches with all their questions, so a passage's neighbours are its
+    negatives. Every stretch is read once before any is read again.
+    """
+
+    def __init__(self, labelled: Labelled, source: Bundle) -> None:
+        super().__init__(labelled.name, labelled.documents, source, labelled)
+
+    def batches(self, rng: np.random.Generator, decoy_share: float) -> Iterator[Batch]:
+        while True:
+            for stretches in self._epoch(rng):
+                windows = [window for stretch in stretches for window in self._by_part(stretch)]
+                asked = {id(q): q for each in stretches for q in self._answered_in(each)}
+                questions = sorted(asked.values(), key=lambda q: len(q.ids))
+                yield self._assemble(windows, questions, self._decoys(windows, decoy_share, rng))
+
+    def _epoch(self, rng: np.random.Generator) -> list[list[Window]]:
+        """Each batch's stretches. Documents lie in order of their ids, so near ones are alike."""
+        stretches = [s for n in range(len(self._plans)) for s in self._cut(n, rng)]
+        order = np.argsort(np.arange(len(stretches)) + rng.normal(0, _SHUFFLED, len(stretches)))
+        batches: list[list[Window]] = [[]]
+        for at in order:
+            if sum(map(self._length, batches[-1])) > LABELLED_TOKENS - STRETCH_TOKENS // 2:
+                batches.append([])
+            batches[-1].append(stretches[at])
+        return [batches[at] for at in rng.permutation(len(batches))]
+
+    def _cut(self, document: int, rng: np.random.Generator) -> list[Window]:
+        """The stretches that have questions. Their ends move from epoch to epoch."""
+        bounds = self._plans[document].bounds
+        numbers = (bounds[:-1] + rng.integers(STRETCH_TOKENS)) // STRETCH_TOKENS
+        cuts = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(numbers)]
+        return [s for pair in pairwise(cuts) if self._answered_in(s := Window(document, *pair))]
+
+    def _answered_in(self, window: Window) -> list[Question]:
+        """The located questions with half or more of an answer's passages in a window."""
+        return [
+            question
+            for question in self._about[window.document]
+            for inside in [(window.first <= question.answers) & (question.answers < window.stop)]
+            if question.located and inside.mean() >= 0.5
+        ]
+
+    def _by_part(self, stretch: Window) -> list[Window]:
+        document, first, stop = stretch
+        cuts = np.unique(self._plans[document].parts.clip(first, stop)).tolist()
+        return [Window(document, *pair) for pair in pairwise(cuts)]

@@ -1,0 +1,284 @@
+"""Teach a model with pins from labelled questions and a teacher. The defaults made xlnet-mini-v4.
+
+    python training/documentation.py DATA_DIR
+    python training/taught_model.py DATA_DIR --output DIR
+
+Its output is that of pinned_model.py. The same command resumes.
+
+n queries, P passages, T tokens, D model width, C code bits, N documents of a collection.
+"""
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+import numpy as np
+import torch
+from labelled import Labelled
+from pinned_model import SCALE, contrast, fit, pooled, write_changes
+from teacher import Teacher
+from torch import Tensor, nn
+from torch.nn import functional
+from windows import Batch, Stretches, Windows
+
+from xlnet_retrieval import read_corpus
+from xlnet_retrieval.cli.console import show_log
+from xlnet_retrieval.cli.errors import Reporting
+from xlnet_retrieval.encoder.backends.relations import RELATIVE_WEIGHTS
+from xlnet_retrieval.encoder.bundle import (
+    Bundle,
+    load_bundle,
+    load_transplant,
+    save_bundle,
+    write_profile,
+)
+from xlnet_retrieval.model.files import digest
+from xlnet_retrieval.train.finetuning.walk import TrainableWalk
+from xlnet_retrieval.train.loop.task import MicroBatch, Task
+from xlnet_retrieval.train.lora import LINEAR_MAPS, TrainableChanges, zero_changes
+
+
+class Source(NamedTuple):
+    """A share of the steps, and the weights of their losses."""
+
+    share: float
+    labels: float = 1.0
+    teacher: float = 0.0
+    whole: float = 0.0  # of the loss for the whole document's vector
+    decoys: float = 0.15  # the share of documents whose pins are another's prose
+    own_document: float = 0.5  # the share with negatives from the query's own document alone
+
+
+START, QUESTIONS, PLAIN = "xlnet-mini-v3", "documentation-train", "craft"
+MIX = {
+    QUESTIONS: Source(0.50, whole=0.15, decoys=0.05, own_document=0.3),
+    "fairytaleqa": Source(0.14, labels=0.6, whole=1.0, decoys=0.3, own_document=0.25),
+    "qmsum-dev": Source(0.03, whole=0.5, decoys=0.5, own_document=0.25),
+    "cuad-train": Source(0.06, decoys=0),
+    "timeqa-train": Source(0.05, whole=0.2, decoys=0),
+    "squad-pairs": Source(0.04, teacher=0.5),
+    "selqa": Source(0.05, teacher=0.5, whole=0.3),
+    "medquad": Source(0.02),
+    "scifact": Source(0.05, teacher=1.0),
+    PLAIN: Source(0.06, labels=0.2, teacher=1.0),
+}
+RANK, FROZEN_LAYERS = 64, 1
+LEARNING_RATE, PROJECTION_RATE = 5e-4, 3e-4
+UNANSWERED = 4  # further questions about each document, for the loss of its whole vector
+_LEAST_FRESH_SHARE = 0.25  # of a document's vector, which the rest of the batches stand in for
+_DOCUMENT_SCALE = 30.0
+
+
+def signs(values: Tensor) -> Tensor:
+    """The signs of (T, C) values, with the gradient of a smooth step."""
+    smooth = torch.tanh(values / values.detach().square().mean(dim=1, keepdim=True).sqrt())
+    return smooth + (values.sign() - smooth).detach()
+
+
+class Student(TrainableChanges):
+    """LoRA above a model's `frozen` lowest layers, and the projection that gives token codes."""
+
+    def __init__(self, source: Bundle, rank: int, frozen: int) -> None:
+        torch.manual_seed(0)
+        trained = {
+            name: weight
+            for name, weight in source.model.state_dict().items()
+            if name.startswith("layer.")
+            and int(name.split(".")[1]) >= frozen
+            and not name.endswith(RELATIVE_WEIGHTS)
+        }
+        super().__init__(zero_changes(trained, LINEAR_MAPS, rank))
+        ending = (source.tokenizer.sep_id, source.tokenizer.cls_id)
+        self.walk = TrainableWalk(source.model, source.walk, ending).requires_grad_(False)
+        self.code_mean = nn.Parameter(torch.tensor(source.head.code_mean))  # (D,)
+        self.projection = nn.Parameter(torch.tensor(source.head.projection))  # (D, C)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [
+            {"params": list(self.values), "lr": LEARNING_RATE},
+            {"params": [self.code_mean, self.projection], "lr": PROJECTION_RATE},
+        ]
+
+    def read(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The (T, D) states of the batch's queries, and those of its passages."""
+        states = self.walk.reader(self.changes())([*batch.queries, *batch.windows]).float()
+        return states[: len(batch.idf)], states[len(batch.idf) :]
+
+    def project(self, states: Tensor) -> Tensor:
+        return (functional.normalize(states) - self.code_mean) @ self.projection
+
+    def best_matches(self, batch: Batch, queries: Tensor, passages: Tensor) -> Tensor:
+        """(n, P) Each query token's best match with a passage's codes, averaged by IDF."""
+        lengths = torch.as_tensor(batch.passage_lengths)[:, None]
+        places = lengths.cumsum(0) - lengths + torch.arange(int(lengths.max())).minimum(lengths - 1)
+        left = functional.normalize(self.project(queries), p=1)
+        matches = signs(self.project(passages)) @ left.T  # (T, query tokens)
+        best = places.to(left.device).gather(1, matches.detach()[places].argmax(dim=1))
+        idf = torch.as_tensor(batch.idf, device=left.device)[:, None]
+        counts = list(map(len, batch.queries))
+        return pooled(matches.gather(0, best).T * idf, counts) / pooled(idf, counts)
+
+
+def label_terms(batch: Batch, source: Source, **scores: Tensor) -> dict[str, Tensor]:
+    """The contrastive loss of each kind of (n, P) scores, for queries that the batch answers."""
+    rows = batch.positive.any(axis=1)
+    masks = {n: getattr(batch, n)[rows] for n in ("positive", "ignored", "same_document")}
+    answered = replace(batch, **masks)
+    return {
+        name: source.labels * contrast(answered, each[rows], source.own_document)
+        for name, each in scores.items()
+    }
+
+
+def ranking_divergence(logits: Tensor, targets: Tensor) -> Tensor:
+    """The mean KL divergence of each row's softmax from a teacher's."""
+    shares = logits.log_softmax(dim=1), targets.log_softmax(dim=1)
+    return functional.kl_div(*shares, reduction="batchmean", log_target=True)
+
+
+class DocumentVectors(nn.Module):
+    """Running means of a collection's document vectors, since a batch holds only a few windows."""
+
+    def __init__(self, documents: int, width: int) -> None:
+        super().__init__()
+        self.means = nn.Buffer(torch.zeros(documents, width))  # (N, D)
+        self.visits = nn.Buffer(torch.zeros(documents))  # (N,)
+
+    def forward(self, batch: Batch, queries: Tensor, passages: Tensor) -> Tensor:
+        """The loss of finding each query's document, given unit query and passage vectors."""
+        owners, lengths, about = (
+            torch.as_tensor(array, device=queries.device)
+            for array in (batch.owners, batch.passage_lengths, batch.about)
+        )
+        tokens = torch.zeros_like(self.visits).index_add(0, owners, lengths.float())[:, None]
+        sums = torch.zeros_like(self.means).index_add(0, owners, passages * lengths[:, None])
+        self.visits += tokens[:, 0] > 0
+        share = (tokens > 0) * (1 / self.visits[:, None]).clamp(_LEAST_FRESH_SHARE, 1)
+        means = torch.lerp(self.means.clone(), sums / tokens.clamp_min(1), share)
+        self.means.copy_(means.detach())
+        logits = _DOCUMENT_SCALE * queries @ functional.normalize(means).T
+        return functional.cross_entropy(logits.masked_fill(self.visits == 0, -torch.inf), about)
+
+
+class TaughtLoss(Student):
+    """Teaches a model the labels, the teacher's rankings and which document a query is about."""
+
+    def __init__(self, source: Bundle, sources: Sequence[Windows], rank: int, frozen: int) -> None:
+        super().__init__(source, rank, frozen)
+        self._teacher, width = Teacher(), source.weights.config.d_model
+        self.documents = nn.ModuleDict(
+            {
+                each.name: DocumentVectors(len(each.documents), width)
+                for each in sources
+                if MIX[each.name].whole
+            }
+        )
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        queries, passages = self.read(batch)
+        with torch.autocast(queries.device.type, enabled=False):
+            return self.terms(batch, queries, passages)
+
+    def terms(self, batch: Batch, queries: Tensor, passages: Tensor) -> dict[str, Tensor]:
+        source = MIX[batch.source]
+        left = functional.normalize(pooled(queries, list(map(len, batch.queries))))
+        right = functional.normalize(pooled(passages, batch.passage_lengths))
+        matches = self.best_matches(batch, queries, passages)
+        terms = label_terms(batch, source, vectors=left @ right.T, best_match=matches)
+        if source.whole:
+            terms["whole"] = source.whole * self.documents[batch.source](batch, left, right)
+        if source.teacher:
+            ours, theirs = torch.cat([left, right]), self._teacher(batch.texts).to(left.device)
+            itself = -1e4 * torch.eye(len(ours), device=left.device)
+            logits = SCALE * ours @ ours.T + itself, Teacher.SCALE * theirs @ theirs.T + itself
+            terms["teacher"] = source.teacher * ranking_divergence(*logits)
+        return terms
+
+
+class Mixture(Task):
+    """Draws each batch from one source. A step's batch follows from the seed alone."""
+
+    def __init__(self, module: TaughtLoss, sources: Sequence[Windows], seed: int) -> None:
+        self.module, self._batches = module, enumerate(_mixed(sources, seed))
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return self.module.parameter_groups()
+
+    def carried(self) -> dict[str, Tensor]:
+        return dict(self.module.documents.named_buffers())
+
+    def micro_batches(self, step: int) -> list[MicroBatch]:
+        # Drawing is quick, so a resumed run draws its way to the step.
+        batch = next(batch for number, batch in self._batches if number == step)
+        return [MicroBatch(batch, batch.tokens)]
+
+
+def _mixed(sources: Sequence[Windows], seed: int) -> Iterator[Batch]:
+    rng = np.random.default_rng(seed)
+    shares = np.array([MIX[source.name].share for source in sources])
+    thresholds = np.cumsum(shares / shares.sum())[:-1]
+    streams = [source.batches(rng, MIX[source.name].decoys) for source in sources]
+    for step in count():
+        # Multiples of the golden ratio spread each source's steps evenly.
+        yield next(streams[np.searchsorted(thresholds, step * 0.6180339887 % 1)])
+
+
+def with_fewer_questions(part: Labelled, most: int) -> Labelled:
+    """Keep whole documents, at random, until they have about `most` questions."""
+    ids = sorted(part.judged_documents)
+    share = min(most / len(part.queries), 1)
+    return part.about(set(random.Random(0).sample(ids, len(ids))[: round(share * len(ids))]))
+
+
+def read_sources(data_dir: Path, source: Bundle, most: int | None) -> tuple[list[Windows], str]:
+    """The windows of each source that DATA_DIR has, and a digest of their questions."""
+    folders = [data_dir / name for name in MIX if (data_dir / name).is_dir()]
+    parts = {folder.name: Labelled.read(folder).for_encoder() for folder in folders}
+    if QUESTIONS not in parts:
+        raise click.ClickException(f"{data_dir} has no {QUESTIONS}: run training/documentation.py")
+    parts[QUESTIONS] = with_fewer_questions(parts[QUESTIONS], most or len(parts[QUESTIONS].queries))
+    sources: list[Windows] = [
+        Stretches(part, source)
+        if name == QUESTIONS
+        else Windows(name, part.documents, source, part, UNANSWERED * (MIX[name].whole > 0))
+        for name, part in parts.items()
+    ]
+    for path in data_dir.glob(f"text/{PLAIN}.*"):
+        sources.append(Windows(PLAIN, list(read_corpus(path)), source))
+    return sources, digest([part.queries for part in parts.values()])[:16]
+
+
+def scaled(changes: Mapping[str, Tensor], share: float) -> dict[str, Tensor]:
+    return {key: t if key.endswith(":right") else share * t for key, t in changes.items()}
+
+
+def write_model(output: Path, source: Bundle, student: Student, share: float, **more: Any) -> None:
+    """Write `share` of the student's changes, and the whole model. It keeps the source's rankers."""
+    folder = write_changes(output, source, scaled(student.changes(), share), **more)
+    learned = {n: getattr(student, n).detach().cpu().numpy() for n in ("code_mean", "projection")}
+    made = digest([array.tolist() for array in learned.values()])
+    write_profile(replace(source, head=replace(source.head, **learned), head_digest=made), folder)
+    save_bundle(load_transplant(folder, output.name), output / "model")
+
+
+@click.command(cls=Reporting, help=__doc__)
+@click.argument("data_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--output", required=True, type=click.Path(path_type=Path))
+@click.option("--steps", default=2000, show_default=True)
+@click.option("--questions", "most", type=int, help=f"Train on only so many of {QUESTIONS}'s.")
+@click.option("--share", default=1.0, show_default=True, help="How much of the change to keep.")
+def main(data_dir: Path, output: Path, steps: int, most: int | None, share: float) -> None:
+    show_log()
+    source = load_bundle(START)
+    sources, data = read_sources(data_dir, source, most)
+    loss = TaughtLoss(source, sources, RANK, FROZEN_LAYERS)
+    fit(Mixture(loss, sources, 0), output, steps, {"data": data})
+    write_model(output, source, loss, share)
+
+
+if __name__ == "__main__":
+    main()
