@@ -75,6 +75,12 @@ class _DeviceBlock:
     carry: Tensor
 
 
+def _attention(query: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
+    if bias.requires_grad:  # the fused kernel's stand-in for this case is slow
+        return (query @ keys.mT + bias).softmax(dim=-1) @ values
+    return functional.scaled_dot_product_attention(query, keys, values, bias, scale=1.0)
+
+
 class _PackedLayer:
     def __init__(
         self,
@@ -137,11 +143,13 @@ class _PackedLayer:
         rows, length, reach = group.shape
         query = query.view(rows, length, *self._heads).transpose(1, 2)  # (B, N, Q, H)
         keys, values = pairs.view(rows, reach, 2, *self._heads).permute(2, 0, 3, 1, 4)
-        bias = self._bias(query, group)
-        if bias.requires_grad:  # the fused kernel's stand-in for this case is slow
-            mixed = (query @ keys.mT + bias).softmax(dim=-1) @ values
+        inputs, device = (query, keys, values, self._bias(query, group)), query.device.type
+        if device == "cpu" and torch.is_autocast_enabled(device):
+            # A CPU trains twice as fast with attention in float32.
+            with torch.autocast(device, enabled=False):
+                mixed = _attention(*(each.float() for each in inputs)).to(query.dtype)
         else:
-            mixed = functional.scaled_dot_product_attention(query, keys, values, bias, scale=1.0)
+            mixed = _attention(*inputs)
         return mixed.transpose(1, 2).reshape(rows * length, -1)
 
     def _bias(self, query: Tensor, group: _DeviceGroup) -> Tensor:

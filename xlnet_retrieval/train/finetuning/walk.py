@@ -31,6 +31,7 @@ from xlnet_retrieval.model.xlnet import XLNet
 Reader = Callable[[Sequence[Text]], Tensor]
 
 _MAP_FACTOR = re.compile(r"(\.[qkvo]|layer_[12]\.weight):(left|right)$")
+_MIXED_BLOCK_TOKENS = 4096
 
 
 class _Rounded(torch.autograd.Function):
@@ -135,7 +136,8 @@ class TrainableWalk(nn.Module):
                 make: Callable[..., Linear] = _rounded_map if int8 else partial(_map, dtype=dtype)
                 maps.append(list(map(make, plain, map_biases(layer), factors)))
         packed = PackedXLNet(self.model.config, weights, maps, self._walk, dtype)
-        packed.padded |= mixed  # each shape of product is compiled, so few are best
+        if mixed:  # a CPU's bf16 products gain more from size than they lose in cache misses
+            packed.block_tokens = max(packed.block_tokens, _MIXED_BLOCK_TOKENS)
         loop = BlockLoop(packed, self._walk, self._ending, shrink=False)
         return lambda texts: torch.cat([states for _, states in loop.run(enumerate(texts))])
 
