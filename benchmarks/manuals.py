@@ -41,7 +41,7 @@ def main(folder: Path, work: Path, model: str, no_neural_peers: bool, misses: bo
                 raise click.ClickException(f"{QUESTIONS}:{number}: {folder / name} has no answer")
     print(HEADER)
     corpus = list(documents.values())
-    hits = compare("manuals", corpus, queries, gold, work, model, None, not no_neural_peers)
+    hits = compare("manuals", corpus, queries, gold, work, model, not no_neural_peers)
     for name, (hit, *_) in hits.items() if misses else ():
         shown = hit.passages[0]
         if not any(d == hit.id and a < shown.end and shown.start < b for d, a, b in gold[name]):

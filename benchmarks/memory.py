@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 import numpy as np
-from quality import PEER_MODEL
+from peers import DONOR
 
 from xlnet_retrieval import Document, Encoder, evaluate_per_query, read_corpus, read_queries
 from xlnet_retrieval.cli.errors import Reporting
@@ -47,7 +47,7 @@ def donor_scores(
     """By the donor, which reads each passage alone, after the text that our model pins for it."""
     from sentence_transformers import SentenceTransformer
 
-    peer = SentenceTransformer(PEER_MODEL, model_kwargs={"dtype": dtype})
+    peer = SentenceTransformer(DONOR, model_kwargs={"dtype": dtype})
     if not kept.exists():
         engine, chunks = Encoder.load(model).engine, []
         for document in documents:
@@ -103,7 +103,7 @@ def main(
         spans, folder = read_spans(collection / "spans.jsonl"), work / collection.name
         documents = [document for document in read_corpus(collection) if document.text.strip()]
         texts, gold = list(queries.values()), [spans[name] for name in queries]
-        scores, passages = our_scores(documents, texts, model, folder / "index")
+        scores, passages = our_scores(documents, texts, model, folder)
         ours.append(ndcg(scores, passages, gold))
         if trained_without:
             found = our_scores(documents, texts, trained_without, folder / "trained-without")

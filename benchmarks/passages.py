@@ -2,18 +2,17 @@
 
     python benchmarks/passages.py DATA_DIR timeqa cuad meetings
 
-Each collection is a BEIR folder with a spans.jsonl. The peers' chunks have the mean length of our
+Each collection is a BEIR folder with a spans.jsonl. The peers' chunks are about as long as our
 first passages. Indexes and the peers' vectors are kept, so a rerun only repeats the searches.
 """
 
 import random
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 import numpy as np
-from quality import PEER_MODEL, bm25s_scores
+from peers import Peers
 
 from xlnet_retrieval import Document, Index, evaluate, read_corpus, read_queries
 from xlnet_retrieval.cli.console import note
@@ -23,22 +22,11 @@ from xlnet_retrieval.evaluation.spans import Span, read_spans
 from xlnet_retrieval.index.index import open_or_create
 from xlnet_retrieval.model.builtin import DEFAULT_MODEL
 
-CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
-DEPTH = 10  # passages of a run, all of which the cross-encoder reads
+DEPTH = 10  # passages of a run
 METRICS = ("answer@1", "answer@5", "mrr", "coverage@1000", "length@1")
 HEADER = f"| Collection | System | {' | '.join(METRICS)} | 95% under |\n|---|---|" + "--:|" * 6
-_FUSION_CONSTANT = 60
 
 Run = dict[str, Sequence]
-
-
-def chunks(document: Document, length: float) -> Iterator[Span]:
-    """Even runs of whole words, of about `length` characters."""
-    words = np.array([word.span() for word in re.finditer(r"\S+", document.text)])
-    count = max(1, round(len(document.text) / length))
-    parts = words[:, 0] * count // len(document.text) if len(words) else words
-    for part in np.split(words, np.flatnonzero(np.diff(parts)) + 1) if len(words) else ():
-        yield Span(document.id, int(part[0, 0]), int(part[-1, 1]))
 
 
 def our_runs(index: Index, queries: dict[str, str]) -> dict[str, Run]:
@@ -51,27 +39,15 @@ def our_runs(index: Index, queries: dict[str, str]) -> dict[str, Run]:
 
 
 def peer_runs(
-    documents: list[Document], queries: dict[str, str], length: int, work: Path, neural: bool
+    documents: list[Document], queries: dict[str, str], work: Path, neural: bool
 ) -> dict[str, Run]:
-    spans = [span for document in documents for span in chunks(document, length)]
-    text_of = {document.id: document.text for document in documents}
-    texts, asked = [text_of[name][start:end] for name, start, end in spans], list(queries.values())
-    orders = {"bm25s": np.argsort(-bm25s_scores(texts, asked), axis=1)}
-    if neural:
-        from sentence_transformers import CrossEncoder, SentenceTransformer
-
-        model, kept = SentenceTransformer(PEER_MODEL), work / f"chunks-{length}-{len(texts)}.npy"
-        if not kept.exists():
-            np.save(kept, model.encode(texts, batch_size=16, normalize_embeddings=True))
-        orders["sentence-transformers"] = np.argsort(-model.encode(asked) @ np.load(kept).T, axis=1)
-        fused = sum(1 / (_FUSION_CONSTANT + 1 + order.argsort(axis=1)) for order in orders.values())
-        orders["their rank fusion"] = top = np.argsort(-fused, axis=1)[:, :DEPTH]
-        pairs = [(query, texts[at]) for query, row in zip(asked, top, strict=True) for at in row]
-        scores = CrossEncoder(CROSS_ENCODER).predict(pairs, batch_size=DEPTH).reshape(top.shape)
-        orders["that, then a cross-encoder"] = np.take_along_axis(top, np.argsort(-scores), axis=1)
+    peers = Peers(documents, list(queries.values()), work / "peers")
     return {
-        name: {q: [spans[at] for at in row[:DEPTH]] for q, row in zip(queries, order, strict=True)}
-        for name, order in orders.items()
+        name: {
+            query: [peers.spans[at] for at in np.argsort(-row)[:DEPTH]]
+            for query, row in zip(queries, scores, strict=True)
+        }
+        for name, scores in peers.of_chunks(neural).items()
     }
 
 
@@ -82,17 +58,15 @@ def compare(
     gold: dict[str, list[Span]],
     work: Path,
     model: str,
-    length: int | None,
     neural: bool,
 ) -> Run:
     """Print a row for each system, and return our default search's hits."""
-    with open_or_create(work / name / "index", model, device="auto", precision="auto") as index:
+    with open_or_create(work / name, model, device="auto", precision="auto") as index:
         index.add(documents)
         runs = our_runs(index, queries)
     ours = runs["xlnet-retrieval"]
     firsts = [len(hits[0].passages[0].text) for hits in ours.values() if hits]
-    length = length or int(round(np.mean(firsts), -1))
-    for system, run in (peer_runs(documents, queries, length, work / name, neural) | runs).items():
+    for system, run in (peer_runs(documents, queries, work, neural) | runs).items():
         means = evaluate(run, spans=gold, metrics=METRICS)
         cells = [f"{means[m]:.3f}" for m in METRICS[:-1]] + [f"{means[METRICS[-1]]:.0f}"]
         longest = f"{np.percentile(firsts, 95):.0f}" if run is ours else ""
@@ -108,7 +82,6 @@ def compare(
 @click.option("--model", default=DEFAULT_MODEL, help="Give another a --work of its own.")
 @click.option("--queries", "most", type=int, help="A random sample of each collection's queries.")
 @click.option("--documents", "kept", type=int, help="A sample that no ranker was fitted to.")
-@click.option("--length", type=int, help="Of the peers' chunks, if not that of our passages.")
 @click.option("--no-neural-peers", is_flag=True)
 def main(
     data_dir: Path,
@@ -118,7 +91,6 @@ def main(
     model: str,
     most: int | None,
     kept: int | None,
-    length: int | None,
     no_neural_peers: bool,
 ) -> None:
     print(HEADER)
@@ -133,7 +105,7 @@ def main(
         sample = random.Random(0).sample(list(queries), min(most or len(queries), len(queries)))
         queries, gold = {n: queries[n] for n in sample}, {n: spans[n] for n in sample}
         note(f"{folder.name}: {len(queries):,} queries")
-        compare(folder.name, documents, queries, gold, work, model, length, not no_neural_peers)
+        compare(folder.name, documents, queries, gold, work, model, not no_neural_peers)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from xlnet_retrieval.evaluation.spans import Span
 from xlnet_retrieval.model.files import digest
 
 EMBEDDER = "ibm-granite/granite-embedding-small-english-r2"
+DONOR = "sentence-transformers/all-MiniLM-L6-v2"  # the peer for speed: it has our model's size
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 CHUNK_CHARACTERS = 530  # about as long as the passages that our hits show
 FUSED, RERANKED = 100, 10

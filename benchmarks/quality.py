@@ -1,21 +1,19 @@
-"""NDCG@20 of our four modes beside bm25s and sentence-transformers.
+"""NDCG@20 of our four modes, beside BM25, a current embedder, and the two together.
 
     python benchmarks/quality.py DATA_DIR
 
-DATA_DIR is a BEIR collection or a folder of them. Indexes and the peers' runs are kept, so a
-rerun only repeats our searches.
+DATA_DIR is a BEIR collection or a folder of them. Indexes and the peers' vectors are kept, so a
+rerun only repeats the searches.
 """
 
-import hashlib
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import click
 import numpy as np
+from peers import Peers
 
-from xlnet_retrieval import Document, Index, evaluate, read_corpus, read_queries, write_run
+from xlnet_retrieval import Document, Index, evaluate, read_corpus, read_queries
 from xlnet_retrieval.cli.console import note
 from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.evaluation import judged_queries
@@ -25,104 +23,48 @@ from xlnet_retrieval.options import MODES
 from xlnet_retrieval.storage.vectors.int8 import unit_vectors
 
 DEPTH = 100
-PEER_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-CHUNK_TOKENS = 126  # 128 with [CLS] and [SEP], the length that the peer was trained at
 
-# Each peer gives (queries, documents) scores.
-Peer = Callable[[list[str], list[str]], np.ndarray]
+Run = dict[str, dict[str, float]]
 
 
-def bm25s_tokens(texts: list[str], **options: bool) -> Any:
-    import bm25s
-    import Stemmer
-
-    stemmer = Stemmer.Stemmer("english")
-    return bm25s.tokenize(texts, stopwords="en", stemmer=stemmer, show_progress=False, **options)
-
-
-def chunks(model: Any, text: str) -> list[str]:
-    options = {"add_special_tokens": False, "return_offsets_mapping": True, "verbose": False}
-    starts = [start for start, _ in model.tokenizer(text, **options)["offset_mapping"]]
-    cuts = [0, *starts[CHUNK_TOKENS::CHUNK_TOKENS]]
-    return [text[a:b] for a, b in zip(cuts, [*cuts[1:], None], strict=True)]
+def as_run(scores: np.ndarray, queries: Sequence[str], documents: Sequence[Document]) -> Run:
+    """The best documents of each query, from (queries, documents) scores."""
+    return {
+        name: {documents[n].id: float(row[n]) for n in np.argsort(-row)[:DEPTH]}
+        for name, row in zip(queries, scores, strict=True)
+    }
 
 
-def bm25s_scores(texts: list[str], queries: list[str]) -> np.ndarray:
-    import bm25s
-
-    retriever = bm25s.BM25()
-    retriever.index(bm25s_tokens(texts), show_progress=False)
-    terms = bm25s_tokens(queries, return_ids=False)
-    return np.stack([retriever.get_scores(t) if t else np.zeros(len(texts)) for t in terms])
-
-
-def sentence_transformers_scores(
-    texts: list[str], queries: list[str], *, chunked: bool, dtype: str
-) -> np.ndarray:
-    from sentence_transformers import SentenceTransformer
-
-    model = SentenceTransformer(PEER_MODEL, model_kwargs={"dtype": dtype})
-
-    def embed(inputs: list[str]) -> np.ndarray:
-        vectors = model.encode(inputs, batch_size=16).astype(np.float32)
-        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-
-    parts = [chunks(model, text) if chunked else [text] for text in texts]
-    scores = embed(queries) @ embed([part for each in parts for part in each]).T
-    return np.maximum.reduceat(scores, np.cumsum([0, *map(len, parts[:-1])]), axis=1)
-
-
-def write_peer_run(
-    path: Path, peer: Peer, documents: list[Document], queries: dict[str, str]
-) -> None:
-    scores = peer([f"{d.title} {d.text}".strip() for d in documents], list(queries.values()))
-    ranked = (
-        [(documents[n].id, float(row[n])) for n in np.argsort(-row)[:DEPTH]] for row in scores
-    )
-    write_run(path, zip(queries, ranked, strict=True))
-
-
-def stored_vector_scores(
-    index: Index, ids: list[str], _: list[str], queries: list[str]
-) -> np.ndarray:
-    """By one vector a document: `embed()`'s, which the index holds already."""
+def our_runs(index: Index, queries: dict[str, str], documents: list[Document]) -> dict[str, Run]:
+    runs = {}
+    for mode in MODES:
+        found = index.search_many(queries.values(), DEPTH, mode=mode, passages=0)
+        scores = ({hit.id: hit.score for hit in hits} for hits in found)
+        runs[f"`{mode}`"] = dict(zip(queries, scores, strict=True))
+    # The index holds each document's `embed()` vector already.
+    stored = [document for document in documents if document.id in index]
     with index.shards.head.store.snapshot() as snapshot:
-        blobs = [snapshot.document_vectors([snapshot.entry(name).number])[0] for name in ids]
-    return index.encoder.embed_queries(queries) @ unit_vectors(blobs, index.encoder.dimension).T
-
-
-def search_all(index: Index, queries: dict[str, str], mode: str, run: Path) -> None:
-    note(f"{run}: searching")
-    found = index.search_many(queries.values(), DEPTH, mode=mode, passages=0)
-    write_run(run, zip(queries, found, strict=True))
+        blobs = [snapshot.document_vectors([snapshot.entry(d.id).number])[0] for d in stored]
+    vectors = unit_vectors(blobs, index.encoder.dimension)
+    cosines = index.encoder.embed_queries(list(queries.values())) @ vectors.T
+    return runs | {"`embed()` alone": as_run(cosines, list(queries), stored)}
 
 
 def measure(
-    collection: Path, split: str, work: Path, model: str, peers: dict[str, Peer]
+    collection: Path, split: str, work: Path, model: str, neural: bool, one_vector: bool
 ) -> dict[str, float]:
     qrels = collection / "qrels" / f"{split}.tsv"
     queries = judged_queries(read_queries(collection), qrels)
     documents = list(read_corpus(collection))
-    work.mkdir(parents=True, exist_ok=True)
-    inputs = repr(([(d.id, d.title, d.text) for d in documents], queries))
-    version = hashlib.sha256(inputs.encode()).hexdigest()[:8]
-
-    runs = {}
-    for name, peer in peers.items():
-        runs[name] = work / f"{split}-{version}-{name.replace(' ', '')}.run"
-        if not runs[name].exists():
-            note(f"{collection.name}: {name}")
-            write_peer_run(runs[name], peer, documents, queries)
-    with open_or_create(work / "index", model, device="auto", precision="auto") as index:
-        note(f"{collection.name}: indexing")
+    note(f"{collection.name}: {len(queries):,} queries")
+    peers = Peers(documents, list(queries.values()), work / "peers")
+    runs = {
+        name: as_run(scores, list(queries), documents)
+        for name, scores in peers.of_documents(neural, one_vector).items()
+    }
+    with open_or_create(work / collection.name, model, device="auto", precision="auto") as index:
         index.add(documents)
-        for mode in MODES:
-            runs[f"`{mode}`"] = work / f"{split}-{mode}.run"
-            search_all(index, queries, mode, runs[f"`{mode}`"])
-        runs["`embed()` alone"] = work / f"{split}-embed.run"
-        stored = [document for document in documents if document.id in index]
-        whole = partial(stored_vector_scores, index, [document.id for document in stored])
-        write_peer_run(runs["`embed()` alone"], whole, stored, queries)
+        runs |= our_runs(index, queries, documents)
     return {name: evaluate(run, qrels)["ndcg@20"] for name, run in runs.items()}
 
 
@@ -131,25 +73,16 @@ def measure(
 @click.option("--split", default="test", show_default=True)
 @click.option("--work", type=click.Path(path_type=Path), default="build/quality", show_default=True)
 @click.option("--model", default=DEFAULT_MODEL, help="Give another a --work of its own.")
-@click.option("--peer-dtype", type=click.Choice(["float32", "bfloat16"]), default="float32")
-@click.option("--no-peers", is_flag=True)
+@click.option("--neural-peers/--no-neural-peers", "neural", default=True)
+@click.option("--one-vector/--no-one-vector", default=True, help="That peer is slow on long texts.")
 def main(
-    data_dir: Path, split: str, work: Path, model: str, peer_dtype: str, no_peers: bool
+    data_dir: Path, split: str, work: Path, model: str, neural: bool, one_vector: bool
 ) -> None:
     folders = [data_dir.resolve(), *sorted(data_dir.iterdir())]
     collections = [folder for folder in folders if (folder / "qrels" / f"{split}.tsv").is_file()]
     if not collections:
         raise click.ClickException(f"{data_dir} has no collection with qrels/{split}.tsv")
-    dense = partial(sentence_transformers_scores, dtype=peer_dtype)
-    peers: dict[str, Peer] = {
-        "bm25s": bm25s_scores,
-        f"sentence-transformers truncated ({peer_dtype})": partial(dense, chunked=False),
-        f"sentence-transformers best chunk ({peer_dtype})": partial(dense, chunked=True),
-    }
-    columns = [
-        measure(folder, split, work / folder.name, model, {} if no_peers else peers)
-        for folder in collections
-    ]
+    columns = [measure(each, split, work, model, neural, one_vector) for each in collections]
     print("| NDCG@20 | " + " | ".join(folder.name for folder in collections) + " |")
     print("|---|" + "--:|" * len(columns))
     for name in columns[0]:

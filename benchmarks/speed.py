@@ -19,8 +19,8 @@ from statistics import median
 
 import click
 import numpy as np
+from peers import CROSS_ENCODER, DONOR, bm25s_tokens
 from processes import opening_seconds, peak_bytes, run_python, searcher, server
-from quality import PEER_MODEL, bm25s_tokens, chunks
 from timing import Times, alternate, machine, ratio
 
 from xlnet_retrieval import Document, Encoder, Index, read_corpus, read_queries
@@ -31,7 +31,6 @@ from xlnet_retrieval.encoder.head import unit
 from xlnet_retrieval.options import RERANK_DEPTH
 from xlnet_retrieval.search.evidence import FEWEST_RANKED_PASSAGES
 
-CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 ONNX_PEER = ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
 CHECKOUT = Path(__file__).resolve().parents[1]
 CLIENTS = 16
@@ -154,8 +153,11 @@ def against_sentence_transformers(trial: Trial) -> Iterator[Row]:
     from sentence_transformers import SentenceTransformer
 
     encoder, text = trial.encoder(), trial.text
-    model = SentenceTransformer(PEER_MODEL, device=encoder.device)
-    parts = chunks(model, text)
+    model = SentenceTransformer(DONOR, device=encoder.device)
+    options = {"add_special_tokens": False, "return_offsets_mapping": True, "verbose": False}
+    starts = [start for start, _ in model.tokenizer(text, **options)["offset_mapping"]]
+    cuts = [0, *starts[_ONNX_TOKENS::_ONNX_TOKENS]]
+    parts = [text[a:b] for a, b in zip(cuts, [*cuts[1:], None], strict=True)]
     runs = {"ours": partial(encoder.embed_passages, text), "peer": partial(model.encode, parts)}
     alternate(runs, 1)
     times = alternate(runs, trial.rounds)

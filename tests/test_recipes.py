@@ -148,7 +148,7 @@ def test_the_quality_table_has_our_modes_and_the_peers_and_repeats(script, colle
     table = script("benchmarks/quality.py", collection.parent)
 
     scores = [float(row.split("|")[2]) for row in table.splitlines()[2:]]
-    assert len(scores) == 8
+    assert len(scores) == 10
     assert min(scores) > 0.7
     assert script("benchmarks/quality.py", collection.parent) == table
 
