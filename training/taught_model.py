@@ -55,8 +55,8 @@ class Source(NamedTuple):
 
 START, QUESTIONS, PLAIN = "xlnet-mini-v3", "documentation-train", "craft"
 MIX = {
-    QUESTIONS: Source(0.50, whole=0.15, decoys=0.05, own_document=0.3),
-    "fairytaleqa": Source(0.14, labels=0.6, whole=1.0, decoys=0.3, own_document=0.25),
+    QUESTIONS: Source(0.50, teacher=0.7, whole=0.15, decoys=0.05, own_document=0.3),
+    "fairytaleqa": Source(0.12, labels=0.6, whole=1.0, decoys=0.3, own_document=0.25),
     "qmsum-dev": Source(0.03, whole=0.5, decoys=0.5, own_document=0.25),
     "cuad-train": Source(0.06, decoys=0),
     "timeqa-train": Source(0.05, whole=0.2, decoys=0),
@@ -64,7 +64,7 @@ MIX = {
     "selqa": Source(0.05, teacher=0.5, whole=0.3),
     "medquad": Source(0.02),
     "scifact": Source(0.05, teacher=1.0),
-    PLAIN: Source(0.06, labels=0.2, teacher=1.0),
+    PLAIN: Source(0.08, labels=0.2, teacher=1.0),
 }
 RANK, FROZEN_LAYERS = 64, 1
 LEARNING_RATE, PROJECTION_RATE = 5e-4, 3e-4
