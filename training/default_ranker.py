@@ -25,8 +25,9 @@ from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.train.ranker.examples import Example, examples
 from xlnet_retrieval.train.ranker.fit import CandidateList, balanced, fit_ranker
 
+COLLECTIONS = ("fairytaleqa", "qmsum-dev", "scifact", "squad-pairs", "cacm", "vaswani")
 PENALTY = 0.05
-# Worth nothing where a query has one relevant document, as in the training splits.
+# `feedback` does this job where it helps, and a user's own judgments may add to that.
 LEFT_TO_USERS = ("neighbours",)
 
 
@@ -55,8 +56,11 @@ def fit_default(collections: list[list[Example]]) -> RankerWeights:
     return RankerWeights.of(knrm.FEATURES, fitted)
 
 
-def ndcg(found: list[Example], qrels: Qrels, weights: RankerWeights) -> float:
-    return evaluate({e.query: e.ranked_by(weights) for e in found}, qrels)["ndcg@20"]
+def ndcg(found: list[Example], qrels: Qrels, weights: RankerWeights | None) -> float:
+    """Under a ranker, or else in the fused order."""
+    fused = {e.query: {name: -rank for rank, name in enumerate(e.documents)} for e in found}
+    run = {e.query: e.ranked_by(weights) for e in found} if weights else fused
+    return evaluate(run, qrels)["ndcg@20"]
 
 
 @click.command(cls=Reporting, help=__doc__)
@@ -71,7 +75,7 @@ def ndcg(found: list[Example], qrels: Qrels, weights: RankerWeights) -> float:
     "--collection",
     "names",
     multiple=True,
-    default=["fairytaleqa", "qmsum-dev", "scifact", "squad-pairs"],
+    default=COLLECTIONS,
     show_default=True,
 )
 @click.option(
@@ -102,7 +106,7 @@ def main(
     print("|---|--:|--:|--:|")
     for name, (found, qrels) in data.items():
         others = [theirs for other, (theirs, _) in data.items() if other != name]
-        rankers = [fusion.as_ranker(), weights, *([fit_default(others)] if others else [])]
+        rankers = [None, weights, *([fit_default(others)] if others else [])]
         print(f"| {name} | " + " | ".join(f"{ndcg(found, qrels, r):.3f}" for r in rankers) + " |")
 
 

@@ -273,7 +273,7 @@ def write_model(output: Path, source: Bundle, student: Student, share: float, **
 @click.option("--share", default=1.0, show_default=True, help="How much of the change to keep.")
 def main(data_dir: Path, output: Path, steps: int, most: int | None, share: float) -> None:
     show_log()
-    source = load_bundle(START)
+    source = load_bundle(START).rewalked(embed_as_indexed=True)
     sources, data = read_sources(data_dir, source, most)
     loss = TaughtLoss(source, sources, RANK, FROZEN_LAYERS)
     fit(Mixture(loss, sources, 0), output, steps, {"data": data})

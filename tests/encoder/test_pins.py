@@ -14,7 +14,7 @@ from xlnet_retrieval.encoder.backends.relations import FIXING_SCALE, has_fixed_b
 from xlnet_retrieval.encoder.blocks import Pinned
 from xlnet_retrieval.encoder.bundle import load_bundle
 from xlnet_retrieval.encoder.engine import Engine
-from xlnet_retrieval.encoder.head import calibration_texts
+from xlnet_retrieval.encoder.head import calibration_texts, quantise
 from xlnet_retrieval.encoder.parts import restarts
 from xlnet_retrieval.encoder.walk import Walker
 from xlnet_retrieval.model.checkpoint import load_model
@@ -217,3 +217,16 @@ def test_embed_and_embed_tokens_read_a_long_text_as_an_index_does(engine):
     assert len(plan.pins) > 2
     np.testing.assert_allclose(engine.text_vectors(["", text])[1], pooled.vector, atol=1e-5)
     np.testing.assert_allclose(first / np.linalg.norm(first), pooled.vectors[0], atol=1e-5)
+
+
+def test_a_later_model_s_embed_gives_the_vector_that_an_index_keeps(engine):
+    later = Engine(engine.bundle.rewalked(embed_as_indexed=True), engine.device, "fp32")
+    texts = [PROSE[:4000], "", "High tide", " "]
+
+    vectors = later.text_vectors(texts)
+
+    for at in (0, 2):
+        (stored,) = later.encode_documents([Document("d", texts[at])])
+        assert np.array_equal(quantise(vectors[at]), stored.vector)
+    np.testing.assert_allclose(vectors[[1, 3]], engine.text_vectors(["", ""]), atol=1e-5)
+    assert later.text_vectors([]).shape == (0, vectors.shape[1])

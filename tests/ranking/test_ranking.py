@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from xlnet_retrieval.ranking import fusion, kernels, knrm
+from xlnet_retrieval.ranking import feedback, fusion, kernels, knrm
 from xlnet_retrieval.ranking.token_matches import match_matrix
 from xlnet_retrieval.train.ranker.fit import CandidateList, fit_ranker
 
@@ -139,8 +139,24 @@ def test_the_fit_finds_which_feature_matters_at_which_query_length():
 def test_neighbours_favour_what_is_like_the_best_of_the_other_candidates():
     vectors = np.array([[1.0, 0], [0, 1], [1, 0], [0, 1]])
 
-    likeness = knrm.neighbours(vectors, np.array([3.0, 0, -1, -1]))
+    likeness = feedback.neighbours(vectors, np.array([3.0, 0, -1, -1]))
 
     assert likeness[2] > 0.99 > 0.01 > likeness[3]
     assert likeness[0] < 0.2  # its own score counts for nothing
-    assert knrm.neighbours(vectors[:1], np.zeros(1)) == [0]
+    assert feedback.neighbours(vectors[:1], np.zeros(1)) == [0]
+
+
+def test_feedback_lifts_what_is_like_the_best_candidates_in_any_order():
+    rng = np.random.default_rng(0)
+    on_topic = np.arange(120) % 4 == 0
+    vectors = rng.normal(size=(120, 32)) + 3 + on_topic[:, None] * rng.normal(size=32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    scores = np.where(on_topic & (np.arange(120) < 40), 3.0, 0.0)
+
+    likeness = feedback.rocchio(vectors, scores)
+
+    assert likeness[on_topic].min() > likeness[~on_topic].max()
+    order = rng.permutation(120)
+    np.testing.assert_allclose(feedback.rocchio(vectors[order], scores[order]), likeness[order])
+    assert abs(feedback.rocchio(vectors[:5], scores[:5])).max() < 0.2
+    assert feedback.rocchio(vectors[:1], scores[:1]) == [0]

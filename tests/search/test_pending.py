@@ -101,7 +101,7 @@ def test_pending_candidates_take_their_share_of_the_first_places(stage, seed):
         signals = fusion.Signals(words, windows, np.where(hidden, np.nan, 0.3 + 0.05 * dense))
         estimated = pending.with_dense_estimates(signals, np.ones(40, bool))
         fused = fusion.fuse(fusion.standardise(estimated), 0.0)
-        scores = pending.with_ranker_estimates(fused, np.where(hidden, np.nan, 3 * ranker - 7))
+        scores = pending.with_estimates(fused, np.where(hidden, np.nan, 3 * ranker - 7))
         firsts.append(hidden[(fused if stage == "fusion" else scores).argmax()])
 
     assert np.mean(firsts) == pytest.approx(0.5, abs=0.1)

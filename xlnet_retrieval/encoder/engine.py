@@ -87,7 +87,18 @@ class Engine:
         return np.concatenate([np.empty((0, self.width), np.float32), *(c.states for c in chunks)])
 
     def text_vectors(self, texts: Sequence[str], *, queries: bool = False) -> np.ndarray:
-        """The (n, D) unit vectors of n texts: the mean of each one's token states."""
+        """The (n, D) unit vectors of n texts."""
+        if queries or not self.bundle.walk.embed_as_indexed:
+            return self._token_means(texts, queries)
+        vectors = [np.empty((0, self.head.dimension), np.float32)]
+        for at in range(0, len(texts), _SORTED_AT_ONCE):
+            some = [Document("text", text) for text in texts[at : at + _SORTED_AT_ONCE]]
+            for pooling in self._pool(some, None, None):
+                has_tokens = pooling.unread_tokens
+                vectors.append(pooling.vector()[None] if has_tokens else self._token_means([""]))
+        return np.concatenate(vectors)
+
+    def _token_means(self, texts: Sequence[str], queries: bool = False) -> np.ndarray:
         sums = np.zeros((len(texts), self.width), np.float32)
         counts = np.zeros(len(texts), np.int64)
         parts: Iterable[list[Pinned]]

@@ -128,16 +128,6 @@ def _passages(
     return bounds, passage_offsets(body.offsets, bounds), parts
 
 
-def passage_bounds(text: str, offsets: np.ndarray, length: int) -> np.ndarray:
-    """The (P + 1,) token numbers that bound the passages, given the (T, 2) token offsets.
-
-    A passage has half to all of `length` tokens. The last has from a quarter to five quarters,
-    so that no scrap is left over.
-    """
-    count = len(offsets)
-    return np.array([0, *_ends(_merit(text, offsets), 0, count, length)])
-
-
 def _merit(text: str, offsets: np.ndarray) -> np.ndarray:
     """(T + 1,) How good it is to cut before each token."""
     merit = np.zeros(len(offsets) + 1, np.int8)
@@ -148,7 +138,11 @@ def _merit(text: str, offsets: np.ndarray) -> np.ndarray:
 
 
 def _ends(merit: np.ndarray, start: int, stop: int, length: int) -> list[int]:
-    """The token numbers at which the passages of the tokens from `start` to `stop` end."""
+    """The token numbers at which the passages of the tokens from `start` to `stop` end.
+
+    A passage has half to all of `length` tokens. The last has from a quarter to five quarters,
+    so that no scrap is left over.
+    """
     ends = []
     while stop - start > length + length // 4:
         last = start + length

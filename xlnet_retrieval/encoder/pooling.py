@@ -73,21 +73,33 @@ class Pooling:
         self._codes[start:stop] = self._head.codes(states)
 
     def pooled(self) -> Pooled:
-        codes = [self._codes[a:b].tobytes() for a, b in pairwise(self._bounds.tolist())]
         runs = np.add.reduceat(self._sums, np.arange(0, len(self._sums), _RUN))
         vector = self._head.vectors(runs.sum(axis=0), len(self._codes))
         vectors = self._head.vectors(self._sums, np.diff(self._bounds))
-        return Pooled(vector, self._offsets, vectors, codes)
+        return Pooled(vector, self._offsets, vectors, self._codes_of_each())
+
+    def vector(self) -> np.ndarray:
+        """The (D,) unit vector that an index keeps for the document, before it is rounded."""
+        if not self._walk.part_length:
+            return self.pooled().vector
+        # From what is stored, so a reused part counts as a new one does.
+        lengths = np.diff(self._bounds).astype(np.float32)[:, None]
+        return unit((unit(self._stored().astype(np.float32)) * lengths).sum(axis=0))
 
     def encoded(self) -> Encoded:
-        pooled = self.pooled()
-        vector, vectors = pooled.vector, quantise(pooled.vectors)
+        return Encoded(
+            quantise(self.vector()), self._offsets, self._stored(), self._codes_of_each()
+        )
+
+    def _stored(self) -> np.ndarray:
+        """The (P, D) passage vectors in int8."""
+        vectors = quantise(self._head.vectors(self._sums, np.diff(self._bounds)))
         for passages, stored in self._reused:
             vectors[passages] = stored
-        if self._walk.part_length:  # from what is stored, so a reused part counts as a new one does
-            lengths = np.diff(self._bounds).astype(np.float32)[:, None]
-            vector = unit((unit(vectors.astype(np.float32)) * lengths).sum(axis=0))
-        return Encoded(quantise(vector), self._offsets, vectors, pooled.codes)
+        return vectors
+
+    def _codes_of_each(self) -> list[bytes]:
+        return [self._codes[a:b].tobytes() for a, b in pairwise(self._bounds.tolist())]
 
 
 def _content(part: Pinned, bounds: np.ndarray) -> tuple[bytes, ...]:

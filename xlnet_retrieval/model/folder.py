@@ -51,6 +51,7 @@ class WalkSettings:
     pinned_length: int = 0  # tokens of the title and headings that every segment's memory holds
     part_length: int = 0  # mean tokens after which the walk starts afresh; 0: never
     query_prefix: str = ""  # read before a query, and never pooled
+    embed_as_indexed: bool = False  # whether `embed` gives an index's vector, or the tokens' mean
 
     def __post_init__(self) -> None:
         for name, least in (

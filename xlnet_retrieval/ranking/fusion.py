@@ -3,7 +3,6 @@
 Each array has one score for each of a query's candidates.
 """
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ import numpy as np
 from xlnet_retrieval.records import RankerWeights
 
 SHORT_QUERY, LONG_QUERY = 8, 64  # tokens
+SHORT_DOCUMENT, LONG_DOCUMENT = 8, 32  # passages
 WHOLE_DOCUMENT_WEIGHT = 0.2  # in the dense score
 
 
@@ -21,17 +21,25 @@ class Signals(NamedTuple):
     dense: np.ndarray
 
 
+FUSED = (*Signals._fields, "feedback")
+
 # A spread much smaller than this is noise, and among few candidates it must not be blown up.
 _LEAST_SPREAD = np.array([0.2, 0.2, 0.01])
-_SHORT_WEIGHTS = np.array([0.25, 0.25, 0.5])
-_LONG_WEIGHTS = np.array([0.4, 0.4, 0.2])
-_BM25_ALONE = np.array([1.0, 0.0, 0.0])
+_SHORT_WEIGHTS = np.array([0.25, 0.25, 0.5, 0.25])
+_LONG_WEIGHTS = np.array([0.4, 0.4, 0.2, 0.25])
+_BM25_ALONE = np.array([1.0, 0.0, 0.0, 0.0])
+_RANKER_FEEDBACK = 0.5  # in a model's ranker that was fitted without this signal
 
 
 def query_length(tokens: int) -> float:
     """0 for a short query, rising to 1 for a long one."""
-    share = math.log(max(tokens, 1) / SHORT_QUERY) / math.log(LONG_QUERY / SHORT_QUERY)
-    return min(max(share, 0.0), 1.0)
+    return float(np.interp(np.log(max(tokens, 1)), np.log([SHORT_QUERY, LONG_QUERY]), [0, 1]))
+
+
+def document_length(passages: Sequence[int]) -> float:
+    """0 for short documents, rising to 1 for long ones, from their counts of passages."""
+    typical = np.log(np.maximum(passages, 1)).mean()
+    return float(np.interp(typical, np.log([SHORT_DOCUMENT, LONG_DOCUMENT]), [0, 1]))
 
 
 def best_three(cosines: Sequence[np.ndarray]) -> np.ndarray:
@@ -58,24 +66,37 @@ def standardise(signals: Signals) -> np.ndarray:
     return np.asarray((scores - scores.mean(axis=0)) / np.hypot(scores.std(axis=0), _LEAST_SPREAD))
 
 
-def fuse(standardised: np.ndarray, length: float, trust: float = 1.0) -> np.ndarray:
-    """Long queries have words enough for BM25; short ones lean on the vectors.
+def weights(length: float, trust: float = 1.0) -> np.ndarray:
+    """The weight of each of `FUSED`. As `length` rises from 0 to 1, BM25 counts for more.
 
     As `trust` in the model falls to 0, the order becomes that of document BM25.
     """
-    weights = (1 - length) * _SHORT_WEIGHTS + length * _LONG_WEIGHTS
-    return np.asarray(standardised @ (trust * weights + (1 - trust) * _BM25_ALONE))
+    blend = (1 - length) * _SHORT_WEIGHTS + length * _LONG_WEIGHTS
+    return np.asarray(trust * blend + (1 - trust) * _BM25_ALONE)
+
+
+def fuse(standardised: np.ndarray, length: float, trust: float = 1.0) -> np.ndarray:
+    """The scores by the three `Signals` alone, from which feedback starts."""
+    count = len(Signals._fields)
+    return np.asarray(np.vecdot(standardised[:, :count], weights(length, trust)[:count]))
+
+
+def with_feedback(ranker: RankerWeights) -> RankerWeights:
+    """A model's ranker, with the usual weight for feedback if it has none of its own."""
+    if ranker.is_plain:
+        return ranker
+    return RankerWeights({"feedback": (_RANKER_FEEDBACK, _RANKER_FEEDBACK)} | ranker.features)
 
 
 def trusted(ranker: RankerWeights, trust: float) -> RankerWeights:
     """Move a ranker's weights towards document BM25 alone, as `fuse` does with its own."""
     if trust == 1 or ranker.is_plain:
         return ranker
-    weights = {name: (trust * a, trust * b) for name, (a, b) in ranker.features.items()}
-    short, long = weights.get("document_bm25", (0.0, 0.0))
-    return RankerWeights(weights | {"document_bm25": (short + 1 - trust, long + 1 - trust)})
+    scaled = {name: (trust * a, trust * b) for name, (a, b) in ranker.features.items()}
+    short, long = scaled.get("document_bm25", (0.0, 0.0))
+    return RankerWeights(scaled | {"document_bm25": (short + 1 - trust, long + 1 - trust)})
 
 
 def as_ranker() -> RankerWeights:
-    """The ranker that leaves the fused order as it is."""
-    return RankerWeights.of(Signals._fields, np.stack([_SHORT_WEIGHTS, _LONG_WEIGHTS], axis=1))
+    """The ranker that leaves the fused order of long documents as it is."""
+    return RankerWeights.of(FUSED, np.stack([_SHORT_WEIGHTS, _LONG_WEIGHTS], axis=1))

@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 
 from xlnet_retrieval.ranking import plain
-from xlnet_retrieval.ranking.fusion import Signals
+from xlnet_retrieval.ranking.fusion import FUSED
 from xlnet_retrieval.ranking.kernels import MEANS, soft_counts
 from xlnet_retrieval.ranking.token_matches import (
     Codes,
@@ -32,26 +32,16 @@ MATCH_FEATURES = (
     "best_bigram",
     *(f"kernel_{mean:+.1f}" for mean in MEANS),
 )
-FEATURES = (*Signals._fields, *PASSAGE_FEATURES, "neighbours", *MATCH_FEATURES)
+FEATURES = (*FUSED, *PASSAGE_FEATURES, "neighbours", *MATCH_FEATURES)
 _QUERY_TOKENS_AT_ONCE = 127  # bounds memory for a query as long as a document
 _MATCHES_AT_ONCE = 1 << 19  # of Q * T, so that the passes over them stay in the cache
 _SIDE_BY_SIDE = 8192  # tokens
 _NEARBY_TOKENS = 16  # a power of two
-_FEEDBACK_SHARPNESS = 2.0
 _WEIGHT_BESIDE_A_STOP_WORD = 0.01
 # Kernels are pooled from a histogram of the matches' levels. This is each bin's (K,) share in them.
 _BINS, _BIN = 128, 2
 _KERNELS = soft_counts(as_matches(np.arange(_BINS)[:, None] * _BIN + (_BIN - 1) / 2))
 _KERNELS[_KERNELS < 1e-12] = 0  # denormal numbers are slow
-
-
-def neighbours(vectors: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """(B,) how like the best of the other candidates each is, from (B, D) vectors and their scores.
-
-    This is pseudo-relevance feedback. It helps where a query has several relevant documents.
-    """
-    trust = np.exp(_FEEDBACK_SHARPNESS * (scores - scores.max())) * (1 - np.eye(len(scores)))
-    return np.asarray((trust * (vectors @ vectors.T)).sum(axis=1) / trust.sum(axis=1).clip(1e-30))
 
 
 def match_features(

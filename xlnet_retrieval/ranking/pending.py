@@ -10,7 +10,7 @@ from xlnet_retrieval.ranking.fusion import Signals, standardise
 # With few encoded candidates, the slope stays near a usual one, as if so many had shown it.
 _PRIOR_CANDIDATES = 3
 _DENSE_SLOPE = 0.05  # for each standard deviation of BM25
-_RANKER_SLOPE = 2.0  # for each unit of the fused score
+_USUAL_SLOPE = 2.0  # of feedback and of the ranker, for each unit of the fused score
 
 
 def with_dense_estimates(signals: Signals, found_by_words: np.ndarray) -> Signals:
@@ -27,12 +27,12 @@ def with_dense_estimates(signals: Signals, found_by_words: np.ndarray) -> Signal
     return signals._replace(dense=np.where(missing, guesses, signals.dense))
 
 
-def with_ranker_estimates(fused: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Give each pending candidate the ranker's score that is usual for its fused score."""
+def with_estimates(fused: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Give each pending candidate the one of `scores` that is usual for its fused score."""
     missing = np.isnan(scores)
     if not missing.any():
         return scores
-    return np.where(missing, _on_the_line(fused, scores, ~missing, _RANKER_SLOPE), scores)
+    return np.where(missing, _on_the_line(fused, scores, ~missing, _USUAL_SLOPE), scores)
 
 
 def _on_the_line(x: np.ndarray, y: np.ndarray, known: np.ndarray, usual: float) -> np.ndarray:

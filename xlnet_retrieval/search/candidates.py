@@ -6,9 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from xlnet_retrieval.ranking import fusion, pending
+from xlnet_retrieval.ranking import feedback, fusion, pending
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.storage.snapshot import Entry
+from xlnet_retrieval.storage.vectors.int8 import unit_vectors
 
 # Documents taken from each list, unless k is larger. Fixed, so that k does not move the top hits.
 LIST_DEPTH = 100
@@ -22,9 +23,10 @@ class Candidates:
     entries: np.ndarray  # (B,) of `Entry`
     scores: np.ndarray  # (B,)
     shards: np.ndarray  # (B,) the position of each one's shard
-    signals: np.ndarray  # (B, 3) `fusion.Signals`: raw, and after `fuse` standardised
+    signals: np.ndarray  # raw (B, `fusion.Signals`), and after `fuse` (B, `fusion.FUSED`)
     cosines: np.ndarray  # (B,) of the best passage. NaN for a pending document
     whole_cosines: np.ndarray  # (B,) of the document's own vector
+    vectors: np.ndarray  # (B,) that vector, as it is stored
     listed: np.ndarray  # (B, 3) whether the list for each signal brought it
     named: np.ndarray  # (B,) how far the query names its file, or 0
     code_scores: np.ndarray  # (B,) its BM25 for the query's codes. NaN if it has none of them
@@ -40,6 +42,7 @@ class Candidates:
             **dict.fromkeys(("shards", "named"), np.zeros(rows, np.intp)),
             **dict.fromkeys(("cosines", "whole_cosines", "code_scores"), unknown),
             "signals": np.full((rows, 3), np.nan),
+            "vectors": np.full(rows, None),
             "listed": np.zeros((rows, 3), bool),
             "features": np.empty((rows, 0)),
         }
@@ -59,6 +62,15 @@ class Candidates:
     def encoded(self) -> np.ndarray:
         """A (B,) mask of those with vectors, in a search that has read the vectors."""
         return np.asarray(~np.isnan(self.cosines))
+
+    @property
+    def length(self) -> float:
+        """From 0 where the documents are short to 1 where they are long."""
+        return fusion.document_length([entry.passages for entry in self.entries])
+
+    def unit_vectors(self) -> np.ndarray:
+        """The (B, D) vectors of encoded documents."""
+        return unit_vectors(self.vectors.tolist(), len(self.vectors[0]))
 
     def is_of(self, shard: int, entry: Entry) -> np.ndarray:
         """A (B,) mask of the row, if there is one, of this shard's document."""
@@ -88,13 +100,29 @@ def by_vector(found: Candidates) -> Candidates:
 
 
 def fuse(found: Candidates, query: Query, k: int | None) -> Candidates:
-    """Standardise each signal over the candidates, and score by their weighted sum."""
+    """Score by the weighted sum of the signals, standardised over the candidates, and feedback."""
     if not len(found):
         return found
     found = found if k is None else _within_depth(found, max(k, LIST_DEPTH))
-    signals = fusion.standardise(_signals(found))
-    scores = fusion.fuse(signals, query.length, query.trust)
-    return replace(found, scores=scores, signals=signals).by_score()
+    signals, weights = fusion.standardise(_signals(found)), fusion_weights(found, query)
+    first = np.vecdot(signals, weights[:-1])
+    signals = np.column_stack([signals, _feedback(found, first)])
+    return replace(found, scores=np.vecdot(signals, weights), signals=signals).by_score()
+
+
+def fusion_weights(found: Candidates, query: Query) -> np.ndarray:
+    """BM25 gains on the vectors only where a long query meets long documents."""
+    return fusion.weights(query.length * found.length, query.trust)
+
+
+def _feedback(found: Candidates, scores: np.ndarray) -> np.ndarray:
+    """One vector says little about a long document, so only short ones get feedback."""
+    encoded, strength = found.encoded, 1 - found.length
+    if not (strength and encoded.any()):
+        return np.zeros(len(found))
+    likeness = np.full(len(found), np.nan)
+    likeness[encoded] = feedback.rocchio(found[encoded].unit_vectors(), scores[encoded])
+    return strength * pending.with_estimates(scores, likeness)
 
 
 def _within_depth(found: Candidates, depth: int) -> Candidates:

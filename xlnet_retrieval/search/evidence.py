@@ -1,6 +1,6 @@
 """What one shard tells the KNRM ranker of its chosen documents.
 
-B documents, Q query tokens, D model width.
+B documents, Q query tokens.
 """
 
 from collections.abc import Sequence
@@ -18,11 +18,10 @@ _BM25_BONUS = 0.25  # what a document's best passage by BM25 gains on its cosine
 
 
 class Evidence(NamedTuple):
-    """The features that depend on no other candidate, and the vectors for those that do."""
+    """The features that depend on no other candidate."""
 
     passages: np.ndarray  # (B, `knrm.PASSAGE_FEATURES`)
     matches: np.ndarray  # (B, `knrm.MATCH_FEATURES`)
-    vectors: np.ndarray  # (B, D)
 
 
 def gather_evidence(matcher: Matcher, entries: Sequence[Entry]) -> Evidence:
@@ -37,7 +36,7 @@ def gather_evidence(matcher: Matcher, entries: Sequence[Entry]) -> Evidence:
         read.append(_best_passages(match._replace(cosines=cosines), count))
     weights = _token_weights(query, idfs)
     features = knrm.match_features(query.encoded.tokens, weights, matcher.codes(read))
-    return Evidence(np.array(passages), features, matcher.document_vectors(entries))
+    return Evidence(np.array(passages), features)
 
 
 def _best_passages(match: Match, count: int) -> list[int]:

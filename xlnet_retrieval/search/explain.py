@@ -12,7 +12,7 @@ from xlnet_retrieval.ranking import fusion, knrm, plain
 from xlnet_retrieval.ranking.token_matches import match_matrix
 from xlnet_retrieval.records import Document, RankerWeights
 from xlnet_retrieval.search import pipeline
-from xlnet_retrieval.search.candidates import Candidates
+from xlnet_retrieval.search.candidates import Candidates, fusion_weights
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.search.request import Request
 from xlnet_retrieval.search.rerank import Ranker
@@ -130,9 +130,9 @@ def _by_word(shards: Shards, request: Request, ranked: Candidates, ranks: np.nda
 
 def _by_words_alone(query: Query, ranked: Candidates, mode: str) -> _Table:
     """For pending documents: their BM25, and all that was estimated from it."""
-    ranks, names, added = _by_signal(query, ranked, np.flatnonzero(~ranked.encoded))
-    known = 0 if mode == "dense" else names.index("dense")
-    return _with_remainder(_Table(ranks, names[:known], added[:, :known]), ranked, "not_encoded")
+    ranks, known = np.flatnonzero(~ranked.encoded), 0 if mode == "dense" else 2
+    added = ranked.signals[ranks, :known] * fusion_weights(ranked, query)[:known]
+    return _with_remainder(_Table(ranks, fusion.FUSED[:known], added), ranked, "not_encoded")
 
 
 def _by_vector(ranked: Candidates) -> _Table:
@@ -143,16 +143,14 @@ def _by_vector(ranked: Candidates) -> _Table:
 
 
 def _by_signal(query: Query, ranked: Candidates, ranks: np.ndarray) -> _Table:
-    names = fusion.Signals._fields
-    # A score is linear in its inputs, so scoring the identity gives their weights.
-    weights = fusion.fuse(np.eye(len(names)), query.length, query.trust)
-    return _Table(ranks, names, ranked.signals[ranks] * weights)
+    return _Table(ranks, fusion.FUSED, ranked.signals[ranks] * fusion_weights(ranked, query))
 
 
 def _by_feature(
     query: Query, ranked: Candidates, ranks: np.ndarray, weights: RankerWeights
 ) -> _Table:
     names = plain.FEATURES if weights.is_plain else knrm.FEATURES
+    # A score is linear in its inputs, so scoring the identity gives their weights.
     each = knrm.score(fusion.trusted(weights, query.trust), np.eye(len(names)), query.length)
     return _Table(ranks, names, ranked.features[ranks] * each)
 

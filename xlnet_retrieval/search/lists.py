@@ -13,6 +13,7 @@ from xlnet_retrieval.search.matches import Matcher
 from xlnet_retrieval.storage.lexical.bm25 import any_of
 from xlnet_retrieval.storage.lexical.names import file_name
 from xlnet_retrieval.storage.snapshot import Entry
+from xlnet_retrieval.storage.vectors.int8 import unit_vectors
 
 Among = list[int] | None  # the numbers of the documents that may be found, or None for all
 
@@ -124,13 +125,16 @@ def _with_vectors(matcher: Matcher, found: Candidates) -> Candidates:
     """Add the cosines and the dense signal, which are NaN for a pending document."""
     rows = [row for row, entry in enumerate(found.entries) if matcher.is_encoded(entry)]
     best, whole, dense = np.full((3, len(found)), np.nan, np.float32)
+    stored, query = np.full(len(found), None), matcher.request.vector
     if entries := found.entries[rows].tolist():
         three = fusion.best_three(matcher.cosines(entries))
         best[rows] = three[0]
-        whole[rows] = np.vecdot(matcher.document_vectors(entries), matcher.request.vector)
+        stored[rows] = np.fromiter(matcher.document_vectors(entries), object)
+        whole[rows] = np.vecdot(unit_vectors(stored[rows].tolist(), len(query)), query)
         dense[rows] = fusion.dense_score(three, whole[rows])
     signals = np.column_stack([found.signals[:, :2], dense])
-    return replace(found, signals=signals, cosines=best, whole_cosines=whole.astype(float))
+    found = replace(found, signals=signals, vectors=stored)
+    return replace(found, cosines=best, whole_cosines=whole.astype(float))
 
 
 def _named_files(

@@ -9,7 +9,6 @@ import numpy as np
 from xlnet_retrieval.search.request import Request
 from xlnet_retrieval.storage.lexical.bm25 import Term
 from xlnet_retrieval.storage.snapshot import Entry
-from xlnet_retrieval.storage.vectors.int8 import unit_vectors
 from xlnet_retrieval.storage.view import View
 
 MATCHING_PASSAGES = 32  # of a document that get a BM25 score; the others count as 0
@@ -49,11 +48,11 @@ class Matcher:
         self._cosines.update(zip((entry.number for entry in new), found, strict=True))
         return [self._cosines.get(entry.number, _NOTHING) for entry in entries]
 
-    def document_vectors(self, entries: Sequence[Entry]) -> np.ndarray:
-        """The (B, D) unit vectors of encoded documents, in the order given."""
+    def document_vectors(self, entries: Sequence[Entry]) -> list[bytes]:
+        """The stored vectors of encoded documents, in the order given."""
         numbers = [entry.number for entry in entries]
         blobs = dict(zip(sorted(numbers), self.snapshot.document_vectors(numbers), strict=True))
-        return unit_vectors([blobs[number] for number in numbers], len(self.request.vector))
+        return [blobs[number] for number in numbers]
 
     def codes(self, passages: Sequence[Sequence[int]]) -> list[list[bytes]]:
         """The token codes of several lists of passages, each in ascending order, in one read."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from xlnet_retrieval.ranking import fusion, knrm, pending
+from xlnet_retrieval.ranking import feedback, fusion, knrm, pending
 from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.search.candidates import Candidates
 from xlnet_retrieval.search.request import Request
@@ -34,7 +34,7 @@ def rerank(shards: Shards, request: Request, fused: Candidates, ranker: Ranker) 
     scored = np.full((len(fused), table.shape[1]), np.nan)
     scored[rows] = table
     top = knrm.score(fusion.trusted(ranker.weights, query.trust), scored[:depth], query.length)
-    top = pending.with_ranker_estimates(fused.scores[:depth], top)
+    top = pending.with_estimates(fused.scores[:depth], top)
     rest = fused.scores[depth:] + (top.min() - fused.scores[len(top) - 1] - 1e-3)
     return replace(fused, scores=np.concatenate([top, rest]), features=scored).by_score()
 
@@ -42,7 +42,8 @@ def rerank(shards: Shards, request: Request, fused: Candidates, ranker: Ranker) 
 def features(shards: Shards, request: Request, fused: Candidates) -> np.ndarray:
     """The ranker's (B, F) inputs, for encoded candidates."""
     evidence = shards.evidence(request, fused)
-    neighbours = knrm.neighbours(evidence.vectors, fusion.fuse(fused.signals, request.query.length))
+    scores = fusion.fuse(fused.signals, request.query.length)
+    neighbours = feedback.neighbours(fused.unit_vectors(), scores)
     return np.column_stack([fused.signals, evidence.passages, neighbours, evidence.matches])
 
 

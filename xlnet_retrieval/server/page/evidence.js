@@ -28,7 +28,7 @@ const GROUPS = [
     edge: "its wording is closer",
   },
   {
-    pattern: /^(dense|passage_cosine|neighbours)$/,
+    pattern: /^(dense|passage_cosine|neighbours|feedback)$/,
     name: "Meaning",
     reason: "being close in meaning",
     edge: "it is closer in meaning",

@@ -11,6 +11,7 @@ const LABELS = {
   three_passages_bm25: "Words in three passages",
   dense: "Meaning",
   passage_cosine: "Meaning of the best passage",
+  feedback: "Likeness to the best candidates",
   neighbours: "Likeness to the other top hits",
   best_passages: "Meaning of the best passages",
   whole_document: "Meaning of the whole document",
