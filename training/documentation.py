@@ -15,7 +15,6 @@ import csv
 import gzip
 import json
 import re
-import shutil
 import subprocess
 import tarfile
 import tempfile
@@ -85,8 +84,7 @@ def fetch(package: str, wanted: dict[str, Path]) -> None:
                     source = archive.extractfile(member)
                     packed = member.name.endswith(".gz")
                     target.parent.mkdir(parents=True, exist_ok=True)
-                    with target.open("wb") as saved:
-                        shutil.copyfileobj(gzip.open(source) if packed else source, saved)
+                    target.write_bytes(gzip.decompress(source.read()) if packed else source.read())
 
 
 def build(folder: Path, questions: list[Row]) -> None:

@@ -257,7 +257,7 @@ def scaled(changes: Mapping[str, Tensor], share: float) -> dict[str, Tensor]:
 
 
 def write_model(output: Path, source: Bundle, student: Student, share: float, **more: Any) -> None:
-    """Write `share` of the student's changes, and the whole model. It keeps the source's rankers."""
+    """Write `share` of the student's changes, and the whole model, with the source's rankers."""
     folder = write_changes(output, source, scaled(student.changes(), share), **more)
     learned = {n: getattr(student, n).detach().cpu().numpy() for n in ("code_mean", "projection")}
     made = digest([array.tolist() for array in learned.values()])

@@ -1,4 +1,4 @@
-"""The current embedder whose rankings a model learns. It has another tokenizer, so it reads text."""
+"""The embedder whose rankings a model learns. It has another tokenizer, so it reads text."""
 
 from collections.abc import Sequence
 from functools import cached_property

@@ -77,10 +77,12 @@ def store_settings(folder, settings):
 
 def test_a_trained_ranker_of_format_1_scores_warns_and_keeps_its_folds(index, command, tmp_path):
     fused = index.search("ferry", 20, mode="hybrid")
+    # It negates the three signals that there were, and knows nothing of the fourth.
+    feedback = {h.id: index.explain("ferry", h.id, mode="hybrid").signals[3].added for h in fused}
     store_settings(tmp_path, FORMAT_1)
 
     assert {hit.id: hit.score for hit in index.search("ferry", 20)} == pytest.approx(
-        {hit.id: -hit.score for hit in fused}
+        {hit.id: feedback[hit.id] - hit.score for hit in fused}
     )
     assert (index.info()["default_mode"], index.info()["ranker_queries"]) == ("knrm", 2)
     assert "trained on 2 of these 12 queries" in command("run q.tsv --output a.run").stderr

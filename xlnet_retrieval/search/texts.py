@@ -14,6 +14,7 @@ from xlnet_retrieval.encoder.cache import shared_encoder
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.model.builtin import model_for
 from xlnet_retrieval.options import SearchOptions
+from xlnet_retrieval.ranking.fusion import with_feedback
 from xlnet_retrieval.records import Document, Hit, Passage, is_blank
 from xlnet_retrieval.search.pipeline import search
 from xlnet_retrieval.search.query import UNREADABLE_NOTE, Query
@@ -121,7 +122,7 @@ def _hits(
         if not encoded.trust:
             _warn_once(UNREADABLE_NOTE)
         shards = Shards({None: ViewShard(view, Selection.of(options))})
-        return search(shards, encoded, options, Ranker(weights, engine) if weights else None)
+        return search(shards, encoded, options, Ranker(with_feedback(weights), engine) if weights else None)
 
 
 @cache
