@@ -237,7 +237,9 @@ def test_the_donor_is_given_each_passage_with_its_windows_pins_but_no_decoy(wind
         Pinned(ids, np.array([90 + n])) for n, ids in enumerate(np.split(np.arange(10), [5, 9]))
     ]
     decoyed = np.array([False, False, True])
-    batch = windows["Batch"]("", texts, np.array([2, 3, 1, 3, 1]), *[None] * 5, decoyed, *[None] * 3)
+    batch = windows["Batch"](
+        "", texts, np.array([2, 3, 1, 3, 1]), *[None] * 5, decoyed, *[None] * 3
+    )
 
     passages = [(ids.tolist(), *pins) for ids, pins in batch.passages()]
 

@@ -122,7 +122,9 @@ def _hits(
         if not encoded.trust:
             _warn_once(UNREADABLE_NOTE)
         shards = Shards({None: ViewShard(view, Selection.of(options))})
-        return search(shards, encoded, options, Ranker(with_feedback(weights), engine) if weights else None)
+        return search(
+            shards, encoded, options, Ranker(with_feedback(weights), engine) if weights else None
+        )
 
 
 @cache
