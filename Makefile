@@ -10,7 +10,7 @@ BIN = $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL = "$(PYTHON)" scripts/install.py --venv "$(VENV)" --gpu "$(GPU)"
 RETRIEVE = "$(BIN)/xlnet-retrieve"
 
-.PHONY: setup setup-dev demo test test-gpu lint lock check-install clean
+.PHONY: setup setup-dev demo test test-gpu lint lock screenshot check-install clean
 .NOTPARALLEL:
 
 setup:
@@ -49,6 +49,9 @@ lint: setup-dev node_modules
 lock:
 	@test -x "$(BIN)/uv" || $(INSTALL) --dev
 	"$(BIN)/python" scripts/write_lock.py
+
+screenshot: setup-dev
+	"$(BIN)/python" scripts/write_screenshot.py
 
 check-install: setup-dev
 	"$(BIN)/python" scripts/check_install.py

@@ -29,6 +29,21 @@ def test_signals_sum_to_the_score_that_search_gives(demo, mode, options):
     assert [signal.typical for signal in found[0].signals] == pytest.approx(added.mean(axis=0))
 
 
+@pytest.mark.parametrize("mode", ["bm25", "dense", "hybrid", "knrm"])
+def test_a_passage_is_explained_by_its_start(demo, mode):
+    hits = demo.search(QUERY, 6, mode=mode, unit="passage")
+
+    for hit in hits:
+        (passage,) = hit.passages
+        found = demo.explain(QUERY, hit.id, k=6, mode=mode, start=passage.start)
+        assert sum(signal.added for signal in found.signals) == pytest.approx(hit.score)
+        assert found.signals[-1].name == "passage" and found.signals[-1].added < 1e-4
+        assert found.grids
+        assert all(g.start < passage.end and passage.start < g.end for g in found.grids)
+    with pytest.raises(InputError, match="no passage"):
+        demo.explain(QUERY, hits[0].id, mode=mode, start=1)
+
+
 def test_hits_below_the_reranked_ones_say_so(demo):
     found = assert_signals_sum_to_scores(demo, QUERY, k=4, rerank_depth=2)
 

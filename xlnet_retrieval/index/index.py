@@ -379,17 +379,21 @@ class Index:
         rerank_depth: int = RERANK_DEPTH,
         among: Iterable[str] | None = None,
         index: str | None = None,
+        min_similarity: float | None = None,
+        start: int | None = None,
     ) -> Explanation:
         """Why `search` gives the document `id` its score. The options must be that search's.
 
-        Which signals there are depends on the mode and the ranker. `index` is that of `get`.
+        Which signals there are depends on the mode and the ranker. `index` is that of `get`. With
+        `start`, it explains the passage that starts there, in a search with `unit="passage"`.
         """
         require_integer("k", k, 1)
         options, group = SearchOptions.of(locals()), self.shards
         selection, text = Selection.of(options), SearchOptions().checked_query(query)
         with group.searching([text], selection, dense=options.needs_vectors) as (shards, (asked,)):
             engine = group.engine if options.needs_vectors else None
-            return explain(shards, asked, id, index, options, group.ranker(shards, options), engine)
+            ranker = group.ranker(shards, options)
+            return explain(shards, asked, id, index, options, ranker, engine, start)
 
     def highlight(self, query: str, text: str) -> list[tuple[int, int]]:
         """The (start, end) of each word of `text` that matches a word of `query`."""

@@ -1,7 +1,9 @@
 """Why a document got its score. B candidates, F signals, Q query tokens, T passage tokens."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ from xlnet_retrieval.errors import MissingDocumentError
 from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.ranking import fusion, knrm, plain
 from xlnet_retrieval.ranking.token_matches import match_matrix
-from xlnet_retrieval.records import Document, RankerWeights
+from xlnet_retrieval.records import Document, Passage, RankerWeights
 from xlnet_retrieval.search import pipeline
 from xlnet_retrieval.search.candidates import Candidates, fusion_weights
 from xlnet_retrieval.search.query import Query
@@ -51,12 +53,18 @@ class MatchGrid:
 
 @dataclass(frozen=True)
 class Explanation:
-    """The signals' `added` sum to `score`. `grids` holds the best passages, best first."""
+    """The signals' `added` sum to `score`. `grids` holds the best passages, best first.
+
+    In mode bm25, `uses` counts each word of the query in the title and text, which have `length`
+    indexed words.
+    """
 
     id: str
     score: float
     signals: list[Signal]
     grids: list[MatchGrid]
+    uses: dict[str, int] = field(default_factory=dict)
+    length: int | None = None
 
 
 class _Table(NamedTuple):
@@ -75,10 +83,12 @@ def explain(
     options: SearchOptions,
     ranker: Ranker | None,
     engine: "Engine | None",
+    start: int | None = None,
 ) -> Explanation:
-    """Search again, and split one document's score into signals."""
+    """Search again, and split a document's score, or its passage's at `start`, into signals."""
     shard, entry = shards.find(id, name)
-    request, ranked = pipeline.rank(shards, query, options, ranker)
+    options = options if start is None else replace(options, unit="passage")
+    request, ranked = ranking = pipeline.rank(shards, query, options, ranker)
     found = ranked.is_of(shard, entry)
     if not found.any():
         raise MissingDocumentError(
@@ -89,16 +99,62 @@ def explain(
     if (lifts := ranked.lifts[table.ranks]).any():
         names, columns = (*table.names, "exact_match"), np.column_stack([table.added, lifts])
         table = _Table(table.ranks, names, columns)
-    (added,) = table.added[table.ranks == rank]
-    typical = table.added[np.argsort(-table.added.sum(axis=1))[: options.k]].mean(axis=0)
+    if start is None:
+        (added,) = table.added[table.ranks == rank]
+        typical = table.added[np.argsort(-table.added.sum(axis=1))[: options.k]].mean(axis=0)
+        best = shards.stored_passages(request, ranked, rank)
+    else:
+        table, passages = _by_passage(shards, ranking, table)
+        rows = np.flatnonzero((table.ranks == rank) & [p.start == start for p in passages])
+        if not len(rows):
+            cause = f"this search finds no passage of {entry.id!r} that starts at {start}"
+            raise MissingDocumentError(cause, param="start")
+        added, typical, end = table.added[rows[0]], table.added.mean(axis=0), passages[rows[0]].end
+        # The passage is among its document's best k.
+        deep = replace(request, options=replace(options, passages=options.k or entry.passages))
+        stored = shards.stored_passages(deep, ranked, rank) if options.passages else []
+        best = [p for p in stored if p.start < end and start < p.end][: options.passages]
     signals = list(map(Signal, table.names, added.tolist(), typical.tolist()))
 
-    best, document = shards.stored_passages(request, ranked, rank), shards.document(shard, entry)
+    document = shards.document(shard, entry)
     if engine and best and request.by_meaning and ranked.encoded[rank]:
         grids = _token_grids(query, document, best, engine)
     else:
         grids = _word_grids(query, document.text, best)
-    return Explanation(entry.id, float(added.sum()), signals, grids)
+    counts = _word_counts(query, document) if options.mode == "bm25" else ()
+    return Explanation(entry.id, float(added.sum()), signals, grids, *counts)
+
+
+def _by_passage(
+    shards: Shards, ranking: pipeline.Ranking, documents: _Table
+) -> tuple[_Table, list[Passage]]:
+    """Make a row for each passage hit of these documents, with a signal for the passage itself."""
+
+    @cache
+    def rows_of(id: str, name: Name) -> np.ndarray:
+        return np.flatnonzero(ranking.ranked.is_of(*shards.find(id, name))[documents.ranks])
+
+    hits = [hit for hit in pipeline.hits_of(shards, ranking) if len(rows_of(hit.id, hit.index))]
+    rows = [rows_of(hit.id, hit.index)[0] for hit in hits]
+    added = ranking.sharpness * documents.added[rows]
+    own = [hit.score for hit in hits] - added.sum(axis=1)
+    names, columns = (*documents.names, "passage"), np.column_stack([added, own])
+    return _Table(documents.ranks[rows], names, columns), [hit.passages[0] for hit in hits]
+
+
+def _word_counts(query: Query, document: Document) -> tuple[dict[str, int], int]:
+    """Count the uses of each of the query's words in a document, and all of its indexed words."""
+    counts = Counter[str]()
+    for chunk, repeats in Counter(f"{document.title} {document.text}".split()).items():
+        for word in words(chunk, query.language):
+            counts[word.term] += repeats
+    typed = _as_typed(query)
+    return {typed[term.text]: counts[term.text] for term in query.terms}, counts.total()
+
+
+def _as_typed(query: Query) -> dict[str, str]:
+    """Map each term to its first spelling in the query."""
+    return {word.term: query.text[word.start : word.end] for word in reversed(query.words)}
 
 
 def _table(
@@ -107,7 +163,8 @@ def _table(
     """The table of the candidates that were scored as the one at `rank` was."""
     query, options = request.query, request.options
     if options.mode == "bm25":
-        return _by_word(shards, request, ranked, np.union1d(range(len(ranked))[: options.k], rank))
+        depth = options.k if options.unit == "document" else None
+        return _by_word(shards, request, ranked, np.union1d(range(len(ranked))[:depth], rank))
     if not ranked.encoded[rank]:
         return _by_words_alone(query, ranked, options.mode)
     if options.mode == "dense":
@@ -122,9 +179,8 @@ def _table(
 
 
 def _by_word(shards: Shards, request: Request, ranked: Candidates, ranks: np.ndarray) -> _Table:
-    query = request.query
-    typed = {word.term: query.text[word.start : word.end] for word in reversed(query.words)}
-    names = [f"word:{typed[term.text]}" for term in query.terms]
+    typed = _as_typed(request.query)
+    names = [f"word:{typed[term.text]}" for term in request.query.terms]
     return _Table(ranks, names, shards.word_scores(request, ranked[ranks]))
 
 

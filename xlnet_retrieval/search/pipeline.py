@@ -24,18 +24,26 @@ class Ranking(NamedTuple):
     request: Request
     ranked: Candidates
 
+    @property
+    def sharpness(self) -> float:
+        mode = self.request.options.mode
+        return _SHARPNESS["hybrid" if mode == "knrm" and not self.ranked.features.size else mode]
+
 
 def search(
     shards: Shards, query: Query, options: SearchOptions, ranker: Ranker | None
 ) -> list[Hit]:
     """Answer one query: rank the documents, then choose their passages."""
-    request, ranked = rank(shards, query, options, ranker)
-    fused_only = options.mode == "knrm" and not ranked.features.size
-    sharpness = _SHARPNESS["hybrid" if fused_only else options.mode]
+    return hits_of(shards, rank(shards, query, options, ranker))
+
+
+def hits_of(shards: Shards, ranking: Ranking) -> list[Hit]:
+    """Choose the passages of the best candidates."""
+    request, ranked = ranking
     if request.has_pending and request.by_meaning and not ranked.listed[:, :2].any():
         # No document has a word of the query, and nothing else is known of a pending one.
         ranked = ranked[ranked.encoded | (ranked.named > 0)]
-    return shards.hits(request, ranked.near(options.min_similarity), sharpness)
+    return shards.hits(request, ranked.near(request.options.min_similarity), ranking.sharpness)
 
 
 def rank(shards: Shards, query: Query, options: SearchOptions, ranker: Ranker | None) -> Ranking:

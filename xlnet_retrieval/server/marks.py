@@ -126,6 +126,6 @@ class _Marker:
         parts = {part for term in query.terms for part in term.parts}
         terms = [term for term in query.terms if term.text not in parts][:MOST_WORDS]
         return {
-            typed[term.text]: bool(documents.best_by_document([term], 1, [entry.number]))
+            typed[term.text]: bool(documents.holding_all([term.text], [entry.number]))
             for term in terms
         }

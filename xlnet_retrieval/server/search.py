@@ -52,11 +52,11 @@ class _Selecting(Body):
     phrase: Phrases = _option("phrase", default=[])
     among: list[str] | None = _option("among")
     passages: int = _option("passages", le=MAX_PASSAGES)
+    min_similarity: float | None = _option("min_similarity", ge=-1, le=1)
 
 
 class _Showing(_Selecting):
     context: int = _option("context", le=MAX_CONTEXT)
-    min_similarity: float | None = _option("min_similarity", ge=-1, le=1)
     marks: bool = Field(False, description="Add what a page needs to highlight each hit")
 
 
@@ -82,6 +82,7 @@ class Question(_Ranking, _Selecting):
     query: Words = Field(examples=_QUERIES)
     id: Id
     index: IndexName = None
+    start: int | None = Field(None, ge=0, description="Explain the passage hit that starts here")
 
 
 class Marks(BaseModel):

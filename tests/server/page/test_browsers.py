@@ -237,6 +237,10 @@ def views(visit, site, width):
     expect(page.locator(".grid")).to_be_visible()
     expect(page.locator("#fields details").first).to_be_visible()
     yield page
+    visit(site, q="moor", unit="passage", where="by = 'ng and li' or id = 'guide.md'", k=2)
+    page.get_by_role("button", name="Why this hit").first.click()
+    expect(page.locator(".reason")).to_be_visible()
+    yield page
     visit(site, doc="guide.md", q="moor")
     page.get_by_role("button", name="Next match").click()
     expect(page.locator("mark.current")).to_be_in_viewport()

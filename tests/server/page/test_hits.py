@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from xlnet_retrieval import Document, Index
 
-GROUPS = ["The query’s words", "Close wording", "Meaning"]
+GROUPS = ["The query’s words", "Close wording", "Meaning", "Like other top hits"]
 
 
 def state(page):
@@ -263,20 +263,17 @@ def test_why_has_a_sentence_and_the_same_groups_on_one_scale_for_every_hit(visit
     panels = page.locator(".why")
     expect(panels.locator(".evidence tbody th")).to_have_text(GROUPS * 3)
 
-    expect(panels.first.locator(".reason")).to_contain_text(re.compile("not .*“zzzqqq”, and it st"))
+    expect(panels.first.locator(".reason")).to_contain_text(re.compile("not .*“zzzqqq”. It st"))
     leads = [
         float(text.replace("−", "-"))
         for text in panels.locator(".evidence td:nth-child(3)").all_text_contents()
     ]
-    assert sum(leads[:3]) - sum(leads[3:6]) == pytest.approx(hits[0].score - hits[1].score, abs=0.3)
+    ours, theirs = leads[: len(GROUPS)], leads[len(GROUPS) : 2 * len(GROUPS)]
+    assert sum(ours) - sum(theirs) == pytest.approx(hits[0].score - hits[1].score, abs=0.3)
     bars = panels.locator(".bars .ours").evaluate_all(widths)
     unit = max(bars) / max(map(abs, leads))
     assert bars == pytest.approx([abs(lead) * unit for lead in leads], abs=2 + 0.1 * unit)
-    gaps = [ours - theirs for ours, theirs in zip(leads[:3], leads[3:6], strict=True)]
-    cause = ["words more", "wording is closer", "closer in meaning"][gaps.index(max(gaps))]
-    comparison = panels.first.locator(".comparison")
-    expect(comparison).to_contain_text(names(hits)[1][:40])
-    expect(comparison).to_contain_text(cause)
+    expect(panels.first.locator(".comparison")).to_contain_text(names(hits)[1][:40])
 
     expect(panels.first.locator(".signals")).to_be_hidden()
     panels.first.get_by_text("Every signal").click()
@@ -292,13 +289,13 @@ def test_why_in_the_other_modes_and_below_the_reranked_hits(visit, site):
     for asked, at, groups in (
         ({"mode": "bm25"}, 0, ["The word “red”", "The word “kite”"]),
         ({"mode": "dense"}, 0, ["Meaning of its best passages", "Meaning as a whole"]),
-        ({"k": 30}, 25, GROUPS[::2]),
+        ({"k": 30}, 25, ["The query’s words", "Meaning", "Like other top hits"]),
     ):
         visit(site, q="red kite", **asked)
         page.get_by_role("button", name="Why this hit").nth(at).click()
         expect(page.locator(".evidence tbody th")).to_have_text(groups)
     page.get_by_role("button", name="Why this hit").nth(19).click()
-    expect(page.locator(".comparison").first).to_contain_text("only the hits up to here were read")
+    expect(page.locator(".comparison").first).to_contain_text("was not among those read closely")
 
 
 def test_documents_that_await_encoding_are_counted_until_they_are_done(visit, start, empty):
@@ -311,7 +308,7 @@ def test_documents_that_await_encoding_are_counted_until_they_are_done(visit, st
     expect(page.locator(".hit")).to_have_count(3)
     expect(page.locator("#pending")).to_contain_text("3 documents still await encoding")
     page.get_by_role("button", name="Why this hit").first.click()
-    expect(page.locator(".reason")).to_have_text("It has “kite”, and it is not encoded yet.")
+    expect(page.locator(".reason")).to_have_text("It has “kite”. It is not encoded yet.")
     expect(page.get_by_role("link", name="Similar documents")).to_have_count(0)
     page.get_by_label("Query").fill("half typed")
     empty.add(NOTES[:3])

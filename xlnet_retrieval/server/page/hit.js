@@ -35,14 +35,15 @@ export function documentItem(hit, list) {
   return item;
 }
 
-export function passageItem(hit) {
+export function passageItem(hit, list) {
   const item = el(
     "li",
     { className: "hit alone" },
     el("div", { className: "byline" }, title(hit), el("p", { className: "labels" }, origin(hit))),
     passage(hit, 0),
   );
-  item.append(el("div", { className: "actions" }, copyButton(hit), fileButton(item, hit)));
+  const actions = [list.body.query && whyButton(item, hit, list), copyButton(hit)];
+  item.append(el("div", { className: "actions" }, actions, fileButton(item, hit)));
   return item;
 }
 

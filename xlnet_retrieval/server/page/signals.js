@@ -20,6 +20,7 @@ const LABELS = {
   best_match_in_one_passage: "Close tokens in one passage",
   best_match_nearby: "Close tokens near each other",
   best_bigram: "Pairs of tokens in order",
+  passage: "The passage, within its document",
   exact_match: "Exact code or file name",
   not_encoded: "Estimated from its words, until it is encoded",
   not_reranked: "Placed below the hits that were read closely",
@@ -31,14 +32,18 @@ function label(name) {
   return LABELS[name] ?? name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
 }
 
-export function signed(value, digits = 2) {
+export function signed(value, digits) {
   const size = Math.abs(value).toFixed(digits);
   return Number(size) ? `${value < 0 ? "−" : "+"}${size}` : size;
 }
 
-export function signalTable({ signals }) {
+export function signalTable({ signals }, digits) {
   const row = (name, some) => {
-    const sum = (field) => signed(some.reduce((total, signal) => total + signal[field], 0));
+    const sum = (field) =>
+      signed(
+        some.reduce((total, signal) => total + signal[field], 0),
+        digits,
+      );
     const title = some === signals ? "" : some.map((signal) => signal.name).join(", ");
     return el(
       "tr",

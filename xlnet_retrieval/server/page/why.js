@@ -1,25 +1,30 @@
 // "Why this hit": a sentence, the groups of evidence, and the details behind a click.
 
-import { once, post } from "./api.js";
+import { once, post, Refused } from "./api.js";
 import { el, fault, fill } from "./dom.js";
 import {
   areScoredAlike,
   caveat,
   comparison,
-  difference,
   groupsOf,
   isPending,
   reason,
+  scaleOf,
 } from "./evidence.js";
 import { grids } from "./grid.js";
 import { signalTable, signed } from "./signals.js";
 
 const explanations = new WeakMap(); // of each hit
-const scales = new WeakMap(); // of each list
+const widths = new WeakMap(); // of each list: the lead that fills a bar
 
-function explain({ id, index, k }, { body }, passages) {
-  const { query, mode, where, phrase } = body;
-  return post("explain", { id, index, k, query, mode, where, phrase, passages });
+async function explain(hit, { body, ofPassages }, passages) {
+  const [{ id, index, k }, { query, mode, where, phrase, min_similarity }] = [hit, body];
+  const start = ofPassages ? hit.passages[0].start : null;
+  const asked = { id, index, k, query, mode, where, phrase, min_similarity, passages, start };
+  const explanation = await post("explain", asked);
+  // Another score means that the index has changed, so this would explain another list.
+  if (Math.abs(explanation.score - hit.score) > 1e-3) throw new Refused("", { status: 404 });
+  return explanation;
 }
 
 function explanationOf(hit, list) {
@@ -51,38 +56,35 @@ export function why(hit, list) {
 }
 
 async function content(hit, list) {
-  const next = list.hits[list.hits.indexOf(hit) + 1];
-  const [first, ours, theirs] = await Promise.all(
-    [list.hits[0], hit, next].map((one) => one && explanationOf(one, list)),
+  // A hit of a deeper search is scored among other candidates, so it cannot be compared.
+  const below = list.hits[list.hits.indexOf(hit) + 1];
+  const next = below?.k === hit.k ? below : null;
+  const [ours, theirs] = await Promise.all(
+    [hit, next].map((one) => one && explanationOf(one, list)),
   );
-  const isLike = theirs && areScoredAlike(ours, theirs);
-  const [groups, nextGroups] = [groupsOf(ours, first), isLike ? groupsOf(theirs, first) : null];
+  const groups = groupsOf(ours, ours);
+  const nextGroups = theirs && areScoredAlike(ours, theirs) ? groupsOf(theirs, ours) : null;
   // One scale for the whole list. If this hit needs a wider one, the others' bars shrink with it.
-  const leads = [groupsOf(first, first), groups, nextGroups ?? []]
-    .flat()
-    .map(({ lead }) => Math.abs(lead));
-  const scale = Math.max(scales.get(list) ?? 1e-9, ...leads);
-  scales.set(list, scale);
-  list.node.style.setProperty("--scale", scale);
+  const { clear, digits } = scaleOf(list);
+  const leads = [...groups, ...(nextGroups ?? [])].map(({ lead }) => Math.abs(lead));
+  widths.set(list, Math.max(widths.get(list) ?? clear / 2, ...leads));
+  list.node.style.setProperty("--scale", widths.get(list));
 
   const tokens = el("div");
   const showTokens = async () => grids((await explain(hit, list, hit.passages.length)).grids);
   const ontoggle = () => tokens.hasChildNodes() || loading(tokens, showTokens);
-  const versus = isLike
-    ? comparison(next, groups, nextGroups, scale)
-    : next && difference(next, ours, theirs);
   return [
-    el("p", { className: "reason" }, reason(hit, ours, groups, scale, list.hits.length === 1)),
-    list.hits.length > 1 && !isPending(ours) && chart(groups, nextGroups),
-    next && el("p", { className: "comparison" }, versus),
+    el("p", { className: "reason" }, reason(hit, ours, groups, list)),
+    list.hits.length > 1 && !isPending(ours) && chart(groups, nextGroups, digits),
+    next && el("p", { className: "comparison" }, comparison(hit, next, ours, theirs, list)),
     caveat(ours) && el("p", { className: "hint" }, caveat(ours)),
-    el("details", {}, el("summary", {}, "Every signal"), signalTable(ours)),
+    el("details", {}, el("summary", {}, "Every signal"), signalTable(ours, Math.max(digits, 2))),
     hit.passages.length > 0 &&
       el("details", { ontoggle }, el("summary", {}, "Token by token"), tokens),
   ];
 }
 
-function chart(groups, nextGroups) {
+function chart(groups, nextGroups, digits) {
   const bar = ({ lead }, className) =>
     el("span", {
       className: `${className} ${lead < 0 ? "behind" : "ahead"}`,
@@ -95,8 +97,8 @@ function chart(groups, nextGroups) {
       {},
       el("th", { scope: "row" }, group.name),
       el("td", { className: "bars" }, bar(group, "ours"), other && bar(other, "theirs")),
-      el("td", {}, signed(group.lead, 1)),
-      nextGroups && el("td", { className: "theirs" }, other && signed(other.lead, 1)),
+      el("td", {}, signed(group.lead, digits)),
+      nextGroups && el("td", { className: "theirs" }, other && signed(other.lead, digits)),
     );
   };
   const axis = el(

@@ -141,8 +141,8 @@ def _source(model: StrPath | None, begun: Mapping[str, Any], settings: FinetuneS
             source = with_walk_settings(load_bundle(name), settings)
             if source.fingerprint[:16] == begun_with:
                 return source
-    name = builtin.DEFAULT_MODEL if model is None else model
-    return with_walk_settings(load_bundle(name), settings)
+    given = builtin.DEFAULT_MODEL if model is None else model
+    return with_walk_settings(load_bundle(given), settings)
 
 
 def _documents(corpus: CorpusSource, folder: Path) -> list[Document]:
