@@ -1,6 +1,6 @@
 """Kill writers at random moments, let the next command finish, and compare with a clean build.
 
-python benchmarks/durability.py CORPUS --kills 300 --model DIR
+python benchmarks/durability.py CORPUS --kills 100 --model DIR [--shards 2]
 
 CORPUS lends its words. Each writer is forked from a process that has the model loaded, so that
 the kills land in the writing and not in imports. Needs Linux or macOS.
@@ -10,6 +10,7 @@ import multiprocessing
 import random
 import shutil
 import signal
+import sqlite3
 import sys
 import tempfile
 import threading
@@ -17,6 +18,7 @@ import time
 import zipfile
 from collections import Counter
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from importlib import import_module
 from itertools import count, cycle, islice
@@ -25,14 +27,17 @@ from pathlib import Path
 import click
 from forking import in_child
 
-from xlnet_retrieval import Encoder, Index, read_corpus
+from xlnet_retrieval import Encoder, Index, StorageError, read_corpus
 from xlnet_retrieval.devices import limit_threads
-from xlnet_retrieval.index import pace, writer
-from xlnet_retrieval.index.folder import holds_index
-from xlnet_retrieval.storage.snapshot import Watermark, checksum
+from xlnet_retrieval.index import timer, writer
+from xlnet_retrieval.storage.schema import FORMAT_VERSION
+from xlnet_retrieval.storage.snapshot import Snapshot, Watermark, checksum
 
 # An index lives through these. Then a new one is begun, so that its making is killed too.
-STEPS = ("add", "migrate", "watch", "migrate", "edit", "delete", "add", "migrate", "prune", "watch")
+STEPS = (
+    *("add", "migrate", "watch", "edit", "reencode", "delete"),
+    *("add", "migrate", "prune", "reencode", "watch"),
+)
 KILLS_A_STEP = 4
 SAMPLE = Path(__file__).resolve().parents[1] / "tests" / "index" / "samples" / "version-1.zip"
 TOLERANCE = 1e-4
@@ -65,12 +70,16 @@ def cost(function: Callable[[], object]) -> float:
     return time.process_time() - began
 
 
+def stored(snapshot: Snapshot) -> list[tuple[str, object]]:
+    entries = list(snapshot.entries_after(Watermark()))
+    return [(e.id, (snapshot.document(e), checksum(snapshot.encoded(e)))) for e in entries]
+
+
 def contents(index: Index) -> dict[str, object]:
     """Each document with the checksum of its passages, vectors and codes."""
-    with index.shards.head.store.snapshot() as snapshot:
-        entries = list(snapshot.entries_after(Watermark()))
-        found = {e.id: (snapshot.document(e), checksum(snapshot.encoded(e))) for e in entries}
-    assert len(found) == len(entries), "a document is doubled"
+    documents = [each for some in index.shards.read(stored).values() for each in some]
+    found = dict(documents)
+    assert len(found) == len(documents), "a document is doubled"
     return found
 
 
@@ -89,12 +98,28 @@ def difference(ours: Index, theirs: Index, query: str, mode: str) -> float:
 class Trial:
     """A folder of files, and the index that follows it."""
 
-    def __init__(self, place: Path, encoder: Encoder, words: list[str], rng: random.Random) -> None:
-        self.place, self.encoder, self.words, self.rng = place, encoder, words, rng
+    def __init__(
+        self,
+        place: Path,
+        encoders: list[Encoder],
+        shards: int | None,
+        words: list[str],
+        rng: random.Random,
+    ) -> None:
+        """The index has the first of two encoders. `reencode` moves it to the other."""
+        self.place, self.encoders, self.shards = place, list(encoders), shards
+        self.words, self.rng = words, rng
         self.files, self.index = place / "files", place / "index"
         self.texts: Texts = {}
         self._names = (f"{number}.txt" for number in count())
         self.files.mkdir(parents=True)
+
+    def open(self, folder: Path) -> Index:
+        """Open an index with whichever of the loaded encoders it has now."""
+        index = Index.open(folder)
+        has = index.info()["fingerprint"]
+        index.shards.set_encoder(next(each for each in self.encoders if each.fingerprint == has))
+        return index
 
     def text(self, length: int) -> str:
         start = self.rng.randrange(len(self.words) - length)
@@ -103,6 +128,8 @@ class Trial:
     def change(self, step: str) -> None:
         """Decide what the files will hold."""
         rng, texts = self.rng, self.texts
+        if step == "reencode":
+            self.encoders.reverse()
         for name in islice(self._names, {"add": 8, "watch": 2}.get(step, 0)):
             texts[name] = self.text(rng.randint(20, 200))
         if step in ("edit", "watch"):
@@ -125,18 +152,22 @@ class Trial:
                 path.unlink()
 
     def command(self, step: str, before: Texts, folder: Path | None = None) -> None:
-        with Index.create(folder or self.index, self.encoder) as index:
+        if step == "add":
+            with Index.create(folder or self.index, self.encoders[0], shards=self.shards) as index:
+                index.add(read_corpus(self.files))
+            return
+        with self.open(self.index) as index:
             if step == "delete":
                 index.delete(before.keys() - self.texts)
-            elif step == "add":
-                index.add(read_corpus(self.files))
+            elif step == "reencode":
+                index.reencode(self.encoders[0])
             else:
-                index.sync(prune=step != "edit")
+                index.sync()
 
     def watch(self) -> None:
         """Change the files under a watcher, and stop it once it has caught up."""
         stop, begun = threading.Event(), threading.Event()
-        with Index.open(self.index, self.encoder) as index:
+        with self.open(self.index) as index:
 
             def edit() -> None:
                 begun.wait()
@@ -149,16 +180,24 @@ class Trial:
             index.watch(stop, on_change=lambda _: begun.set())
 
     def phase(self, index: Index) -> str:
-        with index.shards.head.store.snapshot() as snapshot:
-            held = {e.id: snapshot.text(e) for e in snapshot.entries_after(Watermark())}
-            return "words" if held != self.texts else "vectors" if snapshot.pending() else "upkeep"
+        if {document.id: document.text for document in index} != self.texts:
+            return "words"
+        is_moving = index.shards.head.model.fingerprint != self.encoders[0].fingerprint
+        return "vectors" if index.shards.pending() or is_moving else "upkeep"
+
+    def is_made(self) -> bool:
+        try:
+            Index.open(self.index).close()
+        except StorageError:
+            return False
+        return True
 
     def require_whole(self, before: Texts) -> str:
         """Each document is as it was before the command, or as it will be. Returns the phase."""
-        if not holds_index(self.index):
+        if not self.is_made():
             assert not before, "the index has gone"
             return "words"
-        with Index.open(self.index, self.encoder) as index:
+        with self.open(self.index) as index:
             assert (errors := index.check()) == [], errors
             listed = [hit.id for hit in index.search(k=None, passages=0)]
             assert len(set(listed)) == len(listed), "a document is doubled"
@@ -174,8 +213,9 @@ class Trial:
         clean, copy = self.place / "clean", self.place / "repaired"
         self.command("add", {}, clean)
         shutil.copytree(self.index, copy)  # so that the index itself keeps its scars
-        with Index.open(copy, self.encoder) as ours, Index.open(clean, self.encoder) as theirs:
+        with self.open(copy) as ours, self.open(clean) as theirs:
             assert contents(ours) == contents(theirs), "it differs from a clean build"
+            assert ours.info()["fingerprint"] == self.encoders[0].fingerprint
             assert ours.info()["roots"] == theirs.info()["roots"], "its root is forgotten"
             dense = difference(ours, theirs, query, "dense")
             assert ours.check(repair=True) == []
@@ -202,22 +242,22 @@ class Trial:
         return phases, in_child(partial(self.finish, step, before, self.text(6)))
 
     def kill_migration(self, original: Path, costs: dict[str, float]) -> list[str]:
-        """The same for the first write to an index of format 1, which must change nothing."""
+        """The same for opening an index of format 1, which must change nothing."""
         copy, query = self.place / "migrated", self.text(6)
 
         def migrate() -> None:
-            with Index.open(copy) as index, index.shards.head.store.transaction():
-                pass
+            Index.open(copy).close()
 
         def compare() -> str:
-            with Index.open(copy) as ours, Index.open(original) as theirs:
-                found = ours.info()["format_version"]
-                for _ in ("as the kill left it", "migrated"):
-                    assert contents(ours) == contents(theirs), "it differs from its original"
-                    assert difference(ours, theirs, query, "bm25") == 0
-                    assert ours.info()["fields"] == theirs.info()["fields"]
-                    ours.add([])
-                assert (ours.check(), ours.info()["format_version"]) == ([], 2)
+            with closing(sqlite3.connect(copy / "index.sqlite")) as database:
+                (found,) = database.execute("PRAGMA user_version").fetchone()
+            shutil.copytree(original, whole := self.place / "whole")
+            with Index.open(copy) as ours, Index.open(whole) as theirs:
+                assert contents(ours) == contents(theirs), "it differs from an unbroken migration"
+                assert difference(ours, theirs, query, "bm25") == 0
+                assert ours.info()["fields"] == theirs.info()["fields"]
+                assert (ours.check(), ours.info()["format_version"]) == ([], FORMAT_VERSION)
+            shutil.rmtree(whole)
             return f"format {found}"
 
         shutil.rmtree(copy, ignore_errors=True)
@@ -234,14 +274,18 @@ class Trial:
 @click.option("--model", help="Another model than the default.")
 @click.option("--format-1", "old", type=Path, help="An index to migrate.  [default: the tests']")
 @click.option("--kills", default=50, show_default=True)
+@click.option("--shards", type=int, help="Give the index this many.")
 @click.option("--seed", default=0, show_default=True)
-def main(corpus: Path, model: str | None, old: Path | None, kills: int, seed: int) -> None:
+def main(
+    corpus: Path, model: str | None, old: Path | None, kills: int, shards: int | None, seed: int
+) -> None:
     limit_threads(1)  # a pool of threads does not survive a fork
-    for module in ("watchfiles", "xlnet_retrieval.index.watch"):
+    for module in ("watchfiles", "xlnet_retrieval.index.watch", "xlnet_retrieval.index.reencode"):
         import_module(module)
     # So that these small commands commit several times in each phase.
-    pace.COMMIT_SECONDS, writer.BATCH_DOCUMENTS = 0.02, 3
-    encoder, rng = Encoder.load(model, device="cpu"), random.Random(seed)
+    timer.COMMIT_SECONDS, writer.BATCH_DOCUMENTS = 0.02, 3
+    encoders = [Encoder.load(model, device="cpu", memory_length=n) for n in (None, 8)]
+    rng = random.Random(seed)
     words = [word for document in islice(read_corpus(corpus), 20) for word in document.text.split()]
     landed, costs, worst = Counter[tuple[str, str]](), {}, 0.0
     with tempfile.TemporaryDirectory() as top:
@@ -256,7 +300,7 @@ def main(corpus: Path, model: str | None, old: Path | None, kills: int, seed: in
                 break
             if not number:
                 shutil.rmtree(place, ignore_errors=True)
-                trial = Trial(place, encoder, words, rng)
+                trial = Trial(place, encoders, shards, words, rng)
             if step == "migrate":
                 phases = trial.kill_migration(original, costs)
             else:

@@ -3,7 +3,6 @@
 Every command that is timed is a fresh process. Needs Linux or macOS.
 """
 
-import os
 import random
 import resource
 import statistics
@@ -33,11 +32,10 @@ def command(place: Path, *arguments: object) -> list[str]:
     ]
 
 
-def timed(arguments: list[str], checkout: Path | None = None) -> tuple[float, float, str]:
+def timed(arguments: list[str]) -> tuple[float, float, str]:
     """A command's wall and CPU seconds, and what it said."""
-    environment = os.environ | ({"PYTHONPATH": str(checkout)} if checkout else {})
     began, used = time.monotonic(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    done = subprocess.run(arguments, capture_output=True, text=True, env=environment, cwd=checkout)
+    done = subprocess.run(arguments, capture_output=True, text=True)
     if done.returncode:
         raise click.ClickException(done.stderr)
     used = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
@@ -78,21 +76,18 @@ def words(corpus: Path, model: str | None) -> None:
 
 @main.command()
 @corpus_argument
-@click.option("--peer", required=True, type=Path, help="A checkout of another commit.")
 @model_option
 @files_option
-def rerun(corpus: Path, peer: Path, model: str | None, files: int) -> None:
-    """`index` over unchanged files, against another commit. CORPUS lends its words."""
+def rerun(corpus: Path, model: str | None, files: int) -> None:
+    """`index` over unchanged files, against storing their text. CORPUS lends its words."""
     with tempfile.TemporaryDirectory() as place:
         write_files(corpus, folder := Path(place, "files"), files)
-        ours, theirs = (command(Path(place, name), folder) for name in ("ours", "theirs"))
-        timed([*ours, *with_model(model)])
-        timed([*theirs, *with_model(model)], peer.resolve())
-        rounds = [(timed(ours), timed(theirs, peer.resolve())) for _ in range(3)]
-    assert all(f"0 changed, {files:,} unchanged" in run[2] for pair in rounds for run in pair)
+        arguments = command(Path(place, "index"), folder, "--words-only", *with_model(model))
+        first, rounds = timed(arguments), [timed(arguments) for _ in range(3)]
+    assert all(f"0 changed, {files:,} unchanged" in said for *_, said in rounds)
     for at, kind in enumerate(("wall", "CPU")):
-        own, other = (statistics.median(pair[side][at] for pair in rounds) for side in (0, 1))
-        print(f"{kind}: {own:.2f} s against {other:.2f} s, {other / own:.1f}x as fast")
+        again = statistics.median(run[at] for run in rounds)
+        print(f"{kind}: {again:.2f} s against {first[at]:.2f} s, {first[at] / again:.1f}x as fast")
 
 
 @main.command()

@@ -49,6 +49,25 @@ def is_writable(folder: Path) -> bool:
     return True
 
 
+def make_private_folder(folder: Path) -> None:
+    """Make a folder that only its owner can enter, or make an existing one so."""
+    with writing(folder):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with suppress(OSError):  # a file system without modes, or another account's folder
+        folder.chmod(0o700)
+
+
+def keep_private(folder: Path) -> None:
+    """If only its owner can enter `folder`, close everything in it to others too."""
+    with suppress(OSError):
+        if _WINDOWS or folder.stat().st_mode & 0o077:  # on Windows, files inherit access lists
+            return
+        for path in folder.rglob("*"):
+            with suppress(OSError):
+                if (mode := path.lstat().st_mode) & 0o077 and not path.is_symlink():
+                    path.chmod(mode & 0o700)
+
+
 @contextmanager
 def writing(folder: Path) -> Iterator[None]:
     """Turn a full disk or a missing permission into a `StorageError` that names `folder`."""

@@ -56,7 +56,7 @@ def test_index_search_run_and_evaluate(cli, encoder):
     assert list(hits[0]["passages"][0]) == fields
     assert hits[0]["id"] == hits[0]["metadata"]["path"] == "pump-manual.md"
     assert json.loads(scores)["./demo.run"]["ndcg@20"] > 0.9
-    assert (facts["documents"], facts["model"], facts["format_version"]) == (8, encoder.name, 2)
+    assert (facts["documents"], facts["model"], facts["format_version"]) == (8, encoder.name, 3)
     assert facts["tokens"] > facts["passages"] > 8
 
 

@@ -99,7 +99,9 @@ def test_links_are_followed_without_loops_or_stolen_names(tmp_path):
     for name, target in (links | {"real/back": ".."}).items():
         (tmp_path / "root" / name).symlink_to(target)
 
-    assert ids(tmp_path / "root", on_skip=pytest.fail) == ["out/far.txt", "real/z.txt"]
+    assert ids(tmp_path / "root", on_skip=pytest.fail) == ["real/z.txt"]
+    followed = ids(tmp_path / "root", on_skip=pytest.fail, follow_links=True)
+    assert followed == ["out/far.txt", "real/z.txt"]
 
 
 @posix

@@ -128,7 +128,7 @@ def test_only_an_earlier_default_is_advised_to_move(encoder, tmp_path, caplog, n
     Index.open(tmp_path, encoder).close()
 
     assert f"was built with {name} and keeps it." in caplog.text
-    assert ("index into a new folder" in caplog.text) == advised
+    assert ("xlnet-retrieve reencode" in caplog.text) == advised
 
 
 def test_an_index_of_the_users_own_model_refuses_the_default(encoder, tiny_encoder, tmp_path):

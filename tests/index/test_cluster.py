@@ -18,21 +18,26 @@ from fastapi.testclient import TestClient
 from ray_cluster import ENVIRONMENT
 from tiny_models import PROSE, ROOT
 
-from xlnet_retrieval import ConfigError, Document, Index, ModelError, StorageError, read_corpus
+from xlnet_retrieval import (
+    ConfigError,
+    Document,
+    Encoder,
+    Index,
+    ModelError,
+    StorageError,
+    read_corpus,
+)
 from xlnet_retrieval.cli import main
-from xlnet_retrieval.index.ingest import AddOptions, Ingest
-from xlnet_retrieval.index.ray import encoding, reader
-from xlnet_retrieval.index.ray.cluster import Cluster
+from xlnet_retrieval.index.layout import FOLDER_VARIABLE
+from xlnet_retrieval.index.ray import cluster, reader, tasks
 from xlnet_retrieval.index.ray.connection import connected
 from xlnet_retrieval.index.ray.model import SharedModel
-from xlnet_retrieval.index.shards.layout import FOLDER_VARIABLE, shard_of
 from xlnet_retrieval.records import Section
 from xlnet_retrieval.server import create_app
 
 pytestmark = pytest.mark.skipif(
     os.name != "posix" or not find_spec("ray"), reason="needs Ray, on Linux or macOS"
 )
-FP32 = {"cpu": "fp32", "cuda": "fp32"}
 
 
 class Node:
@@ -49,7 +54,8 @@ class Node:
         return found
 
     def kill_a_worker(self):
-        self.actors("Worker")[0].kill()
+        """Kill one in the middle of a task, as its title shows. Return whether there was one."""
+        return any(worker.kill() is None for worker in self.actors("encode_documents")[:1])
 
     def kill(self):
         """As a power cut would, with no farewell to the head."""
@@ -83,7 +89,7 @@ def head(tmp_path_factory):
 @pytest.fixture
 def corpus(tmp_path, monkeypatch):
     """Many small jobs, an id that comes twice, a copy, an empty file and a bad record."""
-    monkeypatch.setattr(encoding, "JOB_CHARACTERS", 1500)
+    monkeypatch.setitem(cluster.JOB_CHARACTERS, "cpu", 1500)
     monkeypatch.setattr(reader, "JOB_FILES", 7)
     monkeypatch.setattr(reader, "LARGEST_FILE", 5000)
     monkeypatch.chdir(tmp_path)
@@ -125,17 +131,17 @@ def test_workers_cut_passages_at_headings(head, index):
 def test_a_build_outlives_a_killed_worker_and_equals_a_local_one(
     head, corpus, index, tmp_path, encoded, caplog
 ):
-    jobs, skipped = [], []
+    jobs, skipped, killed = [], [], []
 
     def progress(tokens, _):
         jobs.extend([tokens] if tokens else [])
-        if tokens and len(jobs) == 5:
-            head.kill_a_worker()
+        if tokens and len(jobs) >= 5 and not any(killed):
+            killed.append(head.kill_a_worker())
 
     documents = read_corpus(corpus, on_skip=skipped.append)
     summary = index.add(documents, ray=head.address, progress=progress)
 
-    assert "worker was lost" in caplog.text
+    assert any(killed)
     assert encoded == []  # not in this process
     assert (summary.added, summary.repeated, summary.empty) == (63, ["x"], ["61.txt"])
     assert [str(error).split()[0] for error in skipped] == ["files/30.jsonl:3:"]
@@ -153,21 +159,20 @@ def test_a_stopped_build_goes_on_and_each_fault_is_one_message(
             raise KeyboardInterrupt
 
     def add(documents, progress=None):
-        ingest = Ingest(index.shards.head, AddOptions(progress=progress), cluster)
-        summary = ingest.store_words(documents)
-        ingest.finish()
-        return summary
+        return index.add(documents, progress=progress, ray=head.address)
 
-    with Cluster(head.address, "auto", FP32) as cluster:
-        model = SharedModel(cluster._ray.put({}), "fingerprint")
+    with cluster.joined(head.address, "auto") as ours:
+        model = SharedModel(ours._ray.put({}), "fingerprint")
         with pytest.raises(ModelError):
-            cluster.result(cluster.submit("encode", [("", "text")], model))
+            ours.result(ours.submit(tasks.encode_documents, model, "cpu", "fp32", [], []))
         with pytest.raises(StorageError, match="worker failed with AttributeError"):
-            cluster.result(cluster.submit("read", [None], "."))
+            ours.result(ours.submit(tasks.read_files, [None], "."))
+        with pytest.raises(StorageError, match="lost a job 4 times"):
+            ours.result(ours.submit(lambda: os._exit(1)))
 
         documents = read_corpus(corpus, on_skip=repr)
         documents.plan.files[0] = replace(documents.plan.files[0], size=1)  # as if elsewhere
-        monkeypatch.setattr("xlnet_retrieval.index.changes._as_now", lambda file: file)
+        monkeypatch.setattr("xlnet_retrieval.index.scan.changes._as_now", lambda file: file)
         with caplog.at_level("INFO", "xlnet_retrieval"), pytest.raises(KeyboardInterrupt):
             add(documents, stopping)
         assert "files that workers lack, such as files/00.txt" in caplog.text
@@ -180,12 +185,13 @@ def test_a_stopped_build_goes_on_and_each_fault_is_one_message(
 def test_the_command_and_the_recipe_use_the_cluster(head, corpus, index, folder, tmp_path):
     index.add(read_corpus(corpus, on_skip=repr))
     (tmp_path / corpus / "07.txt").unlink()
+    (tmp_path / corpus / "08.txt").write_text("Edited.")
     options = [corpus, "--index", str(folder), "--ray", head.address]
     recipe = runpy.run_path(str(ROOT / "indexing" / "cluster.py"))["main"]
 
     said = CliRunner().invoke(main, ["index", *options, "--prune"]).stderr
-    assert "Ray workers: 2 on CPUs, 0 on GPUs" in said
-    assert "0 added, 0 changed, 62 unchanged, 2 skipped, 1 removed" in said
+    assert "Encoding on the Ray cluster's CPUs: 2" in said
+    assert "0 added, 1 changed, 61 unchanged, 2 skipped, 1 removed" in said
     assert CliRunner().invoke(recipe, options).stdout == "0 added, 62 unchanged, 62 in all\n"
     assert "has no GPU" in CliRunner().invoke(main, ["index", *options, "--device", "cuda"]).stderr
 
@@ -225,15 +231,21 @@ def test_shards_on_two_nodes_are_searched_as_on_one_and_a_lost_one_is_named(
                 found, expected = (i.search("the harbour pump", **options) for i in (index, local))
                 assert [(h.id, h.index) for h in found] == [(h.id, h.index) for h in expected]
                 assert [h.score for h in found] == pytest.approx([h.score for h in expected], 1e-3)
-                assert {hit.index for hit in found} == {"shard-0", "shard-1"}
+                assert len({index.shards.key_of(hit.id, None) for hit in found}) == 2
+            before = index.info()["fingerprint"]
             assert index.get("x") == local.get("x") and index.check() == []
             assert index.explain("pump", "05.txt").score == pytest.approx(
                 local.explain("pump", "05.txt").score, 1e-3
             )
             assert index.sync(on_skip=repr).added == 0
+            assert index.similar("05.txt")[0].id == local.similar("05.txt")[0].id
+            for each in (index, local):
+                assert each.delete("06.txt") == 1
+                each.reencode(Encoder.load(ranking_folder, device="cpu", memory_length=0))
+            assert list(index) == list(local) and index.check() == []
+            assert index.info()["fingerprint"] == local.info()["fingerprint"] != before
             assert (
-                index.similar("05.txt")[0].index
-                == f"shard-{shard_of(local.similar('05.txt')[0].id, 2)}"
+                index.search("pump", mode="dense")[0].id == local.search("pump", mode="dense")[0].id
             )
             client = TestClient(create_app(index), base_url="http://localhost")
             hits = search().json()["hits"]

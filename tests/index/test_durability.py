@@ -15,7 +15,7 @@ from tiny_models import DEMO, PROSE, ROOT
 
 from xlnet_retrieval import Document, Index, StorageError
 from xlnet_retrieval.encoder.engine import Engine
-from xlnet_retrieval.index import pace
+from xlnet_retrieval.index import timer
 from xlnet_retrieval.records import Encoded
 from xlnet_retrieval.storage.lexical import files
 
@@ -104,7 +104,7 @@ def test_little_work_is_ever_uncommitted_however_slow_the_machine(
             spend(seconds_to_read, document, spent_reading)
             yield document
 
-    monkeypatch.setattr(pace, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(timer, "monotonic", lambda: clock[0])
     monkeypatch.setattr(Engine, "encode_documents", slowly)
     assert index.add(read()).added == 41
 
@@ -219,7 +219,7 @@ def test_check_names_a_damaged_document_and_its_advice_works(index, folder, stat
         database.execute(statement)
 
     assert index.check(repair=True) == [
-        "The document 'd0' is damaged. Delete it, then index it again."
+        "The document 'd0' is damaged. Delete it, then index its file by name."
     ]
     index.delete("d0")
     index.add(DOCUMENTS[:2])
@@ -241,7 +241,9 @@ def test_check_finds_one_changed_bit_and_it_never_spreads_to_a_copy(index, folde
         database.execute(f"UPDATE {table} SET {column} = ? WHERE rowid = 1", (changed,))
 
     index.add([later])
-    assert index.check() == ["The document 'd0' is damaged. Delete it, then index it again."]
+    assert index.check() == [
+        "The document 'd0' is damaged. Delete it, then index its file by name."
+    ]
     index.delete("d0")
     index.add([original])
 

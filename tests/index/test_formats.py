@@ -1,6 +1,7 @@
 """Stored indexes of each format, and the migration from one to the next."""
 
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -16,6 +17,7 @@ from xlnet_retrieval.index import roots
 from xlnet_retrieval.records import Section
 from xlnet_retrieval.storage import store
 
+SAMPLES = Path(__file__).with_name("samples")
 KITES = Document("kites", "Red kites nest in the old quarry.", "Birds", {"year": 2021})
 RULES = Document(
     "rules",
@@ -55,13 +57,13 @@ import dataclasses, sys
 from xlnet_retrieval import Index
 
 with Index.open(sys.argv[1]) as index:
-    index.add([dataclasses.replace(index.get("ferry"), line_starts=(0,))])
+    index.add([dataclasses.replace(index.get("ferry"), line_starts=(0,))], words_only=True)
 """
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
 
 def unpack(version, folder):
-    with zipfile.ZipFile(Path(__file__).with_name("samples") / f"version-{version}.zip") as sample:
+    with zipfile.ZipFile(SAMPLES / f"version-{version}.zip") as sample:
         sample.extractall(folder)
     return folder
 
@@ -94,22 +96,28 @@ def answers(index):
     return found, listed, index.get("kites"), index.info()["fields"]
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_index_opens_whole(folder, version):
     with Index.open(unpack(version, folder)) as index:
-        assert (index.check(), index.info()["format_version"]) == ([], version)
+        assert (index.check(), index.info()["format_version"]) == ([], 2 if version == 2 else 3)
         assert index.get("kites") == KITES
         assert index.info()["fields"]["year"] == {"type": "number", "count": 1}
         assert [hit.id for hit in index.search("灯台 granite", mode="bm25")] == ["ferry"]
         hits = index.search("Red kites", mode="dense", passages=0, among=["kites", "ferry"])
         assert [hit.score for hit in hits] == pytest.approx([0.022, -0.150], abs=0.02)
-        if version == 2:
+        if version > 1:
             assert (index.get("rules"), index.get("rules").line_starts) == (
                 RULES,
                 RULES.line_starts,
             )
-        assert index.add([KITES, RULES, Document("owls", "Owls hunt.")]).unchanged == version
-        assert (index.delete("ferry"), len(index), index.check()) == (1, 2 + version, [])
+        assert index.add([KITES, RULES, Document("owls", "Owls hunt.")]).unchanged == min(
+            version, 2
+        )
+        assert (index.delete("ferry"), len(index), index.check()) == (
+            1,
+            {1: 3, 2: 4, 3: 4}[version],
+            [],
+        )
 
 
 def test_a_stored_index_keeps_its_roots_and_what_was_pending(folder):
@@ -130,17 +138,17 @@ def test_a_stored_index_keeps_its_roots_and_what_was_pending(folder):
 
 
 def test_searching_changes_nothing_and_the_first_write_migrates_with_no_model(folder):
-    stored = (unpack(1, folder) / "index.sqlite").read_bytes()
+    stored = (unpack(2, folder) / "index.sqlite").read_bytes()
     with Index.open(folder) as index:
         before = answers(index)
     assert (folder / "index.sqlite").read_bytes() == stored
 
     (folder / "model").rename(folder / "away")
     with Index.open(folder) as index:
-        assert index.add([KITES]).unchanged == 1
+        assert index.add([KITES], words_only=True).unchanged == 1
         (folder / "away").rename(folder / "model")
 
-        assert (index.info()["format_version"], index.check()) == (2, [])
+        assert (index.info()["format_version"], index.check()) == (3, [])
         assert answers(index) == before
 
 
@@ -149,36 +157,41 @@ def test_a_migrated_index_and_the_sample_have_the_tables_of_a_new_one(index, fol
         indexes = sql(folder, "SELECT name FROM sqlite_master WHERE type = 'index' ORDER BY name")
         return indexes, {n: sql(folder, f"PRAGMA table_info({n})") for n in contents(folder)}
 
-    migrate(old := unpack(1, tmp_path / "old"))
+    for version in (1, 2):
+        migrate(old := unpack(version, tmp_path / str(version)))
 
-    assert layout(old) == layout(unpack(2, tmp_path / "sample")) == layout(folder)
+        assert layout(old) == layout(folder)
+    assert layout(unpack(3, tmp_path / "sample")) == layout(folder)
 
 
 @pytest.mark.parametrize("read_only", [False, True])
 def test_an_open_index_goes_on_while_another_process_migrates_it(folder, monkeypatch, read_only):
     with monkeypatch.context() as patch:
         patch.setattr(store, "is_writable", lambda _: not read_only)
-        reader = Index.open(unpack(1, folder))
+        reader = Index.open(unpack(2, folder))
     with reader:
         before = answers(reader)
-        assert reader.info()["format_version"] == 1
+        assert reader.info()["format_version"] == 2
 
         subprocess.run([sys.executable, "-c", FIRST_WRITE, folder], check=True)
 
-        assert (answers(reader), reader.info()["format_version"]) == (before, 2)
+        assert (answers(reader), reader.info()["format_version"]) == (before, 3)
         assert reader.get("ferry").line_starts == (0,)
 
 
-def test_a_snapshot_stays_in_the_format_that_it_began_in(folder):
-    with closing(store.Store(unpack(1, folder))) as opened, opened.snapshot() as snapshot:
-        entry, fields = snapshot.entry("kites"), snapshot.fields()
+def test_a_read_only_index_of_format_1_is_migrated_in_a_copy(folder, tmp_path, monkeypatch):
+    with Index.open(unpack(1, tmp_path / "writable")) as index:
+        expected = answers(index)
+    stored = (unpack(1, folder) / "index.sqlite").read_bytes()
+    monkeypatch.setattr(store, "is_writable", lambda _: False)
 
-        migrate(folder)
+    with Index.open(folder) as reader:
+        assert answers(reader) == expected
+        assert (folder / "index.sqlite").read_bytes() == stored
 
-        assert (snapshot.format_version(), snapshot.fields()) == (1, fields)
-        assert (snapshot.sections(entry), snapshot.line_starts(entry)) == ((), ())
-        snapshot.renew()
-        assert (snapshot.format_version(), snapshot.fields()) == (2, fields)
+        subprocess.run([sys.executable, "-c", FIRST_WRITE, folder], check=True)
+
+        assert reader.get("ferry").line_starts == (0,)
 
 
 @posix_only
@@ -193,7 +206,7 @@ def test_a_kill_at_any_statement_of_the_migration_loses_nothing(folder, tmp_path
             assert int(process.stdout.readline()) == -signal.SIGKILL
             log = folder / "index.sqlite-wal"
             logged = log.exists() and log.stat().st_size > 0
-            if sql(folder, "PRAGMA user_version") == [(2,)]:
+            if sql(folder, "PRAGMA user_version") == [(3,)]:
                 break
             assert contents(folder) == original
             uncommitted_pages += logged
@@ -216,7 +229,10 @@ def test_damage_does_not_stop_the_migration_and_is_still_named(folder, damage):
     migrate(folder)
 
     with Index.open(folder) as index:
-        assert "The document 'kites' is damaged. Delete it, then index it again." in index.check()
+        assert (
+            "The document 'kites' is damaged. Delete it, then index its file by name."
+            in index.check()
+        )
         index.delete(["kites", "ferry"])
         index.add([KITES])
         assert index.check() == []
@@ -229,9 +245,60 @@ def test_a_writer_of_format_1_that_is_still_running_cannot_add_to_format_2(folde
         sql(folder, "INSERT INTO documents VALUES (NULL, 'x', '', '{}', '', x'00', 9, 1, 1)")
 
 
+@pytest.fixture(params=["plain", "sharded"])
+def upgraded(request, tmp_path, monkeypatch):
+    """An index that release 0.1.0 built from `notes`, and the files as they then were.
+
+    gone.txt and the record r2 had gone, git ignores ignored.txt, and key.txt links out of `notes`.
+    """
+    monkeypatch.chdir(tmp_path)
+    unpack("2-notes", tmp_path)
+    Path(request.param).rename("xlnet-index")
+    for path in Path("xlnet-index").rglob("index.sqlite"):
+        shutil.copytree(unpack(2, tmp_path / "sample") / "model", path.with_name("model"))
+        for table, column in (("documents", "source"), ("sources", "path"), ("roots", "path")):
+            place = f"'{tmp_path.resolve()}' || substr({column}, length('/sample') + 1)"
+            sql(path.parent, f"UPDATE {table} SET {column} = {place}")
+    Path("notes/key.txt").symlink_to("../key.txt")
+
+
+def held():
+    with Index.open("xlnet-index") as index:
+        return {document.id: document.text for document in index}
+
+
+@posix_only
+def test_an_upgrade_keeps_what_had_gone_until_it_is_pruned(upgraded, cli):
+    before = held()
+    assert {"gone.txt", "r2", "ignored.txt", "key.txt", "a.txt"} < before.keys()
+
+    for arguments in ([], ["notes"], ["--force"]):
+        said = cli("index", *arguments).stderr
+        assert "Kept 4 documents" in said and "add --prune" in said
+        assert held() == before
+    Path("notes/a.txt").unlink()
+    assert "Removed 'a.txt'" in cli("index").stderr
+    cli("index", "--prune")
+
+    assert before.keys() - held().keys() == {"gone.txt", "r2", "ignored.txt", "key.txt", "a.txt"}
+    assert "Kept" not in cli("index").stderr and "is sound" in cli("check").stdout
+
+
+@posix_only
+def test_the_upgrade_step_for_links_and_ignored_files_keeps_their_ids(upgraded, cli):
+    before = held()
+    Path("key.txt").write_text("A new key.")
+
+    cli("index", "--follow-links", "--no-ignore")
+    cli("index", "--prune")
+
+    assert before.keys() - held().keys() == {"gone.txt", "r2"}
+    assert (held()["key.txt"], held().keys() - before.keys()) == ("A new key.", set())
+
+
 def test_a_newer_format_is_refused_on_opening_and_on_writing(index, folder):
     index.add([KITES])
-    sql(folder, "PRAGMA user_version = 3")
+    sql(folder, "PRAGMA user_version = 4")
 
     for attempt in (lambda: index.delete("kites"), lambda: Index.open(folder)):
         with pytest.raises(StorageError, match="newer xlnet-retrieval"):

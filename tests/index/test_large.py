@@ -12,8 +12,8 @@ import pytest
 from stored_vectors import compress_early
 from tiny_models import DEMO, PROSE, ROOT
 
-from xlnet_retrieval import Document, Index, InputError, read_corpus
-from xlnet_retrieval.index import background, writer
+from xlnet_retrieval import Document, Index, InputError, read_corpus, threads
+from xlnet_retrieval.index import writer
 from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.search import candidates, matches
 from xlnet_retrieval.search.query import Query
@@ -76,7 +76,6 @@ def test_one_query_scores_the_passages_of_many_documents_as_many_do(index, monke
 
 
 def test_reading_ahead_keeps_order_and_faults_and_is_bounded(monkeypatch):
-    monkeypatch.setattr(background, "AHEAD_CHARACTERS", 3000)
     read, taken = [], []
 
     def documents():
@@ -86,7 +85,7 @@ def test_reading_ahead_keeps_order_and_faults_and_is_bounded(monkeypatch):
         raise InputError("a bad record")
 
     with (
-        background.read_ahead(documents()) as coming,
+        threads.prefetch(documents(), 3) as coming,
         pytest.raises(InputError, match="bad record"),
     ):
         for document in coming:
@@ -94,13 +93,15 @@ def test_reading_ahead_keeps_order_and_faults_and_is_bounded(monkeypatch):
             assert len(read) <= len(taken) + 4
     assert taken == DOCUMENTS[:20]
 
-    with background.read_ahead(documents()) as coming:
+    with threads.prefetch(documents(), 3) as coming:
         next(coming)
-    assert not read[-1].is_alive()
+    count = len(read)
+    read[-1].join(20)
+    assert len(read) == count < 40
 
 
 def test_ctrl_c_does_not_wait_for_a_slow_file(monkeypatch):
-    monkeypatch.setattr(background, "_INTERRUPTED_SECONDS", 0)
+    monkeypatch.setattr(threads, "_INTERRUPTED_SECONDS", 0)
     released, finished = threading.Event(), threading.Event()
 
     def documents():
@@ -108,8 +109,7 @@ def test_ctrl_c_does_not_wait_for_a_slow_file(monkeypatch):
         released.wait(20)
         finished.set()
 
-    monkeypatch.setattr(background, "AHEAD_CHARACTERS", 1)
-    with pytest.raises(KeyboardInterrupt), background.read_ahead(documents()) as coming:
+    with pytest.raises(KeyboardInterrupt), threads.prefetch(documents(), 3) as coming:
         next(coming)
         raise KeyboardInterrupt
     assert not finished.is_set()

@@ -11,8 +11,8 @@ from milvus_server import MilvusServer
 from tiny_models import DEMO, PROSE
 
 from xlnet_retrieval import Document, Encoder, Index, StorageError, read_corpus
-from xlnet_retrieval.index import pace
-from xlnet_retrieval.index.ingest import AddOptions, add_documents
+from xlnet_retrieval.index import timer
+from xlnet_retrieval.index.ingest import AddOptions, ingest
 from xlnet_retrieval.storage.snapshot import Watermark, checksum
 from xlnet_retrieval.storage.vectors import ivf_files
 
@@ -113,7 +113,7 @@ def test_each_phase_has_a_bar_that_climbs_to_its_end(index):
         encoding_bar=lambda: nullcontext(lambda share, _: encoding.append(share)),
     )
 
-    add_documents(index.shards.head, read_corpus(DEMO / "corpus"), options)
+    ingest(index.shards.only(), read_corpus(DEMO / "corpus"), options)
 
     for shares in (reading, encoding):
         assert (shares == sorted(shares), shares[0] < 0.3, shares[-1]) == (True, True, 1)
@@ -125,7 +125,7 @@ def test_a_stop_keeps_what_was_encoded(index, encoded):
             raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(pace.Pace, "stride", 1)
+        patch.setattr(timer.CommitTimer, "job_characters", 1)
         index.add(DOCUMENTS, progress=progress)
     assert index.info()["pending"] == 3
     encoded.clear()

@@ -66,7 +66,7 @@ def test_only_a_file_whose_size_time_reader_or_options_changed_is_parsed(
         parsed.clear()
         corpus = read_corpus("n", **options)
         summary = index.add(corpus)
-        assert summary.added + summary.replaced + summary.unchanged == 4
+        assert summary.added + summary.replaced + summary.unchanged == len(index)
         assert corpus.read_bytes == corpus.total_bytes > 0
         return parsed
 
@@ -86,7 +86,7 @@ def test_only_a_file_whose_size_time_reader_or_options_changed_is_parsed(
     assert parsed_by() == ["c.csv"]
     assert len(parsed_by(encoding="cp1250")) == 3
     assert parsed_by() == []
-    assert held(index)["a.txt"] == "terns"
+    assert held(index) == {"a.txt": "terns", "b.md": "more owls", "y": "pump"}
 
 
 def test_hidden_text_reaches_the_reader_and_is_remembered_for_its_root(run, monkeypatch):
@@ -260,17 +260,17 @@ def test_a_record_in_two_files_stays_with_the_first(index):
         assert index.get("x").source.endswith("2.jsonl")
 
 
-def test_what_has_gone_is_counted_until_it_is_pruned(run):
+def test_add_names_what_has_gone_and_sync_removes_it(index):
     write({f"n/{name}.txt": name for name in "abcde"} | {"n/t.csv": "id,text\nx,1\ny,2\n"})
-    run("n")
+    index.add(read_corpus("n"))
     Path("n/a.txt").rename("n/moved.txt")
     Path("n/b.txt").unlink()
     write({"n/t.csv": "id,text\nx,1\n"})
 
-    for arguments in (["n"], []):
-        assert "3 documents are gone" in (said := run(*arguments)) and "--prune" in said
-    assert "3 removed" in run("--prune")
-    assert "gone" not in run()
+    for summary in (index.add(read_corpus("n")), index.sync(prune=False)):
+        assert (summary.gone, summary.removed) == (["a.txt", "b.txt", "y"], [])
+    assert index.sync().removed == ["a.txt", "b.txt", "y"]
+    assert index.add(read_corpus("n")).gone == []
 
 
 def test_a_missing_root_stops_pruning_but_not_the_other_roots(index, caplog):
@@ -351,7 +351,7 @@ def test_links_and_names_that_are_not_text_are_found_again(index):
     write({f"{folder}/a.txt": "kites", "far/b.txt": b"caf\xe8", "far/real.txt": "tide"})
     Path(folder, "out.txt").symlink_to("../far/b.txt")
     Path("link.txt").symlink_to("far/real.txt")
-    index.add(read_corpus([folder, "link.txt"], encoding="cp1250"))
+    index.add(read_corpus([folder, "link.txt"], encoding="cp1250", follow_links=True))
     write({f"{folder}/a.txt": "terns!", "far/b.txt": b"caf\xe8!", "far/real.txt": "pump!"})
 
     assert index.add(read_corpus(folder)).replaced == 2

@@ -5,7 +5,7 @@ import random
 import shlex
 import shutil
 from collections import Counter
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import pytest
 from click.testing import CliRunner
@@ -14,8 +14,8 @@ from tiny_models import PROSE
 from xlnet_retrieval import ConfigError, Document, Index, InputError, StorageError, read_corpus
 from xlnet_retrieval.cli import main
 from xlnet_retrieval.corpus import corpus as corpus_module
-from xlnet_retrieval.index.shards import creation, ingest
-from xlnet_retrieval.index.shards.layout import shard_of
+from xlnet_retrieval.index import creation, writer
+from xlnet_retrieval.index.layout import shard_of
 
 
 def text(number):
@@ -45,7 +45,7 @@ def sharded(tmp_path, tiny_encoder):
 
 def homes(index):
     held = index.shards.read(lambda snapshot: snapshot.ids())
-    return sorted((id, name) for name, ids in held.items() for id in ids)
+    return sorted((id, key.number) for key, ids in held.items() for id in ids)
 
 
 def documents(index):
@@ -77,14 +77,14 @@ def test_each_document_is_in_its_own_shard_and_is_found_as_in_one_index(files, s
     index.add(read_corpus(files))
     sharded.add(read_corpus(files), progress=lambda count, _: tokens.append(count))
 
-    assert all(name == f"shard-{shard_of(id, 3)}" for id, name in homes(sharded))
+    assert all(number == shard_of(id, 3) for id, number in homes(sharded))
     assert len({name for _, name in homes(sharded)}) == 3
     assert documents(sharded) == documents(index)
     assert sum(tokens) == sharded.info()["tokens"] == index.info()["tokens"]
     assert sharded.info()["roots"] == [str(files)] and sharded.check() == []
     for options in ({"mode": "dense"}, {"mode": "dense", "where": "year > 2022"}):
         ours, theirs = (each.search("the harbour", 20, **options) for each in (sharded, index))
-        assert [replace(hit, index=None) for hit in ours] == theirs
+        assert ours == theirs
     assert sharded.delete(["r20", "team/3.txt", "none"]) == 2 and len(sharded) == 18
 
 
@@ -92,7 +92,7 @@ def test_each_document_is_in_its_own_shard_and_is_found_as_in_one_index(files, s
 def test_changes_to_the_files_have_the_outcome_that_they_have_in_one_index(
     files, sharded, index, seed, monkeypatch
 ):
-    monkeypatch.setattr(ingest, "BATCH_DOCUMENTS", 3)
+    monkeypatch.setattr(writer, "BATCH_DOCUMENTS", 3)
     rng = random.Random(seed)
 
     def some(most):
@@ -112,7 +112,7 @@ def test_changes_to_the_files_have_the_outcome_that_they_have_in_one_index(
         each.add(read_corpus(files))
     for change in rng.sample(changes, len(changes)):
         change()
-        options = {"prune": rng.random() < 0.6, "words_only": rng.random() < 0.3}
+        options = {"prune": rng.choice([None, None, True, False]), "words_only": rng.random() < 0.3}
 
         assert outcome(lambda: sharded.sync(**options)) == outcome(lambda: index.sync(**options))  # noqa: B023
         assert documents(sharded) == documents(index)
@@ -148,7 +148,7 @@ def test_a_rerun_parses_and_encodes_nothing(files, sharded, tmp_path, monkeypatc
 
     with Index.open(tmp_path / "sharded") as again:
         assert again.sync().unchanged == 20
-        assert not any(core.loaded_encoder for core in again.shards.cores().values())
+        assert again.shards.head.encoders.loaded is None
 
 
 def test_a_corpus_passes_over_a_sharded_index_inside_it(files, sharded, tmp_path):
@@ -169,9 +169,9 @@ def test_a_lost_shard_is_named_by_every_command_until_it_is_replaced(files, tiny
     built = command("index", files, "--index", "s", "--shards", 3, "--model", tiny_folder)
     assert "20 added" in built.stderr
     found = command("search", "zq3x", "--index", "s", "--mode", "bm25", "--json").stdout
-    assert json.loads(found)[0]["index"] == f"shard-{shard_of('team/3.txt', 3)}"
+    assert [(hit["id"], hit["index"]) for hit in json.loads(found)] == [("team/3.txt", None)]
     with Index.open("s") as opened:
-        before, lost = documents(opened), opened.info()["indexes"]["shard-1"]["documents"]
+        before, lost = documents(opened), opened.info()["shards"][1]
         shutil.move("s/shard-1", "moved")
         with pytest.raises(StorageError, match="has lost shard-1 "):
             opened.search("harbour")
@@ -210,18 +210,20 @@ def test_edited_files_of_a_moved_folder_keep_their_ids_in_every_shard(files, sha
 
 
 def test_a_stop_while_the_shards_are_made_loses_nothing(tmp_path, tiny_encoder, monkeypatch):
-    def stopping(self, layout, numbers, blueprint):
-        blueprint.make(layout, 0)
+    def stopping(blueprint, layout, number, make=creation.make_shard):
+        make(blueprint, layout, number)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(creation.ThisMachine, "make", stopping)
+        patch.setattr(creation, "make_shard", stopping)
         Index.create(tmp_path / "s", tiny_encoder, shards=2)
     with pytest.raises(StorageError, match=r"shard-1 \(never made\)"):
         Index.open(tmp_path / "s")
 
     with Index.create(tmp_path / "s", tiny_encoder, language="german") as index:
-        assert [each["language"] for each in index.info()["indexes"].values()] == ["german"] * 2
+        assert (
+            list(index.shards.read(lambda snapshot: snapshot.language()).values()) == ["german"] * 2
+        )
 
 
 def test_an_open_index_follows_a_new_number_of_shards(files, sharded, tmp_path, tiny_encoder):
@@ -240,15 +242,13 @@ def test_shards_are_searched_beside_another_index(files, sharded, index, folder)
         names = {hit.index for hit in both.search("zq3x", mode="bm25")}
         assert both.info()["roots"] == [str(files)]
 
-    assert names == {f"sharded/shard-{shard_of('team/3.txt', 3)}", str(folder)}
+    assert names == {"sharded", str(folder)}
 
 
 def test_what_cannot_work_is_refused(sharded, index, folder, tmp_path):
     for place, has in ((tmp_path / "sharded", "has 3 shards"), (folder, "has no shards")):
         with pytest.raises(ConfigError, match=f"{has}, not 2"):
             Index.create(place, shards=2)
-    with pytest.raises(ConfigError, match="cannot follow its files"):
-        sharded.watch()
     with Index.open(tmp_path / "sharded/shard-0") as one, pytest.raises(StorageError, match="part"):
         one.add([Document("r20", "in another shard too")])
     with pytest.raises(ConfigError, match="has no shards"):

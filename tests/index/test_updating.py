@@ -77,13 +77,13 @@ def test_pruning_stays_below_its_roots(index, papers, tmp_path):
     assert list(held(index)) == ["b.txt", "c.txt", "d.txt", "python", "z.txt"]
 
 
-def test_a_file_that_is_there_is_never_pruned(index, papers):
+def test_a_file_that_is_only_unreadable_or_not_asked_for_is_never_pruned(index, papers):
     write(papers / "sub", e="owls")
     index.add(corpus(papers))
     (papers / "a.txt").write_bytes(bytes(range(256)) * 9)
     before = held(index)
 
-    index.add(read_corpus(papers, on_skip=lambda _: None, exclude=papers / "sub"), prune=True)
+    index.add(read_corpus(papers, on_skip=lambda _: None, include="[ab].txt"), prune=True)
     index.add(corpus(papers / "sub"), prune=True)
 
     assert held(index) == before

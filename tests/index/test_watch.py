@@ -8,9 +8,10 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
+import watchfiles
 
 from xlnet_retrieval import Document, Index, InputError, read_corpus
 from xlnet_retrieval.encoder.engine import Engine
@@ -83,7 +84,7 @@ def test_its_own_log_below_a_root_is_reported_once(index, notes):
             print(error, file=file)
 
     with ThreadPoolExecutor(1) as pool:
-        watcher = pool.submit(watch.watch, lambda: index.shards.head, stop, on_skip=on_skip)
+        watcher = pool.submit(watch.watch, index.shards.only, stop, on_skip=on_skip)
         try:
             assert soon(lambda: skipped)
             for text in ("osprey", "curlew"):
@@ -116,7 +117,7 @@ def test_a_mass_delete_is_refused_though_it_comes_bit_by_bit(index, notes, caplo
         monkeypatch.setattr(watch, "BURST_SECONDS", 0)  # a refusal does not lapse
         (notes / "e.txt").write_text("still followed")
         assert soon(lambda: held(index)["e.txt"] == "still followed")
-    assert (len(index), caplog.text.count("--prune --force")) == (3, 1)
+    assert (len(index), caplog.text.count("--force")) == (3, 1)
 
 
 def test_a_root_that_goes_keeps_its_documents_and_is_followed_when_it_is_back(index, notes, caplog):
@@ -200,6 +201,55 @@ def test_where_there_are_no_events_it_reads_the_roots_now_and_then(
         (notes / "a.txt").write_text("curlews")
         assert soon(lambda: held(index)["a.txt"] == "curlews")
     assert "cannot be watched (OS file watch limit reached)" in caplog.text
+
+
+def test_a_sharded_index_follows_its_files_and_erases_what_has_gone(
+    tmp_path, tiny_encoder, notes, monkeypatch
+):
+    def is_erased():
+        with suppress(FileNotFoundError):  # a file that is being rewritten
+            files = (path for path in (tmp_path / "sharded").rglob("*") if path.is_file())
+            return not any(b"note b" in path.read_bytes() for path in files)
+
+    monkeypatch.setattr(watch, "BURST_SECONDS", 0)
+    with Index.create(tmp_path / "sharded", tiny_encoder, shards=2) as sharded:
+        sharded.add(read_corpus(notes))
+        with watching(sharded):
+            (notes / "a.txt").write_text("osprey")
+            (notes / "b.txt").unlink()
+            (notes / ".gitignore").write_text("c.txt")
+            rest = {f"{name}.txt": f"note {name}" for name in "def"}
+            assert soon(lambda: held(sharded) == rest | {"a.txt": "osprey"})
+            assert soon(lambda: not sharded.info()["pending"] and is_erased())
+        assert sharded.check() == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems watch whole trees")
+def test_only_the_folders_that_are_read_are_watched(index, notes, monkeypatch):
+    """So neither .git is polled, nor does an unreadable folder stop the others' events."""
+    asked, listen, scandir = [], watchfiles.watch, os.scandir
+    for name in (".git/objects", "built", "locked", "sub/deep"):
+        (notes / name).mkdir(parents=True)
+    (notes / ".gitignore").write_text("built")
+
+    def recording(*paths, **options):
+        asked.append((set(paths), options["recursive"], options["ignore_permission_denied"]))
+        return listen(*paths, **options)
+
+    def refusing(path):  # permissions do not bind root
+        if str(path).endswith("locked"):
+            raise PermissionError(13, "Permission denied")
+        return scandir(path)
+
+    monkeypatch.setattr(watchfiles, "watch", recording)
+    monkeypatch.setattr(os, "scandir", refusing)
+    with watching(index):
+        read = [notes.parent, notes, notes / "sub", notes / "sub" / "deep"]
+        assert asked == [({str(path.resolve()) for path in read}, False, False)]
+        (notes / "sub" / "new").mkdir()
+        for text in ("osprey", "curlews"):
+            (notes / "sub" / "new" / "x.txt").write_text(text)
+            assert soon(lambda text=text: held(index).get("sub/new/x.txt") == text)
 
 
 def test_an_index_with_no_roots_is_refused(index):

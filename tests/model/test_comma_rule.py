@@ -80,7 +80,7 @@ def test_it_is_off_in_a_training_run_begun_before_it(published, tmp_path):
     assert not load_tokenizer(cache.folder).splits_digit_comma
 
 
-def test_an_index_built_before_it_still_takes_its_model_s_folder(published, tmp_path):
+def test_an_index_built_before_it_keeps_its_tokenizer(published, tmp_path):
     (published / SETTINGS).write_text(json.dumps({COMMA_RULE: False}))
     with Index.create(tmp_path / "index", Encoder.load(published)) as index:
         index.add([Document("a", TEXT), Document("b", "red kite")])
@@ -88,13 +88,8 @@ def test_an_index_built_before_it_still_takes_its_model_s_folder(published, tmp_
     forget_the_setting(tmp_path / "index" / "model")
     forget_the_setting(published)
 
-    with Index.open(tmp_path / "index", Encoder.load(published)) as index:
-        assert index.search("1999, then", mode="dense") == expected
-
-    shutil.rmtree(tmp_path / "index" / "model")
-    Encoder.load(published).save(tmp_path / "index" / "model")  # as a damaged copy's error advises
     with Index.open(tmp_path / "index") as index:
-        assert [hit.id for hit in index.search("1999, then", mode="dense")] == ["a", "b"]
+        assert index.search("1999, then", mode="dense") == expected
         assert " 1999," in pieces_of(index.encoder.engine.tokenizer)
 
 

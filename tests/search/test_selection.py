@@ -124,7 +124,7 @@ def test_limits_refuse_before_the_model_is_loaded_and_can_be_raised(index, folde
         for options in ({"query": long}, {"phrase": long}, {"query": "kite", "where": deep}):
             with pytest.raises(InputError, match="--max-"):
                 light.search(**options)
-        assert light.shards.head.loaded_encoder is None
+        assert light.shards.head.encoders.loaded is None
     assert index.search(long, mode="bm25", where=deep, max_query_length=10**6, max_filter_depth=33)
     with pytest.raises(ConfigError, match="at most 100"):
         index.search("kite", where=deep, max_filter_depth=101)

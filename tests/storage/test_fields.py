@@ -3,6 +3,7 @@
 import json
 import random
 import sqlite3
+from collections import Counter
 from contextlib import closing
 
 import numpy as np
@@ -11,8 +12,8 @@ from stored_vectors import WIDTH, Stored
 
 from xlnet_retrieval import Document
 from xlnet_retrieval.records import Encoded
+from xlnet_retrieval.storage import fields as tables
 from xlnet_retrieval.storage import maintenance
-from xlnet_retrieval.storage.fields import scanned_values
 from xlnet_retrieval.storage.filter_syntax import Comparison, parse_filter
 from xlnet_retrieval.storage.store import STORE_FILE
 
@@ -25,6 +26,13 @@ SCALARS = [None, True, 0, 1, 1.0, -2.5, 2**63, -(10**400), "", "1", "a\0b", "x" 
 def stored(folder):
     with Stored(folder) as opened:
         yield opened
+
+
+def scanned_values(db, name, k):
+    """A field's `k` commonest values, from every document's metadata and not from the tables."""
+    paths = set(tables._paths_named(name, tables.scanned_counts(db)))
+    rows = (row for _, rows in tables._metadata(db) for row in tables._offered(rows))
+    return tables._commonest(Counter(row for row in rows if row[0] in paths), k)
 
 
 def put(stored, name, metadata):

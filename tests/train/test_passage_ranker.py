@@ -29,11 +29,13 @@ SPANS = {d.id: [(d.id, 0, len(ABSTRACT))] for d in DOCUMENTS}
 
 
 @pytest.fixture
-def reports(index):
-    index.add(DOCUMENTS)
-    return index
+def reports(request, folder, tiny_encoder):
+    with Index.create(folder, tiny_encoder, shards=getattr(request, "param", None)) as index:
+        index.add(DOCUMENTS)
+        yield index
 
 
+@pytest.mark.parametrize("reports", [None, 2], indirect=True, ids=["plain", "sharded"])
 def test_a_user_s_spans_change_which_passage_is_shown(reports, folder):
     def abstracts_first(index):
         found = (index.search(QUERIES[name], among=name, mode="hybrid") for name in QUERIES)

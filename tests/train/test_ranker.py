@@ -116,6 +116,18 @@ def test_a_better_ranker_is_stored_and_other_readers_take_it_up(index, tiny_enco
         assert reader.info()["ranker_queries"] == len(QUERIES)
 
 
+def test_a_sharded_index_is_trained_as_one(tiny_encoder, tmp_path):
+    with Index.create(tmp_path / "sharded", tiny_encoder, shards=2) as sharded:
+        sharded.add(DOCUMENTS)
+        before = evaluate(searched(sharded), QRELS)["ndcg@20"]
+
+        report = train_ranker(sharded, QUERIES, QRELS, folds=3)
+
+        assert (report.stored, report.queries) == (True, len(QUERIES))
+        assert evaluate(searched(sharded), QRELS)["ndcg@20"] > before + 0.15
+        assert sharded.info()["ranker_queries"] == len(QUERIES)
+
+
 def test_training_again_is_measured_against_folds_that_never_saw_the_query(index):
     first = train_ranker(index, QUERIES, QRELS, folds=3)
     ranked = searched(index)

@@ -14,7 +14,8 @@ from xlnet_retrieval.cli.errors import Reporting
 
 # Each command, and the module below this package that has it.
 _MODULES = {
-    **dict.fromkeys(("index", "delete", "info", "check"), "index"),
+    "index": "index",
+    **dict.fromkeys(("delete", "reencode", "info", "check"), "maintain"),
     "search": "search",
     "run": "run",
     "evaluate": "evaluate",

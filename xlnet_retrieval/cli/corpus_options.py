@@ -21,6 +21,7 @@ from xlnet_retrieval.corpus.limits import (
     UNPACKED_RATIO,
     UNPACKED_SIZE,
 )
+from xlnet_retrieval.corpus.roots import Scope
 from xlnet_retrieval.corpus.source import Settings
 from xlnet_retrieval.errors import InputError
 
@@ -55,6 +56,12 @@ class Reading:
         from xlnet_retrieval.corpus.corpus import settings_of
 
         return settings_of(**self.keywords)
+
+    def switches(self) -> Scope:
+        return Scope(**{name: self.keywords[name] for name in ("follow_links", "no_ignore")})
+
+    def has_options(self) -> bool:
+        return bool(self.settings().to_json()) or self.switches() != Scope()
 
     def skipping(self, on_skip: Callable[[InputError], object]) -> Callable[[InputError], object]:
         return _stop if self.strict else on_skip
@@ -114,8 +121,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "exclude": {
         "metavar": "GLOB",
         "multiple": True,
-        "help": "Pass over the files and folders that match.",
+        "help": "Leave out the files and folders that match. An index remembers it.",
     },
+    "follow_links": {"is_flag": True, "help": "Also follow links that lead out of CORPUS."},
+    "no_ignore": {"is_flag": True, "help": "Also read the files that git ignores."},
     "strict": {"is_flag": True, "help": "Stop at the first file or record that would be skipped."},
     "max_document_size": {
         "type": _Size(),

@@ -42,9 +42,9 @@ def embed(
 
     Example: xlnet-retrieve embed papers/ --output vectors.npy
     """
+    from xlnet_retrieval.cli.counter import ProgressCounter
     from xlnet_retrieval.corpus.corpus import peek
     from xlnet_retrieval.encoder.export import write_embeddings
-    from xlnet_retrieval.index.feed import Feed
 
     outputs = _outputs(output.expanduser(), corpus)
     skipped: list[InputError] = []
@@ -57,14 +57,14 @@ def embed(
             from xlnet_retrieval import Encoder
 
             skipped.clear()  # they come again
-            feed = Feed(source)
+            counter = ProgressCounter(source)
             count = write_embeddings(
                 output,
-                feed,
+                counter,
                 Encoder.load(model, **settings),
                 passages=passages,
                 on_skip=reading.skipping(skipped.append),
-                progress=lambda tokens, characters: report(*feed.advance(tokens, characters)),
+                progress=lambda tokens, characters: report(*counter.advance(tokens, characters)),
             )
     finally:
         for line in skip_report(skipped):

@@ -23,7 +23,6 @@ def get(id: str, folders: tuple[str, ...], as_json: bool, **wanted: Any) -> None
 
     Example: xlnet-retrieve get pump-manual.md --lines 10:20
     """
-    from xlnet_retrieval.index.documents import document_in
     from xlnet_retrieval.search.hits import source_of
     from xlnet_retrieval.search.parts import part_of, span_of
 
@@ -31,7 +30,7 @@ def get(id: str, folders: tuple[str, ...], as_json: bool, **wanted: Any) -> None
     if len(given) > 1:
         raise click.UsageError("give only one of: --start and --end, --lines, or --section")
     with open_indexes(folders, device="cpu", precision="auto") as index:
-        name, document = document_in(index, id)
+        name, document = index.shards.document(id)
     part = part_of(document, *span_of(document, **wanted))
     if as_json:
         print_json(

@@ -1,9 +1,8 @@
-"""`index`, `delete`, `info` and `check`."""
+"""`index`: add files to an index, and keep it current."""
 
-import json
 import signal
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,22 +11,19 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from xlnet_retrieval.cli.console import counted, note, print_json, print_table, printable
+from xlnet_retrieval.cli.console import counted, note
 from xlnet_retrieval.cli.corpus_options import Reading, reading_options
 from xlnet_retrieval.cli.options import (
     PATH,
     as_wrong_usage,
     index_option,
-    json_option,
     machine_options,
-    open_indexes,
-    ray_option,
 )
 from xlnet_retrieval.cli.skips import most_telling
 from xlnet_retrieval.cli.summary import Reporter, warn_of
 from xlnet_retrieval.corpus.formats.registry import SUFFIXES
-from xlnet_retrieval.errors import InputError, StorageError
-from xlnet_retrieval.model.builtin import DEFAULT_MODEL, MULTILINGUAL_MODEL, listing
+from xlnet_retrieval.errors import InputError
+from xlnet_retrieval.model.builtin import DEFAULT_MODEL, MULTILINGUAL_MODEL
 from xlnet_retrieval.records import AddSummary, is_blank
 from xlnet_retrieval.storage.lexical.languages import LANGUAGES, language_named
 
@@ -35,7 +31,6 @@ if TYPE_CHECKING:
     from xlnet_retrieval import Index
     from xlnet_retrieval.corpus import Corpus
     from xlnet_retrieval.index.ingest import AddOptions
-    from xlnet_retrieval.index.roots import Remembered
 
 
 def _language(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
@@ -60,11 +55,16 @@ def _vectors(_context: click.Context, _option: click.Parameter, place: str | Non
 @click.option(
     "--forget", is_flag=True, help="Forget the root CORPUS and its options. Its documents stay."
 )
-@click.option("--prune", is_flag=True, help="Remove documents below CORPUS whose source has gone.")
+@click.option(
+    "--prune/--no-prune",
+    default=None,
+    help="With --no-prune, CORPUS only gains documents from now on, as an inbox does. --prune "
+    "undoes that, and also removes documents whose files had gone before an upgrade.",
+)
 @click.option(
     "--force",
     is_flag=True,
-    help="Remove documents even if over half are gone or empty, or CORPUS itself is.",
+    help="Remove documents even if over half would go, or their folder is missing or empty.",
 )
 @click.option(
     "--only", type=PATH, metavar="RUN", help="Add only the documents that this run lists."
@@ -115,7 +115,7 @@ def index(
     watch: bool,
     words_only: bool,
     forget: bool,
-    prune: bool,
+    prune: bool | None,
     force: bool,
     only: Path | None,
     only_depth: int | None,
@@ -123,8 +123,6 @@ def index(
     model: str | None,
     no_memory: bool,
     ray: str | None,
-    shards: int | None,
-    replace_lost: bool,
     **settings: Any,
 ) -> None:
     """Add the documents of CORPUS to an index, making it if need be.
@@ -133,15 +131,16 @@ def index(
     Markdown, HTML, PDF, EPUB, office files, mail, or records in JSON, CSV, Parquet, TREC or WARC,
     each also gzipped. All are searchable by words at once, and are then encoded.
 
-    The index remembers CORPUS and its options. With no CORPUS, the command reads what has changed
-    there, and goes on after a stop.
+    The index follows CORPUS: a document leaves when its file has gone or is excluded. It remembers
+    CORPUS and its options, so with no CORPUS the command reads what has changed there, and goes on
+    after a stop.
 
-    Example: xlnet-retrieve index papers/ notes.jsonl --prune
+    Example: xlnet-retrieve index papers/ notes.jsonl --exclude drafts
     """
-    from xlnet_retrieval.index import roots
     from xlnet_retrieval.index.folder import holds_index, holds_shards, require_vacant
-    from xlnet_retrieval.index.index import Index, add_with, open_or_create, sharded_group
-    from xlnet_retrieval.index.ingest import AddOptions
+    from xlnet_retrieval.index.index import open_or_create
+    from xlnet_retrieval.index.ingest import AddOptions, ingest
+    from xlnet_retrieval.index.scan.changes import Pruning
 
     context, has_shards = click.get_current_context(), holds_shards(folder.expanduser())
     exists = has_shards or holds_index(folder.expanduser())
@@ -156,42 +155,37 @@ def index(
         from xlnet_retrieval.index.ray.connection import connected
 
         context.with_resource(connected(ray))  # now, before any file is read or made
-    reporter, prune = Reporter(), prune and exists
+    reporter = Reporter()
     options = AddOptions(
-        prune=prune,
-        force=force,
+        pruning=Pruning(prune=prune if exists else None, no_prune=prune is False, force=force),
         strict=reading.strict,
         ray=ray,
         words_only=words_only,
         reading_bar=reporter.reading,
         encoding_bar=reporter.encoding,
+        warn=warn_of,
     )
     source = None
     if corpus:
-        source = reading.corpus(corpus, reporter.skipped.append, outputs=[folder], missing_ok=prune)
+        source = reading.corpus(
+            corpus, reporter.skipped.append, outputs=[folder], missing_ok=exists
+        )
         source = _narrowed(source, only, only_depth) if only else source
         if not exists and not watch:
             source = _with_text(source, corpus, reporter.skipped, reading)
-    opening: Callable[..., Index] = partial(
-        open_or_create, model=model, remote=ray is not None, **settings
-    )
-    if shards or has_shards:
-        head, rules = partial(opening, vectors=None), {"ray": ray, "vectors": settings["vectors"]}
-        opened = Index(sharded_group(folder, head, shards, replace_lost=replace_lost, **rules))
-    else:
-        opened = opening(folder)
-    with opened:
+    with open_or_create(folder, model, ray=ray, **settings) as opened:
         if source is None:
             is_set = bool(settings["language"] or settings["vectors"])
             source = _remembered(opened, reading, reporter, must_have_roots=watch or not is_set)
+        else:
+            _require_there_or_known(opened, source)
         if watch:
-            is_own = not corpus and not reading.settings().to_json()
-            named = None if is_own else [roots.Remembered.of(root) for root in source.roots]
-            _watch(opened, named, options, reporter)
+            is_own = not corpus and not reading.has_options()
+            _watch(opened, None if is_own else source, options, reporter)
             return
-        summary = add_with(opened, source, options)
-        if corpus and not (prune or force) and _is_of_nothing(summary):
-            raise _no_text(len(summary.empty), corpus, reporter.skipped, reading)
+        summary = ingest(opened.shards.only(), source, options)
+        if corpus and not (prune or force) and _is_of_nothing(summary, source, reporter.skipped):
+            raise _no_text(source, len(summary.empty), corpus, reporter.skipped, reading)
         reporter.summarise(summary)
         note(f"{folder} holds {counted(len(opened), 'document')}.{_pending(opened)}")
 
@@ -202,14 +196,12 @@ def _check_usage(given: dict[str, Any], exists: bool, has_shards: bool) -> None:
 
     for one, *others in (
         ("only", "prune", "watch", "forget"),
-        ("watch", "strict", "ray", "forget"),
+        ("watch", "strict", "forget"),
         ("forget", "prune"),
         ("no_memory", "memory_length"),
     ):
         if other := given[one] and next(filter(given.get, others), None):
             raise click.UsageError(f"give {flag(one)} or {flag(other)}, not both")
-    if given["watch"] and (given["shards"] or has_shards):
-        raise click.UsageError("--watch does not apply to an index with shards")
     if given["replace_lost"] and not has_shards:
         raise click.UsageError(f"--replace-lost needs shards, and {given['folder']} has none")
     if given["only_depth"] and not given["only"]:
@@ -225,15 +217,13 @@ def _check_usage(given: dict[str, Any], exists: bool, has_shards: bool) -> None:
 
 def _forget(folder: Path, paths: Iterable[Path]) -> None:
     from xlnet_retrieval import Index
-    from xlnet_retrieval.index.folder import HEAD_FOLDER, holds_shards
+    from xlnet_retrieval.index.folder import head_folder
     from xlnet_retrieval.index.roots import forget
 
-    with Index.open(
-        folder / HEAD_FOLDER if holds_shards(folder.expanduser()) else folder
-    ) as opened:
-        core = opened.shards.head
-        with core.locked(), core.store.transaction() as transaction:
-            forgotten = forget(transaction, paths)
+    with Index.open(head_folder(folder.expanduser())) as opened:  # which needs no shard
+        head = opened.shards.head
+        with head.locked():
+            forgotten = head.write(forget, paths)
     warn_of([f"Forgot {path}. Its documents stay." for path in forgotten], note)
 
 
@@ -247,52 +237,55 @@ def _narrowed(source: "Corpus", run: Path, depth: int | None) -> "Corpus":
 def _remembered(
     opened: "Index", reading: Reading, reporter: Reporter, *, must_have_roots: bool
 ) -> "Corpus":
+    """List the remembered roots, with the command's options over their own."""
     from xlnet_retrieval.index import roots
-    from xlnet_retrieval.index.index import files_of
 
-    given = click.get_current_context().params
-    with files_of(opened) as snapshot:
-        known = roots.remembered(snapshot)
-        if must_have_roots and not (known or opened.shards.pending()):
-            raise roots.no_roots(given["folder"])
-        on_skip = reading.skipping(reporter.skipped.append)
-        source = roots.corpus_at(known, snapshot, on_skip, reading.settings())
-    if not (given["prune"] or given["watch"]):  # they have their own say
-        warn_of(roots.doubts(source, given["folder"]))
-    return source
+    own, settings, switches = opened.shards.only(), reading.settings(), reading.switches()
+    known = [
+        root._replace(settings=settings.over(root.settings), scope=root.scope.plus(switches))
+        for root in own.head.read(roots.remembered)
+    ]
+    if must_have_roots and not (known or opened.shards.pending()):
+        raise roots.no_roots(click.get_current_context().params["folder"])
+    return roots.corpus_at(own, known, reading.skipping(reporter.skipped.append))
+
+
+def _require_there_or_known(opened: "Index", source: "Corpus") -> None:
+    """Refuse a mistyped path. One that has gone since it was indexed is no mistake."""
+    from xlnet_retrieval.corpus.roots import survey
+    from xlnet_retrieval.index.roots import paths_in_use
+
+    if missing := [root for root in source.roots if root.problem == "missing"]:
+        in_use = paths_in_use(opened.shards.only())
+        for root in (root for root in missing if root.resolved not in in_use):
+            survey(root.path, False, root.settings, root.scope)
 
 
 def _watch(
-    opened: "Index", named: "list[Remembered] | None", options: "AddOptions", reporter: Reporter
+    opened: "Index", source: "Corpus | None", options: "AddOptions", reporter: Reporter
 ) -> None:
     from xlnet_retrieval.index.watch import watch
 
-    stop = threading.Event()
+    stop, on_skip = threading.Event(), reporter.skipped.append
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     note("Following the files. Press Ctrl-C to stop.")
     with suppress(KeyboardInterrupt):
-        on_skip = reporter.skipped.append
-        watch(
-            lambda: opened.shards.head,
-            stop,
-            reporter.summarise,
-            named=named,
-            options=options,
-            on_skip=on_skip,
-        )
+        current, on_change = opened.shards.only, reporter.summarise
+        watch(current, stop, on_change, corpus=source, options=options, on_skip=on_skip)
     note(f"Stopped.{_pending(opened)}")
 
 
 def _pending(opened: "Index") -> str:
-
     if not (count := opened.shards.pending()):
         return ""
     are = counted(count, "document is", "documents are")
     return f" {are} searchable by words only. The same command without --words-only encodes."
 
 
-def _is_of_nothing(summary: AddSummary) -> bool:
-    return replace(summary, empty=[], repeated=[], gone=[]) == AddSummary()
+def _is_of_nothing(summary: AddSummary, source: "Corpus", skipped: list[InputError]) -> bool:
+    """Whether the corpus had no text. Files that the index keeps out are no mistake."""
+    is_kept_out = source.plan.files and not (skipped or summary.empty)
+    return not is_kept_out and replace(summary, empty=[], repeated=[]) == AddSummary()
 
 
 def _with_text(
@@ -303,86 +296,22 @@ def _with_text(
 
     opening, source = peek(source)
     if all(map(is_blank, opening)):
-        raise _no_text(len(opening), paths, skipped, reading)
+        raise _no_text(source, len(opening), paths, skipped, reading)
     return source
 
 
 def _no_text(
-    empty: int, paths: Iterable[Path], skipped: list[InputError], reading: Reading
+    source: "Corpus", empty: int, paths: Iterable[Path], skipped: list[InputError], reading: Reading
 ) -> InputError:
     cause = f"We read files that end in {' '.join(SUFFIXES)}."
     if skipped:
         cause = f"{len(skipped):,} skipped, such as {most_telling(skipped)}"
     elif empty:
         cause = f"{counted(empty, 'document')} found, but empty."
+    elif notes := list(source.plan.listing.notes()):
+        cause = notes[0]
+    elif problem := next((root.problem for root in source.roots if root.problem), None):
+        cause = f"It is {problem}. {cause}"
     elif reading.exclude or reading.keywords["include"]:
         cause = "Check --include and --exclude."
     return InputError(f"{', '.join(map(str, paths))}: no documents with text to index. {cause}")
-
-
-@click.command()
-@click.argument("ids", metavar="ID...", nargs=-1, required=True)
-@index_option
-@ray_option
-def delete(ids: tuple[str, ...], folder: Path) -> None:
-    """Remove documents from an index. If an ID is not there, none is removed.
-
-    Example: xlnet-retrieve delete drafts/old.md
-    """
-    with open_indexes([folder]) as opened:
-        if unknown := [name for name in ids if name not in opened]:
-            names = ", ".join(map(repr, unknown))
-            raise InputError(f"{folder} has no document {names}, so nothing was deleted")
-        note(f"Deleted {counted(opened.delete(ids), 'document')}; {len(opened):,} left.")
-
-
-@click.command()
-@index_option
-@ray_option
-@click.option("--models", is_flag=True, help="List the built-in models instead. Needs no index.")
-@json_option
-def info(folder: Path, models: bool, as_json: bool) -> None:
-    """Show what an index holds and which model it uses.
-
-    Example: xlnet-retrieve info --json
-    """
-    if models:
-        _list_models(as_json)
-        return
-    with open_indexes([folder]) as opened:
-        facts = opened.info()
-    if as_json:
-        print_json(facts)
-        return
-    fields = [f"{name} ({f['type']}, {f['count']:,})" for name, f in facts["fields"].items()]
-    lists = {"fields": fields, "roots": facts["roots"]}
-    if shards := facts.get("indexes"):
-        lists["indexes"] = [f"{name} ({each['documents']:,})" for name, each in shards.items()]
-    for name, value in (facts | {n: ", ".join(v) or "none" for n, v in lists.items()}).items():
-        click.echo(f"{name:<16}{f'{value:,}' if isinstance(value, int) else printable(value)}")
-
-
-def _list_models(as_json: bool) -> None:
-    if as_json:
-        click.echo(json.dumps(listing()))
-        return
-    columns = ["name", "languages", "layers", "dimension", "donor", "summary"]
-    models = [m | {"name": m["name"] + " (default)" * m["default"]} for m in listing()]
-    print_table([columns, *([str(model[column]) for column in columns] for model in models)])
-
-
-@click.command()
-@index_option
-@ray_option
-@click.option("--repair", is_flag=True, help="Rebuild the derived files. Nothing is encoded again.")
-def check(folder: Path, repair: bool) -> None:
-    """Verify that an index is whole. Exits with 1 if it is not.
-
-    Example: xlnet-retrieve check --repair
-    """
-    with open_indexes([folder]) as opened:
-        if errors := opened.check(repair=repair):
-            warn_of(errors, lambda error: click.echo(printable(error)))
-            raise StorageError(f"{folder} has {counted(len(errors), 'error')}. {errors[0]}")
-        state = "was rebuilt from its store and is sound" if repair else "is sound"
-        click.echo(printable(f"{folder} {state}: {counted(len(opened), 'document')}."))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from xlnet_retrieval.cli.console import Report, counted, note, progress, warn
+from xlnet_retrieval.cli.console import Report, note, progress, warn
 from xlnet_retrieval.cli.skips import skip_report
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import AddSummary
@@ -51,8 +51,3 @@ class Reporter:
             f"{summary.added:,} added, {summary.replaced:,} changed, "
             f"{summary.unchanged:,} unchanged, {left_out:,} skipped{removed}."
         )
-        if gone := summary.gone:
-            note(
-                f"{counted(len(gone), 'document is', 'documents are')} gone from the files but "
-                f"still in the index, such as {gone[0]!r}. To remove such documents, add --prune."
-            )

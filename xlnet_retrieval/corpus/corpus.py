@@ -3,7 +3,7 @@
 import copy
 import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import tee
@@ -12,14 +12,14 @@ from typing import Any, BinaryIO, TypeVar
 from xlnet_retrieval.corpus import irds
 from xlnet_retrieval.corpus.compression import unpacked
 from xlnet_retrieval.corpus.decoding import codec_name
-from xlnet_retrieval.corpus.discovery import Finder, Skipped, scope_of
+from xlnet_retrieval.corpus.discovery import Excludes, Finder, Listing, Skipped, scope_of
 from xlnet_retrieval.corpus.formats.pdf import tesseract
 from xlnet_retrieval.corpus.formats.registry import READERS
 from xlnet_retrieval.corpus.formats.signatures import marked_format
 from xlnet_retrieval.corpus.limits import DOCUMENT_SIZE, JSON_DEPTH, PARSE_TIMEOUT, Limits
 from xlnet_retrieval.corpus.places import input_error
 from xlnet_retrieval.corpus.roots import Root, is_missing, survey
-from xlnet_retrieval.corpus.source import Settings, Source
+from xlnet_retrieval.corpus.source import Settings, Source, log
 from xlnet_retrieval.corpus.stdin import spool_standard_input
 from xlnet_retrieval.corpus.streams import StrPath, errors_named, is_standard_input
 from xlnet_retrieval.errors import ConfigError, InputError, require_choice
@@ -50,6 +50,7 @@ class Corpus:
         files: list[Source | Skipped],
         on_skip: Callable[[InputError], object] | None,
         piped: BinaryIO | None = None,
+        listing: Listing | None = None,
     ) -> None:
         self.roots = roots
         self._named = {root.resolved for root in roots}
@@ -57,7 +58,7 @@ class Corpus:
         self.whole_sources: set[str] = set()
         self.total_bytes = _size(files)
         self.left = _Left(self.total_bytes)  # for this package's own use, as is `plan`
-        self.plan = Plan(files, on_skip)
+        self.plan = Plan(files, on_skip, listing or Listing())
         if piped is not None:
             weakref.finalize(self, piped.close)
 
@@ -90,6 +91,7 @@ class Plan:
 
     files: list[Source | Skipped]
     on_skip: Callable[[InputError], object] | None
+    listing: Listing
     new_reader: Callable[[], FileReader] = field(default=lambda: read_source)  # once for each pass
     narrowing: Narrowing | None = None
     original: Corpus | None = None  # of a copy, which must keep its piped file open
@@ -127,7 +129,7 @@ def peek(corpus: Corpus) -> tuple[list[Document], Corpus]:
         return reached.pop(source, None) or read_source(source, advance)
 
     opening = []
-    for document in replanned(corpus, new_reader=lambda: first):
+    for document in replanned(corpus, new_reader=lambda: first, listing=Listing()):
         opening.append(document)
         if not is_blank(document):
             break
@@ -139,6 +141,8 @@ def documents_and_skips(corpus: Corpus) -> Iterator[Document | Skipped]:
     corpus.left.bytes = left = corpus.total_bytes
     corpus.whole_sources.clear()
     read = corpus.plan.new_reader()
+    for note in corpus.plan.listing.notes():
+        log.warning("%s", note)
 
     def advance(done: int) -> None:
         corpus.left.bytes = min(corpus.left.bytes, left - done)
@@ -251,6 +255,8 @@ def read_corpus(
     parse_timeout: int = PARSE_TIMEOUT,
     prefix: str = "",
     hidden_text: bool = False,
+    follow_links: bool = False,
+    no_ignore: bool = False,
 ) -> Corpus:
     """Find the documents in files and folders. `-` is standard input, and `irds:NAME` a data set.
 
@@ -260,6 +266,8 @@ def read_corpus(
     inside folders, and files with no records, are passed over. `encoding` names the encoding of
     every text file, which is otherwise detected for each. `prefix` is put before every id.
     `hidden_text` also reads what a file hides from its reader, such as hidden rows and slides.
+    Links that lead out of `paths` are left out unless `follow_links`, and so are the files that
+    git ignores unless `no_ignore`.
 
     `ocr` reads the scanned pages of PDFs with the `tesseract` program, in English. `ocr_language`
     does so in other languages, such as `"deu+fra"`. A PDF is skipped if one of its pages takes
@@ -292,7 +300,8 @@ def read_corpus(
             return None
         if (name := irds.dataset_name(path)) is not None:
             return irds.source_of(name, settings)
-        return survey(path, missing_ok, settings, scope_of(path, included, excluded))
+        scope = scope_of(path, included, excluded, follow_links=follow_links, no_ignore=no_ignore)
+        return survey(path, missing_ok, settings, scope)
 
     return corpus_of(list(map(named, _several(paths))), settings, on_skip)
 
@@ -319,12 +328,13 @@ def settings_of(**options: Any) -> Settings:
 
 
 def corpus_of(
-    named: Iterable[Root | Source | None],
+    named: Sequence[Root | Source | None],
     settings: Settings,
     on_skip: Callable[[InputError], object] | None,
+    excludes: Excludes | None = None,
 ) -> Corpus:
     """List files and folders, data sets, and with `settings` standard input, which is None."""
-    finder, piped = Finder(), None
+    finder, piped = Finder([each for each in named if isinstance(each, Root)], excludes), None
     roots: list[Root] = []
     files: list[Source | Skipped] = []
     for given in named:
@@ -338,7 +348,15 @@ def corpus_of(
         elif given is not None and given.resolved not in (root.resolved for root in roots):
             roots.append(Root(given.path, given.resolved, settings=given.settings))
             files.append(given)
-    return Corpus(roots, files, on_skip, piped)
+    return Corpus(roots, files, on_skip, piped, finder.listing)
+
+
+def relisted(corpus: Corpus, roots: Sequence[Root], excludes: Excludes) -> Corpus:
+    """Copy a corpus, with its roots listed again under other scopes."""
+    local = [root for root in roots if irds.dataset_name(root.resolved) is None]
+    listed = corpus_of(local, Settings(), None, excludes).plan
+    streams = [f for f in corpus.plan.files if isinstance(f, Source) and f.modified is None]
+    return replanned(corpus, files=[*listed.files, *streams], listing=listed.listing)
 
 
 def _several(names: Name | Iterable[Name]) -> list[Name]:

@@ -4,17 +4,27 @@ import errno
 import os
 import re
 import stat
+import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from xlnet_retrieval.corpus.formats.registry import READERS, SUFFIXES, format_suffix
 from xlnet_retrieval.corpus.formats.signatures import guessed_format, marked_format, text_format
+from xlnet_retrieval.corpus.gitignore import GitIgnores
 from xlnet_retrieval.corpus.places import input_error
-from xlnet_retrieval.corpus.roots import Root, Scope, is_visible, is_within, source_name
+from xlnet_retrieval.corpus.roots import (
+    Root,
+    Scope,
+    ancestors,
+    is_visible,
+    is_within,
+    problem_of,
+    source_name,
+)
 from xlnet_retrieval.corpus.source import Settings, Source
 from xlnet_retrieval.corpus.streams import StrPath, unreadable
 from xlnet_retrieval.errors import ConfigError, InputError
@@ -25,6 +35,15 @@ _NOTICE = re.compile(
     r"[A-Z][A-Z_-]{2,}|(?i:readme(?:[._-].+)?|changelog|changes|copyright|licen[cs]e|notes|todo)"
 )
 _BEIR = re.compile(r"(?i:(?:corpus|queries)\.jsonl|qrels)")
+
+EXCLUDE, FOLLOW_LINKS, NO_IGNORE = "--exclude", "--follow-links", "--no-ignore"
+_LEFT_OUT = {
+    FOLLOW_LINKS: ("link that leads out of the roots", "links that lead out of the roots"),
+    NO_IGNORE: ("file or folder that git ignores", "files and folders that git ignores"),
+}
+
+
+Excludes = Callable[[str, bool], bool]  # given a resolved path, and whether it is a folder
 
 
 class OtherTypeError(InputError):
@@ -40,21 +59,49 @@ class Skipped:
     harmless: bool = False
 
 
+class LeftOut(NamedTuple):
+    """A file or folder that the scope of its root leaves out."""
+
+    path: Path
+    option: str  # EXCLUDE if the user excluded it, or else the option that would read it
+    target: str  # where it leads, if it is a link
+
+
+@dataclass
+class Listing:
+    """What a walk of the roots saw besides their files. Paths are spelled as sources are."""
+
+    left_out: dict[str, LeftOut] = field(default_factory=dict)
+    folders: set[str] = field(default_factory=set)  # that were read
+    mounts: set[str] = field(default_factory=set)  # folders on another drive than their parent
+    dead_links: set[str] = field(default_factory=set)  # links to nothing, or to an empty folder
+
+    def notes(self) -> Iterator[str]:
+        """Yield a line for each default that has left something out."""
+        for option, (one, many) in _LEFT_OUT.items():
+            if paths := sorted(e.path for e in self.left_out.values() if e.option == option):
+                what = f"{len(paths):,} {many}, such as" if paths[1:] else f"1 {one}:"
+                yield f"Left out {what} {paths[0]}. To read such files, add {option}"
+
+
 class _Entry(NamedTuple):
     """A file or folder that is yet to be looked at. Strings, since a `Path` is slow."""
 
     path: Path
     resolved: str
     relative: str  # to the root, with `/`. Empty for the root itself
+    device: int | None = None  # of the folder above, unless the entry is a root or a link
 
 
-def scope_of(root: StrPath, include: Sequence[str], exclude: Sequence[StrPath]) -> Scope:
+def scope_of(
+    root: StrPath, include: Sequence[str], exclude: Sequence[StrPath], **switches: bool
+) -> Scope:
     """Read globs and paths as they are meant in the working folder."""
     globs = [pattern for pattern in exclude if isinstance(pattern, str)]
     paths = (os.path.realpath(path) for path in exclude if os.fspath(path))
     below = os.path.realpath(root)
     excluded = tuple(path for path in paths if is_within(path, below) or os.path.lexists(path))
-    return Scope(_anchored(include, Path(root)), _anchored(globs, Path(root)), excluded)
+    return Scope(_anchored(include, Path(root)), _anchored(globs, Path(root)), excluded, **switches)
 
 
 def _anchored(patterns: Sequence[str], root: Path) -> tuple[str, ...]:
@@ -64,10 +111,41 @@ def _anchored(patterns: Sequence[str], root: Path) -> tuple[str, ...]:
     return (*patterns, *(line[len(prefix) - 1 :] for line in lines if line.startswith(prefix)))
 
 
-class Finder:
-    """Lists the files below each root in turn. One that is reached twice is listed once."""
+class Rules:
+    """Says which paths below one root its scope leaves out. Paths are resolved."""
 
-    def __init__(self) -> None:
+    def __init__(self, top: str, scope: Scope) -> None:
+        self._top, self._scope, self._globs = top, scope, Globs(scope.exclude)
+        self._ignores = GitIgnores(top)
+
+    def excludes(self, path: str, is_folder: bool = False) -> bool:
+        if any(is_within(path, each) for each in self._scope.excluded):
+            return True
+        if not self._scope.exclude or not is_within(path, self._top):
+            return False
+        if path == self._top:
+            return not is_folder and self._globs.match(Path(path).name)
+        relative = path[len(self._top) :].replace(os.sep, "/").lstrip("/")
+        return self._globs.match(relative + "/" * is_folder)
+
+    def bars(self, path: str, is_folder: bool) -> str | None:
+        """Return the option by which a path is left out, if it is."""
+        if self.excludes(path, is_folder):
+            return EXCLUDE
+        ignored = not self._scope.no_ignore and self._ignores.ignores(path, is_folder)
+        return NO_IGNORE if ignored else None
+
+
+class Finder:
+    """Lists the files below each root in turn. One that is reached twice is listed once.
+
+    A file that is reached through a link has the link's place below the root as its source, so
+    that its documents go when the link does. `excludes` leaves out more than the roots' scopes do.
+    """
+
+    def __init__(self, roots: Sequence[Root], excludes: Excludes | None = None) -> None:
+        self.listing, self._excludes = Listing(), excludes or (lambda path, is_folder: False)
+        self._roots = {root.resolved for root in roots}
         self._seen: set[str] = set()
         self._entered: set[object] = set()
 
@@ -77,34 +155,54 @@ class Finder:
 
     def _walk(self, root: Root) -> Iterator[tuple[str, Source | Skipped]]:
         top, scope = os.path.realpath(root.path), root.scope
-        include, exclude = Globs(scope.include), Globs(scope.exclude)
-        names = Globs(_file_names(scope.include))
-        excluded = tuple(os.path.join(path, "") for path in scope.excluded)  # noqa: PTH118
+        rules, include = Rules(top, scope), Globs(scope.include)
+        names, above = Globs(_file_names(scope.include)), top.removesuffix(os.sep) + os.sep
         pending = deque([_Entry(root.path, top, "")])
+
+        def bars(place: str, is_folder: bool) -> str | None:
+            return EXCLUDE if self._excludes(place, is_folder) else rules.bars(place, is_folder)
+
         while pending:
-            path, resolved, relative = entry = pending.popleft()
+            path, resolved, relative, _ = entry = pending.popleft()
             named, name = not relative, relative or path.name
-            if (resolved + os.sep).startswith(excluded):
-                continue
-            unwanted = exclude.match(name) or bool(scope.include and not include.match(name))
+            place = top if named else above + relative.replace("/", os.sep)
+            source, is_wanted = source_name(place), not scope.include or include.match(name)
             try:
                 status = os.stat(path if named else resolved)  # noqa: PTH116
             except OSError as error:
-                if error.errno != errno.ELOOP and not unwanted:
+                self.listing.dead_links.add(source)
+                if error.errno != errno.ELOOP and is_wanted and not bars(place, False):
                     harmless = format_suffix(path) not in SUFFIXES
                     yield relative, Skipped(path, unreadable(path, error), harmless)
                 continue
-            if stat.S_ISDIR(status.st_mode):
-                # A link to a folder above the root would bring in the root's neighbours.
-                barred = not named and (is_within(top, resolved) or exclude.match(f"{name}/"))
+            is_folder = stat.S_ISDIR(status.st_mode)
+            if not (is_folder or is_wanted):
+                continue
+            option = bars(place, is_folder)
+            if place != resolved and not option:
+                if self._is_listed_elsewhere(resolved, top):
+                    continue
+                stays = scope.follow_links or is_within(resolved, top)
+                option = bars(resolved, is_folder) or (None if stays else FOLLOW_LINKS)
+            if option:
+                if source not in self.listing.folders and place not in self._seen:
+                    self.listing.left_out[source] = LeftOut(path, option, source_name(resolved))
+                continue
+            self.listing.left_out.pop(source, None)  # which an earlier root had left out
+            if is_folder:
+                if entry.device not in (None, status.st_dev):
+                    self.listing.mounts.add(source)
+                elif entry.device is None and not named and problem_of(path):
+                    self.listing.dead_links.add(source)
                 key = (resolved, scope, root.settings.format)  # others may want other files of it
-                if not barred and key not in self._entered:
+                if key not in self._entered:
                     self._entered.add(key)
                     try:
-                        _enter(entry, pending)
+                        _enter(entry, status.st_dev, pending)
+                        self.listing.folders.add(source)
                     except OSError as error:
                         yield relative, Skipped(path, unreadable(path, error))
-            elif unwanted or resolved in self._seen:
+            elif resolved in self._seen:
                 continue
             elif not stat.S_ISREG(status.st_mode):
                 cause = "this is a pipe, socket or device. Pipe it to standard input, and name -"
@@ -115,11 +213,18 @@ class Finder:
                 yield relative, Skipped(path, _unknown_type(path), harmless=not named)
             else:
                 self._seen.add(resolved)
-                facts = (source_name(resolved), as_id(name), status.st_size, status.st_mtime)
+                facts = (source, as_id(name), status.st_size, status.st_mtime)
                 yield relative, Source(path, *facts, kind, root.settings, None, root.resolved)
 
+    def _is_listed_elsewhere(self, target: str, top: str) -> bool:
+        """Whether a link leads into another root, or up to a folder that holds its own root."""
+        if is_within(top, target):
+            return True
+        inside = is_within(target, top)
+        return not inside and not self._roots.isdisjoint(ancestors(source_name(target)))
 
-def _enter(folder: _Entry, pending: deque[_Entry]) -> None:
+
+def _enter(folder: _Entry, device: int, pending: deque[_Entry]) -> None:
     with os.scandir(folder.resolved) as listing:
         entries = {entry.name: entry for entry in listing}
     if "index.sqlite" in entries and "lexical" in entries and entries["lexical"].is_dir():
@@ -131,10 +236,17 @@ def _enter(folder: _Entry, pending: deque[_Entry]) -> None:
     for name in filter(is_visible, [corpus.name] if corpus else sorted(entries)):
         path, entry = folder.path / name, entries[name]
         # Links wait until last, so that a file is known by its own name if it has one.
-        if entry.is_symlink():
+        if entry.is_symlink() or _is_junction(entry):
             pending.append(_Entry(path, os.path.realpath(entry.path), above + name))
         else:
-            pending.appendleft(_Entry(path, entry.path, above + name))
+            pending.appendleft(_Entry(path, entry.path, above + name, device))
+
+
+def _is_junction(entry: os.DirEntry[str]) -> bool:
+    """Whether it is a Windows junction: a link to a folder, which `is_symlink` does not report."""
+    if sys.platform != "win32":
+        return False
+    return entry.stat(follow_symlinks=False).st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT
 
 
 def _format(path: Path, named: bool, included: "Globs", settings: Settings) -> str | None:

@@ -3,9 +3,9 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from xlnet_retrieval.corpus.irds import dataset_name
 from xlnet_retrieval.corpus.source import Settings
@@ -25,6 +25,18 @@ class Scope:
     include: tuple[str, ...] = ()  # globs
     exclude: tuple[str, ...] = ()
     excluded: tuple[str, ...] = ()  # resolved paths
+    follow_links: bool = False  # even those that lead out of the root
+    no_ignore: bool = False  # read what git ignores
+
+    def plus(self, other: "Scope") -> Self:
+        """Add the exclusions and the switches of `other`."""
+        return replace(
+            self,
+            exclude=tuple(dict.fromkeys((*self.exclude, *other.exclude))),
+            excluded=tuple(dict.fromkeys((*self.excluded, *other.excluded))),
+            follow_links=self.follow_links or other.follow_links,
+            no_ignore=self.no_ignore or other.no_ignore,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +48,7 @@ class Root:
     problem: Problem = ""
     settings: Settings = field(default_factory=Settings)
     scope: Scope = field(default_factory=Scope)
+    is_named: bool = True  # by this command or call, and not just remembered by an index
 
     def covers(self, source: str) -> bool:
         return is_within(source, self.resolved)

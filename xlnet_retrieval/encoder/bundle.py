@@ -78,10 +78,6 @@ class Bundle:
     def fingerprint(self) -> str:
         return self.facts.fingerprint
 
-    def without_comma_rule(self) -> "Bundle":
-        """A copy that tokenises as releases before the comma rule did, with their fingerprint."""
-        return replace(self, tokenizer=self.tokenizer.with_comma_rule(False))
-
     def rewalked(self, **settings: Any) -> "Bundle":
         """A copy with the settings that are not None. Another layer drops the head and ranker."""
         walk = replace(self.walk, **{n: v for n, v in settings.items() if v is not None})

@@ -164,13 +164,6 @@ class Encoder:
         return f"Encoder({self.name!r}, device={self.device!r}, precision={self.precision!r})"
 
 
-def without_comma_rule(encoder: Encoder) -> Encoder:
-    """The same encoder with its tokenizer's comma rule off. Not public."""
-    engine = encoder.engine
-    bundle = engine.bundle.without_comma_rule()
-    return Encoder(Engine(bundle, engine.device, engine.precision, engine.devices[1:]))
-
-
 def unnamed_walk(encoder: Encoder) -> dict[str, int | None] | None:
     """The walk settings that `load` was given, if it was given no model. Not public."""
     return encoder._unnamed_walk  # noqa: SLF001

@@ -1,29 +1,26 @@
 """An index's folder: making it, recognising it, and the lock that admits one writer."""
 
+import re
 import shlex
 import shutil
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from xlnet_retrieval.errors import LockedError, StorageError
 from xlnet_retrieval.files import (
     is_vacant,
+    keep_private,
+    make_private_folder,
     remove_stale_staging,
     staged_folder,
     take_lock,
     writing,
 )
-from xlnet_retrieval.index.model_record import MODEL_FOLDER, ModelRecord
+from xlnet_retrieval.index.model_record import MODEL_FOLDER
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.store import STORE_FILE, create_store
 from xlnet_retrieval.storage.view import LEXICAL_FOLDER
-
-if TYPE_CHECKING:
-    from xlnet_retrieval.encoder.encoder import Encoder
 
 WRITE_LOCK, TURN_LOCK = "write.lock", "turn.lock"
 SHARDS_FILE, HEAD_FOLDER = "shards.json", "shard-head"  # in the folder of a sharded index
@@ -41,16 +38,20 @@ def holds_shards(folder: Path) -> bool:
     return (folder / SHARDS_FILE).is_file()
 
 
+def head_folder(folder: Path) -> Path:
+    return folder / HEAD_FOLDER if holds_shards(folder) else folder
+
+
 def index_command(folder: object, *arguments: object) -> str:
     """An `index` command to paste. It names the index, or it would change the default one."""
     return shlex.join(map(str, ("xlnet-retrieve", "index", *arguments, "--index", folder)))
 
 
 def require_whole(folder: Path) -> None:
-    """Refuse to add to one shard, where a document could come to be in two."""
-    if folder.name.startswith("shard-") and holds_shards(folder.parent):
+    """Refuse to write to one shard of an index, which would bypass the index's lock."""
+    if re.fullmatch(r"shard-\d+", folder.name) and holds_shards(folder.parent):
         raise StorageError(
-            f"{folder} is a part of the sharded index {folder.parent}. Add documents to that",
+            f"{folder} is a part of the sharded index {folder.parent}. Write to that",
             path=folder,
         )
 
@@ -92,7 +93,7 @@ def write_lock(folder: Path, *, brief: bool = False) -> Iterator[None]:
 
     Everyone queues for a turn first, and a brief holder keeps its turn until it is done.
     """
-    from filelock import FileLock, Timeout  # which a search does not wait for
+    from filelock import FileLock, Timeout  # imported here, so that a search starts faster
 
     refusal = (
         f"{folder} is being written by another program. Try again when it has finished; "
@@ -112,25 +113,11 @@ def write_lock(folder: Path, *, brief: bool = False) -> Iterator[None]:
         yield
 
 
-def create_folder(folder: Path, encoder: "Encoder", language: str) -> None:
-    """Make an empty index, unless another program just has."""
-
-    record, ranker = ModelRecord.of(encoder), encoder.engine.bundle.ranker
-    settings: dict[Setting, object] = {
-        Setting.INDEX_ID: uuid.uuid4().hex,
-        Setting.MODEL: asdict(record),
-        Setting.RANKER: ranker and ranker.to_json(),
-        Setting.LANGUAGE: language,
-    }
-    lay_out(folder, settings, encoder.save if record.copied else None)
-
-
 def lay_out(
     folder: Path, settings: Mapping[Setting, object], save_model: Callable[[Path], object] | None
 ) -> None:
-    """As `create_folder`, given the store's settings and what writes the copy of the model."""
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
+    """Make an empty index that only its owner can read, unless another program just has."""
+    make_private_folder(folder)
     with write_lock(folder), writing(folder):
         if holds_index(folder):
             return
@@ -145,3 +132,4 @@ def lay_out(
             (scratch / LEXICAL_FOLDER).mkdir()
             create_store(scratch, settings)
         (folder / _UNFINISHED).unlink()
+        keep_private(folder)

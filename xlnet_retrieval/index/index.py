@@ -1,31 +1,18 @@
 """The public `Index`."""
 
+import heapq
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext, suppress
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
-from xlnet_retrieval.errors import (
-    ConfigError,
-    InputError,
-    MissingDocumentError,
-    StorageError,
-    require_integer,
-)
-from xlnet_retrieval.index.folder import (
-    HEAD_FOLDER,
-    create_folder,
-    holds_index,
-    holds_shards,
-    no_index,
-    require_vacant,
-)
-from xlnet_retrieval.index.shard import Shard
+from xlnet_retrieval.errors import ConfigError, InputError, MissingDocumentError, require_integer
+from xlnet_retrieval.index.folder import holds_index, holds_shards, no_index
+from xlnet_retrieval.index.model_record import EncoderCache
+from xlnet_retrieval.index.shard import AnyShard, Shard
 from xlnet_retrieval.index.shard_list import ShardList
-from xlnet_retrieval.index.summary import described, merged_descriptions, merged_values
 from xlnet_retrieval.model.builtin import model_for
 from xlnet_retrieval.options import (
     MAX_FILTER_DEPTH,
@@ -33,7 +20,6 @@ from xlnet_retrieval.options import (
     QUERY_BATCH,
     RERANK_DEPTH,
     SearchOptions,
-    checked_id,
     checked_ids,
     refuse_keyed,
 )
@@ -43,22 +29,19 @@ from xlnet_retrieval.search.explain import Explanation, explain
 from xlnet_retrieval.search.hits import within_budget
 from xlnet_retrieval.search.selection import Selection
 from xlnet_retrieval.search.shards import Name
-from xlnet_retrieval.storage import maintenance
 from xlnet_retrieval.storage.connections import ChangedError
 from xlnet_retrieval.storage.lexical.analysis import matching_spans
 from xlnet_retrieval.storage.lexical.languages import DEFAULT_LANGUAGE, language_named
 from xlnet_retrieval.storage.snapshot import Snapshot
-from xlnet_retrieval.storage.store import Store
-from xlnet_retrieval.storage.vectors.stores import checked_vectors_uri, require_usable
+from xlnet_retrieval.storage.vectors.stores import require_usable
 
 if TYPE_CHECKING:
     from xlnet_retrieval.corpus import Corpus
     from xlnet_retrieval.encoder.encoder import Encoder
-    from xlnet_retrieval.index.ingest import AddOptions
 
-T = TypeVar("T")
+# The modules that write are imported where they are used, so that a search starts faster.
 
-_VALUES_OF_EACH = 1000  # of several indexes, when a field's commonest values are summed
+_ITERATED_DOCUMENTS, _ITERATED_CHARACTERS = 500, 1_000_000  # fetched from a shard at once
 
 
 class Index:
@@ -71,13 +54,9 @@ class Index:
     'ferry'
     """
 
-    def __init__(
-        self, folder: Path | ShardList, device: str = "auto", precision: str = "auto"
-    ) -> None:
+    def __init__(self, shards: ShardList) -> None:
         """Use `Index.create` or `Index.open`."""
-        if not isinstance(folder, ShardList):
-            folder = ShardList({None: folder}, device, precision)
-        self.shards = folder
+        self.shards = shards
 
     @classmethod
     def create(
@@ -100,29 +79,15 @@ class Index:
         `shards` splits a new index into that many, each with its own writer. With `ray`, the
         address of a Ray cluster or `auto`, they lie on its machines.
         """
-        language = language and language_named(language)
-        vectors = None if vectors is None else checked_vectors_uri(vectors)
-        path = Path(folder).expanduser().resolve()
-        if shards is not None or holds_shards(path):
-            head = partial(cls.create, encoder=encoder, language=language)
-            return cls(sharded_group(path, head, shards, ray=ray, vectors=vectors))
-        if ray is not None:
+        if ray is not None and shards is None and not holds_shards(Path(folder).expanduser()):
             raise ConfigError("give shards with ray, or else give ray to add", param="ray")
-        if not holds_index(path):
-            from xlnet_retrieval.encoder.encoder import Encoder
-
-            require_vacant(path)
-            require_usable(vectors)
-            encoder = encoder or Encoder.load(model_for(language))
-            create_folder(path, encoder, language or DEFAULT_LANGUAGE)
-        index = cls.open(path, encoder)
-        try:
-            index.shards.head.set_language(language)
-            index.shards.head.set_vector_store(vectors)
-        except BaseException:
-            index.close()
-            raise
-        return index
+        options: dict[str, Any] = {
+            "language": language,
+            "vectors": vectors,
+            "shards": shards,
+            "ray": ray,
+        }
+        return cls(open_or_create(Path(folder), encoder, **options).shards)
 
     @classmethod
     def open(
@@ -147,7 +112,14 @@ class Index:
         ...     both.search("why did the boat drift")[0].index
         'boats'
         """
-        index = cls(_group(_named_folders(folder), str(device), precision, ray))
+        first, *others = (folders := _named_folders(folder)).values()
+        if ray is not None and (others or not holds_shards(first)):
+            raise ConfigError(
+                f"{first} {'is one of several indexes' if others else 'has no shards'}, and ray is "
+                "for one index that has. Leave it out",
+                param="ray",
+            )
+        index = cls(ShardList(folders, str(device), precision, ray))
         if encoder is not None:
             try:
                 index.shards.set_encoder(encoder)
@@ -183,41 +155,45 @@ class Index:
         Given `read_corpus(...)` itself, the index remembers its roots and options for `sync`, and
         parses only the files whose size or time has changed.
 
-        `prune=True` then removes the documents below the roots of `read_corpus(...)` whose source
-        has gone. If `documents` is derived from a corpus, give that corpus as `prune`. It refuses
-        without `force` when a root is missing, unreadable or empty, or over half would go.
-        Without `prune` too, it refuses to remove over half because their files are now empty.
+        Only documents that are now empty are removed, unless `prune=True` also removes those whose
+        files have gone or are left out. If `documents` is derived from a corpus, give that corpus
+        as `prune`. Without `force`, it raises when a root is missing, unreadable or empty, or when
+        over half of the documents would go.
 
-        `ray` is the address of a Ray cluster, or `auto`. Its CPUs and GPUs then do the encoding,
+        `ray` is the address of a Ray cluster, or `auto`. Its machines then do the encoding,
         and for `read_corpus(...)` the reading too.
         """
-        from xlnet_retrieval.index.ingest import AddOptions  # which a search does not wait for
+        from xlnet_retrieval.corpus import Corpus
+        from xlnet_retrieval.index.ingest import AddOptions, ingest, no_progress
+        from xlnet_retrieval.index.scan.changes import Pruning
 
-        if isinstance(documents, Document):
-            documents = [documents]
+        corpus = prune if isinstance(prune, Corpus) else None
         options = AddOptions(
-            progress=progress,
-            prune=prune,
-            force=force,
+            pruning=Pruning(prune=bool(prune), force=force, corpus=corpus),
             strict=strict,
             ray=ray,
             words_only=words_only,
+            progress=progress or no_progress,
         )
-        return add_with(self, documents, options)
+        given = [documents] if isinstance(documents, Document) else documents
+        return ingest(self.shards.only(), given, options)
 
     def sync(
         self,
         *,
         progress: Callable[[int, float], None] | None = None,
-        prune: bool = False,
+        prune: bool | None = None,
         force: bool = False,
         ray: str | None = None,
         words_only: bool = False,
         on_skip: Callable[[InputError], object] | None = None,
     ) -> AddSummary:
-        """Read the remembered roots again with their options, and encode what is pending.
+        """Follow the remembered roots: index what is new or changed, and remove what has gone.
 
-        The options are those of `add`. A bad file is given to `on_skip`, or else logged.
+        Where `add(prune=True)` would raise, the documents stay and a warning says why.
+        `prune=False` keeps all that has gone. `prune=True` does raise, and also removes what had
+        gone before an upgrade. The other options are those of `add`. A bad file is given to
+        `on_skip`, or else logged.
 
         >>> from pathlib import Path
         >>> from xlnet_retrieval import read_corpus
@@ -231,17 +207,18 @@ class Index:
         (1, 1)
         """
         from xlnet_retrieval.index import roots
+        from xlnet_retrieval.index.ingest import AddOptions, ingest, no_progress
+        from xlnet_retrieval.index.scan.changes import Pruning
 
-        with files_of(self) as snapshot:
-            corpus = roots.corpus_at(
-                roots.remembered(snapshot), snapshot, on_skip or roots.log_skip
-            )
-        folder = self.shards.sharded or self.shards.head.folder
-        for doubt in () if prune else roots.doubts(corpus, folder):
-            roots.logger.warning("%s", doubt)
-        return self.add(
-            corpus, progress=progress, prune=prune, force=force, ray=ray, words_only=words_only
+        index = self.shards.only()
+        known = index.head.read(roots.remembered)
+        options = AddOptions(
+            pruning=Pruning(prune=prune, force=force),
+            ray=ray,
+            words_only=words_only,
+            progress=progress or no_progress,
         )
+        return ingest(index, roots.corpus_at(index, known, on_skip or roots.log_skip), options)
 
     def watch(
         self,
@@ -251,33 +228,65 @@ class Index:
     ) -> None:
         """Follow edits, renames and deletes below the remembered roots, until `stop` is set.
 
-        It prunes as `sync(prune=True)` does, but only logs a refusal. Other threads may search
-        meanwhile, and other programs may write. `on_change` is called once the first pass over
-        the roots is searchable by words, and after each later one that changed something.
+        Each pass does what `sync()` does. Other threads may search meanwhile, and other programs
+        may write. `on_change` is called once the first pass over the roots is searchable by words,
+        and after each later one that changed something.
         """
         from xlnet_retrieval.index.watch import watch
 
-        self.shards.require_unsharded("follow its files")
-        watch(lambda: self.shards.head, stop or threading.Event(), on_change)
+        watch(self.shards.only, stop or threading.Event(), on_change)
 
     def delete(self, ids: str | Iterable[str]) -> int:
-        """Delete those of `ids` that are here, and return how many there were."""
-        self.shards.require_writable()
-        return sum(self.shards.apply(partial(_delete, checked_ids(ids))).values())
+        """Erase the documents with these ids from every file, and return how many there were.
+
+        A file's document stays out until that file itself is named to `add`. Each call rewrites
+        the index's files, so give many ids at once.
+        """
+        from xlnet_retrieval.index.writer import delete
+
+        return delete(self.shards.only(), checked_ids(ids))
+
+    def reencode(
+        self,
+        encoder: "Encoder | None" = None,
+        *,
+        progress: Callable[[int, float], None] | None = None,
+        ray: str | None = None,
+    ) -> None:
+        """Move the index to another model, by default the one that a new index would get.
+
+        It encodes the stored text, so it needs none of the files. Searches use the old model until
+        it is done. After a stop, the same call goes on. `progress` and `ray` are those of `add`.
+
+        >>> from xlnet_retrieval import Encoder
+        >>> with Index.create("moving-index") as index:
+        ...     _ = index.add([Document("rates", "Mooring fees go up in May.")])
+        ...     index.reencode(Encoder.load("xlnet-nano-v1"))
+        ...     index.info()["model"], [document.id for document in index]
+        ('xlnet-nano-v1', ['rates'])
+        """
+        from xlnet_retrieval.encoder.encoder import Encoder
+        from xlnet_retrieval.index.ingest import AddOptions, no_progress
+        from xlnet_retrieval.index.reencode import reencode
+
+        index = self.shards.only()
+        if encoder is None:
+            encoder = load_model(
+                model_for(self.shards.language()), index.head.encoders, ray or index.ray
+            )
+        elif not isinstance(encoder, Encoder):
+            raise ConfigError(f"encoder is {encoder!r}; give Encoder.load(NAME)", param="encoder")
+        reencode(index, encoder, AddOptions(ray=ray, progress=progress or no_progress))
+        if not (ray or index.ray):
+            self.shards.set_encoder(encoder)
 
     def get(self, id: str, *, index: str | None = None) -> Document | None:
         """The stored document with this id, or None.
 
         Where several indexes are open and have the id, `index` says which, as a hit names it.
         """
-
-        def document(core: Shard) -> Document | None:
-            with core.store.snapshot() as snapshot:
-                entry = snapshot.entry_in_either_spelling(checked_id(id))
-                return entry and snapshot.document(entry)
-
         try:
-            return self.shards.apply_to(id, index, document)
+            return self.shards.document(id, index)[1]
         except MissingDocumentError:
             return None
 
@@ -313,7 +322,7 @@ class Index:
         counts passages. `budget` caps the sum of the passages' tokens: whole passages are taken,
         best first, until the next would not fit.
         """
-        return search_with(self, [query], SearchOptions.of(locals()))[0]
+        return _search(self.shards, [query], SearchOptions.of(locals()))[0]
 
     def search_many(
         self,
@@ -337,7 +346,7 @@ class Index:
         if isinstance(queries, str | bytes) or not isinstance(queries, Iterable):
             raise InputError(f"queries is {type(queries).__name__}; give a list of strings")
         refuse_keyed("queries", queries)
-        return search_with(self, queries, SearchOptions.of(locals()))
+        return _search(self.shards, queries, SearchOptions.of(locals()))
 
     def similar(
         self,
@@ -361,9 +370,10 @@ class Index:
         is that of `get`.
         """
         options = SearchOptions.of(locals())
-        selection = Selection.of(options)
-        with self.shards.shards(selection, dense=True) as shards:
-            selection.warn(shards.warnings())
+        with self.shards.searching([], Selection.of(options), dense=False, vectors=True) as (
+            shards,
+            _,
+        ):
             return pipeline.similar(shards, id, index, options)
 
     def explain(
@@ -388,12 +398,12 @@ class Index:
         `start`, it explains the passage that starts there, in a search with `unit="passage"`.
         """
         require_integer("k", k, 1)
-        options, group = SearchOptions.of(locals()), self.shards
+        options = SearchOptions.of(locals())
         selection, text = Selection.of(options), SearchOptions().checked_query(query)
-        with group.searching([text], selection, dense=options.needs_vectors) as (shards, (asked,)):
-            engine = group.engine if options.needs_vectors else None
-            ranker = group.ranker(shards, options)
-            return explain(shards, asked, id, index, options, ranker, engine, start)
+        searching = self.shards.searching([text], selection, dense=options.needs_vectors)
+        with searching as (shards, (asked,)):
+            ranker = self.shards.ranker(shards, options)
+            return explain(shards, asked, id, index, options, ranker, shards.engine, start)
 
     def highlight(self, query: str, text: str) -> list[tuple[int, int]]:
         """The (start, end) of each word of `text` that matches a word of `query`."""
@@ -404,26 +414,29 @@ class Index:
 
         `repair` first rebuilds the derived files from the store, which encodes nothing.
         """
-        self.shards.require_writable()
-        each = self.shards.apply(partial(_errors, repair))
-        return [f"{name}: {e}" if name else e for name, errors in each.items() for e in errors]
+        from xlnet_retrieval.index import draft
+
+        index = self.shards.only()
+        with index.head.locked() if repair else nullcontext():
+            if repair:
+                index.everywhere(draft.drop_outdated)
+            each = index.each(Shard.errors, repair)
+        names = [f"shard-{number}: " if index.layout else "" for number in range(len(each))]
+        return [name + error for name, errors in zip(names, each, strict=True) for error in errors]
 
     def info(self) -> dict[str, Any]:
         """Counts, the model, the settings and the size on disk, as `info --json` prints them.
 
         Of several indexes it gives the sums, and each one's own under `indexes`.
         """
-        each = self.shards.apply(described)
-        facts = each[None] if None in each else merged_descriptions(each)
-        for head in self.shards.heads():
-            with closing(Store(head)) as store, store.snapshot() as snapshot:
-                facts["roots"] = list(dict.fromkeys([*facts["roots"], *dict(snapshot.roots())]))
-        return facts
+        from xlnet_retrieval.index.summary import description
+
+        return description(self.shards.indexes())
 
     def field_values(self, field: str, k: int = 10) -> list[FieldValue]:
         """The `k` commonest values of a metadata field, named as `info` lists it.
 
-        Of several indexes, it sums the counts of each one's 1,000 commonest.
+        Of several indexes or shards, it sums the counts of each one's 1,000 commonest.
 
         >>> with Index.create("fields-index") as index:
         ...     _ = index.add([Document("rates", "Fees go up.", metadata={"by": "O'Neill"})])
@@ -433,9 +446,9 @@ class Index:
         require_integer("k", k, 1)
         if not isinstance(field, str):
             raise InputError(f"the field is {type(field).__name__}; give its name", param="field")
-        # A value that is common overall may be rare in each index.
-        each = int(k) if len(self.shards.names) == 1 else max(int(k), _VALUES_OF_EACH)
-        return merged_values(self.shards.read(lambda s: s.field_values(field, each)).values())[:k]
+        from xlnet_retrieval.index.summary import commonest_values
+
+        return commonest_values(list(self.shards.indexes().values()), field, int(k))
 
     def close(self) -> None:
         """Let go of the index's files. Leaving a `with` block does this."""
@@ -443,6 +456,11 @@ class Index:
 
     def __len__(self) -> int:
         return sum(self.shards.read(len).values())
+
+    def __iter__(self) -> Iterator[Document]:
+        """Yield every document, in the order of their ids. The index may be changed meanwhile."""
+        shards = (shard for index in self.shards.indexes().values() for shard in index.shards)
+        return heapq.merge(*map(_documents_of, shards), key=lambda document: document.id)
 
     def __contains__(self, id: object) -> bool:
         return isinstance(id, str) and any(self.shards.entries(id).values())
@@ -454,40 +472,23 @@ class Index:
         self.close()
 
 
-def add_with(index: Index, documents: Iterable[Document], options: "AddOptions") -> AddSummary:
-    if index.shards.sharded:
-        from xlnet_retrieval.index.shards.ingest import add_to_shards
-
-        return add_to_shards(index.shards, documents, options)
-    from xlnet_retrieval.index.ingest import add_documents
-
-    return add_documents(index.shards.head, documents, options)
+def _documents_of(shard: AnyShard) -> Iterator[Document]:
+    after, limits = "", (_ITERATED_DOCUMENTS, _ITERATED_CHARACTERS)
+    while documents := shard.apply(Shard.read, Snapshot.documents_after, after, *limits):
+        yield from documents
+        after = documents[-1].id
 
 
-@contextmanager
-def files_of(index: Index) -> Iterator[Snapshot]:
-    """A snapshot that knows an index's roots and files, also if it has shards."""
-    group = index.shards
-    if group.sharded:
-        from xlnet_retrieval.index.shards.catalogue import catalogue_of
-
-        with closing(group.open_head()) as head, catalogue_of(group, head) as catalogue:
-            yield catalogue
-    else:
-        with index.shards.head.store.snapshot() as snapshot:
-            yield snapshot
-
-
-def search_with(index: Index, queries: Iterable[str], options: SearchOptions) -> list[list[Hit]]:
+def _search(group: ShardList, queries: Iterable[str], options: SearchOptions) -> list[list[Hit]]:
     """The hits of each query. Bad options and queries are refused before a model is loaded."""
     selection = Selection.of(options)
     texts = list(map(options.checked_query, queries))
-    group, found = index.shards, []
+    found = []
     for at in range(0, len(texts), QUERY_BATCH):
         batch = texts[at : at + QUERY_BATCH]
         try:
             found += _search_batch(group, batch, options, selection)
-        except ChangedError:  # a write overlapped this reader, which could take no lock
+        except ChangedError:  # by a writer that this reader could not lock out, or by `reencode`
             found += _search_batch(group, batch, options, selection)
     if options.budget is None:
         return found
@@ -506,43 +507,6 @@ def _search_batch(
         ]
 
 
-def _delete(wanted: Sequence[str], core: Shard) -> int:
-    with core.locked():
-        # A restored store could reach the saved vectors' watermark by another deletion.
-        with suppress(StorageError):
-            core.views.save_vectors(more_to_come=True)
-        with core.store.transaction() as transaction:
-            found = map(transaction.entry_in_either_spelling, wanted)
-            entries = dict.fromkeys(filter(None, found))
-            for entry in entries:
-                transaction.delete(entry)
-        core.views.save()
-        maintenance.reclaim(core.store, core.views)
-    return len(entries)
-
-
-def _errors(repair: bool, core: Shard) -> list[str]:
-    with core.locked() if repair else nullcontext():
-        width = core.model.dimension
-        errors = maintenance.find_errors(core.store, core.views, width, repair=repair)
-        return errors + core.model.copy_errors(core.folder)
-
-
-def _group(folders: dict[Name, Path], device: str, precision: str, ray: str | None) -> ShardList:
-    if ray is None:
-        return ShardList(folders, device, precision)
-    from xlnet_retrieval.index.ray.group import RayGroup
-
-    folder, *others = folders.values()
-    if others or not holds_shards(folder):
-        raise ConfigError(
-            f"{folder} {'is one of several indexes' if others else 'has no shards'}, and ray is "
-            "for one index that has. Leave it out",
-            param="ray",
-        )
-    return RayGroup(folder, ray, device, precision)
-
-
 def _named_folders(given: object) -> dict[Name, Path]:
     """The folders to open, by the names that hits will have. One given twice counts once."""
     alone = isinstance(given, str | os.PathLike)
@@ -557,74 +521,63 @@ def _named_folders(given: object) -> dict[Name, Path]:
     return {name: path for path, name in names.items()}
 
 
-def sharded_group(
-    folder: Path,
-    open_head: Callable[[Path], Index],
-    count: int | None,
-    *,
-    ray: str | None,
-    vectors: str | None,
-    replace_lost: bool = False,
-) -> ShardList:
-    """Open a sharded index for more documents. `open_head` and this make what it still lacks."""
-    from xlnet_retrieval.index.shards import creation
+def load_model(name: str | None, encoders: EncoderCache, ray: str | None, **walk: Any) -> "Encoder":
+    """Load a model for an index. With `ray`, the device is a cluster's, and may not be here."""
+    from xlnet_retrieval.encoder.encoder import Encoder
 
-    folder = folder.expanduser().resolve()
-    creation.require_count(folder, count)
-    require_usable(vectors)
-    with creation.machines_of(ray) as machines, open_head(folder / HEAD_FOLDER) as head:
-        creation.complete(folder, count, machines, replace_lost=replace_lost)
-        core, language = head.shards.head, head.shards.language()
-        group = _group({None: folder}, core.device, core.precision, ray)
-    try:
-        if core.loaded_encoder:
-            group.set_encoder(core.loaded_encoder)
-        group.apply(lambda shard: shard.set_language(language))
-        group.apply(lambda shard: shard.set_vector_store(vectors))
-    except BaseException:
-        group.close()
-        raise
-    return group
+    device, precision = ("cpu", "fp32") if ray else (encoders.device, encoders.precision)
+    return Encoder.load(name, device=device, precision=precision, **walk)
 
 
 def open_or_create(
     folder: Path,
-    model: str | None,
+    model: "str | Encoder | None",
     *,
-    device: str,
-    precision: str,
+    device: str = "auto",
+    precision: str = "auto",
     language: str | None = None,
     vectors: str | None = None,
-    remote: bool = False,
-    **walk: int | None,
+    shards: int | None = None,
+    ray: str | None = None,
+    replace_lost: bool = False,
+    **walk: Any,
 ) -> Index:
-    """Open an index for more documents, making it if need be.
+    """Open an index for more documents, and first make whatever it lacks.
 
     Settings that are None take the index's own, or else the model's. Others must match it, except
-    the language and the vector store, which change no vector. With `remote`, the device and the
-    precision are a cluster's, and this machine need not have them.
+    the language and the vector store, which change no vector.
     """
-    if not holds_index(folder.expanduser()):
-        from xlnet_retrieval.encoder.encoder import Encoder
+    from xlnet_retrieval.index.creation import Blueprint, create
 
-        require_vacant(folder.expanduser())  # before a download, not after
+    folder, language = folder.expanduser().resolve(), language and language_named(language)
+    encoder = None if model is None or isinstance(model, str) else model
+    is_new = False
+
+    def blueprint() -> Blueprint:
+        nonlocal encoder, is_new
         require_usable(vectors)
-        here = ("cpu", "fp32") if remote else (device, precision)
-        name = model_for(language and language_named(language)) if model is None else model
-        encoder = Encoder.load(name, device=here[0], precision=here[1], **walk)
-        index = Index.create(folder, encoder, language=language, vectors=vectors)
-        if not remote:
-            return index
-        index.close()
-    index = Index.open(folder, device=device, precision=precision)
-    try:
-        core = index.shards.head
-        if model is not None:
-            core.model.require_model(folder, model)
-        core.model.require_walk(folder, **walk)
-        core.set_language(language)
-        core.set_vector_store(vectors)
-    except BaseException:
-        index.close()
-        raise
+        name, is_new = model if isinstance(model, str) else model_for(language), True
+        chosen = encoder or load_model(name, EncoderCache(device, precision), ray, **walk)
+        encoder = encoder if ray else chosen
+        return Blueprint.of(chosen, language or DEFAULT_LANGUAGE)
+
+    with ExitStack() as connection, ExitStack() as opened:
+        nodes = None
+        if ray is not None and (shards is not None or holds_shards(folder)):
+            from xlnet_retrieval.index.ray.connection import connected
+            from xlnet_retrieval.index.ray.nodes import Nodes
+
+            nodes = Nodes(connection.enter_context(connected(ray)))
+        create(folder, blueprint, shards, nodes, replace_lost=replace_lost)
+        machine = {"device": device, "precision": precision}
+        index = opened.enter_context(
+            Index.open(folder, encoder, ray=ray if nodes else None, **machine)
+        )
+        own = index.shards.only()
+        if isinstance(model, str) and not is_new:
+            own.head.model.require_model(folder, model)
+        own.head.model.require_walk(folder, **walk)
+        own.set_language(language)
+        own.set_vector_store(vectors)
+        opened.pop_all()
     return index

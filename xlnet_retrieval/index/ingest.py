@@ -1,195 +1,166 @@
-"""One call of `Index.add`: words first and vectors behind, here or on a cluster."""
+"""The one driver of indexing, for `add`, `sync`, the command and watching, with any shards."""
 
-from collections import deque
+import logging
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
 from xlnet_retrieval.corpus.corpus import Corpus, documents_and_skips, reporting_skips
 from xlnet_retrieval.corpus.discovery import Skipped
 from xlnet_retrieval.errors import ConfigError, StorageError
-from xlnet_retrieval.index import roots
-from xlnet_retrieval.index.background import meanwhile, read_ahead
-from xlnet_retrieval.index.backlog import Backlog, Encoding, LocalEncoding, Progress
-from xlnet_retrieval.index.changes import Changes, Sightings
-from xlnet_retrieval.index.folder import require_whole
+from xlnet_retrieval.index.encode import Progress, encode_pending
+from xlnet_retrieval.index.scan.changes import Pruning, Scan, WatchState
+from xlnet_retrieval.index.scan.intake import Intake
+from xlnet_retrieval.index.scan.removal import plan_removal
 from xlnet_retrieval.index.shard import Shard
-from xlnet_retrieval.index.sync import MassRemovalError, Pruning, require_sound_roots
-from xlnet_retrieval.index.writer import Writer
+from xlnet_retrieval.index.shards import IndexShards
+from xlnet_retrieval.index.writer import Incoming, Lock, Writer, in_batches, tidy
 from xlnet_retrieval.records import AddSummary, Document
-from xlnet_retrieval.storage import maintenance
+from xlnet_retrieval.threads import background_task, prefetch
 
 if TYPE_CHECKING:
     from xlnet_retrieval.index.ray.cluster import Cluster
 
-# Opens a phase's progress bar, which is then given the share done and the units so far.
-Bar = Callable[[], AbstractContextManager[Callable[[float, float], None]]]
+logger = logging.getLogger(__name__)
+
+AHEAD_CHARACTERS = 8_000_000  # that are read before the writer wants them
+_LEAST_SIZE = 200  # what an item counts as, so that empty documents are bounded too
+
+Report = Callable[[float, float], None]  # given the share done, and the units so far
+Bar = Callable[[], AbstractContextManager[Report]]
 
 
-def no_bar() -> AbstractContextManager[Callable[[float, float], None]]:
+def no_bar() -> AbstractContextManager[Report]:
     return nullcontext(lambda share, units: None)
+
+
+def no_progress(tokens: int, characters: float) -> None:
+    pass
+
+
+def log_warnings(messages: list[str]) -> None:
+    for message in messages:
+        logger.warning("%s", message)
 
 
 @dataclass(frozen=True, kw_only=True)
 class AddOptions:
     """The options of `Index.add`, and those that only the command and the watcher give."""
 
-    progress: Progress | None = None
-    prune: bool | Corpus = False
-    force: bool = False
+    pruning: Pruning = Pruning()  # noqa: RUF009 (it is frozen)
     strict: bool = False
     ray: str | None = None
     words_only: bool = False
+    progress: Progress = no_progress
     reading_bar: Bar = no_bar  # in documents
     encoding_bar: Bar = no_bar  # in tokens
-    # A watcher's. It holds the write lock only to commit, and passes over roots with a problem.
-    sightings: Sightings | None = None
+    warn: Callable[[list[str]], None] = log_warnings  # once a pass: what is left out or kept
 
 
-def add_documents(core: Shard, documents: Iterable[Document], options: AddOptions) -> AddSummary:
-    require_whole(core.folder)
-    pruned_corpus(documents, options)
-    with ExitStack() as stack:
-        cluster = None
-        if options.ray is not None:
-            from xlnet_retrieval.index.ray.cluster import Cluster
-
-            cluster = stack.enter_context(Cluster(options.ray, core.device, core.precisions))
-        if not options.sightings:
-            stack.enter_context(core.locked())
-        ingest = Ingest(core, options, cluster)
+def ingest(index: IndexShards, documents: Iterable[Document], options: AddOptions) -> AddSummary:
+    """Index the text of all the documents, and then encode every document that is pending."""
+    with cluster_for(index, options) as cluster, index.head.locked():
         try:
-            summary = ingest.store_words(documents)
-        except StorageError:
+            summary = index_text(index, documents, options, cluster)
+        except (StorageError, ConfigError):
             raise
         except Exception:
-            ingest.finish()  # what came before a bad document is kept, and encoded
+            finish(index, options, cluster)  # what came before a bad document is kept
             raise
-        ingest.finish()
+        finish(index, options, cluster)
         return summary
 
 
-def pruned_corpus(documents: Iterable[Document], options: AddOptions) -> Corpus | None:
-    """The corpus whose roots say what has gone. Pruning without one is refused."""
-    corpus = options.prune if isinstance(options.prune, Corpus) else documents
-    if options.prune and not isinstance(corpus, Corpus):
-        raise ConfigError("prune needs to know the roots: give it the result of read_corpus")
-    return corpus if isinstance(corpus, Corpus) else None
+def index_text(
+    index: IndexShards,
+    documents: Iterable[Document],
+    options: AddOptions,
+    cluster: "Cluster | None",
+    lock: Lock = nullcontext,
+    watch_state: WatchState | None = None,
+) -> AddSummary:
+    """Read what has changed, commit its text, and remove what has gone. Its words are then found.
+
+    A watcher gives `lock`, which is taken for each commit. Other callers hold the lock throughout.
+    """
+    with lock():
+        index.everywhere(Shard.recover)
+    scan = Scan(index, documents, options.pruning, lock, watch_state or WatchState())
+    intake = Intake(index, scan, lock, strict=options.strict)
+    writer = Writer(index, lock, on_cluster=cluster is not None)
+
+    def commit(batch: list[Incoming]) -> None:
+        if batch:
+            scan.admit(batch)
+            passed = writer.put(batch)
+            start_syncing_words()
+            writer.stamp(scan.stamps_of(intake.finished_sources()))
+            options.progress(0, passed)
+
+    with background_task(lambda: index.each(Shard.sync_words)) as start_syncing_words:
+        with _reading(scan.changed, documents, options, cluster) as coming:
+            for batch in intake.admit(in_batches(coming, len(index.shards))):
+                commit(batch)
+        removal = plan_removal(index, scan, intake)
+        options.warn(removal.warnings)
+        for batch in intake.held_back(removal.leaving):
+            commit(batch)
+        leaving = [entry for entry in removal.leaving if entry.id not in intake.given]
+        removed = writer.remove(leaving, erase=removal.must_erase)
+        writer.stamp(scan.stamps_of(intake.finished_sources(entry.source for entry in leaving)))
+        intake.finish()
+        scan.finish(intake.giving, removal.lost_mounts, has_removed=bool(removed))
+    index.each(Shard.sync_words)
+    if removal.refusal:
+        raise removal.refusal
+    return _summary(scan, intake, writer, removed, removal.kept)
 
 
-class Ingest:
-    """The two phases. The caller holds the write lock, unless it is a watcher."""
+def finish(
+    index: IndexShards,
+    options: AddOptions,
+    cluster: "Cluster | None",
+    lock: Lock = nullcontext,
+    *,
+    erase: bool = True,
+) -> None:
+    """Encode what is pending, unless only words are wanted, and bring the files up to date."""
+    if not options.words_only:
+        encode_pending(index, cluster, options, lock)
+    with lock():
+        index.everywhere(tidy, erase)
 
-    def __init__(self, core: Shard, options: AddOptions, cluster: "Cluster | None") -> None:
-        self._core, self._options, self._cluster = core, options, cluster
-        self._progress = options.progress or (lambda tokens, characters: None)
-        self._locked: Callable[[], AbstractContextManager[object]] = nullcontext
-        if options.sightings:
-            self._locked = partial(core.locked, brief=True)
-        self._encoding: Encoding = LocalEncoding(core)
-        if cluster:
-            from xlnet_retrieval.index.ray.encoding import ClusterEncoding
 
-            self._encoding = ClusterEncoding(cluster, core)
-        self._has_begun = False
+def cluster_for(
+    index: IndexShards, options: AddOptions
+) -> AbstractContextManager["Cluster | None"]:
+    """Join the cluster that has the index's shards, or else the one that the options name."""
+    if (address := index.ray or options.ray) is None:
+        return nullcontext()
+    from xlnet_retrieval.index.ray.cluster import joined
 
-    def store_words(self, documents: Iterable[Document]) -> AddSummary:
-        """Commit the documents' text, and remove what is to be pruned."""
-        core, options, sightings = self._core, self._options, self._options.sightings
-        corpus = pruned_corpus(documents, options)
-        if corpus and options.prune and not (options.force or sightings):
-            require_sound_roots(corpus)
-        self.begin()
-        changes = pruning = None
-        with core.store.snapshot() as snapshot:
-            if isinstance(documents, Corpus):
-                changes = Changes(snapshot, documents, sightings)
-            if corpus:
-                held = changes.held if changes else snapshot.sources()
-                rules = {"gone": bool(options.prune), "force": options.force}
-                lost = sightings.lost if sightings else 0
-                pruning = Pruning(core.store, corpus, held, lost=lost, **rules)
-        writer = Writer(
-            *(core, self._encoding, self._locked),
-            changes=changes,
-            pruning=pruning,
-            strict=options.strict,
-            progress=self._progress,
-        )
-        if not changes:  # such an iterable may be bound to this thread
-            return writer.add(documents)
-        with (
-            options.reading_bar() as report,
-            reading(changes.corpus, self._cluster, report) as coming,
-        ):
-            try:
-                summary = writer.add(coming)
-            except MassRemovalError:
-                changes.note_tried()
-                raise
-        changes.note_tried()
-        if sightings and pruning:
-            sightings.lost += pruning.lost
-            sightings.clashing |= writer.clashing
-        elif changes.is_whole:
-            with core.store.transaction() as transaction:
-                known = roots.remembered(transaction)
-                roots.remember(transaction, roots.without_lost(known, transaction))
-        return summary
-
-    def begin(self) -> None:
-        """Migrate the store if need be, and do whatever a killed writer left undone."""
-        self._core.views.sync()
-        with self._locked():
-            with self._core.store.transaction():
-                pass
-            self._core.views.save_vectors(more_to_come=True)
-        self._has_begun = True
-
-    def finish(self) -> None:
-        """Encode what is pending, unless only words are wanted, and sync the derived files."""
-        core = self._core
-        if not self._has_begun:
-            return
-        with core.store.snapshot() as snapshot:
-            is_due = not self._options.words_only and snapshot.pending()
-        if is_due:
-            self._encode()
-        core.views.sync()
-        with self._locked():
-            core.views.save_vectors(more_to_come=False)
-            maintenance.reclaim(core.store, core.views)
-
-    def _encode(self) -> None:
-        def save() -> None:
-            with self._locked():
-                self._core.views.save_vectors(more_to_come=True)
-
-        def progress(tokens: int, characters: float) -> None:
-            self._progress(tokens, characters)
-            report(backlog.share, backlog.tokens)
-
-        with self._options.encoding_bar() as report, meanwhile(save) as committed:
-            backlog = Backlog(self._core, self._encoding, self._locked, committed, progress)
-            backlog.encode()
+    return joined(address, index.head.encoders.device)
 
 
 @contextmanager
-def reading(
-    corpus: Corpus, cluster: "Cluster | None", report: Callable[[float, float], None]
-) -> Iterator[Iterator[Document]]:
-    """Read a corpus beside the writer: on the cluster, or else on another thread."""
-    if cluster:
-        from xlnet_retrieval.index.ray.reader import read_on
-
-        corpus = read_on(cluster, corpus)
+def _reading(
+    corpus: Corpus | None,
+    documents: Iterable[Document],
+    options: AddOptions,
+    cluster: "Cluster | None",
+) -> Iterator[Iterable[Document]]:
+    """Read a corpus ahead of the writer: on the cluster, or else on another thread."""
+    if corpus is None:  # any other iterable may be bound to this thread
+        yield documents
+        return
+    source = cluster.reading(corpus) if cluster else corpus
     shares: deque[float] = deque()  # for each item that is read ahead of the bar
 
     def read() -> Iterator[Document | Skipped]:
-        for item in documents_and_skips(corpus):
-            shares.append(corpus.read_bytes / (corpus.total_bytes or 1))
+        for item in documents_and_skips(source):
+            shares.append(source.read_bytes / (source.total_bytes or 1))
             yield item
 
     def counted(items: Iterable[Document | Skipped]) -> Iterator[Document | Skipped]:
@@ -197,6 +168,27 @@ def reading(
             report(shares.popleft(), count)
             yield item
 
-    with nullcontext(read()) if cluster else read_ahead(read()) as items:
+    def size(item: Document | Skipped) -> int:
+        return _LEAST_SIZE + (len(item.text) if isinstance(item, Document) else 0)
+
+    ahead = nullcontext(read()) if cluster else prefetch(read(), AHEAD_CHARACTERS, size)
+    with options.reading_bar() as report, ahead as items:
         # Skips are reported here: `on_skip` is the user's code, and may need their thread.
-        yield reporting_skips(corpus, counted(items))
+        yield reporting_skips(source, counted(items))
+
+
+def _summary(
+    scan: Scan, intake: Intake, writer: Writer, removed: list[str], kept: list[str]
+) -> AddSummary:
+    counts = Counter(writer.outcomes.values())
+    return AddSummary(
+        added=counts["added"],
+        replaced=counts["replaced"],
+        unchanged=counts["unchanged"] + sum(scan.unchanged.values()),
+        empty=intake.empty + writer.tokenless,
+        repeated=intake.repeated,
+        clashes=intake.clashes,
+        removed=[id for id, outcome in writer.outcomes.items() if outcome == "removed"] + removed,
+        renamed=[name for source, name in scan.lengthened.items() if +writer.stored[source]],
+        gone=[id for id in kept if id not in intake.given],
+    )

@@ -1,17 +1,22 @@
-"""Which model an index was built with, and getting exactly that model back."""
+"""Which model an index was built with, and loading exactly that model again."""
 
 import logging
+import shlex
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from xlnet_retrieval.errors import ModelError
+from xlnet_retrieval.devices import PRECISIONS, check_device_name
+from xlnet_retrieval.errors import ModelError, require_choice
 from xlnet_retrieval.model import builtin
 from xlnet_retrieval.model.files import LibraryError
 
 if TYPE_CHECKING:
+    import torch
+
     from xlnet_retrieval.encoder.encoder import Encoder
 
 logger = logging.getLogger(__name__)
@@ -33,7 +38,6 @@ class ModelRecord:
 
     @classmethod
     def of(cls, encoder: "Encoder") -> Self:
-
         bundle = encoder.engine.bundle
         return cls(
             name=bundle.name,
@@ -46,14 +50,12 @@ class ModelRecord:
 
     def load(self, folder: Path, device: str, precision: str) -> "Encoder":
         """Load the model of the index in `folder`."""
-        from xlnet_retrieval.encoder.encoder import Encoder, without_comma_rule
+        from xlnet_retrieval.encoder.encoder import Encoder
 
         source = folder / MODEL_FOLDER if self.copied else self.name
         options = {name: self.walk[name] for name in _OPTIONS}
         with self.blaming_copy(folder) if self.copied else nullcontext():
             encoder = Encoder.load(source, device=device, precision=precision, **options)
-            if self._predates_comma_rule(encoder):  # a lost copy, saved again since
-                encoder = without_comma_rule(encoder)
             self.require_encoder(folder, encoder)
         return encoder
 
@@ -92,10 +94,9 @@ class ModelRecord:
         if (asked := unnamed_walk(given)) is not None and self._has_another_built_in(given):
             self.require_walk(folder, **asked)
             outdated = self.copied or self.name in builtin.EARLIER_DEFAULTS
-            advice = f" For {given.name}, index into a new folder." if outdated else ""
+            command = shlex.join(["xlnet-retrieve", "reencode", "--index", str(folder)])
+            advice = f" To move it to {given.name}, run: {command}" if outdated else ""
             logger.warning("%s was built with %s and keeps it.%s", folder, self.name, advice)
-            return self.load(folder, given.device, given.precision)
-        if self._predates_comma_rule(given):
             return self.load(folder, given.device, given.precision)
         self.require_encoder(folder, given)
         return given
@@ -103,7 +104,7 @@ class ModelRecord:
     def require_encoder(self, folder: Path, encoder: "Encoder") -> None:
         given = self.of(encoder)
         self._require_identity(folder, given.name, given.identity)
-        self._require_same_walk(folder, given)
+        self.require_walk(folder, **given.settings())
         if given.fingerprint != self.fingerprint:
             raise self._mismatch(folder, self.name, "a copy that pools its vectors differently")
 
@@ -121,6 +122,15 @@ class ModelRecord:
             if value is not None and value != own[name]:
                 raise self._mismatch(folder, f"{name} {own[name]}", str(value))
 
+    def newer_version(self) -> str | None:
+        """The name of the newest version of a built-in model, unless this is it."""
+        family = self.name.rpartition("-v")[0]
+        versions = [name for name in builtin.NAMES if name.rpartition("-v")[0] == family]
+        if self.name not in versions:
+            return None
+        newest = max(versions, key=lambda name: int(name.rpartition("-v")[2]))
+        return None if newest == self.name else newest
+
     def settings(self) -> dict[str, Any]:
         """Every walk setting. One that was added after the index was built has its default."""
         from xlnet_retrieval.model.folder import WalkSettings
@@ -136,15 +146,6 @@ class ModelRecord:
         earlier = (load_bundle(name).identity for name in builtin.EARLIER_DEFAULTS)
         return not self.copied or self.identity in earlier
 
-    def _require_same_walk(self, folder: Path, other: Self) -> None:
-        self.require_walk(folder, **other.settings())
-
-    def _predates_comma_rule(self, encoder: "Encoder") -> bool:
-        """Whether the index has this very model, but from before its tokenizer had the rule."""
-
-        older = encoder.engine.bundle.without_comma_rule().fingerprint
-        return older == self.fingerprint != encoder.fingerprint
-
     def _require_identity(self, folder: Path, name: str, identity: str) -> None:
         if identity != self.identity:
             built = f"the model {self.name} ({self.identity[:12]})"
@@ -154,5 +155,45 @@ class ModelRecord:
     def _mismatch(folder: Path, built: str, given: str) -> ModelError:
         return ModelError(
             f"{folder} was built with {built}, not {given}, and their vectors cannot be mixed. "
-            "Leave the setting out to use the index's own, or build a new index."
+            "Leave the setting out to use the index's own, or move it with: xlnet-retrieve reencode"
         )
+
+
+class EncoderCache:
+    """The one encoder that the shards of an open index share. It is loaded when first needed."""
+
+    def __init__(self, device: str, precision: str) -> None:
+        check_device_name(device)
+        require_choice("precision", precision, PRECISIONS)
+        self.device, self.precision = device, precision
+        self.precisions = dict.fromkeys(("cpu", "cuda"), precision)  # of a cluster's workers
+        self.loaded: Encoder | None = None
+        self._on_cpu: Encoder | None = None
+        self._loading = threading.Lock()
+
+    def use(self, encoder: "Encoder") -> None:
+        """Take the caller's encoder, whose device and precision then hold for any later model."""
+        self.loaded = encoder
+        self.precisions[encoder.device.partition(":")[0]] = encoder.precision
+
+    def get(self, model: ModelRecord, folder: Path) -> "Encoder":
+        with self._loading:
+            if (old := self.loaded) is None:
+                self.loaded = model.load(folder, self.device, self.precision)
+            elif old.fingerprint != model.fingerprint:  # the index was built anew, or reencoded
+                self.loaded = model.load(folder, old.device, old.precision)
+            assert self.loaded
+            return self.loaded
+
+    def get_for_cluster(self, model: ModelRecord, folder: Path) -> "Encoder":
+        """As `get`, where the device is that of a cluster's workers, which may not be here."""
+        with self._loading:
+            for encoder in (self.loaded, self._on_cpu):
+                if encoder and encoder.fingerprint == model.fingerprint:
+                    return encoder
+            self._on_cpu = model.load(folder, "cpu", "fp32")
+            return self._on_cpu
+
+    def gpu(self) -> "torch.device | None":
+        device = self.loaded and self.loaded.engine.device
+        return device.in_torch() if device and device.type != "cpu" else None

@@ -10,8 +10,15 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from xlnet_retrieval.corpus import irds
-from xlnet_retrieval.corpus.corpus import Corpus, corpus_of
-from xlnet_retrieval.corpus.discovery import Globs, OtherTypeError, Skipped
+from xlnet_retrieval.corpus.corpus import Corpus, corpus_of, relisted
+from xlnet_retrieval.corpus.discovery import (
+    EXCLUDE,
+    NO_IGNORE,
+    Globs,
+    OtherTypeError,
+    Rules,
+    Skipped,
+)
 from xlnet_retrieval.corpus.formats.registry import SUFFIXES, format_suffix
 from xlnet_retrieval.corpus.roots import (
     Root,
@@ -28,6 +35,7 @@ from xlnet_retrieval.corpus.roots import (
 from xlnet_retrieval.corpus.source import Settings, Source
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.index.folder import index_command
+from xlnet_retrieval.index.shards import IndexShards
 from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.transaction import Transaction
 
@@ -41,6 +49,7 @@ class Remembered(NamedTuple):
     settings: Settings
     scope: Scope
     is_file: bool
+    prunes: bool | None = None  # None does as the root above it does, or else prunes
 
     @classmethod
     def of(cls, root: Root) -> Self:
@@ -50,17 +59,23 @@ class Remembered(NamedTuple):
         return cls(path, root.settings, root.scope, True)
 
     @property
+    def key(self) -> tuple[str, tuple[str, ...]]:
+        return self.path, self.scope.include
+
+    @property
     def resolved(self) -> str:
         return source_name(os.path.realpath(path_of(self.path))) if self.is_file else self.path
 
 
 def remembered(snapshot: Snapshot) -> list[Remembered]:
+    def scope(stored: dict[str, Any]) -> Scope:
+        fields: Any = {n: tuple(v) if isinstance(v, list) else v for n, v in stored.items()}
+        return Scope(**fields)
+
     return [
         Remembered(
-            path,
-            Settings.from_json(options["settings"]),
-            Scope(**{name: tuple(values) for name, values in options["scope"].items()}),
-            options["is_file"],
+            *(path, Settings.from_json(options["settings"]), scope(options["scope"])),
+            *(options["is_file"], options.get("prunes")),
         )
         for path, options in snapshot.roots()
     ]
@@ -68,8 +83,8 @@ def remembered(snapshot: Snapshot) -> list[Remembered]:
 
 def remember(transaction: Transaction, roots: Iterable[Remembered]) -> None:
     def options(root: Remembered) -> dict[str, Any]:
-        settings, scope = root.settings.to_json(), asdict(root.scope)
-        return {"settings": settings, "scope": scope, "is_file": root.is_file}
+        stored = {"settings": root.settings.to_json(), "scope": asdict(root.scope)}
+        return stored | {"is_file": root.is_file, "prunes": root.prunes}
 
     transaction.set_roots([(root.path, options(root)) for root in roots])
 
@@ -90,40 +105,18 @@ def forget(transaction: Transaction, paths: Iterable[Path]) -> list[str]:
     return list(dict.fromkeys(root.path for root in gone))
 
 
-def merged(known: Iterable[Remembered], named: Iterable[Root]) -> list[Remembered]:
-    """Add a command's roots. One that is known keeps the settings that the command leaves out."""
-    roots = {(root.path, root.scope.include): root for root in known}
-    for root in (Remembered.of(each) for each in named if not is_missing(each.resolved)):
-        key = (root.path, root.scope.include)
-        if old := roots.get(key):
-            roots[key] = root._replace(settings=root.settings.over(old.settings))
-        elif not any(_finds(roots.get((above, ())), root) for above in ancestors(root.path)):
-            roots[key] = root
-    return list(roots.values())
+def forget_lost(transaction: Transaction, index: IndexShards) -> None:
+    """Forget the roots that have gone and have no documents, such as a folder's old name."""
+    known = remembered(transaction)
+    if missing := {root for root in known if is_missing(root.path)}:
+        used = paths_in_use(index)
+        remember(transaction, (r for r in known if r.resolved in used or r not in missing))
 
 
-def _finds(above: Remembered | None, root: Remembered) -> bool:
-    """Whether reading `above` is sure to read all of `root`, and in the same way."""
-    if above is None or above.scope.exclude or root.scope.include or root.settings.to_json():
-        return False
-    return (
-        all(map(is_visible, Path(root.path).relative_to(above.path).parts))
-        and not any(is_within(root.path, path) for path in above.scope.excluded)
-        and (not root.is_file or format_suffix(Path(root.path)) in SUFFIXES)
-    )
-
-
-def without_lost(roots: Sequence[Remembered], snapshot: Snapshot) -> list[Remembered]:
-    """Leave out the roots that have gone and have no documents, such as a folder's old name."""
-    missing = {root for root in roots if is_missing(root.path)}
-    in_use = _in_use(snapshot) if missing else set()
-    return [root for root in roots if root.resolved in in_use or root not in missing]
-
-
-def _in_use(snapshot: Snapshot) -> set[str]:
+def paths_in_use(index: IndexShards) -> set[str]:
     """Every file that has documents, and every folder above one."""
     paths: set[str] = set()
-    for source in snapshot.sources():
+    for source in index.total(Snapshot.sources):
         for path in ancestors(source):
             if path in paths:
                 break
@@ -131,30 +124,196 @@ def _in_use(snapshot: Snapshot) -> set[str]:
     return paths
 
 
+def merged(
+    known: Iterable[Remembered], given: Sequence[Root], prunes: bool | None, folder: Path
+) -> list[Remembered]:
+    """Add a command's roots. One that is known keeps the options that the command leaves out.
+
+    `prunes` is what the command says of pruning. `folder` is the index's, which is never read.
+    """
+    roots, own = {root.key: root for root in known}, source_name(folder)
+    paths = {root.resolved for root in given}
+    for root in (Remembered.of(each) for each in given if not is_missing(each.resolved)):
+        excluded = tuple(path for path in root.scope.excluded if path != own)
+        root = root._replace(scope=replace(root.scope, excluded=excluded), prunes=prunes)
+        old = roots.get(root.key)
+        if not root.is_file and (new := _new_exclusions(root, old)) != Scope():
+            excludes = Rules(root.path, new).excludes  # they overrule roots that were named earlier
+            below = [
+                r for r in roots.values() if r.path not in paths and is_within(r.path, root.path)
+            ]
+            for each in (each for each in below if excludes(each.path, not each.is_file)):
+                del roots[each.key]
+        if old:
+            settings = root.settings.over(old.settings)
+            roots[root.key] = old._replace(settings=settings, scope=old.scope.plus(root.scope))
+        elif not _is_read_already(root, roots):
+            roots[root.key] = root
+    # A bare `index --prune` must not empty an archive, so only naming a root undoes `--no-prune`.
+    told = {root.resolved for root in given if root.is_named or prunes is False}
+    return [
+        root._replace(prunes=prunes) if prunes is not None and root.resolved in told else root
+        for root in roots.values()
+    ]
+
+
+def _new_exclusions(root: Remembered, old: Remembered | None) -> Scope:
+    known = old.scope if old else Scope()
+    return Scope(
+        exclude=tuple(glob for glob in root.scope.exclude if glob not in known.exclude),
+        excluded=tuple(path for path in root.scope.excluded if path not in known.excluded),
+    )
+
+
+def _is_read_already(root: Remembered, roots: dict[Any, Remembered]) -> bool:
+    """Whether reading a root above is sure to read all of this one, and in the same way."""
+    above = [roots[path, ()] for path in ancestors(root.path) if (path, ()) in roots]
+    if not above or root.scope != Scope() or root.settings.to_json() or root.path != root.resolved:
+        return False
+    below = [path for path in ancestors(root.path) if len(path) > len(above[0].path)]
+    prunes = next((each.prunes for each in above if each.prunes is not None), True)
+    return (
+        root.prunes in (None, prunes)
+        and all(is_visible(Path(path).name) for path in below)
+        and (not root.is_file or format_suffix(Path(root.path)) in SUFFIXES)
+        and not any(
+            Rules(each.path, each.scope).bars(path, path != root.path or not root.is_file)
+            for each in above
+            for path in below
+        )
+    )
+
+
+class RootTree:
+    """The remembered roots by their place. Each one's options hold for every file below it."""
+
+    def __init__(self, roots: Sequence[Remembered]) -> None:
+        self._at: dict[str, list[Remembered]] = defaultdict(list)
+        self._exclusions: dict[str, list[Rules]] = defaultdict(list)
+        for root in sorted(roots, key=lambda root: not root.scope.include):
+            self._at[path := root.resolved].append(root)
+            if root.scope.exclude or root.scope.excluded:
+                self._exclusions[path].append(Rules(path, root.scope))
+
+    def _above(self, path: str) -> Iterator[Remembered]:
+        """Yield the roots at and above a path, the nearest first."""
+        return (root for each in ancestors(path) for root in self._at.get(each, ()))
+
+    def covers(self, source: str) -> bool:
+        return any(self._above(source))
+
+    def prunes(self, source: str) -> bool:
+        return next((r.prunes for r in self._above(source) if r.prunes is not None), True)
+
+    def excludes(self, path: str, is_folder: bool = False) -> bool:
+        """Whether a root above a path excludes it. A root within the exclusion overrules that."""
+        nearer: list[Remembered] = []
+        for top in ancestors(source_name(path)) if self._exclusions else ():
+            for rules in self._exclusions.get(top, ()):
+                is_named = any(rules.excludes(root.path, not root.is_file) for root in nearer)
+                if not is_named and rules.excludes(source_name(path), is_folder):
+                    return True
+            nearer += self._at.get(top, ())
+        return False
+
+    def reads_anyway(self, source: str, left_out: str, option: str) -> bool:
+        """Whether another root reads a file, though one left out the path `left_out` above it."""
+        return any(
+            is_within(root.resolved, left_out)
+            or (option != EXCLUDE and getattr(root.scope, _switch(option)))
+            for root in self._above(source)
+        )
+
+    def scoped(self, root: Root) -> Root:
+        """Give a root the switches of those at and above it."""
+        switches = (
+            Scope(follow_links=r.scope.follow_links, no_ignore=r.scope.no_ignore)
+            for r in self._above(root.resolved)
+        )
+        return replace(root, scope=reduce(Scope.plus, switches, root.scope))
+
+    def listed(self, corpus: Corpus) -> Corpus:
+        """Return a corpus as it is under the remembered scopes, listed again if they differ."""
+        if not any(root.is_named for root in corpus.roots):  # `corpus_at` has listed it so
+            return corpus
+        given = {root.resolved: root.scope for root in corpus.roots}
+        near = {path for root in corpus.roots for path in ancestors(root.resolved)}
+        scoped = list(map(self.scoped, corpus.roots))
+        if scoped == corpus.roots and all(
+            path in given and _new_exclusions(root, root._replace(scope=given[path])) == Scope()
+            for path in self._exclusions
+            if path in near or corpus.covers(path)
+            for root in self._at[path]
+        ):
+            return corpus
+        return relisted(corpus, scoped, self.excludes)
+
+    def with_settings(self, files: Iterable[Source | Skipped]) -> Iterator[Source | Skipped]:
+        """Give each file the settings of the roots above it. The nearest root has the last word."""
+        places = {path for path, at in self._at.items() if any(r.settings.to_json() for r in at)}
+        globs = cache(Globs)
+
+        @cache
+        def combined(chain: tuple[Settings, ...]) -> Settings:
+            return reduce(Settings.over, chain)
+
+        @cache
+        def roots_above(folder: str) -> list[str]:
+            return [path for path in ancestors(folder) if path in places]
+
+        for file in files:
+            if places and isinstance(file, Source):
+                place = file.resolved
+                paths = [place] * (place in places) + roots_above(place.rpartition(os.sep)[0])
+                chain = [
+                    root.settings
+                    for path in paths
+                    for root in self._at[path]
+                    if root.is_file
+                    or not root.scope.include
+                    or globs(root.scope.include).match(_relative(place, path))
+                ]
+                if chain and (settings := combined((*chain, file.settings))) != file.settings:
+                    is_fixed = file.format == irds.FORMAT or not settings.format
+                    kind = file.format if is_fixed else str(settings.format)
+                    file = replace(file, settings=settings, format=kind)
+            yield file
+
+
+def _switch(option: str) -> str:
+    return "no_ignore" if option == NO_IGNORE else "follow_links"
+
+
+def _relative(path: str, top: str) -> str:
+    return path[len(top) :].replace(os.sep, "/").lstrip("/")
+
+
 def corpus_at(
+    index: IndexShards,
     roots: Sequence[Remembered],
-    snapshot: Snapshot,
     on_skip: Callable[[InputError], object] | None,
-    settings: Settings | None = None,
 ) -> Corpus:
-    """List the files below remembered roots as they are now. `settings` come before their own."""
+    """List the files below remembered roots as they are now."""
+    tree = RootTree([*index.head.read(remembered), *roots])
 
-    def named(root: Remembered) -> Root | Source:
-        own = settings.over(root.settings) if settings else root.settings
+    def surveyed(root: Remembered) -> Root | Source:
         if (name := irds.dataset_name(root.path)) is not None:
-            return irds.source_of(name, own)
+            return irds.source_of(name, root.settings)
         try:
-            return survey(path_of(root.path), True, own, root.scope)
+            return tree.scoped(survey(path_of(root.path), True, root.settings, root.scope))
         except InputError:  # such as a dead mount, which must not stop the other roots
-            return Root(Path(path_of(root.path)), root.resolved, "unreadable", own, root.scope)
+            path = Path(path_of(root.path))
+            return Root(path, root.resolved, "unreadable", root.settings, root.scope)
 
-    corpus = corpus_of(list(map(named, roots)), Settings(), on_skip)
-    if any(root.problem for root in corpus.roots):
-        in_use, files = _in_use(snapshot), {root.resolved for root in roots if root.is_file}
-        corpus.roots = [
-            root if _is_doubtful(root, in_use, files) else replace(root, problem="")
-            for root in corpus.roots
-        ]
+    corpus = corpus_of(list(map(surveyed, roots)), Settings(), on_skip, tree.excludes)
+    in_use = paths_in_use(index) if any(root.problem for root in corpus.roots) else set()
+    files = {root.resolved for root in roots if root.is_file}
+    corpus.roots = [
+        replace(
+            root, is_named=False, problem=root.problem if _is_doubtful(root, in_use, files) else ""
+        )
+        for root in corpus.roots
+    ]
     return corpus
 
 
@@ -163,16 +322,6 @@ def _is_doubtful(root: Root, in_use: Collection[str], files: Collection[str]) ->
     if root.problem in ("missing", "empty") and root.resolved in files:
         return bool(problem_of(root.path.parent))
     return root.resolved in in_use
-
-
-def doubts(corpus: Corpus, folder: object) -> list[str]:
-    """A warning for each root that has a problem. Its command spares the other roots."""
-    return [
-        f"{root.path} is {root.problem}, so its documents stay as they are. If it has gone for "
-        f"good, run: {index_command(folder, root.path, '--prune', '--force')}"
-        for root in corpus.roots
-        if root.problem
-    ]
 
 
 def log_skip(error: InputError) -> None:
@@ -184,39 +333,3 @@ def no_roots(folder: object) -> InputError:
     return InputError(
         f"{folder} remembers no files or folders. Name them once: {index_command(folder, 'CORPUS')}"
     )
-
-
-def with_settings(
-    files: Iterable[Source | Skipped], roots: Iterable[Remembered]
-) -> Iterator[Source | Skipped]:
-    """Give each file the settings of the roots above it. The nearest root has the last word."""
-    at: dict[str, list[tuple[Settings, Globs | None]]] = defaultdict(list)
-    for root in sorted(roots, key=lambda root: bool(root.scope.include)):
-        if root.settings.to_json():
-            only = Globs(root.scope.include) if root.scope.include and not root.is_file else None
-            at[root.resolved].insert(0, (root.settings, only))
-
-    @cache
-    def combined(chain: tuple[Settings, ...]) -> Settings:
-        return reduce(Settings.over, chain)
-
-    @cache
-    def roots_above(folder: str) -> list[str]:
-        return [path for path in ancestors(folder) if path in at]
-
-    for file in files:
-        if at and isinstance(file, Source):
-            place = file.resolved
-            if file.root and not is_within(place, file.root):  # a link led out of the root
-                place = os.path.join(file.root, *file.id.split("/"))  # noqa: PTH118
-            paths = [place] * (place in at) + roots_above(place.rpartition(os.sep)[0])
-            chain = [
-                settings
-                for path in paths
-                for settings, only in at[path]
-                if not only or only.match(place[len(path) :].replace(os.sep, "/").lstrip("/"))
-            ]
-            if chain and (settings := combined((*chain, file.settings))) != file.settings:
-                kind = file.format if file.format == irds.FORMAT else settings.format or file.format
-                file = replace(file, settings=settings, format=kind)
-        yield file

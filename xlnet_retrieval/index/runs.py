@@ -32,7 +32,7 @@ def candidates_of(
     if not best:
         raise InputError(f"{_place(run)} has none of the queries; their ids must match")
     named = {name for names in best.values() for name in names}
-    held = set[str]().union(*index.shards.read(lambda snapshot: snapshot.ids()).values())
+    held = index.shards.ids()
     ids = match_ids(named, held, encode_id)
     if absent := sorted(named - held - ids.keys()):
         message = (

@@ -1,80 +1,74 @@
-"""The working parts of an open index, which `Index` and the package's other parts share."""
+"""One shard: a folder with a store and its derived files. A plain index is a single shard."""
 
-import logging
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from xlnet_retrieval.devices import PRECISIONS, check_device_name
-from xlnet_retrieval.errors import StorageError, require_choice
-from xlnet_retrieval.index.folder import holds_index, no_index, write_lock
-from xlnet_retrieval.index.model_record import ModelRecord
-from xlnet_retrieval.storage.lexical.languages import language_named
+from xlnet_retrieval.errors import StorageError
+from xlnet_retrieval.files import keep_private
+from xlnet_retrieval.index.folder import holds_index, no_index, require_whole, write_lock
+from xlnet_retrieval.index.model_record import EncoderCache, ModelRecord
+from xlnet_retrieval.storage import maintenance
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.store import Store
-from xlnet_retrieval.storage.vectors.stores import checked_vectors_uri, vectors_uri
+from xlnet_retrieval.storage.vectors.stores import vectors_uri
 from xlnet_retrieval.storage.view import Views
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder
-    from xlnet_retrieval.encoder.engine import Engine
 
-logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
-class Shard:
-    """An index's store, its views and its model. The model is loaded when first needed."""
+class AnyShard(Protocol):
+    """A shard on this machine or on another. What goes to it and comes back must pickle."""
 
-    def __init__(self, folder: Path, device: str, precision: str) -> None:
-        check_device_name(device)
-        require_choice("precision", precision, PRECISIONS)
+    def apply(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call `function(shard, *arguments)` on the machine that has the shard."""
+
+    def hold(self, holder: Callable[["Shard"], AbstractContextManager[T]]) -> Any:
+        """Return a context whose object stays on that machine. Only its methods may be used."""
+
+    def is_replaced(self) -> bool:
+        """Whether the shard must be opened again."""
+
+    def close(self) -> None: ...
+
+
+class Shard(AnyShard):
+    """A shard on this machine. The methods that write need the lock of the index's head."""
+
+    def __init__(self, folder: Path, encoders: EncoderCache) -> None:
         if not holds_index(folder):
             raise no_index(folder)
-        self.folder, self.device, self.precision = folder, device, precision
-        self.store = Store(folder)
+        self.folder, self.encoders, self.store = folder, encoders, Store(folder)
         with self.store.snapshot() as snapshot:
+            self.store.require_own(snapshot)
             self.model = ModelRecord(**snapshot.setting(Setting.MODEL))
-        self.views = Views(folder, self.store, self.model.dimension)
-        self.loaded_encoder: Encoder | None = None
-        self.precisions = dict.fromkeys(("cpu", "cuda"), precision)  # of a cluster's workers
-        self._loading, self._writing = threading.Lock(), threading.RLock()
+        self.views = Views(folder, self.store, self.model.dimension, encoders.gpu)
+        self._writing = threading.RLock()
 
     @property
     def encoder(self) -> "Encoder":
-        with self._loading:
-            return self.loaded_encoder or self._use(
-                self.model.load(self.folder, self.device, self.precision)
-            )
+        return self.encoders.get(self.model, self.folder)
 
-    @property
-    def engine(self) -> "Engine":
+    def apply(self, function: Callable[..., T], *arguments: Any) -> T:
+        return function(self, *arguments)
 
-        return self.encoder.engine
+    def hold(self, holder: Callable[["Shard"], AbstractContextManager[T]]) -> Any:
+        return holder(self)
 
-    def set_encoder(self, given: "Encoder") -> None:
-        """Use the caller's encoder, which must give this index's vectors."""
-        encoder = self._use(self.model.encoder_for(self.folder, given))
-        self.precisions[encoder.device.partition(":")[0]] = encoder.precision
-
-    def set_language(self, language: str | None) -> None:
-        """Change the stemmer and stop words, which rebuilds the inverted index."""
+    def read(self, reading: Callable[..., T], *arguments: Any) -> T:
+        """Call `reading(snapshot, *arguments)`."""
         with self.store.snapshot() as snapshot:
-            if not language or (language := language_named(language)) == snapshot.language():
-                return
-        with self.locked():
-            with self.store.transaction() as transaction:
-                transaction.set(Setting.LANGUAGE, language)
-            logger.info("The language of %s is now %s", self.folder, language)
-            self.views.sync()
+            return reading(snapshot, *arguments)
 
-    def set_vector_store(self, uri: str | None) -> None:
-        with self.store.snapshot() as snapshot:
-            if uri is None or (uri := checked_vectors_uri(uri)) == vectors_uri(snapshot):
-                return
-        with self.locked():
-            self.views.vectors.move_to(uri)
+    def write(self, writing: Callable[..., T], *arguments: Any) -> T:
+        """Call `writing(transaction, *arguments)`, and commit."""
+        with self.store.transaction() as transaction:
+            return writing(transaction, *arguments)
 
     @contextmanager
     def locked(self, *, brief: bool = False) -> Iterator[None]:
@@ -82,28 +76,52 @@ class Shard:
 
         If it is held for a `brief` time, other programs wait too.
         """
+        require_whole(self.folder)
         if self.store.read_only:
             raise StorageError(f"{self.folder} is read-only, so it can only be searched")
         with self._writing, write_lock(self.folder, brief=brief):
+            self.store.require_current()
             yield
 
-    def successor(self) -> "Shard":
-        """Open the index that has taken this one's folder, keeping the model if it is the same.
+    def recover(self) -> None:
+        """Migrate the store if need be, and do what a killed writer left undone."""
+        self.write(lambda transaction: None)
+        self.sync_words()
+        self.save_vectors()
 
-        This one is not closed: searches that are under way still read it.
-        """
-        core = Shard(self.folder, self.device, self.precision)
-        if self.loaded_encoder and core.model.fingerprint == self.model.fingerprint:
-            core.set_encoder(self.loaded_encoder)
-        return core
+    def sync_words(self) -> None:
+        """Bring the inverted index up to date. It needs no write lock."""
+        self.views.sync()
+
+    def save_vectors(self) -> None:
+        """Save the new vectors for search, if enough have gathered in the middle of a write."""
+        self.views.save_vectors(more_to_come=True)
+
+    def tidy(self, erase: bool) -> None:
+        """End a write: sync the derived files, give back space, and `erase` deleted text."""
+        self.views.save()
+        maintenance.reclaim(self.store, self.views, erase=erase)
+        keep_private(self.folder)
+
+    def set_language(self, language: str) -> None:
+        """Change the stemmer and stop words, which rebuilds the inverted index."""
+        self.write(lambda transaction: transaction.set(Setting.LANGUAGE, language))
+        self.sync_words()
+
+    def set_vector_store(self, uri: str) -> None:
+        if uri != self.read(vectors_uri):
+            self.views.vectors.move_to(uri)
+
+    def errors(self, repair: bool) -> list[str]:
+        """Verify the shard. `repair` first rebuilds its derived files."""
+        found = maintenance.find_errors(self.store, self.views, self.model.dimension, repair=repair)
+        if repair:
+            keep_private(self.folder)
+        return found + self.model.copy_errors(self.folder)
+
+    def is_replaced(self) -> bool:
+        return self.store.is_replaced()
 
     def close(self) -> None:
         self.views.close()
         self.store.close()
-
-    def _use(self, encoder: "Encoder") -> "Encoder":
-
-        device = encoder.engine.device
-        self.loaded_encoder = encoder
-        self.views.device = None if device.type == "cpu" else device.in_torch()
-        return encoder

@@ -1,19 +1,22 @@
-"""The indexes that an `Index` searches as one. Usually there is just one."""
+"""The shards that an `Index` searches as one: those of one index, or of several."""
 
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from xlnet_retrieval.errors import ConfigError, ModelError
-from xlnet_retrieval.index.folder import HEAD_FOLDER, holds_shards
-from xlnet_retrieval.index.model_record import ModelRecord
-from xlnet_retrieval.index.shard import Shard
-from xlnet_retrieval.index.shards.layout import Layout
+from xlnet_retrieval.errors import ConfigError, MissingDocumentError, ModelError, StorageError
+from xlnet_retrieval.index import draft
+from xlnet_retrieval.index.folder import head_folder, holds_shards
+from xlnet_retrieval.index.layout import Layout
+from xlnet_retrieval.index.model_record import EncoderCache, ModelRecord
+from xlnet_retrieval.index.shard import AnyShard, Shard
+from xlnet_retrieval.index.shards import IndexShards
 from xlnet_retrieval.options import SearchOptions, checked_id
+from xlnet_retrieval.records import Document
 from xlnet_retrieval.search.query import UNREADABLE_NOTE, Query
 from xlnet_retrieval.search.rerank import Ranker
 from xlnet_retrieval.search.selection import Selection, field_warnings
@@ -24,7 +27,6 @@ from xlnet_retrieval.storage.snapshot import Entry, Snapshot
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder
-    from xlnet_retrieval.encoder.engine import Engine
 
 logger = logging.getLogger(__name__)
 
@@ -33,113 +35,122 @@ T = TypeVar("T")
 _NO_RANKER_NOTE = "This index's model has no KNRM ranker, so the mode is hybrid"
 
 
+class ShardKey(NamedTuple):
+    name: Name  # of its index
+    number: int
+
+
 class ShardList:
     """Open indexes by name. They have one model, which is loaded once, when first needed.
 
-    The folder of a sharded index stands for its shards.
+    An index that is built anew or reencoded meanwhile is opened again.
     """
 
-    ray: str | None = None  # the address of the cluster that has the shards
+    def __init__(
+        self, folders: Mapping[Name, Path], device: str, precision: str, ray: str | None = None
+    ) -> None:
+        self._folders, self._encoders = dict(folders), EncoderCache(device, precision)
+        self._reopening, self._is_closed, self._said = threading.Lock(), False, set[str]()
+        self._indexes: dict[Name, IndexShards] = {}
+        self._remote = None
+        self._map: Callable[..., Iterable[Any]] = map
+        if ray is not None:
+            from xlnet_retrieval.index.ray.remote import RemoteShards
 
-    def __init__(self, folders: Mapping[Name, Path], device: str, precision: str) -> None:
-        self._given, self._device, self._precision = dict(folders), device, precision
-        self._reopening, self._said = threading.Lock(), set[str]()
-        self._cores: dict[Name, Shard] = {}
-        self._layouts: dict[Name, Layout] = {}
-        self._local_cores()
+            self._remote = RemoteShards(ray)
+            self._map = self._remote.map
+        try:
+            self.indexes()
+        except BaseException:
+            self.close()
+            raise
 
-    def cores(self) -> dict[Name, Shard]:
-        """The parts of the indexes that are in the folders now, which may have been built anew."""
-        return self._local_cores()
+    def indexes(self) -> dict[Name, IndexShards]:
+        """The indexes that are in the folders now.
+
+        One that was replaced is not closed, since searches that are under way still read it.
+        """
+        with self._reopening, ExitStack() as opened:
+            if self._is_closed:
+                raise StorageError(f"{self.opened[0]} is closed; open it again")
+            indexes = dict(self._indexes)
+            for name, folder in self._folders.items():
+                if name not in indexes or _is_outdated(indexes[name]):
+                    indexes[name] = self._open(folder)
+                    opened.callback(indexes[name].close)
+            if len(indexes) > 1 and indexes != self._indexes:
+                _require_comparable(indexes)
+            opened.pop_all()
+            self._indexes = indexes
+            return indexes
+
+    def only(self) -> IndexShards:
+        """The index to write to."""
+        self.require_writable()
+        return next(iter(self.indexes().values()))
+
+    @property
+    def head(self) -> Shard:
+        return self.only().head
 
     @property
     def names(self) -> list[Name]:
-        return list(self._cores)
-
-    @property
-    def sharded(self) -> Path | None:
-        """The folder that was opened, if it is the only one and has shards."""
-        alone = len(self._given) == 1 and self._layouts
-        return next(iter(self._given.values())) if alone else None
+        return list(self._folders)
 
     @property
     def opened(self) -> list[Path]:
-        """The folders that the user named, with a sharded index as one."""
-        return [self.sharded] if self.sharded else list(self._given.values())
-
-    def map(self, function: Callable[..., T], *items: Iterable[Any]) -> Iterable[T]:
-        """As the built-in one. On a cluster, the calls run at once."""
-        return map(function, *items)
-
-    @contextmanager
-    def holding(
-        self, holder: Callable[[Shard], AbstractContextManager[T]]
-    ) -> Iterator[dict[Name, T]]:
-        """As `apply`, for objects that last through the block. Only their methods may be used."""
-        with ExitStack() as stack:
-            yield {name: stack.enter_context(holder(core)) for name, core in self.cores().items()}
-
-    def apply(
-        self, function: Callable[[Shard], T], names: Iterable[Name] | None = None
-    ) -> dict[Name, T]:
-        """Call a function with each index, or with those named, on the machine that has it.
-
-        That may be another, so the function and its result must pickle, as a lambda does there.
-        """
-        cores = self.cores()
-        return {name: function(cores[name]) for name in (cores if names is None else names)}
-
-    def read(
-        self, reading: Callable[[Snapshot], T], names: Iterable[Name] | None = None
-    ) -> dict[Name, T]:
-        """As `apply`, with a snapshot of each index."""
-        return self.apply(partial(_read, reading), names)
-
-    def folders(self) -> dict[Name, Path] | None:
-        """What another process of this machine would open for the same hits, if it can."""
-        # Milvus Lite lets one process in at a time.
-        in_milvus = self.read(lambda snapshot: snapshot.setting(Setting.VECTORS))
-        return None if any(in_milvus.values()) else self._given
-
-    def heads(self) -> list[Path]:
-        """The heads of the sharded indexes among these, which hold their roots."""
-        folders = [self.sharded] if self.sharded else [e.folder for e in self._layouts.values()]
-        return [folder / HEAD_FOLDER for folder in folders]
-
-    def open_head(self) -> Shard:
-        """Open the head of a sharded index. The caller closes it."""
-        assert self.sharded
-        return Shard(self.sharded / HEAD_FOLDER, self._device, self._precision)
-
-    def lend_model(self) -> None:
-        """See that every index has the model, for writing."""
-        _ = self.encoder
+        return list(self._folders.values())
 
     def require_writable(self) -> None:
-        if len(self._given) > 1:
+        if len(self._folders) > 1:
             raise ConfigError(
                 "several indexes that are open as one can only be searched. Open one of them alone",
                 param="index",
             )
 
-    def require_unsharded(self, purpose: str) -> None:
-        if folder := self.sharded or next((e.folder for e in self._layouts.values()), None):
-            raise ConfigError(f"{folder} has shards, so it cannot {purpose}", param="index")
+    def folders(self) -> dict[Name, Path] | None:
+        """What another process of this machine would open for the same hits, if it can."""
+        # Milvus Lite lets one process in at a time.
+        in_milvus = self.read(Snapshot.setting, Setting.VECTORS)
+        return None if self._remote or any(in_milvus.values()) else self._folders
+
+    def apply(self, function: Callable[..., T], *arguments: Any) -> dict[ShardKey, T]:
+        """Call `function(shard, *arguments)` for every shard, on the machine that has it."""
+        shards = _by_key(self.indexes())
+        answers = self._map(lambda shard: shard.apply(function, *arguments), shards.values())
+        return dict(zip(shards, answers, strict=True))
+
+    def read(self, reading: Callable[..., T], *arguments: Any) -> dict[ShardKey, T]:
+        """Call `reading(snapshot, *arguments)` for every shard."""
+        return self.apply(Shard.read, reading, *arguments)
 
     def entries(self, id: str) -> dict[Name, Entry | None]:
-        return self.read(lambda snapshot: snapshot.entry_in_either_spelling(checked_id(id)))
-
-    @property
-    def head(self) -> Shard:
-        """The shard that keeps the index's roots and settings."""
-        self.require_writable()
-        self.require_unsharded("do this. Open one shard's own folder")
-        return next(iter(self.cores().values()))
+        """Look for a document in each index."""
+        asked = (Shard.read, Snapshot.entry_in_either_spelling, id := checked_id(id))
+        return {name: _home(index, id).apply(*asked) for name, index in self.indexes().items()}
 
     def apply_to(self, id: str, name: Name, function: Callable[[Shard], T]) -> T:
         """Call a function with the shard that holds a document. `name` says of which index."""
         holder, _ = holder_of(id, self.entries(id), name)
-        return self.apply(function, [holder])[holder]
+        return self.apply_at(self.key_of(id, holder), function)
+
+    def key_of(self, id: str, name: Name) -> ShardKey:
+        """Say which shard of the index `name` would hold a document."""
+        return ShardKey(name, self.indexes()[name].home_of(id))
+
+    def apply_at(self, key: ShardKey, function: Callable[[Shard], T]) -> T:
+        return self.indexes()[key.name].shards[key.number].apply(function)
+
+    def document(self, id: str, name: Name = None) -> tuple[Name, Document]:
+        """Return a document that must be there, with its index's name as a hit would give it."""
+        name, _ = holder_of(id, self.entries(id), name)
+        found = _home(self.indexes()[name], id).apply(Shard.read, Snapshot.document_with_id, id)
+        if found is None:
+            raise MissingDocumentError(f"the document {id!r} has just been deleted", param="id")
+        return name, found
+
+    def ids(self) -> set[str]:
+        return set[str]().union(*self.read(Snapshot.ids).values())
 
     def pending(self) -> int:
         """Count the documents that are not encoded yet."""
@@ -151,39 +162,37 @@ class ShardList:
         return field_warnings(list(self.read(selection.unknown_fields).values()))
 
     def language(self) -> str:
-        return require_one_language(self.read(Snapshot.language))
+        return require_one_language(_languages(self.indexes()))
 
     @property
     def encoder(self) -> "Encoder":
-        first, *others = self._local_cores().values()
-        for core in others:
-            if core.loaded_encoder is None:
-                core.set_encoder(first.encoder)
-        return first.encoder
+        return _first_head(self.indexes()).encoder
 
     def set_encoder(self, given: "Encoder") -> None:
-        for core in self._local_cores().values():
-            core.set_encoder(given)
+        """Use the caller's encoder, which must give the vectors of these indexes."""
+        head = _first_head(self.indexes())
+        self._encoders.use(head.model.encoder_for(head.folder, given))
 
-    @property
-    def engine(self) -> "Engine":
-
-        return self.encoder.engine
-
-    @contextmanager
-    def shards(self, selection: Selection, *, dense: bool) -> Iterator[Shards]:
-        """Yield the newest view of each index, as shards. With `dense` they have vectors."""
-        with self.holding(partial(_view_shard, selection, dense)) as shards:
-            yield Shards(shards, self.map)
+    def count_tokens(self, text: str) -> int:
+        return len(self.encoder.engine.tokenizer.encode(text))
 
     @contextmanager
     def searching(
-        self, texts: Sequence[str], selection: Selection, *, dense: bool
+        self, texts: Sequence[str], selection: Selection, *, dense: bool, vectors: bool = False
     ) -> Iterator[tuple[Shards, list[Query]]]:
-        """Yield the shards, and the queries for them. With `dense` the queries are encoded."""
-        engine = self.engine if dense and texts else None
+        """Yield the newest view of each shard, and the queries for them.
+
+        With `dense` the queries are encoded. The views then have vectors, as with `vectors`.
+        """
+        indexes = self.indexes()
+        engine = _first_head(indexes).encoder.engine if dense and texts else None
         encodings = engine.encode_queries(texts) if engine else []
-        with self.shards(selection, dense=engine is not None) as shards:
+        view = partial(_view_shard, selection, vectors or engine is not None)
+        with ExitStack() as stack:
+            views = [
+                (k.name, stack.enter_context(s.hold(view))) for k, s in _by_key(indexes).items()
+            ]
+            shards = Shards(views, self._map, engine)
             selection.warn(shards.warnings())
             if engine:
                 pairs = zip(texts, encodings, strict=True)
@@ -200,42 +209,36 @@ class ShardList:
             return None
         if not (weights := shards.ranker()):
             self._warn_once(_NO_RANKER_NOTE)
-        return Ranker(weights, self.engine) if weights else None
-
-    def count_tokens(self, text: str) -> int:
-        return len(self.engine.tokenizer.encode(text))
+        return Ranker(weights, shards.engine) if weights and shards.engine else None
 
     def close(self) -> None:
-        for core in self._cores.values():
-            core.close()
+        self._is_closed = True
+        for index in self._indexes.values():
+            index.close()
+        if self._remote:
+            self._remote.close()
 
-    def _local_cores(self) -> dict[Name, Shard]:
-        with self._reopening:
-            given = self._given.items()
-            layouts = {name: Layout.read(path) for name, path in given if holds_shards(path)}
-            replaced = any(core.store.is_replaced() for core in self._cores.values())
-            if replaced or layouts != self._layouts or not self._cores:
-                self._cores = self._opened(_with_shards(self._given, layouts))
-                self._layouts = layouts
-            return self._cores
+    def _open(self, folder: Path) -> IndexShards:
+        layout = Layout.read(folder) if holds_shards(folder) else None
+        with ExitStack() as opened:
 
-    def _opened(self, folders: Mapping[Name, Path]) -> dict[Name, Shard]:
-        """Open these indexes. Those that are open stay, and a successor keeps their model."""
-        cores = {}
-        with ExitStack() as new:
-            for name, folder in folders.items():
-                core = self._cores.get(name)
-                if core is None or core.folder != folder:
-                    core = Shard(folder, self._device, self._precision)
-                    new.callback(core.close)
-                elif core.store.is_replaced():
-                    core = core.successor()
-                    new.callback(core.close)
-                cores[name] = core
-            if len(self._given) > 1:  # shards are made alike, and their next write keeps them so
-                _require_comparable(cores)
-            new.pop_all()
-        return cores
+            def local(path: Path) -> Shard:
+                opened.callback((shard := Shard(path, self._encoders)).close)
+                return shard
+
+            head = local(head_folder(folder))
+            if layout and self._remote:
+                remote = self._remote.open(layout, head.store.index_id)
+                index = IndexShards(folder, head, remote, layout, self._remote.address, self._map)
+            else:
+                shards = list(map(local, layout.folders())) if layout else [head]
+                index = IndexShards(folder, head, shards, layout)
+            if not draft.is_ready(head.folder):
+                opened.pop_all()
+                return index
+            draft.switch_all(index)  # `reencode` is at its last step, or was killed there
+            index.close()
+        return self._open(folder)
 
     def _warn_once(self, message: str) -> None:
         if message not in self._said:
@@ -243,19 +246,41 @@ class ShardList:
             logger.warning(message)
 
 
-def _with_shards(given: Mapping[Name, Path], layouts: Mapping[Name, Layout]) -> dict[Name, Path]:
-    """Put each sharded index's shards in its place. A folder that comes twice counts once."""
-    names: dict[Path, Name] = {}
-    for name, folder in given.items():
-        for shard, path in layouts[name].folders().items() if name in layouts else [("", folder)]:
-            names.setdefault(path, f"{name}/{shard}" if name and shard else shard or name)
-    return {name: path for path, name in names.items()}
+def _is_outdated(index: IndexShards) -> bool:
+    layout = Layout.read(index.folder) if holds_shards(index.folder) else None
+    is_replaced = any(shard.is_replaced() for shard in index.with_head)
+    return is_replaced or layout != index.layout or draft.is_ready(index.head.folder)
+
+
+def _by_key(indexes: Mapping[Name, IndexShards]) -> dict[ShardKey, AnyShard]:
+    return {
+        ShardKey(name, number): shard
+        for name, index in indexes.items()
+        for number, shard in enumerate(index.shards)
+    }
+
+
+def _home(index: IndexShards, id: str) -> AnyShard:
+    return index.shards[index.home_of(id)]
+
+
+def _first_head(indexes: Mapping[Name, IndexShards]) -> Shard:
+    return next(iter(indexes.values())).head
+
+
+def _languages(indexes: Mapping[Name, IndexShards]) -> dict[Name, str]:
+    return {name: index.head.read(Snapshot.language) for name, index in indexes.items()}
 
 
 @contextmanager
-def _view_shard(selection: Selection, dense: bool, core: Shard) -> Iterator[ViewShard]:
-    with core.views.current(dense=dense) as view:
+def _view_shard(selection: Selection, dense: bool, shard: Shard) -> Iterator[ViewShard]:
+    with shard.views.current(dense=dense) as view:
         yield ViewShard(view, selection)
+
+
+def _require_comparable(indexes: Mapping[Name, IndexShards]) -> None:
+    require_one_model({name: index.head.model for name, index in indexes.items()})
+    require_one_language(_languages(indexes))
 
 
 def require_one_model(models: Mapping[Name, ModelRecord]) -> None:
@@ -265,7 +290,7 @@ def require_one_model(models: Mapping[Name, ModelRecord]) -> None:
         if other.fingerprint != model.fingerprint:
             raise ModelError(
                 f"{name} cannot be searched with {first}: it was built with "
-                f"{_difference(other, model)}. Search them apart, or build them alike.",
+                f"{_difference(other, model)}. Search them apart, or reencode one of them.",
                 path=name,
                 param="index",
             )
@@ -278,13 +303,3 @@ def _difference(one: ModelRecord, other: ModelRecord) -> str:
             return f"{name} {ours[name]}, not {theirs[name]}"
     names = (f"{model.name} ({model.fingerprint[:12]})" for model in (one, other))
     return "the model {}, not {}".format(*names)
-
-
-def _require_comparable(cores: Mapping[Name, Shard]) -> None:
-    require_one_model({name: core.model for name, core in cores.items()})
-    require_one_language({name: _read(Snapshot.language, core) for name, core in cores.items()})
-
-
-def _read(reading: Callable[[Snapshot], T], core: Shard) -> T:
-    with core.store.snapshot() as snapshot:
-        return reading(snapshot)

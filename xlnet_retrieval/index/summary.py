@@ -1,53 +1,94 @@
 """What `Index.info` says of one index, and of several together."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from xlnet_retrieval.corpus.discovery import EXCLUDE, FOLLOW_LINKS, NO_IGNORE, Rules
+from xlnet_retrieval.corpus.roots import Scope, is_within
+from xlnet_retrieval.index import roots
+from xlnet_retrieval.index.folder import holds_index
 from xlnet_retrieval.index.shard import Shard
+from xlnet_retrieval.index.shards import IndexShards
 from xlnet_retrieval.records import FieldValue
 from xlnet_retrieval.search.rankers import Training, current_ranker
+from xlnet_retrieval.search.shards import Name
 from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.vectors.stores import vectors_uri
 
 Fields = dict[str, dict[str, Any]]  # by name, each one's type and count
 
+_VALUES_OF_EACH = 1000
 _SUMMED = ("documents", "passages", "tokens", "compressed", "bytes", "pending")
 
 
-def described(core: Shard) -> dict[str, Any]:
-    with core.store.snapshot() as snapshot:
+def description(indexes: Mapping[Name, IndexShards]) -> dict[str, Any]:
+    """Several indexes give their sums and the first one's settings, and each its own part."""
+    each = {name: _of_index(index) for name, index in indexes.items()}
+    if None in each:
+        return each[None]
+    parts = list(each.values())
+    return _summed(parts) | {
+        "roots": list(dict.fromkeys(root for part in parts for root in part["roots"])),
+        "root_options": {k: v for part in parts for k, v in part["root_options"].items()},
+        "indexes": each,
+    }
+
+
+def _of_index(index: IndexShards) -> dict[str, Any]:
+    parts, known = index.each(_of_shard), index.head.read(roots.remembered)
+    return _summed(parts) | {
+        "roots": list(dict.fromkeys(root.path for root in known)),
+        "root_options": _root_options(known),
+        "newer_model": index.head.model.newer_version(),
+        **({"shards": [part["documents"] for part in parts]} if index.layout else {}),
+    }
+
+
+def _of_shard(shard: Shard) -> dict[str, Any]:
+    with shard.store.snapshot() as snapshot:
         return {
             **snapshot.totals(),
-            "model": core.model.name,
-            "fingerprint": core.model.fingerprint,
-            "dimension": core.model.dimension,
-            **{n: core.model.walk[n] for n in ("segment_length", "memory_length", "layer")},
+            "model": shard.model.name,
+            "fingerprint": shard.model.fingerprint,
+            "dimension": shard.model.dimension,
+            **{n: shard.model.walk[n] for n in ("segment_length", "memory_length", "layer")},
             "language": snapshot.language(),
             "vectors": vectors_uri(snapshot),
-            "compressed": core.views.vectors.files.compressed_passages(snapshot),
+            "compressed": shard.views.vectors.files.compressed_passages(snapshot),
             "default_mode": "knrm" if current_ranker(snapshot) else "hybrid",
             "ranker_queries": len(Training.read(snapshot).held_out_in),
-            "bytes": _size_on_disk(core.folder),
+            "bytes": _size_on_disk(shard.folder),
             "format_version": snapshot.format_version(),
             "fields": fields_in(snapshot),
             "pending": snapshot.pending(),
-            "roots": list(dict(snapshot.roots())),
         }
 
 
-def merged_descriptions(each: Mapping[str | None, dict[str, Any]]) -> dict[str, Any]:
-    """Counts are summed, fields and roots are joined, and the settings are the first index's."""
-    parts = list(each.values())
-    return {
-        **parts[0],
-        **{name: sum(part[name] for part in parts) for name in _SUMMED},
-        "fields": merged_fields(part["fields"] for part in parts),
-        "roots": list(dict.fromkeys(root for part in parts for root in part["roots"])),
-        "indexes": dict(each),
-    }
+def _summed(parts: list[dict[str, Any]]) -> dict[str, Any]:
+    sums = {name: sum(part[name] for part in parts) for name in _SUMMED}
+    return parts[0] | sums | {"fields": merged_fields(part["fields"] for part in parts)}
+
+
+def _root_options(known: Iterable[roots.Remembered]) -> dict[str, list[str]]:
+    """For each root that has any, the options that choose its files, as they are typed."""
+    options: dict[str, list[str]] = defaultdict(list)
+    for root in known:
+        scope, globs = root.scope, Rules(root.path, Scope(exclude=root.scope.exclude))
+        # A glob is remembered as a path too, and an earlier release listed the index's own folder.
+        paths = [p for p in scope.excluded if is_within(p, root.path) and not holds_index(Path(p))]
+        excluded = [*scope.exclude, *(path for path in paths if not globs.excludes(path, True))]
+        switches = {FOLLOW_LINKS: scope.follow_links, NO_IGNORE: scope.no_ignore}
+        options[root.path] += [
+            *(word for glob in scope.include for word in ("--include", glob)),
+            *(word for glob in excluded for word in (EXCLUDE, glob)),
+            *(name for name, is_on in switches.items() if is_on),
+            *(["--no-prune"] if root.prunes is False else []),
+        ]
+    return {path: words for path, words in options.items() if words}
 
 
 def fields_in(snapshot: Snapshot) -> Fields:
@@ -63,13 +104,17 @@ def merged_fields(each: Iterable[Fields]) -> Fields:
     return dict(sorted(merged.items()))
 
 
-def merged_values(each: Iterable[Iterable[FieldValue]]) -> list[FieldValue]:
-    """A field's values in several indexes, the commonest first."""
+def commonest_values(indexes: Sequence[IndexShards], field: str, k: int) -> list[FieldValue]:
+    # A value that is common overall may be rare in each shard.
+    most = k if sum(len(index.shards) for index in indexes) == 1 else max(k, _VALUES_OF_EACH)
+    each = [
+        values for index in indexes for values in index.read(Snapshot.field_values, field, most)
+    ]
     merged: dict[str, FieldValue] = {}
     for value in (value for values in each for value in values):
         known = merged.get(value.where)
         merged[value.where] = replace(known, count=known.count + value.count) if known else value
-    return sorted(merged.values(), key=lambda value: -value.count)
+    return sorted(merged.values(), key=lambda value: -value.count)[:k]
 
 
 def _size_on_disk(folder: Path) -> int:

@@ -1,208 +1,228 @@
-"""The first phase of adding documents: commit their text, so that their words can be searched."""
+"""Putting documents' text into their shards, and taking documents out."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
-from typing import NamedTuple
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from xlnet_retrieval.index.background import meanwhile
-from xlnet_retrieval.index.backlog import Encoding, Progress
-from xlnet_retrieval.index.changes import Changes
-from xlnet_retrieval.index.intake import Incoming, Intake
-from xlnet_retrieval.index.names import whole_file_name
-from xlnet_retrieval.index.pace import Pace
+from xlnet_retrieval.corpus.irds import dataset_name
+from xlnet_retrieval.errors import InputError, StorageError
+from xlnet_retrieval.index import draft
+from xlnet_retrieval.index.scan.names import as_deleted
 from xlnet_retrieval.index.shard import Shard
-from xlnet_retrieval.index.sync import Pruning
-from xlnet_retrieval.records import AddSummary, Document, is_blank
-from xlnet_retrieval.storage.snapshot import Entry, Snapshot
-from xlnet_retrieval.storage.transaction import Transaction
+from xlnet_retrieval.index.shards import IndexShards
+from xlnet_retrieval.index.timer import CommitTimer
+from xlnet_retrieval.records import Document, is_blank
+from xlnet_retrieval.storage.filters import spellings
+from xlnet_retrieval.storage.schema import Setting
+from xlnet_retrieval.storage.snapshot import Entry, Snapshot, SourceStamp, content_hash, flat_hash
+from xlnet_retrieval.storage.transaction import Transaction, metadata_json
 
-BATCH_CHARACTERS, BATCH_DOCUMENTS = 2_000_000, 5_000
+BATCH_CHARACTERS, BATCH_DOCUMENTS = 2_000_000, 5_000  # for each shard
+_MOST_SHARES = 32  # a batch grows with the shards up to this many, which bounds its memory
+
+Lock = Callable[[], AbstractContextManager[object]]
+# A document with no tokens is not kept: "removed" if it took a stored one with it, else "empty".
+Outcome = Literal["added", "replaced", "unchanged", "removed", "empty"]
 
 
-class _Cut(NamedTuple):
+@dataclass(frozen=True)
+class Incoming:
+    """A document that is known to be storable, with what the store keeps beside it."""
+
+    document: Document
+    metadata: str
+    content_hash: bytes
+
+    @classmethod
+    def of(cls, document: object, number: int) -> Self:
+        if not isinstance(document, Document):
+            raise InputError(
+                f"item {number} is {type(document).__name__}; "
+                "give Document(id=..., text=...) objects"
+            )
+        return cls(document, metadata_json(document), content_hash(document))
+
+    @property
+    def id(self) -> str:
+        return self.document.id
+
+    @property
+    def source(self) -> str:
+        return self.document.source
+
+    @property
+    def characters(self) -> int:
+        return len(self.document.title) + len(self.document.text)
+
+    def has_text_of(self, other: "Incoming | Entry") -> bool:
+        """Whether it is the same document, even if `other` was stored without its sections."""
+        if other.content_hash == self.content_hash:
+            return True
+        return bool(self.document.sections) and other.content_hash == flat_hash(self.document)
+
+
+def in_batches(documents: Iterable[object], shards: int = 1) -> Iterator[list[Incoming]]:
+    """Group documents into commits. What came before an error is yielded before it is raised."""
+    batch: list[Incoming] = []
+    size, shares, timer = 0, min(shards, _MOST_SHARES), CommitTimer()
+    try:
+        for number, document in enumerate(documents):
+            batch.append(item := Incoming.of(document, number))
+            size += item.characters
+            is_full = len(batch) >= shares * BATCH_DOCUMENTS or size >= shares * BATCH_CHARACTERS
+            if is_full or timer.is_due():
+                yield batch
+                batch, size = [], 0
+                timer.restart()
+    except Exception:
+        yield batch
+        raise
+    yield batch
+
+
+class Writer:
+    """Commits the text of one pass to the shards. It writes only inside `lock()`.
+
+    With `on_cluster`, the index's device may not be on this machine.
+    """
+
+    def __init__(self, index: IndexShards, lock: Lock, *, on_cluster: bool) -> None:
+        self._index, self._lock, self._on_cluster = index, lock, on_cluster
+        self.outcomes: dict[str, Outcome] = {}  # by id, so that one given twice counts once
+        self.tokenless: list[str] = []  # ids with a text of nothing but control characters
+        self.stored: defaultdict[str, Counter[int]] = defaultdict(Counter)  # by source and shard
+
+    def put(self, batch: Sequence[Incoming]) -> int:
+        """Store documents as pending, and return how many characters will need no encoding."""
+        if not self.outcomes:
+            self._index.lend_model()
+        groups = self._index.by_home(batch, lambda item: item.id)
+        with self._lock():
+            results = self._index.send(groups, put, self._on_cluster)
+        passed = 0
+        for (shard, items), outcomes in zip(groups.items(), results, strict=True):
+            for item, outcome in zip(items, outcomes, strict=True):
+                self._count(item, shard, outcome)
+                passed += item.characters * (outcome not in ("added", "replaced"))
+        return passed
+
+    def remove(self, entries: Sequence[Entry], *, erase: bool) -> list[str]:
+        """Remove documents, and return their ids. With `erase`, the write's end leaves no trace."""
+        with self._lock():
+            removed = self._index.send(_by_home(self._index, entries), remove, erase)
+        return [id for ids in removed for id in ids]
+
+    def stamp(self, stamps: Iterable[SourceStamp]) -> None:
+        """Record files whose documents are all stored, in each shard that has some of them."""
+        groups = defaultdict(list)
+        for stamp in stamps:
+            counts = +self.stored[stamp.path]
+            for shard in counts:
+                groups[shard].append(stamp._replace(reader=f"{counts.total()} {stamp.reader}"))
+        if groups:
+            with self._lock():
+                self._index.send(groups, Shard.write, Transaction.stamp_sources)
+
+    def _count(self, item: Incoming, shard: int, outcome: Outcome) -> None:
+        earlier, is_kept = self.outcomes.get(item.id), outcome not in ("removed", "empty")
+        self.stored[item.source][shard] += is_kept - (earlier not in (None, "removed", "empty"))
+        if not is_kept and not is_blank(item.document):
+            self.tokenless.append(item.id)
+        if earlier in ("added", "empty"):  # the index did not have it before this pass
+            outcome = "added" if is_kept else "empty"
+        elif earlier and outcome in ("unchanged", "empty"):
+            outcome = earlier
+        elif earlier and is_kept:
+            outcome = "replaced"
+        self.outcomes[item.id] = outcome
+
+
+class _Passages(NamedTuple):
     offsets: np.ndarray  # (passages, 2)
     tokens: int
 
 
-class Writer:
-    """One pass over the documents given to `add`. It writes only inside `locked()`.
+def put(shard: Shard, on_cluster: bool, items: Sequence[Incoming]) -> list[Outcome]:
+    """Cut documents into passages, and store them in one commit."""
 
-    `changes` is there if they are a corpus's own, unaltered. `progress` is told of the characters
-    that will need no encoding.
-    """
-
-    def __init__(
-        self,
-        core: Shard,
-        encoding: Encoding,
-        locked: Callable[[], AbstractContextManager[object]],
-        *,
-        changes: Changes | None,
-        pruning: Pruning | None,
-        strict: bool,
-        progress: Progress,
-    ) -> None:
-        self._store, self._views, self._locked = core.store, core.views, locked
-        self._encoding, self._progress = encoding, progress
-        self._changes, self._pruning = changes, pruning
-        self._unread = changes.unread if changes else {}
-        self._summary, self._pace = AddSummary(), Pace()
-        self._intake = Intake(core.store, self._summary, pruning, strict, self._unread)
-        self._outcomes: dict[str, str] = {}  # by id, so that one given twice counts once
-        self._stored: Counter[str] = Counter()  # how many of those each file gave
-        self._unstamped: set[str] = set()
-        self._reading = ""  # the file in hand
-
-    def add(self, documents: Iterable[Document]) -> AddSummary:
-        with meanwhile(self._views.sync) as self._sync_words:
-            self._add(documents)
-        self._views.sync()
-        summary, counts = self._summary, Counter(self._outcomes.values())
-        summary.added, summary.replaced = counts["added"], counts["replaced"]
-        summary.unchanged = counts["unchanged"] + sum(self._unread.values())
-        return summary
-
-    @property
-    def clashing(self) -> set[str]:
-        """The files with a document that was left out, since another has its id."""
-        return self._intake.clashing
-
-    def _add(self, documents: Iterable[Document]) -> None:
-        intake, pruning = self._intake, self._pruning
-        self._feed((Incoming.of(item, n) for n, item in enumerate(documents)), intake.admit)
-        stale, renamed = self._stale()
-        going = stale if pruning and pruning.gone else []
-        if pruning:
-            pruning.require_few(self._at_risk(stale))
-        held_back = intake.held_back({entry.id for entry in going})
-        self._feed(held_back, lambda item: intake.batch.update({item.document.id: item}))
-        if not going:
-            self._summary.gone = [entry.id for entry in stale if entry.id not in intake.given]
-        with self._locked(), self._store.transaction() as transaction:
-            # Fetched anew, since a watcher lets other writers in between its commits.
-            for entry in transaction.entries(e.number for e in (*going, *renamed.values())):
-                if entry.id not in intake.given:
-                    transaction.delete(entry)
-                    self._summary.removed.append(entry.id)
-            intake.finish(transaction)
-            self._record(transaction, waiting=set())
-            if self._changes and (self._outcomes or self._unread):
-                self._changes.remember_options(transaction, +self._stored)
-
-    def _stale(self) -> tuple[list[Entry], dict[str, Entry]]:
-        """The documents that the corpus no longer has, and those that it has under other ids."""
-        stale = self._pruning.stale(self._intake.given, self._unread) if self._pruning else []
-        renamed = self._under_other_ids()
-        return [entry for entry in stale if entry.id not in renamed], renamed
-
-    def _at_risk(self, stale: list[Entry]) -> list[Entry]:
-        """The documents that would go with nothing in their place."""
-        claimed = self._intake.claimed()
-        going = stale if self._pruning and self._pruning.gone else []
-        return [entry for entry in going if entry.id not in claimed] + self._intake.emptied()
-
-    def _under_other_ids(self) -> dict[str, Entry]:
-        """The stored documents of the files that have just been stored under another name."""
-        if not self._changes:
-            return {}
-        again = [source for source in self._stored if source in self._changes.held]
-        with self._store.snapshot() as snapshot:
-            entries = [e for e in snapshot.entries_from(again) if e.id not in self._intake.given]
-        return {entry.id: entry for entry in entries if whole_file_name(entry) == entry.id}
-
-    def _feed(self, items: Iterable[Incoming], admit: Callable[[Incoming], None]) -> None:
-        size = 0
-        try:
-            for item in items:
-                self._reading = item.source
-                admit(item)
-                size += item.characters
-                full = len(self._intake.batch) >= BATCH_DOCUMENTS or size >= BATCH_CHARACTERS
-                if full or self._pace.is_due():
-                    self._flush()
-                    size = 0
-        except Exception:
-            self._flush()  # what came before a bad document is kept
-            raise
-        self._reading = ""
-        self._flush()
-
-    def _flush(self) -> None:
-        batch = list(self._intake.batch.values())
-        self._intake.batch.clear()
-        if batch:
-            with self._store.snapshot() as snapshot:
-                cuts = [None if _is_stored(snapshot, i) else self._cut(snapshot, i) for i in batch]
-            with self._locked(), self._store.transaction() as transaction:
-                is_pending = [
-                    self._write(transaction, *pair) for pair in zip(batch, cuts, strict=True)
-                ]
-                self._intake.save_moves(transaction)
-                self._record(transaction, waiting={self._reading, *self._intake.waiting_sources()})
-            self._sync_words()
-            pairs = zip(batch, is_pending, strict=True)
-            self._progress(0, sum(item.characters for item, pending in pairs if not pending))
-        self._pace.committed()
-
-    def _cut(self, snapshot: Snapshot, item: Incoming) -> _Cut:
-        """Find a document's passages. A moved or copied one does not even load the model."""
+    def cut(snapshot: Snapshot, item: Incoming) -> _Passages:
         if is_blank(item.document):
-            return _Cut(np.empty((0, 2)), 0)
-        if twin := snapshot.encoding_of(item.content_hash):
-            return _Cut(twin.offsets, twin.tokens)
-        plan = self._encoding.engine.plan(item.document)
-        return _Cut(plan.offsets, len(plan.ids))
+            return _Passages(np.empty((0, 2)), 0)
+        if twin := snapshot.encoding_of(item.content_hash):  # a moved one does not load the model
+            return _Passages(twin.offsets, twin.tokens)
+        load = shard.encoders.get_for_cluster if on_cluster else shard.encoders.get
+        plan = load(shard.model, shard.folder).engine.plan(item.document)
+        return _Passages(plan.offsets, len(plan.ids))
 
-    def _write(self, store: Transaction, item: Incoming, cut: _Cut | None) -> bool:
-        """Store a document, and return whether that leaves it pending."""
-        name = item.document.id
-        old = store.entry(name)
-        self._stored[item.source] += name not in self._outcomes
-        self._unstamped.add(item.source)
-        if old and old.content_hash == item.content_hash:
-            store.relabel(old, item.document, item.metadata)
-            self._outcomes.setdefault(name, "unchanged")
-            return False
-        is_new = self._outcomes.pop(name, "" if old else "added") == "added"
-        if (cut := cut or self._cut(store, item)).tokens:
-            if old:
-                store.retire(old)
-            store.insert_text(item.document, item.metadata, *cut)
-            self._outcomes[name] = "added" if is_new else "replaced"
-            longer = self._changes and self._changes.lengthened.get(item.source)
-            if longer and name.startswith(longer) and self._stored[item.source] == 1:
-                self._summary.renamed.append(longer)
-            return True
-        self._stored[item.source] -= 1
-        if old:
-            store.delete(old)
-        if not is_blank(item.document):  # control characters have no tokens
-            self._summary.empty.append(name)
-        if not is_new:
-            self._summary.removed.append(name)
-        return False
-
-    def _record(self, transaction: Transaction, waiting: set[str]) -> None:
-        """Stamp the files that are now stored whole, and remember their roots."""
-        if not (changes := self._changes) or not changes.is_whole:
-            return
-        if self._outcomes or self._unread:
-            changes.remember_new_roots(transaction)
-        ended, self._unstamped = self._unstamped - waiting, self._unstamped & waiting
-        whole = (ended & changes.corpus.whole_sources) - self._intake.partial_sources
-        stamps = []
-        for source in whole & changes.stamps.keys():
-            ids = [entry.id for entry in transaction.entries_from([source])]
-            if len(ids) == self._stored[source] > 0 and all(id in self._outcomes for id in ids):
-                stamps.append(changes.stamps[source])
-            elif waiting:  # pruning may yet make it so
-                self._unstamped.add(source)
-        transaction.stamp_sources(stamps)
+    with shard.store.snapshot() as snapshot:
+        cuts = [None if _is_stored(snapshot, item) else cut(snapshot, item) for item in items]
+    with shard.store.transaction() as transaction:
+        return [_store(transaction, *pair) for pair in zip(items, cuts, strict=True)]
 
 
 def _is_stored(snapshot: Snapshot, item: Incoming) -> bool:
-    old = snapshot.entry(item.document.id)
+    old = snapshot.entry(item.id)
     return old is not None and old.content_hash == item.content_hash
+
+
+def _store(transaction: Transaction, item: Incoming, passages: _Passages | None) -> Outcome:
+    old = transaction.entry(item.id)
+    if passages is None:
+        assert old
+        transaction.relabel(old, item.document, item.metadata)
+        return "unchanged"
+    if not passages.tokens:
+        if old:
+            transaction.delete(old)
+        return "removed" if old else "empty"
+    if old:
+        transaction.retire(old)
+    transaction.insert_text(item.document, item.metadata, *passages)
+    return "replaced" if old else "added"
+
+
+def remove(shard: Shard, erase: bool, entries: Sequence[Entry]) -> list[str]:
+    """Remove documents in one commit, unless another writer has replaced them meanwhile."""
+    with shard.store.transaction() as transaction:
+        current = transaction.entries(entry.number for entry in entries)
+        for entry in current:
+            transaction.delete(entry)
+        if erase:
+            transaction.set(Setting.MUST_ERASE, True)
+    return [entry.id for entry in current]
+
+
+def tidy(shard: Shard, erase: bool) -> None:
+    """End a write to a shard. Deleted text also leaves the draft of a stopped `reencode`."""
+    if erase and shard.read(Snapshot.setting, Setting.MUST_ERASE):
+        draft.drop_outdated(shard)
+    shard.tidy(erase)
+
+
+def delete(index: IndexShards, ids: Iterable[str]) -> int:
+    """Erase documents, and keep their files from bringing them back. Return their number."""
+    with index.head.locked():
+        forms = list(map(spellings, ids))
+        stored = index.entries(form for each in forms for form in each)
+        found = (next(filter(None, map(stored.get, each)), None) for each in forms)
+        entries = list(dict.fromkeys(filter(None, found)))
+        # A restored store could reach the saved vectors' watermark by another deletion.
+        with suppress(StorageError):
+            index.each(Shard.save_vectors)
+        index.head.write(Transaction.add_deleted, map(as_deleted, filter(_has_file, entries)))
+        index.send(_by_home(index, entries), remove, True)
+        index.everywhere(tidy, True)
+    return len(entries)
+
+
+def _has_file(entry: Entry) -> bool:
+    return os.path.isabs(entry.source) or dataset_name(entry.source) is not None  # noqa: PTH117
+
+
+def _by_home(index: IndexShards, entries: Iterable[Entry]) -> dict[int, list[Entry]]:
+    return index.by_home(entries, lambda entry: entry.id)

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.options import SearchOptions
-from xlnet_retrieval.storage.filter_syntax import Comparison, Node, fields_of, parse_filter
+from xlnet_retrieval.storage.filter_syntax import Node, fields_of, parse_filter
 from xlnet_retrieval.storage.filters import is_title
 from xlnet_retrieval.storage.lexical.phrases import Phrase
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
@@ -81,8 +81,6 @@ class Selection:
     def unknown_fields(self, snapshot: Snapshot) -> UnknownFields:
         named = fields_of(self.where) if self.where else []
         named = [name for name in named if name != ("id",) and not is_title(name)]
-        if snapshot.format_version() == 1:  # where listing the fields is slower than a filter
-            named = [name for name in named if not snapshot.matching(Comparison(name, "present"))]
         if not named:
             return UnknownFields([], [])
         known = [each.name for each in snapshot.fields()]

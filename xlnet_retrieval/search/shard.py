@@ -1,4 +1,4 @@
-"""What one index offers a search: a few coarse calls, whose arguments and results are plain data.
+"""What one shard offers a search: a few coarse calls, whose arguments and results are plain data.
 
 A search makes four rounds of calls: `statistics`, `candidates`, `evidence` and `hits`. All the
 calls on one shard must see one view of its index.
@@ -6,7 +6,7 @@ calls on one shard must see one view of its index.
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,37 +42,8 @@ class StoredPassage(NamedTuple):
     codes: bytes  # empty if the document is pending
 
 
-class Shard(Protocol):
-    def facts(self) -> Facts: ...
-
-    def statistics(self, terms: Sequence[Term]) -> Statistics:
-        """Count the units, and those that hold each term."""
-
-    def candidates(self, request: Request) -> Candidates:
-        """The documents that the mode's lists bring, with raw signals under the shared IDF."""
-
-    def evidence(self, request: Request, entries: Sequence[Entry]) -> Evidence:
-        """What the KNRM ranker needs of these encoded documents."""
-
-    def hits(self, request: Request, ranked: Sequence[Ranked]) -> list[Hit]:
-        """A hit for each of these documents, or for each of their best `k` passages."""
-
-    def entry(self, id: str) -> Entry | None: ...
-
-    def document(self, entry: Entry) -> Document: ...
-
-    def document_vector(self, entry: Entry) -> bytes | None:
-        """Its int8 vector, or None if it is pending."""
-
-    def word_scores(self, request: Request, entries: Sequence[Entry]) -> np.ndarray:
-        """What each of the query's terms adds to each document's BM25, as (documents, terms)."""
-
-    def stored_passages(self, request: Request, ranked: Ranked) -> list[StoredPassage]:
-        """The passages from which a hit's excerpts grow, best first."""
-
-
-class ViewShard(Shard):
-    """A shard in this process, of the documents in a view that pass a selection."""
+class ViewShard:
+    """Answers a search's calls about the documents of one view that pass a selection."""
 
     def __init__(self, view: View, selection: Selection) -> None:
         self._view, self._snapshot, self._selection = view, view.snapshot, selection
@@ -89,15 +60,19 @@ class ViewShard(Shard):
         )
 
     def statistics(self, terms: Sequence[Term]) -> Statistics:
+        """Count the units, and those that hold each term."""
         return self._view.inverted.statistics(terms)
 
     def candidates(self, request: Request) -> Candidates:
+        """The documents that the mode's lists bring, with raw signals under the shared IDF."""
         return find_candidates(self._matcher(request), self._among)
 
     def evidence(self, request: Request, entries: Sequence[Entry]) -> Evidence:
+        """What the KNRM ranker needs of these encoded documents."""
         return gather_evidence(self._matcher(request), entries)
 
     def hits(self, request: Request, ranked: Sequence[Ranked]) -> list[Hit]:
+        """A hit for each of these documents, or for each of their best `k` passages."""
         chooser, options = PassageChooser(self._matcher(request)), request.options
         if options.unit == "passage":
             return passage_hits(chooser, ranked, options.k)
@@ -110,16 +85,19 @@ class ViewShard(Shard):
         return self._snapshot.document(entry)
 
     def document_vector(self, entry: Entry) -> bytes | None:
+        """Its int8 vector, or None if it is pending."""
         if entry.number > self._snapshot.encoded_up_to():
             return None
         return self._snapshot.document_vectors([entry.number])[0]
 
     def word_scores(self, request: Request, entries: Sequence[Entry]) -> np.ndarray:
+        """What each of the query's terms adds to each document's BM25, as (documents, terms)."""
         level, numbers = self._matcher(request).inverted.documents, [e.number for e in entries]
         by_term = [level.best_by_document([t], len(numbers), numbers) for t in request.query.terms]
         return np.array([[scores.get(number, 0.0) for scores in by_term] for number in numbers])
 
     def stored_passages(self, request: Request, ranked: Ranked) -> list[StoredPassage]:
+        """The passages from which a hit's excerpts grow, best first."""
         chooser, entry = PassageChooser(self._matcher(request)), ranked.entry
         found = []
         for place in chooser.best_places(entry, ranked.rank, request.options.passages):

@@ -6,7 +6,7 @@ One index is the case of one shard. B candidates.
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -19,21 +19,31 @@ from xlnet_retrieval.search.hits import Ranked
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.search.request import Request
 from xlnet_retrieval.search.selection import field_warnings
-from xlnet_retrieval.search.shard import Facts, Shard, StoredPassage
+from xlnet_retrieval.search.shard import Facts, StoredPassage, ViewShard
 from xlnet_retrieval.storage.lexical.bm25 import summed
 from xlnet_retrieval.storage.snapshot import Entry
+
+if TYPE_CHECKING:
+    from xlnet_retrieval.encoder.engine import Engine
 
 T = TypeVar("T")
 Name = str | None  # of an index among several
 
 
 class Shards:
-    """`each` calls a function for every shard, as `map` does. An executor's asks them at once."""
+    """Each shard comes with the name of its index. `engine` has the model of their vectors.
+
+    `each` calls a function for every shard, as `map` does. An executor's asks them at once.
+    """
 
     def __init__(
-        self, shards: Mapping[Name, Shard], each: Callable[..., Iterable[Any]] = map
+        self,
+        shards: Sequence[tuple[Name, ViewShard]],
+        each: Callable[..., Iterable[Any]] = map,
+        engine: "Engine | None" = None,
     ) -> None:
-        self._names, self._shards, self._each = list(shards), list(shards.values()), each
+        self._names, self._shards = [name for name, _ in shards], [shard for _, shard in shards]
+        self._each, self.engine = each, engine
 
     @cached_property
     def _facts(self) -> list[Facts]:
@@ -83,7 +93,7 @@ class Shards:
         ranked = ranked if by_passage else ranked[:k]
         scores = ranked.scores * (sharpness if by_passage else 1.0)
 
-        def hits_of(shard: Shard, rows: np.ndarray) -> list[Hit]:
+        def hits_of(shard: ViewShard, rows: np.ndarray) -> list[Hit]:
             some = map(Ranked, ranked.entries[rows], scores[rows].tolist(), rows.tolist())
             hits, name = shard.hits(request, list(some)), self._names[ranked.shards[rows[0]]]
             return hits if name is None else [replace(hit, index=name) for hit in hits]
@@ -103,9 +113,11 @@ class Shards:
     def find(self, id: str, name: Name = None) -> tuple[int, Entry]:
         """The position of the shard that holds a document, and its entry."""
         id = checked_id(id)
-        entries = dict(zip(self._names, self._ask_all(lambda shard: shard.entry(id)), strict=True))
-        name, entry = holder_of(id, entries, name)
-        return self._names.index(name), entry
+        entries = self._ask_all(lambda shard: shard.entry(id))
+        holders = {self._names[at]: at for at, entry in enumerate(entries) if entry}
+        held = {n: entries[holders[n]] if n in holders else None for n in self._names}
+        name, entry = holder_of(id, held, name)
+        return holders[name], entry
 
     def document(self, shard: int, entry: Entry) -> Document:
         return self._shards[shard].document(entry)
@@ -113,11 +125,11 @@ class Shards:
     def document_vector(self, shard: int, entry: Entry) -> bytes | None:
         return self._shards[shard].document_vector(entry)
 
-    def _ask_all(self, call: Callable[[Shard], T]) -> list[T]:
+    def _ask_all(self, call: Callable[[ViewShard], T]) -> list[T]:
         return list(self._each(call, self._shards))
 
     def _ask_about(
-        self, chosen: Candidates, call: Callable[[Shard, np.ndarray], T]
+        self, chosen: Candidates, call: Callable[[ViewShard, np.ndarray], T]
     ) -> tuple[list[T], np.ndarray]:
         """Ask each shard about its own rows, if it has any.
 

@@ -121,7 +121,7 @@ def _hits(
         encoded = Query.read_by(engine, query, language, engine.encode_query(query))
         if not encoded.trust:
             _warn_once(UNREADABLE_NOTE)
-        shards = Shards({None: ViewShard(view, Selection.of(options))})
+        shards = Shards([(None, ViewShard(view, Selection.of(options)))])
         return search(
             shards, encoded, options, Ranker(with_feedback(weights), engine) if weights else None
         )

@@ -36,9 +36,10 @@ def marked(
     """Each hit's fields, and its marks."""
     query, group = composed(query[: matches.MARKED_CHARACTERS]), index.shards
     marks: dict[int, dict[str, Any]] = {}
-    for name in {hit.index for hit in hits}:
-        ours = {at: hit for at, hit in enumerate(hits) if hit.index == name}
-        marks |= group.apply(partial(_marks_in, query, phrases, ours), [name])[name]
+    keys = [group.key_of(hit.id, hit.index) for hit in hits]
+    for key in set(keys):
+        ours = {at: hit for at, hit in enumerate(hits) if keys[at] == key}
+        marks |= group.apply_at(key, partial(_marks_in, query, phrases, ours))
     return [vars(hit) | {"marks": marks[at]} for at, hit in enumerate(hits)]
 
 

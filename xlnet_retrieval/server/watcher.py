@@ -18,13 +18,13 @@ logger = logging.getLogger(__name__)
 
 def watching(group: ShardList) -> APIRouter:
     """A router with no routes, whose life is a watcher's for each index. Refuses at once."""
-    group.require_unsharded("follow its files")
-    group.apply(require_watchable)
+    for index in group.indexes().values():
+        require_watchable(index)
     stop = threading.Event()
 
     def follow(name: Name) -> None:
         try:
-            watch(lambda: group.cores()[name], stop)
+            watch(lambda: group.indexes()[name], stop)
         except RetrievalError as error:
             logger.warning("No longer following the files of %s: %s", name or "the index", error)
 

@@ -29,7 +29,7 @@ _REMEDIES = {
 
 
 class ChangedError(StorageError):
-    """Another program changed the file during a read that held no lock. Reading again works."""
+    """Another program changed the file during a read. Reading again works."""
 
 
 class Connection(sqlite3.Connection):
@@ -99,7 +99,7 @@ def connect(path: Path, *, writing: bool) -> Connection:
 def connect_read_only(path: Path) -> Connection:
     """Connect without write access: through the log if there is one, or else with no locks."""
     for _ in range(_OPEN_TRIES):
-        stamp = _stamp(path)
+        stamp = file_stamp(path)
         if log_size(path) is not None:
             with suppress(sqlite3.OperationalError):  # a writer is making or removing the log
                 return _open(path, _READ_ONLY)
@@ -113,7 +113,7 @@ def connect_read_only(path: Path) -> Connection:
 
 def require_unchanged(connection: Connection, path: Path) -> None:
     """Refuse what a connection without locks has read, if the file changed meanwhile."""
-    if connection.unlocked_at and connection.unlocked_at != _stamp(path):
+    if connection.unlocked_at and connection.unlocked_at != file_stamp(path):
         raise ChangedError(
             f"{path.parent} was changed by another program while it was read. Try again.",
             path=path.parent,
@@ -135,7 +135,7 @@ def close_keeping_log(connections: list[Connection], path: Path) -> None:
         last.close()
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
+def file_stamp(path: Path) -> tuple[int, int] | None:
     try:
         status = path.stat()
     except OSError:

@@ -147,13 +147,6 @@ def listed(counts: Counts) -> list[Field]:
     ]
 
 
-def scanned_values(db: sqlite3.Connection, name: str, k: int) -> list[FieldValue]:
-    """Return a field's `k` commonest values, by reading every document's metadata."""
-    paths = set(_paths_named(name, scanned_counts(db)))
-    own = (row for _, rows in _metadata(db) for row in _offered(rows) if row[0] in paths)
-    return _commonest(Counter(own), k)
-
-
 def stored_values(db: sqlite3.Connection, name: str, k: int) -> list[FieldValue]:
     """Return a field's `k` commonest values, reading about `k` rows."""
     counts: dict[Row, int] = {}

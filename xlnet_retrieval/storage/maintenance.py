@@ -8,7 +8,13 @@ from xlnet_retrieval.errors import RetrievalError, StorageError, check_command
 from xlnet_retrieval.storage.lexical.bm25 import InvertedIndex
 from xlnet_retrieval.storage.lexical.files import unit_starts
 from xlnet_retrieval.storage.schema import Setting
-from xlnet_retrieval.storage.snapshot import Entry, Snapshot, Watermark, content_hash
+from xlnet_retrieval.storage.snapshot import (
+    Entry,
+    Snapshot,
+    Watermark,
+    content_hash,
+    damaged_document,
+)
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.view import Views
 
@@ -17,30 +23,42 @@ logger = logging.getLogger(__name__)
 # The share of deleted passages at which everything is written anew. So the cost of doing that is
 # always in proportion to what was deleted.
 MOST_DELETED = 0.2
+_READER_MILLISECONDS = 10_000  # how long erasing waits for a search that reads the old text
 
 
-def reclaim(store: Store, views: Views) -> None:
-    """Give back the disk space of deleted documents. For the writer only.
+def reclaim(store: Store, views: Views, *, erase: bool = True) -> None:
+    """Give back the disk space of deleted documents, and with `erase` remove their last traces.
 
-    Its work is committed already, so a disk too full for this only gets a warning.
+    For the writer only. Its work is committed already, so a disk too full for this only gets a
+    warning.
     """
     with store.snapshot() as snapshot:
         deleted = snapshot.passages_deleted_after(snapshot.setting(Setting.COMPACTED) or 0)
         due = deleted and deleted >= MOST_DELETED * (deleted + snapshot.totals()["passages"])
+        must_erase = snapshot.setting(Setting.MUST_ERASE)
     try:
         views.sweep()
-        store.shrink(repack=False)
-        if due:
-            views.rebuild()
-            _repack(store)
+        if due or (erase and must_erase):
+            _compact(store, views, erase=bool(must_erase))
+        else:
+            store.shrink(repack=False)
     except StorageError as error:
-        logger.warning("The space of deleted documents is not all given back yet: %s", error)
+        logger.warning("Deleted text is still in the files, until the next write: %s", error)
 
 
-def _repack(store: Store) -> None:
+def _compact(store: Store, views: Views, *, erase: bool, damaged: bool = False) -> None:
+    """Write the store and the derived files anew. With `erase`, no old text is left in any file."""
+    if erase:
+        with store.transaction() as transaction:
+            transaction.erase_retired()
+    views.rebuild(damaged=damaged)
     store.shrink(repack=True)
+    is_read = erase and not store.empty_log(_READER_MILLISECONDS)
+    if is_read:
+        logger.warning("Deleted text is still in the files, since another program is reading them")
     with store.transaction() as transaction:
         transaction.set(Setting.COMPACTED, transaction.watermark().deletion)
+        transaction.set(Setting.MUST_ERASE, is_read)
 
 
 def find_errors(store: Store, views: Views, dimension: int, *, repair: bool = False) -> list[str]:
@@ -53,10 +71,9 @@ def find_errors(store: Store, views: Views, dimension: int, *, repair: bool = Fa
         remedy = check_command(snapshot.folder(), repair=True)
     if not found:  # nothing is derived from a damaged store
         if repair:
-            views.rebuild(damaged=True)
             with store.transaction() as transaction:
                 transaction.rebuild_fields()
-            _repack(store)
+            _compact(store, views, erase=True, damaged=True)
         found = [f"{error} Run: {remedy}" for error in _derived_errors(views)]
     return found
 
@@ -80,7 +97,7 @@ def _store_errors(snapshot: Snapshot, width: int) -> Iterator[str]:
     encoded_up_to = snapshot.encoded_up_to()
     for entry in snapshot.entries_after(Watermark()):
         if not _is_whole(snapshot, entry, width, is_pending=entry.number > encoded_up_to):
-            yield f"The document {entry.id!r} is damaged. Delete it, then index it again."
+            yield damaged_document(entry.id)
 
 
 def _is_whole(snapshot: Snapshot, entry: Entry, width: int, *, is_pending: bool) -> bool:

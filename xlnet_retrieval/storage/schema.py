@@ -2,7 +2,8 @@
 
 from enum import StrEnum
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+OLDEST_SEARCHED = 2  # format 3 differs from it only in tables that no search reads
 APPLICATION_ID = 0x584C4E52  # "XLNR"
 
 
@@ -10,6 +11,7 @@ class Setting(StrEnum):
     """The keys of the table `settings`."""
 
     INDEX_ID = "index_id"  # random; derived files name it, so that another index's are not used
+    SHARD_ID = "shard_id"  # the first INDEX_ID, by which shards.json knows a reencoded shard
     MODEL = "model"
     LANGUAGE = "language"
     VECTORS = "vectors"  # the Milvus collection, if the vectors are kept in one
@@ -19,8 +21,15 @@ class Setting(StrEnum):
     PASSAGE_RANKER = "passage_ranker"  # one that was trained on the user's answer spans
     REPEATED = "repeated"  # ids that a corpus has given twice
     MOVES = "moves"  # renamed files and folders, seen by an `add` that has not ended
+    MOUNTS = "mounts"  # the folders below the roots on which other drives have been mounted
+    EARLIER_RANKERS = "earlier_rankers"  # those trained for the index's past models, by fingerprint
+    MUST_ERASE = "must_erase"  # whether text that the user deleted may still be in the files
     COMPACTED = "compacted"  # the last deletion whose space was given back in full
     ENCODED = "encoded_up_to"  # the documents above this number are pending: they have no vectors
+
+
+# What `train-ranker` stores. It suits only the model with which it was trained.
+TRAINED_SETTINGS = (Setting.TRAINED_RANKER, Setting.RANKER_TRAINING, Setting.PASSAGE_RANKER)
 
 
 # Separate statements, because the migration runs them inside a transaction.
@@ -39,7 +48,7 @@ FORMAT_2_TABLES = (
         path TEXT PRIMARY KEY,
         size INTEGER NOT NULL,
         modified REAL NOT NULL,                    -- seconds since 1970
-        reader TEXT NOT NULL                       -- its format, reader's version and options
+        reader TEXT NOT NULL                       -- its count of documents, reader and options
     ) WITHOUT ROWID""",
     "CREATE INDEX documents_by_source ON documents (source)",
     # Rows moved here from `documents`. Their text, passages, vectors and codes stay where they
@@ -55,10 +64,6 @@ FORMAT_2_TABLES = (
         passages INTEGER NOT NULL,
         tokens INTEGER NOT NULL,
         checksum INTEGER
-    )""",
-    """CREATE TABLE state_sums (                   -- only for long documents; see pooling.py
-        document INTEGER PRIMARY KEY,
-        sums BLOB NOT NULL
     )""",
     "CREATE INDEX retired_by_id ON retired (id)",
     "CREATE INDEX retired_by_content ON retired (content_hash)",
@@ -84,6 +89,17 @@ FORMAT_2_TABLES = (
     ) WITHOUT ROWID""",
     "CREATE INDEX values_by_count ON repeated_values (path, documents DESC)",
     "CREATE INDEX documents_by_title ON documents (title)",
+)
+FORMAT_3_TABLES = (
+    """CREATE TABLE deleted (                      -- what the user deleted, and must stay out
+        source TEXT NOT NULL,
+        id TEXT NOT NULL,
+        is_file INTEGER NOT NULL,                  -- whether the document was the whole file
+        content_hash BLOB                          -- of a record whose id is only its position
+    )""",
+    "CREATE INDEX deleted_by_source ON deleted (source, id)",
+    # Stored by a release that kept the documents of vanished files, and not seen in a file since.
+    "CREATE TABLE unconfirmed (document INTEGER PRIMARY KEY)",
 )
 
 # Large values have tables of their own, so that filters and vector loads never page through them.
@@ -133,7 +149,7 @@ CREATE TABLE deletions (
     passages INTEGER NOT NULL
 );
 
-{";".join(FORMAT_2_TABLES)};
+{";".join((*FORMAT_2_TABLES, *FORMAT_3_TABLES))};
 
 PRAGMA journal_mode = WAL;
 """

@@ -77,6 +77,19 @@ class SourceStamp(NamedTuple):
     reader: str
 
 
+class Deleted(NamedTuple):
+    """A document that the user deleted, which reading its file again must not bring back."""
+
+    source: str
+    id: str
+    is_file: bool  # whether it was the whole file
+    content_hash: bytes | None  # of a record whose id is only its position in the file
+
+
+def damaged_document(id: str) -> str:
+    return f"The document {id!r} is damaged. Delete it, then index its file by name."
+
+
 def checksum(encoded: Encoded) -> int:
     """The CRC-32 of a document's vector, and of its passages' offsets, vectors and codes."""
     value = zlib.crc32(encoded.vector.tobytes())
@@ -118,7 +131,6 @@ class Snapshot:
         self._db.execute("BEGIN")
 
     def format_version(self) -> int:
-        """The store's format in this snapshot. Another program may migrate it between two."""
         return int(self._db.execute("PRAGMA user_version").fetchone()[0])
 
     def setting(self, name: Setting) -> Any:
@@ -194,7 +206,7 @@ class Snapshot:
     def encoding_of(self, content_hash: bytes) -> Encoded | None:
         """Return a sound encoding of this content, from a document or a retired one."""
         values = (content_hash, self.encoded_up_to())
-        for table in ("documents", "retired") if self.format_version() > 1 else ("documents",):
+        for table in ("documents", "retired"):
             for entry in list(self._entries(f"{_WITH_CONTENT} LIMIT 4", values, table)):
                 if encoded := self.verified(entry, table):
                     return encoded
@@ -213,51 +225,72 @@ class Snapshot:
     def entries_from(self, sources: Iterable[str]) -> Iterator[Entry]:
         return self._entries(f"source {_LISTED} ORDER BY number", (json.dumps(list(sources)),))
 
-    def source_named(self, name: str) -> str:
-        """The source of the document `name`, or of the records `name#...`, or else ''."""
-        query = "SELECT source FROM documents WHERE id = ?1 OR id > ?1 || '#' AND id < ?1 || '$'"
-        return str((self._db.execute(f"{query} LIMIT 1", (name,)).fetchone() or ("",))[0])
+    def entries_with_ids(self, ids: Iterable[str]) -> list[Entry]:
+        return list(filter(None, map(self.entry, ids)))
 
-    def numbers_with_content(self, content_hash: bytes) -> list[int]:
-        query = "SELECT number FROM documents WHERE content_hash = ?"
-        return [number for (number,) in self._db.execute(query, (content_hash,))]
+    def first_entries_from(self, sources: Iterable[str], count: int) -> list[Entry]:
+        """Return up to `count` documents of each file."""
+        query = "source = ? ORDER BY number LIMIT ?"
+        return [entry for source in sources for entry in self._entries(query, (source, count))]
+
+    def sources_named(self, names: Iterable[str]) -> dict[str, str]:
+        """Map each name to the source of the document `name`, or of the records `name#...`."""
+        query = "SELECT source FROM documents WHERE id = ?1 OR id > ?1 || '#' AND id < ?1 || '$'"
+        rows = ((name, self._db.execute(f"{query} LIMIT 1", (name,)).fetchone()) for name in names)
+        return {name: row[0] for name, row in rows if row}
+
+    def documents_after(self, id: str, count: int, characters: int) -> list[Document]:
+        """Return the next documents in the order of their ids, until either limit is reached."""
+        documents: list[Document] = []
+        for entry in self._entries("id > ? ORDER BY id LIMIT ?", (id, count)):
+            documents.append(self.sound_document(entry))
+            if (characters := characters - len(documents[-1].text)) <= 0:
+                break
+        return documents
+
+    def copies(self, content_hashes: Iterable[bytes]) -> dict[bytes, int]:
+        """Count the documents that have each content."""
+        query = "SELECT count(*) FROM documents WHERE content_hash = ?"
+        return {each: self._db.execute(query, (each,)).fetchone()[0] for each in content_hashes}
 
     def sources(self) -> dict[str, int]:
         """Count the documents that came from each file."""
         query = "SELECT source, count(*) FROM documents WHERE source != '' GROUP BY source"
         return dict(self._db.execute(query).fetchall())
 
-    def source_stamps(self) -> dict[str, tuple[int, float, str]]:
-        """Return the size, time and reader of each file whose documents are all stored."""
-        if self.format_version() == 1:
-            return {}
+    def source_stamps(self) -> dict[str, SourceStamp]:
+        """Return the stamp of each file whose documents are all stored."""
         rows = self._db.execute("SELECT path, size, modified, reader FROM sources")
-        return {row[0]: row[1:] for row in rows}
+        return {row[0]: SourceStamp(*row) for row in rows}
+
+    def unconfirmed(self) -> set[str]:
+        """Return the ids that no file has given since the upgrade to format 3."""
+        query = "SELECT id FROM unconfirmed JOIN documents ON number = document"
+        return {id for (id,) in self._db.execute(query)}
+
+    def deleted(self) -> list[Deleted]:
+        return list(map(Deleted._make, self._db.execute("SELECT * FROM deleted")))
 
     def source_stamp(self, path: str) -> SourceStamp | None:
         query = "SELECT path, size, modified, reader FROM sources WHERE path = ?"
-        row = self.format_version() > 1 and self._db.execute(query, (path,)).fetchone()
+        row = self._db.execute(query, (path,)).fetchone()
         return SourceStamp(*row) if row else None
 
     def roots(self) -> list[tuple[str, dict[str, Any]]]:
         """Return the remembered roots with their options, in the order of their first use."""
-        if self.format_version() == 1:
-            return []
         rows = self._db.execute("SELECT path, options FROM roots ORDER BY number")
         return [(path, json.loads(options)) for path, options in rows]
 
     def fields(self) -> list[Field]:
-        """List the metadata fields by name. On format 1 this reads every document's metadata."""
-        count = fields.scanned_counts if self.format_version() == 1 else fields.stored_counts
-        return fields.listed(count(self._db))
+        """List the metadata fields by name."""
+        return fields.listed(fields.stored_counts(self._db))
 
     def field_values(self, name: str, k: int) -> list[FieldValue]:
-        """List a field's `k` commonest values. On format 1 this reads all the metadata."""
-        find = fields.scanned_values if self.format_version() == 1 else fields.stored_values
-        return find(self._db, name, k)
+        """List a field's `k` commonest values."""
+        return fields.stored_values(self._db, name, k)
 
     def fields_are_in_sync(self) -> bool:
-        return self.format_version() == 1 or fields.is_in_sync(self._db)
+        return fields.is_in_sync(self._db)
 
     def entries(self, numbers: Iterable[int]) -> list[Entry]:
         """Return the documents with these numbers that exist, in ascending order."""
@@ -283,10 +316,12 @@ class Snapshot:
         """Return the numbers of the documents that pass a filter, in ascending order."""
         if where is None:
             return [n for (n,) in self._db.execute("SELECT number FROM documents ORDER BY number")]
-        if self.format_version() == 1:
-            return sorted(lookup.scanned(self._db, where))
         mark = self.watermark()  # each deletion took one document, so nothing need be counted
         return sorted(lookup.looked_up(self._db, where, mark.document - mark.deletion))
+
+    def entries_in_batch(self, after: int, count: int) -> list[Entry]:
+        """Return the next `count` documents whose numbers are above `after`."""
+        return list(self._entries("number > ? ORDER BY number LIMIT ?", (after, count)))
 
     def tokens(self, entry: Entry) -> int:
         row = self._db.execute("SELECT tokens FROM documents WHERE number = ?", (entry.number,))
@@ -304,7 +339,7 @@ class Snapshot:
 
     def _outline(self, entry: Entry, column: str, unpack: Callable[[bytes | None], T]) -> T:
         query = f"SELECT {column} FROM outlines WHERE document = ?"
-        row = self.format_version() > 1 and self._db.execute(query, (entry.number,)).fetchone()
+        row = self._db.execute(query, (entry.number,)).fetchone()
         try:
             return unpack(row[0] if row else None)
         except zlib.error:
@@ -313,6 +348,17 @@ class Snapshot:
     def text(self, entry: Entry) -> str:
         row = self._db.execute("SELECT text FROM texts WHERE document = ?", (entry.number,))
         return str(row.fetchone()[0])
+
+    def document_with_id(self, document_id: str) -> Document | None:
+        entry = self.entry_in_either_spelling(document_id)
+        return entry and self.document(entry)
+
+    def sound_document(self, entry: Entry) -> Document:
+        """As `document`, but a missing or bad row raises a `StorageError` with the remedy."""
+        try:
+            return self.document(entry)
+        except (TypeError, ValueError, sqlite3.OperationalError):
+            raise StorageError(damaged_document(entry.id)) from None
 
     def document(self, entry: Entry) -> Document:
         return Document(
@@ -401,13 +447,12 @@ class Snapshot:
         )
 
     def verified(self, entry: Entry, table: str = "documents") -> Encoded | None:
-        """Return a document's encoding, or None if it is damaged. Format 1 has no checksums."""
+        """Return a document's encoding, or None if it is damaged."""
         try:
             encoded = self.encoded(entry)
-            if self.format_version() > 1:
-                query = f"SELECT checksum FROM {table} WHERE number = ?"
-                if (checksum(encoded),) != self._db.execute(query, (entry.number,)).fetchone():
-                    return None
+            query = f"SELECT checksum FROM {table} WHERE number = ?"
+            if (checksum(encoded),) != self._db.execute(query, (entry.number,)).fetchone():
+                return None
         except (TypeError, ValueError, IndexError):  # a row is missing or junk
             return None
         return encoded if len(encoded.codes) == len(encoded.offsets) == entry.passages else None

@@ -3,6 +3,7 @@
 import logging
 import os
 import sqlite3
+import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -11,15 +12,27 @@ from pathlib import Path
 from xlnet_retrieval.errors import StorageError, require_known_version
 from xlnet_retrieval.files import is_writable
 from xlnet_retrieval.storage import connections
-from xlnet_retrieval.storage.connections import BUSY_MILLISECONDS, Connection, reporting
+from xlnet_retrieval.storage.connections import (
+    BUSY_MILLISECONDS,
+    ChangedError,
+    Connection,
+    reporting,
+)
 from xlnet_retrieval.storage.migration import migrate
-from xlnet_retrieval.storage.schema import APPLICATION_ID, FORMAT_VERSION, SCHEMA, Setting
+from xlnet_retrieval.storage.schema import (
+    APPLICATION_ID,
+    FORMAT_VERSION,
+    OLDEST_SEARCHED,
+    SCHEMA,
+    Setting,
+)
 from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.transaction import Transaction
 
 logger = logging.getLogger(__name__)
 
 STORE_FILE = "index.sqlite"
+_CHECKPOINT_MILLISECONDS = 200
 
 
 def create_store(folder: Path, settings: Mapping[Setting, object]) -> None:
@@ -28,8 +41,7 @@ def create_store(folder: Path, settings: Mapping[Setting, object]) -> None:
     path = folder / STORE_FILE
     with reporting(path), closing(sqlite3.connect(path)) as connection:
         connection.executescript(SCHEMA)
-        for name, value in settings.items():
-            Transaction(connection).set(name, value)
+        Transaction(connection).set_all(settings)
         connection.commit()
 
 
@@ -39,6 +51,13 @@ def _inode(path: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_dev, status.st_ino
+
+
+def _checkpoint(connection: Connection, milliseconds: int) -> bool:
+    connection.execute(f"PRAGMA busy_timeout = {milliseconds}")
+    is_busy, *_ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    connection.execute(f"PRAGMA busy_timeout = {BUSY_MILLISECONDS}")
+    return not is_busy
 
 
 class Store:
@@ -52,23 +71,53 @@ class Store:
         self._path = folder / STORE_FILE
         self.read_only = not (is_writable(folder) and os.access(self._path, os.W_OK))
         self._inode, self._replaced = _inode(self._path), False
-        self._index_id: str | None = None
+        self.index_id: str | None = None
         # Readers without write access need the log. Searching alone adds no files to an index.
         self._keep_log = connections.log_size(self._path) is not None
         self._idle: list[Connection] = []
         self._borrowed = 0
         self._lock = threading.Lock()
         self._closed = False
-        with self._connection():  # so that a file of another kind is refused at once
-            pass
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._copied_at: object = None
+        with self.snapshot() as snapshot:  # a file of another kind is refused here
+            is_old = snapshot.format_version() < OLDEST_SEARCHED
+        if is_old and self.read_only:
+            self._migrate_a_copy()
+        elif is_old:
+            with self.transaction():
+                pass
+
+    def _migrate_a_copy(self) -> None:
+        """Read a migrated copy from now on, since this program may not migrate the original."""
+        scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        copy, stamp = Path(scratch.name, STORE_FILE), self._write_stamp()
+        with self._connection() as original, closing(sqlite3.connect(copy)) as target:
+            original.backup(target)
+            target.execute("BEGIN")
+            migrate(target, Snapshot(target).format_version())
+            target.commit()
+        while self._idle:
+            self._idle.pop().close()
+        self._scratch, self._copied_at = scratch, stamp
+
+    def _write_stamp(self) -> object:
+        """Return a value that changes when another program writes to the file."""
+        return connections.file_stamp(self._path), connections.log_size(self._path) or 0
 
     def is_replaced(self) -> bool:
-        """Whether the file is gone, or is not the one that was opened. It stays true once it is."""
-        # A new file may be given the old one's inode, unless a connection still holds that.
-        if not (self._has_moved() or self._idle or self._borrowed):
-            with suppress(StorageError), self._connection():
-                pass
+        """Whether the file is gone, or holds another index now. It stays true once it is."""
+        with suppress(StorageError), self._connection() as connection:
+            self.require_own(Snapshot(connection))
         return self._replaced
+
+    def require_own(self, snapshot: Snapshot) -> None:
+        """Refuse a snapshot of another index than the one that was opened."""
+        index_id = snapshot.setting(Setting.INDEX_ID)
+        if self.index_id not in (None, index_id):
+            self._replaced = True
+            raise self._replaced_error()
+        self.index_id = index_id
 
     def require_current(self) -> None:
         """Refuse to go on if the file was removed or replaced."""
@@ -80,18 +129,21 @@ class Store:
         return bool(connections.log_size(self._path))
 
     def _has_moved(self) -> bool:
-        if _inode(self._path) != self._inode:
+        is_outdated_copy = self._scratch and self._write_stamp() != self._copied_at
+        if is_outdated_copy or _inode(self._path) != self._inode:
             self._replaced = True
         return self._replaced
 
     def _replaced_error(self) -> StorageError:
         folder = self._path.parent
-        return StorageError(
+        return ChangedError(
             f"{folder} was removed or replaced while it was open; open it again", path=folder
         )
 
     def _connect(self, writing: bool) -> Connection:
-        if self.read_only:
+        if self._scratch:
+            connection = connections.connect(Path(self._scratch.name, STORE_FILE), writing=False)
+        elif self.read_only:
             connection = connections.connect_read_only(self._path)
         else:
             connection = connections.connect(self._path, writing=writing)
@@ -109,11 +161,7 @@ class Store:
         if application != APPLICATION_ID:
             raise StorageError(f"{self._path} is not an xlnet-retrieval index", path=self._path)
         require_known_version(self._path, version, FORMAT_VERSION)
-        index_id = Snapshot(connection).setting(Setting.INDEX_ID)
-        if self._index_id not in (None, index_id):
-            self._replaced = True
-            raise self._replaced_error()
-        self._index_id = index_id
+        self.require_own(Snapshot(connection))
 
     @contextmanager
     def _connection(self, writing: bool = False) -> Iterator[Connection]:
@@ -156,12 +204,13 @@ class Store:
             # Asked each time: a newer release may have migrated it since this connection was made.
             version = transaction.format_version()
             require_known_version(self._path, version, FORMAT_VERSION)
+            self.require_own(transaction)
             if version < FORMAT_VERSION:
                 logger.info(
                     "Upgrading %s to format %d, which earlier releases cannot open",
                     *(self._path.parent, FORMAT_VERSION),
                 )
-                migrate(connection)
+                migrate(connection, version)
                 connection.commit()
                 connection.execute("BEGIN IMMEDIATE")
             yield transaction
@@ -174,11 +223,19 @@ class Store:
         """
         with self._connection(writing=True) as connection:
             if repack or connection.execute("PRAGMA freelist_count").fetchone()[0]:
-                connection.executescript(
-                    f"{'VACUUM' if repack else 'PRAGMA incremental_vacuum'};"
-                    "PRAGMA busy_timeout = 200; PRAGMA wal_checkpoint(TRUNCATE);"
-                    f"PRAGMA busy_timeout = {BUSY_MILLISECONDS}"
-                )
+                connection.executescript("VACUUM" if repack else "PRAGMA incremental_vacuum")
+                _checkpoint(connection, _CHECKPOINT_MILLISECONDS)
+
+    def empty_log(self, milliseconds: int) -> bool:
+        """Move the write-ahead log into the file. Return false if a reader outlasted the wait."""
+        with self._connection(writing=True) as connection:
+            return _checkpoint(connection, milliseconds)
+
+    def overwrite_with(self, other: "Store") -> None:
+        """Replace the contents with another store's, in one commit. Open it again afterwards."""
+        with other._connection() as source, self._connection(writing=True) as target:  # noqa: SLF001
+            source.backup(target)
+            _checkpoint(target, _CHECKPOINT_MILLISECONDS)
 
     def close(self) -> None:
         """Close the idle connections now, and each borrowed one when it comes back."""
@@ -188,3 +245,5 @@ class Store:
                 connections.close_keeping_log(self._idle, self._path)
             while self._idle:
                 self._idle.pop().close()
+            if self._scratch:
+                self._scratch.cleanup()

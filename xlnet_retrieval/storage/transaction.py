@@ -1,7 +1,7 @@
 """Writes to the store."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,21 @@ from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document, Encoded
 from xlnet_retrieval.storage import fields, outlines
 from xlnet_retrieval.storage.schema import Setting
-from xlnet_retrieval.storage.snapshot import Entry, Snapshot, SourceStamp, checksum, content_hash
+from xlnet_retrieval.storage.snapshot import (
+    Deleted,
+    Entry,
+    Snapshot,
+    SourceStamp,
+    checksum,
+    content_hash,
+)
 from xlnet_retrieval.text import well_formed
 
 # All that a corpus can give, and little enough for any caller to read back.
 _DEEPEST_METADATA = MOST_JSON_DEPTH + 1
+_HAS_PENDING_TWIN = (
+    "EXISTS (SELECT 1 FROM documents WHERE content_hash = retired.content_hash AND number > ?)"
+)
 
 
 def metadata_json(document: Document) -> str:
@@ -35,6 +45,10 @@ def _pages_json(document: Document) -> str | None:
 
 class Transaction(Snapshot):
     """A snapshot that can also write. All of its changes are committed, or none."""
+
+    def set_all(self, settings: Mapping[Setting, object]) -> None:
+        for name, value in settings.items():
+            self.set(name, value)
 
     def set(self, name: Setting, value: object) -> None:
         self._db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, json.dumps(value)))
@@ -60,7 +74,7 @@ class Transaction(Snapshot):
         )
         fields.insert(self._db, number, fields.rows_of(metadata))
         self._set_outline(number, document)
-        self._forget_source(document.source)
+        self.forget_stamp(document.source)
         text = (number, _pages_json(document), document.text)
         self._db.execute("INSERT INTO texts VALUES (?, ?, ?)", text)
         spans = zip(entry.passage_numbers, offsets.tolist(), strict=True)
@@ -94,12 +108,13 @@ class Transaction(Snapshot):
 
         No derived file depends on these.
         """
+        self._db.execute("DELETE FROM unconfirmed WHERE document = ?", (entry.number,))
         if (metadata, document.source) != (entry.metadata, entry.source):
             self._db.execute(
                 "UPDATE documents SET metadata = ?, source = ? WHERE number = ?",
                 (metadata, document.source, entry.number),
             )
-            self._forget_source(entry.source)
+            self.forget_stamp(entry.source)
         if metadata != entry.metadata:
             self._replace_fields(entry, metadata)
         self._set_outline(entry.number, document)
@@ -122,24 +137,31 @@ class Transaction(Snapshot):
         else:
             self._erase(entry)
         self._db.execute("DELETE FROM documents WHERE number = ?", (entry.number,))
+        self._db.execute("DELETE FROM unconfirmed WHERE document = ?", (entry.number,))
         self._replace_fields(entry, "{}")
-        self._forget_source(entry.source)
+        self.forget_stamp(entry.source)
         self._db.execute(
             "INSERT INTO deletions VALUES (NULL, ?, ?, ?)",
             (entry.number, entry.first_passage, entry.passages),
         )
+
+    def erase_retired(self) -> None:
+        """Erase every retired version, but for the text that a pending document has too."""
+        self._erase_retired(f"NOT {_HAS_PENDING_TWIN}", (self.encoded_up_to(),))
+        self._db.execute("UPDATE retired SET id = '', metadata = '{}', source = ''")
 
     def _release(self, document_id: str) -> None:
         """Erase the retired versions of an id, unless a pending document has the same content.
 
         Once none is pending, erase all.
         """
-        condition = "1"
-        values: tuple[str | int, ...] = ()
         if self.first_pending():
-            twins = "FROM documents WHERE content_hash = retired.content_hash AND number > ?"
-            condition = f"id = ? AND NOT EXISTS (SELECT 1 {twins})"
             values = (document_id, self.encoded_up_to())
+            self._erase_retired(f"id = ? AND NOT {_HAS_PENDING_TWIN}", values)
+        else:
+            self._erase_retired("1", ())
+
+    def _erase_retired(self, condition: str, values: tuple[str | int, ...]) -> None:
         for entry in list(self._entries(condition, values, "retired")):
             self._erase(entry)
             self._db.execute("DELETE FROM retired WHERE number = ?", (entry.number,))
@@ -151,12 +173,27 @@ class Transaction(Snapshot):
         self._db.execute("DELETE FROM token_codes WHERE passage BETWEEN ? AND ?", span)
         self._db.execute("DELETE FROM texts WHERE document = ?", (entry.number,))
         self._db.execute("DELETE FROM document_vectors WHERE document = ?", (entry.number,))
-        self._db.execute("DELETE FROM state_sums WHERE document = ?", (entry.number,))
         self._db.execute("DELETE FROM outlines WHERE document = ?", (entry.number,))
 
     def stamp_sources(self, stamps: Iterable[SourceStamp]) -> None:
         """Record files whose documents are all stored. Any change to one removes its record."""
         self._db.executemany("INSERT OR REPLACE INTO sources VALUES (?, ?, ?, ?)", stamps)
+
+    def set_unconfirmed(self, ids: Iterable[str]) -> None:
+        query = "INSERT OR IGNORE INTO unconfirmed SELECT number FROM documents WHERE id = ?"
+        self._db.executemany(query, ((id,) for id in ids))
+
+    def add_deleted(self, rows: Iterable[Deleted]) -> None:
+        self._db.executemany("INSERT INTO deleted VALUES (?, ?, ?, ?)", rows)
+
+    def forget_deleted(self, source: str, id: str | None = None) -> None:
+        """Let a file's deleted documents, or one of them, be indexed again."""
+        query = "DELETE FROM deleted WHERE source = ?1 AND (?2 IS NULL OR id = ?2)"
+        self._db.execute(query, (source, id))
+
+    def clear_records_of_files(self) -> None:
+        for table in ("sources", "deleted", "unconfirmed"):
+            self._db.execute(f"DELETE FROM {table}")
 
     def set_roots(self, roots: list[tuple[str, dict[str, Any]]]) -> None:
         if json.dumps(roots) != json.dumps(self.roots()):
@@ -167,7 +204,7 @@ class Transaction(Snapshot):
     def rebuild_fields(self) -> None:
         fields.rebuild(self._db)
 
-    def _forget_source(self, path: str) -> None:
+    def forget_stamp(self, path: str) -> None:
         if path:
             self._db.execute("DELETE FROM sources WHERE path = ?", (path,))
 

@@ -5,8 +5,8 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,16 +17,16 @@ from xlnet_retrieval.storage.connections import ChangedError
 from xlnet_retrieval.storage.lexical import files
 from xlnet_retrieval.storage.lexical.bm25 import DamageError, InvertedIndex
 from xlnet_retrieval.storage.snapshot import Snapshot
-from xlnet_retrieval.storage.store import Store
+from xlnet_retrieval.storage.store import STORE_FILE, Store
 from xlnet_retrieval.storage.vectors.protocol import Vectors
-from xlnet_retrieval.storage.vectors.stores import VectorStores, cuda_number
+from xlnet_retrieval.storage.vectors.stores import VECTORS_FOLDER, VectorStores, cuda_number
 
 if TYPE_CHECKING:
     import tempfile
 
     import torch
 
-    from xlnet_retrieval.encoder.engine import Engine
+    Device = Callable[[], torch.device | None]  # gives the encoder's device, if that is a GPU
 
 logger = logging.getLogger(__name__)
 
@@ -51,30 +51,32 @@ class Views:
     Any process that finds the inverted index behind the store updates it, even a reader.
     """
 
-    def __init__(self, folder: Path, store: Store, width: int) -> None:
+    def __init__(
+        self, folder: Path, store: Store, width: int, device: "Device" = lambda: None
+    ) -> None:
         self._folder, self._store = folder, store
         self._lock = threading.Lock()
         self._inverted: tuple[object, InvertedIndex] | None = None
         self._on_disk = True  # false while the inverted index is one built in memory
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self.vectors = VectorStores(folder, store, width)
-        self.device: torch.device | None = None  # the encoder's, if that is a GPU
+        self.device = device
 
     @contextmanager
-    def current(self, engine: "Engine | None" = None, *, dense: bool = False) -> Iterator[View]:
-        """Yield the newest view. With an engine or `dense`, it has vectors too."""
+    def current(self, *, dense: bool = False) -> Iterator[View]:
+        """Yield the newest view. With `dense`, it has vectors too."""
         with self._snapshot() as snapshot:
             # A snapshot is fixed by its first read. That happens under the lock, so each view is
             # at least as new as the one before.
             with self._lock:
                 inverted, vectors = self._searchable_inverted(snapshot), None
-                if engine or dense:
-                    saved = self.vectors.saved(snapshot, self.device)
+                if dense:
+                    saved = self.vectors.saved(snapshot, self.device())
                     if not saved.mark.precedes(snapshot.watermark()):
                         # The writer has just moved on.
                         snapshot.renew()
                         inverted = self._searchable_inverted(snapshot)
-                    vectors = self.vectors.at(snapshot, saved, self.device)
+                    vectors = self.vectors.at(snapshot, saved, self.device())
             yield View(snapshot, inverted, vectors)
 
     def sync(self) -> None:
@@ -84,16 +86,16 @@ class Views:
                 self._inverted = None
             self._synced_inverted(snapshot)
 
-    def save(self, *, more_to_come: bool = False) -> None:
+    def save(self) -> None:
         """Sync the inverted index and the vector store. For the writer only."""
         self.sync()
-        self.save_vectors(more_to_come=more_to_come)
+        self.save_vectors(more_to_come=False)
 
     def save_vectors(self, *, more_to_come: bool) -> None:
         """Sync the vector store. For the writer only."""
         with self._store.snapshot() as snapshot:
             vector_store = self.vectors.vector_store(snapshot)
-            vector_store.sync(snapshot, cuda_number(self.device), more_to_come=more_to_come)
+            vector_store.sync(snapshot, cuda_number(self.device()), more_to_come=more_to_come)
 
     def rebuild(self, *, damaged: bool = False) -> None:
         """Make the derived files anew while readers use the old ones. For the writer only."""
@@ -102,7 +104,29 @@ class Views:
             with self._lock:
                 self._inverted = None
             vector_store = self.vectors.vector_store(snapshot)
-            vector_store.rebuild(snapshot, cuda_number(self.device), damaged=damaged)
+            vector_store.rebuild(snapshot, cuda_number(self.device()), damaged=damaged)
+
+    def take_over(self, folder: Path, also: Callable[[], None]) -> None:
+        """Take the store and the derived files of the index in `folder`, then call `also`.
+
+        Those files must come from `rebuild`, which gives them names of their own. Several programs
+        may call this at once, and it goes on after a kill.
+        """
+        with writing(self._folder), self._file_lock():
+            if not (folder / STORE_FILE).exists():
+                return
+            self._store.require_current()
+            with closing(Store(folder)) as store:
+                if store.index_id != self._store.index_id:
+                    self.vectors.files.clear()
+                    self._store.overwrite_with(store)
+            for name in (LEXICAL_FOLDER, VECTORS_FOLDER):
+                # Each list of files follows the folders that it names.
+                for path in sorted(folder.glob(f"{name}/*"), key=Path.is_file):
+                    (self._folder / name).mkdir(exist_ok=True)
+                    path.replace(self._folder / name / path.name)
+            files.sweep(self._folder / LEXICAL_FOLDER)
+            also()
 
     def sweep(self) -> None:
         """Remove what an interrupted `rebuild` left. For the writer only."""
@@ -148,13 +172,15 @@ class Views:
 
     def _searchable_inverted(self, snapshot: Snapshot) -> InvertedIndex:
         try:
-            return self._synced_inverted(snapshot)
+            inverted = self._synced_inverted(snapshot)
         except DamageError:
             raise
         except StorageError as error:  # a full disk must not stop searches
             self._store.require_current()
             logger.warning("Building the inverted index in memory, because of this: %s", error)
-            return self._keep(snapshot, files.in_memory(snapshot), on_disk=False)
+            inverted = self._keep(snapshot, files.in_memory(snapshot), on_disk=False)
+        self._store.require_own(snapshot)  # `reencode` changes the model within the same file
+        return inverted
 
     def _synced_inverted(self, snapshot: Snapshot) -> InvertedIndex:
         folder = self._writable_folder() / LEXICAL_FOLDER

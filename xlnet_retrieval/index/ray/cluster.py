@@ -1,193 +1,130 @@
-"""Workers on a Ray cluster. A job whose worker is lost goes to another."""
+"""Reading and encoding as tasks on a Ray cluster. Ray runs a lost worker's task again."""
 
 import logging
-import math
-import queue
-import threading
-from collections import Counter
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
-from time import monotonic
-from typing import Any, Self
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
+from xlnet_retrieval.corpus.corpus import Corpus, replanned
 from xlnet_retrieval.errors import ConfigError, RetrievalError, StorageError
+from xlnet_retrieval.index.encode import Executor, Progress
 from xlnet_retrieval.index.ray.connection import connected, last_line
-from xlnet_retrieval.index.ray.worker import Worker
+from xlnet_retrieval.index.ray.reader import ClusterReader
+from xlnet_retrieval.index.ray.tasks import encode_documents
+from xlnet_retrieval.index.shards import IndexShards
+from xlnet_retrieval.records import Document, Encoded
+
+if TYPE_CHECKING:
+    from xlnet_retrieval.encoder.engine import Earlier
 
 logger = logging.getLogger(__name__)
 
-MOST_ATTEMPTS = 4  # of one job, and of starting one worker
-# Results are committed in order, so a GPU needs many jobs to go on with behind a CPU's.
-_JOBS_A_WORKER = {"cpu": 3, "cuda": 100}
+MOST_ATTEMPTS = 4  # of one task
+JOB_CHARACTERS = {"cpu": 100_000, "cuda": 2_000_000}  # a few seconds of either
+_JOBS_A_WORKER = 3
 _RESOURCES = {"cpu": {"num_cpus": 1}, "cuda": {"num_cpus": 0, "num_gpus": 1}}
-_POLL_SECONDS = 0.5
-_RECOUNT_SECONDS = 10
 _PATIENCE_SECONDS = 60
 _GO_ON = "What was committed is safe, and the same command goes on from there."
 
 
-@dataclass
-class _Job:
-    method: str
-    arguments: tuple[Any, ...]
-    future: Future = field(default_factory=Future)
-    attempts: int = 0
-
-
-class _Closed(Exception):
-    pass
+@contextmanager
+def joined(address: str, device: str) -> Iterator["Cluster"]:
+    """Join a cluster. The tasks that are unfinished at the block's end are cancelled."""
+    if device not in ("auto", "cpu", "cuda"):
+        raise ConfigError(f"device is {device!r}; on a cluster, use auto, cpu or cuda")
+    with connected(address) as ray:
+        cluster = Cluster(ray, device)
+        try:
+            yield cluster
+        finally:
+            for task in cluster.tasks.values():
+                ray.cancel(task)
 
 
 class Cluster:
-    """A worker for each CPU and each GPU, with a thread here that hands it one job at a time.
+    """A cluster's workers. They encode on its GPUs if it has any, and else on its CPUs."""
 
-    A program that is connected to Ray already keeps its connection, whatever `address` is.
-    """
+    def __init__(self, ray: Any, device: str) -> None:
+        self._ray, self.tasks = ray, dict[Future, Any]()
+        # Without `max_calls`, Ray would end a GPU's worker after each task.
+        self._remote = cache(ray.remote(max_retries=MOST_ATTEMPTS - 1, max_calls=0))
+        if device == "cuda" and not self.workers("cuda"):
+            raise ConfigError("device is 'cuda', but the Ray cluster has no GPU; use auto or cpu")
+        self.device = "cuda" if device != "cpu" and self.workers("cuda") else "cpu"
+        self._has_answered = False
 
-    def __init__(
-        self, address: str, device: str, precisions: dict[str, str], sharers: int = 1
-    ) -> None:
-        """Join the cluster, and take one in `sharers` of its CPUs and GPUs.
+    def workers(self, device: str) -> int:
+        """Count the CPUs or GPUs as they are now, since machines may join."""
+        return int(self._ray.cluster_resources().get("GPU" if device == "cuda" else "CPU", 0))
 
-        `precisions` has one for `cpu` and one for `cuda`.
-        """
-        if device not in ("auto", "cpu", "cuda"):
-            raise ConfigError(f"device is {device!r}; on a cluster, use auto, cpu or cuda")
-        self._device, self._precisions, self._sharers = device, precisions, sharers
-        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
-        self._threads: list[threading.Thread] = []
-        self._workers, self._ready = Counter[str](), set[int]()
-        self._closed, self._counted = threading.Event(), monotonic()
-        self._error: BaseException | None = None
-        self._connection = ExitStack()
-        self._ray = self._connection.enter_context(connected(address))
-        try:
-            self._actor_class = self._ray.remote(Worker)
-            self._add_workers()
-        except BaseException:
-            self.close()
-            raise
+    def most_jobs(self, device: str = "cpu") -> int:
+        """How many unfinished tasks keep every worker busy, or wake a cluster that scales."""
+        return _JOBS_A_WORKER * max(self.workers(device), 1)
+
+    def reading(self, corpus: Corpus) -> Corpus:
+        """Return the same corpus, with its files parsed on the cluster."""
+        return replanned(corpus, new_reader=lambda: ClusterReader(corpus, self))
+
+    def executor(self, index: IndexShards) -> Executor:
+        kind = "GPUs" if self.device == "cuda" else "CPUs"
+        logger.info("Encoding on the Ray cluster's %s: %d", kind, self.workers(self.device))
+        return _ClusterExecutor(self, index)
+
+    def submit(self, function: Callable[..., Any], *arguments: Any, device: str = "cpu") -> Future:
+        task = self._remote(function).options(**_RESOURCES[device]).remote(*arguments)
+        future: Future = task.future()
+        self.tasks[future] = task
+        return future
+
+    def result(self, future: Future) -> Any:
+        """Wait for a task. Its failure is raised as one of our errors."""
+        if not self._has_answered and not wait([future], _PATIENCE_SECONDS).done:
+            logger.warning("Waiting for the Ray cluster to have a free CPU or GPU")
+        self._has_answered, errors = True, self._ray.exceptions
+        error = future.exception()
+        del self.tasks[future]
+        if isinstance(error, errors.RayTaskError):
+            if isinstance(error.cause, RetrievalError):
+                raise error.cause from None
+            raise StorageError(
+                f"a Ray worker failed with {type(error.cause).__name__}: {last_line(error.cause)}. "
+                f"Each machine needs this release of xlnet-retrieval. {_GO_ON}"
+            )
+        if isinstance(error, errors.RayError):
+            raise StorageError(
+                f"Ray lost a job {MOST_ATTEMPTS} times, which may need more memory than its "
+                f"workers have ({last_line(error)}). {_GO_ON}"
+            )
+        return future.result()
+
+
+@dataclass
+class _ClusterExecutor:
+    cluster: Cluster
+    index: IndexShards
 
     @property
     def most_jobs(self) -> int:
-        """How many unfinished jobs keep every worker busy."""
-        return sum(_JOBS_A_WORKER[kind] * count for kind, count in self._workers.items())
+        return self.cluster.most_jobs(self.cluster.device)
 
-    def submit(self, method: str, *arguments: Any) -> Future:
-        """Have some `Worker` run one of its methods."""
-        self._check_workers()
-        self._jobs.put(job := _Job(method, arguments))
-        return job.future
+    def job_characters(self) -> float:
+        return JOB_CHARACTERS[self.cluster.device]
 
-    def result(self, future: Future) -> Any:
-        began: float | None = monotonic()
-        while not wait([future], _POLL_SECONDS).done:
-            self._check_workers()
-            if began and not self._ready and monotonic() - began > _PATIENCE_SECONDS:
-                logger.warning("Waiting for the Ray cluster to have a free CPU or GPU")
-                began = None
-        return future.result()
+    def submit(
+        self, documents: list[Document], earlier: "list[Earlier | None]", progress: Progress
+    ) -> Future[list[Encoded]]:
+        device, texts = self.cluster.device, list(map(_for_encoding, documents))
+        versions = [version and (_for_encoding(version[0]), version[1]) for version in earlier]
+        model = (self.index.shared_model, device, self.index.head.encoders.precisions[device])
+        return self.cluster.submit(encode_documents, *model, texts, versions, device=device)
 
-    def close(self) -> None:
-        self._closed.set()
-        for thread in self._threads:  # a call to Ray after its shutdown would start a new cluster
-            thread.join()
-        self._connection.close()
+    def result(self, future: Future[list[Encoded]]) -> list[Encoded]:
+        return list(self.cluster.result(future))
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def _check_workers(self) -> None:
-        if self._error:
-            raise self._error
-        if monotonic() - self._counted > _RECOUNT_SECONDS:
-            self._add_workers()
-
-    def _add_workers(self) -> None:
-        """Start a worker for each new CPU and GPU. Asking for one wakes a cluster that scales."""
-        self._counted, resources = monotonic(), self._ray.cluster_resources()
-        gpus = 0 if self._device == "cpu" else int(resources.get("GPU", 0))
-        cpus = 0 if self._device == "cuda" else int(resources.get("CPU", 0)) - gpus
-        if self._device == "cuda" and not gpus and not self._workers:
-            raise ConfigError("device is 'cuda', but the Ray cluster has no GPU; use auto or cpu")
-        if not gpus and not self._workers:
-            cpus = max(cpus, 1)
-        # Rounded up: a worker that finds no room starts when another sharer has finished.
-        cpus, gpus = (math.ceil(count / self._sharers) for count in (cpus, gpus))
-        if more := Counter(cpu=cpus, cuda=gpus) - self._workers:
-            self._workers += more
-            counts = (self._workers["cpu"], self._workers["cuda"])
-            logger.info("Ray workers: %d on CPUs, %d on GPUs", *counts)
-            for kind in more.elements():
-                self._threads.append(
-                    threading.Thread(target=self._supervise, args=[kind], daemon=True)
-                )
-                self._threads[-1].start()
-
-    def _supervise(self, kind: str) -> None:
-        """Keep one worker alive and busy. Its replacement gets no job until it has started."""
-        failed_starts, me = 0, threading.get_ident()
-        try:
-            while not self._closed.is_set():
-                options = self._actor_class.options(**_RESOURCES[kind])
-                actor = options.remote(kind, self._precisions[kind])
-                try:
-                    self._get(actor.ready.remote())
-                    self._ready.add(me)
-                    failed_starts = 0
-                    self._serve(actor)
-                except self._ray.exceptions.RayError as error:
-                    if (failed_starts := failed_starts + 1) == MOST_ATTEMPTS:
-                        raise ConfigError(
-                            f"a Ray worker cannot start: {last_line(error)}. Install this "
-                            "release of xlnet-retrieval on every machine of the cluster."
-                        ) from None
-                finally:
-                    self._ready.discard(me)
-                    self._ray.kill(actor)
-        except _Closed:
-            pass
-        except BaseException as error:
-            self._error = error
-
-    def _serve(self, actor: Any) -> None:
-        """Hand jobs to one worker until it is lost."""
-        while not self._closed.is_set():
-            try:
-                job = self._jobs.get(timeout=_POLL_SECONDS)
-            except queue.Empty:
-                continue
-            try:
-                job.future.set_result(self._get(getattr(actor, job.method).remote(*job.arguments)))
-            except self._ray.exceptions.RayTaskError as error:
-                raised = error.cause
-                if not isinstance(raised, RetrievalError):
-                    cause = f"{type(raised).__name__}: {last_line(raised)}"
-                    raised = StorageError(f"a Ray worker failed with {cause}. {_GO_ON}")
-                job.future.set_exception(raised)
-            except self._ray.exceptions.RayError as error:
-                self._retry(job, error)
-                return
-
-    def _retry(self, job: _Job, error: Exception) -> None:
-        job.attempts += 1
-        if job.attempts < MOST_ATTEMPTS:
-            logger.warning("A Ray worker was lost, so another takes over its work")
-            self._jobs.put(job)
-            return
-        job.future.set_exception(
-            StorageError(
-                f"{MOST_ATTEMPTS} Ray workers were lost on the same job, which may need more "
-                f"memory than they have ({last_line(error)}). {_GO_ON}"
-            )
-        )
-
-    def _get(self, reference: Any) -> Any:
-        while not self._closed.is_set():
-            with suppress(self._ray.exceptions.GetTimeoutError):
-                return self._ray.get(reference, timeout=_POLL_SECONDS)
-        raise _Closed
+def _for_encoding(document: Document) -> Document:
+    """Keep only what the encoder reads. Metadata may be large."""
+    return Document("-", document.text, document.title, sections=document.sections)

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from xlnet_retrieval.errors import ConfigError, RetrievalError, StorageError
+from xlnet_retrieval.index.layout import Layout
 from xlnet_retrieval.index.ray.connection import last_line
-from xlnet_retrieval.index.shards.creation import Blueprint
-from xlnet_retrieval.index.shards.layout import Layout
 
 _ANSWER_SECONDS = 120  # Ray itself gives up on a silent machine sooner
 
@@ -26,7 +25,7 @@ def _look(layout: Layout) -> tuple[str, dict[int, Path]]:
 
 
 class Nodes:
-    """The `Machines` of a cluster. Each is asked which shards it has, so its name may change."""
+    """The machines of a cluster. Each is asked which shards it has, so its name may change."""
 
     def __init__(self, ray: Any) -> None:
         self._ray = ray
@@ -48,16 +47,16 @@ class Nodes:
             load[chosen[number].node] += 1
         return chosen
 
-    def make(self, layout: Layout, numbers: list[int], blueprint: Blueprint) -> list[str]:
-        """Make each shard on the machine with the fewest, among those that have a CPU for Ray."""
-        holders, shared = self.holders(layout), self._ray.put(blueprint)
+    def make(self, layout: Layout, numbers: list[int], make: Callable[[int], str]) -> list[str]:
+        """Call `make` for each shard, on the machine with the fewest that has a CPU for Ray."""
+        holders, shared = self.holders(layout), self._ray.put(make)
         load = Counter(dict.fromkeys(self._alive(working=True) or self._alive(), 0))
         load.update(each.node for each in holders.values() if each.node in load)
         made = []
         for number in numbers:
             node = holders[number].node if number in holders else min(load, key=load.__getitem__)
             load.update([node] * (number not in holders))
-            made.append(self._submit(node, Blueprint.make, shared, layout, number))
+            made.append(self._submit(node, shared, number))
         try:
             return list(map(self._result, made))
         except self._ray.exceptions.RayError as error:
@@ -75,9 +74,9 @@ class Nodes:
         nodes = [node for node in self._ray.nodes() if node["Alive"]]
         return sorted(n["NodeID"] for n in nodes if n["Resources"].get("CPU") or not working)
 
-    def _submit(self, node: str, function: Callable[..., Any], *arguments: object) -> Any:
-        task = self._ray.remote(lambda *given: function(*given))
-        return task.options(max_retries=0, **self.on(node)).remote(*arguments)
+    def _submit(self, node: str, function: Any, *arguments: object) -> Any:
+        task = self._ray.remote(lambda function, *given: function(*given))
+        return task.options(max_retries=0, **self.on(node)).remote(function, *arguments)
 
     def _result(self, answer: Any, timeout: float | None = None) -> Any:
         try:

@@ -5,16 +5,19 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from xlnet_retrieval.corpus import Corpus
-from xlnet_retrieval.corpus.corpus import read_source, replanned
+from xlnet_retrieval.corpus.corpus import read_source
 from xlnet_retrieval.corpus.formats.registry import READERS
 from xlnet_retrieval.corpus.source import Source, log
 from xlnet_retrieval.corpus.stdin import STDIN
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.index.ray.cluster import Cluster
-from xlnet_retrieval.index.ray.worker import FileRead
+from xlnet_retrieval.index.ray.tasks import FileRead, read_files
 from xlnet_retrieval.records import Document
+
+if TYPE_CHECKING:
+    from xlnet_retrieval.index.ray.cluster import Cluster
 
 logger = logging.getLogger(__name__)
 
@@ -40,10 +43,10 @@ def _bundles(sources: Iterable[Source]) -> Iterator[list[Source]]:
         yield bundle
 
 
-class _ClusterReader:
+class ClusterReader:
     """Reads the files of one pass over a corpus, which it must be given in order."""
 
-    def __init__(self, corpus: Corpus, cluster: Cluster) -> None:
+    def __init__(self, corpus: Corpus, cluster: "Cluster") -> None:
         self._corpus, self._cluster = corpus, cluster
         self._said_unseen = False
         self._results = self._in_order()
@@ -59,8 +62,8 @@ class _ClusterReader:
                 logger.info("Reading here the files that workers lack, such as %s", source.path)
             yield from read_source(source, advance)
         else:
-            for message in result.messages:
-                log.log(*message)
+            for _, level, message in result.messages:
+                log.log(level, message)
             for done, item in enumerate(result.items, 1):
                 advance(source.size * done // len(result.items))
                 yield item
@@ -71,16 +74,11 @@ class _ClusterReader:
         files = self._corpus.plan.files
         for bundle in _bundles(f for f in files if isinstance(f, Source) and _goes_out(f)):
             size = sum(source.size for source in bundle)
-            jobs.append((cluster.submit("read", bundle, directory), size))
+            jobs.append((cluster.submit(read_files, bundle, directory), size))
             ahead += size
-            while ahead > _BYTES_AHEAD or len(jobs) > cluster.most_jobs:
+            while ahead > _BYTES_AHEAD or len(jobs) > cluster.most_jobs():
                 future, size = jobs.popleft()
                 ahead -= size
                 yield from cluster.result(future)
         while jobs:
             yield from cluster.result(jobs.popleft()[0])
-
-
-def read_on(cluster: Cluster, corpus: Corpus) -> Corpus:
-    """Return the same corpus, with its files parsed on the cluster."""
-    return replanned(corpus, new_reader=lambda: _ClusterReader(corpus, cluster))

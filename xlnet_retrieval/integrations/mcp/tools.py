@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from xlnet_retrieval.errors import MissingDocumentError
-from xlnet_retrieval.index.documents import document_in
 from xlnet_retrieval.index.filter_advice import filter_advice
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.integrations.mcp.results import (
@@ -118,7 +117,7 @@ class Tools:
         is cut short, call it again with the arguments in `next`. It cannot open other files.
         """
         try:
-            name, document = document_in(self._index, id, index or None)
+            name, document = self._index.shards.document(id, index or None)
         except MissingDocumentError:
             within = f" in {index!r}" if index else ""
             raise MissingDocumentError(

@@ -8,6 +8,7 @@ import numpy as np
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation.spans import Span
 from xlnet_retrieval.index.index import Index
+from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.options import QUERY_BATCH, SearchOptions
 from xlnet_retrieval.ranking import passages
 from xlnet_retrieval.ranking.passages import PassageWeights
@@ -17,6 +18,7 @@ from xlnet_retrieval.search.passages.evidence import gather, passage_query
 from xlnet_retrieval.search.passages.excerpts import Layout
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.search.request import Request
+from xlnet_retrieval.search.selection import Selection
 from xlnet_retrieval.train.ranker.examples import Progress
 from xlnet_retrieval.train.ranker.passage_fit import PassageExample
 
@@ -32,15 +34,19 @@ def passage_examples(
 
     `relaid` may give headings to documents that were stored without any.
     """
-    names, found, core = list(queries), {}, index.shards.head
+    names, own, options = list(queries), index.shards.only(), SearchOptions()
+    found: dict[str, list[PassageExample]] = {name: [] for name in names}
     for at in range(0, len(names), QUERY_BATCH):
         batch = names[at : at + QUERY_BATCH]
-        encodings = core.engine.encode_queries([queries[name] for name in batch])
-        with core.views.current(dense=True) as view:
-            for name, encoding in zip(batch, encodings, strict=True):
-                query = Query(queries[name], view.snapshot.language(), encoding)
-                matcher = Matcher(view, Request(query, SearchOptions()))
-                found[name] = _examples_of(matcher, name, spans[name], relaid)
+        encodings = index.encoder.engine.encode_queries([queries[name] for name in batch])
+        with index.shards.searching([], Selection.of(options), dense=False) as (shards, _):
+            requests = {
+                name: shards.request(Query(queries[name], shards.language, encoding), options)
+                for name, encoding in zip(batch, encodings, strict=True)
+            }
+        for some in own.each(_examples_in, requests, {name: spans[name] for name in batch}, relaid):
+            for name, labelled in some.items():
+                found[name] += labelled
         if progress:
             progress("queries", at + len(batch), len(names))
     return found
@@ -52,6 +58,19 @@ def answered(weights: PassageWeights, labelled: Sequence[PassageExample]) -> flo
         example.answers[passages.score(weights, example.features).argmax()] for example in labelled
     )
     return float(np.mean(list(best)))
+
+
+def _examples_in(
+    shard: Shard,
+    requests: Mapping[str, Request],
+    spans: Mapping[str, Sequence[Span]],
+    relaid: Callable[[Layout], Layout],
+) -> dict[str, list[PassageExample]]:
+    with shard.views.current(dense=True) as view:
+        return {
+            name: _examples_of(Matcher(view, request), name, spans[name], relaid)
+            for name, request in requests.items()
+        }
 
 
 def _examples_of(

@@ -15,7 +15,7 @@ from xlnet_retrieval.evaluation.spans import Span, SpanSource
 from xlnet_retrieval.evaluation.tables import TableSource
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.index.runs import RUN_DEPTH, candidates_of
-from xlnet_retrieval.index.shard import Shard
+from xlnet_retrieval.index.shards import IndexShards
 from xlnet_retrieval.model.files import digest
 from xlnet_retrieval.options import RERANK_DEPTH
 from xlnet_retrieval.ranking import fusion, passages
@@ -23,6 +23,8 @@ from xlnet_retrieval.ranking.passages import PassageWeights
 from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.search import rankers
 from xlnet_retrieval.storage.schema import Setting
+from xlnet_retrieval.storage.snapshot import Snapshot, Watermark
+from xlnet_retrieval.storage.transaction import Transaction
 from xlnet_retrieval.train.judgments import QuerySource, line_up
 from xlnet_retrieval.train.provenance import PROVENANCE, write_provenance
 from xlnet_retrieval.train.ranker.cross_validation import feature_names, fit_folds
@@ -94,18 +96,18 @@ def train_ranker(
     if rerank_depth is None:
         rerank_depth = RERANK_DEPTH if rerank is None else RUN_DEPTH
     require_integer("rerank_depth", rerank_depth, 1)
-    core = index.shards.head
+    own = index.shards.only()
     if store:
-        with core.locked():  # refuse a read-only or busy index now, not after the training
+        with own.head.locked():  # refuse a read-only or busy index now, not after the training
             pass
     if spans is not None:
         gold = judged_spans(spans, qrels)
         return _train_passages(index, queries, gold, folds, store, seed, progress)
     assert qrels is not None
-    with core.store.snapshot() as snapshot:
+    with own.head.store.snapshot() as snapshot:
         default = rankers.default_ranker(snapshot) or fusion.as_ranker()
         current, earlier = rankers.current_ranker(snapshot), rankers.Training.read(snapshot)
-        judged = line_up(queries, qrels, snapshot.ids())
+    judged = line_up(queries, qrels, index.shards.ids())
     texts, current = judged.queries, current or default
     given = None if rerank is None else candidates_of(rerank, index, texts, rerank_depth)
     # By text, so that one query under two ids is never on both sides.
@@ -123,22 +125,22 @@ def train_ranker(
     by_fold = fit_folds(found, held_out_in, default, plain=plain, seed=seed)
     names, fitted = feature_names(plain), [by_fold[fold] for fold in range(folds)]
 
-    own = _run(found, [earlier.blind_to(texts[e.query]) or current for e in found])
+    present = _run(found, [earlier.blind_to(texts[e.query]) or current for e in found])
     runs = {
-        "before": own if given is None else in_given_order(given),
+        "before": present if given is None else in_given_order(given),
         "after": _run(found, [fitted[held_out_in[e.query]] for e in found]),
     }
     tested = {e.query: judged.qrels[e.query] for e in found}
     before, after = compare(runs, tested)
     # A stored ranker serves every search, so it must also beat the one that it replaces.
-    replaced = evaluate(own, tested, metrics=[after.metric])[after.metric]
+    replaced = evaluate(present, tested, metrics=[after.metric])[after.metric]
     if stored := store and after.mean > max(before.mean, replaced):
         # The layer is linear, so the mean of the folds' weights scores as their ensemble would.
         ranker = RankerWeights.of(names, np.mean([w.matrix(names) for w in fitted], axis=0))
-        with core.locked(), core.store.transaction() as transaction:
-            rankers.Training(fitted, fold_of).store(transaction, ranker)
+        with own.head.locked():
+            own.configure(rankers.Training(fitted, fold_of).store, ranker)
         settings = {"folds": folds, "seed": seed, "plain": plain, "rerank_depth": rerank_depth}
-        _record(core, "ranker", settings, queries=texts, judgments=judged.qrels, run=given)
+        _record(own, "ranker", settings, queries=texts, judgments=judged.qrels, run=given)
     scores = (before.mean, after.mean, after.p or 0.0)
     return RankerReport(len(found), *scores, stored, runs["after"], replaced)
 
@@ -152,11 +154,10 @@ def _train_passages(
     seed: int,
     progress: Callable[[str, int, int], object] | None,
 ) -> RankerReport:
-    core = index.shards.head
-    start = passages.model_weights(core.engine.bundle.passage_ranker)
+    own = index.shards.only()
+    start = passages.model_weights(index.encoder.engine.bundle.passage_ranker)
     answering = {query: {span.document: 1 for span in found} for query, found in spans.items()}
-    with core.store.snapshot() as snapshot:
-        texts = line_up(queries, answering, snapshot.ids()).queries
+    texts = line_up(queries, answering, index.shards.ids()).queries
     gold = {name: spans[name] for name in texts if name in spans}
     labelled = passage_examples(index, {name: texts[name] for name in gold}, gold, progress)
     labelled = {
@@ -182,23 +183,23 @@ def _train_passages(
     before, after = compare_scores(scores)
     if stored := store and after.mean > before.mean:
         weights = passages.weights_to_json(fit(labelled))
-        with core.locked(), core.store.transaction() as transaction:
-            transaction.set(Setting.PASSAGE_RANKER, weights)
+        with own.head.locked():
+            own.configure(Transaction.set, Setting.PASSAGE_RANKER, weights)
         settings = {"folds": folds, "seed": seed}
-        _record(core, "passage-ranker", settings, queries=texts, spans=gold)
+        _record(own, "passage-ranker", settings, queries=texts, spans=gold)
     return RankerReport(len(labelled), before.mean, after.mean, after.p or 0.0, stored, {})
 
 
-def _record(core: Shard, name: str, settings: Mapping[str, Any], **labels: object) -> None:
+def _contents(snapshot: Snapshot) -> list[tuple[str, str]]:
+    return [(entry.id, entry.content_hash.hex()) for entry in snapshot.entries_after(Watermark())]
+
+
+def _record(index: IndexShards, name: str, settings: Mapping[str, Any], **labels: object) -> None:
     """Write a stored ranker's provenance into the index's folder."""
-    with core.store.snapshot() as snapshot:
-        documents = sorted(
-            (entry.id, entry.content_hash.hex())
-            for entry in snapshot.entries(snapshot.matching(None))
-        )
+    documents = sorted(document for some in index.read(_contents) for document in some)
     inputs = {key: digest(value)[:16] for key, value in labels.items() if value is not None}
-    inputs |= {"corpus": digest(documents)[:16], "model": core.engine.bundle.fingerprint[:16]}
-    write_provenance(core.folder / f"{name}-{PROVENANCE}", settings, inputs)
+    inputs |= {"corpus": digest(documents)[:16], "model": index.head.model.fingerprint[:16]}
+    write_provenance(index.folder / f"{name}-{PROVENANCE}", settings, inputs)
 
 
 def _run(found: Sequence[Example], weights: Sequence[RankerWeights]) -> Run:

@@ -76,10 +76,6 @@ class Layout(NamedTuple):
     def head(self) -> Path:
         return self.folder / HEAD_FOLDER
 
-    @property
-    def names(self) -> list[str]:
-        return [f"shard-{number}" for number in range(len(self.places))]
-
     def home(self, number: int) -> Path:
         """Where this machine would make a shard."""
         if root := os.environ.get(FOLDER_VARIABLE):
@@ -91,9 +87,10 @@ class Layout(NamedTuple):
         # A copy that lacks a shard must not take the original's.
         is_copy = holds_shards(self.folder) and holds_shards(self.first_folder)
         found, first = {}, self.folder if is_copy else self.first_folder
-        for number, (name, place) in enumerate(zip(self.names, self.places, strict=True)):
+        for number, place in enumerate(self.places):
+            name = f"shard-{number}"
             folders = dict.fromkeys((self.home(number), self.folder / name, first / name))
-            if folder := next((each for each in folders if _index_id(each) == place.id), None):
+            if folder := next((each for each in folders if _shard_id(each) == place.id), None):
                 found[number] = folder
         return found
 
@@ -114,17 +111,17 @@ class Layout(NamedTuple):
     def lacking(self, found: Container[int]) -> list[int]:
         return [number for number in range(len(self.places)) if number not in found]
 
-    def folders(self) -> dict[str, Path]:
-        """Every shard's folder by its name. All must be on this machine."""
+    def folders(self) -> list[Path]:
+        """Every shard's folder. All must be on this machine."""
         if lacking := self.lacking(found := self.here()):
             advice = "If it is on a Ray cluster, give --ray ADDRESS"
             raise self.lost(lacking, "this machine does not have it", advice)
-        return dict(zip(self.names, found.values(), strict=True))
+        return list(found.values())
 
 
-def _index_id(folder: Path) -> str | None:
+def _shard_id(folder: Path) -> str | None:
     with suppress(OSError):  # such as a folder that this account may not enter
         if holds_index(folder):
             with closing(Store(folder)) as store, store.snapshot() as snapshot:
-                return str(snapshot.setting(Setting.INDEX_ID))
+                return str(snapshot.setting(Setting.SHARD_ID) or store.index_id)
     return None

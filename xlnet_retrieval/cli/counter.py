@@ -6,7 +6,7 @@ from xlnet_retrieval.corpus import Corpus
 from xlnet_retrieval.records import Document
 
 
-class Feed:
+class ProgressCounter:
     """One pass over a corpus, which knows how much of it has been encoded."""
 
     def __init__(self, corpus: Corpus) -> None:

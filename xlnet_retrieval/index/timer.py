@@ -5,22 +5,22 @@ from contextlib import contextmanager
 from time import monotonic
 
 COMMIT_SECONDS = 8.0
-_FIRST_GROUP = 1000  # characters, while the speed is unknown
+_FIRST_JOB_CHARACTERS = 1000  # while the speed is unknown
 
 
-class Pace:
-    """The clock since the last commit, and the encoder's speed as last measured."""
+class CommitTimer:
+    """The time since the last commit, and the encoder's speed as last measured."""
 
     def __init__(self) -> None:
         self._since = monotonic()
         self._speed = 0.0  # characters a second
 
     @property
-    def stride(self) -> float:
-        """The characters to encode at once."""
-        return self._speed * COMMIT_SECONDS / 2 or _FIRST_GROUP
+    def job_characters(self) -> float:
+        """How many characters to encode at once."""
+        return self._speed * COMMIT_SECONDS / 2 or _FIRST_JOB_CHARACTERS
 
-    def committed(self) -> None:
+    def restart(self) -> None:
         self._since = monotonic()
 
     def is_due(self, characters: int = 0) -> bool:

@@ -1,0 +1,83 @@
+"""A shard's draft: the copy that `reencode` fills with another model, and then switches to."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from xlnet_retrieval.errors import StorageError
+from xlnet_retrieval.files import keep_private
+from xlnet_retrieval.index.folder import holds_index
+from xlnet_retrieval.index.model_record import MODEL_FOLDER, EncoderCache
+from xlnet_retrieval.index.shard import Shard
+from xlnet_retrieval.index.shards import IndexShards
+from xlnet_retrieval.storage.connections import ChangedError
+from xlnet_retrieval.storage.schema import Setting
+from xlnet_retrieval.storage.snapshot import Watermark
+from xlnet_retrieval.storage.store import STORE_FILE
+
+FOLDER = "reencode"
+# In the head's draft, once all the drafts are complete. Whoever then opens the index switches it.
+READY_FILE = "ready"
+
+
+def is_ready(head: Path) -> bool:
+    return (head / FOLDER / READY_FILE).exists()
+
+
+@contextmanager
+def opened(shard: Shard, encoders: EncoderCache | None = None) -> Iterator[Shard]:
+    with closing(Shard(shard.folder / FOLDER, encoders or EncoderCache("cpu", "fp32"))) as draft:
+        yield draft
+
+
+def discard(shard: Shard) -> None:
+    (shard.folder / FOLDER / STORE_FILE).unlink(missing_ok=True)  # the rest is then no index
+    shutil.rmtree(shard.folder / FOLDER, ignore_errors=True)
+
+
+def drop_outdated(shard: Shard) -> None:
+    """Erase from a draft, if there is one, each document that its shard no longer has as it is."""
+    if not holds_index(shard.folder / FOLDER):
+        return discard(shard)
+    with opened(shard) as draft:
+        with shard.store.snapshot() as original, draft.store.transaction() as transaction:
+            for entry in list(transaction.entries_after(Watermark())):
+                current = original.entry(entry.id)
+                if current is None or current[1:6] != entry[1:6]:  # from the id to the hash
+                    transaction.delete(entry)
+                    transaction.set(Setting.MUST_ERASE, True)
+        draft.tidy(erase=True)
+
+
+def switch_all(index: IndexShards) -> None:
+    """Put every shard's complete draft in its place, and the head's last."""
+    if index.head.store.read_only:
+        raise StorageError(
+            f"{index.folder} is switching to another model. Try again. If this lasts, run any "
+            "command on it with an account that can write to it",
+            path=index.folder,
+        )
+    index.everywhere(_switch)
+
+
+def _switch(shard: Shard) -> None:
+    while holds_index(shard.folder / FOLDER):
+        # A ChangedError means that another program is doing the same.
+        with suppress(ChangedError), closing(Shard(shard.folder, shard.encoders)) as current:
+            current.views.take_over(shard.folder / FOLDER, partial(_take_model, shard))
+    discard(shard)
+    keep_private(shard.folder)
+
+
+def _take_model(shard: Shard) -> None:
+    """Replace the copy of the model, and end the draft."""
+    old, new = shard.folder / MODEL_FOLDER, shard.folder / FOLDER / MODEL_FOLDER
+    with opened(shard) as draft:
+        is_copied = draft.model.copied
+    if new.exists() or not is_copied:
+        shutil.rmtree(old, ignore_errors=True)
+    if new.exists():
+        new.rename(old)
+    discard(shard)

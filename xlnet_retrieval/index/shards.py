@@ -1,0 +1,122 @@
+"""The shards of one index, and the calls that go to all of them or to a document's own."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from xlnet_retrieval.index.layout import Layout, shard_of
+from xlnet_retrieval.index.shard import AnyShard, Shard
+from xlnet_retrieval.storage.lexical.languages import language_named
+from xlnet_retrieval.storage.snapshot import Entry, Snapshot
+from xlnet_retrieval.storage.vectors.stores import checked_vectors_uri, vectors_uri
+
+if TYPE_CHECKING:
+    from xlnet_retrieval.index.ray.model import SharedModel
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(eq=False)
+class IndexShards:
+    """An open index. Its head has the write lock, the model, the roots and what was deleted.
+
+    A plain index is both its own head and its only shard.
+    """
+
+    folder: Path
+    head: Shard
+    shards: Sequence[AnyShard]
+    layout: Layout | None = None  # of an index that was made with shards
+    ray: str | None = None  # the address of the cluster that has them
+    map: Callable[..., Iterable[Any]] = map  # on a cluster, its calls run at once
+
+    @property
+    def with_head(self) -> list[AnyShard]:
+        """Every shard, and last the head if it is not one of them."""
+        return [*self.shards, self.head] if self.layout else [self.head]
+
+    def each(self, function: Callable[..., T], *arguments: Any) -> list[T]:
+        """Call `function(shard, *arguments)` for every shard."""
+        return list(self.map(lambda shard: shard.apply(function, *arguments), self.shards))
+
+    def everywhere(self, function: Callable[..., object], *arguments: Any) -> None:
+        """As `each`, and last for the head."""
+        self.each(function, *arguments)
+        if self.layout:
+            function(self.head, *arguments)
+
+    def read(self, reading: Callable[..., T], *arguments: Any) -> list[T]:
+        """Call `reading(snapshot, *arguments)` for every shard."""
+        return self.each(Shard.read, reading, *arguments)
+
+    def total(self, counting: Callable[..., Mapping[T, int]], *arguments: Any) -> Counter[T]:
+        """As `read`, for counts that are summed over the shards."""
+        return sum(map(Counter, self.read(counting, *arguments)), Counter())
+
+    def configure(self, writing: Callable[..., object], *arguments: Any) -> None:
+        """Commit `writing(transaction, *arguments)` in every shard and in the head."""
+        self.everywhere(Shard.write, writing, *arguments)
+
+    def home_of(self, id: str) -> int:
+        """The number of the shard that holds a document."""
+        return shard_of(id, len(self.shards)) if self.layout else 0
+
+    def by_home(self, items: Iterable[T], id_of: Callable[[T], str] = str) -> dict[int, list[T]]:
+        """Group items by the shard of their ids."""
+        groups: dict[int, list[T]] = {}
+        for item in items:
+            groups.setdefault(self.home_of(id_of(item)), []).append(item)
+        return groups
+
+    def send(self, groups: Mapping[int, T], function: Callable[..., R], *first: Any) -> list[R]:
+        """Call `function(shard, *first, group)` for each shard that has a group."""
+        return list(
+            self.map(lambda at: self.shards[at].apply(function, *first, groups[at]), groups)
+        )
+
+    def entries(self, ids: Iterable[str]) -> dict[str, Entry]:
+        """Look up the stored documents that have these ids."""
+        found = self.send(self.by_home(ids), Shard.read, Snapshot.entries_with_ids)
+        return {entry.id: entry for entries in found for entry in entries}
+
+    @cached_property
+    def shared_model(self) -> "SharedModel":
+        """The model, as a cluster's machines fetch it."""
+        from xlnet_retrieval.index.ray.model import SharedModel
+
+        return SharedModel.of(self.head.encoders.get_for_cluster(self.head.model, self.head.folder))
+
+    def lend_model(self) -> None:
+        """See that shards on other machines have the model, to cut documents into passages."""
+        if self.ray:
+            self.each(_borrow_model, self.shared_model)
+
+    def set_language(self, language: str | None) -> None:
+        """Change the stemmer and stop words. With None, the shards take the head's."""
+        old = self.head.read(Snapshot.language)
+        new = language_named(language) if language else old
+        if {old, *self.read(Snapshot.language)} != {new}:
+            with self.head.locked():
+                logger.info("The language of %s is now %s", self.folder, new)
+                self.everywhere(Shard.set_language, new)
+
+    def set_vector_store(self, uri: str | None) -> None:
+        if uri is not None and set(self.read(vectors_uri)) != {uri := checked_vectors_uri(uri)}:
+            with self.head.locked():
+                self.each(Shard.set_vector_store, uri)
+
+    def close(self) -> None:
+        for shard in self.with_head:
+            shard.close()
+
+
+def _borrow_model(shard: Shard, model: "SharedModel") -> None:
+    if shard.encoders.loaded is None:
+        shard.encoders.use(model.load("cpu", "fp32"))

@@ -1,1 +1,0 @@
-"""One collection in several indexes, each with a writer of its own."""
