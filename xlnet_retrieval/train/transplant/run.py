@@ -38,7 +38,12 @@ logger = logging.getLogger(__name__)
 
 DONOR_FILES = ("config.json", "model.safetensors", "tokenizer.json")
 KIND = "transplant"
-WALK = {"segment_length": 64, "memory_length": 64, "passage_length": 64, "part_length": 1536}
+WALK: dict[str, Any] = {
+    "segment_length": 64,
+    "memory_length": 64,
+    "passage_length": 64,
+    "part_length": 1536,
+}
 _HEAD_TEXTS_A_SOURCE, _HEAD_TEXT_CHARACTERS = 25, 2000
 _LEAST_HELD_OUT, _MOST_HELD_OUT = 2, 100  # excerpts
 # The most words that are swapped: in the text at hand, and in a user's.
