@@ -136,7 +136,7 @@ def test_explain_adds_up_for_a_code(index):
 def test_files_of_an_older_analysis_are_rebuilt(folder, tiny_encoder, monkeypatch, read_only):
     with monkeypatch.context() as older:
         older.setattr(files, "VERSION", 2)
-        older.setattr(files, "normalise", lambda text, language: text)
+        older.setattr(files, "normalise", lambda text, *_: text)
         with Index.create(folder, tiny_encoder) as index:
             index.add(Document(text, text) for text in CODES["C++"])
             assert found(index, "C++")[0] == "We write C."

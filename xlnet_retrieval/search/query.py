@@ -56,7 +56,8 @@ class Query:
     @cached_property
     def codes(self) -> set[str]:
         """The terms that mean nothing unless they match exactly, such as 3.11.7 and E1042."""
-        found = [w for w in self.words if is_code(w.term) or is_serial(self.text[w.start : w.end])]
+        typed = {w: w.term if w.term.isdigit() else self.text[w.start : w.end] for w in self.words}
+        found = [word for word in self.words if is_code(word.term) or is_serial(typed[word])]
         parts = {part for term in self.terms for part in term.parts}
         return {word.term for word in found} - parts
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 from xlnet_retrieval.markup import through_markup
-from xlnet_retrieval.storage.lexical.analysis import matching_spans
+from xlnet_retrieval.storage.lexical.analysis import chunk_words, form_words, matching_spans
 from xlnet_retrieval.storage.lexical.phrases import Phrase
 from xlnet_retrieval.text import composed
 
@@ -20,12 +20,13 @@ _ALIKE = {sign: f"[{signs}]" for signs in ("'‘’", '"“”', "-‐–—") f
 def word_matches(query: str, text: str, language: str) -> list[Span]:
     """Find the query's words, in any inflection. Adjacent ones make one match.
 
-    No word crosses white space, so each distinct chunk of a long text is analysed only once.
+    Each distinct chunk of a long text is analysed only once. Dates and numbers may cross chunks.
     """
     chunks = list({chunk[0] for chunk in _CHUNK.finditer(text)})
     starts = [0, *accumulate(len(chunk) + 1 for chunk in chunks)]
     within: dict[str, list[Span]] = {}
-    for start, end in matching_spans(query[:MARKED_CHARACTERS], "\n".join(chunks), language):
+    query = query[:MARKED_CHARACTERS]
+    for start, end in matching_spans(query, "\n".join(chunks), language, chunk_words):
         at = bisect_right(starts, start) - 1
         within.setdefault(chunks[at], []).append((start - starts[at], end - starts[at]))
     spans: list[Span] = []
@@ -36,7 +37,7 @@ def word_matches(query: str, text: str, language: str) -> list[Span]:
             if follows and text[start:end].lower() not in text[slice(*spans[-1])].lower():
                 start = spans.pop()[0]
             spans.append((start, end))
-    return spans
+    return merged(spans + matching_spans(query, text, language, form_words))
 
 
 def phrase_matches(phrases: Iterable[str], text: str, language: str) -> list[Span]:

@@ -19,6 +19,7 @@ from xlnet_retrieval.storage.lexical.phrases import Phrase
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 PARTS = "the Kites I İz ﬁne é e\u0301 ß ΟΔΟΣ οδος 東 京 の ガ カ\u3099 ｶﾞ ー 한 한 कि क्"
 PARTS += " 7 3.11 ７．２ . ++ # -- getUser XR ™ 🙂 - _ 。 \xad"
+PARTS += " ,250 1 March 2024 two IT will U.S. e-"
 PARTS += " น้ำ นํ้า แมว เ ม า ้ ๆ ๒ ນ້ຳ ខ្មែរ ្ မြန်"
 TEXTS = st.lists(st.sampled_from([*PARTS.split(), " ", " ", "\n"]), max_size=12).map("".join)
 SOME_LANGUAGES = st.sampled_from(["english", "french", "greek", "turkish", "japanese", "none"])

@@ -2,20 +2,26 @@
 
 import re
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from tantivy import Filter, TextAnalyzer, TextAnalyzerBuilder, Tokenizer
 
+from xlnet_retrieval.storage.lexical import numbers, stop_words
 from xlnet_retrieval.storage.lexical.codes import (
+    Form,
     Spelled,
     codes,
     continued,
     glued,
     is_code,
+    unpunctuated,
     variants,
 )
+from xlnet_retrieval.storage.lexical.dates import dates
 from xlnet_retrieval.storage.lexical.languages import DEFAULT_LANGUAGE, has_stop_words, stemmer_of
 from xlnet_retrieval.storage.lexical.scripts import (
     MARKS,
@@ -29,15 +35,6 @@ from xlnet_retrieval.storage.lexical.scripts import (
 
 _LETTER = rf"[^\W_{UNSPACED}]"
 _WORD = Pattern(f"(?P<run>{UNSPACED_RUN.pattern})|{_LETTER}(?:{_LETTER}|[{MARKS}])*")
-# Indexed, but searched for only when a query has nothing else. In short passages they are rare
-# enough to outweigh the words that matter.
-_FUNCTION_WORDS = frozenset(
-    """about after again all also am any because been before being both can could did do does
-    doing each from had has have having he her here hers herself him himself his how i its itself
-    just me more most my myself nor once only other our ours own s same she should so some t than
-    theirs them themselves those too until very we were what when where which while whom whose
-    why would you your yours who""".split()  # noqa: SIM905
-)
 # No code crosses the ends of a chunk.
 _CHUNK = Pattern(rf"{UNSPACED_RUN.pattern}|[^\s{UNSPACED}]+")
 _LONGEST_CACHED = 64
@@ -61,6 +58,7 @@ def analyzer(language: str = DEFAULT_LANGUAGE) -> TextAnalyzer:
 def _build(language: str) -> TextAnalyzer:
     stemmer = stemmer_of(language)
     steps = [Filter.stopword(language)] if has_stop_words(language) else []
+    steps = [Filter.custom_stopword(stop_words.ENGLISH)] if language == "english" else steps
     steps += [Filter.stemmer(stemmer)] if stemmer else []
     if language == "english":
         tokenizer, steps = Tokenizer.simple(), [Filter.ascii_fold(), *steps]
@@ -73,12 +71,19 @@ def _build(language: str) -> TextAnalyzer:
     return builder.build()
 
 
-def normalise(text: str, language: str = DEFAULT_LANGUAGE) -> str:
-    """Prepare text for the analyzer: one spelling, spaces between all words, and then its codes."""
+def normalise(
+    text: str, language: str = DEFAULT_LANGUAGE, forms: Iterable[Form] | None = None
+) -> str:
+    """Prepare text for the analyzer: one spelling, spaces between all words, then codes and forms.
+
+    A caller that has the text's `forms` already saves time by giving them.
+    """
     text = fold(text, language)
+    forms = _forms(text, language, indexed=True) if forms is None else forms
     text = text if text.isascii() else UNSPACED_RUN.sub(_spaced, text)
     chunks = (chunk for chunk in text.split() if not (chunk.isalpha() and _is_lower(chunk)))
-    return " ".join([text, *(word for chunk in chunks for _, _, word in _extras(chunk, True))])
+    extras = (word for chunk in chunks for _, _, word in _extras(chunk, True))
+    return " ".join([text, *extras, *(form.word for form in forms)])
 
 
 def _is_lower(word: str) -> bool:
@@ -135,6 +140,53 @@ def _extra_words(text: str, language: str, *, indexed: bool) -> Iterator[Word]:
             yield from (Word(*span, term) for term in _terms(word, language))
 
 
+def _forms(folded: str, language: str, *, indexed: bool) -> Iterator[Form]:
+    """Yield the numbers, dates, abbreviations and meant stop words. They may cross spaces."""
+
+    def is_stop_word(word: str) -> bool:
+        return not _terms(word, language)
+
+    yield from numbers.in_digits(folded, language)
+    yield from numbers.in_words(folded) if language == "english" else ()
+    yield from dates(folded, language, indexed=indexed)
+    yield from unpunctuated(folded)
+    meant = stop_words.meant if indexed else stop_words.meant_in_query
+    yield from sorted(meant(folded, language, is_stop_word))
+
+
+def forms_of(text: str, language: str, *, indexed: bool = True) -> list[Form]:
+    """Return a text's forms. Where folding moves the offsets, each covers its whole chunks."""
+    folded = fold(text, language)
+    found = list(_forms(folded, language, indexed=indexed))
+    if not found or len(folded) == len(text):
+        return found
+    chunks = re.findall(r"\S+|\s+", text)
+    starts = [0, *accumulate(map(len, chunks))]
+    moved = [0, *accumulate(len(fold(chunk, language)) for chunk in chunks)]
+    return [
+        form._replace(
+            start=starts[bisect_right(moved, form.start) - 1],
+            end=starts[bisect_left(moved, form.end, hi=len(chunks))],
+        )
+        for form in found
+    ]
+
+
+def _words_of(forms: Iterable[Form], language: str) -> list[Word]:
+    return [Word(a, b, term) for a, b, word, _ in forms for term in _terms(word, language)]
+
+
+def form_words(text: str, language: str) -> list[Word]:
+    """Return the indexed words that depend on more of a text than one chunk between spaces."""
+    return _words_of(forms_of(text, language), language)
+
+
+def chunk_words(text: str, language: str, *, indexed: bool = True) -> list[Word]:
+    """Return the words and codes that lie between a text's spaces."""
+    plain = plain_words(text, language, indexed=indexed)
+    return [*plain, *_extra_words(text, language, indexed=indexed)]
+
+
 def _in_order(found: Iterable[Word]) -> list[Word]:
     """Sort words so that a code follows its parts."""
     return sorted(found, key=lambda word: (word.end, -word.start))
@@ -146,34 +198,38 @@ def words(text: str, language: str = DEFAULT_LANGUAGE) -> list[Word]:
     >>> words("The ferries")
     [Word(start=4, end=11, term='ferri')]
     """
-    return _in_order([*plain_words(text, language), *_extra_words(text, language, indexed=True)])
+    return _in_order([*chunk_words(text, language), *form_words(text, language)])
 
 
 def query_words(query: str, language: str = DEFAULT_LANGUAGE) -> list[Word]:
     """Return the words to search for. English function words count only if there are no others."""
+    forms = forms_of(query, language, indexed=False)
+    replacing = [form for form in forms if form.replaces and _terms(form.word, language)]
+    replaced = {at for form in replacing for at in range(form.start, form.end)}
+    meant = {form.start for form in forms if stop_words.is_meant(form.word)}
 
     def matters(word: Word) -> bool:
         typed = query[word.start : word.end]
         acronym = len(typed) > 1 and typed.isupper() and not query.isupper()  # WHO, ALL
-        return acronym or typed.lower() not in _FUNCTION_WORDS
+        return acronym or word.start in meant or typed.lower() not in stop_words.FUNCTION_WORDS
 
-    found = _in_order(
-        [
-            *plain_words(query, language, indexed=False),
-            *_extra_words(query, language, indexed=False),
-        ]
-    )
+    own = chunk_words(query, language, indexed=False)
+    own = [word for word in own if not {word.start, word.end - 1} <= replaced]
+    found = _in_order(dict.fromkeys([*own, *_words_of(forms, language)]))
     return (list(filter(matters, found)) or found) if language == "english" else found
 
 
 def matching_spans(
-    query: str, text: str, language: str = DEFAULT_LANGUAGE
+    query: str,
+    text: str,
+    language: str = DEFAULT_LANGUAGE,
+    read: Callable[[str, str], list[Word]] = words,
 ) -> list[tuple[int, int]]:
     """Return the (start, end) of each word of `text` that matches a word of `query`."""
     terms = {word.term for word in query_words(query, language)}
     terms |= {other for term in filter(is_code, terms) for other in (continued(term), *glued(term))}
     spans: list[tuple[int, int]] = []
-    for start, end in sorted(word[:2] for word in words(text, language) if word.term in terms):
+    for start, end in sorted(word[:2] for word in read(text, language) if word.term in terms):
         if spans and start < spans[-1][1]:  # codes and pairs of characters overlap
             start, end = spans[-1][0], max(end, spans.pop()[1])
         spans.append((start, end))

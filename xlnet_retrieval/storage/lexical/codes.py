@@ -7,10 +7,21 @@ as one term, its punctuation is spelled with click letters, which have no case a
 import re
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 from xlnet_retrieval.storage.lexical.scripts import UNSPACED, Pattern
 
 Spelled = tuple[int, int, str]  # a start, an end, and the word to analyse for that span
+
+
+class Form(NamedTuple):
+    """The one spelling of what `text[start:end]` says, which is indexed beside its own words."""
+
+    start: int
+    end: int
+    word: str
+    replaces: bool = False  # whether a query searches for it in place of those words
+
 
 _END = "\u01c0"  # it also keeps the stemmer off the last part
 _JOIN = "\u01c3"
@@ -45,6 +56,13 @@ _INNER_BREAK = re.compile(
     """,
     re.VERBOSE,
 )
+# Each begins with its sign and looks behind it, which lets the search skip other text quickly.
+_INITIALS = re.compile(r"\.(?<=(?<![\w.])[A-Za-z]\.)[A-Za-z](?:\.[A-Za-z]){0,8}+(?!\w)")  # U.S.A.
+_AFTER_A_PREFIX = re.compile(  # e-mail, Wi-Fi, O'Brien
+    r"""(?: [-‐] (?: (?<=(?<![\w-])[A-Za-z].) | (?<=(?<![\w-])[A-Za-z]{2}.) (?P<two>) )
+          | ['’] (?<=(?<!\w)[Oo].) ) [A-Za-z]{2,20}+ (?![\w-])""",
+    re.VERBOSE,
+)
 _SERIAL = re.compile(
     r"""
       (?!\d+(?:st|nd|rd|th|s)$) (?=.*\d) (?=.*[A-Za-z]) .{3,}    # E1042, but not 1990s
@@ -62,7 +80,7 @@ def codes(text: str) -> list[Spelled]:
         for match in pattern.finditer(text):
             if _IS_TECHNICAL(match[0]) and not _PROSE.fullmatch(match[0]):
                 spans.add(match.span())
-    return [(a, b, _spelled(text[a:b])) for a, b in sorted(spans) if b - a <= _LONGEST]
+    return [(a, b, spelled(text[a:b])) for a, b in sorted(spans) if b - a <= _LONGEST]
 
 
 def variants(text: str) -> Iterator[Spelled]:
@@ -76,11 +94,21 @@ def variants(text: str) -> Iterator[Spelled]:
             for a, b in pairwise([0, *cuts, len(word[0])] if cuts else []):
                 yield word.start() + a, word.start() + b, word[0][a:b]
     for code in _HYPHENATED.finditer(text):
-        yield from ((*code.span(), word) for word in glued(_spelled(code[0])))
+        yield from ((*code.span(), word) for word in glued(spelled(code[0])))
     for version in _VERSION.finditer(text):
         for dot in list(re.finditer(r"\.", version[0][:_LONGEST]))[1:]:
             prefix = version[0][: dot.start()]
-            yield version.start(), version.start() + len(prefix), continued(_spelled(prefix))
+            yield version.start(), version.start() + len(prefix), continued(spelled(prefix))
+
+
+def unpunctuated(text: str) -> Iterator[Form]:
+    """Yield the abbreviations and names that are also written as one word: U.S., e-mail, O'Neil."""
+    for match in _INITIALS.finditer(text):
+        start, end = match.start() - 1, match.end()
+        yield Form(start, end, text[start:end].replace(".", ""), replaces=True)
+    for match in _AFTER_A_PREFIX.finditer(text):
+        start = match.start() - (1 if match["two"] is None else 2)
+        yield Form(start, match.end(), text[start : match.start()] + match[0][1:])
 
 
 def is_code(term: str) -> bool:
@@ -104,5 +132,6 @@ def is_serial(word: str) -> bool:
     return len(word) <= _LONGEST and bool(_SERIAL.fullmatch(word))
 
 
-def _spelled(code: str) -> str:
+def spelled(code: str) -> str:
+    """Spell a code so that the analyzer takes it as one term."""
     return code.translate(_SPELLING) + _END

@@ -9,6 +9,7 @@ import logging
 import re
 import shutil
 import uuid
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
@@ -19,7 +20,7 @@ import tantivy
 from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.files import remove_stale_drafts, replace_text, writing
 from xlnet_retrieval.storage.lexical import checksums
-from xlnet_retrieval.storage.lexical.analysis import analyzer, normalise
+from xlnet_retrieval.storage.lexical.analysis import analyzer, forms_of, normalise
 from xlnet_retrieval.storage.lexical.bm25 import (
     SCHEMA,
     TOKENIZER,
@@ -36,7 +37,7 @@ from xlnet_retrieval.storage.verification import first_damaged
 logger = logging.getLogger(__name__)
 
 # Raise it when units or analysis change: older files are then rebuilt.
-VERSION = 3
+VERSION = 4
 WINDOW_PASSAGES, WINDOW_STRIDE = 8, 4
 STATE_FILE = "state.json"
 UNREADABLE = (FileNotFoundError, ValueError, TypeError, KeyError, AttributeError)
@@ -276,11 +277,11 @@ def _replay(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Watermark) -
             writer.delete_documents_by_query(deleted)
         for entry in snapshot.entries_after(seen):
             name = file_name(entry)
-            for which, passage, text in _units(snapshot, entry, name.stem):
+            for which, passage, text in _units(snapshot, entry, name.stem, language):
                 unit = tantivy.Document()
                 unit.add_integer("document", entry.number)
                 unit.add_integer("passage", passage)
-                unit.add_text("text", normalise(text, language))
+                unit.add_text("text", text)
                 if which == _DOCUMENTS and name.full:
                     unit.add_text("name", normalise(_spellings(name), language))
                 writers[which].add_document(unit)
@@ -295,8 +296,10 @@ def _spellings(name: FileName) -> str:
     return f"{name.full} {name.stem}"
 
 
-def _units(snapshot: Snapshot, entry: Entry, name: str) -> Iterator[tuple[int, int, str]]:
-    """Yield a document's units as (position in `InvertedIndex`, first passage, text).
+def _units(
+    snapshot: Snapshot, entry: Entry, name: str, language: str
+) -> Iterator[tuple[int, int, str]]:
+    """Yield a document's units as (position in `InvertedIndex`, first passage, normalised text).
 
     The title opens the first unit of each size. So does the file's name, but for passages: it says
     nothing of which one to show.
@@ -304,8 +307,13 @@ def _units(snapshot: Snapshot, entry: Entry, name: str) -> Iterator[tuple[int, i
     text, offsets = snapshot.text(entry), snapshot.offsets(entry.passage_numbers)
     # A tokenizer may leave a last combining accent out of its offsets.
     ends = [*(end for _, end in offsets[:-1]), len(text)]
+    forms = sorted(forms_of(text, language))  # once, and also those that a passage's end cuts
+    places = [form.start for form in forms]
     for which, (size, firsts) in enumerate(unit_starts(len(offsets))):
         opening = entry.title if which == _PASSAGES else f"{name}\n{entry.title}"
         for first in firsts:
-            span = text[offsets[first][0] if first else 0 : ends[min(first + size, len(ends)) - 1]]
-            yield which, entry.first_passage + first, span if first else f"{opening}\n{span}"
+            start, end = offsets[first][0] if first else 0, ends[min(first + size, len(ends)) - 1]
+            within = forms[bisect_left(places, start) : bisect_left(places, end)]
+            unit = normalise(text[start:end], language, within)
+            unit = unit if first else f"{normalise(opening, language)}\n{unit}"
+            yield which, entry.first_passage + first, unit

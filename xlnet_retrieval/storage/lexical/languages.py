@@ -57,6 +57,10 @@ def has_stop_words(language: str) -> bool:
     return language in _WITH_STOP_WORDS.values()
 
 
+def has_decimal_comma(language: str) -> bool:
+    return language not in ("english", "arabic", "tamil", "none", *_CUT_INTO_PAIRS.values())
+
+
 def stemmer_of(language: str) -> str | None:
     if language in _CUT_INTO_PAIRS.values():
         return "english"

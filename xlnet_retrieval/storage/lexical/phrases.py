@@ -38,7 +38,7 @@ def _is_inside_a_word(text: str, at: int) -> bool:
     while base and _IS_MARK(text[base]):
         base -= 1
     cluster = CLUSTER.match(text[base : at + 1])
-    if cluster and cluster.end() > at - base:
+    if cluster and cluster.end() > at - base and not text[base].isspace():
         return True
     return bool(_IS_LETTER(text[base]) and _IS_LETTER(text[at]))
 
