@@ -163,6 +163,22 @@ def test_committed_documents_are_found_though_the_word_index_has_no_room(
     assert index.check() == []
 
 
+def test_a_commit_that_windows_refuses_for_a_moment_is_repeated(index, monkeypatch):
+    replay, refusals = files._replay, ["An IO error occurred: 'Access denied. (os error 5)'"] * 2
+
+    def refused_after_writing(*arguments):
+        replay(*arguments)
+        if refusals:
+            raise ValueError(refusals.pop())
+
+    monkeypatch.setattr(files, "_replay", refused_after_writing)
+    index.add(DOCUMENTS)
+
+    assert not refusals
+    assert [hit.id for hit in index.search("tag3", mode="bm25")].count("d3") == 1
+    assert index.check() == []
+
+
 def flip(path):
     content = bytearray(path.read_bytes())
     content[len(content) // 4] ^= 1

@@ -8,6 +8,7 @@ import json
 import logging
 import re
 import shutil
+import time
 import uuid
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
@@ -44,6 +45,8 @@ UNREADABLE = (FileNotFoundError, ValueError, TypeError, KeyError, AttributeError
 _GENERATION = re.compile("(-[0-9a-f]{8})?")
 _DOCUMENTS, _PASSAGES = 0, 2  # their positions in `InvertedIndex`
 _WRITER_HEAP = 32_000_000
+_FILE_IN_USE = re.compile(r"\(os error (?:5|32)\)")  # Windows: access denied, sharing violation
+_RETRY_PAUSES = (0.02, 0.1, 0.3)  # seconds
 
 
 @dataclass(frozen=True)
@@ -251,9 +254,21 @@ def _synced(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Watermark) -
         index.register_tokenizer(TOKENIZER, analyzer(snapshot.language()))
         index.config_reader("manual")
     if seen != snapshot.watermark():
-        _replay(indexes, snapshot, seen)
+        _replay_with_retries(indexes, snapshot, seen)
     home = snapshot.folder()
     return InvertedIndex(*(Bm25(index.searcher(), home) for index in indexes))
+
+
+def _replay_with_retries(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Watermark) -> None:
+    """Retry when Windows refuses to replace a file because another thread has it open."""
+    for pause in _RETRY_PAUSES:
+        try:
+            return _replay(indexes, snapshot, seen)
+        except ValueError as error:
+            if not _FILE_IN_USE.search(str(error)):
+                raise
+        time.sleep(pause)
+    return _replay(indexes, snapshot, seen)
 
 
 def _replay(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Watermark) -> None:
