@@ -120,6 +120,20 @@ def test_a_stop_while_it_switches_over_is_finished_by_the_next_to_open_it(old, n
         assert scores(index) == pytest.approx(scores(old), abs=1e-3)
 
 
+def test_a_slow_reader_does_not_switch_to_the_unfinished_draft_of_a_later_command(old, new):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    before = old.info()["fingerprint"], scores(old)
+    with pytest.raises(KeyboardInterrupt):
+        old.reencode(new, progress=stop)
+
+    draft.switch_all(old.shards.only(), "the mark of an earlier command")
+
+    assert (old.info()["fingerprint"], scores(old)) == before
+    assert list(Path("old").rglob(f"{draft.FOLDER}/index.sqlite"))
+
+
 def test_a_trained_ranker_is_put_aside_with_its_model(old, new, tiny_encoder, caplog):
     trained = fusion.as_ranker().to_json()
     old.shards.only().configure(Transaction.set, Setting.TRAINED_RANKER, trained)

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from xlnet_retrieval.errors import StorageError
-from xlnet_retrieval.files import keep_private
+from xlnet_retrieval.files import keep_private, replace_text, writing
 from xlnet_retrieval.index.folder import holds_index
 from xlnet_retrieval.index.model_record import MODEL_FOLDER, EncoderCache
 from xlnet_retrieval.index.shard import Shard
@@ -18,12 +18,21 @@ from xlnet_retrieval.storage.snapshot import Watermark
 from xlnet_retrieval.storage.store import STORE_FILE
 
 FOLDER = "reencode"
-# In the head's draft, once all the drafts are complete. Whoever then opens the index switches it.
+# Marks a complete draft, with an id of the command that made it. The head's is written last, and
+# whoever then opens the index switches it.
 READY_FILE = "ready"
 
 
-def is_ready(head: Path) -> bool:
-    return (head / FOLDER / READY_FILE).exists()
+def ready_mark(folder: Path) -> str:
+    """Return the id with which a shard's draft is marked, or '' if it has none."""
+    try:
+        return (folder / FOLDER / READY_FILE).read_text("ascii")
+    except OSError:
+        return ""
+
+
+def mark_ready(shard: Shard, mark: str) -> None:
+    replace_text(shard.folder / FOLDER / READY_FILE, mark)
 
 
 @contextmanager
@@ -51,23 +60,29 @@ def drop_outdated(shard: Shard) -> None:
         draft.tidy(erase=True)
 
 
-def switch_all(index: IndexShards) -> None:
-    """Put every shard's complete draft in its place, and the head's last."""
+def switch_all(index: IndexShards, mark: str) -> None:
+    """Put every draft that has this mark in its shard's place, and the head's last."""
     if index.head.store.read_only:
         raise StorageError(
             f"{index.folder} is switching to another model. Try again. If this lasts, run any "
             "command on it with an account that can write to it",
             path=index.folder,
         )
-    index.everywhere(_switch)
+    index.everywhere(_switch, mark)
 
 
-def _switch(shard: Shard) -> None:
-    while holds_index(shard.folder / FOLDER):
+def _switch(shard: Shard, mark: str) -> None:
+    def is_due() -> bool:  # a slow program must not take the draft of a later command
+        return ready_mark(shard.folder) == mark and holds_index(shard.folder / FOLDER)
+
+    while is_due():
         # A ChangedError means that another program is doing the same.
         with suppress(ChangedError), closing(Shard(shard.folder, shard.encoders)) as current:
-            current.views.take_over(shard.folder / FOLDER, partial(_take_model, shard))
-    discard(shard)
+            current.views.take_over(shard.folder / FOLDER, is_due, partial(_take_model, shard))
+    if ready_mark(shard.folder) == mark:  # a kill left it half removed
+        with writing(shard.folder):
+            (shard.folder / FOLDER / READY_FILE).unlink(missing_ok=True)
+        discard(shard)
     keep_private(shard.folder)
 
 

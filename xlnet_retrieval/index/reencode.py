@@ -4,6 +4,7 @@ Each shard is copied into a draft, which is encoded while the shard goes on answ
 """
 
 import logging
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -11,7 +12,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from xlnet_retrieval.errors import ModelError
-from xlnet_retrieval.files import replace_text
 from xlnet_retrieval.index import draft
 from xlnet_retrieval.index.creation import Blueprint
 from xlnet_retrieval.index.encode import encode_pending
@@ -49,8 +49,8 @@ def reencode(index: IndexShards, encoder: "Encoder", options: AddOptions) -> boo
             drafts.each(_copy_documents)
             encode_pending(drafts, cluster, options)
             drafts.everywhere(_complete)
-        replace_text(head.folder / draft.FOLDER / draft.READY_FILE, "")
-        draft.switch_all(index)
+        index.everywhere(draft.mark_ready, mark := uuid.uuid4().hex)
+        draft.switch_all(index, mark)
     if was_trained:
         logger.warning("Its trained rankers suit only %s. Train them again", head.model.name)
     return True

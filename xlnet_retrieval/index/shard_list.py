@@ -233,10 +233,10 @@ class ShardList:
             else:
                 shards = list(map(local, layout.folders())) if layout else [head]
                 index = IndexShards(folder, head, shards, layout)
-            if not draft.is_ready(head.folder):
+            if not (mark := draft.ready_mark(head.folder)):
                 opened.pop_all()
                 return index
-            draft.switch_all(index)  # `reencode` is at its last step, or was killed there
+            draft.switch_all(index, mark)  # `reencode` is at its last step, or was killed there
             index.close()
         return self._open(folder)
 
@@ -249,7 +249,7 @@ class ShardList:
 def _is_outdated(index: IndexShards) -> bool:
     layout = Layout.read(index.folder) if holds_shards(index.folder) else None
     is_replaced = any(shard.is_replaced() for shard in index.with_head)
-    return is_replaced or layout != index.layout or draft.is_ready(index.head.folder)
+    return is_replaced or layout != index.layout or bool(draft.ready_mark(index.head.folder))
 
 
 def _by_key(indexes: Mapping[Name, IndexShards]) -> dict[ShardKey, AnyShard]:

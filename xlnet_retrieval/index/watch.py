@@ -143,6 +143,8 @@ class _Watcher:
         ):
             no_prune = self._options.pruning.no_prune
             self._options = replace(self._options, pruning=Pruning(prune=None, no_prune=no_prune))
+            if self._first_corpus:  # which was listed before any wait for the lock
+                self._events.add([])
             self._is_first, self._first_corpus = False, None
             self._on_change(summary)
 

@@ -17,7 +17,7 @@ from xlnet_retrieval.storage.connections import ChangedError
 from xlnet_retrieval.storage.lexical import files
 from xlnet_retrieval.storage.lexical.bm25 import DamageError, InvertedIndex
 from xlnet_retrieval.storage.snapshot import Snapshot
-from xlnet_retrieval.storage.store import STORE_FILE, Store
+from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.vectors.protocol import Vectors
 from xlnet_retrieval.storage.vectors.stores import VECTORS_FOLDER, VectorStores, cuda_number
 
@@ -106,14 +106,14 @@ class Views:
             vector_store = self.vectors.vector_store(snapshot)
             vector_store.rebuild(snapshot, cuda_number(self.device()), damaged=damaged)
 
-    def take_over(self, folder: Path, also: Callable[[], None]) -> None:
+    def take_over(self, folder: Path, is_due: Callable[[], bool], also: Callable[[], None]) -> None:
         """Take the store and the derived files of the index in `folder`, then call `also`.
 
         Those files must come from `rebuild`, which gives them names of their own. Several programs
-        may call this at once, and it goes on after a kill.
+        may call this at once: `is_due` is asked under their lock. It goes on after a kill.
         """
         with writing(self._folder), self._file_lock():
-            if not (folder / STORE_FILE).exists():
+            if not is_due():
                 return
             self._store.require_current()
             with closing(Store(folder)) as store:

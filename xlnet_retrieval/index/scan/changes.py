@@ -82,6 +82,7 @@ class Scan:
         self.unchanged: dict[str, int] = {}
         self.lengthened: dict[str, str] = {}  # by source, the names that gained their root's
         self.deleted: dict[str, list[Deleted]] = defaultdict(list)  # by source
+        self._deleted_keys: set[tuple[str, str | bytes]] = set()
         self._stamps: dict[str, SourceStamp] = {}
         self._tried: dict[str, object] = {}
         # Only a corpus that is stored whole and unaltered is remembered and stamped.
@@ -105,10 +106,8 @@ class Scan:
 
     def is_deleted(self, item: "Incoming") -> bool:
         """Whether the user deleted this record. A deleted file is not even read."""
-        return any(
-            row.content_hash == item.content_hash if row.content_hash else row.id == item.id
-            for row in self.deleted.get(item.source, ())
-        )
+        keys = ((item.source, item.id), (item.source, item.content_hash))
+        return not self._deleted_keys.isdisjoint(keys)
 
     def admit(self, batch: Sequence["Incoming"]) -> None:
         """Record in the head what must be there before these documents are stored."""
@@ -171,6 +170,8 @@ class Scan:
         restored: list[Deleted] = []
         for row in self._index.head.read(Snapshot.deleted):
             (restored if row.source in named else self.deleted[row.source]).append(row)
+        rows = (row for rows in self.deleted.values() for row in rows)
+        self._deleted_keys = {(row.source, row.content_hash or row.id) for row in rows}
         if sources := {row.source for row in restored}:
             with self._lock():
                 self._index.each(Shard.write, _forget_stamps, sources)
