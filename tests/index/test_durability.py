@@ -60,7 +60,7 @@ def test_a_stop_inside_the_word_index_s_commit_is_made_good(index, folder):
     index.add(DOCUMENTS)
     lists = [*folder.glob("lexical/*/meta.json"), folder / "lexical" / "state.json"]
     before = {path: path.read_bytes() for path in lists}
-    index.delete("d3")
+    index.add([Document("d3", "")])  # `delete` would build the files anew
     for path, content in before.items():
         path.write_bytes(content)
     for path in folder.glob("lexical/*/*.del"):
@@ -279,7 +279,7 @@ def test_check_notices_a_damaged_model(index, folder):
 
 def test_repair_gives_every_reader_the_scores_of_a_clean_build(index, folder, tmp_path):
     index.add(DOCUMENTS)
-    index.delete("d0")
+    index.add([Document("d0", "")])  # `delete` would build the files anew
     with Index.create(tmp_path / "clean", index.encoder) as clean, Index.open(folder) as reader:
         clean.add(DOCUMENTS[1:])
         assert scores(reader) != pytest.approx(scores(clean))

@@ -166,7 +166,7 @@ class ShardList:
 
     @property
     def encoder(self) -> "Encoder":
-        return _first_head(self.indexes()).encoder
+        return _first_head(self._indexes if self._is_closed else self.indexes()).encoder
 
     def set_encoder(self, given: "Encoder") -> None:
         """Use the caller's encoder, which must give the vectors of these indexes."""
