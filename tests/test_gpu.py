@@ -33,7 +33,7 @@ def test_the_vectors_are_the_cpu_s(encoder, precision, least):
 def test_every_visible_one_is_used(encoder):
     everywhere = Encoder.load(precision="fp32")
 
-    devices = {walker.device.index for walker in everywhere.engine.walker.walkers}
+    devices = {walker.device.index for walker in everywhere.engine.walkers}
 
     assert devices == set(range(torch.cuda.device_count()))
     np.testing.assert_allclose(everywhere.embed(TEXTS * 9), encoder.embed(TEXTS * 9), atol=1e-3)
@@ -42,7 +42,7 @@ def test_every_visible_one_is_used(encoder):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 def test_little_free_memory_only_makes_the_batches_smaller(encoder):
     limited = Encoder.load(device="cuda:0", precision="fp32")
-    walker, text = limited.engine.walker, PROSE * 5
+    walker, text = limited.engine.walkers[0], PROSE * 5
     usual, total = walker.loop.block_tokens, torch.cuda.get_device_properties(0).total_memory
     limited.embed("kite")
     torch.cuda.empty_cache()

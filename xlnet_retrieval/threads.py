@@ -1,14 +1,19 @@
-"""Overlapping work on threads: a background task, and prefetching."""
+"""Overlapping work on threads: a background task, prefetching, and tasks that wait for others."""
 
+import heapq
 import math
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from typing import TypeVar
+from itertools import count
+from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+# A task that yields each future that it needs before it can go on.
+Steps = Generator[Future[Any], None, T]
 
 _INTERRUPTED_SECONDS = 1
 
@@ -102,3 +107,47 @@ def prefetch(
         is_closed = True
         wake()
         wait([making], patience)
+
+
+class Scheduler:
+    """Runs tasks on at most `threads` threads, the oldest first. One that waits holds no thread.
+
+    A thread ends when no task is ready, so there is nothing to close.
+    """
+
+    def __init__(self, threads: int) -> None:
+        self._spare, self._lock, self._numbers = threads, threading.Lock(), count()
+        self._ready: list[tuple[int, Steps[Any], Future[Any]]] = []  # a heap
+
+    def submit(self, steps: Steps[T]) -> Future[T]:
+        result: Future[T] = Future()
+        self._queue(next(self._numbers), steps, result)
+        return result
+
+    def _queue(self, number: int, steps: Steps[T], result: Future[T]) -> None:
+        with self._lock:
+            heapq.heappush(self._ready, (number, steps, result))
+            if not self._spare:
+                return
+            self._spare -= 1
+        in_background(self._work)
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                if not self._ready:
+                    self._spare += 1
+                    return
+                task = heapq.heappop(self._ready)
+            self._advance(*task)
+
+    def _advance(self, number: int, steps: Steps[T], result: Future[T]) -> None:
+        try:
+            while (needed := next(steps)).done():
+                pass
+        except StopIteration as end:
+            result.set_result(end.value)
+        except BaseException as error:
+            result.set_exception(error)
+        else:
+            needed.add_done_callback(lambda _: self._queue(number, steps, result))

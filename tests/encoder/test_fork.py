@@ -4,16 +4,19 @@ import sys
 import pytest
 
 PROGRAM = """
-import os, signal, sys
+import numpy, os, signal, sys
 from xlnet_retrieval import Encoder
-from xlnet_retrieval.encoder.backends import session
+from xlnet_retrieval.encoder.backends import cpu, int8, session
 
-session.thread_count = lambda: 2  # with one thread there is no pool to lose
+cpu.thread_count = session.thread_count = lambda: 2  # with one thread there is no pool to lose
+rows = numpy.eye(256, dtype="float32")
+product = int8.multiply(rows, int8.Matrix.of(rows))  # as fine-tuning does
 encoder = Encoder.load(sys.argv[1], device="cpu", precision="fp32")
 before = encoder.embed("High tide.")
 if not (child := os.fork()):
     signal.alarm(120)  # so that a hang fails the test, and leaves no process behind
     assert abs(encoder.embed("High tide.") - before).max() < 1e-6
+    assert (int8.multiply(rows, int8.Matrix.of(rows)) == product).all()
     if sys.argv[2] == "drop":
         del encoder
     sys.exit()

@@ -100,7 +100,9 @@ def test_pins_are_more_rows_of_mems_in_transformers(
     assert has_fixed_bias(weights.arrays) == fixed
     for walker.loop.padded in {False, backend == "torch"}:
         for walker.loop.block_tokens in (1, 37, 1000):
-            ours = torch.cat([torch.from_numpy(chunk.states) for chunk in walker.walk(texts)])
+            ours = torch.cat(
+                [torch.from_numpy(chunk.states) for chunk in walker.walk(enumerate(texts))]
+            )
             torch.testing.assert_close(ours, expected, atol=1e-4, rtol=0)
 
 

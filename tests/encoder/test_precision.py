@@ -51,14 +51,14 @@ def test_the_largest_int8_products_are_exact():
 
 def test_int8_gives_back_what_rounding_takes_from_an_average_token(tiny_encoder, monkeypatch):
     bundle, ids = tiny_encoder.engine.bundle, tiny_encoder.embed_tokens(PROSE[:3000]).ids
-    weights, build = replace(bundle.weights, key=None), cpu.build_graph
+    weights, build = replace(bundle.weights, key=None), cpu.layer_graph
 
     def mean_state(precision):
         walker = Walker(weights, bundle.tokenizer, bundle.walk, CPU, precision)
-        return np.concatenate([chunk.states for chunk in walker.walk([ids])]).mean(axis=0)
+        return np.concatenate([chunk.states for chunk in walker.walk([(0, ids)])]).mean(axis=0)
 
     exact, corrected = mean_state("fp32"), mean_state("int8")
-    monkeypatch.setattr(cpu, "build_graph", lambda w, n, means: build(w, n, [0 * m for m in means]))
+    monkeypatch.setattr(cpu, "layer_graph", lambda w, n, means: build(w, n, [0 * m for m in means]))
 
     assert np.linalg.norm(corrected - exact) < 0.7 * np.linalg.norm(mean_state("int8") - exact)
 

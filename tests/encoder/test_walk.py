@@ -14,8 +14,10 @@ from benchmarks.reference import walk_in_transformers
 from xlnet_retrieval import ConfigError
 from xlnet_retrieval.devices import CPU, Device
 from xlnet_retrieval.encoder.backends import cpu
+from xlnet_retrieval.encoder.blocks import Pinned
 from xlnet_retrieval.encoder.engine import Engine
-from xlnet_retrieval.encoder.pool import WalkerPool
+from xlnet_retrieval.encoder.head import Head, unit
+from xlnet_retrieval.encoder.pool import spread
 from xlnet_retrieval.encoder.walk import Walker
 from xlnet_retrieval.model.checkpoint import load_model
 from xlnet_retrieval.model.config import ACTIVATIONS
@@ -23,10 +25,12 @@ from xlnet_retrieval.model.folder import WalkSettings
 from xlnet_retrieval.model.tokenizer import load_tokenizer
 from xlnet_retrieval.model.weights import Weights
 
+PINNING = {"pinned_length": 4, "part_length": 99}
 
-def walked(walker, texts):
+
+def walked(walkers, texts):
     states = [[torch.empty(0, 32)] for _ in texts]
-    for chunk in walker.walk(texts):
+    for chunk in spread(walkers if isinstance(walkers, list) else [walkers], texts, Walker.walk):
         assert chunk.start == sum(map(len, states[chunk.text]))
         states[chunk.text].append(torch.from_numpy(chunk.states))
     return [torch.cat(parts) for parts in states]
@@ -73,6 +77,83 @@ def test_any_walk_in_any_blocks_agrees_with_transformers(make, monkeypatch, back
         torch.testing.assert_close(blocked, results[0], atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("backend", ["onnxruntime", "torch"])
+def test_the_back_end_pools_as_numpy_pools_its_states(make, monkeypatch, backend):
+    if backend == "torch":
+        monkeypatch.setattr(cpu, "PRECISIONS", ())
+    rng, (walker, _) = np.random.default_rng(0), make(6, segment_length=8, **PINNING)
+    texts = [
+        Pinned(rng.integers(9, VOCABULARY, n), np.arange(9, 9 + n % 5)) for n in (1, 70, 8, 33)
+    ]
+    starts = [np.unique([0, *rng.integers(len(text.ids), size=6)]) for text in texts]
+    states = [each.numpy() for each in walked(walker, texts)]
+    head = Head.fit(np.concatenate(states), standardise=True)
+
+    for walker.loop.padded in {False, backend == "torch"}:
+        for walker.loop.block_tokens in (1, 37, 1000):
+            sums, codes = [np.zeros((len(each), 32)) for each in starts], []
+            for chunk in walker.pool(enumerate(texts), head, starts.__getitem__):
+                sums[chunk.text][chunk.passage :][: len(chunk.sums)] += chunk.sums
+                codes.append(chunk.codes)
+
+            for own, each, firsts in zip(sums, states, starts, strict=True):
+                expected = np.add.reduceat(head.standardise(each), firsts)
+                np.testing.assert_allclose(own, expected, atol=1e-3)
+            values = (
+                unit(head.standardise(np.concatenate(states))) - head.code_mean
+            ) @ head.projection
+            differs = np.unpackbits(np.concatenate(codes), axis=1) != (values > 0)
+            assert (np.abs(values[differs]) < 1e-4).all()
+
+
+@pytest.mark.parametrize("memory", [3, 8, 30])
+def test_any_number_of_threads_gives_the_same_bits(make, monkeypatch, memory):
+    rng, found = np.random.default_rng(memory), []
+    sizes = rng.integers(1, 200, 30)
+    texts = [Pinned(rng.integers(9, VOCABULARY, n), np.arange(9, 9 + n % 3)) for n in sizes]
+
+    for threads in (1, 7):
+        monkeypatch.setattr(cpu, "thread_count", lambda count=threads: count)
+        walker, _ = make(6, segment_length=8, memory_length=memory, **PINNING)
+        walker.loop.block_tokens = 30
+        found.append(walked(walker, texts))
+
+    torch.testing.assert_close(*found, atol=0, rtol=0)
+
+
+def test_the_blocks_of_one_text_run_at_once_on_the_threads_allowed(make, monkeypatch):
+    monkeypatch.setattr(cpu, "thread_count", lambda: 2)
+    (walker, _), run, running, counts = make(segment_length=8), cpu.Session.__call__, [], []
+
+    def watched(session, inputs):
+        running.append(session)
+        time.sleep(0.01)
+        counts.append(len(running))
+        running.pop()
+        return run(session, inputs)
+
+    monkeypatch.setattr(cpu.Session, "__call__", watched)
+    walker.loop.block_tokens = 10
+    walked(walker, [np.arange(9, 99)])
+
+    assert max(counts) == 2
+
+
+def test_an_error_in_one_block_ends_the_walk(make, monkeypatch):
+    (walker, _), run, calls = make(segment_length=8), cpu.Session.__call__, itertools.count()
+
+    def failing(session, inputs):
+        if next(calls) == 4:
+            raise MemoryError
+        return run(session, inputs)
+
+    monkeypatch.setattr(cpu.Session, "__call__", failing)
+    walker.loop.block_tokens = 10
+
+    with pytest.raises(MemoryError):
+        walked(walker, [np.arange(9, 299)])
+
+
 def test_layer_0_is_the_embeddings(make):
     (walker, theirs), ids = make(layer=0, segment_length=8), np.arange(9, 40)
 
@@ -107,7 +188,7 @@ def test_the_walk_reads_its_input_as_it_goes(make):
     walker, _ = make(segment_length=8)
     texts = iter([np.arange(9, 300)] * 100)
 
-    next(walker.walk(texts))
+    next(walker.walk(enumerate(texts)))
 
     assert len(list(texts)) > 90
 
@@ -148,27 +229,26 @@ def pool(make):
     walkers = [make(segment_length=8)[0] for _ in range(3)]
     for walker in walkers:
         walker.loop.block_tokens = 20
-    return WalkerPool(walkers)
+    return walkers
 
 
 def test_several_devices_give_what_one_does(pool):
     rng = np.random.default_rng(0)
     texts = [rng.integers(9, VOCABULARY, size) for size in rng.integers(0, 70, 25)]
 
-    torch.testing.assert_close(
-        walked(pool, texts), walked(pool.walkers[0], texts), atol=1e-5, rtol=0
-    )
+    torch.testing.assert_close(walked(pool, texts), walked(pool[0], texts), atol=1e-5, rtol=0)
 
 
 def test_an_error_on_one_device_reaches_the_caller(pool):
-    with_room_for(pool.walkers[1], 5)
+    with_room_for(pool[1], 5)
 
     with pytest.raises(ConfigError, match="too little free memory"):
-        list(pool.walk(itertools.repeat(np.arange(9, 60))))
+        list(spread(pool, itertools.repeat(np.arange(9, 60)), Walker.walk))
 
 
 def test_the_devices_stop_when_the_caller_does(pool):
-    before, chunks = set(threading.enumerate()), pool.walk(itertools.repeat(np.arange(9, 60)))
+    before = set(threading.enumerate())
+    chunks = spread(pool, itertools.repeat(np.arange(9, 60)), Walker.walk)
 
     next(chunks)
     threads = set(threading.enumerate()) - before
@@ -176,7 +256,7 @@ def test_the_devices_stop_when_the_caller_does(pool):
 
     for thread in threads:
         thread.join(10)
-    assert len(threads) == 3
+    assert len(threads) >= 3
     assert not any(thread.is_alive() for thread in threads)
 
 

@@ -5,7 +5,7 @@ T tokens, P passages, D model width, C code bits.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from functools import cached_property
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from xlnet_retrieval.encoder.blocks import Pinned, Text
 from xlnet_retrieval.encoder.bundle import Bundle
 from xlnet_retrieval.encoder.head import Head, calibration_texts
 from xlnet_retrieval.encoder.plan import Plan, plan_document, plan_text
-from xlnet_retrieval.encoder.pool import WalkerPool, walkers_on
+from xlnet_retrieval.encoder.pool import spread, walkers_on
 from xlnet_retrieval.encoder.pooling import Pooled, Pooling
-from xlnet_retrieval.encoder.walk import Chunk, Walker
+from xlnet_retrieval.encoder.walk import Chunk, PooledChunk, Walker
 from xlnet_retrieval.errors import ModelError
 from xlnet_retrieval.model.files import digest
 from xlnet_retrieval.model.tokenizer import Tokens
@@ -36,7 +36,7 @@ def with_fitted_head(bundle: Bundle, texts: Sequence[str]) -> Bundle:
     """
     walker = Walker(bundle.weights, bundle.tokenizer, bundle.walk, CPU, "fp32")
     parts = [part for text in texts for part in plan_text(bundle.tokenizer, text, bundle.walk)]
-    states = np.concatenate([chunk.states for chunk in walker.walk(parts)])
+    states = np.concatenate([chunk.states for chunk in walker.walk(enumerate(parts))])
     head = Head.fit(states, standardise=not bundle.tuned)
     head = replace(head, output=bundle.head.output if bundle.head else None)
     # Named by how it was made: its last bits differ between machines.
@@ -57,9 +57,8 @@ class Engine:
         if bundle.head is None:
             bundle = with_fitted_head(bundle, calibration_texts())
         assert bundle.head is not None
-        walkers, precision = walkers_on([device, *other_devices], bundle, precision)
-        self.walker: Walker | WalkerPool = WalkerPool(walkers) if len(walkers) > 1 else walkers[0]
-        self.devices = [walker.device for walker in walkers]
+        self.walkers, precision = walkers_on([device, *other_devices], bundle, precision)
+        self.devices = [walker.device for walker in self.walkers]
         self.bundle, self.head, self.tokenizer = bundle, bundle.head, bundle.tokenizer
         self.device, self.precision = self.devices[0], precision
         self.width = bundle.weights.config.d_model
@@ -71,14 +70,8 @@ class Engine:
 
     def chunks(self, texts: Iterable[Text]) -> Iterator[Chunk]:
         """Yield the standardised token states of texts given as ids, each text's in order."""
-        for chunk in self.walker.walk(texts):
-            if not np.isfinite(chunk.states).all():
-                remedy = (
-                    "use bf16 or fp32" if self.precision == "fp16" else "its weights are damaged"
-                )
-                raise ModelError(
-                    f"{self.bundle.name} overflows in precision {self.precision}; {remedy}"
-                )
+        for chunk in spread(self.walkers, texts, Walker.walk):
+            self._require_finite(chunk.states)
             yield replace(chunk, states=self.head.standardise(chunk.states))
 
     def token_states(self, *parts: Text) -> np.ndarray:
@@ -88,29 +81,21 @@ class Engine:
 
     def text_vectors(self, texts: Sequence[str], *, queries: bool = False) -> np.ndarray:
         """The (n, D) unit vectors of n texts."""
-        if queries or not self.bundle.walk.embed_as_indexed:
-            return self._token_means(texts, queries)
-        vectors = [np.empty((0, self.head.dimension), np.float32)]
+        vector = Pooling.vector if self.bundle.walk.embed_as_indexed else Pooling.mean_vector
+        vectors = np.empty((len(texts), self.head.dimension), np.float32)
         for at in range(0, len(texts), _SORTED_AT_ONCE):
-            some = [Document("text", text) for text in texts[at : at + _SORTED_AT_ONCE]]
-            for pooling in self._pool(some, None, None):
-                has_tokens = pooling.unread_tokens
-                vectors.append(pooling.vector()[None] if has_tokens else self._token_means([""]))
-        return np.concatenate(vectors)
+            some = texts[at : at + _SORTED_AT_ONCE]
+            if queries:
+                found = [query.vector for query in self.encode_queries(some)]
+            else:
+                poolings = self._pool([Document("text", text) for text in some], None, None)
+                found = [vector(p) if p.unread_tokens else self._empty_vector for p in poolings]
+            vectors[at : at + len(some)] = found
+        return vectors
 
-    def _token_means(self, texts: Sequence[str], queries: bool = False) -> np.ndarray:
-        sums = np.zeros((len(texts), self.width), np.float32)
-        counts = np.zeros(len(texts), np.int64)
-        parts: Iterable[list[Pinned]]
-        if queries:
-            parts = ([self._as_query(self._never_empty(text))] for text in texts)
-        else:
-            lone = [Pinned.bare(self._never_empty("").ids)]
-            parts = (plan_text(self.tokenizer, text, self.bundle.walk) or lone for text in texts)
-        for number, states in self._states_by_length(parts, queries):
-            sums[number] += states.sum(axis=0)
-            counts[number] += len(states)
-        return self.head.vectors(sums, counts)
+    @cached_property
+    def _empty_vector(self) -> np.ndarray:
+        return self.head.vectors(self.token_states(self._never_empty("").ids)[0], 1)
 
     def encode_query(self, query: str) -> EncodedQuery:
         return self.encode_queries([query])[0]
@@ -118,8 +103,10 @@ class Engine:
     def encode_queries(self, queries: Sequence[str]) -> list[EncodedQuery]:
         tokens = list(map(self._never_empty, queries))
         parts: list[list[np.ndarray]] = [[] for _ in queries]
-        for number, states in self._states_by_length(([self._as_query(t)] for t in tokens), True):
-            parts[number].append(states)
+        order = sorted(range(len(tokens)), key=lambda number: len(tokens[number]))
+        prefix = self._query_prefix
+        for chunk in self.chunks(np.concatenate([prefix, tokens[at].ids]) for at in order):
+            parts[order[chunk.text]].append(chunk.states[max(len(prefix) - chunk.start, 0) :])
         return [
             EncodedQuery(
                 self.head.vectors(states.sum(axis=0), len(states)),
@@ -154,9 +141,9 @@ class Engine:
         progress: Callable[[int, float], None] | None,
         earlier: Sequence[Earlier | None] | None,
     ) -> list[Pooling]:
-        """Each chunk is pooled as it comes, so token states never pile up."""
+        """The device pools each block, so token states never come here."""
         poolings: list[Pooling] = []
-        owners: list[tuple[int, int]] = []  # each walked part's document and first token
+        owners: list[tuple[int, range]] = []  # each walked part's document and passages
 
         def start(number: int) -> Pooling:
             pooling = Pooling(self.plan(documents[number]), self.head, self.bundle.walk)
@@ -164,42 +151,46 @@ class Engine:
                 pooling.reuse(self.plan(version[0]), version[1])
             return pooling
 
-        def parts() -> Iterator[Pinned]:
-            # The tokenizers let go of the GIL, so the next texts are cut while the model runs.
-            with prefetch(map(start, range(len(documents)))) as started:
-                for number, pooling in enumerate(started):
-                    poolings.append(pooling)
-                    for first, part in pooling.unread():
-                        owners.append((number, first))
-                        yield part
+        def unread(started: Iterable[Pooling]) -> Iterator[tuple[int, range, Pinned]]:
+            """Texts of one segment are sorted by length, so that equal ones share a block."""
+            short = []
+            for number, pooling in enumerate(started):
+                poolings.append(pooling)
+                for passages, part in pooling.unread():
+                    if len(part.pins) or len(part.ids) > self.bundle.walk.segment_length:
+                        yield number, passages, part
+                    else:
+                        short.append((number, passages, part))
+            yield from sorted(short, key=lambda each: len(each[2].ids))
 
-        for chunk in self.chunks(parts()):
-            number, first = owners[chunk.text]
-            poolings[number].add(first + chunk.start, chunk.states)
-            if progress:
-                document, count = documents[number], len(chunk.states)
-                characters = len(document.title) + len(document.text)
-                progress(count, characters * count / poolings[number].unread_tokens)
+        def parts(started: Iterable[Pooling]) -> Iterator[Pinned]:
+            for number, passages, part in unread(started):
+                owners.append((number, passages))
+                yield part
+
+        def walk(walker: Walker, texts: Iterable[tuple[int, Text]]) -> Iterator[PooledChunk]:
+            return walker.pool(
+                texts, self.head, lambda n: poolings[owners[n][0]].starts(owners[n][1])
+            )
+
+        # The tokenizers let go of the GIL, so the next texts are cut while the model runs.
+        with prefetch(map(start, range(len(documents)))) as started:
+            for chunk in spread(self.walkers, parts(started), walk):
+                self._require_finite(chunk.sums)
+                number, passages = owners[chunk.text]
+                poolings[number].add(passages, chunk)
+                if progress:
+                    document, count = documents[number], len(chunk.codes)
+                    characters = len(document.title) + len(document.text)
+                    progress(count, characters * count / poolings[number].unread_tokens)
         return poolings
 
-    def _states_by_length(
-        self, texts: Iterable[list[Pinned]], queries: bool
-    ) -> Iterator[tuple[int, np.ndarray]]:
-        """Yield states with their text's number. Texts of one length are read side by side."""
-        numbered, order = enumerate(texts), []
-
-        def in_order() -> Iterator[Pinned]:
-            while some := list(islice(numbered, _SORTED_AT_ONCE)):
-                for number, parts in sorted(some, key=lambda pair: len(pair[1][0].ids)):
-                    order.extend([number] * len(parts))
-                    yield from parts
-
-        hidden = len(self._query_prefix) * queries
-        for chunk in self.chunks(in_order()):
-            yield order[chunk.text], chunk.states[max(hidden - chunk.start, 0) :]
-
-    def _as_query(self, tokens: Tokens) -> Pinned:
-        return Pinned.bare(np.concatenate([self._query_prefix, tokens.ids]))
+    def _require_finite(self, states: np.ndarray) -> None:
+        if not np.isfinite(states).all():
+            remedy = "use bf16 or fp32" if self.precision == "fp16" else "its weights are damaged"
+            raise ModelError(
+                f"{self.bundle.name} overflows in precision {self.precision}; {remedy}"
+            )
 
     def _never_empty(self, text: str) -> Tokens:
         """Tokenise `text`. One with no tokens becomes a lone separator, so that it has a vector."""

@@ -49,11 +49,14 @@ class Head:
             return unit(sums)
         return unit(self.output(sums / np.maximum(counts, 1).astype(np.float32)[..., None]))
 
+    def token_arrays(self) -> dict[str, np.ndarray]:
+        """The four arrays that act on each token's state."""
+        return {name: array for name, array in vars(self).items() if name != "output"}
+
     def arrays(self) -> dict[str, np.ndarray]:
         """The head as it is stored. `from_arrays` reads it."""
-        own = {name: array for name, array in vars(self).items() if name != "output"}
         output = vars(self.output) if self.output else {}
-        return own | {f"output.{name}": array for name, array in output.items()}
+        return self.token_arrays() | {f"output.{name}": array for name, array in output.items()}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Self:
@@ -75,10 +78,6 @@ class Head:
         padded = np.pad(centred, ((0, -len(centred) % rows), (0, 0)))
         parts = padded.reshape(-1, rows, centred.shape[1]) @ self.projection
         return np.asarray(parts.reshape(-1, CODE_BITS)[: len(centred)])
-
-    def codes(self, vectors: np.ndarray) -> np.ndarray:
-        """The token codes of (T, D) standardised states, as (T, C / 8) bytes."""
-        return np.packbits(self.project(vectors) > 0, axis=1)
 
     @classmethod
     def fit(cls, states: np.ndarray, *, standardise: bool) -> Self:

@@ -4,16 +4,19 @@ import logging
 import queue
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from xlnet_retrieval.devices import Device, is_out_of_memory
 from xlnet_retrieval.encoder.blocks import Text
 from xlnet_retrieval.encoder.bundle import Bundle
 from xlnet_retrieval.encoder.precision import choose_precision
-from xlnet_retrieval.encoder.walk import Chunk, Walker
+from xlnet_retrieval.encoder.walk import Walker
 from xlnet_retrieval.errors import ConfigError
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _WAITING_CHUNKS = 256
 
@@ -39,48 +42,49 @@ def walkers_on(
     return walkers, precision
 
 
-class WalkerPool:
-    """A thread for each device's walker, fed from one stream of texts."""
+def spread(
+    walkers: Sequence[Walker],
+    texts: Iterable[Text],
+    walk: Callable[[Walker, Iterable[tuple[int, Text]]], Iterator[T]],
+) -> Iterator[T]:
+    """Number the texts, and `walk` them on a thread for each device. A text's chunks keep order."""
+    if len(walkers) == 1:
+        yield from walk(walkers[0], enumerate(texts))
+        return
+    numbered, lock, stopped = enumerate(texts), threading.Lock(), threading.Event()
+    results: queue.Queue[T | None] = queue.Queue(_WAITING_CHUNKS)
+    errors: list[BaseException] = []
 
-    def __init__(self, walkers: Sequence[Walker]) -> None:
-        self.walkers = walkers
+    def take() -> tuple[int, Text] | None:
+        with lock:
+            return None if stopped.is_set() else next(numbered, None)
 
-    def walk(self, texts: Iterable[Text]) -> Iterator[Chunk]:
-        """As `Walker.walk`, but only the chunks of one text come in order."""
-        numbered, lock, stopped = enumerate(texts), threading.Lock(), threading.Event()
-        results: queue.Queue[Chunk | None] = queue.Queue(_WAITING_CHUNKS)
-        errors: list[BaseException] = []
-
-        def take() -> tuple[int, Text] | None:
-            with lock:
-                return None if stopped.is_set() else next(numbered, None)
-
-        def work(walker: Walker) -> None:
-            try:
-                for chunk in walker.walk_numbered(iter(take, None)):
-                    if stopped.is_set():
-                        break
-                    results.put(chunk)
-            except BaseException as error:
-                errors.append(error)
-                stopped.set()
-            finally:
-                results.put(None)
-
-        # Daemons, so that a walk that its caller dropped halfway cannot keep the program alive.
-        threads = [threading.Thread(target=work, args=[w], daemon=True) for w in self.walkers]
-        for thread in threads:
-            thread.start()
-        working = len(threads)
+    def work(walker: Walker) -> None:
         try:
-            while working:
-                if (chunk := results.get()) is None:
-                    working -= 1
-                else:
-                    yield chunk
-        finally:
+            for chunk in walk(walker, iter(take, None)):
+                if stopped.is_set():
+                    break
+                results.put(chunk)
+        except BaseException as error:
+            errors.append(error)
             stopped.set()
-            while working and not sys.is_finalizing():  # one may be waiting for room in the queue
-                working -= results.get() is None
-        if errors:
-            raise errors[0]
+        finally:
+            results.put(None)
+
+    # Daemons, so that a walk that its caller dropped halfway cannot keep the program alive.
+    threads = [threading.Thread(target=work, args=[w], daemon=True) for w in walkers]
+    for thread in threads:
+        thread.start()
+    working = len(threads)
+    try:
+        while working:
+            if (chunk := results.get()) is None:
+                working -= 1
+            else:
+                yield chunk
+    finally:
+        stopped.set()
+        while working and not sys.is_finalizing():  # one may be waiting for room in the queue
+            working -= results.get() is None
+    if errors:
+        raise errors[0]

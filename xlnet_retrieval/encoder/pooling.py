@@ -1,7 +1,8 @@
-"""Pooling one document's token states into vectors and codes. P passages, D model width."""
+"""Gathering one document's pooled chunks into vectors and codes. P passages, D model width."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from xlnet_retrieval.encoder.blocks import Pinned
 from xlnet_retrieval.encoder.head import Head, quantise, unit
 from xlnet_retrieval.encoder.plan import Plan
+from xlnet_retrieval.encoder.walk import PooledChunk
 from xlnet_retrieval.model.folder import WalkSettings
 from xlnet_retrieval.records import CODE_BYTES, Encoded
 
@@ -26,7 +28,7 @@ class Pooled:
 
 
 class Pooling:
-    """Gathers a document's states as they come."""
+    """Gathers a document's sums and codes as they come."""
 
     def __init__(self, plan: Plan, head: Head, walk: WalkSettings) -> None:
         self._bounds, self._offsets, self._head = plan.bounds, plan.offsets, head
@@ -58,39 +60,41 @@ class Pooling:
         self._codes[self._bounds[first] :][: len(codes)] = codes
         self._reused.append((slice(first, first + len(vectors)), vectors))
 
-    def unread(self) -> Iterator[tuple[int, Pinned]]:
-        """The parts that the model must read, each with the place of its first token."""
-        for (first, _), part in self._unread.items():
-            yield int(self._bounds[first]), part
+    def unread(self) -> Iterator[tuple[range, Pinned]]:
+        """The parts that the model must read, each with its passages."""
+        for (first, stop), part in self._unread.items():
+            yield range(first, stop), part
 
-    def add(self, start: int, states: np.ndarray) -> None:
-        """Take in the standardised states of the tokens from `start` on."""
-        stop = start + len(states)
-        first, last = np.searchsorted(self._bounds, [start, stop - 1], side="right") - 1
-        cuts = [start, *self._bounds[first + 1 : last + 1].tolist(), stop]
-        for passage, (a, b) in enumerate(pairwise(cuts), first):
-            self._sums[passage] += states[a - start : b - start].sum(axis=0)
-        self._codes[start:stop] = self._head.codes(states)
+    def starts(self, passages: range) -> np.ndarray:
+        """The first token of each of a part's passages, counted from the part's own."""
+        return np.asarray(self._bounds[passages.start : passages.stop] - self._bounds[passages[0]])
+
+    def add(self, passages: range, chunk: PooledChunk) -> None:
+        """Take in a chunk of the part that has these passages."""
+        self._sums[passages[chunk.passage] :][: len(chunk.sums)] += chunk.sums
+        self._codes[self._bounds[passages[0]] + chunk.start :][: len(chunk.codes)] = chunk.codes
 
     def pooled(self) -> Pooled:
-        runs = np.add.reduceat(self._sums, np.arange(0, len(self._sums), _RUN))
-        vector = self._head.vectors(runs.sum(axis=0), len(self._codes))
         vectors = self._head.vectors(self._sums, np.diff(self._bounds))
-        return Pooled(vector, self._offsets, vectors, self._codes_of_each())
+        return Pooled(self.mean_vector(), self._offsets, vectors, self._codes_of_each())
+
+    def mean_vector(self) -> np.ndarray:
+        """The (D,) unit vector of the mean of all the token states."""
+        runs = np.add.reduceat(self._sums, np.arange(0, len(self._sums), _RUN))
+        return self._head.vectors(runs.sum(axis=0), len(self._codes))
 
     def vector(self) -> np.ndarray:
         """The (D,) unit vector that an index keeps for the document, before it is rounded."""
         if not self._walk.part_length:
-            return self.pooled().vector
+            return self.mean_vector()
         # From what is stored, so a reused part counts as a new one does.
         lengths = np.diff(self._bounds).astype(np.float32)[:, None]
-        return unit((unit(self._stored().astype(np.float32)) * lengths).sum(axis=0))
+        return unit((unit(self._stored.astype(np.float32)) * lengths).sum(axis=0))
 
     def encoded(self) -> Encoded:
-        return Encoded(
-            quantise(self.vector()), self._offsets, self._stored(), self._codes_of_each()
-        )
+        return Encoded(quantise(self.vector()), self._offsets, self._stored, self._codes_of_each())
 
+    @cached_property
     def _stored(self) -> np.ndarray:
         """The (P, D) passage vectors in int8."""
         vectors = quantise(self._head.vectors(self._sums, np.diff(self._bounds)))
@@ -99,7 +103,8 @@ class Pooling:
         return vectors
 
     def _codes_of_each(self) -> list[bytes]:
-        return [self._codes[a:b].tobytes() for a, b in pairwise(self._bounds.tolist())]
+        codes = self._codes.tobytes()
+        return [codes[a:b] for a, b in pairwise((self._bounds * CODE_BYTES).tolist())]
 
 
 def _content(part: Pinned, bounds: np.ndarray) -> tuple[bytes, ...]:

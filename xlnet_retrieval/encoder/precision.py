@@ -67,7 +67,7 @@ def _keeps_vectors(bundle: Bundle, device: Device, precision: str) -> bool:
 def _trial_vectors(bundle: Bundle, device: Device, precision: str) -> np.ndarray:
     ids = bundle.tokenizer.encode(" ".join(calibration_texts()[:2])).ids
     walker = Walker(bundle.weights, bundle.tokenizer, bundle.walk, device, precision)
-    chunks = walker.walk([ids[: _TRIAL_PASSAGES * _TRIAL_TOKENS]])
+    chunks = walker.walk([(0, ids[: _TRIAL_PASSAGES * _TRIAL_TOKENS])])
     states = np.concatenate([chunk.states for chunk in chunks])
     if bundle.head:
         states = bundle.head.standardise(states)

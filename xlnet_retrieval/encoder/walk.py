@@ -1,24 +1,31 @@
-"""Walking texts on one device: token ids in, token states out, a block at a time.
+"""Walking texts on one device: token ids in, token states or passage sums out, a block at a time.
 
 To walk a text is to read it a segment at a time, each with a memory of the tokens before it.
 """
 
+import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from xlnet_retrieval.devices import Device, exclusive
 from xlnet_retrieval.encoder.backends import cpu
 from xlnet_retrieval.encoder.backends.loop import BlockLoop
-from xlnet_retrieval.encoder.backends.protocol import Backend
+from xlnet_retrieval.encoder.backends.protocol import EncodingBackend
 from xlnet_retrieval.encoder.blocks import Segment, Text
+from xlnet_retrieval.encoder.head import Head
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.model.folder import WalkSettings
 from xlnet_retrieval.model.tokenizer import Tokenizer
 from xlnet_retrieval.model.weights import Weights
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,25 @@ class Chunk:
     text: int  # which text
     start: int  # the place of its first token in that text
     states: np.ndarray  # (tokens, D) float32
+
+
+@dataclass(frozen=True)
+class PooledChunk:
+    """What the head leaves of a `Chunk`."""
+
+    text: int
+    start: int
+    passage: int  # of its first token
+    sums: np.ndarray  # (passages, D) of the standardised states that it has of each
+    codes: np.ndarray  # (tokens, CODE_BYTES)
+
+
+class _Run(NamedTuple):
+    """The tokens that a block has of one text."""
+
+    text: int
+    start: int
+    stop: int
 
 
 class Walker:
@@ -46,44 +72,77 @@ class Walker:
                 f"layer is {settings.layer}; this model has layers 0 to {weights.config.n_layer}"
             )
         self.device = device
-        self._fetch: Callable[[Any], Callable[[], np.ndarray]]  # starts bringing states here
-        backend: Backend[Any]
+        self.backend: EncodingBackend
         if device.type == "cpu" and precision in cpu.PRECISIONS:
-            backend = cpu.CpuXLNet(weights, tokenizer, settings, precision)
-            self._fetch = lambda states: lambda: states
+            self.backend = cpu.CpuXLNet(weights, tokenizer, settings, precision)
         else:
-            from xlnet_retrieval.encoder.backends.packed import frozen_xlnet, to_cpu
+            from xlnet_retrieval.encoder.backends.packed import frozen_xlnet
 
             with exclusive(device):
-                backend = frozen_xlnet(weights.model, settings, device.in_torch(), precision)
-            self._fetch = to_cpu
-        self.loop = BlockLoop(backend, settings, (tokenizer.sep_id, tokenizer.cls_id), shrink=True)
+                self.backend = frozen_xlnet(weights.model, settings, device.in_torch(), precision)
+        ending = (tokenizer.sep_id, tokenizer.cls_id)
+        self.loop = BlockLoop(self.backend, settings, ending, shrink=True)
 
-    def walk(self, texts: Iterable[Text]) -> Iterator[Chunk]:
-        """Yield chunks in reading order, for texts given as token ids. An empty text has none."""
-        return self.walk_numbered(enumerate(texts))
+    def walk(self, texts: Iterable[tuple[int, Text]]) -> Iterator[Chunk]:
+        """Yield chunks in reading order, for numbered texts of token ids. An empty one has none."""
 
-    def walk_numbered(self, texts: Iterable[tuple[int, Text]]) -> Iterator[Chunk]:
-        """As `walk`, for texts that come with their numbers."""
-        # One block behind, so that a GPU has work while the caller pools the last one.
-        waiting: Iterator[Chunk] = iter(())
-        blocks = self.loop.run(texts)
-        while (arriving := self._start_next(blocks)) is not None:
-            yield from waiting
-            waiting = arriving
-        yield from waiting
+        def start(runs: list[_Run], states: Any) -> Callable[[], list[Chunk]]:
+            arrival = self.backend.fetch(states)
 
-    def _start_next(self, blocks: Iterator[tuple[list[Segment], Any]]) -> Iterator[Chunk] | None:
-        """Run the next block, if any. All use of the device is here, so no lock spans a yield."""
-        with exclusive(self.device):
-            block = next(blocks, None)
-            return None if block is None else _chunks(block[0], self._fetch(block[1]))
+            def chunks() -> list[Chunk]:
+                each = np.split(arrival(), np.cumsum([run.stop - run.start for run in runs]))
+                return [Chunk(r.text, r.start, own) for r, own in zip(runs, each, strict=False)]
+
+            return chunks
+
+        return self._ahead(texts, start)
+
+    def pool(
+        self, texts: Iterable[tuple[int, Text]], head: Head, bounds: Callable[[int], np.ndarray]
+    ) -> Iterator[PooledChunk]:
+        """As `walk`, but pooled on the device. `bounds` gives a text's passages' first tokens."""
+
+        def start(runs: list[_Run], states: Any) -> Callable[[], list[PooledChunk]]:
+            rows, places, passages, tokens = [np.empty(0, np.int64)], [], 0, 0
+            for text, first, stop in runs:
+                own = bounds(text).searchsorted(np.arange(first, stop), "right") - 1
+                rows.append(own + (passages - own[0]))
+                sums = slice(passages, passages := int(rows[-1][-1]) + 1)
+                codes = slice(tokens, tokens := tokens + stop - first)
+                places.append((text, first, int(own[0]), sums, codes))
+            arrival = self.backend.pool(states, np.concatenate(rows), head)
+
+            def chunks() -> list[PooledChunk]:
+                sums, codes = arrival()
+                return [PooledChunk(t, at, p, sums[a], codes[b]) for t, at, p, a, b in places]
+
+            return chunks
+
+        return self._ahead(texts, start)
+
+    def _ahead(
+        self,
+        texts: Iterable[tuple[int, Text]],
+        start: Callable[[list[_Run], Any], Callable[[], list[T]]],
+    ) -> Iterator[T]:
+        """Keep the device some blocks ahead of the caller."""
+        blocks, started = self.loop.run(texts), deque[Callable[[], list[T]]]()
+        try:
+            while True:
+                with exclusive(self.device):  # all use of the device is here, and spans no yield
+                    if (block := next(blocks, None)) is None:
+                        break
+                    started.append(start(_runs(block[0]), block[1]))
+                if len(started) > self.backend.blocks_ahead:
+                    yield from started.popleft()()
+            while started:
+                yield from started.popleft()()
+        finally:
+            while started and not sys.is_finalizing():  # nothing runs on after the walk
+                with suppress(Exception):
+                    started.popleft()()
 
 
-def _chunks(segments: list[Segment], arrival: Callable[[], np.ndarray]) -> Iterator[Chunk]:
-    states, done = arrival(), 0
-    for text, group in groupby(segments, key=lambda segment: segment.text):
-        own = list(group)
-        count = sum(len(segment.ids) for segment in own)
-        yield Chunk(text, own[0].start, states[done : done + count])
-        done += count
+def _runs(segments: list[Segment]) -> list[_Run]:
+    texts = ((text, list(own)) for text, own in groupby(segments, attrgetter("text")))
+    return [_Run(text, own[0].start, own[-1].start + len(own[-1].ids)) for text, own in texts]

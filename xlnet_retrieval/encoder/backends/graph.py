@@ -1,4 +1,4 @@
-"""XLNet's content stream as an ONNX graph, for a block whose segments have one shape.
+"""XLNet's content stream as an ONNX graph for each layer, for segments of one shape.
 
 Shapes are those of `blocks`, with L layers, D model width, N heads, H head width and R relations.
 A relation is how a query stands to a key: their distance, and whether their segment ids differ.
@@ -9,7 +9,7 @@ Tokens lie as (Q, B), every segment's first before any second. Attention can the
 rows where they are, with no copy.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from xlnet_retrieval.encoder.backends.relations import has_fixed_bias
 from xlnet_retrieval.encoder.backends.session import Graph
 from xlnet_retrieval.model.cache import Arrays
 from xlnet_retrieval.model.weights import Weights
+from xlnet_retrieval.records import CODE_BYTES
 
 _ACTIVATIONS: dict[str, tuple[str, dict[str, object]]] = {
     "gelu": ("Gelu", {}),
@@ -28,26 +29,41 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, object]]] = {
 }
 
 
-def memory_names(layers: int) -> list[str]:
-    """The inputs that take carried keys and values, in the order of the outputs that give them."""
-    return [f"{kind}_{depth}" for depth in range(layers) for kind in ("keys", "values")]
-
-
-def build_graph(
-    weights: Weights, layers: int, samples: Sequence[np.ndarray] | None = None
+def layer_graph(
+    weights: Weights, depth: int, samples: Sequence[np.ndarray] | None = None
 ) -> Arrays:
-    """The first `layers` layers. The outputs are the text tokens' states, then the memory.
+    """One layer. The outputs are the (T, D) states, then the keys and the values to carry.
 
-    With `samples`, which are the outputs of `measuring_graph`, the linear maps are in int8.
+    With `samples`, which `measuring_graph` gives, the linear maps are in int8.
     """
-    builder = _Builder(weights, layers, samples)
+    builder = _Builder(weights, depth, samples)
     return builder.graph.finished(builder.outputs)
 
 
-def measuring_graph(weights: Weights, layers: int) -> Arrays:
-    """As `build_graph` in float32, but the outputs are the inputs of the linear maps."""
-    builder = _Builder(weights, layers, None)
-    return builder.graph.finished(builder.mapped)
+def measuring_graph(weights: Weights, depth: int) -> Arrays:
+    """As `layer_graph` in float32, but the outputs are the states and the linear maps' inputs."""
+    builder = _Builder(weights, depth, None)
+    return builder.graph.finished([builder.outputs[0], *builder.mapped])
+
+
+def pooling_graph() -> Arrays:
+    """`Backend.pool`, with the head's arrays among the inputs. P passages, C code bits."""
+    graph = Graph()
+    states, zeros = graph.input("states", np.float32, 2), graph.input("zeros", np.float32, 2)
+    mean, deviation, code_mean = (
+        graph.input(name, np.float32, 1) for name in ("mean", "deviation", "code_mean")
+    )
+    states = graph("Div", graph("Sub", states, mean), deviation)
+    passages = graph.input("passages", np.int64, 2)  # (T, 1)
+    # Token by token: in a matrix product, a sum would depend on its place in the block.
+    sums = graph("ScatterND", zeros, passages, states, reduction="add")  # (P, D)
+    lengths = graph("Max", graph("ReduceL2", states, [1]), np.float32(1e-12))
+    centred = graph("Sub", graph("Div", states, lengths), code_mean)
+    projected = graph("MatMul", centred, graph.input("projection", np.float32, 2))  # (T, C)
+    bits = graph("CastLike", graph("Greater", projected, np.float32(0)), states)
+    bit_values = np.kron(np.eye(CODE_BYTES), 2 ** np.arange(7, -1, -1)).T  # (C, C / 8)
+    codes = graph("MatMul", bits, bit_values.astype(np.float32))
+    return graph.finished([sums, graph("CastLike", codes, np.uint8(0))])
 
 
 def relation_terms(weights: Weights, layers: int, farthest: int) -> np.ndarray:
@@ -78,11 +94,12 @@ def _layer_weights(weights: Weights, depth: int) -> Arrays:
 
 
 class _Builder:
-    """Builds the layers of a graph."""
+    """Builds the graph of one layer."""
 
-    def __init__(self, weights: Weights, layers: int, samples: Sequence[np.ndarray] | None) -> None:
+    def __init__(self, weights: Weights, depth: int, samples: Sequence[np.ndarray] | None) -> None:
         graph, config = Graph(), weights.config
         self.graph, self._config, self._samples = graph, config, samples
+        self._weights = _layer_weights(weights, depth)
         self.mapped: list[str] = []  # the linear maps' inputs
         self._keys = graph.input("keys", np.int64, 2)  # (K, B) index into C + T
         self._carry = graph.input("carry", np.int64, 1)
@@ -92,18 +109,14 @@ class _Builder:
             shape = graph("Concat", rows, [config.n_head, 1, 1], axis=0)
             self._relations = graph("Expand", relations, shape)  # (B, N, Q, K)
         self._by_head = graph("Concat", [-1], rows, [config.n_head, config.d_head], axis=0)
-        states, memory = graph.input("states", np.float32, 2), []
+        states = graph.input("states", np.float32, 2)
         self._count = graph("Shape", states, end=1)
-        for depth in range(layers):
-            states, carried = self._layer(states, _layer_weights(weights, depth), depth)
-            memory += carried
-        self.outputs = [graph("Gather", states, graph.input("text_tokens", np.int64, 1)), *memory]
+        self.outputs = self._layer(states)
 
-    def _layer(
-        self, states: str, weights: Mapping[str, np.ndarray], depth: int
-    ) -> tuple[str, list[str]]:
+    def _layer(self, states: str) -> list[str]:
         """Advance (T, D) states. Also returns the keys and values to carry."""
-        graph, width, scale = self.graph, self._config.d_model, self._config.d_head**-0.5
+        graph, weights = self.graph, self._weights
+        width, scale = self._config.d_model, self._config.d_head**-0.5
         q, k, v, o = (weights[f"rel_attn.{name}"].reshape(width, width) for name in "qkvo")
         nothing = np.zeros(width, np.float32)
         # What attention mixes is rounded next, so the values come in that rounding's steps.
@@ -116,11 +129,11 @@ class _Builder:
         )
         pair = [
             graph("Concat", graph.input(name, np.float32, 2), fresh, axis=0)  # (C + T, D)
-            for name, fresh in zip(memory_names(depth + 1)[-2:], pair, strict=True)
+            for name, fresh in zip(("carried_keys", "carried_values"), pair, strict=True)
         ]
-        mixed = self._attend(query, pair[0], pair[1], depth)
+        mixed = self._attend(query, *pair)
         (update,) = self._maps(mixed, (o.T, nothing), in_steps=True)
-        states = self._normalise(states, update, weights, "rel_attn")
+        states = self._normalise(states, update, "rel_attn")
 
         expand, contract = (
             (weights[f"ff.layer_{n}.weight"].T, weights[f"ff.layer_{n}.bias"]) for n in (1, 2)
@@ -134,7 +147,7 @@ class _Builder:
             update = int8.activations_map(graph, inner, self._count, *contract, sample)
             self.mapped.append(inner)
         carried = [graph("Gather", rows, self._carry) for rows in pair]
-        return self._normalise(states, update, weights, "ff"), carried
+        return [self._normalise(states, update, "ff"), *carried]
 
     def _steps(self, which: int) -> np.ndarray | np.float32:
         """What one step of rounding is worth in each channel of an input of the linear maps."""
@@ -159,16 +172,16 @@ class _Builder:
             for weight, bias in maps
         ]
 
-    def _attend(self, query: str, keys: str, values: str, depth: int) -> str:
+    def _attend(self, query: str, keys: str, values: str) -> str:
         graph = self.graph
         keys, values = (graph("Gather", rows, self._keys) for rows in (keys, values))
         query, keys, values = (
             graph("Reshape", rows, self._by_head) for rows in (query, keys, values)
         )  # (Q or K, B, N, H)
         if self._relations is None:
-            bias = graph.input(f"bias_{depth}", np.float32, 3)  # (N, Q, K)
+            bias = graph.input("bias", np.float32, 3)  # (N, Q, K)
         else:
-            table = graph.input(f"table_{depth}", np.float32, 3)  # (N, H + 1, R)
+            table = graph.input("table", np.float32, 3)  # (N, H + 1, R)
             with_one = graph("Pad", query, [0, 1], np.float32(1), [3])
             terms = graph("MatMul", graph("Transpose", with_one, perm=[1, 2, 0, 3]), table)
             bias = graph("GatherElements", terms, self._relations, axis=3)
@@ -178,13 +191,11 @@ class _Builder:
         mixed = graph("Transpose", mixed, perm=[2, 0, 1, 3])
         return graph("Reshape", mixed, [-1, self._config.d_model])
 
-    def _normalise(
-        self, states: str, update: str, weights: Mapping[str, np.ndarray], part: str
-    ) -> str:
+    def _normalise(self, states: str, update: str, part: str) -> str:
         return self.graph(
             "LayerNormalization",
             self.graph("Add", states, update),
-            weights[f"{part}.layer_norm.weight"],
-            weights[f"{part}.layer_norm.bias"],
+            self._weights[f"{part}.layer_norm.weight"],
+            self._weights[f"{part}.layer_norm.bias"],
             epsilon=float(self._config.layer_norm_eps),
         )

@@ -16,9 +16,11 @@ from torch.nn import functional
 from xlnet_retrieval.devices import without_cudnn_attention
 from xlnet_retrieval.encoder.backends.relations import farthest_distance, has_fixed_bias
 from xlnet_retrieval.encoder.blocks import Block, Group
+from xlnet_retrieval.encoder.head import Head
 from xlnet_retrieval.model.config import XLNetConfig
 from xlnet_retrieval.model.folder import WalkSettings
 from xlnet_retrieval.model.xlnet import ACTIVATIONS, XLNet, sinusoids
+from xlnet_retrieval.records import CODE_BYTES
 
 Weights = Mapping[str, Tensor]
 Linear = Callable[[Tensor], Tensor]
@@ -68,6 +70,8 @@ class _DeviceGroup:
 class _DeviceBlock:
     """A `Block` on the device."""
 
+    ids: Tensor
+    text_tokens: Tensor
     groups: list[_DeviceGroup]
     queries: Tensor
     unpad: Tensor
@@ -174,7 +178,9 @@ class _PackedLayer:
 
 
 class PackedXLNet:
-    """A `Backend` on the weights' device. `maps` holds four linear maps for each layer."""
+    """An `EncodingBackend` on the weights' device. `maps` has four linear maps for each layer."""
+
+    blocks_ahead = 2  # so that a GPU has work while the host takes in one and packs another
 
     def __init__(
         self,
@@ -189,6 +195,8 @@ class PackedXLNet:
         self.padded, self.one_shape = self.device.type != "cpu", False
         self.block_tokens = GPU_BLOCK_TOKENS if self.padded else CPU_BLOCK_TOKENS
         self._farthest, self._fixed = farthest_distance(config, walk), has_fixed_bias(weights)
+        self._head: tuple[Head | None, list[Tensor]] = (None, [])  # the last one, on the device
+        self._bit_values = self._move(2 ** np.arange(7, -1, -1, dtype=np.uint8))
         table = sinusoids(torch.arange(-self._farthest, self._farthest + 1), config).to(self.device)
         self._layers = [
             _PackedLayer(
@@ -199,20 +207,44 @@ class PackedXLNet:
 
     def __call__(self, block: Block, memory: list[Tensor] | None) -> tuple[Tensor, list[Tensor]]:
         """Run a block. Memory is each layer's (C, 2D) keys and values."""
-        moved = _DeviceBlock(
+        moved = self.moved(block)
+        states = self._embeddings.index_select(0, moved.ids)
+        carry = []
+        with without_cudnn_attention():
+            for depth, layer in enumerate(self._layers):
+                states, pairs = layer(states, memory[depth] if memory else None, moved)
+                carry.append(pairs)
+        return states.index_select(0, moved.text_tokens), carry
+
+    def moved(self, block: Block) -> _DeviceBlock:
+        return _DeviceBlock(
+            ids=self._move(_rounded_up(block.ids)),
+            text_tokens=self._move(block.text_tokens),
             groups=list(map(self._move_group, block.groups)),
             queries=self._move(block.queries),
             unpad=self._move(_rounded_up(block.unpad)),
             keys=self._move(block.keys),
             carry=self._move(block.carry),
         )
-        states = self._embeddings.index_select(0, self._move(_rounded_up(block.ids)))
-        carry = []
-        with without_cudnn_attention():
-            for depth, layer in enumerate(self._layers):
-                states, pairs = layer(states, memory[depth] if memory else None, moved)
-                carry.append(pairs)
-        return states.index_select(0, self._move(block.text_tokens)), carry
+
+    def fetch(self, states: Tensor) -> Callable[[], np.ndarray]:
+        return _to_cpu(states)
+
+    def pool(
+        self, states: Tensor, passages: np.ndarray, head: Head
+    ) -> Callable[[], list[np.ndarray]]:
+        if (moved := self._head)[0] is not head:
+            arrays = head.token_arrays().values()
+            moved = self._head = head, [self._move(array.copy()) for array in arrays]
+        mean, deviation, code_mean, projection = moved[1]
+        states = (states - mean) / deviation
+        sums = states.new_zeros((int(passages.max(initial=0)) + 1, states.shape[1]))
+        # On CUDA, index_add_ would sum in another order each time.
+        sums.index_put_((self._move(passages),), states, accumulate=True)
+        bits = (functional.normalize(states) - code_mean) @ projection > 0
+        codes = (bits.view(-1, CODE_BYTES, 8) * self._bit_values).sum(dim=2).to(torch.uint8)
+        arrivals = _to_cpu(sums), _to_cpu(codes)
+        return lambda: [arrival() for arrival in arrivals]
 
     def _move(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
@@ -254,11 +286,12 @@ def frozen_xlnet(
     return PackedXLNet(model.config, weights, maps, walk, _DTYPES[precision])
 
 
-def to_cpu(states: Tensor) -> Callable[[], np.ndarray]:
+def _to_cpu(states: Tensor) -> Callable[[], np.ndarray]:
     """Start copying `states` to the CPU, and return a function that waits for the copy."""
     if states.device.type != "cuda":
         return states.cpu().numpy
-    pinned = torch.empty(states.shape, pin_memory=True).copy_(states, non_blocking=True)
+    pinned = torch.empty(states.shape, dtype=states.dtype, pin_memory=True)
+    pinned.copy_(states, non_blocking=True)
     copied = torch.cuda.current_stream(states.device).record_event()
 
     def wait() -> np.ndarray:

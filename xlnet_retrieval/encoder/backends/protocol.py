@@ -1,8 +1,12 @@
 """What a back end is: something that runs a model's layers on one block of tokens."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
+
 from xlnet_retrieval.encoder.blocks import Block
+from xlnet_retrieval.encoder.head import Head
 
 States = TypeVar("States", covariant=True)
 
@@ -29,4 +33,26 @@ class Backend(Protocol[States]):
         """The (text tokens, width) float32 states of `block`, and the memory for the next one.
 
         `memory` is what the last call returned, or None. Only the back end looks inside it.
+        """
+
+
+class EncodingBackend(Backend[Any], Protocol):
+    """A back end that works while its caller goes on. T text tokens, P passages, D model width.
+
+    `fetch` and `pool` start their work, and return a function that waits for the result.
+    """
+
+    @property
+    def blocks_ahead(self) -> int:
+        """How many blocks to start before waiting for the first."""
+
+    def fetch(self, states: Any) -> Callable[[], np.ndarray]:
+        """Bring a block's (T, D) states to the host."""
+
+    def pool(
+        self, states: Any, passages: np.ndarray, head: Head
+    ) -> Callable[[], Sequence[np.ndarray]]:
+        """Bring only the (P, D) sums of standardised states, and the tokens' packed codes.
+
+        `passages` is (T,), and says to which sum each token belongs.
         """

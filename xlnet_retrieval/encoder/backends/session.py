@@ -6,6 +6,8 @@ import re
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -119,6 +121,8 @@ class Session:
             options.enable_mem_pattern = False  # it would keep a plan for each shape of input
             options.log_severity_level = 4  # errors are raised, so they need no printing
             options.add_session_config_entry("session.force_spinning_stop", "1")
+            _share_one_arena()
+            options.add_session_config_entry("session.use_env_allocators", "1")
             names = [name for name in graph if name != _GRAPH]
             self._constants = [onnxruntime.OrtValue.ortvalue_from_numpy(graph[n]) for n in names]
             options.add_external_initializers(names, self._constants)
@@ -136,6 +140,17 @@ class Session:
             if _NO_MEMORY.search(str(error)):
                 raise MemoryError(str(error)) from error
             raise
+
+
+@cache
+def _share_one_arena() -> None:
+    """Let each layer's session reuse the memory of the last, which is still in the cache."""
+    import onnxruntime as runtime
+
+    kind = runtime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    place = runtime.OrtMemoryInfo("Cpu", kind, 0, runtime.OrtMemType.DEFAULT)
+    with suppress(RuntimeError):  # older releases refuse it if the program has one already
+        runtime.create_and_register_allocator(place, runtime.OrtArenaCfg({}))
 
 
 _SESSIONS = weakref.WeakSet[Session]()
