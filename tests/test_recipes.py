@@ -350,3 +350,21 @@ def test_the_passage_ranker_s_recipe_writes_weights(script, with_spans, tiny_fol
 
     assert "| selqa |" in script("training/passage_ranker.py", with_spans.parent, *options)
     assert json.loads(Path("w.json").read_text())["weights"].keys() >= {"gate", "pair"}
+
+
+def test_the_calibration_s_recipe_writes_into_a_model_s_profile(script, with_spans, ranking_folder):
+    with_spans.rename(with_spans.with_name("selqa"))
+    shutil.copytree(ranking_folder, "model")
+
+    table = script("training/calibration.py", with_spans.parent, "--output", "model")
+
+    answers, expected = map(int, table.splitlines()[-1].split("|")[3:5])
+    assert expected == pytest.approx(answers, abs=2)
+    assert load_bundle(Path("model")).confidence.keys() >= {"document", "passage"}
+
+
+def test_the_confidence_benchmark_gives_an_area_and_a_plot(script, with_spans):
+    table = script("benchmarks/confidence.py", with_spans.parent, "harbour", "--plot", "c.png")
+
+    assert 0.7 < float(table.splitlines()[-1].split("|")[3]) <= 1
+    assert Path("c.png").read_bytes().startswith(b"\x89PNG")

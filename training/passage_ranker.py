@@ -11,6 +11,8 @@ stored passage of the right document answers, also under a ranker fitted on the 
 
 import json
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +22,7 @@ from labelled import Labelled, headings_in, with_sections
 from xlnet_retrieval import Document, Encoder, Index
 from xlnet_retrieval.cli.console import note
 from xlnet_retrieval.cli.errors import Reporting
-from xlnet_retrieval.evaluation.spans import read_spans
+from xlnet_retrieval.evaluation.spans import Span, read_spans
 from xlnet_retrieval.model.files import read_json, write_json
 from xlnet_retrieval.model.folder import PROFILE
 from xlnet_retrieval.ranking import passages
@@ -38,6 +40,7 @@ DOCUMENTS = {
     "medquad": 40,
     "selqa": 200,
     "fairytaleqa": 200,
+    "documentation-train": 200,
 }
 NAMED_ALREADY = ("timeqa-train", "cuad-train")
 TUNING_PASSAGES = 192
@@ -55,26 +58,34 @@ def naming(query: str, document: Document, rng: random.Random) -> str:
     return rng.choice([f"{name} {query}", f"{name}: {query}", f"{query} {name}"])
 
 
+@contextmanager
+def labelled_index(
+    folder: Path, work: Path, encoder: Encoder
+) -> Iterator[tuple[Index, list[Document], dict[str, str], dict[str, list[Span]]]]:
+    """Yield an index of documents that the encoder has not learned, their queries and spans."""
+    part = Labelled.read(folder).for_ranker()
+    documents = [document for document in part.documents if document.id in part.judged_documents]
+    random.Random(0).shuffle(documents)
+    documents = documents[: DOCUMENTS[folder.name]]
+    held, spans = {document.id for document in documents}, read_spans(folder / "spans.jsonl")
+    usable = (n for n in part.queries if any(span.document in held for span in spans.get(n, ())))
+    with Index.create(work / encoder.fingerprint[:12] / "passages" / folder.name, encoder) as index:
+        # Headings change what a model with pins makes of a passage, so the ranker must see both.
+        index.add(with_sections(d) if n % 2 else d for n, d in enumerate(documents))
+        yield index, documents, {name: part.queries[name] for name in usable}, spans
+
+
 def examples_of(
     folder: Path, work: Path, model: str, most: int
 ) -> tuple[list[PassageExample], ...]:
     """Make examples of a collection's queries, and of some with the document's name added."""
-    part = Labelled.read(folder).for_ranker()
-    documents = [document for document in part.documents if document.id in part.judged_documents]
-    random.Random(0).shuffle(documents)
-    documents, queries = documents[: DOCUMENTS[folder.name]], part.queries
-    held, spans = {document.id for document in documents}, read_spans(folder / "spans.jsonl")
-    usable = sorted(n for n in queries if any(span.document in held for span in spans.get(n, ())))
-    chosen = random.Random(0).sample(usable, min(most, len(usable)))
-    note(f"{folder.name}: {len(chosen):,} queries")
-    encoder = Encoder.load(model)
-    with Index.create(work / encoder.fingerprint[:12] / "passages" / folder.name, encoder) as index:
-        # Headings change what a model with pins makes of a passage, so the ranker must see both.
-        index.add(with_sections(d) if n % 2 else d for n, d in enumerate(documents))
+    with labelled_index(folder, work, Encoder.load(model)) as (index, documents, queries, spans):
+        chosen = random.Random(0).sample(sorted(queries), min(most, len(queries)))
+        note(f"{folder.name}: {len(chosen):,} queries")
         rng, by_id = random.Random(0), {document.id: document for document in documents}
         some = chosen[: len(chosen) // 3] if folder.name not in NAMED_ALREADY else []
         named = {
-            n: naming(queries[n], by_id[min(held & {s.document for s in spans[n]})], rng)
+            n: naming(queries[n], by_id[min(by_id.keys() & {s.document for s in spans[n]})], rng)
             for n in some
         }
         parts = [

@@ -41,6 +41,11 @@ class SearchOptions:
     max_filter_depth: int = _option(MAX_FILTER_DEPTH, "How deep a filter's parentheses may nest.")
     unit: str = _option("document", "A hit for each document, or for each passage.")
     budget: int | None = _option(None, "The most tokens that the passages may have in all.", 1)
+    min_confidence: float | None = _option(
+        None, "Keep only passages with at least this chance of answering."
+    )
+    keep_duplicates: bool = _option(False, "Give a passage again for each document that has it.")
+    reranker: str | None = _option(None, "A cross-encoder that reorders the best passages.")
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:
@@ -54,11 +59,13 @@ class SearchOptions:
             value, least = getattr(self, name), option.metadata["least"]
             if least is not None and (value is not None or "None" not in str(option.type)):
                 require_integer(name, value, least)
-        cosine = self.min_similarity
-        is_number = isinstance(cosine, Real) and not isinstance(cosine, bool)
-        if cosine is not None and not (is_number and -1 <= cosine <= 1):
+        _require_up_to_one("min_similarity", self.min_similarity, "a cosine", -1)
+        _require_up_to_one("min_confidence", self.min_confidence, "a chance", 0)
+        if self.min_confidence is not None and self.mode == "bm25":
             raise ConfigError(
-                f"min_similarity is {cosine!r}; use a cosine from -1 to 1", param="min_similarity"
+                "mode bm25 gives passages no confidence; leave out min_confidence, or use another "
+                "mode",
+                param="min_confidence",
             )
         object.__setattr__(self, "phrase", self._checked_phrases(self.phrase))
         if self.among is not None:
@@ -80,7 +87,7 @@ class SearchOptions:
 
     def lists(self, query: str) -> bool:
         """Whether the hits are a listing of what passes the filters, with no query to rank them."""
-        if query.strip() or self.min_similarity is not None:
+        if query.strip() or (self.min_similarity, self.min_confidence) != (None, None):
             return False
         return self.k is None or bool(self.phrase)
 
@@ -93,6 +100,12 @@ class SearchOptions:
 
 
 OPTIONS = {option.name: option for option in fields(SearchOptions)}
+
+
+def _require_up_to_one(name: str, value: Any, what: str, least: int) -> None:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if value is not None and not (is_number and least <= value <= 1):
+        raise ConfigError(f"{name} is {value!r}; use {what} from {least} to 1", param=name)
 
 
 def checked_text(name: str, text: object, max_length: int) -> str:

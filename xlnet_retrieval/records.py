@@ -112,6 +112,10 @@ class Passage:
 
     `page` and `line` count from 1, and are None where the source has no pages or lines. `section`
     holds the headings above the passage, the highest first.
+
+    `confidence` is the chance that it answers the query, or None where the model has no say.
+    `prompt_text` is the text after its title, headings and table's header, to be read alone.
+    `copies` has the ids of other documents in which the search found the same passage.
     """
 
     start: int
@@ -121,6 +125,9 @@ class Passage:
     page: int | None = None
     section: tuple[str, ...] = ()
     line: int | None = None
+    confidence: float | None = None
+    prompt_text: str = ""
+    copies: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -129,6 +136,7 @@ class Hit:
 
     `source` is the absolute path or the URL that the document was read from, if it has one.
     `index` is the folder that holds it, as it was named, where several were opened as one.
+    `corrections` maps each word of the query that was taken for a slip to what was searched for.
     """
 
     id: str
@@ -138,6 +146,7 @@ class Hit:
     passages: list[Passage]
     source: str | None = None
     index: str | None = None
+    corrections: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

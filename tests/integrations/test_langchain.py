@@ -46,9 +46,11 @@ def test_the_retriever_gives_the_hits_with_their_passages_in_reading_order(demo_
     hits = demo_index.search(QUERY, 3)
     assert ids(found) == ids(hits) == [document.metadata["source"] for document in found]
     for document, hit in zip(found, hits, strict=True):
-        text, spans = demo_index.get(hit.id).text, document.metadata["passages"]
-        assert [span["start"] for span in spans] == sorted(p.start for p in hit.passages)
-        assert document.page_content == "\n\n".join(text[s["start"] : s["end"]] for s in spans)
+        passages, spans = sorted(hit.passages, key=lambda p: p.start), document.metadata["passages"]
+        assert [(s["start"], s["confidence"]) for s in spans] == [
+            (p.start, p.confidence) for p in passages
+        ]
+        assert document.page_content.split("\n\n[...]\n\n") == [p.prompt_text for p in passages]
         assert document.metadata["relevance_score"] == hit.score
         assert document.metadata["type"] == hit.metadata["type"]
 
@@ -98,7 +100,7 @@ def test_documents_added_twice_are_held_once(tiny_encoder, tmp_path):
     with retriever.index as index:
         (bird,) = retriever.invoke("birds", mode="bm25")
         assert (len(index), index.get("own").text) == (3, "the ferry")
-    assert bird.page_content == "red kite"
+    assert bird.page_content == "Birds\nred kite"
     assert bird.metadata.items() >= documents[0].metadata.items()
 
 
@@ -122,7 +124,7 @@ def test_passages_as_documents_have_ids_of_their_own_and_fit_a_budget(demo_index
 
     found = retriever.invoke("the pump")
 
-    assert [d.page_content for d in found] == [hit.passages[0].text for hit in hits]
+    assert [d.page_content for d in found] == [hit.passages[0].prompt_text for hit in hits]
     assert [d.metadata["source"] for d in found] == [hit.id for hit in hits]
     assert len({d.id for d in found}) == 6
     assert 0 < len(retriever.invoke("the pump", budget=600)) < 6

@@ -15,9 +15,11 @@ def test_nodes_are_the_best_passages_with_their_places(demo_index, demo_folder):
     nodes = retriever.retrieve("the pump")
 
     assert [(n.node.ref_doc_id, n.score) for n in nodes] == [(h.id, h.score) for h in hits] != []
-    for found in nodes:
+    for found, hit in zip(nodes, hits, strict=True):
         node, text = found.node, demo_index.get(found.node.ref_doc_id).text
-        assert text[node.start_char_idx : node.end_char_idx] == node.text
+        assert text[node.start_char_idx : node.end_char_idx] == hit.passages[0].text
+        assert node.text == hit.passages[0].prompt_text
+        assert node.metadata["confidence"] == hit.passages[0].confidence
         assert node.metadata["source"].endswith(node.ref_doc_id)
     assert asyncio.run(retriever.aretrieve("the pump")) == nodes
 

@@ -84,7 +84,7 @@ def test_search_gives_the_librarys_passages_within_the_budget_and_without_torch(
         hits = index.search("restart the pump", unit="passage", budget=400)
         tokens = sum(index.shards.count_tokens(p["text"]) for p in found["passages"])
     assert [(p["id"], p["text"]) for p in found["passages"]] == [
-        (hit.id, hit.passages[0].text) for hit in hits
+        (hit.id, hit.passages[0].prompt_text) for hit in hits
     ]
     assert 0 < found["tokens"] == tokens <= 400 and "Raise `budget`" in found["notes"][0]
     imported = {line.split()[-1] for line in (home / "log").read_text().splitlines() if line}
@@ -96,8 +96,10 @@ def test_a_passage_names_its_source_section_page_and_line(agent):
     (paged,) = agent.call("search", query="water", phrase="Kittiwake Point", k=1)["passages"]
 
     line = MANUAL.read_text(encoding="utf-8").splitlines()[passage["line"] - 1]
-    assert passage["source"] == str(MANUAL) and passage["text"].splitlines()[0] in line
-    assert passage["text"] in agent.call("read", id=MANUAL.name, section=passage["section"])["text"]
+    path, text = passage["text"].split("\n", 1)
+    assert path == " > ".join(passage["section"])
+    assert passage["source"] == str(MANUAL) and text.splitlines()[0] in line
+    assert text in agent.call("read", id=MANUAL.name, section=passage["section"])["text"]
     assert line in agent.call("read", id=MANUAL.name, lines=passage["line"])["text"]
     assert (paged["id"], paged["page"], paged["line"]) == ("tides.pdf", 2, None)
 
@@ -193,3 +195,18 @@ def test_null_or_an_empty_string_leaves_an_optional_argument_out(agent, nothing)
 
         assert given == agent.call(tool.name, **needed[tool.name])
     assert "query" in agent.error("search", query=nothing)
+
+
+def test_search_says_how_likely_an_answer_is_and_what_it_corrected(encoder, folder):
+    with Index.create(folder, encoder) as index:
+        index.add(read_corpus(MANUAL))
+        with connected(create_server(index)) as agent:
+            found = agent.call("search", query="how do I restrat the pump after a power cut")
+            lost = agent.call("search", query="who won the chess final", k=2)
+            none = agent.call("search", query="who won the chess final", min_confidence=0.3)
+
+    assert found["passages"][0]["confidence"] > 0.5
+    assert found["passages"][0]["text"].startswith(found["passages"][0]["title"])
+    assert found["notes"] == ["Searched with 'restart' for 'restrat', which no document has."]
+    assert (len(lost["passages"]), none["passages"]) == (2, [])
+    assert all(each["notes"][0].startswith("Nothing seems to answer") for each in (lost, none))

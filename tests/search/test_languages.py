@@ -83,7 +83,7 @@ def test_trust_follows_the_vocabulary_and_not_the_language():
             self.pieces = words.split
 
     def trust(vocabulary, text):
-        bundle = SimpleNamespace(passage_ranker=None)
+        bundle = SimpleNamespace(passage_ranker=None, confidence=None)
         engine = SimpleNamespace(tokenizer=Vocabulary(vocabulary), bundle=bundle)
         return Query.read_by(engine, text, "none", None).trust
 

@@ -111,7 +111,8 @@ def test_get_prints_the_stored_text_and_the_place_of_a_hit(cli, manual, tiny_enc
     part = json.loads(cli("get", "manual.md", *span, "--json", *both).stdout)
 
     assert all(part[key] == hit[key] for key in ("id", "title", "metadata", "source", "index"))
-    assert all(part[key] == passage[key] for key in passage.keys() - {"score"})
+    of_a_search = {"score", "confidence", "prompt_text", "copies"}
+    assert all(part[key] == passage[key] for key in passage.keys() - of_a_search)
     assert cli("get", "manual.md", "--index=a").stdout_bytes == manual.text.encode()
     assert cli("get", "note", "--lines=1", *both).stdout_bytes == b"One.\r\n"
     assert "no sections" in cli("get", "note", "--section=One", *both, status=1).stderr

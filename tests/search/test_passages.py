@@ -107,7 +107,7 @@ def test_a_budget_takes_whole_passages_best_first(demo, encoder, unit, budget):
         return [passage for hit in hits for passage in hit.passages]
 
     everything, kept = passages(), passages(budget=budget)
-    sizes = [len(encoder.embed_tokens(p.text).ids) for p in everything[: len(kept) + 1]]
+    sizes = [len(encoder.embed_tokens(p.prompt_text).ids) for p in everything[: len(kept) + 1]]
 
     assert kept == everything[: len(kept)] != []
     assert sum(sizes[:-1]) <= budget < sum(sizes)

@@ -258,3 +258,15 @@ def test_input_type_says_that_a_text_is_a_query(client, demo, monkeypatch, kind,
     answer = client.post("/v1/embeddings", json={"input": "High tide.", "input_type": kind})
 
     assert any(answer.json()["data"][0]["embedding"]) != is_query
+
+
+def test_a_request_filters_by_confidence_but_cannot_name_a_reranker(client, demo, refused):
+    def search(**more):
+        return client.post("/search", json={"query": "the pump", "unit": "passage", **more})
+
+    chances = [hit["passages"][0]["confidence"] for hit in search().json()["hits"]]
+    kept = search(min_confidence=max(chances), keep_duplicates=True).json()["hits"]
+
+    assert [hit["passages"][0]["confidence"] for hit in kept] == [max(chances)]
+    assert refused(search(reranker="someone/model")) == (400, "reranker")
+    assert refused(search(mode="bm25", min_confidence=0.5)) == (400, "min_confidence")

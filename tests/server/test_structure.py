@@ -13,6 +13,7 @@ from tiny_models import ROOT
 from xlnet_retrieval.corpus.formats.builder import TextBuilder
 from xlnet_retrieval.corpus.formats.text.headings import plain_sections
 from xlnet_retrieval.corpus.formats.text.markdown import markdown_parser
+from xlnet_retrieval.search.passages.context import Context
 from xlnet_retrieval.server.structure.document import PART, Structure
 from xlnet_retrieval.server.structure.elements import Run
 
@@ -160,7 +161,7 @@ def test_a_figure_stays_under_its_heading_wherever_a_table_is_cut(syntax, header
     assert rows(part)[0] == ["", "Least", "Most"]
     assert rows(excerpt) == [["", "Least", "Most"], ["", "n77x", ""]]
     assert [run.text for run in runs(excerpt) if run.start is not None] == ["n77x"]
-    copied = document.table_lead(at) + text[at : text.index("\n", at)]
+    copied = Context(text, syntax).prompt_text("", (), at, text.index("\n", at))
     assert rows(Structure(copied, syntax).elements(0, len(copied))) == rows(excerpt)
 
 

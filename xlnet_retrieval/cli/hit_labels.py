@@ -7,6 +7,8 @@ from xlnet_retrieval.records import Hit, Passage
 
 Highlight = Callable[[str], Sequence[tuple[int, int]]]
 
+_MOST_COPIES = 3
+
 
 def name_of(hit: Hit) -> str:
     name = hit.id if hit.index is None else f"[{hit.index}] {hit.id}"
@@ -23,6 +25,13 @@ def place_of(hit: Hit, passage: Passage) -> tuple[str, str, str, str]:
         f"line {passage.line}" if passage.line else "",
         f"{passage.start}:{passage.end}",
     )
+
+
+def copies_of(passage: Passage) -> str:
+    """The first few documents that also hold a passage, or ''."""
+    named, more = passage.copies[:_MOST_COPIES], len(passage.copies) - _MOST_COPIES
+    rest = f" and {more} more" if more > 0 else ""
+    return printable(one_line(f"also in {', '.join(named)}{rest}")) if named else ""
 
 
 def one_line(text: str) -> str:

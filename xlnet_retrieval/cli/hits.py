@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from xlnet_retrieval.cli.console import printable
-from xlnet_retrieval.cli.hit_labels import Highlight, name_of, one_line, place_of
+from xlnet_retrieval.cli.hit_labels import Highlight, copies_of, name_of, one_line, place_of
 from xlnet_retrieval.records import Hit
 
 
@@ -22,7 +22,8 @@ def print_hits(hits: Sequence[Hit], highlight: Highlight) -> None:
         for passage in hit.passages:
             section, page, line, span = place_of(hit, passage)
             place = f"[{', '.join(filter(None, (page, span)))}] "
-            place += f"({', '.join(filter(None, (section, line)))}) " if section or line else ""
+            more = ", ".join(filter(None, (section, line, copies_of(passage))))
+            place += f"({more}) " if more else ""
             print(printable(f"   {place}{one_line(passage.text)}"))
         if hit.passages and rank < len(hits):
             print()

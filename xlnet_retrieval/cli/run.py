@@ -17,7 +17,7 @@ from xlnet_retrieval.cli.options import (
     require_replaceable_run,
     search_option,
 )
-from xlnet_retrieval.cli.search import note_pending, ranking_options, was_given
+from xlnet_retrieval.cli.search import needs_encoding, note_pending, ranking_options, was_given
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.options import QUERY_BATCH, checked_text
 
@@ -111,7 +111,7 @@ def run(
         mode = "hybrid" if mode == "knrm" and not ranker else mode
         seen, *_ = group.read(lambda snapshot: trained_on(snapshot, texts)).values()
         if mode != "bm25":
-            note_pending(index, compared=options["min_similarity"] is not None)
+            note_pending(index, compared=needs_encoding(options))
         if seen and ranker == rankers[0][0]:
             warn(
                 f"the index's ranker was trained on {len(seen):,} of these {len(texts):,} queries "

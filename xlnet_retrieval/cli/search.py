@@ -26,11 +26,18 @@ if TYPE_CHECKING:
     from xlnet_retrieval import Index
 
 
+_FOR_A_QUERY = ("mode", "rerank_depth", "unit", "budget")
+_FOR_A_QUERY += ("min_confidence", "keep_duplicates", "reranker")
+
+
 def ranking_options(command: Command) -> Command:
     for option in (
         search_option("max_filter_depth", type=click.IntRange(1, HIGHEST_MAX_NESTING)),
         search_option("max_query_length"),
         search_option("rerank_depth"),
+        search_option("reranker", metavar="NAME"),
+        search_option("keep_duplicates", is_flag=True),
+        search_option("min_confidence", type=click.FloatRange(0, 1), metavar="P"),
         search_option("min_similarity", type=click.FloatRange(-1, 1), metavar="COSINE"),
         search_option("phrase", metavar="TEXT", multiple=True),
         search_option("where", metavar="EXPR"),
@@ -71,17 +78,22 @@ def search(
 
     Example: xlnet-retrieve search "who approved the budget" -k 3
     """
+    from xlnet_retrieval.search.hits import correction_note, seems_unanswered
+    from xlnet_retrieval.search.spelling import respelled
+
     if as_json and as_csv:
         raise click.UsageError("give --json or --csv, not both")
     if like is not None:
         if query is not None:
             raise click.UsageError("give a QUERY or --like, not both")
-        for name in ("mode", "rerank_depth", "unit", "budget"):
+        for name in _FOR_A_QUERY:
             if was_given(name):
                 raise click.UsageError(f"--{name.replace('_', '-')} does not apply to --like")
             del options[name]
     elif query is None and options["min_similarity"] is not None:
         raise click.UsageError("--min-similarity needs a QUERY or --like")
+    elif query is None and (options["min_confidence"], options["reranker"]) != (None, None):
+        raise click.UsageError("--min-confidence and --reranker need a QUERY")
     elif query is None and not every and not options["phrase"]:
         raise click.UsageError("give a QUERY, --like, --phrase or --all")
     if every:
@@ -95,6 +107,11 @@ def search(
             hits = index.search(query or "", **options)
         else:  # the first index that has the id
             hits = index.similar(like, index=_first_holder(index, like), **options)
+        if corrected := correction_note(hits):
+            note(printable(corrected))
+            query = respelled(composed(query or ""), hits[0].corrections)
+        if seems_unanswered(hits):
+            note("Nothing seems to answer this. The hits are only the nearest.")
         if as_json:
             print_json([asdict(hit) for hit in hits])
         elif as_csv:
@@ -106,9 +123,16 @@ def search(
         else:
             from xlnet_retrieval.index.filter_advice import filter_advice
 
-            note(" ".join(["Nothing found.", *filter_advice(index.shards, options["where"])]))
+            least = options.get("min_confidence")
+            found = f"Nothing found with a confidence of {least}." if least else "Nothing found."
+            note(" ".join([found, *filter_advice(index.shards, options["where"])]))
         if options.get("mode") != "bm25" or options["min_similarity"] is not None:
-            note_pending(index, compared=like is not None or options["min_similarity"] is not None)
+            note_pending(index, compared=like is not None or needs_encoding(options))
+
+
+def needs_encoding(options: dict[str, Any]) -> bool:
+    """Whether a search with these options leaves out the documents that are pending."""
+    return options["min_similarity"] is not None or bool(options["min_confidence"])
 
 
 def note_pending(index: "Index", *, compared: bool) -> None:

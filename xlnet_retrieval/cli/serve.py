@@ -6,7 +6,13 @@ import click
 from click.core import ParameterSource
 
 from xlnet_retrieval import server
-from xlnet_retrieval.cli.options import Command, indexes_option, machine_options, open_indexes
+from xlnet_retrieval.cli.options import (
+    Command,
+    indexes_option,
+    machine_options,
+    open_indexes,
+    search_option,
+)
 from xlnet_retrieval.server.settings import HOST, PORT, TOKEN_VARIABLE, ServerSettings
 
 
@@ -58,6 +64,7 @@ def _limit_options(command: Command) -> Command:
     metavar="N",
     help="The most processes for searches that overlap.  [default: one for each core, up to 8]",
 )
+@search_option("reranker", metavar="NAME")
 @_limit_options
 @machine_options
 def serve(

@@ -12,7 +12,7 @@ from rich.style import Style
 from rich.text import Text
 
 from xlnet_retrieval.cli.console import printable
-from xlnet_retrieval.cli.hit_labels import Highlight, name_of, one_line, place_of
+from xlnet_retrieval.cli.hit_labels import Highlight, copies_of, name_of, one_line, place_of
 from xlnet_retrieval.records import Hit, Passage
 from xlnet_retrieval.text import ROW_OR_CODE
 
@@ -38,6 +38,9 @@ def lay_out(hits: Sequence[Hit], highlight: Highlight) -> None:
             section, page, line, span = place_of(hit, passage)
             heading = marked(", ".join(filter(None, (section, page or line))) or f"[{span}]")
             heading.stylize_before(_linked("green", hit, passage))
+            chance = "" if passage.confidence is None else f"confidence {passage.confidence:.2f}"
+            if facts := ", ".join(filter(None, (chance, copies_of(passage)))):
+                heading.append(f"  ({facts})", "dim")
             lines = list(_lines(passage.text))
             while len(lines) > 1 and lines[0].strip("# ") in passage.section:  # shown just above
                 del lines[0]

@@ -48,6 +48,7 @@ class Bundle:
     tuned: bool = False  # whether the model was trained for retrieval
     ranker: RankerWeights | None = None
     passage_ranker: dict[str, Any] | None = None  # as JSON
+    confidence: dict[str, Any] | None = None  # as JSON
 
     @property
     def model(self) -> "XLNet":
@@ -62,6 +63,7 @@ class Bundle:
             tuned=self.tuned,
             ranker=self.ranker,
             passage_ranker=self.passage_ranker,
+            confidence=self.confidence,
         )
         return ModelFacts(
             config=self.weights.config,
@@ -91,6 +93,7 @@ class Bundle:
             tuned=False,
             ranker=None,
             passage_ranker=None,
+            confidence=None,
         )
 
 
@@ -134,6 +137,7 @@ def _bundle(folder: Path, name: str, weights: Weights, facts: ModelFacts) -> Bun
         tuned=facts.profile.tuned,
         ranker=facts.profile.ranker,
         passage_ranker=facts.profile.passage_ranker,
+        confidence=facts.profile.confidence,
     )
 
 

@@ -307,6 +307,9 @@ class Index:
         max_filter_depth: int = MAX_FILTER_DEPTH,
         unit: str = "document",
         budget: int | None = None,
+        min_confidence: float | None = None,
+        keep_duplicates: bool = False,
+        reranker: str | None = None,
     ) -> list[Hit]:
         """The `k` best documents among those that pass the filter `where`, best first.
 
@@ -319,8 +322,11 @@ class Index:
         to sentence ends. `rerank_depth` is how many documents the KNRM ranker scores.
 
         With `unit="passage"` each hit has one passage, a document can come several times, and `k`
-        counts passages. `budget` caps the sum of the passages' tokens: whole passages are taken,
-        best first, until the next would not fit.
+        counts passages. A passage then comes once, unless `keep_duplicates`. `budget` caps the
+        tokens of the passages' `prompt_text`: whole ones are taken until the next would not fit.
+
+        `min_confidence` leaves out the passages with a lower `confidence`, and a document with no
+        other. `reranker` names a sentence-transformers cross-encoder, to reorder the best ten hits.
         """
         return _search(self.shards, [query], SearchOptions.of(locals()))[0]
 
@@ -341,6 +347,9 @@ class Index:
         max_filter_depth: int = MAX_FILTER_DEPTH,
         unit: str = "document",
         budget: int | None = None,
+        min_confidence: float | None = None,
+        keep_duplicates: bool = False,
+        reranker: str | None = None,
     ) -> list[list[Hit]]:
         """What `search` gives for each query. Queries are encoded, and filters run, in batches."""
         if isinstance(queries, str | bytes) or not isinstance(queries, Iterable):

@@ -74,9 +74,9 @@ def rerank_candidates(
     scores = {hit.id: hit.score for hit in once_each(hits)}
     lowest = min(scores.values(), default=0.0)
     rest = [name for name in candidates if name not in scores]
-    near = options.get("min_similarity") is not None
+    near = (options.get("min_similarity"), options.get("min_confidence")) != (None, None)
     if rest and (near or options.get("where") or options.get("phrase")):
-        asked = query if near else ""
+        asked, options = query if near else "", options | {"reranker": None}
         passing = {hit.id for hit in index.search(asked, None, among=rest, passages=0, **options)}
         rest = [name for name in rest if name in passing]
     rest.sort(key=lambda name: name not in index)

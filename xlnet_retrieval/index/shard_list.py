@@ -22,6 +22,7 @@ from xlnet_retrieval.search.rerank import Ranker
 from xlnet_retrieval.search.selection import Selection, field_warnings
 from xlnet_retrieval.search.shard import ViewShard
 from xlnet_retrieval.search.shards import Name, Shards, holder_of, require_one_language
+from xlnet_retrieval.search.spelling import with_corrections
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
 
@@ -201,7 +202,7 @@ class ShardList:
                 queries = [Query(text, shards.language) for text in texts]
             if not all(query.trust for query in queries):
                 self._warn_once(UNREADABLE_NOTE)
-            yield shards, queries
+            yield shards, with_corrections(shards, queries, engine)
 
     def ranker(self, shards: Shards, options: SearchOptions) -> Ranker | None:
         """The ranker for a search. It is read each time, since another program may train one."""

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 __all__ = ["XLNetEmbeddings", "XLNetRetriever"]
 
+_GAP = "\n\n[...]\n\n"  # between two passages of a document
+
 
 class XLNetEmbeddings(Embeddings):
     """One unit vector for all of a text. Give an `Encoder`, or the arguments of `Encoder.load`."""
@@ -48,12 +50,12 @@ class XLNetEmbeddings(Embeddings):
 
 
 class XLNetRetriever(BaseRetriever):
-    """A document for each hit, which holds its best passages in reading order.
+    """A document for each hit, which holds its best passages' `prompt_text` in reading order.
 
     Its `id` is the hit's. Its metadata has the stored fields, `source`, `title`,
-    `relevance_score`, and `passages` with their `start`, `end`, `page`, `section` and `line`.
-    With `unit="passage"` there is a document for each passage instead, and `budget` caps their
-    tokens. `invoke` also takes `k` and the options of `Index.search`.
+    `relevance_score`, and `passages` with their `start`, `end`, `page`, `section`, `line`,
+    `confidence` and `copies`. With `unit="passage"` there is a document for each passage instead,
+    and `budget` caps their tokens. `invoke` also takes `k` and the options of `Index.search`.
     """
 
     model_config = ConfigDict(extra="forbid")  # or a misplaced filter would be ignored
@@ -115,7 +117,7 @@ class XLNetRetriever(BaseRetriever):
     def _theirs(self, hit: Hit) -> LangChainDocument:
         passages = sorted(hit.passages, key=lambda passage: passage.start)
         whole = self.index.get(hit.id, index=hit.index) if self.full_text else None
-        text = whole.text if whole else "\n\n".join(passage.text for passage in passages)
+        text = whole.text if whole else _GAP.join(passage.prompt_text for passage in passages)
         metadata = {"source": hit.id, "title": hit.title, **hit.metadata}
         metadata["relevance_score"] = hit.score
         metadata["passages"] = [
@@ -125,6 +127,8 @@ class XLNetRetriever(BaseRetriever):
                 "page": p.page,
                 "section": list(p.section),
                 "line": p.line,
+                "confidence": p.confidence,
+                "copies": list(p.copies),
             }
             for p in passages
         ]

@@ -27,9 +27,9 @@ __all__ = ["XLNetRetriever"]
 class XLNetRetriever(BaseRetriever):
     """A node for each of the best `similarity_top_k` passages. `index` may be a folder.
 
-    A node's `ref_doc_id` is its document's id. Its metadata has the stored fields, `title`,
-    `source`, `section`, `page` and `line`. `options` are those of `Index.search`, such as `where`
-    and `budget`.
+    A node's text is the passage's `prompt_text`, and its `ref_doc_id` the document's id. Its
+    metadata has the stored fields, `title`, `source`, `section`, `page`, `line`, `confidence` and
+    `copies`. `options` are those of `Index.search`, such as `where` and `budget`.
     """
 
     def __init__(self, index: IndexSource, similarity_top_k: int = 4, **options: Any) -> None:
@@ -53,12 +53,16 @@ class XLNetRetriever(BaseRetriever):
 def _node(hit: Hit, passage: Passage) -> NodeWithScore:
     place = {"title": hit.title, "source": hit.source, "section": " > ".join(passage.section)}
     numbers = {"page": passage.page, "line": passage.line}
+    judged = {"confidence": passage.confidence, "copies": list(passage.copies) or None}
     node = TextNode(
         id_=f"{hit.id}#{passage.start}-{passage.end}",
-        text=passage.text,
+        text=passage.prompt_text,
         start_char_idx=passage.start,
         end_char_idx=passage.end,
-        metadata={name: value for name, value in (place | numbers).items() if value} | hit.metadata,
+        metadata={name: value for name, value in (place | numbers).items() if value}
+        | {name: value for name, value in judged.items() if value is not None}
+        | hit.metadata,
+        excluded_llm_metadata_keys=["title", "section"],  # the text begins with them
         relationships={NodeRelationship.SOURCE: RelatedNodeInfo(node_id=hit.id)},
     )
     return NodeWithScore(node=node, score=hit.score)

@@ -100,6 +100,7 @@ class Profile:
     tuned: bool = False  # whether the model was trained for retrieval
     ranker: RankerWeights | None = None
     passage_ranker: dict[str, Any] | None = None  # as JSON. Without one, the package's is used.
+    confidence: dict[str, Any] | None = None  # its passages' calibration, likewise
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -109,6 +110,7 @@ class Profile:
             "tuned": self.tuned,
             "ranker": self.ranker and self.ranker.to_json(),
             **({"passage_ranker": self.passage_ranker} if self.passage_ranker else {}),
+            **({"confidence": self.confidence} if self.confidence else {}),
         }
 
 
@@ -172,6 +174,7 @@ def facts_with_profile(
             ranker=stored["ranker"]
             and RankerWeights.from_json(stored["ranker"], f"the ranker in {folder}", ModelError),
             passage_ranker=stored.get("passage_ranker"),
+            confidence=stored.get("confidence"),
         )
         # An unchanged copy of a model keeps that model's identity.
         original = stored.get("copy_of", {}).get(weights_digest, weights_digest)

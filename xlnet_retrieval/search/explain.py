@@ -12,7 +12,7 @@ from xlnet_retrieval.errors import MissingDocumentError
 from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.ranking import fusion, knrm, plain
 from xlnet_retrieval.ranking.token_matches import match_matrix
-from xlnet_retrieval.records import Document, Passage, RankerWeights
+from xlnet_retrieval.records import Document, Hit, Passage, RankerWeights
 from xlnet_retrieval.search import pipeline
 from xlnet_retrieval.search.candidates import Candidates, fusion_weights
 from xlnet_retrieval.search.query import Query
@@ -20,7 +20,7 @@ from xlnet_retrieval.search.request import Request
 from xlnet_retrieval.search.rerank import Ranker
 from xlnet_retrieval.search.shard import StoredPassage
 from xlnet_retrieval.search.shards import Name, Shards
-from xlnet_retrieval.storage.lexical.analysis import words
+from xlnet_retrieval.storage.lexical.analysis import chunk_words, form_words, words
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.engine import Engine
@@ -104,7 +104,7 @@ def explain(
         typical = table.added[np.argsort(-table.added.sum(axis=1))[: options.k]].mean(axis=0)
         best = shards.stored_passages(request, ranked, rank)
     else:
-        table, passages = _by_passage(shards, ranking, table)
+        table, passages = _by_passage(shards, ranking, table, ranker)
         rows = np.flatnonzero((table.ranks == rank) & [p.start == start for p in passages])
         if not len(rows):
             cause = f"this search finds no passage of {entry.id!r} that starts at {start}"
@@ -126,7 +126,7 @@ def explain(
 
 
 def _by_passage(
-    shards: Shards, ranking: pipeline.Ranking, documents: _Table
+    shards: Shards, ranking: pipeline.Ranking, documents: _Table, ranker: Ranker | None
 ) -> tuple[_Table, list[Passage]]:
     """Make a row for each passage hit of these documents, with a signal for the passage itself."""
 
@@ -134,20 +134,34 @@ def _by_passage(
     def rows_of(id: str, name: Name) -> np.ndarray:
         return np.flatnonzero(ranking.ranked.is_of(*shards.find(id, name))[documents.ranks])
 
-    hits = [hit for hit in pipeline.hits_of(shards, ranking) if len(rows_of(hit.id, hit.index))]
+    hits = [
+        hit for hit in pipeline.hits_of(shards, ranking, ranker) if len(rows_of(hit.id, hit.index))
+    ]
     rows = [rows_of(hit.id, hit.index)[0] for hit in hits]
     added = ranking.sharpness * documents.added[rows]
-    own = [hit.score for hit in hits] - added.sum(axis=1)
-    names, columns = (*documents.names, "passage"), np.column_stack([added, own])
+    scores = np.array([hit.score for hit in hits])
+    # A passage that answers a part of the question may have no score for the whole.
+    unmoved = {_place(c.hit): c.hit.score for c in shards.passages(*ranking, ranking.sharpness)}
+    before = np.array([unmoved.get(_place(hit), np.nan) for hit in hits])
+    before = np.where(np.isnan(before), np.minimum(scores, added.sum(axis=1)), before)
+    own = {"variety": scores - before} if (scores != before).any() else {}
+    own["passage"] = before - added.sum(axis=1)
+    names, columns = (*documents.names, *own), np.column_stack([added, *own.values()])
     return _Table(documents.ranks[rows], names, columns), [hit.passages[0] for hit in hits]
+
+
+def _place(hit: Hit) -> tuple[str, Name, int]:
+    return hit.id, hit.index, hit.passages[0].start
 
 
 def _word_counts(query: Query, document: Document) -> tuple[dict[str, int], int]:
     """Count the uses of each of the query's words in a document, and all of its indexed words."""
     counts = Counter[str]()
     for chunk, repeats in Counter(f"{document.title} {document.text}".split()).items():
-        for word in words(chunk, query.language):
+        for word in chunk_words(chunk, query.language):
             counts[word.term] += repeats
+    for text in (document.title, document.text):
+        counts.update(word.term for word in form_words(text, query.language))
     typed = _as_typed(query)
     return {typed[term.text]: counts[term.text] for term in query.terms}, counts.total()
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
+from xlnet_retrieval.search.passages.context import PATH_SEPARATOR
 from xlnet_retrieval.search.passages.outline import Outline
 from xlnet_retrieval.text import composed
 
 _LINES = re.compile(r"(?P<first>[0-9]{1,18})?(?P<range>[:-](?P<last>[0-9]{1,18})?)?")
-PATH_SEPARATOR = " > "
 _MOST_NAMED = 10
 _LONGEST_NAME = 200
 

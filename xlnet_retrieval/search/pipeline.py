@@ -6,16 +6,21 @@ from typing import NamedTuple
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.records import Hit
+from xlnet_retrieval.search import cross_encoder
 from xlnet_retrieval.search.candidates import Candidates, by_vector, by_words, fuse
 from xlnet_retrieval.search.exact_matches import exact_first
+from xlnet_retrieval.search.hits import confident
+from xlnet_retrieval.search.passages.copies import Originals, naming_copies
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.search.request import Request
 from xlnet_retrieval.search.rerank import Ranker, rerank
 from xlnet_retrieval.search.shards import Name, Shards
+from xlnet_retrieval.search.variety import parts_of, serving_each_part, varied
 from xlnet_retrieval.storage.vectors.int8 import unit_vectors
 
 # What turns a mode's document scores into logits, as passages' scores are.
-_SHARPNESS = {"bm25": 1.0, "dense": 30.0, "hybrid": 3.0, "knrm": 1.0}
+_SHARPNESS = {"bm25": 1.5, "dense": 30.0, "hybrid": 3.0, "knrm": 1.0}
+_JUDGED_PASSAGES = 3  # of a document, at least
 
 
 class Ranking(NamedTuple):
@@ -34,16 +39,57 @@ def search(
     shards: Shards, query: Query, options: SearchOptions, ranker: Ranker | None
 ) -> list[Hit]:
     """Answer one query: rank the documents, then choose their passages."""
-    return hits_of(shards, rank(shards, query, options, ranker))
+    wider = _with_room_to_choose(options)
+    hits = hits_of(shards, rank(shards, query, wider, ranker), ranker)
+    if options.reranker is not None:
+        hits = cross_encoder.reranked(options.reranker, query.text, hits)[: options.k]
+    if options.min_confidence is not None:
+        hits = confident(hits, options.min_confidence)
+    if wider is not options and options.unit == "document":
+        hits = [replace(hit, passages=hit.passages[: options.passages]) for hit in hits]
+    return (
+        [replace(hit, corrections=query.corrections) for hit in hits] if query.corrections else hits
+    )
 
 
-def hits_of(shards: Shards, ranking: Ranking) -> list[Hit]:
-    """Choose the passages of the best candidates."""
+def _with_room_to_choose(options: SearchOptions) -> SearchOptions:
+    """Ask for the hits and passages that a reranker or `min_confidence` will choose among."""
+    if options.reranker is not None:
+        options = replace(options, k=options.k and max(options.k, cross_encoder.DEPTH))
+    elif options.min_confidence is None:
+        return options
+    return replace(options, passages=max(options.passages, _JUDGED_PASSAGES))
+
+
+def hits_of(shards: Shards, ranking: Ranking, ranker: Ranker | None) -> list[Hit]:
+    """Choose the passages of the best candidates. Each part of a question gets its best one."""
+    hits, query, options = _chosen(shards, ranking), ranking.request.query, ranking.request.options
+    engine = shards.engine if options.unit == "passage" and ranking.request.by_meaning else None
+    if not (engine and (parts := parts_of(query.text))):
+        return hits
+    answers = []
+    for part, encoding in zip(parts, engine.encode_queries(parts), strict=True):
+        asked = Query.read_by(engine, part, query.language, encoding)
+        answers += _chosen(shards, rank(shards, asked, replace(options, k=1), ranker))
+    originals = Originals(query, keep_duplicates=options.keep_duplicates)
+    return serving_each_part(hits, answers, originals)[: options.k]
+
+
+def _chosen(shards: Shards, ranking: Ranking) -> list[Hit]:
     request, ranked = ranking
     if request.has_pending and request.by_meaning and not ranked.listed[:, :2].any():
         # No document has a word of the query, and nothing else is known of a pending one.
         ranked = ranked[ranked.encoded | (ranked.named > 0)]
-    return shards.hits(request, ranked.near(request.options.min_similarity), ranking.sharpness)
+    ranked = ranked.near(request.options.min_similarity)
+    return _hits(shards, request, ranked, ranking.sharpness)
+
+
+def _hits(
+    shards: Shards, request: Request, ranked: Candidates, sharpness: float = 1.0
+) -> list[Hit]:
+    if request.options.unit == "passage":
+        return varied(shards.passages(request, ranked, sharpness), request.options.k)
+    return naming_copies(shards.hits(request, ranked, sharpness))
 
 
 def rank(shards: Shards, query: Query, options: SearchOptions, ranker: Ranker | None) -> Ranking:
@@ -65,7 +111,7 @@ def listing(shards: Shards, options: SearchOptions) -> list[Hit]:
     """
     query = Query(" ".join(options.phrase), shards.language)
     request = shards.request(query, replace(options, mode="bm25"), lists=True)
-    return shards.hits(request, by_words(shards.candidates(request)))
+    return _hits(shards, request, by_words(shards.candidates(request)))
 
 
 def similar(shards: Shards, id: str, name: Name, options: SearchOptions) -> list[Hit]:
@@ -82,4 +128,4 @@ def similar(shards: Shards, id: str, name: Name, options: SearchOptions) -> list
     request = shards.request(query, options, example=vector)
     found = shards.candidates(request)
     others = ~found.is_of(shard, entry)
-    return shards.hits(request, found[others].near(options.min_similarity).by_score())
+    return _hits(shards, request, found[others].near(options.min_similarity).by_score())

@@ -1,14 +1,16 @@
 """A query as the stages of a search read it."""
 
+import re
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from xlnet_retrieval.ranking import fusion
+from xlnet_retrieval.ranking.confidence import Calibration, calibration_of
 from xlnet_retrieval.ranking.passages import PassageWeights, model_weights
 from xlnet_retrieval.records import EncodedQuery
 from xlnet_retrieval.storage.lexical.analysis import Word, query_words
@@ -26,6 +28,7 @@ UNREADABLE_NOTE = (
 )
 # A vocabulary with fewer pieces in a script can at best spell it, letter by letter.
 _LEAST_PIECES, _LEAST_SHARE_OF_PIECES = 1000, 0.1
+_FIGURE = re.compile(r"(?!(?:19|20)\d\d$)\d.*")
 _UNREADABLE, _READABLE = 0.5, 0.75  # shares of a query that the model can read
 
 
@@ -36,13 +39,18 @@ class Query:
     encoding: EncodedQuery | None = None  # None where no model is loaded
     trust: float = 1.0  # how far the model counts, from 0 where it cannot read the query
     passage_weights: PassageWeights | None = None  # the passage ranker for that model
+    calibration: Calibration | None = None  # of its passages' confidence
+    corrections: dict[str, str] = field(default_factory=dict)  # that have been made to `text`
 
     @classmethod
     def read_by(cls, engine: "Engine", text: str, language: str, encoding: EncodedQuery) -> Self:
         """Make an encoded query, which trusts the model as far as its vocabulary can read it."""
         share = _readable_share(text, engine.tokenizer)
         trust = min(max((share - _UNREADABLE) / (_READABLE - _UNREADABLE), 0.0), 1.0)
-        return cls(text, language, encoding, trust, model_weights(engine.bundle.passage_ranker))
+        weights = model_weights(engine.bundle.passage_ranker)
+        return cls(
+            text, language, encoding, trust, weights, calibration_of(engine.bundle.confidence)
+        )
 
     @cached_property
     def words(self) -> list[Word]:
@@ -60,6 +68,13 @@ class Query:
         found = [word for word in self.words if is_code(word.term) or is_serial(typed[word])]
         parts = {part for term in self.terms for part in term.parts}
         return {word.term for word in found} - parts
+
+    @cached_property
+    def figures(self) -> list[str]:
+        """The terms of the numbers, versions and dates that are typed in digits, but not years."""
+        typed = {w.term for w in self.words if re.search(r"\d", self.text[w.start : w.end])}
+        parts = {part for term in self.terms for part in term.parts}
+        return sorted(filter(_FIGURE.fullmatch, typed - parts))
 
     @property
     def encoded(self) -> EncodedQuery:

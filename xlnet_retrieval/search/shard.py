@@ -4,6 +4,7 @@ A search makes four rounds of calls: `statistics`, `candidates`, `evidence` and 
 calls on one shard must see one view of its index.
 """
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -13,16 +14,19 @@ import numpy as np
 from xlnet_retrieval.records import Document, Hit, RankerWeights
 from xlnet_retrieval.search.candidates import Candidates
 from xlnet_retrieval.search.evidence import Evidence, gather_evidence
-from xlnet_retrieval.search.hits import Ranked, document_hits, passage_hits
+from xlnet_retrieval.search.hits import Candidate, document_hits, passage_candidates
 from xlnet_retrieval.search.lists import Among, find_candidates
 from xlnet_retrieval.search.matches import Matcher
-from xlnet_retrieval.search.passages.chooser import PassageChooser
+from xlnet_retrieval.search.passages.chooser import PassageChooser, Ranked
+from xlnet_retrieval.search.passages.copies import Originals
 from xlnet_retrieval.search.rankers import current_ranker, default_ranker
 from xlnet_retrieval.search.request import Request
 from xlnet_retrieval.search.selection import Selection, UnknownFields
 from xlnet_retrieval.storage.lexical.bm25 import Statistics, Term
 from xlnet_retrieval.storage.snapshot import Entry
 from xlnet_retrieval.storage.view import View
+
+_TEXTS_READ = 3  # to find how a term is spelled
 
 
 class Facts(NamedTuple):
@@ -63,6 +67,19 @@ class ViewShard:
         """Count the units, and those that hold each term."""
         return self._view.inverted.statistics(terms)
 
+    def holders(self, terms: Sequence[str]) -> dict[str, int]:
+        """Count the documents with each term that any has, selected or not, and even deleted."""
+        return self._view.inverted.documents.held(terms)
+
+    def holds(self, term: str, spelling: str | None) -> bool:
+        """Whether a selected document has a term. Its best few must also have any `spelling`."""
+        found = self._view.inverted.documents.best_by_document([Term(term)], 1, self._among)
+        if spelling is None:
+            return bool(found)
+        entries = self._snapshot.entries(list(found)[:_TEXTS_READ])
+        texts = (f"{entry.title} {self._snapshot.text(entry)}".lower() for entry in entries)
+        return any(re.search(rf"{spelling}(?<!\w{spelling})\b", text) for text in texts)
+
     def candidates(self, request: Request) -> Candidates:
         """The documents that the mode's lists bring, with raw signals under the shared IDF."""
         return find_candidates(self._matcher(request), self._among)
@@ -72,11 +89,15 @@ class ViewShard:
         return gather_evidence(self._matcher(request), entries)
 
     def hits(self, request: Request, ranked: Sequence[Ranked]) -> list[Hit]:
-        """A hit for each of these documents, or for each of their best `k` passages."""
+        """A hit for each of these documents."""
+        chooser = PassageChooser(self._matcher(request))
+        return document_hits(chooser, ranked, request.options.passages)
+
+    def passages(self, request: Request, ranked: Sequence[Ranked]) -> list[Candidate]:
+        """The best `k` distinct passages of these documents, and a few to vary them with."""
         chooser, options = PassageChooser(self._matcher(request)), request.options
-        if options.unit == "passage":
-            return passage_hits(chooser, ranked, options.k)
-        return document_hits(chooser, ranked, options.passages)
+        originals = Originals(request.query, keep_duplicates=options.keep_duplicates)
+        return passage_candidates(chooser, ranked, options.k, originals)
 
     def entry(self, id: str) -> Entry | None:
         return self._snapshot.entry_in_either_spelling(id)

@@ -3,6 +3,7 @@
 One index is the case of one shard. B candidates.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,10 +13,13 @@ import numpy as np
 
 from xlnet_retrieval.errors import InputError, MissingDocumentError
 from xlnet_retrieval.options import SearchOptions, checked_id
+from xlnet_retrieval.ranking.confidence import RIVALS, Standing
 from xlnet_retrieval.records import Document, Hit, RankerWeights
 from xlnet_retrieval.search.candidates import Candidates
 from xlnet_retrieval.search.evidence import Evidence
-from xlnet_retrieval.search.hits import Ranked
+from xlnet_retrieval.search.hits import Candidate
+from xlnet_retrieval.search.passages.chooser import Ranked
+from xlnet_retrieval.search.passages.copies import Originals, with_twins
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.search.request import Request
 from xlnet_retrieval.search.selection import field_warnings
@@ -61,6 +65,14 @@ class Shards:
         """A sentence for each field of the filter that no document has."""
         return field_warnings([facts.unknown_fields for facts in self._facts])
 
+    def holders(self, terms: Sequence[str]) -> Counter[str]:
+        """As `ViewShard.holders`, summed."""
+        counts = self._ask_all(lambda shard: shard.holders(terms))
+        return sum(map(Counter, counts), Counter())
+
+    def holds(self, term: str, spelling: str | None) -> bool:
+        return any(self._ask_all(lambda shard: shard.holds(term, spelling)))
+
     def request(self, query: Query, options: SearchOptions, **more: Any) -> Request:
         """Make a query's request, with the term statistics of all the shards."""
         statistics = None
@@ -88,21 +100,38 @@ class Shards:
         return np.asarray(np.concatenate(parts)[order])
 
     def hits(self, request: Request, ranked: Candidates, sharpness: float = 1.0) -> list[Hit]:
-        """The best `k` hits. Where passages compete, `sharpness` makes logits of the scores."""
-        k, by_passage = request.options.k, request.options.unit == "passage"
-        ranked = ranked if by_passage else ranked[:k]
-        scores = ranked.scores * (sharpness if by_passage else 1.0)
-
-        def hits_of(shard: ViewShard, rows: np.ndarray) -> list[Hit]:
-            some = map(Ranked, ranked.entries[rows], scores[rows].tolist(), rows.tolist())
-            hits, name = shard.hits(request, list(some)), self._names[ranked.shards[rows[0]]]
-            return hits if name is None else [replace(hit, index=name) for hit in hits]
-
-        parts, order = self._ask_about(ranked, hits_of)
+        """A hit for each of the best `k` documents. `sharpness` makes logits of their scores."""
+        documents = _as_ranked(ranked, sharpness, request.options.k)
+        ranked = ranked[: request.options.k]
+        scores = ranked.scores.tolist()
+        documents = [d._replace(score=score) for d, score in zip(documents, scores, strict=True)]
+        parts, order = self._ask_about(
+            ranked, lambda shard, rows: shard.hits(request, [documents[at] for at in rows])
+        )
         hits = [hit for part in parts for hit in part]
-        if by_passage:
-            return sorted(hits, key=lambda hit: -hit.score)[:k]
-        return [hits[at] for at in order.tolist()]
+        return list(map(self._named, (hits[at] for at in order.tolist()), ranked.shards))
+
+    def passages(self, request: Request, ranked: Candidates, sharpness: float) -> list[Candidate]:
+        """Each shard's best distinct passages, all in one order. Their scores are logits."""
+        ranked, twins = _without_twins(ranked, keep=request.options.keep_duplicates)
+        documents = _as_ranked(ranked, sharpness, None)
+        parts, _ = self._ask_about(
+            ranked, lambda shard, rows: shard.passages(request, [documents[at] for at in rows])
+        )
+        named = (
+            one._replace(hit=self._named(one.hit, ranked.shards[one.rank]))
+            for part in parts
+            for one in part
+        )
+        found = sorted(named, key=lambda one: (-one.hit.score, one.rank))
+        hits = [one.hit for one in found]
+        if len(parts) > 1:
+            originals = Originals(request.query, keep_duplicates=request.options.keep_duplicates)
+            found, hits = [one for one in found if not originals.add(one.hit)], originals.hits
+        return [one._replace(hit=with_twins(h, twins)) for one, h in zip(found, hits, strict=True)]
+
+    def _named(self, hit: Hit, shard: int) -> Hit:
+        return hit if self._names[shard] is None else replace(hit, index=self._names[shard])
 
     def stored_passages(
         self, request: Request, ranked: Candidates, rank: int
@@ -139,6 +168,30 @@ class Shards:
         rows = [np.flatnonzero(chosen.shards == at) for at in asked]
         answers = list(self._each(call, [self._shards[at] for at in asked], rows))
         return answers, chosen.shards.argsort(kind="stable").argsort()
+
+
+def _without_twins(ranked: Candidates, *, keep: bool) -> tuple[Candidates, dict[str, list[str]]]:
+    """Keep the first of the documents that are the very same, and map its id to the others'."""
+    if keep or len({entry.content_hash for entry in ranked.entries}) == len(ranked):
+        return ranked, {}
+    rows: dict[bytes, list[int]] = {}
+    for row, entry in enumerate(ranked.entries):
+        rows.setdefault(entry.content_hash, []).append(row)
+    ids = ([entry.id for entry in ranked.entries[some]] for some in rows.values())
+    return ranked[[some[0] for some in rows.values()]], {id: rest for id, *rest in ids if rest}
+
+
+def _as_ranked(ranked: Candidates, sharpness: float, count: int | None) -> list[Ranked]:
+    """The first `count` candidates, each with its logit and its standing among the best."""
+    logits = (ranked.scores * sharpness).tolist()
+    rivals: dict[bytes, float] = {}
+    for entry, logit in zip(ranked.entries, logits, strict=True):
+        rivals.setdefault(entry.content_hash, logit)
+        if len(rivals) == RIVALS:
+            break
+    first, last = max(logits, default=0.0), min(rivals.values(), default=0.0)
+    standings = (Standing(first - logit, logit - last, len(rivals)) for logit in logits)
+    return list(map(Ranked, ranked.entries[:count], logits, range(len(ranked)), standings))
 
 
 def shared_ranker(

@@ -22,6 +22,7 @@ from xlnet_retrieval.search.rerank import Ranker
 from xlnet_retrieval.search.selection import Selection
 from xlnet_retrieval.search.shard import ViewShard
 from xlnet_retrieval.search.shards import Shards
+from xlnet_retrieval.search.spelling import with_corrections
 from xlnet_retrieval.storage.lexical import files
 from xlnet_retrieval.storage.lexical.languages import DEFAULT_LANGUAGE, language_named
 from xlnet_retrieval.storage.schema import SCHEMA, Setting
@@ -122,6 +123,7 @@ def _hits(
         if not encoded.trust:
             _warn_once(UNREADABLE_NOTE)
         shards = Shards([(None, ViewShard(view, Selection.of(options)))])
+        (encoded,) = with_corrections(shards, [encoded], engine)
         return search(
             shards, encoded, options, Ranker(with_feedback(weights), engine) if weights else None
         )

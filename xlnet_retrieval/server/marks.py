@@ -10,6 +10,7 @@ from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.records import Hit
 from xlnet_retrieval.search.query import Query
+from xlnet_retrieval.search.spelling import respelled
 from xlnet_retrieval.server import matches
 from xlnet_retrieval.server.originals import Original
 from xlnet_retrieval.server.structure.document import Structure, version_of
@@ -35,6 +36,7 @@ def marked(
 ) -> list[dict[str, Any]]:
     """Each hit's fields, and its marks."""
     query, group = composed(query[: matches.MARKED_CHARACTERS]), index.shards
+    query = respelled(query, hits[0].corrections) if hits else query
     marks: dict[int, dict[str, Any]] = {}
     keys = [group.key_of(hit.id, hit.index) for hit in hits]
     for key in set(keys):
@@ -113,7 +115,6 @@ class _Marker:
                 else Structure(p.text).elements(0, len(p.text))
                 for p in hit.passages
             ],
-            "leads": [document.table_lead(p.start) if document else "" for p in hit.passages],
         }
 
     def _spans(self, text: str) -> list[matches.Span]:

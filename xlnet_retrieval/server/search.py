@@ -11,8 +11,10 @@ from xlnet_retrieval.errors import MissingDocumentError
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.options import OPTIONS, SearchOptions
 from xlnet_retrieval.records import Hit, Passage
+from xlnet_retrieval.search import cross_encoder
 from xlnet_retrieval.search.candidates import LIST_DEPTH
 from xlnet_retrieval.search.explain import Explanation
+from xlnet_retrieval.search.hits import seems_unanswered
 from xlnet_retrieval.search.selection import Selection
 from xlnet_retrieval.server import reading
 from xlnet_retrieval.server.batcher import Batcher
@@ -71,6 +73,9 @@ class Query(_Ranking, _Showing):
     )
     unit: Literal["document", "passage"] = _option("unit")
     budget: int | None = _option("budget")
+    min_confidence: float | None = _option("min_confidence", ge=0, le=1)
+    keep_duplicates: bool = _option("keep_duplicates")
+    reranker: str | None = _option("reranker", "The server's own, which null turns off.")
 
 
 class Likeness(_Showing):
@@ -95,7 +100,6 @@ class Marks(BaseModel):
     words: dict[str, bool] = Field({}, description="Whether it has each of the query's first words")
     file: str | None = Field(None, description="The name of what /documents/file gives, if any")
     elements: list[Elements] = Field([], description="Each passage, as /documents/part gives text")
-    leads: list[str] = Field([], description="Each passage's table header, or ''")
 
 
 class Found(BaseModel):
@@ -107,13 +111,17 @@ class Found(BaseModel):
     source: str | None
     marks: Marks | None = None
     index: str | None = Field(None, description="Where several are served, the one that has it")
+    corrections: dict[str, str] = Field({}, description="What the query's slips were taken for")
 
 
 class Hits(BaseModel):
     hits: list[Found]
+    unanswered: bool = Field(False, description="Whether even the best passage seems no answer")
 
 
 def routes(index: Index, settings: ServerSettings) -> APIRouter:
+    if settings.reranker is not None:
+        cross_encoder.load(settings.reranker)  # a wrong name is refused now, not at each search
     workers = SearchWorkers(index, settings.workers)
     router = APIRouter(lifespan=workers.lifespan)
 
@@ -137,13 +145,19 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
         }
 
     def shown(hits: list[Hit], body: _Showing, query: str = "") -> Response:
-        return answer({"hits": marked(index, query, body.phrase, hits) if body.marks else hits})
+        found = marked(index, query, body.phrase, hits) if body.marks else hits
+        return answer({"hits": found} | ({"unanswered": True} if seems_unanswered(hits) else {}))
 
     @router.post("/search", response_model=Hits)
     async def search(body: Query) -> Response:
         """The best documents for a query, best first, as `Index.search` gives them."""
+        if "reranker" not in body.model_fields_set:
+            body = body.model_copy(update={"reranker": settings.reranker})
+        elif body.reranker not in (None, settings.reranker):
+            raise Refusal(400, "reranker", "a request can use only that of serve --reranker")
         if not body.query.strip():
-            if not (body.phrase or body.where) or body.min_similarity is not None:
+            least = (body.min_similarity, body.min_confidence)
+            if not (body.phrase or body.where) or least != (None, None):
                 raise Refusal(400, "query", "it is empty; give some words to search for")
             if not body.phrase:
                 asked = options_of(body, "query", "marks")

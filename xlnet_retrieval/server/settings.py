@@ -22,6 +22,7 @@ class ServerSettings:
     max_k: int = 1000
     max_queue: int = 128  # requests that are waiting or being answered
     workers: int | None = None  # search processes. None is one for each core, up to 8
+    reranker: str | None = None  # a cross-encoder for searches. No request can name another.
 
     def __post_init__(self) -> None:
         for name in ("max_body_megabytes", "max_k", "max_queue"):

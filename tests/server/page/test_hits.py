@@ -48,15 +48,34 @@ def test_passages_are_listed_across_documents_and_copied_with_their_sources(visi
     copied = page.evaluate("navigator.clipboard.readText()")
     for hit, text in zip(hits, re.split(r"(?m)^\[\d+\] ", copied)[1:], strict=True):
         (passage,) = hit.passages
-        label, source, words = text.split("\n", 2)
-        assert label.endswith(f"{''.join(passage.section[-1:])}, line {passage.line}")
-        assert (source, words.strip()) == (f"Source: {hit.source}", passage.text)
+        assert text.strip() == f"Source: {hit.source}, line {passage.line}\n{passage.prompt_text}"
 
     page.evaluate("delete Navigator.prototype.clipboard")  # as under plain HTTP to another machine
     page.get_by_role("button", name="Copy", exact=True).first.click()
     box = page.get_by_role("dialog").get_by_role("textbox")
     expect(box).to_be_focused()
     assert f"[1] {box.input_value()}" in copied
+
+
+def test_the_page_tells_of_slips_copies_and_how_likely_an_answer_is(visit, start, encoder, folder):
+    text = "The turbine is greased on the first Monday of each month."
+    with Index.create(folder, encoder) as index:
+        index.add([Document("new", text), Document("old", text), Document("fees", "Rates go up.")])
+        site = start(index).url
+
+        page = visit(site, q="when is the trubine greased", unit="passage")
+        expect(page.locator(".note")).to_have_text([re.compile("“turbine” for “trubine”")])
+        first = page.locator(".hit").first
+        expect(first.locator(".verdict")).to_have_text([re.compile("ikely answers"), "Also in new"])
+        expect(first.locator("mark").first).to_have_text("turbine")
+        first.get_by_role("button", name="Why this hit").click()
+        expect(first.locator(".chance")).to_contain_text("times in 100")
+        first.locator("h2 a").click()
+        expect(page.locator("mark:visible").first).to_have_text("turbine")
+
+        page = visit(site, q="who won the chess final on Monday")
+        expect(page.locator(".note")).to_contain_text("Nothing seems to answer")
+        expect(page.locator(".verdict").first).to_have_text("Unlikely to answer")
 
 
 def test_fields_are_listed_and_their_values_filter_without_a_query(visit, site):

@@ -20,8 +20,15 @@ class Quote(BaseModel):
     text: str
 
 
+class Answer(Quote):
+    """A passage that a search found. Its text begins with its title and headings."""
+
+    confidence: float | None = Field(None, description="The chance that it answers.")
+    copies: list[str] = Field([], description="The ids of other documents that hold it.")
+
+
 class Found(BaseModel):
-    passages: list[Quote] = Field(description="Best first.")
+    passages: list[Answer] = Field(description="Best first.")
     tokens: int = Field(description="In the passages' text.")
     pending: int = Field(0, description="Documents that are found only by their words so far.")
     notes: list[str] = []

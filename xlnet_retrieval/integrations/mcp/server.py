@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from xlnet_retrieval.errors import RetrievalError
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.integrations.mcp.tools import Tools
-from xlnet_retrieval.search.parts import PATH_SEPARATOR
+from xlnet_retrieval.search.passages.context import PATH_SEPARATOR
 
 _INSTRUCTIONS = (
     "A search engine over the user's own documents. Call `search` with a question to get the "
@@ -50,15 +50,17 @@ class _Server(MCPServer[Any]):
         return await super().call_tool(name, arguments, context)
 
 
-def create_server(index: Index) -> MCPServer[Any]:
+def create_server(index: Index, reranker: str | None = None) -> MCPServer[Any]:
     """Make an MCP server for an open index. Its `run()` speaks on standard input and output.
+
+    `reranker` names a cross-encoder for every search, as in `Index.search`.
 
     >>> import asyncio
     >>> with Index.create("agent-index") as index:
     ...     [tool.name for tool in asyncio.run(create_server(index).list_tools())]
     ['search', 'read', 'info']
     """
-    package, tools = "xlnet-retrieval", Tools(index)
+    package, tools = "xlnet-retrieval", Tools(index, reranker)
     server = _Server(package, instructions=_INSTRUCTIONS, version=version(package), log_level=None)
     for tool in (tools.search, tools.read, tools.info):
         server.add_tool(_answering(tool), description=inspect.getdoc(tool), annotations=_READ_ONLY)

@@ -10,15 +10,16 @@ from xlnet_retrieval.errors import MissingDocumentError
 from xlnet_retrieval.index.filter_advice import filter_advice
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.integrations.mcp.results import (
+    Answer,
     Excerpt,
     Facts,
     FieldFacts,
     Found,
     Heading,
-    Quote,
 )
-from xlnet_retrieval.records import Document, Passage
-from xlnet_retrieval.search.hits import source_of, within_budget
+from xlnet_retrieval.records import Document, Hit, Passage
+from xlnet_retrieval.search import cross_encoder
+from xlnet_retrieval.search.hits import correction_note, seems_unanswered, source_of, within_budget
 from xlnet_retrieval.search.parts import (
     Part,
     cut_short,
@@ -31,7 +32,11 @@ from xlnet_retrieval.search.parts import (
 _LONGEST_LABEL = 200
 _MOST_METADATA = 2000  # characters of JSON
 _MOST_LISTED = 50  # headings, fields or roots
-_COMMON_VALUES = 5
+_COMMON_VALUES = _MOST_COPIES = 5
+_UNANSWERED = (
+    "Nothing seems to answer this: even the best passage has a low confidence. Try other words, "
+    "or tell the user that the documents may not say."
+)
 
 _WHERE = (
     "A filter on id, title and the fields that `info` lists, written as in SQL. Examples: "
@@ -50,8 +55,10 @@ _CONTEXT = "With start and end: also read about this many characters before and 
 class Tools:
     """Reads of an index. No argument ever names a file."""
 
-    def __init__(self, index: Index) -> None:
-        self._index = index
+    def __init__(self, index: Index, reranker: str | None = None) -> None:
+        self._index, self._reranker = index, reranker
+        if reranker is not None:
+            cross_encoder.load(reranker)  # a wrong name is refused now, not at each search
 
     def search(
         self,
@@ -65,19 +72,38 @@ class Tools:
         mode: Annotated[
             Literal["knrm", "hybrid", "dense", "bm25"], Field(description=_MODE)
         ] = "knrm",
+        min_confidence: Annotated[
+            float | None, Field(ge=0, le=1, description="Leave out passages with a lower one.")
+        ] = None,
+        keep_duplicates: Annotated[
+            bool, Field(description="Give a passage again for each of its `copies`.")
+        ] = False,
     ) -> Found:
         """Find the passages of the user's documents that best answer a query, by words and meaning.
 
         Ask one whole question at a time, with any names or codes that you know. Passages come best
         first, each with its document's id and source, and its section, page and line where it has
-        them. The nearest are returned even when none answers, so judge them by their text. To see
-        more around one, give its id, start and end to `read`, with `context`.
+        them. `confidence` is the chance that one answers, and a note says when none seems to. To
+        see more around one, give its id, start and end to `read`, with `context`.
         """
         index, count_tokens = self._index, self._index.shards.count_tokens
         where, phrase = where if where and where.strip() else None, phrase or None
-        hits = index.search(query, k, where=where, phrase=phrase, mode=mode, unit="passage")
+        hits = index.search(
+            query,
+            k,
+            where=where,
+            phrase=phrase,
+            mode=mode,
+            unit="passage",
+            min_confidence=min_confidence or None,
+            keep_duplicates=keep_duplicates,
+            reranker=self._reranker,
+        )
         kept = within_budget(hits, budget, count_tokens)
         notes = index.shards.filter_warnings(where)
+        notes += filter(None, [correction_note(hits)])
+        if seems_unanswered(hits) or (min_confidence and not hits):
+            notes.append(_UNANSWERED)
         if not hits:
             notes += filter_advice(index.shards, where)
             filtered = "Loosen `where` or `phrase`" if where or phrase else "Try other words"
@@ -88,7 +114,7 @@ class Tools:
             )
         pending = index.shards.pending()
         quotes = [
-            Quote(id=hit.id, index=hit.index, source=hit.source, **_shown(hit.title, passage))
+            _answer(hit, passage)
             for hit in kept
             for passage in hit.passages or [Passage(0, 0, "", hit.score)]  # a title alone
         ]
@@ -180,6 +206,17 @@ class Tools:
         if facts["count"] > len(values) > 0 and values[0].count == 1:  # they are only examples
             values = values[:2]
         return FieldFacts(**facts, common={value.where: value.count for value in values})
+
+
+def _answer(hit: Hit, passage: Passage) -> Answer:
+    return Answer(
+        **_shown(hit.title, passage) | {"text": passage.prompt_text},
+        id=hit.id,
+        index=hit.index,
+        source=hit.source,
+        confidence=passage.confidence,
+        copies=list(map(_label, passage.copies[:_MOST_COPIES])),
+    )
 
 
 def _shown(title: str, part: Part | Passage) -> dict[str, Any]:

@@ -9,9 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xlnet_retrieval.ranking import confidence
 from xlnet_retrieval.ranking import passages as ranker
+from xlnet_retrieval.ranking.confidence import Standing, Support
 from xlnet_retrieval.records import Passage
 from xlnet_retrieval.search.matches import MATCHING_PASSAGES, Match, Matcher
+from xlnet_retrieval.search.passages.context import Context, syntax_of
 from xlnet_retrieval.search.passages.evidence import (
     PassageQuery,
     best_neighbour,
@@ -30,7 +33,27 @@ DEPTHS = (384, 128, 128, 48)
 # Cosine and BM25 seldom miss the answer to a query as long as a paragraph, so fewer are read.
 _LONG_QUERY_DEPTHS, _LONG_QUERY_TOKENS = (128, 48, 48, 24), (48, 80)
 _NEIGHBOUR_SHARE = 0.3  # of its likelier neighbour's chance, which an excerpt will take in
+_MATCH, _BEST_MATCH = ranker.PAIR_FEATURES.index("match"), ranker.TOKEN_FEATURES.index("best_match")
+_FIGURE = 6.0  # the logit for holding a figure that is all of the query
 _BM25_SHARPNESS, _COSINE_SHARPNESS = 0.7, 20.0  # what turns each into a logit
+
+
+class Ranked(NamedTuple):
+    """A document with its place among those of all the shards."""
+
+    entry: Entry
+    score: float  # a logit, where passages compete
+    rank: int  # from 0
+    standing: Standing = Standing()
+
+
+class _Reading(NamedTuple):
+    """What the ranker made of the R stored passages that it read of an encoded document."""
+
+    places: np.ndarray  # (R,) ascending
+    middles: np.ndarray  # (R,) offsets in the text
+    features: ranker.Features
+    shares: np.ndarray  # (R,) each one's chance of being the best
 
 
 class _Scored(NamedTuple):
@@ -40,6 +63,25 @@ class _Scored(NamedTuple):
     layout: Layout
     holding: dict[int, Span]
     chances: np.ndarray  # (P,) minus infinity for a passage that is not to be shown
+    reading: _Reading | None
+
+
+class Chosen(NamedTuple):
+    """A passage that may be shown, with what it was chosen by."""
+
+    passage: Passage
+    document: Ranked
+    excerpt: Excerpt
+    scored: _Scored
+
+
+class Judgment(NamedTuple):
+    """Whether a passage answers. Q query tokens, F features."""
+
+    confidence: float
+    as_if_first: float  # its confidence if no document were ranked above its own
+    matches: np.ndarray  # (Q,) each token's best match, times its share of the query
+    features: np.ndarray  # (F,) which the calibration is fitted to
 
 
 def layout_of(snapshot: Snapshot, entry: Entry) -> Layout:
@@ -61,15 +103,28 @@ class PassageChooser:
         self._matcher, self._snapshot = matcher, matcher.snapshot
         self._query, self._options = matcher.query, matcher.request.options
 
-    def passages(
-        self, entries: Sequence[Entry], ranks: Sequence[int], count: int | None
-    ) -> list[Iterator[tuple[Passage, float]]]:
-        """For each document its passages, best first, with their chances.
+    def passages(self, documents: Sequence[Ranked], count: int | None) -> list[Iterator[Chosen]]:
+        """For each document its passages, best first, as yet with no confidence.
 
-        Ranks count from 0. `count` is about how many of a document's passages will be taken, or
-        None for all. Scoring a few documents at once is quicker.
+        `count` is about how many of a document's passages will be taken, or None for all. Scoring
+        a few documents at once is quicker.
         """
-        return list(map(self._shown, self._scored(entries, ranks, count)))
+        entries, ranks = [d.entry for d in documents], [d.rank for d in documents]
+        return list(map(self._shown, documents, self._scored(entries, ranks, count)))
+
+    def judged(self, chosen: Sequence[Chosen]) -> list[Judgment | None]:
+        """Judge whether passages answer. It takes their token codes, so some may get None."""
+        rows = [at for at, each in enumerate(chosen) if each.scored.reading]
+        if not (rows and (calibration := self._query.calibration)):
+            return [None] * len(chosen)
+        idf = self._asked.tokens.idf
+        importance = idf / idf.sum() if idf.any() else np.full(len(idf), 1 / len(idf))
+        supports = [_support(chosen[at]) for at in rows]
+        table = confidence.features(importance, supports)
+        both = confidence.chances(calibration, np.vstack([table, confidence.as_if_first(table)]))
+        matches = importance * [support.matches for support in supports]
+        judgments = map(Judgment, *both.round(3).reshape(2, -1).tolist(), matches, table)
+        return list(map(dict(zip(rows, judgments, strict=True)).get, range(len(chosen))))
 
     def best_places(self, entry: Entry, rank: int, count: int) -> list[int]:
         """The places of `count` stored passages: those that the hit shows, then the next best."""
@@ -88,6 +143,7 @@ class PassageChooser:
         holdings = list(map(self._holding, layouts))
         masks = [_wanted(e.passages, held) for e, held in zip(entries, holdings, strict=True)]
         logits = list(map(_plain_logits, matches, holdings, masks))
+        readings: list[_Reading | None] = [None] * len(entries)
         for rows, holders in self._for_the_ranker(matches):
             depths = [self._depth(ranks[at], count or entries[at].passages) for at in rows]
             documents = [
@@ -97,12 +153,20 @@ class PassageChooser:
                 for at, depth in zip(rows, depths, strict=True)
             ]
             features = ranker.features_of_each(self._asked.tokens, documents)
+            figures = self._figures([entries[at] for at in rows])
             for at, evidence, inputs in zip(rows, documents, features, strict=True):
                 logits[at] = np.full(entries[at].passages, -np.inf)
-                logits[at][evidence.places] = ranker.score(self._weights, inputs)
+                own = ranker.score(self._weights, inputs)
+                numbers = entries[at].first_passage + evidence.places
+                own += sum(gain * np.isin(numbers, held) for gain, held in figures)
+                logits[at][evidence.places] = own
+                if holders is None:
+                    middles = layouts[at].spans[evidence.places].sum(axis=1) // 2
+                    odds = np.exp(own - own.max())
+                    readings[at] = _Reading(evidence.places, middles, inputs, odds / odds.sum())
         share = _NEIGHBOUR_SHARE if self._query.text else 0.0
         chances = [_as_chances(*pair, share) for pair in zip(logits, masks, strict=True)]
-        return list(map(_Scored, matches, layouts, holdings, chances))
+        return list(map(_Scored, matches, layouts, holdings, chances, readings))
 
     def _for_the_ranker(
         self, matches: Sequence[Match]
@@ -116,20 +180,35 @@ class PassageChooser:
             entries, terms = [matches[at].entry for at in pending], set(self._asked.terms) - {""}
             yield pending, self._matcher.holders(entries, terms)
 
-    def _shown(self, scored: _Scored) -> Iterator[tuple[Passage, float]]:
-        match, layout, chances = scored.match, scored.layout, scored.chances
+    def _figures(self, entries: Sequence[Entry]) -> list[tuple[float, np.ndarray]]:
+        """For each number or date of the query, its gain, and the passages that hold it.
+
+        The model sees little difference between 24 and 25, and much between 2875 and 2,875.
+        """
+        if not self._query.figures:
+            return []
+        idfs = {t.text: self._matcher.inverted.passages.idf(t.text) for t in self._query.terms}
+        holders = self._matcher.holders(entries, self._query.figures)
+        return [(_FIGURE * idfs[t] / sum(idfs.values()), held) for t, held in holders.items()]
+
+    def _shown(self, document: Ranked, scored: _Scored) -> Iterator[Chosen]:
+        match, layout, _, chances, _ = scored
         lines = self._snapshot.line_starts(match.entry)
-        for start, end, chance, at, _ in self._excerpts(scored):
+        context = Context(layout.text, syntax_of(match.entry))
+        for excerpt in self._excerpts(scored):
+            start, end, chance, at, _ = excerpt
             score = chance
             if self._options.mode == "dense" and len(match.cosines):
                 below_best = math.log(chance / chances.max()) / _COSINE_SHARPNESS
                 score = max(float(match.cosines.max()) + below_best, -1.0)
             page, line = (bisect_right(s, start) or None for s in (layout.page_starts, lines))
             text, section = layout.text[start:end], layout.outline.path(at)
-            yield Passage(start, end, text, score, page, section, line), chance
+            prompt = context.prompt_text(match.entry.title, section, start, end)
+            passage = Passage(start, end, text, score, page, section, line, prompt_text=prompt)
+            yield Chosen(passage, document, excerpt, scored)
 
     def _excerpts(self, scored: _Scored) -> Iterator[Excerpt]:
-        match, layout, holding, chances = scored
+        match, layout, holding, chances, _ = scored
         rest = () if holding or self._matcher.request.by_meaning else self._weaker_matches(match)
         return excerpts(layout, chances, self._options.context, holding, self._merit, rest)
 
@@ -193,3 +272,19 @@ def _as_chances(logits: np.ndarray, wanted: np.ndarray, share: float) -> np.ndar
     chances /= chances.sum()
     chances += share * best_neighbour(chances, 0.0)
     return np.where(shown, np.maximum(chances, 1e-30), -np.inf)
+
+
+def _support(chosen: Chosen) -> Support:
+    """Pool what the ranker read of the stored passages that an excerpt covers."""
+    _, document, excerpt, (match, *_, reading) = chosen
+    assert reading is not None
+    first, last = reading.middles.searchsorted((excerpt.start, excerpt.end)).tolist()
+    own = int(reading.places.searchsorted(excerpt.place))
+    some = slice(min(first, own), max(last, own + 1))
+    return Support(
+        document.standing,
+        reading.features.tokens[:, _BEST_MATCH],
+        reading.features.pairs[:, some, _MATCH].max(axis=1),
+        max(match.cosines[reading.places[some]].tolist()),
+        sum(reading.shares[some].tolist()),
+    )

@@ -1,16 +1,15 @@
 // Passages with their sources, as text for a prompt or a note.
 
 import { $, button } from "./dom.js";
-import { headingsBelow, nameOf, pageOrLine } from "./wording.js";
+import { pageOrLine } from "./wording.js";
 
 const THANKS = 1500; // milliseconds
 
 function cited(hit, at) {
-  const [passage, header] = [hit.passages[at], hit.marks.leads[at]];
-  const place = [nameOf(hit), ...headingsBelow(hit.title, passage.section)].join(" › ");
+  const passage = hit.passages[at];
   const source = hit.source ?? [hit.index, hit.id].filter(Boolean).join(": ");
-  const label = [place, pageOrLine(passage)].filter(Boolean).join(", ");
-  return `${label}\nSource: ${source}\n${header}${passage.text}`;
+  const place = [source, pageOrLine(passage)].filter(Boolean).join(", ");
+  return `Source: ${place}\n${passage.prompt_text}`;
 }
 
 export function withSources(hits) {

@@ -17,6 +17,7 @@ const GROUPS = [
   [/^whole_document$/, "Meaning as a whole", "its meaning as a whole"],
   [/^(neighbours|feedback)$/, "Like other top hits", "being like other top hits"],
   [/^not_encoded$/, "Meaning, as estimated", "its estimated meaning"],
+  [/^variety$/, "Moved up for variety", "being moved up for variety"],
   [/^passage$/, "The passage, within its document", null],
   [/./, "Other evidence", "other evidence"],
 ].map(([pattern, name, topic], order) => ({ pattern, name, topic, order }));

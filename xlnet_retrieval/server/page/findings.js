@@ -1,7 +1,7 @@
 // What a search finds within one document.
 
 import { info, post } from "./api.js";
-import { request, unquoted, wordsOf } from "./request.js";
+import { meantBy, request, unquoted, wordsOf } from "./request.js";
 
 const PASSAGES = 3;
 const NAMESAKES = 20; // several indexes may each have a document with this id
@@ -10,6 +10,7 @@ const NAMESAKES = 20; // several indexes may each have a document with this id
 export async function matchesIn({ id, index, version }, state) {
   const sought = state.find.trim() ? { text: unquoted(state.find) } : wordsOf(state);
   if (!sought.text && !sought.query && !sought.phrase?.length) return null;
+  if (sought.query) sought.query = meantBy.get(sought.query) ?? sought.query;
   return (await post("documents/matches", { id, index, version, ...sought })).matches;
 }
 

@@ -8,9 +8,10 @@ import { marked, render } from "./elements.js";
 import { isPdf, originalButton } from "./original.js";
 import { strip } from "./strip.js";
 import { why } from "./why.js";
-import { headingsBelow, pageOrLine } from "./wording.js";
+import { headingsBelow, likelihood, pageOrLine } from "./wording.js";
 
 const MOST_CHIPS = 4;
+const MOST_COPIES = 3;
 const LONGEST_CHIP = 60;
 
 export function documentItem(hit, list) {
@@ -89,7 +90,19 @@ function passage(hit, at) {
     link.focus({ preventScroll: true });
     go(link.href);
   };
-  return el("div", { className: "passage" }, link, words);
+  return el("div", { className: "passage" }, link, verdict(hit.passages[at]), words);
+}
+
+// How likely a passage is to answer, and where else it stands.
+function verdict(passage) {
+  const { confidence, copies } = passage;
+  const more = copies.length > MOST_COPIES ? ` and ${copies.length - MOST_COPIES} more` : "";
+  const named = copies.slice(0, MOST_COPIES).flatMap((id) => [", ", el("bdi", {}, id)]);
+  const title = `A chance of ${Math.round(100 * confidence)} in 100`;
+  return [
+    confidence !== null && el("span", { className: "verdict", title }, likelihood(passage)),
+    copies.length > 0 && el("span", { className: "verdict" }, "Also in ", named.slice(1), more),
+  ];
 }
 
 function share(start, length) {

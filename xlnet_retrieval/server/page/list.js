@@ -4,6 +4,7 @@ import { PAGE } from "./address.js";
 import { info, post } from "./api.js";
 import { covered, el } from "./dom.js";
 import { documentItem, passageItem } from "./hit.js";
+import { meantBy, respelled } from "./request.js";
 
 const MOST_KEPT = 8;
 const FOCUSABLE = "a, button, summary";
@@ -29,6 +30,7 @@ class List {
   asked = 0; // how many are wanted on show
   isWhole = false;
   isCut = false; // by the server's limit
+  isUnanswered = false; // even the best passage seems no answer
   count = null; // as /count gives it
   node = el("ol", { className: "hits", "aria-label": "Hits" });
   #found = []; // the hits, and those that are fetched but not yet shown
@@ -49,10 +51,16 @@ class List {
     const { query = "", where, phrase } = this.body;
     while (this.#depth < size && !this.#isExhausted) {
       const k = Math.min(deeperThan(this.#depth), most);
-      const [{ hits }, count] = await Promise.all([
+      let [{ hits, unanswered = false }, count] = await Promise.all([
         post(this.route, { ...this.body, k, marks: true }),
         this.count ?? post("count", { query, where, phrase }),
       ]);
+      if (!this.count) {
+        const meant = respelled(query, hits[0]?.corrections);
+        if (meant !== query) count = await post("count", { query: meant, where, phrase });
+        meantBy.set(query, meant);
+        this.isUnanswered = unanswered;
+      }
       if (k <= this.#depth) continue; // another call got there first
       const fresh = hits.filter((hit) => !this.#found.some((old) => this.#isSame(old, hit)));
       this.#found.push(...fresh.map((hit) => ({ ...hit, k })));

@@ -17,6 +17,14 @@ export function boxedPhrases(text) {
   return isAllQuoted ? quotedIn(text) : [text.trim()];
 }
 
+// Each query that had slips, as it was searched for.
+export const meantBy = new Map();
+
+export const respelled = (query, corrections = {}) =>
+  query.replace(/\p{L}+/gu, (word) =>
+    Object.hasOwn(corrections, word) ? corrections[word] : word,
+  );
+
 export function wordsOf({ q, phrase, like }) {
   const typed = like ? "" : q;
   const phrases = new Set([...boxedPhrases(phrase), ...quotedIn(typed)]);
@@ -39,5 +47,7 @@ export function request(state) {
     };
   }
   if (!query && !phrase.length && !shared.where) return null;
-  return { route: "search", body: { query, mode: state.mode, unit: state.unit, ...shared } };
+  // "Why this hit" could not account for a reranker's scores.
+  const ranking = { mode: state.mode, unit: state.unit, reranker: null };
+  return { route: "search", body: { query, ...ranking, ...shared } };
 }

@@ -21,6 +21,7 @@ const LABELS = {
   best_match_nearby: "Close tokens near each other",
   best_bigram: "Pairs of tokens in order",
   passage: "The passage, within its document",
+  variety: "Moved up for variety",
   exact_match: "Exact code or file name",
   not_encoded: "Estimated from its words, until it is encoded",
   not_reranked: "Placed below the hits that were read closely",

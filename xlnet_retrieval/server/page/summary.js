@@ -57,13 +57,20 @@ export function status({ hits, isWhole, total, ofPassages }) {
 export const warningsOn = ({ count }) =>
   count.warnings.map((text) => el("p", { className: "note warning" }, text));
 
-export function notesOn({ body, count, hits }, state) {
+export function notesOn({ body, count, hits, isUnanswered }, state) {
   const isNarrowed = body.where || body.phrase.length;
   const which = isNarrowed ? "No document that passes the filters" : "No document";
   const isByMeaning = hits.length && body.mode !== "bm25";
   const rest = isByMeaning ? " The hits below are only the nearest in meaning." : "";
+  const lacksWords = body.query && count.documents && count.holding === 0;
   const notes = [
-    body.query && count.documents && count.holding === 0 && `${which} has these words.${rest}`,
+    ...Object.entries(hits[0]?.corrections ?? {}).map(
+      ([slip, meant]) =>
+        `Searched with ${quoted(meant)} for ${quoted(slip)}, which no document has.`,
+    ),
+    lacksWords && `${which} has these words.${rest}`,
+    isUnanswered &&
+      `Nothing seems to answer this.${lacksWords ? "" : " The hits below are only the nearest."}`,
     body.query &&
       count.holding === null &&
       !hits.length &&

@@ -13,6 +13,7 @@ import {
 } from "./evidence.js";
 import { grids } from "./grid.js";
 import { signalTable, signed } from "./signals.js";
+import { counted } from "./wording.js";
 
 const explanations = new WeakMap(); // of each hit
 const widths = new WeakMap(); // of each list: the lead that fills a bar
@@ -75,6 +76,7 @@ async function content(hit, list) {
   const ontoggle = () => tokens.hasChildNodes() || loading(tokens, showTokens);
   return [
     el("p", { className: "reason" }, reason(hit, ours, groups, list)),
+    chance(hit.passages[0], list),
     list.hits.length > 1 && !isPending(ours) && chart(groups, nextGroups, digits),
     next && el("p", { className: "comparison" }, comparison(hit, next, ours, theirs, list)),
     caveat(ours) && el("p", { className: "hint" }, caveat(ours)),
@@ -82,6 +84,13 @@ async function content(hit, list) {
     hit.passages.length > 0 &&
       el("details", { ontoggle }, el("summary", {}, "Token by token"), tokens),
   ];
+}
+
+function chance(passage, { ofPassages }) {
+  if (!passage || passage.confidence === null) return null;
+  const [which, times] = [ofPassages ? "this" : "its first", Math.round(100 * passage.confidence)];
+  const often = times ? `about ${counted(times, "time")}` : "less than once";
+  return el("p", { className: "chance" }, `A passage like ${which} one answers ${often} in 100.`);
 }
 
 function chart(groups, nextGroups, digits) {

@@ -35,4 +35,15 @@ export const nameOf = ({ title, id }) => title.trim() || id;
 export const headingsBelow = (title, headings) =>
   headings[0] === title.trim() ? headings.slice(1) : headings;
 
+const LIKELIHOODS = [
+  [0.8, "Very likely answers"],
+  [0.5, "Likely answers"],
+  [0.1, "May answer"],
+  [0, "Unlikely to answer"],
+];
+
+// A passage's confidence, or "" if it has none.
+export const likelihood = ({ confidence }) =>
+  confidence === null ? "" : LIKELIHOODS.find(([least]) => confidence >= least)[1];
+
 export const pageOrLine = ({ page, line }) => (page ? `page ${page}` : line ? `line ${line}` : "");

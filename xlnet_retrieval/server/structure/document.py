@@ -1,19 +1,17 @@
 """A document's layout, in parts that the page can fetch one at a time."""
 
-import json
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Literal, Self
+from typing import Self
 
 from xlnet_retrieval.records import Section
+from xlnet_retrieval.search.passages.context import Context, Syntax, syntax_of
 from xlnet_retrieval.server.structure import plain
 from xlnet_retrieval.server.structure.elements import Element, Fragment
 from xlnet_retrieval.server.structure.markdown import Markdown
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
-
-Syntax = Literal["plain", "markdown", "code"]
 
 PART = 20_000  # characters, and up to twice that: a browser lays out a part without a pause
 _CUTS = tuple(map(re.compile, (r"\n\n(?=\S)", r"\n", r"[.!?] ", r"\s")))  # the best first
@@ -36,18 +34,12 @@ class Structure:
         self.text, self.syntax = text, syntax
         self.sections, self.page_starts = sections, page_starts
         self._section_starts = [section.start for section in sections]
-        self._markdown = Markdown(text)
+        self._markdown, self._context = Markdown(text), Context(text, syntax)
 
     @classmethod
     def of(cls, snapshot: Snapshot, entry: Entry) -> Self:
-        kind = json.loads(entry.metadata).get("type")
-        syntax: Syntax = "plain"
-        if kind in ("md", "mdx") or entry.id.lower().endswith((".md", ".markdown")):
-            syntax = "markdown"
-        elif kind == "code":
-            syntax = "code"
         parts = (snapshot.sections(entry), snapshot.page_starts(entry))
-        return cls(snapshot.text(entry), syntax, *parts)
+        return cls(snapshot.text(entry), syntax_of(entry), *parts)
 
     def part_starts(self) -> list[int]:
         starts = [0]
@@ -55,12 +47,6 @@ class Structure:
             found = (cut.search(self.text, least, least + PART) for cut in _CUTS)
             starts.append(next((cut.end() for cut in found if cut), least))
         return starts
-
-    def table_lead(self, start: int) -> str:
-        """If `start` is in a table: its header, and an empty cell for each before `start`."""
-        lead = self._lead(start)
-        is_code = self.syntax == "code" or lead.startswith(("```", "~~~"))
-        return lead if lead.strip(" ") and not is_code else ""
 
     def elements(self, start: int, end: int) -> list[Element]:
         """The elements of `text[start:end]`, with one of the kind `page` where a page begins."""
@@ -74,16 +60,13 @@ class Structure:
         return found
 
     def _lead(self, start: int) -> str:
-        is_markdown = self.syntax == "markdown"
-        lead = self._markdown.lead(start) if is_markdown else plain.lead(self.text, start)
+        lead = self._context.lead(start)
         return lead if len(lead) <= PART else ""
 
     def _within_a_page(self, start: int, end: int) -> list[Element]:
         if empty := _EMPTY_CELLS.match(self.text, end):  # of a row that an excerpt has trimmed
             end = empty.end()
         lead = self._lead(start)
-        if self.syntax == "code":
-            lead = "" if lead.strip() else lead
         fragment = Fragment(lead + self.text[start:end], len(lead), start)
         if self.syntax == "code":
             return [Element("code", fragment.runs(0, len(fragment.text)))]

@@ -5,7 +5,6 @@ in the source, from where the last one ended, and what lies between two is hidde
 """
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -26,11 +25,7 @@ _KINDS = {
 _DEEPEST = 24
 
 _LINE_END = re.compile(r"\r\n?|\n")
-_FENCE = re.compile(r"^[ \t]*+(?:(?:[-*+]|\d++[.)]) ++)?(`{3,}+(?![^\n]*`)|~{3,}+)(.*)", re.M)
-_HEADER = re.compile(r"^[^\n|]*+\|.*+\n[ \t|:]*+-[ \t|:-]*+\n", re.MULTILINE)
-_BAR = re.compile(r"(?<!\\)\|")
 _DEFINITION = re.compile(r"^ {0,3}\[[^\]\n]++\]: .*", re.MULTILINE)
-_ITEM = re.compile(r"[-*+] |\d++[.)] ")
 _DESTINATION = re.compile(r"[^\]]*+\](?:\((?:[^()]|\([^()]*+\))*+\)|\[[^\]]*+\])?")
 # Tags that only style. Others, such as <script> and the <T> of List<T>, are shown as text.
 _STYLING = re.compile(
@@ -50,38 +45,10 @@ class Markdown:
     def __init__(self, text: str) -> None:
         self._text = text
 
-    def lead(self, start: int) -> str:
-        """Return the open code fence or the table header that `text[start:]` lacks."""
-        text = self._text
-        line = text.rfind("\n", 0, start) + 1
-        before = text[line:start]
-        indent = "" if before.strip() else before
-        at = bisect_right(self._fences, (start,)) - 1
-        if at >= 0 and start < self._fences[at][1]:
-            return f"{self._fences[at][2]}\n{indent}"
-        top = text.rfind("\n\n", 0, line) + 1
-        header = _HEADER.search(text, top, text.find("\n", start) + 1 or len(text))
-        if header and header.start() < line:
-            above = text[header.start() : min(header.end(), line)]
-            return above + "|" * len(_BAR.findall(before.lstrip()))
-        return "" if _ITEM.match(text, start) else indent
-
     def elements(self, fragment: Fragment) -> list[Element]:
         writer = _Writer(fragment)
         writer.write(_PARSER.parse(fragment.text, {"references": dict(self._references)}))
         return writer.finish()
-
-    @cached_property
-    def _fences(self) -> list[tuple[int, int, str]]:
-        """The start, the end and the opening sign of each block of fenced code."""
-        found, opener = [], None
-        for fence in _FENCE.finditer(self._text):
-            if not opener:
-                opener = fence
-            elif fence[1].startswith(opener[1]) and not fence[2].strip():
-                found.append((opener.end(), fence.end(), opener[1]))
-                opener = None
-        return found + ([(opener.end(), len(self._text), opener[1])] if opener else [])
 
     @cached_property
     def _references(self) -> dict[str, Any]:

@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 
 from xlnet_retrieval.records import Section
+from xlnet_retrieval.search.passages.context import ROW
 from xlnet_retrieval.server.structure.elements import Element, Fragment, Run
 
 Line = re.Match[str]
 
 _LINE = re.compile(r"^.*$", re.MULTILINE)
-_ROW = re.compile(r"(?! {4})[^\t\n]*+\t")
-_NOT_A_ROW = re.compile(r"^(?: {4}[^\n]*+|[^\t\n]*+)\n", re.MULTILINE)
 _ITEM = re.compile(
     r"""[ ]*+ (?: (?P<bullet>[-*+•◦▪])
                 | (?P<number> \(? (?:\d{1,3}(?:\.\d{1,3})*|[A-Za-z]|[ivxlc]{2,6}|[IVXLC]{2,6}) [.)]
@@ -25,18 +24,6 @@ _ALIGNED = re.compile(r"\S {3,}+\S|^\s*+[+|].*[+|]\s*$")
 _NOT_A_LETTER = re.compile(r"[\W_]+")
 _WRAPPED = range(45, 101)  # the lengths of lines that an editor has wrapped
 _DEEPEST_LIST = 8
-
-
-def lead(text: str, start: int) -> str:
-    """Return the table header and empty cells, or the indent, that `text[start:]` lacks."""
-    line = text.rfind("\n", 0, start) + 1
-    before = text[line:start]
-    if not _ROW.match(text, line):
-        return "" if before.strip() else before
-    top = text.rfind("\n\n", 0, line) + 1
-    top = max((other.end() for other in _NOT_A_ROW.finditer(text, top, line)), default=top)
-    header = text[top : text.find("\n", top, line) + 1] if top < line else ""
-    return header + "\t" * before.count("\t")
 
 
 def elements(fragment: Fragment, sections: Sequence[Section]) -> list[Element]:
@@ -75,7 +62,7 @@ def _body(fragment: Fragment, lines: Sequence[Line]) -> Iterator[Element]:
             yield _code(fragment, [line for group in some for line in group])
             continue
         for group in some:
-            for is_row, run in groupby(group, lambda line: bool(_ROW.match(line[0]))):
+            for is_row, run in groupby(group, lambda line: bool(ROW.match(line[0]))):
                 yield from (_rows if is_row else _prose)(fragment, list(run))
 
 

@@ -116,6 +116,12 @@ def _terms(word: str, language: str) -> list[str]:
     return analyzer(language).analyze(unmarked(folded) if UNSPACED_RUN.match(folded) else folded)
 
 
+def stems(plain: Sequence[str], language: str) -> list[str]:
+    """Return the term of each of many words of letters alone, or "" for a stop word."""
+    found = analyzer(language).analyze(fold(" 0 ".join(plain), language))
+    return [term.strip() for term in " ".join(found).split("0")] if plain else []
+
+
 def _spans(text: str, indexed: bool) -> Iterator[tuple[int, int]]:
     for match in _WORD.finditer(text):
         if match["run"]:

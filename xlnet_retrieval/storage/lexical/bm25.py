@@ -143,6 +143,11 @@ class Bm25:
         with reporting(self._home):
             return Counts(self._stored_units(), Counter({t: self._doc_freq(t) for t in terms}))
 
+    def held(self, terms: Iterable[str]) -> dict[str, int]:
+        """Count the units that hold each term, for the terms that any holds. Nothing is cached."""
+        with reporting(self._home):
+            return {term: n for term in terms if (n := self._searcher.doc_freq("text", term))}
+
     def among(self, shared: Counts) -> "Bm25":
         """Return this index as one of several, whose counts give each term's IDF."""
         one = copy(self)

@@ -53,6 +53,10 @@ def language_named(name: str) -> str:
     return language
 
 
+def code_of(language: str) -> str | None:
+    return next((code for code, name in _BY_CODE.items() if name == language), None)
+
+
 def has_stop_words(language: str) -> bool:
     return language in _WITH_STOP_WORDS.values()
 
