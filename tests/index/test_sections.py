@@ -8,6 +8,7 @@ import pytest
 from xlnet_retrieval import Document, read_corpus, rerank, write_embeddings
 from xlnet_retrieval.corpus.corpus import replanned
 from xlnet_retrieval.corpus.formats.registry import reader_version
+from xlnet_retrieval.index.scan.changes import _valid_stamps
 from xlnet_retrieval.records import Section
 
 PARTS = ["Safety\n\nWear it.", "Düs 灯\n\nPay now."]
@@ -23,7 +24,8 @@ def passages(index):
 
 def stamp(index, path):
     with index.shards.head.store.snapshot() as snapshot:
-        return snapshot.source_stamps().get(str(path.resolve()))
+        found = snapshot.source_stamps().get(str(path.resolve()))
+    return found and found[1:]
 
 
 def test_new_sections_cut_the_same_text_anew(index, encoded):
@@ -76,7 +78,7 @@ def test_a_file_is_stamped_for_as_long_as_the_index_holds_just_its_documents(ind
         status = records.stat()
         return status.st_size, status.st_mtime
 
-    expected = (*add(), f"jsonl {reader_version('jsonl')}")
+    expected = (*add(), f"2 jsonl {reader_version('jsonl')}")  # of 2 documents
     assert stamp(index, records) == expected
     changes = [Document("a", "other"), Document("b", "red kite", metadata={"n": 1})]
     for change in [lambda: index.delete("a"), *(lambda d=d: index.add([d]) for d in changes)]:
@@ -88,8 +90,9 @@ def test_a_file_is_stamped_for_as_long_as_the_index_holds_just_its_documents(ind
 
     records.write_text('{"id": "a", "text": "high tide"}\n')
     add()
-    assert stamp(index, records) is None  # "b" is still here
+    assert _valid_stamps(index.shards.only()) == {}  # "b" is still here
     assert add(prune=True) == stamp(index, records)[:2]
+    assert len(_valid_stamps(index.shards.only())) == 1
 
 
 @pytest.mark.parametrize("cause", ["bad record", "clash", "narrowed", "altered"])
