@@ -218,6 +218,24 @@ def test_no_prune_is_remembered_for_its_root_until_that_is_named_with_prune(run,
     assert "--no-prune" not in cli("info").stdout
 
 
+def test_every_row_of_tables_that_count_their_ids_alike_is_kept(run):
+    def table(month, *numbers):
+        write({f"docs/{month}.csv": "id,text\n" + "".join(f"{n},{month} {n}\n" for n in numbers)})
+
+    table("feb", 1, 2)
+    table("jan", 1, 2, 3)
+    assert "0 skipped" in run("docs")
+    assert held() == NAMES | {"1", "2", "jan.csv#1", "jan.csv#2", "3"}
+
+    table("apr", 1)  # which is read before the file that has the id
+    table("feb", 1, 2, 3)
+    table("jan", 2, 3, 4)
+
+    assert "0 skipped, 1 removed" in run()
+    assert held() == NAMES | {"1", "2", "feb.csv#3", "apr.csv#1", "jan.csv#2", "3", "4"}
+    assert "0 added, 0 changed, 13 unchanged, 0 skipped." in run()
+
+
 @plain_only
 def test_a_record_that_goes_beside_a_bad_line_is_named_as_kept(run):
     write({"docs/rows.jsonl": records("r1", "r2")})

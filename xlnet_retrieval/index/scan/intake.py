@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from xlnet_retrieval.corpus.roots import is_missing, path_of, source_name
+from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.encoder.plan import overlong_run_error
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.index.scan.changes import Scan
@@ -28,6 +29,8 @@ class Intake:
         self.empty: list[str] = []
         self.repeated: list[str] = []
         self.clashes: list[str] = []
+        files = scan.changed.plan.files if scan.changed else ()
+        self._files = {file.resolved: file for file in files if isinstance(file, Source)}
         self._batch: dict[str, Incoming] = {}
         self._drafts: dict[str, Incoming] = {}  # a later document with the id may yet come
         self._claims: list[tuple[Incoming, str]] = []  # with the source that has the id now
@@ -67,6 +70,10 @@ class Intake:
                 self.given.add(item.id)
                 self._note_text(item)
                 items.append(item)
+            elif (own := self._under_file_name(item, owner)) and not self._index.entries([own.id]):
+                self.given.add(own.id)
+                self._note_text(own)
+                items.append(own)
             else:
                 self._clash(item, owner)
         yield from in_batches((item.document for item in items), len(self._index.shards))
@@ -144,11 +151,28 @@ class Intake:
     def _contest(self, item: Incoming, owner: str) -> None:
         """Queue or refuse a claim to another file's id, which must have moved or be removed."""
         scan = self._scan
+        if (own := self._under_file_name(item, owner)) is not None:
+            stored = self._index.entries([own.id]).get(own.id)
+            is_owner_read = owner in self._files and item.id not in self.given
+            if stored or not is_owner_read:  # or else the record may be moving from that file
+                self._admit(own, stored)
+                return
         may_leave = scan.corpus and scan.pruning.prune is not False and scan.corpus.covers(owner)
         if item.id not in self.given and owner and (may_leave or is_missing(owner)):
             self._claims.append((item, owner))
         else:
             self._clash(item, owner)
+
+    def _under_file_name(self, item: Incoming, owner: str) -> Incoming | None:
+        """Give a record the id `file#number`, if its number is one that another file counts too."""
+        if (file := self._files.get(item.source)) is None or not owner or is_missing(owner):
+            return None
+        prefix = file.settings.prefix
+        if not (number := item.id.removeprefix(prefix)).isdecimal() or number == file.id:
+            return None
+        name = f"{prefix}{file.id}#{number}"
+        self._scan.lengthened.setdefault(item.source, name)
+        return replace(item, document=replace(item.document, id=name))
 
     def _clash(self, item: Incoming, owner: str) -> None:
         message = (
