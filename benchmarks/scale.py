@@ -64,7 +64,10 @@ def against_exact(folder: Path, queries: list[str], timed: Callable) -> list[str
             exact.add(as_unit(batch.rows))
             owners.append(np.repeat(batch.documents, batch.counts))
         owner = np.concatenate(owners)
-        ours = partial(view.vectors.nearest_documents, count=DEPTH)
+
+        def ours(vector: np.ndarray) -> list[int]:
+            return view.vectors.nearest_documents(vector[None], DEPTH)[0]
+
         passages, documents = [], []
         rankings = owner[exact.search(vectors, min(len(owner), 200 * DEPTH))[1]]
         for vector, ranking in zip(vectors, rankings, strict=True):

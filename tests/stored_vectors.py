@@ -70,15 +70,18 @@ class Stored:
         return sorted(numbers, key=lambda number: -(self.rows[number] @ query).max())[:count]
 
     def nearest(self, query, count, among=None):
+        return self.nearest_of_each(query[None], count, among)[0]
+
+    def nearest_of_each(self, queries, count, among=None):
         with self.views.current(dense=True) as view:
-            return view.vectors.nearest_documents(query, count, among)
+            return view.vectors.nearest_documents(queries, count, among)
 
     def recall(self, count=10, among=None, reader=None):
         """Each list must be full, in exact order, and of documents that exist and pass."""
-        shares = []
-        for _ in range(5):
-            (query,) = self.vectors(1)
-            found = (reader or self).nearest(query, count, among)
+        shares, queries = [], np.concatenate([self.vectors(1) for _ in range(5)])
+        lists = (reader or self).nearest_of_each(queries, count, among)
+        assert lists[0] == (reader or self).nearest(queries[0], count, among)
+        for query, found in zip(queries, lists, strict=True):
             expected = self.exactly(query, count, among)
             assert len(found) == len(set(found)) == len(expected)
             assert set(found) <= self.rows.keys()

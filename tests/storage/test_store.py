@@ -44,7 +44,7 @@ while True:
     with views.current(dense=True) as view:
         numbers = sorted(map(int, view.snapshot.ids()))
         assert sorted(view.inverted.documents.holding_all(["x"])) == numbers
-        assert sorted(view.vectors.nearest_documents(np.ones(16, np.float32), 10**4)) == numbers
+        assert sorted(view.vectors.nearest_documents(np.ones((1, 16), "f4"), 10**4)[0]) == numbers
     if asked:
         if not sys.stdin.readline():
             break

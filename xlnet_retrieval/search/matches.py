@@ -38,7 +38,7 @@ class Matcher:
     def nearest(self, count: int, among: Sequence[int] | None) -> list[int]:
         """The numbers of the documents with the nearest passages."""
         assert self._vectors is not None
-        return self._vectors.nearest_documents(self.request.vector, count, among)
+        return self._vectors.nearest_documents(self.request.vector[None], count, among)[0]
 
     def cosines(self, entries: Sequence[Entry]) -> list[np.ndarray]:
         """Each document's (P,) cosines, which are empty if it is pending."""

@@ -39,7 +39,7 @@ def stored(tmp_path, monkeypatch, caplog):
 
 @pytest.fixture
 def like_a_gpu(monkeypatch):
-    """A list of the kinds of index searched there."""
+    """A list of the kinds of index searched there, each with its number of queries."""
     searched = []
 
     def to_gpu(_resources, _number, index, options):
@@ -48,12 +48,13 @@ def like_a_gpu(monkeypatch):
             assert (index.pq.nbits, index.pq.M in sizes) == (8, True)
         else:
             assert isinstance(index, faiss.IndexFlat | faiss.IndexIVFScalarQuantizer)
+            assert options.useFloat16 == isinstance(index, faiss.IndexFlat)
         copy = faiss.deserialize_index(faiss.serialize_index(index))
         search = copy.search
 
         def limited(queries, k):  # takes no selector
             assert max(k, getattr(copy, "nprobe", 1)) <= 2048
-            searched.append(type(copy).__name__)
+            searched.append(f"{type(copy).__name__} {len(queries)}")
             return search(queries, k)
 
         object.__setattr__(copy, "search", limited)
@@ -68,6 +69,7 @@ def like_a_gpu(monkeypatch):
     }.items():
         monkeypatch.setattr(faiss, name, value, raising=False)
     monkeypatch.setattr(faiss_gpu, "free_bytes", lambda _: 8 << 30)
+    monkeypatch.setattr(torch_exact, "on_cuda", lambda _: torch_exact.TorchGpu(torch.device("cpu")))
     return searched
 
 
@@ -87,7 +89,7 @@ def exercise(stored):
 def test_a_gpu_gets_only_what_it_supports(stored, like_a_gpu, caplog):
     exercise(stored)
 
-    assert sorted(like_a_gpu) == ["IndexFlatIP"] * 5 + ["IndexIVFPQ"] * 5
+    assert sorted(like_a_gpu) == ["IndexFlatIP 1", "IndexFlatIP 5", "IndexIVFPQ 1", "IndexIVFPQ 5"]
     assert not caplog.messages
 
 
@@ -97,7 +99,21 @@ def test_a_saved_exact_part_is_searched_on_the_gpu_too(stored, like_a_gpu, monke
 
     assert stored.part_sizes() == [900, 0]
     assert stored.recall(3) == 1
-    assert like_a_gpu == ["IndexFlatIP"] * 5
+    assert like_a_gpu == ["IndexFlatIP 5", "IndexFlatIP 1"]
+
+
+@pytest.mark.parametrize("asked", [{"among": list(range(1, 2055, 2))}, {"count": 150}])
+def test_torch_takes_the_filters_and_long_lists_that_faiss_cannot(
+    stored, like_a_gpu, monkeypatch, caplog, asked
+):
+    monkeypatch.setattr(torch_exact, "_ROWS_AT_ONCE", 3000)
+    stored.add(2000)
+    stored.add(55)
+    stored.part_sizes()
+    monkeypatch.setattr(faiss.IndexIVFPQ, "search", None)
+
+    assert stored.recall(**asked) == 1
+    assert not like_a_gpu and not caplog.messages
 
 
 @pytest.mark.parametrize("width", [38, 384, 512, 768, 1024])
@@ -212,7 +228,7 @@ def test_a_real_gpu_trains_and_searches_as_the_cpu_does(width, caplog):
     assert not caplog.messages
     for row, on_cpu in enumerate(index.search(queries, 100)[1]):
         assert row in on_cpu[:3]
-        assert np.isin(on_cpu, copy.nearest(queries[row], 2048)).mean() >= 0.95
+        assert np.isin(on_cpu, copy.nearest(queries, 2048, None)[row]).mean() >= 0.95
 
 
 @needs_cuda

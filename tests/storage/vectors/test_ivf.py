@@ -96,7 +96,7 @@ def test_a_view_keeps_its_state_while_the_writer_replaces_the_files(stored):
         stored.delete(before)
         stored.add(200)
         assert set(old).isdisjoint(folders(stored))
-        assert view.vectors.nearest_documents(query, 5) == before
+        assert view.vectors.nearest_documents(query[None], 5) == [before]
 
 
 def test_a_reader_follows_a_writer_that_saves_between_its_two_looks(stored, monkeypatch, caplog):

@@ -12,10 +12,10 @@ from typing import BinaryIO
 import numpy as np
 
 from xlnet_retrieval.storage.snapshot import Snapshot, VectorBatch
-from xlnet_retrieval.storage.vectors.fallback import if_room, nearest_if_room
+from xlnet_retrieval.storage.vectors.fallback import GpuCopy
 from xlnet_retrieval.storage.vectors.int8 import row_lengths
-from xlnet_retrieval.storage.vectors.protocol import Gpu, OnGpu
-from xlnet_retrieval.storage.vectors.rows import DEEPER, Rows
+from xlnet_retrieval.storage.vectors.protocol import Gpu
+from xlnet_retrieval.storage.vectors.rows import Rows
 
 # A part's files, in the order in which `Rows` takes them.
 _ARRAYS = {"documents": "<i8", "starts": "<i8", "rows": "i1", "lengths": "<f4"}
@@ -60,49 +60,13 @@ def mapped_rows(folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.nd
     return documents, starts, rows.reshape(len(lengths), -1), lengths
 
 
-class _GpuCopy:
-    """A copy of rows on a GPU, for as long as there is one with room."""
-
-    def __init__(self, width: int, gpu: Gpu | None) -> None:
-        self._copy: OnGpu | None = None
-        with if_room():
-            self._copy = gpu.exact(width) if gpu else None
-
-    def add(self, rows: np.ndarray) -> None:
-        copy, self._copy = self._copy, None  # until it has these rows too
-        if copy is not None:
-            with if_room():
-                copy.add(rows)
-                self._copy = copy
-
-    def shortlists(self, query: np.ndarray, depth: int, most: int) -> Iterator[np.ndarray]:
-        copy = self._copy
-        while copy and depth <= min(copy.most_results, most):
-            if (rows := nearest_if_room(copy, query, depth)) is None:
-                self._copy = None
-                return
-            yield rows
-            depth *= DEEPER
-
-
-class _Exact(Rows):
-    _on_gpu: _GpuCopy
-
-    def shortlists(
-        self, query: np.ndarray, depth: int, allowed: np.ndarray | None
-    ) -> Iterator[np.ndarray]:
-        """Yield shortlists from the GPU, if any. On the CPU, making one means scoring every row."""
-        if allowed is None:
-            yield from self._on_gpu.shortlists(query, depth, len(self))
-
-
-class MappedPart(_Exact):
+class MappedPart(Rows):
     """A saved exact part. It never changes, so threads may search it at once."""
 
     def __init__(self, folder: Path, gpu: Gpu | None) -> None:
         super().__init__(*mapped_rows(folder))
         self.last_document = int(self.documents[-1])
-        self._on_gpu = _GpuCopy(self.rows.shape[1], gpu)
+        self._on_gpu = GpuCopy(gpu, lambda gpu: gpu.exact(self.rows.shape[1]))
         self._on_gpu.add(self.rows)
 
 
@@ -112,7 +76,7 @@ class _Growing:
     def __init__(self, width: int, gpu: Gpu | None) -> None:
         self.rows, self.lengths = np.empty((0, width), np.int8), np.empty(0, np.float32)
         self.count = 0
-        self.on_gpu = _GpuCopy(width, gpu)
+        self.on_gpu = GpuCopy(gpu, lambda gpu: gpu.exact(width))
 
     def reserve(self, more: int) -> None:
         if self.count + more > len(self.rows):
@@ -130,7 +94,7 @@ class _Growing:
         self.on_gpu.add(rows)
 
 
-class Flat(_Exact):
+class Flat(Rows):
     """An exact part in memory, at one watermark. It skips the rows that later ones add."""
 
     def __init__(

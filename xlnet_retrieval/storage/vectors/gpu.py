@@ -1,18 +1,22 @@
 """FAISS on a GPU, within that GPU's limits.
 
-There it ignores selectors, cannot delete, and is not thread-safe even to search.
+There it ignores selectors, cannot delete, and is not thread-safe even to search. torch takes
+the searches that FAISS cannot: those with a filter, and those that want too many results.
 """
 
 import sys
 import threading
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xlnet_retrieval.storage.vectors.int8 import as_unit
 from xlnet_retrieval.storage.vectors.openmp import faiss
 from xlnet_retrieval.storage.vectors.protocol import Gpu, OnGpu
+
+if TYPE_CHECKING:
+    from xlnet_retrieval.storage.vectors.torch_exact import TorchGpu
 
 GPU_MOST = 2048  # results, and lists probed
 GPU_CODE_BYTES = (1, 2, 3, 4, 8, 12, 16, 20, 24, 28, 32, 40, 48, 56, 64, 96)  # of 8-bit IVFPQ
@@ -51,8 +55,10 @@ class FaissGpu(Gpu):
 
     def copy_of(self, index: Any) -> Any:
         options = faiss.GpuClonerOptions()
-        if isinstance(index, faiss.IndexIVFPQ):
-            options.useFloat16 = index.code_size > _MOST_BYTES_WITH_FLOAT32_TABLES
+        options.useFloat16 = isinstance(index, faiss.IndexFlat) or (
+            isinstance(index, faiss.IndexIVFPQ)
+            and index.code_size > _MOST_BYTES_WITH_FLOAT32_TABLES
+        )
         with self.lock:
             resources = self._resources
             self.require_room(_SCRATCH_BYTES if resources is None else 0)
@@ -63,20 +69,25 @@ class FaissGpu(Gpu):
             self._resources = resources  # a failed first copy leaves them half made
             return copy
 
+    def in_torch(self) -> "TorchGpu":
+        from xlnet_retrieval.storage.vectors import torch_exact
+
+        return torch_exact.on_cuda(self._number)
+
     def exact(self, width: int) -> "_Copy":
-        return _Copy(self, faiss.IndexFlatIP(width))
+        return _Copy(self, faiss.IndexFlatIP(width), [])
 
     def compressed(self, lists: Any, rows: np.ndarray) -> "_Copy":
-        copy = _Copy(self, lists)
+        copy = _Copy(self, lists, [rows])
         copy.index.nprobe = min(lists.nprobe, GPU_MOST)
         return copy
 
 
 class _Copy(OnGpu):
-    most_results = GPU_MOST
-
-    def __init__(self, gpu: FaissGpu, index: Any) -> None:
+    def __init__(self, gpu: FaissGpu, index: Any, rows: list[np.ndarray]) -> None:
         self._gpu = gpu
+        self._in_torch: OnGpu | None = None
+        self._not_in_torch = rows  # moved there when a search first needs them
         self.index = gpu.copy_of(index)
 
     def __del__(self) -> None:
@@ -89,7 +100,14 @@ class _Copy(OnGpu):
         with self._gpu.lock:
             self._gpu.require_room(4 * rows.size)
             self.index.add(as_unit(rows))
+            self._not_in_torch.append(rows)
 
-    def nearest(self, query: np.ndarray, depth: int) -> np.ndarray:
+    def nearest(self, queries: np.ndarray, depth: int, allowed: np.ndarray | None) -> np.ndarray:
         with self._gpu.lock:
-            return np.asarray(self.index.search(query[None], depth)[1][0])
+            if allowed is None and depth <= GPU_MOST:
+                return np.asarray(self.index.search(queries, depth)[1])
+            self._in_torch = self._in_torch or self._gpu.in_torch().exact(self.index.d)
+            while self._not_in_torch:
+                self._gpu.require_room(self._not_in_torch[0].size)
+                self._in_torch.add(self._not_in_torch.pop(0))
+            return self._in_torch.nearest(queries, depth, allowed)

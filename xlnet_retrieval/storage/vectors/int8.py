@@ -30,6 +30,15 @@ def products(rows: np.ndarray, query: np.ndarray, chosen: np.ndarray | None = No
     return found
 
 
+def rough_products(rows: np.ndarray, queries: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """As `products` for (Q, D) queries at once. The last bits depend on the other rows."""
+    found = np.empty((len(queries), len(chosen)), np.float32)
+    for start in range(0, len(chosen), _ROWS_IN_CACHE):
+        place = slice(start, start + _ROWS_IN_CACHE)
+        found[:, place] = queries @ rows.take(chosen[place], axis=0).astype(np.float32).T
+    return found
+
+
 def row_lengths(rows: np.ndarray) -> np.ndarray:
     """Return the lengths of (n, D) int8 rows, where n is at least 1."""
     blocks = (rows[at : at + _ROWS_IN_CACHE] for at in range(0, len(rows), _ROWS_IN_CACHE))

@@ -4,19 +4,18 @@ Its files are mapped, so only what a search touches is read.
 """
 
 import math
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from xlnet_retrieval.storage.vectors.exact import mapped, mapped_rows
-from xlnet_retrieval.storage.vectors.fallback import if_room, nearest_if_room
+from xlnet_retrieval.storage.vectors.fallback import GpuCopy
 from xlnet_retrieval.storage.vectors.gpu import gpu_numbered
 from xlnet_retrieval.storage.vectors.ivf_training import trained
 from xlnet_retrieval.storage.vectors.openmp import faiss, thread_guard
-from xlnet_retrieval.storage.vectors.protocol import Gpu, OnGpu
-from xlnet_retrieval.storage.vectors.rows import DEEPER, Rows
+from xlnet_retrieval.storage.vectors.protocol import Gpu
+from xlnet_retrieval.storage.vectors.rows import Rows
 
 _EXACT_BELOW = 4  # times a shortlist's length: so few rows are as quickly scored all
 # A filter may leave out all that is near. The best of the rest is scattered, and scores alike.
@@ -42,32 +41,24 @@ class IvfPart(Rows):
         self._lists: Any = faiss.read_index(
             faiss.ZeroCopyIOReader(faiss.swig_ptr(self._file), len(self._file))
         )
-        self._copy: OnGpu | None = None
-        with if_room():
-            self._copy = gpu.compressed(self._lists, self.rows) if gpu else None
+        self._on_gpu = GpuCopy(gpu, lambda gpu: gpu.compressed(self._lists, self.rows))
 
     def shortlists(
-        self, query: np.ndarray, depth: int, allowed: np.ndarray | None
-    ) -> Iterator[np.ndarray]:
-        options, passing, probes = faiss.SearchParametersIVF(), len(self), self._lists.nprobe
+        self, queries: np.ndarray, depth: int, allowed: np.ndarray | None, attempt: int
+    ) -> np.ndarray | None:
+        options, passing = faiss.SearchParametersIVF(), len(self)
+        probes = self._lists.nprobe * 2**attempt
         if allowed is not None:
-            counts = np.diff(self.starts)
-            passing = int(counts[allowed].sum())
-            bits = np.packbits(np.repeat(allowed, counts), bitorder="little")
+            passing, bits = int(np.count_nonzero(allowed)), np.packbits(allowed, bitorder="little")
             options.sel = selector = faiss.IDSelectorBitmap(len(bits), faiss.swig_ptr(bits))
             selector.referenced_objects = [bits]
             # A filter thins out every list, so more of them are probed.
             probes *= _FILTERED_PROBES * len(self) / passing
             depth *= _FILTERED_DEPTH
-        while _EXACT_BELOW * depth < passing:
-            rows = None
-            if (copy := self._copy) and allowed is None and depth <= copy.most_results:
-                rows = nearest_if_room(copy, query, depth)
-                if rows is None:
-                    self._copy = None
-            if rows is None:
-                options.nprobe = min(math.ceil(probes), self._lists.nlist)
-                with thread_guard():
-                    rows = self._lists.search(query[None], depth, params=options)[1][0]
-            yield rows
-            depth, probes = depth * DEEPER, probes * 2
+        if _EXACT_BELOW * depth >= passing:
+            return None
+        if (rows := self._on_gpu.nearest(queries, depth, allowed)) is not None:
+            return rows
+        options.nprobe = min(math.ceil(probes), self._lists.nlist)
+        with thread_guard():
+            return np.asarray(self._lists.search(queries, depth, params=options)[1])

@@ -64,6 +64,11 @@ class _Collection(Part):
     last_document: int
 
     def nearest_documents(
+        self, queries: np.ndarray, count: int, among: np.ndarray | None, deleted: np.ndarray
+    ) -> list[dict[int, float]]:
+        return [self._nearest_among(query, count, among, deleted) for query in queries]
+
+    def _nearest_among(
         self, query: np.ndarray, count: int, among: np.ndarray | None, deleted: np.ndarray
     ) -> dict[int, float]:
         if among is None:

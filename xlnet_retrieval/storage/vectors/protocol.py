@@ -3,6 +3,7 @@
 A search goes through `Part`s, each with the passage vectors of a range of documents. A
 `VectorStore` saves parts outside SQLite, as files or in Milvus. Passages that it has yet to
 save are a last, exact part in memory. A `Gpu` makes copies that shortlist a part's rows.
+Q queries, N rows, D model width.
 """
 
 from collections.abc import Sequence
@@ -15,15 +16,16 @@ from xlnet_retrieval.storage.snapshot import Entry, Snapshot, Watermark
 
 
 class OnGpu(Protocol):
-    """A copy of a part's rows on a GPU. It takes no filter, and gives at most `most_results`."""
-
-    most_results: int
+    """A copy of a part's rows on a GPU."""
 
     def add(self, rows: np.ndarray) -> None:
         """Append (n, D) int8 rows."""
 
-    def nearest(self, query: np.ndarray, depth: int) -> np.ndarray:
-        """Return the numbers of the `depth` nearest rows. Threads may call this at once."""
+    def nearest(self, queries: np.ndarray, depth: int, allowed: np.ndarray | None) -> np.ndarray:
+        """Return the (Q, depth) numbers of the nearest rows, among an (N,) mask if there is one.
+
+        Where too few are allowed, others fill the list. Threads may call this at once.
+        """
 
 
 class Gpu(Protocol):
@@ -42,9 +44,9 @@ class Part(Protocol):
     last_document: int
 
     def nearest_documents(
-        self, query: np.ndarray, count: int, among: np.ndarray | None, deleted: np.ndarray
-    ) -> dict[int, float]:
-        """Find `count` near documents, if it has so many, with each one's best cosine."""
+        self, queries: np.ndarray, count: int, among: np.ndarray | None, deleted: np.ndarray
+    ) -> list[dict[int, float]]:
+        """For each of (Q, D) queries, find up to `count` near documents and their best cosines."""
 
     def similarities(
         self, query: np.ndarray, entries: Sequence[Entry], snapshot: Snapshot
@@ -94,18 +96,19 @@ class Vectors(NamedTuple):
     deleted: np.ndarray  # documents that a part may still hold
 
     def nearest_documents(
-        self, query: np.ndarray, count: int, among: Sequence[int] | None = None
-    ) -> list[int]:
-        """Find the `count` documents with the nearest passages, nearest first.
+        self, queries: np.ndarray, count: int, among: Sequence[int] | None = None
+    ) -> list[list[int]]:
+        """For each of (Q, D) queries, find the `count` documents with the nearest passages.
 
         An IVF or Milvus part may miss a near document. Those found are in exact order, unless a
         Milvus server scores them from compressed vectors.
         """
         wanted = None if among is None else np.asarray(among, np.int64)
-        found: dict[int, float] = {}
+        found: list[dict[int, float]] = [{} for _ in queries]
         for part in self.parts:
-            found |= part.nearest_documents(query, count, wanted, self.deleted)
-        return sorted(found, key=found.__getitem__, reverse=True)[:count]
+            lists = part.nearest_documents(queries, count, wanted, self.deleted)
+            found = [earlier | own for earlier, own in zip(found, lists, strict=True)]
+        return [sorted(each, key=each.__getitem__, reverse=True)[:count] for each in found]
 
     def similarities(self, query: np.ndarray, entries: Sequence[Entry]) -> list[np.ndarray]:
         """Return the cosine of each passage, for each document."""

@@ -1,4 +1,4 @@
-"""Exact search with torch, for a GPU that FAISS cannot use. D model width."""
+"""Exact search with torch, for a GPU or a search that FAISS cannot take. Q queries, D width."""
 
 import numpy as np
 import torch
@@ -28,8 +28,6 @@ class TorchGpu(Gpu):
 class _Copy(OnGpu):
     """Rows on the device. They stay int8, which takes a quarter of the memory."""
 
-    most_results = 1 << 62
-
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._blocks: list[tuple[Tensor, Tensor]] = []  # (n, D) rows and their (n,) lengths
@@ -44,11 +42,29 @@ class _Copy(OnGpu):
                 blocks.append((block, block.float().norm(dim=1).clamp_min(1e-30)))
         self._blocks = blocks
 
-    def nearest(self, query: np.ndarray, depth: int) -> np.ndarray:
+    def nearest(self, queries: np.ndarray, depth: int, allowed: np.ndarray | None) -> np.ndarray:
         with exclusive(self._device):
-            vector = torch.tensor(query, device=self._device)
-            cosines = torch.cat([rows.float() @ vector / lengths for rows, lengths in self._blocks])
-            return cosines.topk(min(depth, len(cosines)), sorted=False).indices.cpu().numpy()
+            vectors = torch.tensor(queries, device=self._device)
+            best = vectors.new_empty((len(queries), 0))  # (Q, depth) so far
+            numbers, start = best.long(), 0
+            for rows, lengths in self._blocks:
+                own = torch.arange(start, start + len(rows), device=self._device)
+                cosines = vectors @ rows.float().T / lengths
+                if allowed is not None:
+                    mask = np.zeros(len(rows), bool)  # rows added after the mask are not allowed
+                    mask[: len(allowed[start:])] = allowed[start : start + len(rows)]
+                    cosines.masked_fill_(torch.tensor(~mask, device=self._device), -torch.inf)
+                best = torch.cat([best, cosines], dim=1)
+                best, places = best.topk(min(depth, best.shape[1]), sorted=False)
+                numbers = torch.cat([numbers, own.expand(len(queries), -1)], dim=1).gather(
+                    1, places
+                )
+                start += len(rows)
+            return numbers.cpu().numpy()
+
+
+def on_cuda(number: int) -> TorchGpu:
+    return TorchGpu(torch.device("cuda", number))
 
 
 def free_bytes(number: int) -> int:
