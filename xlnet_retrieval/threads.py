@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any, TypeVar
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 # A task that yields each future that it needs before it can go on.
@@ -107,6 +109,31 @@ def prefetch(
         is_closed = True
         wake()
         wait([making], patience)
+
+
+def map_on_threads(
+    function: Callable[[S], T], items: Iterable[S], threads: int, ahead: int
+) -> Generator[T, None, None]:
+    """As `map`, with up to `ahead` results made early. Once it is closed, nothing runs on."""
+    scheduler, started, is_closed = Scheduler(threads), deque[Future[Any]](), False
+
+    def steps(item: S) -> Steps[T | None]:
+        yield from ()
+        return None if is_closed else function(item)
+
+    try:
+        for item in items:
+            started.append(scheduler.submit(steps(item)))
+            if len(started) > ahead:
+                yield started[0].result()
+                started.popleft()
+        while started:
+            yield started[0].result()
+            started.popleft()
+    finally:
+        is_closed = True
+        if not sys.is_finalizing():
+            wait(started)
 
 
 class Scheduler:

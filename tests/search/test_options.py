@@ -10,7 +10,7 @@ from tiny_models import PROSE
 
 from xlnet_retrieval import ConfigError, Document, Index, InputError
 from xlnet_retrieval.cli import main
-from xlnet_retrieval.index import index as index_module
+from xlnet_retrieval.index import search_workers
 from xlnet_retrieval.search import candidates
 
 DOCUMENTS = [
@@ -35,7 +35,7 @@ def shown(hits):
 @every_mode
 @pytest.mark.parametrize("options", [{}, {"where": "odd = 1", "among": ["d1", "d2", "d5"]}])
 def test_many_queries_get_what_each_gets_alone(filled, monkeypatch, mode, options):
-    monkeypatch.setattr(index_module, "QUERY_BATCH", 2)
+    monkeypatch.setattr(search_workers, "QUERY_BATCH", 2)
 
     together = filled.search_many(iter(QUERIES), 5, mode=mode, **options)
 

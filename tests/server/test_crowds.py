@@ -12,8 +12,9 @@ import pytest
 from tiny_models import DEMO, PROSE
 
 from xlnet_retrieval import Document, Index, read_queries
+from xlnet_retrieval.index import search_workers as workers
 from xlnet_retrieval.search import selection
-from xlnet_retrieval.server import guard, workers
+from xlnet_retrieval.server import guard
 from xlnet_retrieval.server.batcher import LARGEST_BATCH, Batcher
 
 QUERIES = list(read_queries(DEMO / "queries.tsv").values())

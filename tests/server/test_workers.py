@@ -15,7 +15,7 @@ import pytest
 from tiny_models import DEMO
 
 from xlnet_retrieval import ConfigError, Document, Index, read_corpus, read_queries
-from xlnet_retrieval.server import workers
+from xlnet_retrieval.index import search_workers as workers
 
 QUERIES = list(read_queries(DEMO / "queries.tsv").values())
 HELD = "a query that is held in the server's own process"

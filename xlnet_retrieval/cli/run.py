@@ -1,6 +1,7 @@
 """The `run` command: search for many queries, and write a TREC run."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,7 @@ from xlnet_retrieval.cli.options import (
 )
 from xlnet_retrieval.cli.search import needs_encoding, note_pending, ranking_options, was_given
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.options import QUERY_BATCH, checked_text
+from xlnet_retrieval.options import SearchOptions, checked_text
 
 if TYPE_CHECKING:
     from xlnet_retrieval import Index
@@ -63,6 +64,7 @@ def run(
     from xlnet_retrieval import read_queries
     from xlnet_retrieval.evaluation import judged_queries, write_passage_run, write_run
     from xlnet_retrieval.index.runs import candidates_of, filled, rerank_candidates
+    from xlnet_retrieval.index.search_workers import search_each
     from xlnet_retrieval.search.rankers import current_ranker, default_ranker, trained_on
     from xlnet_retrieval.search.shards import shared_ranker
 
@@ -86,22 +88,20 @@ def run(
         names = [name for name, text in texts.items() if text.strip()]
         for name in (name for name, text in texts.items() if not text.strip()):
             warn(f"{queries}: query {name!r} is empty, so it finds nothing")
-        step = QUERY_BATCH if given is None else 1
+        found: Iterator[Any]
+        if given is None:
+            asked = SearchOptions(passages=0, **options)
+            each = search_each(index.shards, map(texts.__getitem__, names), asked)
+            stack.enter_context(closing(each))
+            found = (filled(index, texts[n], next(each), **options) for n in names)
+        else:
+            found = (rerank_candidates(index, texts[n], candidates[n], **options) for n in names)
         with progress("Searching", "queries") as report:
-            for done in range(0, len(names), step):
-                batch = names[done : done + step]
-                if given is None:
-                    found = index.search_many(map(texts.__getitem__, batch), passages=0, **options)
-                    for name, hits in zip(batch, found, strict=True):
-                        yield name, filled(index, texts[name], hits, **options)
-                else:
-                    yield (
-                        batch[0],
-                        rerank_candidates(index, texts[batch[0]], candidates[batch[0]], **options),
-                    )
-                report((done + len(batch)) / len(names), done + len(batch))
+            for done, pair in enumerate(zip(names, found, strict=True), 1):
+                yield pair
+                report(done / len(names), done)
 
-    with open_indexes(folders, device=device, precision=precision) as index:
+    with open_indexes(folders, device=device, precision=precision) as index, ExitStack() as stack:
         if given is not None:
             candidates = candidates_of(given, index, texts, options.pop("k"))
             texts = {name: texts[name] for name in candidates}

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, Self
 from xlnet_retrieval.errors import ConfigError, InputError, MissingDocumentError, require_integer
 from xlnet_retrieval.index.folder import holds_index, holds_shards, no_index
 from xlnet_retrieval.index.model_record import EncoderCache
+from xlnet_retrieval.index.searching import search
 from xlnet_retrieval.index.shard import AnyShard, Shard
 from xlnet_retrieval.index.shard_list import ShardList
 from xlnet_retrieval.model.builtin import model_for
 from xlnet_retrieval.options import (
     MAX_FILTER_DEPTH,
     MAX_QUERY_LENGTH,
-    QUERY_BATCH,
     RERANK_DEPTH,
     SearchOptions,
     checked_ids,
@@ -26,10 +26,8 @@ from xlnet_retrieval.options import (
 from xlnet_retrieval.records import AddSummary, Document, FieldValue, Hit
 from xlnet_retrieval.search import pipeline
 from xlnet_retrieval.search.explain import Explanation, explain
-from xlnet_retrieval.search.hits import within_budget
 from xlnet_retrieval.search.selection import Selection
 from xlnet_retrieval.search.shards import Name
-from xlnet_retrieval.storage.connections import ChangedError
 from xlnet_retrieval.storage.lexical.analysis import matching_spans
 from xlnet_retrieval.storage.lexical.languages import DEFAULT_LANGUAGE, language_named
 from xlnet_retrieval.storage.snapshot import Snapshot
@@ -328,7 +326,8 @@ class Index:
         `min_confidence` leaves out the passages with a lower `confidence`, and a document with no
         other. `reranker` names a sentence-transformers cross-encoder, to reorder the best ten hits.
         """
-        return _search(self.shards, [query], SearchOptions.of(locals()))[0]
+        options = SearchOptions.of(locals())
+        return search(self.shards, [query], options, Selection.of(options))[0]
 
     def search_many(
         self,
@@ -351,11 +350,14 @@ class Index:
         keep_duplicates: bool = False,
         reranker: str | None = None,
     ) -> list[list[Hit]]:
-        """What `search` gives for each query. Queries are encoded, and filters run, in batches."""
+        """What `search` gives for each query, found in batches. Hundreds use worker processes."""
         if isinstance(queries, str | bytes) or not isinstance(queries, Iterable):
             raise InputError(f"queries is {type(queries).__name__}; give a list of strings")
         refuse_keyed("queries", queries)
-        return _search(self.shards, queries, SearchOptions.of(locals()))
+        options = SearchOptions.of(locals())
+        from xlnet_retrieval.index.search_workers import search_each
+
+        return list(search_each(self.shards, queries, options))
 
     def similar(
         self,
@@ -486,34 +488,6 @@ def _documents_of(shard: AnyShard) -> Iterator[Document]:
     while documents := shard.apply(Shard.read, Snapshot.documents_after, after, *limits):
         yield from documents
         after = documents[-1].id
-
-
-def _search(group: ShardList, queries: Iterable[str], options: SearchOptions) -> list[list[Hit]]:
-    """The hits of each query. Bad options and queries are refused before a model is loaded."""
-    selection = Selection.of(options)
-    texts = list(map(options.checked_query, queries))
-    found = []
-    for at in range(0, len(texts), QUERY_BATCH):
-        batch = texts[at : at + QUERY_BATCH]
-        try:
-            found += _search_batch(group, batch, options, selection)
-        except ChangedError:  # by a writer that this reader could not lock out, or by `reencode`
-            found += _search_batch(group, batch, options, selection)
-    if options.budget is None:
-        return found
-    return [within_budget(hits, options.budget, group.count_tokens) for hits in found]
-
-
-def _search_batch(
-    group: ShardList, texts: list[str], options: SearchOptions, selection: Selection
-) -> list[list[Hit]]:
-    worded = [text for text in texts if not options.lists(text)]
-    with group.searching(worded, selection, dense=options.needs_vectors) as (shards, asked):
-        ranker = group.ranker(shards, options) if asked else None
-        found = (pipeline.search(shards, query, options, ranker) for query in asked)
-        return [
-            pipeline.listing(shards, options) if options.lists(t) else next(found) for t in texts
-        ]
 
 
 def _named_folders(given: object) -> dict[Name, Path]:

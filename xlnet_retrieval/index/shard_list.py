@@ -186,7 +186,7 @@ class ShardList:
         With `dense` the queries are encoded. The views then have vectors, as with `vectors`.
         """
         indexes = self.indexes()
-        engine = _first_head(indexes).encoder.engine if dense and texts else None
+        engine = _first_head(indexes).encoder.engine if dense else None
         encodings = engine.encode_queries(texts) if engine else []
         view = partial(_view_shard, selection, vectors or engine is not None)
         with ExitStack() as stack:

@@ -15,6 +15,9 @@ MATCHING_PASSAGES = 32  # of a document that get a BM25 score; the others count 
 _SHORT_DOCUMENT, _DOCUMENTS_AT_ONCE = 1000, 32  # the first in passages
 _NOTHING = np.empty(0, np.float32)
 
+# Documents that were found ahead, by a query's vector and the count wanted.
+NearestLists = dict[tuple[bytes, int], list[int]]
+
 
 class Match(NamedTuple):
     entry: Entry
@@ -25,7 +28,8 @@ class Match(NamedTuple):
 class Matcher:
     """Scores passages for one request, and keeps the scores for the search's later stages."""
 
-    def __init__(self, view: View, request: Request) -> None:
+    def __init__(self, view: View, request: Request, nearest: NearestLists | None = None) -> None:
+        self._nearest = nearest or {}
         self.request, self.query, self.snapshot = request, request.query, view.snapshot
         self.inverted, self._vectors = view.inverted.among(request.statistics), view.vectors
         self._encoded_up_to = view.snapshot.encoded_up_to()
@@ -38,6 +42,8 @@ class Matcher:
     def nearest(self, count: int, among: Sequence[int] | None) -> list[int]:
         """The numbers of the documents with the nearest passages."""
         assert self._vectors is not None
+        if found := self._nearest.get((self.request.vector.tobytes(), count)):
+            return found
         return self._vectors.nearest_documents(self.request.vector[None], count, among)[0]
 
     def cosines(self, entries: Sequence[Entry]) -> list[np.ndarray]:

@@ -16,13 +16,14 @@ from xlnet_retrieval.search.candidates import Candidates
 from xlnet_retrieval.search.evidence import Evidence, gather_evidence
 from xlnet_retrieval.search.hits import Candidate, document_hits, passage_candidates
 from xlnet_retrieval.search.lists import Among, find_candidates
-from xlnet_retrieval.search.matches import Matcher
+from xlnet_retrieval.search.matches import Matcher, NearestLists
 from xlnet_retrieval.search.passages.chooser import PassageChooser, Ranked
 from xlnet_retrieval.search.passages.copies import Originals
 from xlnet_retrieval.search.rankers import current_ranker, default_ranker
 from xlnet_retrieval.search.request import Request
 from xlnet_retrieval.search.selection import Selection, UnknownFields
 from xlnet_retrieval.storage.lexical.bm25 import Statistics, Term
+from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Entry
 from xlnet_retrieval.storage.view import View
 
@@ -39,6 +40,13 @@ class Facts(NamedTuple):
     unknown_fields: UnknownFields  # of the filter
 
 
+class Nearest(NamedTuple):
+    """The nearest documents of some queries, and the state of the shard for which they hold."""
+
+    state: object
+    lists: NearestLists
+
+
 class StoredPassage(NamedTuple):
     place: int  # from 0 in its document
     start: int
@@ -52,6 +60,7 @@ class ViewShard:
     def __init__(self, view: View, selection: Selection) -> None:
         self._view, self._snapshot, self._selection = view, view.snapshot, selection
         self._last: Matcher | None = None
+        self._nearest: NearestLists = {}
 
     def facts(self) -> Facts:
         snapshot = self._snapshot
@@ -79,6 +88,24 @@ class ViewShard:
         entries = self._snapshot.entries(list(found)[:_TEXTS_READ])
         texts = (f"{entry.title} {self._snapshot.text(entry)}".lower() for entry in entries)
         return any(re.search(rf"{spelling}(?<!\w{spelling})\b", text) for text in texts)
+
+    def look_ahead(self, vectors: np.ndarray, count: int) -> Nearest:
+        """Find `count` near documents for each of the (queries, D) vectors, for `candidates`."""
+        assert self._view.vectors is not None
+        # Of so few documents, a search scores nearly every passage anyway.
+        if len(self._snapshot if self._among is None else self._among) > 2 * count:
+            lists = self._view.vectors.nearest_documents(vectors, count, self._among)
+            keys = ((vector.tobytes(), count) for vector in vectors)
+            self._nearest = dict(zip(keys, lists, strict=True))
+        return Nearest(self._state(), self._nearest)
+
+    def adopt(self, nearest: Nearest) -> None:
+        if nearest.state == self._state():
+            self._nearest = nearest.lists
+
+    def _state(self) -> object:
+        snapshot, among = self._snapshot, self._among and hash(tuple(self._among))
+        return snapshot.setting(Setting.INDEX_ID), snapshot.watermark(), snapshot.pending(), among
 
     def candidates(self, request: Request) -> Candidates:
         """The documents that the mode's lists bring, with raw signals under the shared IDF."""
@@ -133,5 +160,5 @@ class ViewShard:
 
     def _matcher(self, request: Request) -> Matcher:
         if self._last is None or self._last.request.key != request.key:
-            self._last = Matcher(self._view, request)
+            self._last = Matcher(self._view, request, self._nearest)
         return self._last

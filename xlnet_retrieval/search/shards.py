@@ -15,7 +15,7 @@ from xlnet_retrieval.errors import InputError, MissingDocumentError
 from xlnet_retrieval.options import SearchOptions, checked_id
 from xlnet_retrieval.ranking.confidence import RIVALS, Standing
 from xlnet_retrieval.records import Document, Hit, RankerWeights
-from xlnet_retrieval.search.candidates import Candidates
+from xlnet_retrieval.search.candidates import LIST_DEPTH, Candidates
 from xlnet_retrieval.search.evidence import Evidence
 from xlnet_retrieval.search.hits import Candidate
 from xlnet_retrieval.search.passages.chooser import Ranked
@@ -23,7 +23,7 @@ from xlnet_retrieval.search.passages.copies import Originals, with_twins
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.search.request import Request
 from xlnet_retrieval.search.selection import field_warnings
-from xlnet_retrieval.search.shard import Facts, StoredPassage, ViewShard
+from xlnet_retrieval.search.shard import Facts, Nearest, StoredPassage, ViewShard
 from xlnet_retrieval.storage.lexical.bm25 import summed
 from xlnet_retrieval.storage.snapshot import Entry
 
@@ -80,6 +80,19 @@ class Shards:
             statistics = summed(self._ask_all(lambda shard: shard.statistics(query.terms)))
         has_pending = any(facts.has_pending for facts in self._facts)
         return Request(query, options, statistics, has_pending, **more)
+
+    def look_ahead(self, queries: Sequence[Query], options: SearchOptions) -> list[Nearest]:
+        """Have each shard search its vectors for all these queries at once, and keep the lists."""
+        if options.mode == "bm25" or options.k is None:
+            return []
+        vectors = np.stack([query.encoded.vector for query in queries])
+        count = max(int(options.k), LIST_DEPTH)
+        return self._ask_all(lambda shard: shard.look_ahead(vectors, count))
+
+    def adopt(self, nearest: Sequence[Nearest]) -> None:
+        """Keep the lists that another process has got from `look_ahead`."""
+        for shard, own in zip(self._shards, nearest, strict=False):
+            shard.adopt(own)
 
     def candidates(self, request: Request) -> Candidates:
         parts = self._ask_all(lambda shard: shard.candidates(request))

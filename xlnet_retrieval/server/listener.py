@@ -15,11 +15,11 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.index.index import Index
+from xlnet_retrieval.index.search_workers import WARMING_QUERY
 from xlnet_retrieval.server import guard
 from xlnet_retrieval.server.app import build_app
 from xlnet_retrieval.server.settings import HOST, ServerSettings
 from xlnet_retrieval.server.tokens import token_for
-from xlnet_retrieval.server.workers import WARMING_QUERY
 
 
 class _Connection(H11Protocol):

@@ -1,5 +1,8 @@
 """The routes that search, find similar documents and explain a hit."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from functools import partial
 from itertools import chain
 from typing import Any, Literal
 
@@ -9,6 +12,7 @@ from pydantic import BaseModel, Field
 
 from xlnet_retrieval.errors import MissingDocumentError
 from xlnet_retrieval.index.index import Index
+from xlnet_retrieval.index.search_workers import SearchWorkers
 from xlnet_retrieval.options import OPTIONS, SearchOptions
 from xlnet_retrieval.records import Hit, Passage
 from xlnet_retrieval.search import cross_encoder
@@ -33,7 +37,6 @@ from xlnet_retrieval.server.schemas import (
     answer,
 )
 from xlnet_retrieval.server.settings import ServerSettings
-from xlnet_retrieval.server.workers import SearchWorkers
 
 MAX_PASSAGES, MAX_CONTEXT = 100, 100_000
 _QUICK_CHARACTERS = 2_000
@@ -122,13 +125,21 @@ class Hits(BaseModel):
 def routes(index: Index, settings: ServerSettings) -> APIRouter:
     if settings.reranker is not None:
         cross_encoder.load(settings.reranker)  # a wrong name is refused now, not at each search
-    workers = SearchWorkers(index, settings.workers)
-    router = APIRouter(lifespan=workers.lifespan)
+    workers = SearchWorkers(index.shards, settings.workers)
+
+    @asynccontextmanager
+    async def lifespan(_app: object) -> AsyncIterator[None]:
+        with closing(workers):
+            yield
+
+    router = APIRouter(lifespan=lifespan)
 
     def search_together(
         options: tuple[tuple[str, Any], ...], queries: list[str]
     ) -> list[list[Hit]]:
-        return workers.search_many(queries, **dict(options))
+        checked = SearchOptions(**dict(options))
+        here = partial(index.search_many, queries, **dict(options))
+        return workers.search(queries, checked, Selection.of(checked), here)
 
     batcher = Batcher(search_together, workers.threads)
 

@@ -31,7 +31,7 @@ def stored(tmp_path, monkeypatch, caplog):
     for cached in caches:
         cached.cache_clear()
     with Stored(tmp_path) as made:
-        made.views.device = CUDA
+        made.views.device = lambda: CUDA
         yield made
     for cached in caches:
         cached.cache_clear()

@@ -1,0 +1,84 @@
+"""Searching for a batch of queries, which are encoded together and search the vectors together."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xlnet_retrieval.index.shard_list import ShardList
+from xlnet_retrieval.options import SearchOptions
+from xlnet_retrieval.records import Hit
+from xlnet_retrieval.search import pipeline
+from xlnet_retrieval.search.hits import within_budget
+from xlnet_retrieval.search.query import Query
+from xlnet_retrieval.search.selection import Selection
+from xlnet_retrieval.search.shard import Nearest
+from xlnet_retrieval.search.shards import Shards
+from xlnet_retrieval.storage.connections import ChangedError
+
+
+class Prepared(NamedTuple):
+    """The work on one batch that a GPU does, for a process that has none."""
+
+    reading: tuple[str, str]  # the model's fingerprint and the language, as `queries` assume them
+    queries: list[Query]
+    nearest: list[Nearest]  # of each shard
+
+
+def search(
+    group: ShardList,
+    texts: Sequence[str],
+    options: SearchOptions,
+    selection: Selection,
+    prepared: Prepared | None = None,
+) -> list[list[Hit]]:
+    """The hits of each query of one batch. A bad one is refused before a model is loaded."""
+    texts = list(map(options.checked_query, texts))
+    try:
+        found = _search(group, texts, options, selection, prepared)
+    except ChangedError:  # by a writer that this reader could not lock out, or by `reencode`
+        found = _search(group, texts, options, selection, None)
+    if options.budget is None:
+        return found
+    return [within_budget(hits, options.budget, group.count_tokens) for hits in found]
+
+
+def prepare(
+    group: ShardList, queries: Sequence[str], options: SearchOptions, selection: Selection
+) -> Prepared | None:
+    """Encode one batch and find its nearest documents, unless it needs no vectors."""
+    worded = [text for text in map(options.checked_query, queries) if not options.lists(text)]
+    if not (worded and options.needs_vectors):
+        return None
+    try:
+        with group.searching(worded, selection, dense=True) as (shards, asked):
+            return Prepared(_reading(shards), asked, shards.look_ahead(asked, options))
+    except ChangedError:
+        return None
+
+
+def _search(
+    group: ShardList,
+    texts: list[str],
+    options: SearchOptions,
+    selection: Selection,
+    prepared: Prepared | None,
+) -> list[list[Hit]]:
+    worded = [text for text in texts if not options.lists(text)]
+    dense = options.needs_vectors and bool(worded)
+    with group.searching([] if prepared else worded, selection, dense=dense) as (shards, asked):
+        if prepared:
+            if prepared.reading != _reading(shards):
+                raise ChangedError("the index has another model or language now")
+            asked = prepared.queries
+            shards.adopt(prepared.nearest)
+        elif len(asked) > 1:
+            shards.look_ahead(asked, options)
+        ranker = group.ranker(shards, options) if asked else None
+        found = (pipeline.search(shards, query, options, ranker) for query in asked)
+        return [
+            pipeline.listing(shards, options) if options.lists(t) else next(found) for t in texts
+        ]
+
+
+def _reading(shards: Shards) -> tuple[str, str]:
+    assert shards.engine
+    return shards.engine.bundle.fingerprint, shards.language
