@@ -67,6 +67,12 @@ class SearchOptions:
                 "mode",
                 param="min_confidence",
             )
+        if self.reranker is not None and not (isinstance(self.reranker, str) and self.reranker):
+            raise ConfigError(
+                f"reranker is {self.reranker!r}; give a cross-encoder's hub name or folder, as a "
+                "string",
+                param="reranker",
+            )
         object.__setattr__(self, "phrase", self._checked_phrases(self.phrase))
         if self.among is not None:
             object.__setattr__(self, "among", checked_ids(self.among))

@@ -258,3 +258,6 @@ def test_a_reranker_s_scores_are_added_to_the_first_hits(demo, reranker, tmp_pat
     ]
     with pytest.raises(ModelError, match="cannot load the reranker"):
         demo.search(ANSWERED, reranker=str(tmp_path))
+    CrossEncoder(reranker).model.bert.save_pretrained(shutil.copytree(reranker, tmp_path / "body"))
+    with pytest.raises(ModelError, match="one score for a pair"):
+        demo.search(ANSWERED, reranker=str(tmp_path / "body"))

@@ -26,8 +26,15 @@ if TYPE_CHECKING:
     from xlnet_retrieval import Index
 
 
-_FOR_A_QUERY = ("mode", "rerank_depth", "unit", "budget")
-_FOR_A_QUERY += ("min_confidence", "keep_duplicates", "reranker")
+_FOR_A_QUERY = (
+    "mode",
+    "rerank_depth",
+    "unit",
+    "budget",
+    "min_confidence",
+    "keep_duplicates",
+    "reranker",
+)
 
 
 def ranking_options(command: Command) -> Command:

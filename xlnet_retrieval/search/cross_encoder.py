@@ -18,7 +18,7 @@ _WEIGHT = 0.5  # of its scores beside the search's, both standardised
 _using = threading.Lock()  # its tokenizer cannot be shared between threads
 
 
-def reranked(name: str, query: str, hits: Sequence[Hit]) -> list[Hit]:
+def reranked(name: str, query: str, hits: Sequence[Hit], device: str) -> list[Hit]:
     """Add the cross-encoder's scores to those of the first hits, and of the passages in each.
 
     A document counts as its best passage. The hits below keep their order.
@@ -31,7 +31,7 @@ def reranked(name: str, query: str, hits: Sequence[Hit]) -> list[Hit]:
         import torch
 
         pairs = [(query, text) for some in texts for text in some]
-        logits = load(name).predict(pairs, activation_fn=torch.nn.Identity())
+        logits = load(name).predict(pairs, activation_fn=torch.nn.Identity(), device=device)
     each = [logits[a:b] for a, b in pairwise([0, *accumulate(map(len, texts))])]
     scores = _fused([hit.score for hit in first], [some.max() for some in each])
     scores += min(hit.score for hit in first) - scores.min()
@@ -47,10 +47,12 @@ def load(name: str) -> Any:
     except (OSError, ValueError) as error:
         cause = str(error).partition("\n")[0]
         raise ModelError(f"cannot load the reranker {name!r}: {cause}", param="reranker") from None
-    if model.num_labels != 1:
+    # An embedding model would load too, with a head of random weights.
+    kinds = model.model.config.architectures or ()
+    if model.num_labels != 1 or any(kind.endswith("Model") for kind in kinds):
         raise ModelError(
-            f"the reranker {name!r} gives {model.num_labels} scores for a pair; use a "
-            "cross-encoder that gives one, such as cross-encoder/ms-marco-MiniLM-L6-v2",
+            f"the reranker {name!r} is not a model that gives one score for a pair; use a "
+            "cross-encoder, such as cross-encoder/ms-marco-MiniLM-L6-v2",
             param="reranker",
         )
     return model
@@ -60,7 +62,7 @@ def load(name: str) -> Any:
 def _loaded(name: str) -> Any:
     from sentence_transformers import CrossEncoder
 
-    return CrossEncoder(name)
+    return CrossEncoder(name, device="cpu")
 
 
 def _fused(ours: Sequence[float], theirs: Any) -> np.ndarray:

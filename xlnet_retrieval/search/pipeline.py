@@ -42,7 +42,8 @@ def search(
     wider = _with_room_to_choose(options)
     hits = hits_of(shards, rank(shards, query, wider, ranker), ranker)
     if options.reranker is not None:
-        hits = cross_encoder.reranked(options.reranker, query.text, hits)[: options.k]
+        device = str(shards.engine.device) if shards.engine else "cpu"
+        hits = cross_encoder.reranked(options.reranker, query.text, hits, device)[: options.k]
     if options.min_confidence is not None:
         hits = confident(hits, options.min_confidence)
     if wider is not options and options.unit == "document":

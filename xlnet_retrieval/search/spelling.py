@@ -89,7 +89,7 @@ def _is_prose(word: str, query: str) -> bool:
 def _dictionary(language: str) -> Collection[str]:
     from spellchecker import SpellChecker
 
-    if (code := code_of(language)) not in SpellChecker.languages():
+    if (code := code_of(language) or "") not in SpellChecker.languages():
         return ()
     return SpellChecker(language=code).word_frequency.dictionary
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -105,7 +106,7 @@ class Tools:
         if seems_unanswered(hits) or (min_confidence and not hits):
             notes.append(_UNANSWERED)
         if not hits:
-            notes += filter_advice(index.shards, where)
+            notes = notes or filter_advice(index.shards, where)
             filtered = "Loosen `where` or `phrase`" if where or phrase else "Try other words"
             notes.append(f"Nothing was found. {filtered}, or call `info` to see what is indexed.")
         elif left_out := len(hits) - len(kept):
@@ -210,7 +211,7 @@ class Tools:
 
 def _answer(hit: Hit, passage: Passage) -> Answer:
     return Answer(
-        **_shown(hit.title, passage) | {"text": passage.prompt_text},
+        **_shown(hit.title, replace(passage, text=passage.prompt_text)),
         id=hit.id,
         index=hit.index,
         source=hit.source,
