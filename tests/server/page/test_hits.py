@@ -64,7 +64,7 @@ def test_the_page_tells_of_slips_copies_and_how_likely_an_answer_is(visit, start
         site = start(index).url
 
         page = visit(site, q="when is the trubine greased", unit="passage")
-        expect(page.locator(".note")).to_have_text([re.compile("“turbine” for “trubine”")])
+        expect(page.locator(".note:visible")).to_have_text([re.compile("“turbine” for “trubine”")])
         first = page.locator(".hit").first
         expect(first.locator(".verdict")).to_have_text([re.compile("ikely answers"), "Also in new"])
         expect(first.locator("mark").first).to_have_text("turbine")
@@ -74,7 +74,7 @@ def test_the_page_tells_of_slips_copies_and_how_likely_an_answer_is(visit, start
         expect(page.locator("mark:visible").first).to_have_text("turbine")
 
         page = visit(site, q="who won the chess final on Monday")
-        expect(page.locator(".note")).to_contain_text("Nothing seems to answer")
+        expect(page.locator(".note:visible")).to_contain_text("Nothing seems to answer")
         expect(page.locator(".verdict").first).to_have_text("Unlikely to answer")
 
 
