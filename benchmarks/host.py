@@ -61,6 +61,7 @@ def with_free_device(encoder: Encoder) -> Encoder:
     engine, (walker,) = encoder.engine, encoder.engine.walkers
     ending = (engine.tokenizer.sep_id, engine.tokenizer.cls_id)
     walker.backend, walker.device = FreeDevice(encoder), Device("cuda", 0)
+    engine.device = walker.device
     walker.loop = BlockLoop(walker.backend, engine.bundle.walk, ending, shrink=True)
     return encoder
 

@@ -114,7 +114,7 @@ def prefetch(
 def map_on_threads(
     function: Callable[[S], T], items: Iterable[S], threads: int, ahead: int
 ) -> Generator[T, None, None]:
-    """As `map`, with up to `ahead` results made early. Once it is closed, nothing runs on."""
+    """As `map`, with up to `ahead` results made early. Once it is closed, no more are begun."""
     scheduler, started, is_closed = Scheduler(threads), deque[Future[Any]](), False
 
     def steps(item: S) -> Steps[T | None]:
@@ -133,7 +133,7 @@ def map_on_threads(
     finally:
         is_closed = True
         if not sys.is_finalizing():
-            wait(started)
+            wait(started, _INTERRUPTED_SECONDS)
 
 
 class Scheduler:

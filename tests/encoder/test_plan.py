@@ -1,6 +1,8 @@
 import base64
 import json
 import random
+import re
+import sys
 from itertools import pairwise
 
 import numpy as np
@@ -12,16 +14,31 @@ from xlnet_retrieval.corpus.formats.builder import TextBuilder
 from xlnet_retrieval.encoder.plan import (
     LONGEST_RUN,
     LONGEST_WHOLE,
+    _merit,
     overlong_run_error,
     plan_document,
 )
 from xlnet_retrieval.model.folder import WalkSettings
 from xlnet_retrieval.model.tokenizer import JsonTokenizer, load_tokenizer
 from xlnet_retrieval.records import Section
+from xlnet_retrieval.text import SENTENCE_GAP
 
 WORDS = [word for word in PROSE.split() if word[0].isalpha()]
 LENGTH = 32
 WALK = WalkSettings(layer=0, passage_length=LENGTH)
+
+
+def test_the_places_to_cut_are_those_that_the_patterns_find():
+    rng, spaces = random.Random(0), [c for c in map(chr, range(sys.maxunicode)) if c.isspace()]
+    pieces = [*spaces, *" \n" * 12, *".!?…\"'”’)]。！？a1é😀\u200b" * 2, "Mr", "e.g", "Mrs", "\n\n"]
+    for size in [*range(20)] * 150:
+        text = "".join(rng.choices(pieces, k=size))
+        starts = np.array(sorted(rng.sample(range(len(text)), len(text) * 3 // 4)), np.int64)
+        expected = np.zeros(len(starts) + 1, np.int8)
+        for rank, gap in enumerate((re.compile(r"\s+"), re.compile(r"\n\s*"), SENTENCE_GAP), 1):
+            expected[starts.searchsorted([match.end() for match in gap.finditer(text)])] = rank
+
+        assert _merit(text, np.stack([starts, starts + 1], 1)).tolist() == expected.tolist(), text
 
 
 def test_the_title_opens_the_first_passage_and_moves_no_offset(tiny_folder):

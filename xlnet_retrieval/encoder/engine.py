@@ -4,6 +4,7 @@ T tokens, P passages, D model width, C code bits.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 
@@ -14,6 +15,7 @@ from xlnet_retrieval.encoder.blocks import Pinned, Text
 from xlnet_retrieval.encoder.bundle import Bundle
 from xlnet_retrieval.encoder.head import Head, calibration_texts
 from xlnet_retrieval.encoder.plan import Plan, plan_document, plan_text
+from xlnet_retrieval.encoder.planner import Planner
 from xlnet_retrieval.encoder.pool import spread, walkers_on
 from xlnet_retrieval.encoder.pooling import Pooled, Pooling
 from xlnet_retrieval.encoder.walk import Chunk, PooledChunk, Walker
@@ -21,7 +23,6 @@ from xlnet_retrieval.errors import ModelError
 from xlnet_retrieval.model.files import digest
 from xlnet_retrieval.model.tokenizer import Tokens
 from xlnet_retrieval.records import Document, Encoded, EncodedQuery
-from xlnet_retrieval.threads import prefetch
 
 # A document's earlier version, and what was stored for it by the same model.
 Earlier = tuple[Document, Encoded]
@@ -62,6 +63,7 @@ class Engine:
         self.bundle, self.head, self.tokenizer = bundle, bundle.head, bundle.tokenizer
         self.device, self.precision = self.devices[0], precision
         self.width = bundle.weights.config.d_model
+        self.planner = Planner(self.tokenizer, bundle.walk)
         self._query_prefix = self.tokenizer.encode(bundle.walk.query_prefix).ids
 
     def plan(self, document: Document) -> Plan:
@@ -145,17 +147,17 @@ class Engine:
         poolings: list[Pooling] = []
         owners: list[tuple[int, range]] = []  # each walked part's document and passages
 
-        def start(number: int) -> Pooling:
-            pooling = Pooling(self.plan(documents[number]), self.head, self.bundle.walk)
+        def start(number: int, plan: Plan) -> Pooling:
+            pooling = Pooling(plan, self.head, self.bundle.walk)
             if earlier and self.bundle.walk.part_length and (version := earlier[number]):
                 pooling.reuse(self.plan(version[0]), version[1])
             return pooling
 
-        def unread(started: Iterable[Pooling]) -> Iterator[tuple[int, range, Pinned]]:
+        def unread(plans: Iterable[Plan]) -> Iterator[tuple[int, range, Pinned]]:
             """Texts of one segment are sorted by length, so that equal ones share a block."""
             short = []
-            for number, pooling in enumerate(started):
-                poolings.append(pooling)
+            for number, plan in enumerate(plans):
+                poolings.append(pooling := start(number, plan))
                 for passages, part in pooling.unread():
                     if len(part.pins) or len(part.ids) > self.bundle.walk.segment_length:
                         yield number, passages, part
@@ -163,8 +165,8 @@ class Engine:
                         short.append((number, passages, part))
             yield from sorted(short, key=lambda each: len(each[2].ids))
 
-        def parts(started: Iterable[Pooling]) -> Iterator[Pinned]:
-            for number, passages, part in unread(started):
+        def parts(plans: Iterable[Plan]) -> Iterator[Pinned]:
+            for number, passages, part in unread(plans):
                 owners.append((number, passages))
                 yield part
 
@@ -174,8 +176,8 @@ class Engine:
             )
 
         # The tokenizers let go of the GIL, so the next texts are cut while the model runs.
-        with prefetch(map(start, range(len(documents)))) as started:
-            for chunk in spread(self.walkers, parts(started), walk):
+        with closing(self.planner.plans(documents)) as plans:
+            for chunk in spread(self.walkers, parts(plans), walk):
                 self._require_finite(chunk.sums)
                 number, passages = owners[chunk.text]
                 poolings[number].add(passages, chunk)

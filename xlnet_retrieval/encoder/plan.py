@@ -21,8 +21,11 @@ from xlnet_retrieval.records import Document
 from xlnet_retrieval.text import SENTENCE_GAP
 
 # Places to cut, from the least good to the best.
-_GAPS = (re.compile(r"\s+"), re.compile(r"\n\s*"), SENTENCE_GAP)
-_LINE_BREAK, _NO_CUT = 2, -1
+_NO_CUT, _SPACE, _LINE_BREAK, _SENTENCE = -1, 1, 2, 3
+_OTHER_SPACE = re.compile("[\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]")
+_IS_SPACE = bytes(chr(byte).isspace() for byte in range(256))
+_MAY_END_SENTENCE = np.isin(np.arange(256), list(b".!?\"')]"))  # "?" stands for all past ASCII too
+_WIDE_STOP = re.compile(r"[\u3002\uff01\uff1f]\s*")
 # In passage lengths. A longer row or line of code is cut, or one vector would stand for pages.
 LONGEST_WHOLE = 4
 LONGEST_RUN = 1_000_000
@@ -129,11 +132,23 @@ def _passages(
 
 
 def _merit(text: str, offsets: np.ndarray) -> np.ndarray:
-    """(T + 1,) How good it is to cut before each token."""
-    merit = np.zeros(len(offsets) + 1, np.int8)
-    for rank, gap in enumerate(_GAPS, 1):
-        ends = np.fromiter((match.end() for match in gap.finditer(text)), np.int64)
-        merit[np.searchsorted(offsets[:, 0], ends)] = rank
+    """(T + 1,) How good it is to cut before each token: after a space, a line or a sentence.
+
+    The gaps are found in arrays, in a sixth of the time that searching for patterns takes.
+    """
+    plain = (text if text.isascii() else _OTHER_SPACE.sub(" ", text)).encode("ascii", "replace")
+    characters = np.frombuffer(plain, np.uint8)
+    is_space = np.frombuffer(b"\0" + plain.translate(_IS_SPACE) + b"\0", bool)
+    starts, ends = np.flatnonzero(is_space[1:] != is_space[:-1]).reshape(-1, 2).T
+    breaks = np.bincount(
+        ends.searchsorted(np.flatnonzero(characters == 10), "right"), None, len(ends)
+    )
+    likely = starts[_MAY_END_SENTENCE[characters[starts - 1]] | (breaks > 1)].tolist()
+    sentences = [gap.end() for at in likely if (gap := SENTENCE_GAP.match(text, at))]
+    sentences += [stop.end() for stop in _WIDE_STOP.finditer(text)]
+    merit, firsts = np.zeros(len(offsets) + 1, np.int8), offsets[:, 0].copy()
+    for rank, places in ((_SPACE, ends), (_LINE_BREAK, ends[breaks > 0]), (_SENTENCE, sentences)):
+        merit[firsts.searchsorted(places)] = rank
     return merit
 
 

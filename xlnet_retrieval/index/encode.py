@@ -3,7 +3,9 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
+from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
@@ -26,6 +28,11 @@ if TYPE_CHECKING:
 MOST_CHARACTERS, MOST_DOCUMENTS = 8_000_000, 5_000
 
 Progress = Callable[[int, float], None]  # given the tokens encoded and the characters passed
+Report = Callable[[float, float], None]  # given the share done, and the units so far
+
+
+def no_bar() -> AbstractContextManager[Report]:
+    return nullcontext(lambda share, units: None)
 
 
 class Executor(Protocol):
@@ -91,9 +98,13 @@ class Job(NamedTuple):
 
 
 def encode_pending(
-    index: IndexShards, cluster: "Cluster | None", options: "AddOptions", lock: "Lock" = nullcontext
+    index: IndexShards,
+    cluster: "Cluster | None",
+    options: "AddOptions",
+    lock: "Lock" = nullcontext,
+    goes_on: Callable[[], bool] = lambda: True,
 ) -> None:
-    """Encode until no document is pending. It writes only inside `lock()`."""
+    """Encode while a document is pending and it `goes_on`. It writes only inside `lock()`."""
 
     def save_vectors() -> None:
         with lock():
@@ -106,9 +117,52 @@ def encode_pending(
     with options.encoding_bar() as bar, background_task(save_vectors) as start_saving:
         counter = _ProgressCounter(options.progress, bar)
         # Another round follows if a watcher has stored more text, or a twin was deleted.
-        while tokens := sum(index.read(Snapshot.pending_tokens)):
+        while goes_on() and (tokens := sum(index.read(Snapshot.pending_tokens))):
             counter.expect(tokens)
-            _Round(index, executor, timer, counter, lock, start_saving).run()
+            _Round(index, executor, timer, counter, lock, start_saving).run(goes_on)
+
+
+class _Stopped(Exception):
+    """Ends the encoding in the background at once."""
+
+
+@contextmanager
+def encoding_alongside(index: IndexShards, options: "AddOptions") -> Iterator[Callable[[], None]]:
+    """Yield a function to call after each commit of text. A GPU then encodes in the background.
+
+    A CPU does not, so that the words come first. `options.progress` is called on this thread.
+    """
+    reports: deque[tuple[int, float]] = deque()
+    has_ended = has_failed = False
+
+    def record(tokens: int, characters: float) -> None:
+        if has_failed:
+            raise _Stopped
+        reports.append((tokens, characters))
+
+    def encode() -> None:
+        with suppress(_Stopped):
+            quiet = replace(options, progress=record, encoding_bar=no_bar)
+            encode_pending(index, None, quiet, goes_on=lambda: not has_ended)
+
+    def report() -> None:
+        while reports:
+            options.progress(*reports.popleft())
+
+    def committed() -> None:
+        if index.head.encoders.gpu():
+            start()
+            report()
+
+    with background_task(encode) as start:
+        try:
+            yield committed
+        except BaseException:
+            has_failed = True
+            raise
+        finally:
+            has_ended = True
+    report()
 
 
 class _Round:
@@ -129,10 +183,10 @@ class _Round:
         self._done: list[tuple[Job, list[Encoded]]] = []
         self._is_in_step = True  # false once another writer has made the coming jobs useless
 
-    def run(self) -> None:
+    def run(self, goes_on: Callable[[], bool]) -> None:
         sent: deque[tuple[Job, Future[list[Encoded]] | None]] = deque()
         try:
-            for job in self._jobs():
+            for job in takewhile(lambda _: goes_on(), self._jobs()):
                 documents = [document for document, _ in job.fresh.values()]
                 self._commit_if_due(sum(map(_characters, documents)))
                 earlier, future = [version for _, version in job.fresh.values()], None

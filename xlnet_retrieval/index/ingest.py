@@ -10,15 +10,22 @@ from typing import TYPE_CHECKING
 from xlnet_retrieval.corpus.corpus import Corpus, documents_and_skips, reporting_skips
 from xlnet_retrieval.corpus.discovery import Skipped
 from xlnet_retrieval.errors import ConfigError, StorageError
-from xlnet_retrieval.index.encode import Progress, encode_pending
+from xlnet_retrieval.index.encode import (
+    Progress,
+    Report,
+    encode_pending,
+    encoding_alongside,
+    no_bar,
+)
 from xlnet_retrieval.index.scan.changes import Pruning, Scan, WatchState
 from xlnet_retrieval.index.scan.intake import Intake
 from xlnet_retrieval.index.scan.removal import plan_removal
 from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.index.shards import IndexShards
+from xlnet_retrieval.index.word_workers import syncing_words
 from xlnet_retrieval.index.writer import Incoming, Lock, Writer, in_batches, tidy
 from xlnet_retrieval.records import AddSummary, Document
-from xlnet_retrieval.threads import background_task, prefetch
+from xlnet_retrieval.threads import prefetch
 
 if TYPE_CHECKING:
     from xlnet_retrieval.index.ray.cluster import Cluster
@@ -28,12 +35,7 @@ logger = logging.getLogger(__name__)
 AHEAD_CHARACTERS = 8_000_000  # that are read before the writer wants them
 _LEAST_SIZE = 200  # what an item counts as, so that empty documents are bounded too
 
-Report = Callable[[float, float], None]  # given the share done, and the units so far
 Bar = Callable[[], AbstractContextManager[Report]]
-
-
-def no_bar() -> AbstractContextManager[Report]:
-    return nullcontext(lambda share, units: None)
 
 
 def no_progress(tokens: int, characters: float) -> None:
@@ -60,10 +62,12 @@ class AddOptions:
 
 
 def ingest(index: IndexShards, documents: Iterable[Document], options: AddOptions) -> AddSummary:
-    """Index the text of all the documents, and then encode every document that is pending."""
+    """Index the text of all the documents, and encode every document that is pending."""
     with cluster_for(index, options) as cluster, index.head.locked():
         try:
-            summary = index_text(index, documents, options, cluster)
+            with encoding_alongside(index, options) as start_encoding:
+                committed = None if cluster or options.words_only else start_encoding
+                summary = index_text(index, documents, options, cluster, committed=committed)
         except (StorageError, ConfigError):
             raise
         except Exception:
@@ -80,26 +84,30 @@ def index_text(
     cluster: "Cluster | None",
     lock: Lock = nullcontext,
     watch_state: WatchState | None = None,
+    committed: Callable[[], None] | None = None,
 ) -> AddSummary:
     """Read what has changed, commit its text, and remove what has gone. Its words are then found.
 
     A watcher gives `lock`, which is taken for each commit. Other callers hold the lock throughout.
+    `committed` is called after each commit, where this process encodes the text.
     """
     with lock():
         index.everywhere(Shard.recover)
     scan = Scan(index, documents, options.pruning, lock, watch_state or WatchState())
     intake = Intake(index, scan, lock, strict=options.strict)
-    writer = Writer(index, lock, on_cluster=cluster is not None)
+    writer = Writer(index, lock, on_cluster=cluster is not None, keep_plans=committed is not None)
 
     def commit(batch: list[Incoming]) -> None:
         if batch:
             scan.admit(batch)
             passed = writer.put(batch)
-            start_syncing_words()
+            start_syncing_words(sum(item.characters for item in batch) - passed)
+            if committed:
+                committed()
             writer.stamp(scan.stamps_of(intake.finished_sources()))
             options.progress(0, passed)
 
-    with background_task(lambda: index.each(Shard.sync_words)) as start_syncing_words:
+    with syncing_words(index) as start_syncing_words:
         with _reading(scan.changed, documents, options, cluster) as coming:
             for batch in intake.admit(in_batches(coming, len(index.shards))):
                 commit(batch)
@@ -112,7 +120,6 @@ def index_text(
         writer.stamp(scan.stamps_of(intake.finished_sources(entry.source for entry in leaving)))
         intake.finish()
         scan.finish(intake.giving, removal.lost_mounts, has_removed=bool(removed))
-    index.each(Shard.sync_words)
     if removal.refusal:
         raise removal.refusal
     return _summary(scan, intake, writer, removed, removal.kept)

@@ -94,7 +94,7 @@ def _copy_documents(copy: Shard) -> None:
     with _original_of(copy) as original:
         documents = map(original.sound_document, original.entries_after(Watermark()))
         for batch in in_batches(documents):
-            put(copy, False, batch)
+            put(copy, on_cluster=False, keep_plans=False, items=batch)
         if lost := sorted(original.ids() - copy.read(Snapshot.ids)):
             raise ModelError(
                 f"{copy.model.name} reads no token in the document {lost[0]!r}, so the index keeps "

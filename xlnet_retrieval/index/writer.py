@@ -88,11 +88,15 @@ def in_batches(documents: Iterable[object], shards: int = 1) -> Iterator[list[In
 class Writer:
     """Commits the text of one pass to the shards. It writes only inside `lock()`.
 
-    With `on_cluster`, the index's device may not be on this machine.
+    With `on_cluster`, the index's device may not be on this machine. With `keep_plans`, the text
+    is to be encoded here soon, and need not be tokenised again.
     """
 
-    def __init__(self, index: IndexShards, lock: Lock, *, on_cluster: bool) -> None:
-        self._index, self._lock, self._on_cluster = index, lock, on_cluster
+    def __init__(
+        self, index: IndexShards, lock: Lock, *, on_cluster: bool, keep_plans: bool
+    ) -> None:
+        self._index, self._lock = index, lock
+        self._on_cluster, self._keep_plans = on_cluster, keep_plans
         self.outcomes: dict[str, Outcome] = {}  # by id, so that one given twice counts once
         self.tokenless: list[str] = []  # ids with a text of nothing but control characters
         self.stored: defaultdict[str, Counter[int]] = defaultdict(Counter)  # by source and shard
@@ -103,7 +107,7 @@ class Writer:
             self._index.lend_model()
         groups = self._index.by_home(batch, lambda item: item.id)
         with self._lock():
-            results = self._index.send(groups, put, self._on_cluster)
+            results = self._index.send(groups, put, self._on_cluster, self._keep_plans)
         passed = 0
         for (shard, items), outcomes in zip(groups.items(), results, strict=True):
             for item, outcome in zip(items, outcomes, strict=True):
@@ -147,20 +151,27 @@ class _Passages(NamedTuple):
     tokens: int
 
 
-def put(shard: Shard, on_cluster: bool, items: Sequence[Incoming]) -> list[Outcome]:
+def put(
+    shard: Shard, on_cluster: bool, keep_plans: bool, items: Sequence[Incoming]
+) -> list[Outcome]:
     """Cut documents into passages, and store them in one commit."""
-
-    def cut(snapshot: Snapshot, item: Incoming) -> _Passages:
-        if is_blank(item.document):
-            return _Passages(np.empty((0, 2)), 0)
-        if twin := snapshot.encoding_of(item.content_hash):  # a moved one does not load the model
-            return _Passages(twin.offsets, twin.tokens)
-        load = shard.encoders.get_for_cluster if on_cluster else shard.encoders.get
-        plan = load(shard.model, shard.folder).engine.plan(item.document)
-        return _Passages(plan.offsets, len(plan.ids))
-
+    cuts: list[_Passages | None] = [None] * len(items)  # None where it is stored already
+    new: dict[int, Document] = {}
     with shard.store.snapshot() as snapshot:
-        cuts = [None if _is_stored(snapshot, item) else cut(snapshot, item) for item in items]
+        for at, item in enumerate(items):
+            if _is_stored(snapshot, item):
+                continue
+            if is_blank(item.document):
+                cuts[at] = _Passages(np.empty((0, 2)), 0)
+            elif twin := snapshot.encoding_of(item.content_hash):
+                cuts[at] = _Passages(twin.offsets, twin.tokens)
+            else:
+                new[at] = item.document
+    if new:  # a moved document does not load the model
+        load = shard.encoders.get_for_cluster if on_cluster else shard.encoders.get
+        planner = load(shard.model, shard.folder).engine.planner
+        for at, plan in zip(new, planner.plans(list(new.values()), keep=keep_plans), strict=True):
+            cuts[at] = _Passages(plan.offsets, len(plan.ids))
     with shard.store.transaction() as transaction:
         return [_store(transaction, *pair) for pair in zip(items, cuts, strict=True)]
 

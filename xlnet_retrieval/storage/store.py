@@ -77,6 +77,7 @@ class Store:
         self._idle: list[Connection] = []
         self._borrowed = 0
         self._lock = threading.Lock()
+        self._one_transaction = threading.RLock()  # SQLite would poll, and give up in the end
         self._closed = False
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self._copied_at: object = None
@@ -198,7 +199,7 @@ class Store:
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
         """Change the store, and commit if the block succeeds. An older format is migrated first."""
-        with self._connection(writing=True) as connection:
+        with self._one_transaction, self._connection(writing=True) as connection:
             connection.execute("BEGIN IMMEDIATE")
             transaction = Transaction(connection)
             # Asked each time: a newer release may have migrated it since this connection was made.

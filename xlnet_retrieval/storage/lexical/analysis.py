@@ -5,7 +5,7 @@ import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, chain, repeat
 from typing import NamedTuple
 
 from tantivy import Filter, TextAnalyzer, TextAnalyzerBuilder, Tokenizer
@@ -81,8 +81,9 @@ def normalise(
     text = fold(text, language)
     forms = _forms(text, language, indexed=True) if forms is None else forms
     text = text if text.isascii() else UNSPACED_RUN.sub(_spaced, text)
-    chunks = (chunk for chunk in text.split() if not (chunk.isalpha() and _is_lower(chunk)))
-    extras = (word for chunk in chunks for _, _, word in _extras(chunk, True))
+    chunks = text.split()
+    find = _cached_extras if max(map(len, chunks), default=0) <= _LONGEST_CACHED else _extras
+    extras = (word for _, _, word in chain.from_iterable(map(find, chunks, repeat(True))))
     return " ".join([text, *extras, *(form.word for form in forms)])
 
 
