@@ -1,4 +1,4 @@
-"""Measuring other processes: a command from the shell, and any checkout's searches and server."""
+"""Measuring other processes: a command from the shell, and a server."""
 
 import json
 import os
@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
-from subprocess import PIPE
 
 import click
 
@@ -23,14 +22,6 @@ _PEAK = """
 import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, capture_output=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
-# It uses only what commit 6656a86 has too.
-_SEARCHER = """
-import json, sys
-from xlnet_retrieval import Index
-with Index.open(sys.argv[1], device=sys.argv[2]) as index:
-    for line in sys.stdin:
-        print(sum(len(index.search(query)) for query in json.loads(line)), flush=True)
 """
 # Opening an index, as a search does before it reads its query. What it imports is imported first.
 _OPENER = """
@@ -62,14 +53,10 @@ def opening_seconds(index: Path) -> float:
 
 
 @contextmanager
-def _started(checkout: Path, *arguments: object, **pipes: int) -> Iterator[subprocess.Popen[str]]:
-    """Python, with the package of `checkout`."""
+def _started(*arguments: object) -> Iterator[subprocess.Popen[bytes]]:
     command = [sys.executable, *map(str, arguments)]
-    environment = os.environ | {
-        "PYTHONPATH": str(checkout.resolve()),
-        "XLNET_RETRIEVAL_TOKEN": _TOKEN,
-    }
-    with subprocess.Popen(command, cwd=checkout, env=environment, text=True, **pipes) as process:
+    environment = os.environ | {"XLNET_RETRIEVAL_TOKEN": _TOKEN}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
         try:
             yield process
         finally:
@@ -77,24 +64,8 @@ def _started(checkout: Path, *arguments: object, **pipes: int) -> Iterator[subpr
 
 
 @contextmanager
-def searcher(
-    checkout: Path, index: Path, device: str, queries: Sequence[str]
-) -> Iterator[Callable[[], None]]:
-    """Yield a function that has a process with an open index search for each of `queries`."""
-    arguments = ("-c", _SEARCHER, index.resolve(), device)
-    with _started(checkout, *arguments, stdin=PIPE, stdout=PIPE) as process:
-
-        def search() -> None:
-            print(json.dumps(list(queries)), file=process.stdin, flush=True)
-            if not int(process.stdout.readline() or 0):
-                raise click.ClickException(f"{checkout} found nothing in {index}")
-
-        yield search
-
-
-@contextmanager
 def server(
-    checkout: Path, index: Path, device: str, queries: Sequence[str], clients: int, *options: str
+    index: Path, device: str, queries: Sequence[str], clients: int, *options: str
 ) -> Iterator[Callable[[], None]]:
     """Yield a function that has `clients` at once send all `queries` to a server on loopback."""
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -107,7 +78,7 @@ def server(
                 response = connection.getresponse()
                 answer = response.read()
                 if response.status != 200:
-                    raise click.ClickException(f"{checkout}: {response.status} {answer[:200]!r}")
+                    raise click.ClickException(f"{response.status} {answer[:200]!r}")
 
     def crowd() -> None:
         with ThreadPoolExecutor(clients) as pool:
@@ -115,7 +86,7 @@ def server(
 
     place = ("--index", index.resolve(), "--device", device, "--port", port)
     arguments = ("-m", "xlnet_retrieval", "serve", *place, *options)
-    with _started(checkout, *arguments, stdout=subprocess.DEVNULL) as process:
+    with _started(*arguments) as process:
         deadline = time.monotonic() + _START_SECONDS
         while True:
             try:
@@ -123,6 +94,6 @@ def server(
                 break
             except ConnectionRefusedError:
                 if process.poll() is not None or time.monotonic() > deadline:
-                    raise click.ClickException(f"{checkout}: the server did not start") from None
+                    raise click.ClickException("the server did not start") from None
                 time.sleep(0.2)
         yield crowd

@@ -1,16 +1,14 @@
 """Our speed beside the peers', on the same text and threads.
 
-    python benchmarks/speed.py CORPUS [--queries QUERIES] [--index INDEX] [--released CHECKOUT]
+    python benchmarks/speed.py CORPUS [--queries QUERIES] [--index INDEX] [--part PART]
 
-Each ratio is the median of the rounds, then their range. Above 1, we are the faster. The parts
-`warm` and `clients` need --released and --released-index, and
-`growth` needs --large; else they are left out.
+Each ratio is the median of the rounds, then their range. Above 1, we are the faster. The part
+`growth` needs --large; else it is left out.
 """
 
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate, count, cycle, islice
@@ -20,7 +18,7 @@ from statistics import median
 import click
 import numpy as np
 from peers import CROSS_ENCODER, DONOR, bm25s_tokens
-from processes import opening_seconds, peak_bytes, run_python, searcher, server
+from processes import opening_seconds, peak_bytes, run_python, server
 from timing import Times, alternate, machine, ratio
 
 from xlnet_retrieval import Document, Encoder, Index, read_corpus, read_queries
@@ -32,12 +30,11 @@ from xlnet_retrieval.options import RERANK_DEPTH
 from xlnet_retrieval.search.evidence import FEWEST_RANKED_PASSAGES
 
 ONNX_PEER = ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
-CHECKOUT = Path(__file__).resolve().parents[1]
 CLIENTS = 16
 BASE_SHAPE = {"d_model": 768, "n_layer": 12, "n_head": 12, "d_inner": 3072}
 _BASE_SHARE = 8  # it does eight times the default model's work
 _QUERIES_A_ROUND = 5
-_WARM_QUERIES, _QUERIES_A_CLIENT = 20, 3  # in a round
+_QUERIES_A_CLIENT = 3  # in a round
 _ONNX_TOKENS, _ONNX_BATCHES = 126, (2, 8, 32)
 
 Row = tuple[str, str, str]
@@ -52,8 +49,6 @@ class Trial:
     characters: int
     index_characters: int
     index: Path | None
-    released: Path | None
-    released_index: Path | None
     large: tuple[Path, ...]
     rounds: int
     scratch: Path
@@ -318,39 +313,18 @@ def _cost(seconds: list[float], command: list[object]) -> str:
     return f"{median(seconds):.2f} s, {peak_bytes(*command) / 1e6:,.0f} MB of RAM at its peak"
 
 
-def against_released(trial: Trial) -> Iterator[Row]:
-    queries = trial.some_queries(_WARM_QUERIES)
-    sides = {
-        "ours": searcher(CHECKOUT, trial.searched, trial.device, queries),
-        "the released code": searcher(trial.released, trial.released_index, trial.device, queries),
-    }
-    yield from _side_by_side("A warm default search", sides, len(queries), trial.rounds)
-
-
-def against_released_server(trial: Trial) -> Iterator[Row]:
+def against_one_core(trial: Trial) -> Iterator[Row]:
     queries = trial.some_queries(CLIENTS * _QUERIES_A_CLIENT)
-    load = (trial.device, queries, CLIENTS)
-    sides = {
-        "ours": server(CHECKOUT, trial.searched, *load),
-        "the released code": server(trial.released, trial.released_index, *load),
-        "ours on one core": server(CHECKOUT, trial.searched, *load, "--threads", "1"),
-    }
-    yield from _side_by_side(f"A server with {CLIENTS} clients", sides, len(queries), trial.rounds)
-
-
-def _side_by_side(
-    name: str, sides: dict[str, AbstractContextManager], searches: int, rounds: int
-) -> Iterator[Row]:
-    """Each side has a process of its own. The first is set against the others."""
-    with ExitStack() as stack:
-        runs = {side: stack.enter_context(start) for side, start in sides.items()}
-        alternate(runs, 1)
-        times = alternate(runs, rounds)
-    ours, *peers = sides
-    speeds = {side: searches / median(times[side]) for side in sides}
-    for peer in peers:
-        note = f"{speeds[ours]:.1f} searches a second against {speeds[peer]:.1f}"
-        yield f"{name} against {peer}", ratio(times, ours, peer), note
+    load = (trial.searched, trial.device, queries, CLIENTS)
+    with server(*load) as ours, server(*load, "--threads", "1") as peer:
+        alternate(runs := {"ours": ours, "peer": peer}, 1)
+        times = alternate(runs, trial.rounds)
+    note = f"{len(queries) / median(times['ours']):.1f} searches a second"
+    yield (
+        f"A server with {CLIENTS} clients against itself on one core",
+        ratio(times, "ours", "peer"),
+        note,
+    )
 
 
 PARTS = {
@@ -363,11 +337,8 @@ PARTS = {
     "start": against_importing_torch,
     "shell": from_the_shell,
     "growth": as_the_index_grows,
-    "warm": against_released,
-    "clients": against_released_server,
+    "clients": against_one_core,
 }
-_RELEASED = ("released", "released_index")
-_NEEDS = {"growth": ("large",), "warm": _RELEASED, "clients": _RELEASED}
 _PATH = click.Path(exists=True, path_type=Path)
 
 
@@ -380,24 +351,18 @@ _PATH = click.Path(exists=True, path_type=Path)
 @click.option("--characters", default=16_000, show_default=True, help="Of the longest document.")
 @click.option("--index-characters", default=120_000, show_default=True, help="Indexed in a round.")
 @click.option("--index", type=_PATH, help="An index of all CORPUS, for the searches.")
-@click.option("--released", type=_PATH, help="A checkout of commit 6656a86.")
-@click.option(
-    "--released-index", type=_PATH, help="An index of all CORPUS, built by that checkout."
-)
 @click.option("--large", type=_PATH, multiple=True, help="A large index, as derived.py makes.")
 @click.option("--rounds", default=5, show_default=True)
 def main(corpus: Path, queries: Path | None, parts: list[str], **settings: object) -> None:
-    lacking = [part for part, options in _NEEDS.items() if not all(map(settings.get, options))]
-    for part in set(parts).intersection(lacking):
-        flags = " and ".join(f"--{option.replace('_', '-')}" for option in _NEEDS[part])
-        raise click.UsageError(f"--part {part} needs {flags}")
+    if "growth" in parts and not settings["large"]:
+        raise click.UsageError("--part growth needs --large")
     documents = list(read_corpus(corpus))
     openings = [" ".join(document.text.split()[:10]) for document in documents]
     asked = list(read_queries(queries).values()) if queries else list(filter(None, openings))
     print(f"{machine()}\n\n| | Our speed | |\n|---|--:|---|")
     with tempfile.TemporaryDirectory() as scratch:
         trial = Trial(documents, asked, scratch=Path(scratch), **settings)
-        for part in parts or [part for part in PARTS if part not in lacking]:
+        for part in parts or [part for part in PARTS if settings["large"] or part != "growth"]:
             for row in PARTS[part](trial):
                 print("| " + " | ".join(row) + " |", flush=True)
 
