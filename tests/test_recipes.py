@@ -5,6 +5,7 @@ import re
 import runpy
 import shutil
 from collections import defaultdict
+from dataclasses import replace
 from math import log2
 from pathlib import Path
 
@@ -224,6 +225,25 @@ def test_the_later_recipes_give_models_with_pins_and_a_fixed_bias(
         - load_bundle(start).weights.arrays[name.replace("1.ff", "5.ff")]
     )
     assert 0 < abs(change).max() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("recipe", "start", "more"),
+    [
+        ("taught", "xlnet-mini-v3", []),
+        ("taught_nano", "xlnet-nano-v1", ["--teacher=xlnet-mini-v3"]),
+    ],
+)
+def test_the_taught_recipes_train_the_walk_and_the_codes(script, with_spans, recipe, start, more):
+    with_spans.rename(with_spans.with_name("documentation-train"))
+
+    script(f"training/{recipe}_model.py", with_spans.parent, "--output", "m", "--steps", 2, *more)
+
+    taught, before = load_bundle("m/model"), load_bundle(start)
+    assert taught.walk == replace(before.walk, embed_as_indexed=True)
+    name = "layer.1.ff.layer_1.weight"
+    assert 0 < abs(taught.weights.arrays[name] - before.weights.arrays[name]).max() < 0.05
+    assert 0 < abs(taught.head.projection - before.head.projection).max() < 0.05
 
 
 @pytest.fixture

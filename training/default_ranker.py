@@ -25,7 +25,15 @@ from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.train.ranker.examples import Example, examples
 from xlnet_retrieval.train.ranker.fit import CandidateList, balanced, fit_ranker
 
-COLLECTIONS = ("fairytaleqa", "qmsum-dev", "scifact", "squad-pairs", "cacm", "vaswani")
+COLLECTIONS = (
+    "fairytaleqa",
+    "qmsum-dev",
+    "scifact",
+    "squad-pairs",
+    "cacm",
+    "vaswani",
+    "documentation-train",
+)
 PENALTY = 0.05
 # `feedback` does this job where it helps, and a user's own judgments may add to that.
 LEFT_TO_USERS = ("neighbours",)

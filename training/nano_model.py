@@ -44,6 +44,21 @@ RANK, RATE_FACTOR = 128, 1.5
 RANKING_WEIGHT, QUERY_ANCHOR, PASSAGE_ANCHOR = 0.4, 1.0, 1.5
 
 
+def imitation_terms(
+    teacher: Engine, batch: Batch, queries: Tensor, passages: Tensor
+) -> dict[str, Tensor]:
+    """How far the states of a batch's queries and passages lie from the teacher's."""
+    terms = {}
+    for name, weight, states, texts, lengths in (
+        ("queries", QUERY_ANCHOR, queries, batch.queries, list(map(len, batch.queries))),
+        ("passages", PASSAGE_ANCHOR, passages, batch.windows, batch.passage_lengths),
+    ):
+        targets = torch.from_numpy(teacher.token_states(*texts)).to(states.device)
+        vectors = [pooled(each, np.array(lengths)) for each in (states, targets)]
+        terms[name] = weight * drift(states, targets, *vectors)
+    return terms
+
+
 class Distillation(Student):
     """Teaches the kept layers to give the teacher's states, and to rank passages."""
 
@@ -59,14 +74,7 @@ class Distillation(Student):
         queries, passages = read(batch.queries).float(), read(batch.windows).float()
         ranking = ranking_terms(batch, queries, passages, MIX[batch.source].ranking)
         terms = {name: RANKING_WEIGHT * term for name, term in ranking.items()}
-        for name, weight, states, texts, lengths in (
-            ("queries", QUERY_ANCHOR, queries, batch.queries, list(map(len, batch.queries))),
-            ("passages", PASSAGE_ANCHOR, passages, batch.windows, batch.passage_lengths),
-        ):
-            targets = torch.from_numpy(self._teacher.token_states(*texts)).to(states.device)
-            vectors = [pooled(each, np.array(lengths)) for each in (states, targets)]
-            terms[name] = weight * drift(states, targets, *vectors)
-        return terms
+        return terms | imitation_terms(self._teacher, batch, queries, passages)
 
 
 def cut_down(teacher: Bundle) -> Bundle:

@@ -49,7 +49,7 @@ OUTPUT = Path(passages.__file__).with_name(passages.WEIGHTS_FILE)
 
 
 def with_headings(layout: Layout) -> Layout:
-    return replace(layout, outline=Outline(headings_in(layout.text)))
+    return replace(layout, outline=Outline(layout.outline.sections or headings_in(layout.text)))
 
 
 def naming(query: str, document: Document, rng: random.Random) -> str:

@@ -181,10 +181,11 @@ class TaughtLoss(Student):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         queries, passages = self.read(batch)
         with torch.autocast(queries.device.type, enabled=False):
-            return self.terms(batch, queries, passages)
+            return self.terms(batch, MIX[batch.source], queries, passages)
 
-    def terms(self, batch: Batch, queries: Tensor, passages: Tensor) -> dict[str, Tensor]:
-        source = MIX[batch.source]
+    def terms(
+        self, batch: Batch, source: Source, queries: Tensor, passages: Tensor
+    ) -> dict[str, Tensor]:
         left = functional.normalize(pooled(queries, list(map(len, batch.queries))))
         right = functional.normalize(pooled(passages, batch.passage_lengths))
         matches = self.best_matches(batch, queries, passages)
