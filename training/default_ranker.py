@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 import numpy as np
-from labelled import RANKER_QUERIES, Labelled, Qrels
+from labelled import Labelled, Qrels
 
 from xlnet_retrieval import Encoder, Index, evaluate
 from xlnet_retrieval.cli.console import note
@@ -77,7 +77,7 @@ def ndcg(found: list[Example], qrels: Qrels, weights: RankerWeights | None) -> f
 @click.option("--model", help="The encoder: by default MODEL_DIR's.")
 @click.option("--work", type=click.Path(path_type=Path), default="build/ranker", show_default=True)
 @click.option(
-    "--queries", "most", default=RANKER_QUERIES, show_default=True, help="The most a collection."
+    "--queries", "most", default=500, show_default=True, help="The most a collection."
 )
 @click.option(
     "--collection",

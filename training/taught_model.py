@@ -271,7 +271,7 @@ def write_model(output: Path, source: Bundle, student: Student, share: float, **
 @click.option("--output", required=True, type=click.Path(path_type=Path))
 @click.option("--steps", default=2000, show_default=True)
 @click.option("--questions", "most", type=int, help=f"Train on only so many of {QUESTIONS}'s.")
-@click.option("--share", default=1.0, show_default=True, help="How much of the change to keep.")
+@click.option("--share", default=0.6, show_default=True, help="How much of the change to keep.")
 def main(data_dir: Path, output: Path, steps: int, most: int | None, share: float) -> None:
     show_log()
     source = load_bundle(START).rewalked(embed_as_indexed=True)
