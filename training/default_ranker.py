@@ -61,7 +61,10 @@ def fit_default(collections: list[list[Example]]) -> RankerWeights:
     fitted = fit_ranker(lists, knrm.FEATURES, penalty=PENALTY).matrix(knrm.FEATURES)
     # Few training queries are long and hard, so for long ones the fit only corrects the fusion.
     fitted[:, 1] += fusion.as_ranker().matrix(knrm.FEATURES)[:, 1]
-    return RankerWeights.of(knrm.FEATURES, fitted)
+    # Feedback chose these candidates, which biases its weight. So it gets the usual.
+    features = RankerWeights.of(knrm.FEATURES, fitted).features
+    del features["feedback"]
+    return fusion.with_feedback(RankerWeights(features))
 
 
 def ndcg(found: list[Example], qrels: Qrels, weights: RankerWeights | None) -> float:
