@@ -2,10 +2,12 @@
 
     python training/taught_nano_model.py DATA_DIR --output DIR
 
-Its data and output are those of taught_model.py. The same command resumes.
+Its data and output are those of taught_model.py, and it takes the larger model's KNRM ranker. The
+same command resumes.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +58,7 @@ def main(data_dir: Path, output: Path, teacher: str, steps: int) -> None:
     sources, data = read_sources(data_dir, source, None)
     loss = Distillation(source, sources, larger.engine)
     fit(Mixture(loss, sources, 1), output, steps, {"data": data, "teacher": larger.fingerprint})
+    source = replace(source, ranker=larger.engine.bundle.ranker)
     write_model(output, source, loss, 1.0, layers=None)  # it has only the start's two already
 
 
