@@ -96,7 +96,10 @@ def main(
     print(HEADER)
     for folder in (data_dir / name for name in names):
         queries = judged_queries(read_queries(folder), folder / "qrels" / f"{split}.tsv")
-        documents, spans = list(read_corpus(folder / "files" if (folder / "files").is_dir() else folder)), read_spans(folder / "spans.jsonl")
+        documents, spans = (
+            list(read_corpus(folder / "files" if (folder / "files").is_dir() else folder)),
+            read_spans(folder / "spans.jsonl"),
+        )
         queries = {name: text for name, text in queries.items() if name in spans}
         if kept:  # training/passage_ranker.py takes the other end of the same shuffle
             random.Random(0).shuffle(documents)

@@ -79,9 +79,7 @@ def ndcg(found: list[Example], qrels: Qrels, weights: RankerWeights | None) -> f
 @click.option("--output", required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--model", help="The encoder: by default MODEL_DIR's.")
 @click.option("--work", type=click.Path(path_type=Path), default="build/ranker", show_default=True)
-@click.option(
-    "--queries", "most", default=500, show_default=True, help="The most a collection."
-)
+@click.option("--queries", "most", default=500, show_default=True, help="The most a collection.")
 @click.option(
     "--collection",
     "names",

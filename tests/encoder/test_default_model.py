@@ -17,7 +17,7 @@ SENTENCES = [
 ]
 
 
-@pytest.mark.parametrize("name", ["xlnet-mini-v2", "xlnet-mini-v3"])
+@pytest.mark.parametrize("name", ["xlnet-mini-v2", "xlnet-mini-v4"])
 def test_the_saved_model_gives_the_same_states_in_transformers(encoder, tmp_path, name):
     encoder = Encoder.load(name, device="cpu", precision="fp32")
     encoder.save(tmp_path)
@@ -81,6 +81,16 @@ def test_the_weights_survive_lower_precision(encoder, precision, least):
             "xlnet-nano-v1",
             "e91ea00c755b5a31be28744f058e35c9814662cd2c6e0722da812b90484a90b7",
             [0.01376, 0.06532, 0.04113, 0.02233],
+        ),
+        (
+            "xlnet-mini-v4",
+            "8374062de628225550ca93ee76e36f95d1fff12ca4a367f260406792d5af80cf",
+            [-0.05609, 0.08564, 0.0256, -0.00188],
+        ),
+        (
+            "xlnet-nano-v2",
+            "c4a54e03a0ae026e2e13f2bc075000b11acc605b5b7282eebceed3d36a9cf0ab",
+            [-0.04142, 0.08426, -0.00423, 0.02131],
         ),
     ],
 )

@@ -53,7 +53,7 @@ def reencode(folder: Path, model: str | None, ray: str | None, **machine: Any) -
     It needs none of the files. Searches use the old model until it is done. After a stop, the same
     command goes on.
 
-    Example: xlnet-retrieve reencode --model xlnet-nano-v1
+    Example: xlnet-retrieve reencode --model xlnet-nano-v2
     """
     from xlnet_retrieval.index.folder import holds_shards
     from xlnet_retrieval.index.index import Index, load_model

@@ -59,7 +59,7 @@ class Encoder:
         Lengths count tokens of text, and `memory_length=0` turns memory off. What is left as
         None takes the model's own setting. `auto` and `cuda` use every visible GPU, `cuda:N` one.
 
-        >>> encoder = Encoder.load("xlnet-mini-v3", memory_length=0)
+        >>> encoder = Encoder.load("xlnet-mini-v4", memory_length=0)
         >>> encoder.dimension, encoder.segment_length, encoder.memory_length
         (384, 64, 0)
         """

@@ -259,9 +259,9 @@ class Index:
         >>> from xlnet_retrieval import Encoder
         >>> with Index.create("moving-index") as index:
         ...     _ = index.add([Document("rates", "Mooring fees go up in May.")])
-        ...     index.reencode(Encoder.load("xlnet-nano-v1"))
+        ...     index.reencode(Encoder.load("xlnet-nano-v2"))
         ...     index.info()["model"], [document.id for document in index]
-        ('xlnet-nano-v1', ['rates'])
+        ('xlnet-nano-v2', ['rates'])
         """
         from xlnet_retrieval.encoder.encoder import Encoder
         from xlnet_retrieval.index.ingest import AddOptions, no_progress
