@@ -50,10 +50,10 @@ def test_index_search_run_and_evaluate(cli, encoder):
     scores = cli("evaluate", "./demo.run", "--qrels", DEMO / "qrels.txt", "--json").stdout
     facts = json.loads(cli("info", "--json").stdout)
 
-    fields = ["id", "score", "title", "metadata", "passages", "source", "index"]
+    fields = ["id", "score", "title", "metadata", "passages", "source", "index", "corrections"]
     assert [list(hit) for hit in hits] == [fields] * 2
     fields = ["start", "end", "text", "score", "page", "section", "line"]
-    assert list(hits[0]["passages"][0]) == fields
+    assert list(hits[0]["passages"][0]) == [*fields, "confidence", "prompt_text", "copies"]
     assert hits[0]["id"] == hits[0]["metadata"]["path"] == "pump-manual.md"
     assert json.loads(scores)["./demo.run"]["ndcg@20"] > 0.9
     assert (facts["documents"], facts["model"], facts["format_version"]) == (8, encoder.name, 3)
