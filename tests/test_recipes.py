@@ -175,6 +175,14 @@ def test_the_speed_benchmark_reports_a_ratio_for_each_contest(script):
     assert min(ratios) > 0
 
 
+def test_the_host_benchmark_reports_indexing_over_tokenising(script):
+    report = json.loads(script("benchmarks/host.py", DEMO / "corpus", "--rounds", 1, "--json"))
+
+    speeds = report["tokens_a_second"]
+    expected = speeds["index"] / speeds["tokenising"]
+    assert report["index_over_tokenising"] == pytest.approx(expected, rel=0.01)
+
+
 def test_the_memory_benchmark_sets_each_rival_against_the_model(script, with_spans, tiny_folder):
     table = script("benchmarks/memory.py", with_spans, "--trained-without", tiny_folder)
 
