@@ -12,6 +12,8 @@ import pytest
 
 from xlnet_retrieval import Document, Index, read_corpus
 from xlnet_retrieval.corpus import discovery
+from xlnet_retrieval.index.scan import removal
+from xlnet_retrieval.storage.view import Views
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs links and modes")
 NOTES = {f"docs/{name}.txt": f"note {name}" for name in "abcdef"}
@@ -369,3 +371,24 @@ def test_what_an_edit_takes_out_leaves_no_trace_after_a_repair(run, cli):
     cli("check", "--repair")
 
     assert traces("zqsecret") == []
+
+
+def test_a_large_index_is_rewritten_for_an_exclusion_but_not_for_a_file_that_has_gone(
+    run, cli, monkeypatch
+):
+    write({f"docs/more/{n}.txt": f"note {n}" for n in range(60)})
+    write({f"docs/{word}.txt": f"note zq{word}" for word in ("first", "second", "third")})
+    run("docs")
+    Path("docs/first.txt").unlink()
+    run()
+    assert traces("zqfirst") == []  # the index is small
+
+    monkeypatch.setattr(removal, "ALWAYS_ERASED_PASSAGES", 50)
+    Path("docs/second.txt").unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr(Views, "rebuild", lambda *_, **__: pytest.fail("it was rewritten"))
+        assert "1 removed" in run()
+    run("docs", "--exclude", "third.txt")
+    assert traces("zqthird") == []
+    cli("check", "--repair")
+    assert traces("zqsecond") == []

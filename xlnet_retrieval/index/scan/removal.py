@@ -26,6 +26,7 @@ from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Deleted, Entry, Snapshot
 from xlnet_retrieval.text import composed
 
+ALWAYS_ERASED_PASSAGES = 10_000  # an index of up to this many is rewritten in a second or two
 _ALL_ROOTS = ""
 _NO_PRUNE = "their root has --no-prune. To undo that, name the root with --prune"
 _BEFORE_UPGRADE = (
@@ -52,7 +53,7 @@ _UNASKED = (Cause.GONE, Cause.LEFT_OUT)  # by which an upgrade could lose docume
 class Removal:
     leaving: list[Entry] = field(default_factory=list)
     kept: list[str] = field(default_factory=list)  # the ids that pruning could remove
-    must_erase: bool = False  # whether any text leaves the index, and does not just move
+    must_erase: bool = False  # whether to rewrite the index, so that no trace of them stays
     lost_mounts: set[str] = field(default_factory=set)
     warnings: list[str] = field(default_factory=list)
     refusal: InputError | None = None  # to raise once all else is done
@@ -87,7 +88,14 @@ def plan_removal(index: IndexShards, scan: Scan, intake: Intake) -> Removal:
         else:
             going.append(entry)
     removal.warnings += [f"Kept {_counted(kept)}, since {why}" for why, kept in staying.items()]
-    _guard(index, scan, intake, going, removal)
+    if lost := _guard(index, scan, intake, going, removal):
+        # Erasing costs as much as the whole index, and files come and go every day. Leaving one
+        # out is rare, and may be meant to keep it secret.
+        secret = {entry.id for entry, cause in absent if cause in (Cause.EXCLUDED, Cause.LEFT_OUT)}
+        removal.must_erase = (
+            any(entry.id in secret for entry in lost)
+            or index.total(Snapshot.totals)["passages"] <= ALWAYS_ERASED_PASSAGES
+        )
     return removal
 
 
@@ -221,8 +229,11 @@ def _is_a_file(entry: Entry) -> bool:
 
 def _guard(
     index: IndexShards, scan: Scan, intake: Intake, going: list[Entry], removal: Removal
-) -> None:
-    """Let documents leave, unless they are over half of a root's, or of all the roots'."""
+) -> list[Entry]:
+    """Let documents leave, unless they are over half of a root's, or of all the roots'.
+
+    Return those whose text leaves the index, and does not just move.
+    """
     assert scan.corpus
     pruning, state, claimed = scan.pruning, scan.state, intake.claimed()
     leaving = Counter(entry.content_hash for entry in going)
@@ -242,9 +253,10 @@ def _guard(
     removal.leaving += [entry for entry in going if entry.id not in kept]
     removal.kept += [entry.id for entry in lost if entry.id in kept]
     lost = [entry for entry in lost if entry.id not in kept]
-    removal.must_erase, state.is_refusing = bool(lost), bool(refused)
+    state.is_refusing = bool(refused)
     roots = {root.resolved for root in scan.corpus.roots}
     state.lost.update(root for entry in lost for root in _roots_above(entry.source, roots))
+    return lost
 
 
 def _over_half(
