@@ -1,6 +1,7 @@
 """Moving an index to another model, and iterating over its documents."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -192,3 +193,16 @@ def test_iterating_gives_each_document_once_while_they_are_replaced(old, monkeyp
     shutil.copytree("old", "copy")
     with Index.open(["old", "copy"]) as both:
         assert len(list(both)) == len(both) == 14
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs modes")
+@pytest.mark.parametrize("others", [0, 0o004], ids=["private", "shared"])
+def test_the_index_stays_as_private_or_as_shared_as_it_was(old, new, others):
+    for path in (Path("old"), *Path("old").rglob("*")) if others else ():
+        path.chmod(0o755 if path.is_dir() else 0o644)
+
+    old.reencode(new)
+
+    paths = [path for path in Path("old").rglob("*") if path.suffix != ".lock"]
+    assert any(path.parent.name == "model" for path in paths)
+    assert [path for path in paths if path.stat().st_mode & 0o004 != others] == []

@@ -32,6 +32,10 @@ def ready_mark(folder: Path) -> str:
 
 
 def mark_ready(shard: Shard, mark: str) -> None:
+    # A draft is made private, but the files that it hands over must suit an index that is shared.
+    for path in (shard.folder / FOLDER).rglob("*"):
+        with suppress(OSError):  # a file system without modes
+            shutil.copymode(shard.folder if path.is_dir() else shard.folder / STORE_FILE, path)
     replace_text(shard.folder / FOLDER / READY_FILE, mark)
 
 
