@@ -73,3 +73,35 @@ def test_a_changed_or_missing_file_is_named_as_such(start, folder, change, state
 
     assert client.get("/documents/status", params=ID).json()["file_state"] == state
     assert client.get("/documents/file", params=ID).status_code == status
+
+
+def test_a_record_that_is_named_as_its_file_does_not_give_the_other_records(start, empty, tmp_path):
+    (tmp_path / "files.csv").write_text("id,type,text\nfiles.csv,csv,This list\npay,pdf,A secret")
+    empty.add(read_corpus(tmp_path / "files.csv"))
+
+    assert empty.delete("pay") == 1
+
+    empty.sync()
+    assert "files.csv" in empty
+    assert start().get("/documents/file", params={"id": "files.csv"}).status_code == 404
+
+
+def test_a_file_that_was_read_through_a_link_is_given_until_the_link_changes(
+    start, empty, tmp_path
+):
+    (docs := tmp_path / "docs").mkdir()
+    for name in ("near", "away"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.txt").write_text(name)
+        os.utime(tmp_path / name / "a.txt", (1e9, 1e9))
+    (docs / "link").symlink_to(tmp_path / "near")
+    empty.add(read_corpus(docs, follow_links=True))
+    client, id = start(), {"id": "link/a.txt"}
+    assert client.get("/documents/file", params=id).text == "near"
+
+    (docs / "link").unlink()
+    (docs / "link").symlink_to(tmp_path / "away")
+
+    assert client.get("/documents/file", params=id).status_code == 409
+    assert empty.sync().replaced == 1
+    assert client.get("/documents/file", params=id).text == "away"

@@ -214,7 +214,9 @@ class Finder:
             else:
                 self._seen.add(resolved)
                 facts = (source, as_id(name), status.st_size, status.st_mtime)
-                yield relative, Source(path, *facts, kind, root.settings, None, root.resolved)
+                target = source_name(resolved) if place != resolved else ""
+                file = Source(path, *facts, kind, root.settings, root=root.resolved, target=target)
+                yield relative, file
 
     def _is_listed_elsewhere(self, target: str, top: str) -> bool:
         """Whether a link leads into another root, or up to a folder that holds its own root."""

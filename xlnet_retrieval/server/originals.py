@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
+from xlnet_retrieval.corpus.formats.registry import WHOLE_FILE_FORMATS
 from xlnet_retrieval.corpus.roots import is_missing, path_of
 from xlnet_retrieval.storage.filters import spellings
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
@@ -15,6 +16,7 @@ State = Literal["current", "changed", "gone"]
 
 class Original(NamedTuple):
     source: str
+    real_path: str  # the source with its links resolved, as they were when it was read
     size: int | None  # unknown if the index has no stamp for the file
     modified: float  # seconds since 1970. Whole ones if `size` is unknown
 
@@ -27,13 +29,16 @@ class Original(NamedTuple):
         path = Path(entry.source)
         if not (path.is_absolute() and entry.id.endswith(tuple(spellings(path.name)))):
             return None
-        if stamp := snapshot.source_stamp(entry.source):
-            return cls(entry.source, stamp.size, stamp.modified)
         try:
-            modified = datetime.fromisoformat(json.loads(entry.metadata)["modified"])
+            metadata = json.loads(entry.metadata)
+            if metadata["type"] not in WHOLE_FILE_FORMATS:  # a record may be named as its file is
+                return None
+            if stamp := snapshot.source_stamp(entry.source):
+                return cls(entry.source, stamp.real_path, stamp.size, stamp.modified)
+            modified = datetime.fromisoformat(metadata["modified"])
         except (KeyError, TypeError, ValueError):
             return None
-        return cls(entry.source, None, modified.timestamp())
+        return cls(entry.source, entry.source, None, modified.timestamp())
 
     @property
     def path(self) -> Path:
@@ -45,8 +50,9 @@ class Original(NamedTuple):
 
     def state(self) -> State:
         try:
-            # A source has no link in its path, so one that is there now leads to another file.
-            is_in_place = self.path.resolve() == self.path and self.path.is_file()
+            # A link that was made or changed since then leads to another file.
+            real_path = Path(path_of(self.real_path))
+            is_in_place = self.path.resolve() == real_path and self.path.is_file()
             is_same = is_in_place and self.matches(self.path.stat())
         except (OSError, RuntimeError):  # the second is for a loop of links
             is_same = False

@@ -74,7 +74,11 @@ class SourceStamp(NamedTuple):
     path: str
     size: int
     modified: float
-    reader: str
+    reader: str  # if a link led to the file, its real path follows on a second line
+
+    @property
+    def real_path(self) -> str:
+        return self.reader.partition("\n")[2] or self.path
 
 
 class Deleted(NamedTuple):

@@ -62,6 +62,10 @@ _TABLE = (
     Format("warc", ".warc .wet", "records.warc:read_warc", version=3),
 )
 FORMATS = {row.name: row for row in _TABLE}
+# The formats in which a file is one document.
+WHOLE_FILE_FORMATS = tuple(
+    row.name for row in _TABLE if row.name != "mbox" and not row.reader.startswith("records.")
+)
 READERS: dict[str, Reader] = {row.name: row.read for row in _TABLE}
 SUFFIXES = {suffix: row.name for row in _TABLE for suffix in row.suffixes.split()}
 

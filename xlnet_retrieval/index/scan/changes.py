@@ -275,7 +275,8 @@ def _say_inherited(files: list[Source | Skipped], corpus: Corpus) -> None:
 def _stamp(file: Source) -> SourceStamp:
     assert file.modified is not None
     reader = _reader(file.format, reader_version(file.format), file.settings)
-    return SourceStamp(file.resolved, file.size, file.modified, reader)
+    link = f"\n{file.target}" if file.target else ""
+    return SourceStamp(file.resolved, file.size, file.modified, reader + link)
 
 
 @lru_cache(maxsize=256)
