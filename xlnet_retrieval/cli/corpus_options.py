@@ -27,7 +27,7 @@ from xlnet_retrieval.errors import InputError
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadingOptions:
     """What the options ask for. A command with `reading_options` gets one as `reading`."""
 
     strict: bool
@@ -158,7 +158,7 @@ def reading_options(command: Command) -> Command:
     @functools.wraps(command)
     def gathered(**given: Any) -> Any:
         chosen = {name: given.pop(name) for name in _OPTIONS}
-        reading = Reading(chosen.pop("strict"), chosen.pop("exclude"), chosen)
+        reading = ReadingOptions(chosen.pop("strict"), chosen.pop("exclude"), chosen)
         return command(reading=reading, **given)
 
     decorated = cast(Command, gathered)

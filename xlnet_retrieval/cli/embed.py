@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from xlnet_retrieval.cli.console import counted, note, progress, warn
-from xlnet_retrieval.cli.corpus_options import Reading, reading_options
+from xlnet_retrieval.cli.corpus_options import ReadingOptions, reading_options
 from xlnet_retrieval.cli.options import PATH, as_wrong_usage, machine_options
 from xlnet_retrieval.cli.skips import skip_report
 from xlnet_retrieval.errors import InputError
@@ -32,7 +32,7 @@ def embed(
     corpus: tuple[Path, ...],
     output: Path,
     passages: bool,
-    reading: Reading,
+    reading: ReadingOptions,
     model: str | None,
     **settings: Any,
 ) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from xlnet_retrieval.cli.console import counted, note
-from xlnet_retrieval.cli.corpus_options import Reading, reading_options
+from xlnet_retrieval.cli.corpus_options import ReadingOptions, reading_options
 from xlnet_retrieval.cli.options import (
     PATH,
     as_wrong_usage,
@@ -119,7 +119,7 @@ def index(
     force: bool,
     only: Path | None,
     only_depth: int | None,
-    reading: Reading,
+    reading: ReadingOptions,
     model: str | None,
     no_memory: bool,
     ray: str | None,
@@ -235,7 +235,7 @@ def _narrowed(source: "Corpus", run: Path, depth: int | None) -> "Corpus":
 
 
 def _remembered(
-    opened: "Index", reading: Reading, reporter: Reporter, *, must_have_roots: bool
+    opened: "Index", reading: ReadingOptions, reporter: Reporter, *, must_have_roots: bool
 ) -> "Corpus":
     """List the remembered roots, with the command's options over their own."""
     from xlnet_retrieval.index import roots
@@ -289,7 +289,7 @@ def _is_of_nothing(summary: AddSummary, source: "Corpus", skipped: list[InputErr
 
 
 def _with_text(
-    source: "Corpus", paths: Iterable[Path], skipped: list[InputError], reading: Reading
+    source: "Corpus", paths: Iterable[Path], skipped: list[InputError], reading: ReadingOptions
 ) -> "Corpus":
     """Refuse an empty corpus before a model is loaded or a folder made."""
     from xlnet_retrieval.corpus.corpus import peek
@@ -301,7 +301,11 @@ def _with_text(
 
 
 def _no_text(
-    source: "Corpus", empty: int, paths: Iterable[Path], skipped: list[InputError], reading: Reading
+    source: "Corpus",
+    empty: int,
+    paths: Iterable[Path],
+    skipped: list[InputError],
+    reading: ReadingOptions,
 ) -> InputError:
     cause = f"We read files that end in {' '.join(SUFFIXES)}."
     if skipped:

@@ -60,7 +60,7 @@ _TITLE = (
 )
 
 
-class Reading(NamedTuple):
+class Coercion(NamedTuple):
     """One way to compare a filter's value with an element."""
 
     view: str  # SQL for what is compared
@@ -157,8 +157,8 @@ def _test(node: Comparison) -> Sql:
         return f"type IN ('text', 'integer', 'real') AND ({patterns})", list(node.values)
     groups = defaultdict(list)
     for value in node.values:
-        for reading in readings(node.field, value):
-            groups[reading.view].append(reading.operand)
+        for coercion in coercions(node.field, value):
+            groups[coercion.view].append(coercion.operand)
     operator = "IN" if node.operator in ("=", "!=", "in") else node.operator
     test = " OR ".join(f"{view} {operator} {_VALUES}" for view in groups) or "0"
     if node.operator == "!=":
@@ -166,29 +166,29 @@ def _test(node: Comparison) -> Sql:
     return test, [json.dumps(operands) for operands in groups.values()]
 
 
-def readings(field: tuple[str, ...], value: Value) -> Iterator[Reading]:
+def coercions(field: tuple[str, ...], value: Value) -> Iterator[Coercion]:
     """Yield each view of an element that `value` can be compared with, and its form there."""
     if isinstance(value, bool):
-        yield Reading(_BOOLEAN, value, ("boolean",))
+        yield Coercion(_BOOLEAN, value, ("boolean",))
         return
     date = _date(str(value)) if field != ("id",) else None
     if date:
         yield date
     if isinstance(value, str):
         if not date:
-            yield Reading(_TEXT, value, ("text", "date"))
+            yield Coercion(_TEXT, value, ("text", "date"))
         elif value.isdigit():
-            yield Reading(_UNDATED_TEXT, value, ("text",))
+            yield Coercion(_UNDATED_TEXT, value, ("text",))
         else:
-            yield Reading(_PARTIAL_DATE, value, ("text",), is_whole=False)
+            yield Coercion(_PARTIAL_DATE, value, ("text",), is_whole=False)
         if NUMBER.fullmatch(value) and math.isfinite(number := to_number(value)):
-            yield Reading(_NUMBER, number, ("number",))
+            yield Coercion(_NUMBER, number, ("number",))
     else:
-        yield Reading(_NUMBER, value, ("number",))
-        yield Reading(_NUMERIC_TEXT, value, ("numeric",))
+        yield Coercion(_NUMBER, value, ("number",))
+        yield Coercion(_NUMERIC_TEXT, value, ("numeric",))
 
 
-def _date(text: str) -> Reading | None:
+def _date(text: str) -> Coercion | None:
     """Cut stored dates to the precision of `text`, so that a day covers all of its times."""
     if loose := _YEAR_FIRST.fullmatch(text):
         text = "{}-{:0>2}-{:0>2}".format(*loose.groups())
@@ -196,7 +196,7 @@ def _date(text: str) -> Reading | None:
     if match is None:
         return None
     if match["time"] is None:
-        return Reading(f"substr({_AS_WRITTEN}, 1, {len(text)})", text, ("date",), is_prefix=True)
+        return Coercion(f"substr({_AS_WRITTEN}, 1, {len(text)})", text, ("date",), is_prefix=True)
     try:
         moment = datetime.fromisoformat(text)
         moment = moment.astimezone(UTC) if moment.tzinfo else moment
@@ -205,4 +205,4 @@ def _date(text: str) -> Reading | None:
     length = min(match.end("time"), len("2024-01-31T12:00:00.000"))
     operand = moment.isoformat(timespec="milliseconds")[:length]
     view = f"substr({_IN_UTC}, 1, {length})"
-    return Reading(view, operand, ("utc",), is_prefix=True, is_whole=False)
+    return Coercion(view, operand, ("utc",), is_prefix=True, is_whole=False)

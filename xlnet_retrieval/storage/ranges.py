@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from xlnet_retrieval.storage.fields import LONGEST_VALUE, UNKNOWN_TIME
 from xlnet_retrieval.storage.filter_syntax import Comparison
-from xlnet_retrieval.storage.filters import Reading, readings, spellings
+from xlnet_retrieval.storage.filters import Coercion, coercions, spellings
 
 TYPES = ("text", "date", "number", "boolean", "object", "list")
 ORDERS = ("<", "<=", ">", ">=")
@@ -46,20 +46,20 @@ def of_comparison(node: Comparison, *, cut: bool) -> list[Range]:
     if node.operator not in ORDERS:
         values = tuple(s for v in values for s in (spellings(v) if isinstance(v, str) else [v]))
     found = [
-        _range(kind, node.operator, reading, cut)
+        _range(kind, node.operator, coercion, cut)
         for value in values
-        for reading in readings(node.field, value)
-        for kind in reading.types
+        for coercion in coercions(node.field, value)
+        for kind in coercion.types
     ]
     if any(each.type == "utc" for each in found):
         found.append(Range("utc", (UNKNOWN_TIME, BEFORE), (UNKNOWN_TIME, AFTER), False))
     return found
 
 
-def _range(kind: str, operator: str, reading: Reading, cut: bool) -> Range:
-    operand, everything = reading.operand, whole(kind, exact=reading.is_whole)
+def _range(kind: str, operator: str, coercion: Coercion, cut: bool) -> Range:
+    operand, everything = coercion.operand, whole(kind, exact=coercion.is_whole)
     first: Bound = (operand, BEFORE)
-    last: Bound = (f"{operand}{_LAST_TEXT}" if reading.is_prefix else operand, AFTER)
+    last: Bound = (f"{operand}{_LAST_TEXT}" if coercion.is_prefix else operand, AFTER)
     if cut and isinstance(operand, str) and len(operand) >= LONGEST_VALUE:
         first, last = (operand[:LONGEST_VALUE], BEFORE), (operand[:LONGEST_VALUE], AFTER)
         operator, everything = operator[0] + "=", whole(kind, exact=False)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from xlnet_retrieval.cli.console import note, print_json, print_table, progress, stages, warn
-from xlnet_retrieval.cli.corpus_options import Reading, query_field_option, reading_options
+from xlnet_retrieval.cli.corpus_options import ReadingOptions, query_field_option, reading_options
 from xlnet_retrieval.cli.options import PATH, json_option, machine_options
 from xlnet_retrieval.cli.search import was_given
 from xlnet_retrieval.cli.skips import skip_report
@@ -59,7 +59,7 @@ def experiment(
     folds: int,
     fold_file: Path | None,
     seed: int,
-    reading: Reading,
+    reading: ReadingOptions,
     model: str | None,
     as_json: bool,
     **settings: Any,

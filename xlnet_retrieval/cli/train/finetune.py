@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from xlnet_retrieval.cli.corpus_options import Reading, query_field_option, reading_options
+from xlnet_retrieval.cli.corpus_options import ReadingOptions, query_field_option, reading_options
 from xlnet_retrieval.cli.options import PATH
 from xlnet_retrieval.cli.train.options import (
     report_training,
@@ -35,7 +35,7 @@ def finetune(
     config: Path | None,
     settings: dict[str, Any],
     print_config: bool,
-    reading: Reading,
+    reading: ReadingOptions,
     **options: Any,
 ) -> None:
     """Train a model to retrieve from CORPUS, with judgments or without.

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from xlnet_retrieval.cli.corpus_options import Reading, reading_options
+from xlnet_retrieval.cli.corpus_options import ReadingOptions, reading_options
 from xlnet_retrieval.cli.options import PATH
 from xlnet_retrieval.cli.train.options import (
     report_training,
@@ -35,7 +35,7 @@ def pretrain(
     config: Path | None,
     settings: dict[str, Any],
     print_config: bool,
-    reading: Reading,
+    reading: ReadingOptions,
     device: str,
     precision: str,
 ) -> None:
