@@ -170,9 +170,7 @@ class AddSummary:
     clashes: list[str] = field(default_factory=list)  # a message for each document left out
     removed: list[str] = field(default_factory=list)  # ids that were pruned, or are empty now
     renamed: list[str] = field(default_factory=list)  # new ids that gained their root's name
-    gone: list[str] = field(
-        default_factory=list
-    )  # ids that stay, though their file or record has gone
+    gone: list[str] = field(default_factory=list)  # ids kept though their file or record has gone
 
 
 @dataclass(frozen=True)
