@@ -102,8 +102,12 @@ def test_a_released_name_keeps_its_meaning(encoder, name, fingerprint, start):
     np.testing.assert_allclose(released.embed(PROSE[:900])[:4], start, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["xlnet-mini-v1", "xlnet-mini-v2"])
-def test_an_index_of_an_earlier_default_still_takes_the_default_encoder(encoder, tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "memory"), [("xlnet-mini-v1", 64), ("xlnet-mini-v2", 64), ("xlnet-mini-v3", 32)]
+)
+def test_an_index_of_an_earlier_default_still_takes_the_default_encoder(
+    encoder, tmp_path, name, memory
+):
     old = Encoder.load(name, device="cpu", precision="fp32")
     with Index.create(tmp_path, old) as index:
         index.add(Document(str(n), text) for n, text in enumerate(SENTENCES))
@@ -112,9 +116,9 @@ def test_an_index_of_an_earlier_default_still_takes_the_default_encoder(encoder,
     with Index.create(tmp_path, encoder) as index:
         assert index.search("power failure") == expected
     with pytest.raises(ModelError, match=f"was built with the model {name}"):
-        Index.open(tmp_path, Encoder.load("xlnet-mini-v3"))
-    for length in (0, encoder.memory_length):
-        with pytest.raises(ModelError, match=f"memory_length 64, not {length}"):
+        Index.open(tmp_path, Encoder.load(builtin.DEFAULT_MODEL))
+    for length in {0, 32, 64} - {memory}:
+        with pytest.raises(ModelError, match=f"memory_length {memory}, not {length}"):
             Index.open(tmp_path, Encoder.load(memory_length=length))
 
 
