@@ -16,6 +16,7 @@ from xlnet_retrieval import (
     read_corpus,
     read_queries,
 )
+from xlnet_retrieval.search import pipeline
 from xlnet_retrieval.storage import connections
 
 every_mode = pytest.mark.parametrize("mode", ["bm25", "dense", "hybrid", "knrm"])
@@ -164,11 +165,19 @@ def test_bad_arguments_are_named(demo):
 def test_a_search_that_a_write_overlapped_is_tried_once_more(index, monkeypatch, overlaps):
     index.add([Document("ferry", "Water in the fuel stopped both engines.")])
     errors = [connections.ChangedError("it was changed")] * overlaps
+    unseen, tries, search = [], [], pipeline.search
+
+    def overlapped(*arguments):
+        tries.append(arguments)
+        if errors:
+            unseen.append(errors.pop())
+        return search(*arguments)
 
     def require_unchanged(*_):
-        if errors:
-            raise errors.pop()
+        if unseen:
+            raise unseen.pop()
 
+    monkeypatch.setattr(pipeline, "search", overlapped)
     monkeypatch.setattr(connections, "require_unchanged", require_unchanged)
 
     if overlaps == 1:
@@ -176,4 +185,5 @@ def test_a_search_that_a_write_overlapped_is_tried_once_more(index, monkeypatch,
     else:
         with pytest.raises(connections.ChangedError):
             index.search("fuel")
-    assert not errors
+    assert not errors and not unseen
+    assert len(tries) == 2
