@@ -4,6 +4,7 @@ import datetime
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -102,7 +103,9 @@ def test_known_text_is_not_encoded_again(index):
     assert tokens_encoded(index, [moved, Document("renamed", PROSE[:900])]) == 0
 
     first, second = index.search("harbour", mode="dense")
-    assert (first.score, first.passages) == (second.score, second.passages)
+    assert first.score == second.score
+    assert {passage.copies for passage in first.passages} == {(second.id,)}
+    assert [replace(passage, copies=(first.id,)) for passage in first.passages] == second.passages
     assert (index.get("old").source, index.get("old").metadata) == ("/b/old", {"year": 2024})
 
 

@@ -93,7 +93,7 @@ def test_hidden_text_reaches_the_reader_and_is_remembered_for_its_root(run, monk
     asked, read = {}, corpus_module._read
 
     def recording(source, advance):
-        asked[source.id] = source.hidden_text
+        asked[source.id] = source.settings.hidden_text
         return read(source, advance)
 
     monkeypatch.setattr(corpus_module, "_read", recording)
