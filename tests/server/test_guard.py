@@ -64,7 +64,7 @@ def test_every_route_but_health_needs_the_token(start, refused):
     paths = client.get("/openapi.json").json()["paths"]
     routes = [(method, path) for path in paths if path != "/health" for method in paths[path]]
 
-    assert len(routes) == 16
+    assert len(routes) == 18
     for method, path in routes:
         assert paths[path][method]["security"]
         assert refused(client.request(method, path)) == (401, "Authorization")
