@@ -100,6 +100,7 @@ def test_every_match_in_a_long_document_is_reached_from_where_the_reader_is(visi
     top = page.get_by_text("12:20.").bounding_box()["y"]
     expect(page).to_have_url(re.compile(r"to=3[34]\d{4}$"))  # the place is saved after a pause
     page.reload()
+    expect(tally).to_have_text("392 matches")  # marking them draws the text again
     expect(page.get_by_text("12:20.")).to_be_in_viewport()
     assert page.get_by_text("12:20.").bounding_box()["y"] == pytest.approx(top, abs=2)
     press(page, "j")
