@@ -110,7 +110,9 @@ def test_a_watching_server_follows_the_files_of_each_index(new_index, tmp_path):
             client.headers["Authorization"] = f"Bearer {listener.own_token}"
             for name, folder in zip("ab", folders, strict=True):
                 (tmp_path / name / "note.txt").write_text(f"A wombat{name} came.")
-                body, deadline = {"query": f"wombat{name}", "mode": "bm25"}, time.monotonic() + 50
+                # As a phrase, or the one word would be corrected to the other until it is indexed.
+                body = {"query": f"wombat{name}", "phrase": [f"wombat{name}"], "mode": "bm25"}
+                deadline = time.monotonic() + 50
                 while not (hits := client.post("/search", json=body).json()["hits"]):
                     assert time.monotonic() < deadline
                     time.sleep(0.1)
