@@ -16,9 +16,10 @@ import click
 import numpy as np
 from manuals import read_manuals
 from matplotlib.figure import Figure
+from passages import documents_in
 from scipy.stats import mannwhitneyu
 
-from xlnet_retrieval import Document, Index, read_corpus, read_queries
+from xlnet_retrieval import Document, Index, read_queries
 from xlnet_retrieval.cli.errors import Reporting
 from xlnet_retrieval.evaluation.spans import Span, read_spans
 from xlnet_retrieval.index.index import open_or_create
@@ -46,7 +47,7 @@ class Outcome(NamedTuple):
 
 
 def read_collection(folder: Path) -> Collection:
-    documents = list(read_corpus(folder / "files" if (folder / "files").is_dir() else folder))
+    documents = documents_in(folder)
     spans = read_spans(folder / "spans.jsonl")
     return documents, {n: text for n, text in read_queries(folder).items() if n in spans}, spans
 

@@ -29,6 +29,11 @@ HEADER = f"| Collection | System | {' | '.join(METRICS)} | 95% under |\n|---|---
 Run = dict[str, Sequence]
 
 
+def documents_in(folder: Path) -> list[Document]:
+    """A collection's documents, which training/documentation.py keeps as files."""
+    return list(read_corpus(folder / "files" if (folder / "files").is_dir() else folder))
+
+
 def our_runs(index: Index, queries: dict[str, str]) -> dict[str, Run]:
     texts = list(queries.values())
     found = {
@@ -96,10 +101,7 @@ def main(
     print(HEADER)
     for folder in (data_dir / name for name in names):
         queries = judged_queries(read_queries(folder), folder / "qrels" / f"{split}.tsv")
-        documents, spans = (
-            list(read_corpus(folder / "files" if (folder / "files").is_dir() else folder)),
-            read_spans(folder / "spans.jsonl"),
-        )
+        documents, spans = documents_in(folder), read_spans(folder / "spans.jsonl")
         queries = {name: text for name, text in queries.items() if name in spans}
         if kept:  # training/passage_ranker.py takes the other end of the same shuffle
             random.Random(0).shuffle(documents)

@@ -90,10 +90,11 @@ class Peers:
     def __init__(self, documents: Sequence[Document], queries: Sequence[str], saved: Path) -> None:
         self._queries, self._saved = list(queries), saved
         self._whole = [f"{document.title} {document.text}".strip() for document in documents]
-        cut = [(document, span) for document in documents for span in chunks(document)]
+        own = [list(chunks(document)) for document in documents]
+        cut = [(d, span) for d, spans in zip(documents, own, strict=True) for span in spans]
         self.spans = [span for _, span in cut]
         self._chunks = [f"{d.title} {d.text[start:end]}".strip() for d, (_, start, end) in cut]
-        self._bounds = np.cumsum([0, *(len(list(chunks(document))) for document in documents)])
+        self._bounds = np.cumsum([0, *map(len, own)])
 
     def of_documents(self, neural: bool, one_vector: bool = True) -> dict[str, np.ndarray]:
         """Each peer's (Q, documents) scores."""

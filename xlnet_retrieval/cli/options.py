@@ -87,6 +87,13 @@ ray_option = click.option(
     expose_value=False,
     help="The Ray cluster that has the index's shards: auto or HOST:PORT.",
 )
+folds_option = click.option(
+    "--folds",
+    type=click.IntRange(min=2),
+    default=5,
+    show_default=True,
+    help="Folds to hold out in turn.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 device_option = click.option(
     "--device",

@@ -75,10 +75,10 @@ def weights(length: float, trust: float = 1.0) -> np.ndarray:
     return np.asarray(trust * blend + (1 - trust) * _BM25_ALONE)
 
 
-def fuse(standardised: np.ndarray, length: float, trust: float = 1.0) -> np.ndarray:
-    """The scores by the three `Signals` alone, from which feedback starts."""
+def fuse(standardised: np.ndarray, length: float) -> np.ndarray:
+    """The scores by the three `Signals` alone, which the ranker's `neighbours` starts from."""
     count = len(Signals._fields)
-    return np.asarray(np.vecdot(standardised[:, :count], weights(length, trust)[:count]))
+    return np.asarray(np.vecdot(standardised[:, :count], weights(length)[:count]))
 
 
 def with_feedback(ranker: RankerWeights) -> RankerWeights:
@@ -89,7 +89,7 @@ def with_feedback(ranker: RankerWeights) -> RankerWeights:
 
 
 def trusted(ranker: RankerWeights, trust: float) -> RankerWeights:
-    """Move a ranker's weights towards document BM25 alone, as `fuse` does with its own."""
+    """Move a ranker's weights towards document BM25 alone, as `weights` does for fusion."""
     if trust == 1 or ranker.is_plain:
         return ranker
     scaled = {name: (trust * a, trust * b) for name, (a, b) in ranker.features.items()}

@@ -8,7 +8,7 @@ import click
 
 from xlnet_retrieval.cli.console import note, print_json, print_table, progress, stages, warn
 from xlnet_retrieval.cli.corpus_options import ReadingOptions, query_field_option, reading_options
-from xlnet_retrieval.cli.options import PATH, json_option, machine_options
+from xlnet_retrieval.cli.options import PATH, folds_option, json_option, machine_options
 from xlnet_retrieval.cli.search import was_given
 from xlnet_retrieval.cli.skips import skip_report
 from xlnet_retrieval.errors import InputError
@@ -31,13 +31,7 @@ if TYPE_CHECKING:
     show_default=True,
     help="Candidates for each query.",
 )
-@click.option(
-    "--folds",
-    type=click.IntRange(min=2),
-    default=5,
-    show_default=True,
-    help="Folds to hold out in turn.",
-)
+@folds_option
 @click.option("--fold-file", type=PATH, help="Your own folds: lines of QUERY FOLD, or JSON lists.")
 @click.option(
     "--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Decides the folds."

@@ -12,6 +12,7 @@ from xlnet_retrieval.cli.console import note, print_table, stages
 from xlnet_retrieval.cli.corpus_options import encoding_option, query_field_option
 from xlnet_retrieval.cli.options import (
     PATH,
+    folds_option,
     index_option,
     json_option,
     machine_options,
@@ -32,13 +33,7 @@ if TYPE_CHECKING:
 @click.option("--qrels", type=PATH, help="Their judgments.")
 @click.option("--spans", type=PATH, help="Where their answers lie: trains the passage ranker.")
 @index_option
-@click.option(
-    "--folds",
-    type=click.IntRange(min=2),
-    default=5,
-    show_default=True,
-    help="Folds to hold out in turn.",
-)
+@folds_option
 @click.option("--plain", is_flag=True, help="The paper's K-NRM, which encodes at query time.")
 @click.option("--rerank", type=PATH, metavar="RUN", help="Rerank this run, and compare with it.")
 @click.option(
