@@ -35,7 +35,7 @@ from xlnet_retrieval.records import CODE_BYTES
 class FreeDevice:
     """An `EncodingBackend` that costs what the host spends on a GPU's."""
 
-    padded, one_shape, block_tokens = True, False, packed.GPU_BLOCK_TOKENS
+    padded, block_tokens = True, packed.GPU_BLOCK_TOKENS
     blocks_ahead = packed.PackedXLNet.blocks_ahead
 
     def __init__(self, encoder: Encoder) -> None:

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 from tiny_models import PROSE, random_xlnet, write_sentencepiece
 
 from xlnet_retrieval import Encoder, ModelError
 from xlnet_retrieval.devices import CPU
 from xlnet_retrieval.encoder import precision
-from xlnet_retrieval.encoder.backends import cpu, int8
+from xlnet_retrieval.encoder.backends import int8
 from xlnet_retrieval.encoder.head import calibration_texts
 from xlnet_retrieval.encoder.walk import Walker
 
@@ -51,16 +52,29 @@ def test_the_largest_int8_products_are_exact():
 
 def test_int8_gives_back_what_rounding_takes_from_an_average_token(tiny_encoder, monkeypatch):
     bundle, ids = tiny_encoder.engine.bundle, tiny_encoder.embed_tokens(PROSE[:3000]).ids
-    weights, build = replace(bundle.weights, key=None), cpu.layer_graph
+    weights = replace(bundle.weights, key=None)
 
     def mean_state(precision):
         walker = Walker(weights, bundle.tokenizer, bundle.walk, CPU, precision)
         return np.concatenate([chunk.states for chunk in walker.walk([(0, ids)])]).mean(axis=0)
 
     exact, corrected = mean_state("fp32"), mean_state("int8")
-    monkeypatch.setattr(cpu, "layer_graph", lambda w, n, means: build(w, n, [0 * m for m in means]))
+    monkeypatch.setattr(int8, "_lost", lambda *_: np.float32(0))
 
     assert np.linalg.norm(corrected - exact) < 0.7 * np.linalg.norm(mean_state("int8") - exact)
+
+
+def test_int8_is_calibrated_alike_on_any_number_of_threads(encoder, monkeypatch):
+    bundle, ids = encoder.engine.bundle, encoder.embed_tokens(PROSE[:600]).ids
+    weights, walk = replace(bundle.weights, key=None), replace(bundle.walk, layer=2)
+
+    def states(threads):
+        monkeypatch.setenv("OMP_NUM_THREADS", str(threads))
+        with threadpool_limits(threads):
+            walker = Walker(weights, bundle.tokenizer, walk, CPU, "int8")
+        return np.concatenate([chunk.states for chunk in walker.walk([(0, ids)])])
+
+    np.testing.assert_array_equal(states(1), states(3))
 
 
 def test_a_row_of_zeros_stays_zero_in_int8():

@@ -111,4 +111,4 @@ def _product() -> "Session":
         levels = np.float32(1 / ZERO_LEVEL), np.uint8(ZERO_LEVEL)
         return graph.finished([graph("QLinearMatMul", *signs, *weights, *levels)])
 
-    return Session(cached(("token matches", _GRAPH_VERSION), build), threads=1)
+    return Session(cached(("token matches", _GRAPH_VERSION), build))

@@ -5,21 +5,15 @@ operator. A layer needs only the same layer of the block before, so the blocks o
 each other through the model. Shapes are those of `graph`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from xlnet_retrieval.devices import thread_count
-from xlnet_retrieval.encoder.backends import int8
-from xlnet_retrieval.encoder.backends.graph import (
-    layer_graph,
-    measuring_graph,
-    pooling_graph,
-    relation_terms,
-)
+from xlnet_retrieval.encoder.backends import graph, int8
 from xlnet_retrieval.encoder.backends.relations import farthest_distance, has_fixed_bias
 from xlnet_retrieval.encoder.backends.session import Session
 from xlnet_retrieval.encoder.blocks import Block, Carried, Group, Segment, pack
@@ -34,12 +28,12 @@ PRECISIONS = ("fp32", "int8")
 _TERMS = "relation_terms"
 # A product whose rows are whole cache lines takes two thirds of the time.
 _ROW_STEP = 16
-# In a larger block, what one step leaves for the next falls out of the cache.
-_BLOCK_TOKENS = 528
+# Not eight segments of the default model: their rows would compete for a few lines of the cache.
+_BLOCK_TOKENS = 512
 _BLOCKS_A_THREAD = 4  # under way, so that there is one to run while others wait for their memory
 _SAMPLE_TOKENS = 512
 
-_Carry = list[Future[list[np.ndarray]]]  # each layer's (C, D) keys and values, once it has run
+_Carry = list[Future[np.ndarray]]  # each layer's (C, 3D) projected rows, once they are there
 
 
 class _Memory(NamedTuple):
@@ -58,10 +52,18 @@ class _Deferred(NamedTuple):
     scheduler: Scheduler
 
 
+class _Attention(NamedTuple):
+    """What one group's attention needs besides the projected rows."""
+
+    tokens: np.ndarray  # (B * Q,) index into T
+    indices: Arrays
+    relations: list[Arrays]  # for each layer
+
+
 class CpuXLNet:
     """An `EncodingBackend` at one of `PRECISIONS`."""
 
-    padded, one_shape, block_tokens = False, True, _BLOCK_TOKENS
+    padded, block_tokens = False, _BLOCK_TOKENS
 
     def __init__(
         self, weights: Weights, tokenizer: Tokenizer, walk: WalkSettings, precision: str
@@ -74,33 +76,48 @@ class CpuXLNet:
         # Nearly every block of a long text has full segments. Their tables are worth keeping.
         self._full = (walk.segment_length + 2, walk.memory_length)
         self._usual: tuple[int, list[Arrays]] | None = None  # by the count of pins
-        in_int8 = precision == "int8" and walk.layer > 0
+        config, in_int8 = weights.config, precision == "int8" and walk.layer > 0
+        self._by_head = (-1, config.n_head, config.d_head)
+        shape = config.n_head, self._fixed
+        attention = cached(
+            ("attention", shape, int8.code_digest()), partial(graph.attention_graph, *shape)
+        )
+        self._attention = Session(attention)
 
         def build() -> Arrays:
-            self._terms = relation_terms(weights, walk.layer, self._farthest)
-            arrays = {_TERMS: self._terms}
-            if in_int8:
-                inputs, relations = self._inputs(block := _sample(tokenizer, walk))
-                nothing = np.empty((block.carried_in, weights.config.d_model), np.float32)
-                inputs |= {"carried_keys": nothing, "carried_values": nothing}
+            self._terms = graph.relation_terms(weights, walk.layer, self._farthest)
+            arrays, measured = {_TERMS: self._terms}, self._measure(weights, tokenizer, walk)
             for depth in range(walk.layer):
-                samples = None
-                if in_int8:
-                    measure = Session(measuring_graph(weights, depth))
-                    inputs["states"], *samples = measure(inputs | relations[depth])
-                graph = layer_graph(weights, depth, samples)
-                arrays |= {f"{depth}/{name}": array for name, array in graph.items()}
+                samples = next(measured) if in_int8 else None
+                for step, make in enumerate((graph.projection_graph, graph.feed_forward_graph)):
+                    made = make(weights, depth, samples)
+                    arrays |= {f"{2 * depth + step}/{name}": array for name, array in made.items()}
             return arrays
 
         rounding = in_int8 and (int8.weight_limit(), tokenizer.fingerprint, walk.to_json())
         key = weights.key_with(walk.layer, self._farthest, rounding, int8.code_digest())
         arrays = cached(key, build)
         self._terms = arrays.pop(_TERMS)
-        graphs: list[Arrays] = [{} for _ in range(walk.layer)]
+        graphs: list[Arrays] = [{} for _ in range(2 * walk.layer)]
         for name, array in arrays.items():
-            depth, _, name = name.partition("/")
-            graphs[int(depth)][name] = array
-        self._layers = [Session(graph, threads=1) for graph in graphs]
+            step, _, name = name.partition("/")
+            graphs[int(step)][name] = array
+        sessions = list(map(Session, graphs))
+        self._layers = list(zip(sessions[::2], sessions[1::2], strict=True))
+
+    def _measure(
+        self, weights: Weights, tokenizer: Tokenizer, walk: WalkSettings
+    ) -> Iterator[graph.Samples]:
+        """Run a block of fixed text in float32, and yield each layer's samples."""
+        block = _sample(tokenizer, walk)
+        states, groups = self._embeddings[block.ids], list(self._groups(block))
+        for depth in range(walk.layer):
+            (rows,) = Session(graph.projection_graph(weights, depth))({"states": states})
+            inputs = {"states": states, "mixed": self._attend(rows, groups, depth, len(states))}
+            states, *rest = Session(graph.feed_forward_graph(weights, depth, measuring=True))(
+                inputs
+            )
+            yield graph.Samples(*inputs.values(), *rest)
 
     def __call__(self, block: Block, memory: _Memory | None) -> tuple[_Deferred, _Memory]:
         """Prepare a block. It must be fetched or pooled, since later blocks wait for it."""
@@ -130,49 +147,63 @@ class CpuXLNet:
     def _run(self, block: Block, memory: _Memory, carry: _Carry) -> Steps[np.ndarray]:
         """Run the layers, each as soon as its memory is there."""
         try:
-            inputs, relations = self._inputs(block)
-            pins, width = memory.carried.pins, self._embeddings.shape[1]
+            groups, pins, carried = list(self._groups(block)), memory.carried.pins, block.carried_in
             sources = [
                 (source, slice(start, stop))
-                for source, start, stop in (
-                    (memory.pins, 0, pins),
-                    (memory.latest, pins, block.carried_in),
-                )
+                for source, start, stop in ((memory.pins, 0, pins), (memory.latest, pins, carried))
                 if ((block.keys >= start) & (block.keys < stop)).any()
             ]
-            keys, values = np.zeros((2, block.carried_in, width), np.float32)
-            inputs |= {"carried_keys": keys, "carried_values": values}
-            for depth, layer in enumerate(self._layers):
-                for source, rows in sources:
+            states = self._embeddings[block.ids]
+            rows = np.empty((carried + len(states), 3 * states.shape[1]), np.float32)
+            for depth, (projection, feed_forward) in enumerate(self._layers):
+                if depth:
+                    (rows[carried:],) = projection({"states": states})
+                else:  # a token's first projection depends on its id alone
+                    _, firsts, which = np.unique(block.ids, return_index=True, return_inverse=True)
+                    (distinct,) = projection({"states": states[firsts]})
+                    distinct.take(which, axis=0, out=rows[carried:], mode="clip")  # with no buffer
+                for source, place in sources:
                     yield source[depth]
-                    keys[rows], values[rows] = (each[rows] for each in source[depth].result())
-                inputs["states"], *carried = layer(inputs | relations[depth])
-                carry[depth].set_result(carried)
-            return np.asarray(inputs["states"][_places(block)[block.text_tokens]])
+                    rows[place] = source[depth].result()[place]
+                carry[depth].set_result(rows[block.carry])
+                mixed = self._attend(rows, groups, depth, len(states))
+                if depth == len(self._layers) - 1:  # nothing reads the other tokens' last states
+                    states, mixed = states[block.text_tokens], mixed[block.text_tokens]
+                (states,) = feed_forward({"states": states, "mixed": mixed})
+            return states if self._layers else states[block.text_tokens]
         except BaseException as error:
             for future in carry:
                 if not future.done():
                     future.set_exception(error)
             raise
 
-    def _inputs(self, block: Block) -> tuple[Arrays, list[Arrays]]:
-        """The first layer's inputs but for memory, and each layer's relations."""
-        (group,) = block.groups
-        _, queries, keys = group.other_segment.shape
-        if (queries, keys - queries - group.pinned) != self._full:
-            relations = self._relations(group)
-        else:
-            if (usual := self._usual) is None or usual[0] != group.pinned:
-                usual = self._usual = group.pinned, self._relations(group)
-            relations = usual[1]
-        rows, carried = len(group.absent), block.carried_in
-        key_places = np.concatenate([np.arange(carried), carried + _places(block)])
-        inputs = {
-            "states": self._embeddings[block.ids.reshape(rows, queries).T.ravel()],
-            "keys": key_places[block.keys.reshape(rows, keys).T].copy(),
-            "carry": key_places[block.carry],
-        }
-        return inputs, relations
+    def _attend(
+        self, rows: np.ndarray, groups: list[_Attention], depth: int, tokens: int
+    ) -> np.ndarray:
+        """Mix (T, D) values from the (C + T, 3D) projected rows."""
+        mixed = np.empty((tokens, rows.shape[1] // 3), np.float32)
+        inputs = {"rows": rows.reshape(self._by_head)}
+        for group in groups:
+            (found,) = self._attention(inputs | group.indices | group.relations[depth])
+            mixed[group.tokens] = found.reshape(len(group.tokens), -1)
+        return mixed
+
+    def _groups(self, block: Block) -> Iterator[_Attention]:
+        queries_at = keys_at = 0
+        for group in block.groups:
+            count, (_, length, reach) = len(group.absent), group.other_segment.shape
+            tokens = block.queries[queries_at : (queries_at := queries_at + count * length)]
+            keys = block.keys[keys_at : (keys_at := keys_at + count * reach)]
+            queries = 3 * (block.carried_in + tokens.reshape(count, length).T.copy())
+            keys = 3 * keys.reshape(count, reach).T.copy()
+            if (length, reach - length - group.pinned) != self._full:
+                relations = self._relations(group)
+            else:
+                if (usual := self._usual) is None or usual[0] != group.pinned:
+                    usual = self._usual = group.pinned, self._relations(group)
+                relations = usual[1]
+            indices = {"queries": queries, "keys": keys + 1, "values": keys + 2}
+            yield _Attention(tokens, indices, relations)
 
     def _relations(self, group: Group) -> list[Arrays]:
         """Number the relations of a (Q, K) shape, and give each layer's table of their terms."""
@@ -200,14 +231,9 @@ class CpuXLNet:
         return [{"relations": relations, "table": table} for table in tables]
 
 
-def _places(block: Block) -> np.ndarray:
-    """(T,) Where each token of a block that lies as (B, Q) comes to lie as (Q, B)."""
-    return np.arange(len(block.ids)).reshape(-1, len(block.groups[0].absent)).T.ravel()
-
-
 @cache
 def _pooling_session() -> Session:
-    return Session(cached(("pooling", int8.code_digest()), pooling_graph), threads=1)
+    return Session(cached(("pooling", int8.code_digest()), graph.pooling_graph))
 
 
 def _sample(tokenizer: Tokenizer, walk: WalkSettings) -> Block:

@@ -1,20 +1,17 @@
-"""XLNet's content stream as an ONNX graph for each layer, for segments of one shape.
+"""XLNet's content stream as ONNX graphs: a layer's projection, attention and feed-forward part.
 
 Shapes are those of `blocks`, with L layers, D model width, N heads, H head width and R relations.
 A relation is how a query stands to a key: their distance, and whether their segment ids differ.
 Each query is scored against each relation once, and the attention bias is looked up among those.
 A model with a fixed bias (see `relations`) is given that instead.
-
-Tokens lie as (Q, B), every segment's first before any second. Attention can then read each head's
-rows where they are, with no copy.
 """
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from xlnet_retrieval.encoder.backends import int8
-from xlnet_retrieval.encoder.backends.relations import has_fixed_bias
+from xlnet_retrieval.encoder.backends.relations import layer_weights
 from xlnet_retrieval.encoder.backends.session import Graph
 from xlnet_retrieval.model.cache import Arrays
 from xlnet_retrieval.model.weights import Weights
@@ -29,21 +26,101 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, object]]] = {
 }
 
 
-def layer_graph(
-    weights: Weights, depth: int, samples: Sequence[np.ndarray] | None = None
-) -> Arrays:
-    """One layer. The outputs are the (T, D) states, then the keys and the values to carry.
+class Samples(NamedTuple):
+    """Inputs of a layer's four linear maps, on which their rounding to int8 is calibrated."""
 
-    With `samples`, which `measuring_graph` gives, the linear maps are in int8.
+    states: np.ndarray
+    mixed: np.ndarray
+    attended: np.ndarray
+    inner: np.ndarray
+
+
+def projection_graph(weights: Weights, depth: int, samples: Samples | None = None) -> Arrays:
+    """From (T, D) states to each token's query, key and value, as (T, 3D). In int8 with samples."""
+    graph, config, layer = Graph(), weights.config, layer_weights(weights.arrays, depth)
+    width, scale = config.d_model, config.d_head**-0.5
+    query, key, value = (layer[f"rel_attn.{name}"].reshape(width, width) for name in "qkv")
+    if samples:  # what attention mixes is rounded next, so the values come in that rounding's steps
+        value = value / int8.steps_for(samples.mixed)
+    weight = np.concatenate([query * scale, key, value], axis=1)
+    bias = np.pad(layer["rel_attn.r_w_bias"].ravel() * scale, (0, 2 * width))
+    states = graph.input("states", np.float32, 2)
+    return graph.finished([_linear(graph, states, weight, bias, samples and samples.states)])
+
+
+def attention_graph(heads: int, fixed_bias: bool) -> Arrays:
+    """Attention for one group in any layer, from (3 * (C + T), N, H) rows to (B, Q, N, H).
+
+    It gathers every segment's first token before any second. The products can then read each
+    head's rows where they are, with no further copy.
     """
-    builder = _Builder(weights, depth, samples)
-    return builder.graph.finished(builder.outputs)
+    graph = Graph()
+    rows = graph.input("rows", np.float32, 3)
+    query, keys, values = (
+        graph("Gather", rows, graph.input(name, np.int64, 2))  # (Q or K, B, N, H)
+        for name in ("queries", "keys", "values")
+    )
+    if fixed_bias:
+        bias = graph.input("bias", np.float32, 3)  # (N, Q, K)
+    else:
+        table = graph.input("table", np.float32, 3)  # (N, H + 1, R)
+        relations = graph.input("relations", np.int32, 2)  # (Q, K) index into R
+        shape = graph("Concat", graph("Shape", "keys", start=1), [heads, 1, 1], axis=0)
+        with_one = graph("Pad", query, [0, 1], np.float32(1), [3])
+        terms = graph("MatMul", graph("Transpose", with_one, perm=[1, 2, 0, 3]), table)
+        bias = graph("GatherElements", terms, graph("Expand", relations, shape), axis=3)
+    scores = graph("FusedMatMul", query, keys, transBatchA=1, transBatchB=1, transB=1)
+    weights = graph("Softmax", graph("Add", scores, bias))  # (B, N, Q, K)
+    mixed = graph("FusedMatMul", weights, values, transBatchB=1)  # (B, N, Q, H)
+    return graph.finished([graph("Transpose", mixed, perm=[0, 2, 1, 3])])
 
 
-def measuring_graph(weights: Weights, depth: int) -> Arrays:
-    """As `layer_graph` in float32, but the outputs are the states and the linear maps' inputs."""
-    builder = _Builder(weights, depth, None)
-    return builder.graph.finished([builder.outputs[0], *builder.mapped])
+def feed_forward_graph(
+    weights: Weights, depth: int, samples: Samples | None = None, *, measuring: bool = False
+) -> Arrays:
+    """From (T, D) states and what attention mixed, to the next states. In int8 with samples.
+
+    If it is `measuring`, the last two of `Samples` follow them.
+    """
+    graph, config, layer = Graph(), weights.config, layer_weights(weights.arrays, depth)
+    states, mixed = graph.input("states", np.float32, 2), graph.input("mixed", np.float32, 2)
+
+    def normalised(states: str, update: str, part: str) -> str:
+        norm = layer[f"{part}.layer_norm.weight"], layer[f"{part}.layer_norm.bias"]
+        total = graph("Add", states, update)
+        return graph("LayerNormalization", total, *norm, epsilon=float(config.layer_norm_eps))
+
+    merge = layer["rel_attn.o"].reshape(config.d_model, -1).T, np.zeros(config.d_model, np.float32)
+    expand, contract = (
+        (layer[f"ff.layer_{n}.weight"].T, layer[f"ff.layer_{n}.bias"]) for n in (1, 2)
+    )
+    update = _linear(graph, mixed, *merge, samples and samples.mixed, in_steps=True)
+    attended = normalised(states, update, "rel_attn")
+    operator, attributes = _ACTIVATIONS[config.ff_activation]
+    expanded = _linear(graph, attended, *expand, samples and samples.attended)
+    inner = graph(operator, expanded, **attributes)
+    if samples:
+        update = int8.activations_map(graph, inner, *contract, samples.inner)
+    else:
+        update = _linear(graph, inner, *contract, None)
+    outputs = [normalised(attended, update, "ff"), attended, inner]
+    return graph.finished(outputs if measuring else outputs[:1])
+
+
+def _linear(
+    graph: Graph,
+    rows: str,
+    weight: np.ndarray,
+    bias: np.ndarray,
+    sample: np.ndarray | None,
+    *,
+    in_steps: bool = False,
+) -> str:
+    """Apply an (I, O) weight and its bias: in int8, if there is a sample of the rows."""
+    if sample is not None:
+        return int8.fixed_map(graph, rows, weight, bias, sample, in_steps=in_steps)
+    product = graph("MatMul", rows, weight)
+    return graph("Add", product, bias) if bias.any() else product
 
 
 def pooling_graph() -> Arrays:
@@ -75,10 +152,11 @@ def relation_terms(weights: Weights, layers: int, farthest: int) -> np.ndarray:
     steps = np.arange(0, config.d_model, 2, dtype=np.float32)
     distances = np.arange(-farthest, farthest + 1, dtype=np.float32)
     angles = distances[:, None] * (1 / 10000 ** (steps / config.d_model))
-    sinusoids = np.concatenate([np.sin(angles), np.cos(angles)], axis=1)
+    # In float32, a product's last bits would depend on the number of BLAS's threads.
+    sinusoids = np.concatenate([np.sin(angles), np.cos(angles)], axis=1, dtype=np.float64)
     terms = np.empty((len(distances) + 1, layers, config.n_head, config.d_head + 1), np.float32)
     for depth in range(layers):
-        layer, own = _layer_weights(weights, depth), terms[:, depth]
+        layer, own = layer_weights(weights.arrays, depth), terms[:, depth]
         own[:-1, :, :-1] = np.tensordot(sinusoids, layer["rel_attn.r"], 1)
         # Softmax ignores what all keys share, so only the embeddings' difference counts.
         own[-1, :, :-1] = layer["rel_attn.seg_embed"][1] - layer["rel_attn.seg_embed"][0]
@@ -86,116 +164,3 @@ def relation_terms(weights: Weights, layers: int, farthest: int) -> np.ndarray:
             extra = (layer[f"rel_attn.{bias}"] - layer["rel_attn.r_w_bias"]) * config.d_head**-0.5
             rows[..., -1] = (rows[..., :-1] * extra).sum(axis=-1)
     return terms
-
-
-def _layer_weights(weights: Weights, depth: int) -> Arrays:
-    prefix = f"layer.{depth}."
-    return {n.removeprefix(prefix): w for n, w in weights.arrays.items() if n.startswith(prefix)}
-
-
-class _Builder:
-    """Builds the graph of one layer."""
-
-    def __init__(self, weights: Weights, depth: int, samples: Sequence[np.ndarray] | None) -> None:
-        graph, config = Graph(), weights.config
-        self.graph, self._config, self._samples = graph, config, samples
-        self._weights = _layer_weights(weights, depth)
-        self.mapped: list[str] = []  # the linear maps' inputs
-        self._keys = graph.input("keys", np.int64, 2)  # (K, B) index into C + T
-        self._carry = graph.input("carry", np.int64, 1)
-        rows, self._relations = graph("Shape", self._keys, start=1), None
-        if not has_fixed_bias(weights.arrays):
-            relations = graph.input("relations", np.int32, 2)  # (Q, K) index into R
-            shape = graph("Concat", rows, [config.n_head, 1, 1], axis=0)
-            self._relations = graph("Expand", relations, shape)  # (B, N, Q, K)
-        self._by_head = graph("Concat", [-1], rows, [config.n_head, config.d_head], axis=0)
-        states = graph.input("states", np.float32, 2)
-        self._count = graph("Shape", states, end=1)
-        self.outputs = self._layer(states)
-
-    def _layer(self, states: str) -> list[str]:
-        """Advance (T, D) states. Also returns the keys and values to carry."""
-        graph, weights = self.graph, self._weights
-        width, scale = self._config.d_model, self._config.d_head**-0.5
-        q, k, v, o = (weights[f"rel_attn.{name}"].reshape(width, width) for name in "qkvo")
-        nothing = np.zeros(width, np.float32)
-        # What attention mixes is rounded next, so the values come in that rounding's steps.
-        steps = self._steps(len(self.mapped) + 1)
-        query, *pair = self._maps(
-            states,
-            (q * scale, weights["rel_attn.r_w_bias"].ravel() * scale),
-            (k, nothing),
-            (v / steps, nothing),
-        )
-        pair = [
-            graph("Concat", graph.input(name, np.float32, 2), fresh, axis=0)  # (C + T, D)
-            for name, fresh in zip(("carried_keys", "carried_values"), pair, strict=True)
-        ]
-        mixed = self._attend(query, *pair)
-        (update,) = self._maps(mixed, (o.T, nothing), in_steps=True)
-        states = self._normalise(states, update, "rel_attn")
-
-        expand, contract = (
-            (weights[f"ff.layer_{n}.weight"].T, weights[f"ff.layer_{n}.bias"]) for n in (1, 2)
-        )
-        operator, attributes = _ACTIVATIONS[self._config.ff_activation]
-        inner = graph(operator, *self._maps(states, expand), **attributes)
-        if self._samples is None:
-            (update,) = self._maps(inner, contract)
-        else:
-            sample = self._samples[len(self.mapped)]
-            update = int8.activations_map(graph, inner, self._count, *contract, sample)
-            self.mapped.append(inner)
-        carried = [graph("Gather", rows, self._carry) for rows in pair]
-        return [self._normalise(states, update, "ff"), *carried]
-
-    def _steps(self, which: int) -> np.ndarray | np.float32:
-        """What one step of rounding is worth in each channel of an input of the linear maps."""
-        return np.float32(1) if self._samples is None else int8.steps_for(self._samples[which])
-
-    def _maps(
-        self, rows: str, *maps: tuple[np.ndarray, np.ndarray], in_steps: bool = False
-    ) -> list[str]:
-        """Apply maps, each an (I, O) weight and its bias. Rows may be `in_steps` already."""
-        graph, which = self.graph, len(self.mapped)
-        self.mapped.append(rows)
-        if self._samples is None:
-            products = [graph("MatMul", rows, weight) for weight, _ in maps]
-            pairs = zip(products, maps, strict=True)
-            return [graph("Add", p, bias) if bias.any() else p for p, (_, bias) in pairs]
-        steps = int8.steps_for(self._samples[which])
-        whole = int8.rounded(graph, rows if in_steps else graph("Mul", rows, 1 / steps))
-        return [
-            int8.fixed_map(
-                graph, whole, steps[:, None] * weight, bias, self._samples[which] / steps
-            )
-            for weight, bias in maps
-        ]
-
-    def _attend(self, query: str, keys: str, values: str) -> str:
-        graph = self.graph
-        keys, values = (graph("Gather", rows, self._keys) for rows in (keys, values))
-        query, keys, values = (
-            graph("Reshape", rows, self._by_head) for rows in (query, keys, values)
-        )  # (Q or K, B, N, H)
-        if self._relations is None:
-            bias = graph.input("bias", np.float32, 3)  # (N, Q, K)
-        else:
-            table = graph.input("table", np.float32, 3)  # (N, H + 1, R)
-            with_one = graph("Pad", query, [0, 1], np.float32(1), [3])
-            terms = graph("MatMul", graph("Transpose", with_one, perm=[1, 2, 0, 3]), table)
-            bias = graph("GatherElements", terms, self._relations, axis=3)
-        scores = graph("FusedMatMul", query, keys, transBatchA=1, transBatchB=1, transB=1)
-        weights = graph("Softmax", graph("Add", scores, bias))  # (B, N, Q, K)
-        mixed = graph("FusedMatMul", weights, values, transBatchB=1)  # (B, N, Q, H)
-        mixed = graph("Transpose", mixed, perm=[2, 0, 1, 3])
-        return graph("Reshape", mixed, [-1, self._config.d_model])
-
-    def _normalise(self, states: str, update: str, part: str) -> str:
-        return self.graph(
-            "LayerNormalization",
-            self.graph("Add", states, update),
-            self._weights[f"{part}.layer_norm.weight"],
-            self._weights[f"{part}.layer_norm.bias"],
-            epsilon=float(self._config.layer_norm_eps),
-        )

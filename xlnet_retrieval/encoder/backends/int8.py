@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xlnet_retrieval.devices import thread_count
 from xlnet_retrieval.encoder.backends.session import Graph, Session, Value
 from xlnet_retrieval.model.cache import Arrays, cached
 from xlnet_retrieval.model.files import file_digest
@@ -45,43 +46,47 @@ def steps_for(sample: np.ndarray) -> np.ndarray:
     return np.asarray(np.maximum(ranges, np.quantile(ranges, _SHARING)) / 127, np.float32)
 
 
-def rounded(graph: Graph, rows: str) -> str:
-    """Round rows that are given in steps."""
-    return graph("QuantizeLinear", rows, np.float32(1), np.uint8(_MIDDLE))
-
-
 def fixed_map(
-    graph: Graph, whole: str, weight: np.ndarray, bias: np.ndarray, sample: np.ndarray
+    graph: Graph,
+    rows: str,
+    weight: np.ndarray,
+    bias: np.ndarray,
+    sample: np.ndarray,
+    *,
+    in_steps: bool,
 ) -> str:
-    """Apply a map to `rounded` rows. The weight and the sample are in steps too."""
-    matrix = Matrix.of(weight)
-    bias = bias + _lost(weight, matrix, sample)
-    zeros = np.uint8(_MIDDLE), np.int8(0)
-    one = np.float32(1)
-    return graph("MatMulIntegerToFloat", whole, matrix.whole, one, matrix.scales, *zeros, bias)
+    """Apply a map to rows like the sample. They may be `in_steps` of its rounding already."""
+    steps, one, zero = steps_for(sample), np.float32(1), np.uint8(_MIDDLE)
+    whole = graph("QuantizeLinear", rows if in_steps else graph("Mul", rows, 1 / steps), one, zero)
+    matrix = Matrix.of(weight := steps[:, None] * weight)
+    bias = bias + _lost(weight, matrix, sample / steps)
+    return graph(
+        "MatMulIntegerToFloat", whole, matrix.whole, one, matrix.scales, zero, np.int8(0), bias
+    )
 
 
 def activations_map(
-    graph: Graph, rows: str, count: str, weight: np.ndarray, bias: np.ndarray, sample: np.ndarray
+    graph: Graph, rows: str, weight: np.ndarray, bias: np.ndarray, sample: np.ndarray
 ) -> str:
-    """Apply a map to the `count` rows that come from the activation function."""
+    """Apply a map to rows that come from the activation function."""
     scales = graph("Mul", graph("ReduceMax", rows, [1]), np.float32(1 / (255 - _LOW)))
     scales = graph("Max", scales, np.float32(-_LEAST_ACTIVATION / _LOW))
     matrix = Matrix.of(weight)
-    products = _product(graph, rows, count, scales, _LOW, *matrix)
+    products = _product(graph, rows, scales, _LOW, *matrix)
     return graph("Add", products, bias + _lost(weight, matrix, sample))
 
 
 def _lost(weight: np.ndarray, matrix: Matrix, sample: np.ndarray) -> np.ndarray:
     """What rounding a weight takes from an average row. Pooling would not average that away."""
-    return np.asarray(sample.mean(axis=0) @ (weight - matrix.whole * matrix.scales))
+    # Not by BLAS, whose last bits depend on its number of threads.
+    return np.asarray(np.einsum("i,io", sample.mean(axis=0), weight - matrix.whole * matrix.scales))
 
 
 def _product(
-    graph: Graph, rows: str, count: str, row_scales: str, zero: int, whole: Value, scales: Value
+    graph: Graph, rows: str, row_scales: str, zero: int, whole: Value, scales: Value
 ) -> str:
     """The (T, O) product of a `Matrix` and rows, which are rounded by their (T, 1) scales."""
-    zeros = graph("Expand", np.uint8(zero), count)
+    zeros = graph("Expand", np.uint8(zero), graph("Shape", rows, end=1))
     bytes_ = graph("QuantizeLinear", rows, graph("Squeeze", row_scales, [1]), zeros, axis=0)
     sums = graph("MatMulIntegerToFloat", bytes_, whole, np.float32(1), scales, np.uint8(zero))
     return graph("Mul", sums, row_scales)
@@ -101,7 +106,7 @@ def weight_limit() -> int:
     size = 64
     extreme = Matrix(np.full((size, size), 127, np.int8), np.ones(size, np.float32))
     inputs = {"rows": np.ones((size, size), np.float32), **extreme._asdict()}
-    (sums,) = Session(_product_graph(), threads=1)(inputs)
+    (sums,) = Session(_product_graph())(inputs)
     return 127 if np.allclose(sums, 127 * size) else 63
 
 
@@ -113,7 +118,7 @@ def code_digest() -> list[str]:
 
 @cache
 def _multiplier() -> Session:
-    return Session(_product_graph())
+    return Session(_product_graph(), thread_count())
 
 
 def _product_graph() -> Arrays:
@@ -121,8 +126,8 @@ def _product_graph() -> Arrays:
         graph = Graph()
         given = graph.input("rows", np.float32, 2)
         largest = graph("ReduceMax", graph("Abs", given), [1])
-        scales, count = graph("Mul", largest, np.float32(1 / 127)), graph("Shape", given, end=1)
+        scales = graph("Mul", largest, np.float32(1 / 127))
         matrix = graph.input("whole", np.int8, 2), graph.input("scales", np.float32, 1)
-        return graph.finished([_product(graph, given, count, scales, _MIDDLE, *matrix)])
+        return graph.finished([_product(graph, given, scales, _MIDDLE, *matrix)])
 
     return cached(("int8 product", code_digest()), build)

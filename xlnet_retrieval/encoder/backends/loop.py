@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 from typing import Generic
 
 from xlnet_retrieval.devices import is_out_of_memory
@@ -30,14 +29,13 @@ class BlockLoop(Generic[States]):
         shrink: bool,
     ) -> None:
         self.backend, self.settings = backend, settings
-        self.padded, self._one_shape = backend.padded, backend.one_shape
-        self.block_tokens = backend.block_tokens
+        self.padded, self.block_tokens = backend.padded, backend.block_tokens
         self._ending, self._shrink = ending, shrink
 
     def run(self, texts: Iterable[tuple[int, Text]]) -> Iterator[tuple[list[Segment], States]]:
         """Yield each block's segments of text and their states. Pins have none."""
         memory, carried = None, Carried()
-        for batch in self._batches(segments_of(texts, self.settings.segment_length)):
+        for batch in batched(segments_of(texts, self.settings.segment_length), self.block_tokens):
             while batch:
                 segments = next(batched(batch, self.block_tokens))
                 block = pack(segments, carried, self.settings, self._ending, self.padded)
@@ -50,14 +48,6 @@ class BlockLoop(Generic[States]):
                     continue
                 carried, batch = block.carried, batch[len(segments) :]
                 yield [segment for segment in segments if not segment.holds_pins], states
-
-    def _batches(self, segments: Iterable[Segment]) -> Iterator[list[Segment]]:
-        def shape(segment: Segment) -> object:
-            remembered = min(segment.start, self.settings.memory_length)
-            return self._one_shape and (len(segment.ids), remembered, segment.pinned)
-
-        for _, alike in groupby(segments, shape):
-            yield from batched(alike, self.block_tokens)
 
     def _halve(self, tokens: int, segments: int) -> None:
         if segments == 1:

@@ -14,7 +14,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from xlnet_retrieval.devices import without_cudnn_attention
-from xlnet_retrieval.encoder.backends.relations import farthest_distance, has_fixed_bias
+from xlnet_retrieval.encoder.backends.relations import (
+    farthest_distance,
+    has_fixed_bias,
+    layer_weights,
+)
 from xlnet_retrieval.encoder.blocks import Block, Group
 from xlnet_retrieval.encoder.head import Head
 from xlnet_retrieval.model.config import XLNetConfig
@@ -31,12 +35,6 @@ GPU_BLOCK_TOKENS = 16384
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # In half precision, torch compiles and keeps a CPU kernel for each number of rows. Allow it few.
 _ROW_STEP = 16
-
-
-def layer_weights(weights: Weights, depth: int) -> dict[str, Tensor]:
-    """One layer's weights, with the layer's prefix taken off their names."""
-    prefix = f"layer.{depth}."
-    return {n.removeprefix(prefix): w for n, w in weights.items() if n.startswith(prefix)}
 
 
 def map_weights(layer: Weights) -> list[Tensor]:
@@ -192,7 +190,7 @@ class PackedXLNet:
     ) -> None:
         self._embeddings, self._dtype = weights["word_embedding.weight"], dtype
         self.device = self._embeddings.device
-        self.padded, self.one_shape = self.device.type != "cpu", False
+        self.padded = self.device.type != "cpu"
         self.block_tokens = GPU_BLOCK_TOKENS if self.padded else CPU_BLOCK_TOKENS
         self._farthest, self._fixed = farthest_distance(config, walk), has_fixed_bias(weights)
         self._head: tuple[Head | None, list[Tensor]] = (None, [])  # the last one, on the device

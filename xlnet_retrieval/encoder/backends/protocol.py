@@ -25,10 +25,6 @@ class Backend(Protocol[States]):
     def padded(self) -> bool:
         """Whether it wants a block as one padded group, as a GPU does (see `blocks.pack`)."""
 
-    @property
-    def one_shape(self) -> bool:
-        """Whether a block's segments must all have the same length, and the same of memory."""
-
     def __call__(self, block: Block, memory: Any) -> tuple[States, Any]:
         """The (text tokens, width) float32 states of `block`, and the memory for the next one.
 

@@ -6,16 +6,24 @@ attention bias is one fixed table for each layer, which is much faster.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.model.config import XLNetConfig
 from xlnet_retrieval.model.folder import WalkSettings
 
+T = TypeVar("T")
+
 # What such a model multiplies its biases by, and divides the keys by. A query's own part of the
 # score is then below float32's rounding.
 FIXING_SCALE = 2.0**24
 RELATIVE_WEIGHTS = ("rel_attn.r", "r_r_bias", "r_s_bias", "seg_embed")
+
+
+def layer_weights(weights: Mapping[str, T], depth: int) -> dict[str, T]:
+    """One layer's weights, with the layer's prefix taken off their names."""
+    prefix = f"layer.{depth}."
+    return {n.removeprefix(prefix): w for n, w in weights.items() if n.startswith(prefix)}
 
 
 def has_fixed_bias(weights: Mapping[str, Any]) -> bool:

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from xlnet_retrieval.devices import thread_count
 from xlnet_retrieval.model.cache import Arrays, as_array
 from xlnet_retrieval.model.files import using
 
@@ -96,7 +95,7 @@ class Graph:
 class Session:
     """A finished `Graph`, ready to run. Threads may share it, and a forked child may use it."""
 
-    def __init__(self, graph: Arrays, threads: int | None = None) -> None:
+    def __init__(self, graph: Arrays, threads: int = 1) -> None:
         self._graph, self._threads = graph, threads
         self._session: Any = self._open()
         _SESSIONS.add(self)
@@ -115,7 +114,7 @@ class Session:
             import onnxruntime
 
             options = onnxruntime.SessionOptions()
-            options.intra_op_num_threads = threads or thread_count()
+            options.intra_op_num_threads = threads
             # The operators are chosen by measurement, and some of its fused ones are slower.
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.enable_mem_pattern = False  # it would keep a plan for each shape of input
