@@ -64,7 +64,7 @@ def fit_default(collections: list[list[Example]]) -> RankerWeights:
     # Feedback chose these candidates, which biases its weight. So it gets the usual.
     features = RankerWeights.of(knrm.FEATURES, fitted).features
     del features["feedback"]
-    return fusion.with_feedback(RankerWeights(features))
+    return RankerWeights(features).with_feedback()
 
 
 def ndcg(found: list[Example], qrels: Qrels, weights: RankerWeights | None) -> float:

@@ -217,6 +217,10 @@ class RankerWeights:
 
         return np.array([self.features.get(name, (0.0, 0.0)) for name in names])
 
+    def with_feedback(self) -> Self:
+        """A model's ranker, with the usual weight for feedback if it was fitted without any."""
+        return self if self.is_plain else type(self)({"feedback": (0.5, 0.5)} | self.features)
+
     @property
     def is_plain(self) -> bool:
         """Whether it is the paper's K-NRM, which scores exact token vectors."""

@@ -17,6 +17,7 @@ T = TypeVar("T")
 # A task that yields each future that it needs before it can go on.
 Steps = Generator[Future[Any], None, T]
 
+UNTHREADED_PRODUCT = 1 << 18  # multiplications up to which OpenBLAS keeps to one thread
 _INTERRUPTED_SECONDS = 1
 
 

@@ -116,7 +116,7 @@ def test_a_candidate_s_features_are_its_own_in_any_batch(seed, monkeypatch):
 def test_a_hair_s_difference_in_cosine_does_not_outvote_a_word_match():
     signals = fusion.Signals(np.array([1.0, 0]), np.array([1.0, 0]), np.array([0.300, 0.302]))
 
-    first, second = fusion.fuse(fusion.standardise(signals), 0.0)
+    first, second = fusion.standardise(signals) @ fusion.weights(0.0)[:-1]
 
     assert first > second
 

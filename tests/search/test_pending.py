@@ -100,7 +100,7 @@ def test_pending_candidates_take_their_share_of_the_first_places(stage, seed):
         words, windows, dense, ranker = merit + rng.normal(size=(4, 40))
         signals = fusion.Signals(words, windows, np.where(hidden, np.nan, 0.3 + 0.05 * dense))
         estimated = pending.with_dense_estimates(signals, np.ones(40, bool))
-        fused = fusion.fuse(fusion.standardise(estimated), 0.0)
+        fused = fusion.standardise(estimated) @ fusion.weights(0.0)[:-1]
         scores = pending.with_estimates(fused, np.where(hidden, np.nan, 3 * ranker - 7))
         firsts.append(hidden[(fused if stage == "fusion" else scores).argmax()])
 

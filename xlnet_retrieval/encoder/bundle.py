@@ -135,7 +135,7 @@ def _bundle(folder: Path, name: str, weights: Weights, facts: ModelFacts) -> Bun
         head=_read_head(folder, weights.config.d_model) if (folder / PROFILE).exists() else None,
         head_digest=facts.profile.head_digest,
         tuned=facts.profile.tuned,
-        ranker=facts.profile.ranker,
+        ranker=facts.profile.ranker and facts.profile.ranker.with_feedback(),
         passage_ranker=facts.profile.passage_ranker,
         confidence=facts.profile.confidence,
     )

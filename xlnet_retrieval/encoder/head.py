@@ -10,9 +10,9 @@ from typing import Self
 import numpy as np
 
 from xlnet_retrieval.records import CODE_BITS
+from xlnet_retrieval.threads import UNTHREADED_PRODUCT
 
 _SUBSPACE_ROUNDS = 12
-_UNTHREADED_PRODUCT = 1 << 18  # multiplications up to which OpenBLAS keeps to one thread
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Head:
         centred = unit(vectors) - self.code_mean
         # A few rows at a time. Given more, BLAS wakes its threads, which then spin on the cores
         # that the next block needs.
-        rows = max(2, _UNTHREADED_PRODUCT // self.projection.size)
+        rows = max(2, UNTHREADED_PRODUCT // self.projection.size)
         padded = np.pad(centred, ((0, -len(centred) % rows), (0, 0)))
         parts = padded.reshape(-1, rows, centred.shape[1]) @ self.projection
         return np.asarray(parts.reshape(-1, CODE_BITS)[: len(centred)])

@@ -28,7 +28,6 @@ _LEAST_SPREAD = np.array([0.2, 0.2, 0.01])
 _SHORT_WEIGHTS = np.array([0.25, 0.25, 0.5, 0.25])
 _LONG_WEIGHTS = np.array([0.4, 0.4, 0.2, 0.25])
 _BM25_ALONE = np.array([1.0, 0.0, 0.0, 0.0])
-_RANKER_FEEDBACK = 0.5  # in a model's ranker that was fitted without this signal
 
 
 def query_length(tokens: int) -> float:
@@ -73,19 +72,6 @@ def weights(length: float, trust: float = 1.0) -> np.ndarray:
     """
     blend = (1 - length) * _SHORT_WEIGHTS + length * _LONG_WEIGHTS
     return np.asarray(trust * blend + (1 - trust) * _BM25_ALONE)
-
-
-def fuse(standardised: np.ndarray, length: float) -> np.ndarray:
-    """The scores by the three `Signals` alone, which the ranker's `neighbours` starts from."""
-    count = len(Signals._fields)
-    return np.asarray(np.vecdot(standardised[:, :count], weights(length)[:count]))
-
-
-def with_feedback(ranker: RankerWeights) -> RankerWeights:
-    """A model's ranker, with the usual weight for feedback if it has none of its own."""
-    if ranker.is_plain:
-        return ranker
-    return RankerWeights({"feedback": (_RANKER_FEEDBACK, _RANKER_FEEDBACK)} | ranker.features)
 
 
 def trusted(ranker: RankerWeights, trust: float) -> RankerWeights:

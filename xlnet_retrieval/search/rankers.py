@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from xlnet_retrieval.errors import require_known_version
-from xlnet_retrieval.ranking import fusion, passages
+from xlnet_retrieval.ranking import passages
 from xlnet_retrieval.ranking.passages import PassageWeights
 from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.storage.schema import Setting
@@ -25,7 +25,7 @@ def query_key(text: str) -> str:
 
 def default_ranker(snapshot: Snapshot) -> RankerWeights | None:
     stored = snapshot.setting(Setting.RANKER)
-    return fusion.with_feedback(_weights(stored)) if stored else None
+    return _weights(stored).with_feedback() if stored else None
 
 
 def current_ranker(snapshot: Snapshot) -> RankerWeights | None:

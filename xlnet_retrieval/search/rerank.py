@@ -42,7 +42,8 @@ def rerank(shards: Shards, request: Request, fused: Candidates, ranker: Ranker) 
 def features(shards: Shards, request: Request, fused: Candidates) -> np.ndarray:
     """The ranker's (B, F) inputs, for encoded candidates."""
     evidence = shards.evidence(request, fused)
-    scores = fusion.fuse(fused.signals, request.query.length)
+    # Without feedback, as rankers that were trained before that signal expect.
+    scores = np.vecdot(fused.signals[:, :-1], fusion.weights(request.query.length)[:-1])
     neighbours = feedback.neighbours(fused.unit_vectors(), scores)
     return np.column_stack([fused.signals, evidence.passages, neighbours, evidence.matches])
 

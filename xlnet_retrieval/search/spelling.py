@@ -40,16 +40,16 @@ def with_corrections(
     shards: Shards, queries: Sequence[Query], engine: "Engine | None" = None
 ) -> list[Query]:
     """Return the queries with their slips corrected. `engine` is the one that encoded them."""
-
-    def corrected(query: Query) -> Query:
-        if not (corrections := _corrections(shards, query, engine)):
-            return query
-        text = respelled(query.text, corrections)
+    found = [_corrections(shards, query, engine) for query in queries]
+    texts = {at: respelled(queries[at].text, each) for at, each in enumerate(found) if each}
+    corrected = list(queries)
+    encodings = iter(engine.encode_queries(list(texts.values())) if engine else ())
+    for at, text in texts.items():
+        query = queries[at]
         if engine:
-            query = Query.read_by(engine, text, query.language, engine.encode_query(text))
-        return replace(query, text=text, corrections=corrections)
-
-    return list(map(corrected, queries))
+            query = Query.read_by(engine, text, query.language, next(encodings))
+        corrected[at] = replace(query, text=text, corrections=found[at])
+    return corrected
 
 
 def respelled(query: str, corrections: Mapping[str, str]) -> str:
@@ -87,11 +87,18 @@ def _is_prose(word: str, query: str) -> bool:
 
 @cache
 def _dictionary(language: str) -> Collection[str]:
-    from spellchecker import SpellChecker
+    import spellchecker
 
-    if (code := code_of(language) or "") not in SpellChecker.languages():
+    from xlnet_retrieval.model.cache import Arrays, as_array, cached
+
+    def listed() -> Arrays:  # in the cache, since parsing a dictionary takes longer than a search
+        words = spellchecker.SpellChecker(language=code).word_frequency.dictionary
+        return {"words": as_array("\n".join(words).encode())}
+
+    if (code := code_of(language) or "") not in spellchecker.SpellChecker.languages():
         return ()
-    return SpellChecker(language=code).word_frequency.dictionary
+    words = cached(("dictionary", code, spellchecker.__version__), listed)["words"]
+    return set(words.tobytes().decode().split("\n"))
 
 
 def _meant(shards: Shards, slip: str, language: str) -> str | None:

@@ -14,7 +14,6 @@ from xlnet_retrieval.encoder.cache import shared_encoder
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.model.builtin import model_for
 from xlnet_retrieval.options import SearchOptions
-from xlnet_retrieval.ranking.fusion import with_feedback
 from xlnet_retrieval.records import Document, Hit, Passage, is_blank
 from xlnet_retrieval.search.pipeline import search
 from xlnet_retrieval.search.query import UNREADABLE_NOTE, Query
@@ -114,7 +113,6 @@ def _hits(
     language: str,
     options: SearchOptions,
 ) -> list[Hit]:
-
     engine = encoder.engine
     if not (weights := engine.bundle.ranker):
         _warn_once(f"The model {encoder.name} has no KNRM ranker, so the scores are hybrid's")
@@ -124,9 +122,7 @@ def _hits(
             _warn_once(UNREADABLE_NOTE)
         shards = Shards([(None, ViewShard(view, Selection.of(options)))])
         (encoded,) = with_corrections(shards, [encoded], engine)
-        return search(
-            shards, encoded, options, Ranker(with_feedback(weights), engine) if weights else None
-        )
+        return search(shards, encoded, options, Ranker(weights, engine) if weights else None)
 
 
 @cache

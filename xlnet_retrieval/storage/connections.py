@@ -154,6 +154,7 @@ def _open(path: Path, options: str) -> Connection:
     )
     try:
         connection.execute("PRAGMA journal_size_limit = 16777216")
+        connection.execute("PRAGMA cache_size = -16384")  # kB. One search reads over the usual 2 MB
         connection.execute("PRAGMA user_version").fetchall()
     except sqlite3.Error:
         connection.close()

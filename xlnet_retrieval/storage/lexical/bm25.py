@@ -31,6 +31,7 @@ SCHEMA = (
 _SUBJECT = "the inverted index"
 _SATURATION = 2.2  # k1 + 1: the most that a term can score, in units of its IDF
 _REMEMBERED_TERMS = 1024
+_FEW_DOCUMENTS = 400  # a union of so many terms is quicker than a term set's automaton
 _SPARE_UNITS = 128  # a longer list costs little, and a further round as much as the first
 
 
@@ -126,7 +127,10 @@ def _stored_units(searcher: tantivy.Searcher) -> int:
 
 
 def _within(documents: Iterable[int]) -> Query:
-    return Query.const_score_query(Query.term_set_query(SCHEMA, "document", list(documents)), 0.0)
+    if len(numbers := list(documents)) > _FEW_DOCUMENTS:
+        return Query.const_score_query(Query.term_set_query(SCHEMA, "document", numbers), 0.0)
+    each = [(Occur.Should, Query.term_query(SCHEMA, "document", number)) for number in numbers]
+    return Query.const_score_query(Query.boolean_query(each), 0.0)
 
 
 class Bm25:
@@ -205,17 +209,16 @@ class Bm25:
                 clauses.append((Occur.MustNot, _within(best)))
             limit = units_each * (count - len(best)) + _SPARE_UNITS
             documents, scores = self._columns(Query.boolean_query(clauses), limit, "document")
-            highest = dict(zip(reversed(documents), reversed(scores), strict=True))
-            best |= {document: highest[document] for document in dict.fromkeys(documents)}
+            best.update(zip(documents, scores, strict=True))  # for their order
+            best.update(zip(reversed(documents), reversed(scores), strict=True))  # and best unit
             if len(documents) < limit:
                 break
         return best
 
     def best_passages(self, terms: Sequence[Term], document: int, count: int) -> dict[int, float]:
         """Return the scores of one document's `count` best units, by their first passage."""
-        one = Query.const_score_query(Query.term_query(SCHEMA, "document", document), 0.0)
-        within = Query.boolean_query([(Occur.Must, self._query(terms)), (Occur.Must, one)])
-        return dict(self._search(within, count, "passage"))
+        numbers, scores = self.passages_of(terms, [document], count)
+        return dict(zip(numbers.tolist(), scores.tolist(), strict=True))
 
     def passages_of(
         self, terms: Sequence[Term], documents: Iterable[int], most: int

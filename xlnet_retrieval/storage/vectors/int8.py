@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from xlnet_retrieval.threads import UNTHREADED_PRODUCT
+
 _ROWS_IN_CACHE = 256  # that are floats at once
 
 
@@ -33,9 +35,14 @@ def products(rows: np.ndarray, query: np.ndarray, chosen: np.ndarray | None = No
 def rough_products(rows: np.ndarray, queries: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     """As `products` for (Q, D) queries at once. The last bits depend on the other rows."""
     found = np.empty((len(queries), len(chosen)), np.float32)
+    block, columns = np.zeros((_ROWS_IN_CACHE, rows.shape[1]), np.float32), queries.T.copy()
+    # Many small products. BLAS would share a large one with cores that search workers are using.
+    step = 2 ** int(np.log2(np.clip(UNTHREADED_PRODUCT / queries.size, 1, _ROWS_IN_CACHE)))
     for start in range(0, len(chosen), _ROWS_IN_CACHE):
-        place = slice(start, start + _ROWS_IN_CACHE)
-        found[:, place] = queries @ rows.take(chosen[place], axis=0).astype(np.float32).T
+        some = rows.take(chosen[start : start + _ROWS_IN_CACHE], axis=0)
+        block[: len(some)] = some
+        each = (block.reshape(-1, step, len(columns)) @ columns).reshape(len(block), -1)
+        found[:, start : start + len(some)] = each[: len(some)].T
     return found
 
 

@@ -68,7 +68,7 @@ def cross_validate(
     candidates = candidates_of(design.baseline, index, design.baseline, depth)
     given = in_given_order(candidates)
     found = _examples(design, index, candidates, depth, progress)
-    default = fusion.with_feedback(index.encoder.engine.bundle.ranker or fusion.as_ranker())
+    default = index.encoder.engine.bundle.ranker or fusion.as_ranker()
 
     runs = {"given": given}
     for system in ("plain", "knrm"):
