@@ -116,6 +116,15 @@ def test_the_librarys_own_kinds_of_document_keep_title_text_and_metadata_apart(i
     assert corpus.read_bytes == corpus.total_bytes > 0
 
 
+def test_a_pages_hidden_text_is_counted_or_else_read(irds, register, caplog):
+    page = b"<p>The fee is <span hidden>not </span>refundable.</p>"
+    register(irds.formats.WarcDoc("5", "u", "2009", b"", page, "text/html"))
+    assert [d.text for d in read_corpus("irds:made")] == ["The fee is refundable."]
+    assert "irds:made: hidden text was left out: 1 word" in caplog.text
+    (document,) = read_corpus("irds:made", hidden_text=True)
+    assert document.text == "The fee is not refundable."
+
+
 def test_fields_can_be_chosen_and_odd_values_become_json(register):
     class Place(NamedTuple):
         town: str

@@ -58,7 +58,7 @@ class Corpus:
         self.whole_sources: set[str] = set()
         self.total_bytes = _size(files)
         self.left = _Left(self.total_bytes)  # for this package's own use, as is `plan`
-        self.plan = Plan(files, on_skip, listing or Listing())
+        self.plan = ReadingPlan(files, on_skip, listing or Listing())
         if piped is not None:
             weakref.finalize(self, piped.close)
 
@@ -86,7 +86,7 @@ class _Left:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReadingPlan:
     """What a corpus reads, what reads it, and who is told of skips."""
 
     files: list[Source | Skipped]
@@ -98,7 +98,7 @@ class Plan:
 
 
 def replanned(corpus: Corpus, **changes: Any) -> Corpus:
-    """Copy a corpus with some of its `Plan` changed. The two share `whole_sources`."""
+    """Copy a corpus with some of its `ReadingPlan` changed. The two share `whole_sources`."""
     other = copy.copy(corpus)
     other.plan = replace(corpus.plan, original=corpus, **changes)
     other.total_bytes = _size(other.plan.files)
@@ -278,21 +278,7 @@ def read_corpus(
     >>> [(d.id, d.text, d.metadata) for d in read_corpus("notes.csv")]
     [('7', 'Low tide is at noon.', {'year': 2021})]
     """
-    settings = settings_of(
-        id_field=id_field,
-        text_field=text_field,
-        title_field=title_field,
-        format=format,
-        max_document_size=max_document_size,
-        max_unpacked_size=max_unpacked_size,
-        max_json_depth=max_json_depth,
-        encoding=encoding,
-        ocr=ocr,
-        ocr_language=ocr_language,
-        parse_timeout=parse_timeout,
-        prefix=prefix,
-        hidden_text=hidden_text,
-    )
+    settings = settings_of(**locals())
     included, excluded = _several(include), _several(exclude)
 
     def named(path: StrPath) -> Root | Source | None:
@@ -307,7 +293,7 @@ def read_corpus(
 
 
 def settings_of(**options: Any) -> Settings:
-    """Check the options of `read_corpus` that say how to read a file. All must be given."""
+    """Check the arguments of `read_corpus` that say how to read a file, and ignore the others."""
     if (kind := options["format"]) is not None:
         require_choice("format", kind, tuple(READERS))
     if not isinstance(prefix := options["prefix"], str):

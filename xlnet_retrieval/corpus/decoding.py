@@ -81,10 +81,8 @@ def _is_utf8(data: bytes, named: str | None) -> bool:
     if data.isascii():
         return True
     sound = data.decode("utf-8", "ignore")
-    strays, accents = (
-        len(data) - len(sound.encode()),
-        len(sound) - len(sound.encode("ascii", "ignore")),
-    )
+    strays = len(data) - len(sound.encode())
+    accents = len(sound) - len(sound.encode("ascii", "ignore"))
     return accents >= strays * (3 if named else 1)
 
 
@@ -144,15 +142,6 @@ def _undecodable(place: Where, encoding: str = "the rest is") -> InputError:
 def _binary(place: Where) -> InputError:
     cause = "this is binary data, or text in an encoding that cannot be told"
     return input_error(place, f"{cause}. {_REMEDY}")
-
-
-def read_whole(stream: BinaryIO, place: Where, limits: Limits) -> bytes:
-    """Read the bytes of a file that is one document, within the limit on its size."""
-    data = io.BytesIO()
-    while chunk := stream.read(1 << 20):
-        data.write(chunk)
-        limits.check_document(data.tell(), place)
-    return data.getvalue()
 
 
 def all_lines(text: Iterable[str], path: StrPath, limits: Limits) -> Iterator[Line | InputError]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from xlnet_retrieval.corpus.formats.hidden import HiddenText
 from xlnet_retrieval.corpus.formats.records.fields import Record, Role, Roles
 from xlnet_retrieval.corpus.formats.web.html import charset_in, page_content
 from xlnet_retrieval.corpus.objects import documents_of, fields_of
@@ -43,12 +44,14 @@ def source_of(name: str, settings: Settings) -> Source:
 
 
 def read_documents(source: Source) -> Iterator[Document | InputError]:
+    source = replace(source, hidden=HiddenText(source.settings.hidden_text))
     chosen, title = source.settings.text_fields, Roles.of_documents(source.settings).title
     try:
         with _errors_named(source.id):
             items = _load(source.id, "docs").docs_iter()
-            fields = (i._asdict() if chosen else _with_default_text(i, title) for i in items)
+            fields = (i._asdict() if chosen else _with_text(i, title, source) for i in items)
             yield from documents_of(source, fields)
+        source.hidden.report(source.path)
     except InputError as error:
         yield error
 
@@ -78,14 +81,14 @@ def judgments(name: str) -> dict[str, dict[str, int]]:
     return table
 
 
-def _with_default_text(item: Any, title: Role) -> dict[str, Any]:
+def _with_text(item: Any, title: Role, source: Source) -> dict[str, Any]:
     """Add the data set's default text to an item's fields, less any title in front of it."""
     fields: dict[str, Any] = item._asdict()
     if isinstance(fields.get("body"), bytes) and "html" in str(fields.get("body_content_type")):
         headers = fields.get("http_headers") or b""
         charset = charset_in(headers if isinstance(headers, bytes) else headers.encode())
         with suppress(InputError):  # as our WARC reader has it, without scripts and menus
-            page = page_content(fields["body"], item.doc_id, charset)
+            page = page_content(fields["body"], item.doc_id, charset, source)
             fields["title"], fields["text"] = page.title, page.text
             return fields
     if hasattr(item, "default_text"):

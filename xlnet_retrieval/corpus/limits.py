@@ -74,14 +74,22 @@ def unpacked_cost(markup: bytes) -> int:
     return len(markup) + TAG_COST * (markup.count(b"<") - markup.count(b"</"))
 
 
-def check_growth(size: int, markup_size: int, place: Where) -> None:
-    """Refuse text that is far larger than the markup that asks for it."""
-    if size > max(GROWTH_SIZE, GROWTH_RATIO * markup_size):
-        raise input_error(
-            place,
-            f"its merged cells, repeats or macros make a text over {GROWTH_RATIO} times its own "
-            "size, the limit. Save it as plain text",
-        )
+@dataclass
+class Growth:
+    """Counts the text that some markup expands to, and refuses far more than the markup's size."""
+
+    markup_size: int
+    place: Where
+    size: int = 0
+
+    def add(self, size: int) -> None:
+        self.size += size
+        if self.size > max(GROWTH_SIZE, GROWTH_RATIO * self.markup_size):
+            raise input_error(
+                self.place,
+                f"its merged cells, repeats or macros make a text over {GROWTH_RATIO} times its "
+                "own size, the limit. Save it as plain text",
+            )
 
 
 def _spelled(size: int) -> str:

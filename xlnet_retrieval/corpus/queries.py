@@ -1,6 +1,5 @@
 """Queries: JSON, tables, TREC topics or plain lines."""
 
-import io
 import re
 from collections.abc import Iterable, Iterator
 from itertools import zip_longest
@@ -9,17 +8,17 @@ from pathlib import Path
 from xlnet_retrieval.corpus import irds
 from xlnet_retrieval.corpus.decoding import Line, all_lines, codec_name, decoded
 from xlnet_retrieval.corpus.discovery import beir_file
-from xlnet_retrieval.corpus.formats.records.cells import SEPARATORS, Row, split_line, split_rows
+from xlnet_retrieval.corpus.formats.records.cells import SEPARATORS, filled_rows, split_line
 from xlnet_retrieval.corpus.formats.records.delimited import table_records
-from xlnet_retrieval.corpus.formats.records.fields import Record, Role, Roles
-from xlnet_retrieval.corpus.formats.records.json_records import json_records
-from xlnet_retrieval.corpus.formats.records.table_layout import (
-    Layout,
+from xlnet_retrieval.corpus.formats.records.dialect import (
+    Dialect,
     column_names,
     find_header,
     first_rows,
     opens_with_id,
 )
+from xlnet_retrieval.corpus.formats.records.fields import Record, Role, Roles
+from xlnet_retrieval.corpus.formats.records.json_records import json_records
 from xlnet_retrieval.corpus.formats.records.topics import are_topics, topic_records
 from xlnet_retrieval.corpus.formats.registry import SUFFIXES, format_suffix
 from xlnet_retrieval.corpus.limits import Limits
@@ -29,24 +28,13 @@ from xlnet_retrieval.corpus.streams import StrPath, open_bytes, unreadable
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.text import composed
 
-_IDS = (
-    "_id",
-    "id",
-    "query_id",
-    "qid",
-    "topic_id",
-    "question_id",
-    "topic",
-    "number",
-    "num",
-    "nr",
-    "no",
-)
+_IDS = ("_id", "id", "query_id", "qid", "topic_id", "question_id")
+_SPREADSHEET_IDS = ("topic", "number", "num", "nr", "no")
 _TEXTS = ("text", "query", "question", "query_text", "title", "description")
 _SPREADSHEET_TEXTS = ("search_term", "search_query", "queries", "questions")
 _TOPIC_FIELDS = {"desc": "description", "narr": "narrative"}
 _FORMS = "Write each line as ID<TAB>TEXT, as a JSON object with id and text, or as the text alone"
-_TOP_LINES = 200  # enough to tell the layout
+_TOP_LINES = 200  # enough to tell the dialect
 _MOST_HEADINGS = 10  # rows of title and header
 _LIMITS = Limits(document_size=2**31)  # a file of queries is held whole in any case
 
@@ -70,7 +58,7 @@ def read_queries(
         (field, _TOPIC_FIELDS.get(field.lower(), field)) if field else _TEXTS + _SPREADSHEET_TEXTS
     )
     text_role = Role("text", names, "--query-field", chosen=bool(field))
-    roles = Roles(Role("id", _IDS), (text_role,), Role("title", ()))
+    roles = Roles(Role("id", _IDS + _SPREADSHEET_IDS), (text_role,), Role("title", ()))
     if (dataset := irds.dataset_name(path)) is not None:
         return _by_id(irds.query_records(dataset, default_text=not field), roles, path)
     file = _queries_file(Path(path))
@@ -114,8 +102,7 @@ def _queries_file(path: Path) -> Path:
 def _records(content: str, path: Path, roles: Roles) -> Records:
     kind = SUFFIXES.get(format_suffix(path))
     if kind in ("json", "jsonl") or re.match(r'\s*(?:```.*\n)?(?:\[\s*)?\{\s*"', content):
-        stream = io.BytesIO(content.encode("utf-8-sig", "replace"))
-        return json_records(stream, path, _LIMITS, roles, by_line=kind == "jsonl")
+        return json_records(iter([content]), path, _LIMITS, roles, by_line=kind == "jsonl")
     if are_topics(content):
         return topic_records(content, path)
     lines = [
@@ -123,19 +110,19 @@ def _records(content: str, path: Path, roles: Roles) -> Records:
         for line in all_lines([content], path, _LIMITS)
         if isinstance(line, tuple) and not re.fullmatch(r"```\w*|sep=.", line[1])
     ]
-    if layout := _layout(lines, path, roles, is_table=kind in ("csv", "tsv")):
-        return table_records(lines, layout, roles, path, _LIMITS)
+    if dialect := _dialect(lines, path, roles, is_table=kind in ("csv", "tsv")):
+        return table_records(lines, dialect, roles, path, _LIMITS)
     return _plain_lines(lines, path, quoted=kind == "csv")
 
 
-def _layout(lines: list[Line], path: Path, roles: Roles, is_table: bool) -> Layout | None:
+def _dialect(lines: list[Line], path: Path, roles: Roles, is_table: bool) -> Dialect | None:
     header = find_header(lines, roles)
     # A row with one known name may be a title, with the real header below it.
     weak = header is None or sum(map(bool, header.names)) == 1
     if weak and not roles.texts[0].chosen:
         for separator in SEPARATORS:
-            if layout := _below_headings(lines, path, roles, separator, is_table):
-                return layout
+            if dialect := _below_headings(lines, path, roles, separator, is_table):
+                return dialect
     # Outside a table, a line that says "question" or "summary, brief" is a query like any other.
     if header and (is_table or roles.id.keys(header.names) or roles.texts[0].chosen):
         return header
@@ -156,31 +143,27 @@ def _layout(lines: list[Line], path: Path, roles: Roles, is_table: bool) -> Layo
     return None
 
 
-def _without_header(lines: list[Line], separator: str, path: Path) -> Layout:
+def _without_header(lines: list[Line], separator: str, path: Path) -> Dialect:
     """Tell the columns of ids and of texts by their cells, or raise if that leaves a doubt."""
-    split = (row for row in split_rows(lines, separator) if isinstance(row, Row))
-    rows = [row for row in split if any(map(str.strip, row.cells))]
+    rows = filled_rows(lines, separator)
     everything = zip_longest(*(row.cells for row in rows), fillvalue="")
     columns = {n: cells for n, cells in enumerate(everything) if any(map(str.strip, cells))}
     # A separator within the text of some queries makes no column.
     width = min(len(row.cells) for row in rows)
     runs_on = separator != "\t" and all(cell[:1] in ("", " ") for cell in columns.get(2, "x"))
     if len(columns) < 2 or max(columns) >= width or runs_on:
-        return Layout(separator, ["id", "text"])
+        return Dialect(separator, ["id", "text"])
     texts = [n for n, cells in columns.items() if not all(map(_is_key, cells))]
     if len(columns) == 2:
         first, second = columns
         numbered = [n for n in columns if all(re.search(r"\d", cell) for cell in columns[n])]
         if len(texts) != 1 and (first in numbered or not texts):
             texts = [first if numbered == [second] else second]
-    keys = [
-        n
-        for n in columns
-        if n not in texts and len({*columns[n]}) == len({(*r.cells,) for r in rows})
-    ]
-    ids = [n for n in keys if n < min(texts, default=0)] or keys
-    if len(columns) == 2:
-        ids = [n for n in columns if n not in texts]
+    ids = [n for n in columns if n not in texts]
+    if len(columns) > 2:
+        different = len({tuple(row.cells) for row in rows})
+        ids = [n for n in ids if len(set(columns[n])) == different]
+        ids = [n for n in ids if n < min(texts, default=0)] or ids
     if len(texts) != 1 or len(ids) != 1:
         cells = ", ".join(repr(cell.strip()[:40]) for cell in rows[0].cells[:8])
         raise input_error(
@@ -188,7 +171,7 @@ def _without_header(lines: list[Line], separator: str, path: Path) -> Layout:
             f"there is no header, and it is not clear which of {cells} is the id and which is "
             "the query. Put a header above them that names these columns id and text",
         )
-    return Layout(separator, [{ids[0]: "id", texts[0]: "text"}.get(n, "") for n in range(width)])
+    return Dialect(separator, [{ids[0]: "id", texts[0]: "text"}.get(n, "") for n in range(width)])
 
 
 def _is_key(cell: str) -> bool:
@@ -198,10 +181,9 @@ def _is_key(cell: str) -> bool:
 
 def _below_headings(
     lines: list[Line], path: Path, roles: Roles, separator: str, is_table: bool
-) -> Layout | None:
+) -> Dialect | None:
     """Find rows of id and text below a title, or below a header whose names are not known."""
-    split = split_rows(lines[:_TOP_LINES], separator, _LIMITS.document_size)
-    rows = [row for row in split if isinstance(row, Row) and any(map(str.strip, row.cells))]
+    rows = filled_rows(lines[:_TOP_LINES], separator)
     count = _count_headings([column_names(row.cells) for row in rows], roles)
     if not count:
         return None
@@ -219,7 +201,7 @@ def _below_headings(
             f"{path}:{last.number}: {separator.join(names)[:80]!r} is read as a heading, not a "
             "query. If it is a query, put the header id,text above it"
         )
-    return Layout(separator, ["id", "text"], rows[count].number - 1)
+    return Dialect(separator, ["id", "text"], rows[count].number - 1)
 
 
 def _count_headings(rows: list[list[str]], roles: Roles) -> int:

@@ -1,7 +1,6 @@
 """The input of a format's reader: a file, and the settings for reading it."""
 
 import logging
-from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, fields
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import Any, BinaryIO, Self
 from xlnet_retrieval.corpus.formats.builder import Content
 from xlnet_retrieval.corpus.formats.hidden import HiddenText
 from xlnet_retrieval.corpus.limits import Limits
-from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.text import composed
 
@@ -96,7 +94,3 @@ class Source:
             sections=content.sections,
             line_starts=content.line_starts,
         )
-
-
-# A reader yields the error of a bad record and goes on. It raises when the file is of no more use.
-Reader = Callable[[Source, BinaryIO], Iterator[Document | InputError]]

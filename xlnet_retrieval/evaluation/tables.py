@@ -8,7 +8,7 @@ from typing import Any
 
 from xlnet_retrieval.corpus.decoding import read_lines
 from xlnet_retrieval.corpus.formats.records.cells import SEPARATORS, find_columns, split_line
-from xlnet_retrieval.corpus.formats.records.table_layout import likeliest_separator
+from xlnet_retrieval.corpus.formats.records.dialect import likeliest_separator
 from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation.ids import Value

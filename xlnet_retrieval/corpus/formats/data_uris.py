@@ -15,11 +15,8 @@ _DATA_URI = re.compile(
 
 def payloads(text: str) -> list[tuple[int, int]]:
     """Find the span of each URI's bytes. A short one, such as an example in a manual, is text."""
-    return (
-        [uri.span(uri.lastgroup or 0) for uri in _DATA_URI.finditer(text)]
-        if "data:" in text
-        else []
-    )
+    uris = _DATA_URI.finditer(text) if "data:" in text else ()
+    return [uri.span(uri.lastgroup or 0) for uri in uris]
 
 
 def without_payloads(text: str) -> str:

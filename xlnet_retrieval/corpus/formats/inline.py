@@ -2,28 +2,31 @@
 
 A reader wraps such text in marks as it meets it, and calls `spelled_out` on the whole paragraph.
 
->>> spelled_out(f"2{RAISED.around('31')} H{LOWERED.around('2')}O {STRUCK.around('100')}80")
-'2^31 H2O 100 80'
+>>> spelled_out(f"2{Effect.RAISED.around('31')} H{Effect.LOWERED.around('2')}O")
+'2^31 H2O'
+>>> spelled_out(f"{Effect.STRUCK.around('100')}80")
+'100 80'
 """
 
 import re
-from typing import NamedTuple
+from enum import Enum
 
 
-class Effect(NamedTuple):
-    """The pair of marks for one effect. They are code points that Unicode never assigns."""
+class Effect(Enum):
+    """What stands before and after a stretch of text. Unicode never assigns the marks."""
 
-    start: str
-    end: str
+    PLAIN = "", ""
+    RAISED = "\ufdd1", "\ufdd2"
+    LOWERED = "\ufdd3", "\ufdd4"
+    STRUCK = "\ufdd5", "\ufdd6"
+    DENOMINATOR = "/", " "
+
+    def __init__(self, start: str, end: str) -> None:
+        self.start, self.end = start, end
 
     def around(self, text: str) -> str:
         return f"{self.start}{text}{self.end}"
 
-
-PLAIN = Effect("", "")
-RAISED = Effect("\ufdd1", "\ufdd2")
-LOWERED = Effect("\ufdd3", "\ufdd4")
-STRUCK = Effect("\ufdd5", "\ufdd6")
 
 _MARK = re.compile("[\ufdd1-\ufdd6]")
 _INNERMOST = re.compile("([\ufdd1\ufdd3\ufdd5])([^\ufdd1-\ufdd6]*+)[\ufdd2\ufdd4\ufdd6]")
@@ -34,10 +37,11 @@ _TERM = re.compile(r"[-+−–]?[\w.,]+|\(.*\)|[\d,–\- ]+")
 
 
 def spelled_out(text: str) -> str:
-    """Replace the marks of effects by plain text, such as `^` before a power."""
+    """Spell out the marks, as with `^` before a power, and drop soft hyphens."""
+    text = text.replace("\u00ad", "")
     if text.isascii() or not _MARK.search(text):
         return text
-    for effect in (RAISED, LOWERED, STRUCK):  # editors cut one stretch into several runs
+    for effect in (Effect.RAISED, Effect.LOWERED, Effect.STRUCK):  # editors cut a stretch into runs
         text = text.replace(effect.end + effect.start, "")
     for _ in range(_MOST_NESTED):
         text = _INNERMOST.sub(_spelled, text)
@@ -46,14 +50,11 @@ def spelled_out(text: str) -> str:
 
 def _spelled(run: re.Match[str]) -> str:
     mark, inner = run.groups()
-    around = (
-        run.string[max(0, run.start() - 3) : run.start()],
-        run.string[run.end() : run.end() + 3],
-    )
-    before, after = _MARK.sub("", around[0])[-1:], _MARK.sub("", around[1])[:1]
-    if mark == STRUCK.start:
+    before = _MARK.sub("", run.string[max(0, run.start() - 3) : run.start()])[-1:]
+    after = _MARK.sub("", run.string[run.end() : run.end() + 3])[:1]
+    if mark == Effect.STRUCK.start:
         return f"{' ' * before.isalnum()}{inner}{' ' * bool(after.strip(' .,;:!?)'))}"
-    if mark == LOWERED.start:  # only digits would fuse into another number
+    if mark == Effect.LOWERED.start:  # only digits would fuse into another number
         opening = "_" * (before.isdigit() and inner[:1].isdigit())
         return opening + inner + " " * (inner[-1:].isdigit() and after.isdigit())
     term, gap = inner.rstrip(), " " * (inner[-1:].isspace() or after.isalnum())

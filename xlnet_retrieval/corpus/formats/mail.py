@@ -20,7 +20,6 @@ from typing import BinaryIO, cast
 
 from w3lib.encoding import to_unicode
 
-from xlnet_retrieval.corpus.decoding import read_whole
 from xlnet_retrieval.corpus.formats.builder import Content, TextBuilder
 from xlnet_retrieval.corpus.formats.registry import READERS, SUFFIXES
 from xlnet_retrieval.corpus.formats.web.html import labelled_encoding, page_markup, web_text
@@ -59,10 +58,8 @@ class _Message(Message):
         return "application" if kind == "message" and is_encoded else kind
 
 
-def read_eml(source: Source, stream: BinaryIO) -> Iterator[Document]:
-    data = read_whole(stream, source.path, source.limits)
-    content, _ = _message_content(_parsed(data, source.path), source, source.path)
-    yield source.document_of(_below_addresses(content))
+def read_eml(source: Source, data: bytes) -> Content:
+    return _below_addresses(_message_content(_parsed(data, source.path), source, source.path)[0])
 
 
 def read_mbox(source: Source, stream: BinaryIO) -> Iterator[Document | InputError]:
@@ -244,7 +241,7 @@ class _MessageReader:
     def _write_body(self, builder: TextBuilder, part: Message) -> None:
         if part.get_content_type() == "text/html":
             markup = page_markup(_payload(part), self._place, _charset(part), self._source.encoding)
-            write_html(builder, markup, self._place, is_page=False, hidden=self._source.hidden)
+            write_html(builder, markup, self._place, self._source.hidden)
             return
         text = self._text(part)
         if str(part.get_param("format")).lower() == "flowed":

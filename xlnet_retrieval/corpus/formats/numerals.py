@@ -1,7 +1,10 @@
-"""The numerals of automatic lists."""
+"""The numerals of automatic lists, and the names of months."""
 
 from string import ascii_lowercase
 
+# Not the `calendar` module's, which follow the program's locale.
+_MONTHS = "January February March April May June July August September October November December"
+MONTHS = _MONTHS.split()
 _ROMAN = {
     **{"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50},
     **{"xl": 40, "x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1},

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from xlnet_retrieval.corpus.compression import GZIP_MARK, head_of
 from xlnet_retrieval.corpus.decoding import detect_encoding, with_line_feeds
-from xlnet_retrieval.corpus.formats.records.delimited import find_layout
+from xlnet_retrieval.corpus.formats.records.delimited import find_dialect
 from xlnet_retrieval.corpus.formats.records.fields import Roles
 from xlnet_retrieval.corpus.formats.text.lines import without_terminal_codes
 from xlnet_retrieval.corpus.source import Settings
@@ -64,13 +64,11 @@ def guessed_format(stream: BinaryIO, settings: Settings) -> str:
         if re.match(opening, text):
             return name
     roles, lines = Roles.of_documents(settings), list(enumerate(text.split("\n"), 1))
-    layout = find_layout(lines, roles)
+    dialect = find_dialect(lines, roles)
     # Prose has commas too, and may open with the word "Abstract".
-    if layout and (layout.separator == "\t" or layout.header) and len(layout.names) > 1:
+    if dialect and (dialect.separator == "\t" or dialect.header) and len(dialect.names) > 1:
         return "csv"
-    if settings.text_fields:
-        return "csv"
-    return _prose_format(text)
+    return "csv" if settings.text_fields else _prose_format(text)
 
 
 def text_format(stream: BinaryIO, settings: Settings) -> str | None:

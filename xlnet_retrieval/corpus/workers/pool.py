@@ -40,10 +40,10 @@ def parse_in_worker(
     timeout = limits.parse_timeout
     call = pickle.dumps(arguments)
     path, environment = _path_of(stream), dict(os.environ)
-    request = service.Request(function, call, path, timeout, environment, import_path())
+    job = service.ParseJob(function, call, path, timeout, environment, import_path())
     worker, began = _pool.take() or _started(place), time.monotonic()
     try:
-        worker.send(request)
+        worker.send(job)
         if path is None:
             for piece in chunks(stream, 1 << 20):
                 worker.send(piece)

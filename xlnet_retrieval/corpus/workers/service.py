@@ -1,6 +1,6 @@
 """What a worker process does: take a file, parse it against the clock, and send back the result.
 
-The caller sends a `Request`, and then, unless that names a path, the file's bytes in pieces and an
+The caller sends a `ParseJob`, and then, unless that names a path, the file's bytes in pieces and an
 empty piece.
 """
 
@@ -25,7 +25,7 @@ _timeout: float | None = None  # set in a worker only
 
 
 @dataclass(frozen=True)
-class Request:
+class ParseJob:
     function: str  # as MODULE:NAME. It is called with the open file and the arguments
     arguments: bytes  # pickled apart, since they may need `import_path`
     path: str | None
@@ -46,16 +46,16 @@ def restart_clock(timeouts: float = 1) -> None:
         faulthandler.dump_traceback_later(seconds, exit=True)
 
 
-def answer(request: Request, next_piece: Callable[[], bytes]) -> Any:
+def answer(job: ParseJob, next_piece: Callable[[], bytes]) -> Any:
     global _timeout
-    _timeout = request.timeout
-    sys.path[:] = request.import_path
+    _timeout = job.timeout
+    sys.path[:] = job.import_path
     os.environ.clear()
-    os.environ.update(request.environment)
+    os.environ.update(job.environment)
     try:
-        with _opened(request.path, next_piece) as file:
-            function = pkgutil.resolve_name(request.function)
-            arguments = pickle.loads(request.arguments)
+        with _opened(job.path, next_piece) as file:
+            function = pkgutil.resolve_name(job.function)
+            arguments = pickle.loads(job.arguments)
             restart_clock(max(1, file.seek(0, os.SEEK_END) / _BYTES_FOR_EACH_TIMEOUT))
             file.seek(0)
             return function(file, *arguments)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from xlnet_retrieval.corpus.formats.builder import Content, TextBuilder
 from xlnet_retrieval.corpus.formats.man.escapes import GLUE, unescaped
-from xlnet_retrieval.corpus.formats.man.roff import Request
+from xlnet_retrieval.corpus.formats.man.roff import RoffLine
 from xlnet_retrieval.corpus.formats.man.tables import Table
 from xlnet_retrieval.records import Section
 
@@ -48,7 +48,7 @@ class ManWriter:
             "TE": self._end_table,
         }
 
-    def take(self, request: Request) -> None:
+    def take(self, request: RoffLine) -> None:
         if self._table is not None and request.name in ("", "T&"):
             self._table.take(request)
         elif not request.name:

@@ -3,11 +3,17 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import accumulate, groupby
+from itertools import groupby
 from typing import NamedTuple
 
 from xlnet_retrieval.corpus.formats.builder import Content
-from xlnet_retrieval.corpus.formats.text.lines import Edit, edited, moved, without_terminal_codes
+from xlnet_retrieval.corpus.formats.text.lines import (
+    Edit,
+    edited,
+    lines_of,
+    moved,
+    without_terminal_codes,
+)
 from xlnet_retrieval.records import Section
 
 # A header or a footer ends in NAME(1). BSD's footer ends as it begins, with a date between.
@@ -60,10 +66,7 @@ def rendered_content(written: str) -> Content:
 
 
 def _lines(text: str) -> Iterator[_Line]:
-    lines = text.split("\n")
-    for start, line in zip(
-        accumulate((len(line) + 1 for line in lines), initial=0), lines, strict=False
-    ):
+    for start, _, line in lines_of(text):
         wide = line.expandtabs()
         yield _Line(start, start + len(line), len(wide) - len(wide.lstrip()), line.strip())
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from xlnet_retrieval.corpus.formats.man.escapes import NAME, bare_name, unescaped
-from xlnet_retrieval.corpus.limits import check_growth
+from xlnet_retrieval.corpus.limits import Growth
 from xlnet_retrieval.corpus.places import Where
 
 _CODE = re.compile(r'(?:[^\\]++|\\[^"#])*+')  # a line up to its comment
@@ -24,23 +24,15 @@ _OPERATORS = {
     **{"&": lambda a, b: a > 0 and b > 0, ":": lambda a, b: a > 0 or b > 0},
 }
 # What the man and mdoc packages define, and groff itself on a terminal.
-_STRINGS = {
-    "R": "®",
-    "Tm": "™",
-    "lq": "“",
-    "rq": "”",
-    "Lq": "“",
-    "Rq": "”",
-    "q": "\\(dq",
-    ".T": "utf8",
-}
+_STRINGS = {"R": "®", "Tm": "™", "q": "\\(dq", ".T": "utf8"}
+_STRINGS |= {"lq": "“", "rq": "”", "Lq": "“", "Rq": "”"}
 _STRINGS |= {"Ba": "|", "Am": "&", "Lt": "<", "Gt": ">", "Le": "≤", "Ge": "≥", "Pm": "±", "Ne": "≠"}
 _REGISTERS = {".g": 1, ".H": 24, ".V": 40}
 _MOST_NESTED = 40
 _LINE_COST = 20  # characters that a macro's line counts for, however short it is
 
 
-class Request(NamedTuple):
+class RoffLine(NamedTuple):
     """A call of a macro, or a line of text if `name` is empty. Escapes are still in `rest`."""
 
     name: str
@@ -56,17 +48,16 @@ class Roff:
 
     def __init__(self, text: str, place: Where, known: Collection[str]) -> None:
         """`known` names the macros that the caller handles, even if the page defines them."""
-        self._text, self._place, self._known = text, place, known
+        self._text, self._known, self._growth = text, known, Growth(len(text), place)
         self._strings, self._registers = dict(_STRINGS), dict(_REGISTERS)
         self._macros: dict[str, list[str]] = {}
         self._translations: dict[str, str] = {}
         self._elses: list[bool] = []
-        self._size = 0
 
-    def requests(self) -> Iterator[Request]:
+    def requests(self) -> Iterator[RoffLine]:
         return self._run(_logical_lines(self._text), [], 0)
 
-    def _run(self, lines: Iterator[str], arguments: list[str], depth: int) -> Iterator[Request]:
+    def _run(self, lines: Iterator[str], arguments: list[str], depth: int) -> Iterator[RoffLine]:
         for written in lines:
             line: str | None = self._interpolated(written, arguments, depth)
             while (
@@ -78,19 +69,15 @@ class Roff:
             for old, new in self._translations.items() if not line.startswith(".tr") else ():
                 line = line.replace(old, new)
             call = _REQUEST.match(line)
-            request = Request(call[1], call[2]) if call else Request("", line)
+            request = RoffLine(call[1], call[2]) if call else RoffLine("", line)
             if request.name in self._macros and request.name not in self._known:
                 body = self._macros[request.name] if depth < _MOST_NESTED else []
-                self._count(sum(map(len, body)) + _LINE_COST * len(body))
+                self._growth.add(sum(map(len, body)) + _LINE_COST * len(body))
                 yield from self._run(iter(body), request.arguments, depth + 1)
             elif request.name == "nop":
-                yield Request("", request.rest)
+                yield RoffLine("", request.rest)
             elif not call or (request.name and not self._define(request, lines)):
                 yield request
-
-    def _count(self, size: int) -> None:
-        self._size += size
-        check_growth(self._size, len(self._text), self._place)
 
     def _interpolated(self, line: str, arguments: list[str], depth: int) -> str:
         def value(variable: re.Match[str]) -> str:
@@ -108,7 +95,7 @@ class Roff:
                 text = " ".join(chosen)
             else:
                 text = self._interpolated(self._strings.get(name, ""), arguments, depth + 1)
-            self._count(len(text) + 1)
+            self._growth.add(len(text) + 1)
             return text
 
         return _VARIABLE.sub(value, line) if "\\" in line and depth < _MOST_NESTED else line
@@ -139,7 +126,7 @@ class Roff:
             holds = _evaluated(found[0]) > 0
         return holds != is_negated, text[found.end() if found else 0 :]
 
-    def _define(self, request: Request, lines: Iterator[str]) -> bool:
+    def _define(self, request: RoffLine, lines: Iterator[str]) -> bool:
         """Carry out a request that defines something. Return whether it was one."""
         kind = request.name.removesuffix("1")
         name, _, value = request.rest.partition(" ")

@@ -3,7 +3,7 @@
 import re
 
 from xlnet_retrieval.corpus.formats.man.escapes import unescaped
-from xlnet_retrieval.corpus.formats.man.roff import Request
+from xlnet_retrieval.corpus.formats.man.roff import RoffLine
 
 # One letter a column. The rest of a format sets fonts and widths.
 _COLUMN = re.compile(r"[fF](?:\(..|[A-Z]{1,2}|.)|\([^()]*+\)|([lrcnasLRCNAS^_=-])")
@@ -20,7 +20,7 @@ class Table:
         self._formats: list[str] = []  # of the rows to come; the last holds for all the rest
         self._format, self._reads_formats, self._in_block = "", True, False
 
-    def take(self, request: Request) -> None:
+    def take(self, request: RoffLine) -> None:
         line = request.rest
         if request.name:  # .T& begins new formats
             self._formats, self._reads_formats = [], True

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
 
-from xlnet_retrieval.corpus.formats.builder import TextBuilder
+from xlnet_retrieval.corpus.formats.builder import Content, TextBuilder
 from xlnet_retrieval.corpus.formats.office.package import Package
-from xlnet_retrieval.corpus.source import Source
-from xlnet_retrieval.records import Document
 
 _LONGEST_LABEL = 200
 _CODE_STYLE = re.compile(
@@ -48,6 +46,20 @@ def carried_down(text: str) -> str:
     return text if len(text) <= _LONGEST_LABEL else ""
 
 
+def table_blocks(rows: Iterable[Iterable[tuple[str, int]]]) -> Iterator[Block]:
+    """Yield a table whose rows have a cell for each column: its text, and its span in rows."""
+    merged: dict[int, tuple[str, int]] = {}  # by column: the text, and the row after its last
+    for number, cells in enumerate(rows):
+        texts = []
+        for column, (text, height) in enumerate(cells):
+            above, end = merged.get(column, ("", 0))
+            texts.append(text or (above if number < end else ""))
+            if height > 1:
+                merged[column] = carried_down(text), number + height
+        yield Block("row", cells=tuple(texts))
+    yield Block("end")
+
+
 def is_frame(rows: list[list[list[Block]]]) -> bool:
     """Whether a table only lays out a page: it has one column, or one row that holds headings."""
     if all(len(cells) <= 1 for cells in rows):
@@ -55,9 +67,7 @@ def is_frame(rows: list[list[list[Block]]]) -> bool:
     return len(rows) == 1 and any(block.kind == "heading" for cell in rows[0] for block in cell)
 
 
-def document_of(
-    source: Source, package: Package, blocks: Iterable[Block], stored_title: str
-) -> Document:
+def content_of(package: Package, blocks: Iterable[Block], stored_title: str) -> Content:
     """Write blocks as a document, within the limit on its size."""
     builder, size, title = TextBuilder(), 0, ""
     for block in _with_code_joined(blocks):
@@ -81,7 +91,7 @@ def document_of(
         if block.kind == "title" and not title:
             title = " ".join(block.text.split())
     # Templates pass their own stored title on, so the one on the page comes first.
-    return source.document_of(builder.content(title or stored_title))
+    return builder.content(title or stored_title)
 
 
 def _with_code_joined(blocks: Iterable[Block]) -> Iterator[Block]:

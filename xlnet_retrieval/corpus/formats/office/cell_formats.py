@@ -5,7 +5,8 @@ from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import lru_cache
 
-_MONTHS = "January February March April May June July August September October November December"
+from xlnet_retrieval.corpus.formats.numerals import MONTHS
+
 _DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
 # Quoted text, a currency or a colour in brackets, an escaped character, or padding.
 _LITERAL = r'"[^"]*"|\[[^\]]*\]|[\\_*].'
@@ -51,7 +52,7 @@ def _clock(moment: time) -> str:
 
 def _date(day: date, code: str) -> str:
     tokens = _DATE_TOKEN.findall(code.partition(";")[0])
-    month, weekday = _MONTHS.split()[day.month - 1], _DAYS.split()[day.weekday()]
+    month, weekday = MONTHS[day.month - 1], _DAYS.split()[day.weekday()]
     parts = {
         **{"yy": f"{day.year % 100:02}", "yyyy": str(day.year)},
         **{"m": str(day.month), "mm": f"{day.month:02}", "mmm": month[:3], "mmmm": month},

@@ -9,12 +9,13 @@ from itertools import chain
 from typing import BinaryIO
 from xml.etree.ElementTree import Element
 
-from xlnet_retrieval.corpus.formats.inline import LOWERED, PLAIN, RAISED, Effect, spelled_out
+from xlnet_retrieval.corpus.formats.builder import Content
+from xlnet_retrieval.corpus.formats.inline import Effect, spelled_out
 from xlnet_retrieval.corpus.formats.office.blocks import (
     Block,
     carried_down,
     cell_text,
-    document_of,
+    content_of,
     is_code_style,
     is_frame,
 )
@@ -27,7 +28,6 @@ from xlnet_retrieval.corpus.formats.office.package import Package, integer, open
 from xlnet_retrieval.corpus.formats.office.word_styles import Numbering, Style, Styles, is_on, value
 from xlnet_retrieval.corpus.formats.pictures import description
 from xlnet_retrieval.corpus.source import Source
-from xlnet_retrieval.records import Document
 
 _NOTES = ("footnotes", "endnotes", "comments")
 _REFERENCES = {
@@ -39,22 +39,21 @@ _REFERENCES = {
 _UNREAD = frozenset({"del", "moveFrom", "tabs", "rt", "pPr", "rPr"})
 _CHARACTERS = {"tab": "\t", "ptab": " ", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 # The parts of an equation that would fuse with their neighbours.
-_EQUATION = {"sup": RAISED, "sub": LOWERED, "den": Effect("/", " ")}
+_EQUATION = {"sup": Effect.RAISED, "sub": Effect.LOWERED, "den": Effect.DENOMINATOR}
 _MOST_COLUMNS = 64  # Word allows 63
 _CONTENTS_STYLE = re.compile(r"toc ?\d")
 _PAGE_NUMBER = re.compile(r"\W*+(?:page\W*+)?\d*+\W*+(?:of\W*+)?\d*+\W*+", re.IGNORECASE)
 
 
-def read_docx(source: Source, stream: BinaryIO) -> Iterator[Document]:
+def read_docx(source: Source, stream: BinaryIO) -> Content:
     with open_package(source, stream, "a Word document") as package:
         title = package.stored_title().replace("Word Document", "").strip()
-        document = document_of(source, package, _Reader(package, source).blocks(), title)
-    yield document
+        return content_of(package, _Reader(package).blocks(), title)
 
 
 class _Reader:
-    def __init__(self, package: Package, source: Source) -> None:
-        self._package, self._source = package, source
+    def __init__(self, package: Package) -> None:
+        self._package, self._source = package, package.source
         self._main = package.main_part("word/document.xml")
         self._links = package.links(self._main)
         parts = {link.kind: link.part for link in self._links}
@@ -105,7 +104,7 @@ class _Reader:
         asides: list[Iterator[Block]] = []  # boxes and notes follow their paragraph
         style = self._styles.of(element)
         self._collect(element, style, parts, asides)
-        text = spelled_out("".join(parts).replace("\u00ad", ""))
+        text = spelled_out("".join(parts))
         # A deleted or hidden paragraph, or one that only ends a section, takes no number.
         marks = ("rPr/del", "rPr/moveFrom", "rPr/vanish", "sectPr")
         is_gone = not text.strip() and (
@@ -127,7 +126,7 @@ class _Reader:
     def _collect(
         self, element: Element, style: Style, parts: list[str], asides: list[Iterator[Block]]
     ) -> None:
-        effect = _EQUATION.get(element.tag, PLAIN)
+        effect = _EQUATION.get(element.tag, Effect.PLAIN)
         if element.tag == "t":
             parts.append(element.text or "")
         elif element.tag == "r":

@@ -1,17 +1,10 @@
 """The text that Word, PowerPoint and Excel keep in parts of their own: diagrams, charts, shapes."""
 
-import posixpath
 from collections.abc import Iterable, Iterator
+from posixpath import basename
 from xml.etree.ElementTree import Element
 
-from xlnet_retrieval.corpus.formats.inline import (
-    LOWERED,
-    PLAIN,
-    RAISED,
-    STRUCK,
-    Effect,
-    spelled_out,
-)
+from xlnet_retrieval.corpus.formats.inline import Effect, spelled_out
 from xlnet_retrieval.corpus.formats.office.blocks import Block
 from xlnet_retrieval.corpus.formats.office.package import Link, Package
 from xlnet_retrieval.corpus.formats.pictures import description
@@ -42,25 +35,25 @@ def run_text(paragraph: Element) -> str:
         tag = str(element.tag).rpartition("}")[2]
         text = "\n" if tag == "br" else element.findtext("{*}t", "")
         parts.append(_effect(element.find("{*}rPr")).around(text) if text else "")
-    return spelled_out("".join(parts).replace("\u00ad", ""))
+    return spelled_out("".join(parts))
 
 
 def _effect(properties: Element | None) -> Effect:
     if properties is None:
-        return PLAIN
+        return Effect.PLAIN
     if (height := properties.get("baseline", "0")).strip("0.%"):
-        return LOWERED if height.startswith("-") else RAISED
-    return PLAIN if properties.get("strike", "noStrike") == "noStrike" else STRUCK
+        return Effect.LOWERED if height.startswith("-") else Effect.RAISED
+    return Effect.PLAIN if properties.get("strike", "noStrike") == "noStrike" else Effect.STRUCK
 
 
 def warn_of_embedded(source: Source, links: Iterable[Link]) -> None:
-    if names := [posixpath.basename(link.part) for link in links if link.kind in _EMBEDDED]:
-        warn_of_objects(source, names)
+    warn_of_objects(source, [basename(link.part) for link in links if link.kind in _EMBEDDED])
 
 
 def warn_of_objects(source: Source, names: list[str]) -> None:
-    listed = ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
-    log.warning(
-        f"{source.path}: embedded objects were left out: {listed}. "
-        "To search one, save it as a file of its own"
-    )
+    if names:
+        more = f" and {len(names) - 10} more" if len(names) > 10 else ""
+        log.warning(
+            f"{source.path}: embedded objects were left out: {', '.join(names[:10])}{more}. "
+            "To search one, save it as a file of its own"
+        )

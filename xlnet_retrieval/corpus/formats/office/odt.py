@@ -9,29 +9,23 @@ from itertools import chain
 from typing import BinaryIO
 from xml.etree.ElementTree import Element
 
-from xlnet_retrieval.corpus.formats.inline import (
-    LOWERED,
-    PLAIN,
-    RAISED,
-    STRUCK,
-    Effect,
-    spelled_out,
-)
+from xlnet_retrieval.corpus.formats.builder import Content
+from xlnet_retrieval.corpus.formats.inline import Effect, spelled_out
 from xlnet_retrieval.corpus.formats.numerals import numeral
 from xlnet_retrieval.corpus.formats.office.blocks import (
     Block,
     carried_down,
     cell_text,
-    document_of,
+    content_of,
     is_code_style,
     is_frame,
+    table_blocks,
 )
 from xlnet_retrieval.corpus.formats.office.drawings import warn_of_objects
 from xlnet_retrieval.corpus.formats.office.package import Package, integer, open_package
 from xlnet_retrieval.corpus.formats.pictures import description
 from xlnet_retrieval.corpus.places import input_error
 from xlnet_retrieval.corpus.source import Source
-from xlnet_retrieval.records import Document
 
 # Deleted text, generated lists that repeat the text, marks of notes, and pictures' data.
 _UNREAD = frozenset(
@@ -48,15 +42,12 @@ _MOST_REPEATS = 64
 _MOST_ANCESTORS = 30
 
 
-def read_odt(source: Source, stream: BinaryIO) -> Iterator[Document]:
+def read_odt(source: Source, stream: BinaryIO) -> Content:
     with open_package(source, stream, "an OpenDocument text") as package:
         # Not parsed, since OpenOffice.org wrote it with a DTD.
         if _MANIFEST in package and b"encryption-data" in package.read(_MANIFEST):
             raise input_error(source.path, "it needs a password. Save a copy without one")
-        document = document_of(
-            source, package, _Reader(package, source).blocks(), package.stored_title()
-        )
-    yield document
+        return content_of(package, _Reader(package).blocks(), package.stored_title())
 
 
 @dataclass
@@ -90,8 +81,8 @@ class _Counter:
 
 
 class _Reader:
-    def __init__(self, package: Package, source: Source) -> None:
-        self._package, self._source = package, source
+    def __init__(self, package: Package) -> None:
+        self._package, self._source = package, package.source
         self._styles: dict[tuple[str, str], Element] = {}  # by family and name
         self._list_styles: dict[str, dict[int, Element]] = {}
         self._outline = _Counter({})
@@ -112,8 +103,7 @@ class _Reader:
             raise ValueError("a spreadsheet or a presentation")
         margins = self._blocks(styles.iter("master-page"))
         yield from (Block("paragraph", line) for line in dict.fromkeys(b.line for b in margins))
-        if self._objects:
-            warn_of_objects(self._source, self._objects)
+        warn_of_objects(self._source, self._objects)
 
     def _learn(self, root: Element) -> None:
         for style in root.iter("style"):
@@ -127,10 +117,8 @@ class _Reader:
     def _ancestry(self, element: Element) -> list[Element]:
         """List the style of a paragraph or a span, then the styles that it inherits from."""
         found: list[Element] = []
-        family, name = (
-            "text" if element.tag == "span" else "paragraph",
-            element.get("style-name", ""),
-        )
+        family = "text" if element.tag == "span" else "paragraph"
+        name = element.get("style-name", "")
         while (family, name) in self._styles and len(found) < _MOST_ANCESTORS:
             found.append(self._styles[family, name])
             name = found[-1].get("parent-style-name", "")
@@ -154,7 +142,7 @@ class _Reader:
 
     def _inline(self, element: Element, asides: list[Element]) -> Iterator[str]:
         """Yield a paragraph's text, and set aside the notes and frames that are anchored in it."""
-        effect = _effect(self._font(element)) if element.tag == "span" else PLAIN
+        effect = _effect(self._font(element)) if element.tag == "span" else Effect.PLAIN
         yield effect.start + (element.text or "").replace("\n", " ")
         for child in element:
             # In a paragraph, `title` is a field that is shown.
@@ -190,7 +178,7 @@ class _Reader:
         if self._leaves_out(element):
             return
         asides: list[Element] = []
-        text = spelled_out("".join(self._inline(element, asides)).replace("\u00ad", ""))
+        text = spelled_out("".join(self._inline(element, asides)))
         styles = self._ancestry(element)
         level = _inherited(styles, "default-outline-level")
         if element.tag == "h":
@@ -242,19 +230,15 @@ class _Reader:
         contents = [[list(self._blocks(cell)) for cell in row] for row in rows]
         if is_frame(contents):
             yield from (block for row in contents for cell in row for block in cell)
-            return
-        merged: dict[int, tuple[str, int]] = {}  # by column: the text, and the row after its last
-        for n, (row, blocks) in enumerate(zip(rows, contents, strict=True)):
-            texts: list[str] = []
-            for cell, text in zip(row, map(cell_text, blocks), strict=True):
-                if (height := integer(cell.get("number-rows-spanned"), 1)) > 1:
-                    merged[len(texts)] = carried_down(text), n + height
-                for repeat in range(integer(cell.get("number-columns-repeated"), 1, _MOST_REPEATS)):
-                    above, end = merged.get(len(texts), ("", 0))
-                    own = carried_down(text) if repeat else text
-                    texts.append(own or (above if n < end else ""))
-            yield Block("row", cells=tuple(texts))
-        yield Block("end")
+        else:
+            yield from table_blocks(map(_cells, rows, contents))
+
+
+def _cells(row: Element, contents: list[list[Block]]) -> Iterator[tuple[str, int]]:
+    for cell, text in zip(row, map(cell_text, contents), strict=True):
+        yield text, integer(cell.get("number-rows-spanned"), 1)
+        repeats = integer(cell.get("number-columns-repeated"), 1, _MOST_REPEATS) - 1
+        yield from [(carried_down(text), 1)] * repeats
 
 
 def _inherited(styles: list[Element], name: str) -> str | None:
@@ -263,9 +247,10 @@ def _inherited(styles: list[Element], name: str) -> str | None:
 
 def _effect(font: list[Element]) -> Effect:
     if _inherited(font, "text-line-through-style") not in (None, "none"):
-        return STRUCK
+        return Effect.STRUCK
     height = (_inherited(font, "text-position") or "").partition(" ")[0].strip("0%")
-    return PLAIN if not height else LOWERED if height.startswith(("sub", "-")) else RAISED
+    moved = Effect.LOWERED if height.startswith(("sub", "-")) else Effect.RAISED
+    return moved if height else Effect.PLAIN
 
 
 def _rows(parent: Element) -> Iterator[Element]:

@@ -13,7 +13,7 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from xlnet_retrieval.corpus.compression import chunks, entry_name, head_of, random_access
-from xlnet_retrieval.corpus.limits import check_growth, unpacked_cost
+from xlnet_retrieval.corpus.limits import Growth, unpacked_cost
 from xlnet_retrieval.corpus.places import input_error
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.errors import InputError
@@ -71,7 +71,7 @@ class Package:
     """Gives parts by name. The names of elements and attributes come without their namespace."""
 
     def __init__(self, file: BinaryIO, archive: zipfile.ZipFile, source: Source) -> None:
-        self._file, self._archive, self._source = file, archive, source
+        self._file, self._archive, self.source = file, archive, source
         self._entries = {entry_name(entry).lower(): entry for entry in archive.infolist()}
         self._unpacked = self._markup_size = 0
         self._read: set[str] = set()
@@ -93,8 +93,8 @@ class Package:
 
     def check_text(self, size: int) -> None:
         """Check the length of the text so far against the limits."""
-        self._source.limits.check_document(size, self._source.path)
-        check_growth(size, self._markup_size, self._source.path)
+        self.source.limits.check_document(size, self.source.path)
+        Growth(self._markup_size, self.source.path).add(size)
 
     def checked_file(self) -> BinaryIO:
         """Check every part's size and prologue, and return the file for a library to read."""
@@ -195,7 +195,7 @@ class Package:
         return path if path in self else unquote(path)
 
     def _check(self, size: int) -> None:
-        self._source.limits.check_unpacked(size, self._source.size, self._source.path)
+        self.source.limits.check_unpacked(size, self.source.size, self.source.path)
 
     def _open(self, entry: zipfile.ZipInfo) -> BinaryIO:
         if entry.compress_type not in (0, 8):  # the other methods unpack without bounds

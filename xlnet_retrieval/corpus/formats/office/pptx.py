@@ -9,9 +9,10 @@ from pptx.exc import PythonPptxError
 from pptx.package import Package as PptxPackage
 from pptx.shapes.group import GroupShape
 
+from xlnet_retrieval.corpus.formats.builder import Content
 from xlnet_retrieval.corpus.formats.hidden import HiddenText
 from xlnet_retrieval.corpus.formats.numerals import numeral
-from xlnet_retrieval.corpus.formats.office.blocks import Block, carried_down, document_of
+from xlnet_retrieval.corpus.formats.office.blocks import Block, content_of, table_blocks
 from xlnet_retrieval.corpus.formats.office.drawings import (
     DRAWINGS,
     drawing_blocks,
@@ -21,7 +22,6 @@ from xlnet_retrieval.corpus.formats.office.drawings import (
 from xlnet_retrieval.corpus.formats.office.package import Link, Package, integer, open_package
 from xlnet_retrieval.corpus.formats.pictures import description
 from xlnet_retrieval.corpus.source import Source
-from xlnet_retrieval.records import Document
 
 _TITLES = (PP_PLACEHOLDER.TITLE, PP_PLACEHOLDER.CENTER_TITLE, PP_PLACEHOLDER.VERTICAL_TITLE)
 _MARGINS = (PP_PLACEHOLDER.FOOTER, PP_PLACEHOLDER.HEADER, PP_PLACEHOLDER.DATE)
@@ -31,7 +31,7 @@ _PUNCTUATION = {"ParenBoth": "({})", "ParenR": "{})", "Period": "{}."}
 _STOCK_TITLE = re.compile(r".*PowerPoint.*|Slide 1")
 
 
-def read_pptx(source: Source, stream: BinaryIO) -> Iterator[Document]:
+def read_pptx(source: Source, stream: BinaryIO) -> Content:
     damage = (PythonPptxError, AttributeError, TypeError)
     with open_package(source, stream, "a PowerPoint presentation", damage) as package:
         # Unlike `pptx.Presentation`, this also opens slide shows.
@@ -47,8 +47,7 @@ def read_pptx(source: Source, stream: BinaryIO) -> Iterator[Document]:
             title = cover
         elif _STOCK_TITLE.fullmatch(title):
             title = ""
-        document = document_of(source, package, _blocks(slides, package, source), title)
-    yield document
+        return content_of(package, _blocks(slides, package, source), title)
 
 
 def _inner(part: Any) -> list[Any]:
@@ -153,16 +152,14 @@ def _paragraphs(shape: Any, is_bulleted: bool) -> Iterator[Block]:
 
 
 def _table(shape: Any) -> Iterator[Block]:
-    merged: dict[int, tuple[str, int]] = {}  # by column: the text, and the row after its last
     cells = shape.table.iter_cells()  # `rows` takes the square of their number
-    for n, row in enumerate(shape.element.iterfind(".//{*}tbl/{*}tr")):
-        texts = []
-        for column, (element, cell) in enumerate(zip(row.findall("{*}tc"), cells, strict=False)):
-            above, end = merged.get(column, ("", 0))
-            texts.append(above if n < end else "" if cell.is_spanned else _all_text(element))
-            if cell.is_merge_origin and n >= end:
-                merged[column] = carried_down(texts[-1]), n + cell.span_height
-        yield Block("row", cells=tuple(texts))
+    return table_blocks(
+        [
+            ("", 1) if cell.is_spanned else (_all_text(element), cell.span_height)
+            for element, cell in zip(row.findall("{*}tc"), cells, strict=False)
+        ]
+        for row in shape.element.iterfind(".//{*}tbl/{*}tr")
+    )
 
 
 def _unknown_shapes(slide: Any) -> Iterator[Block]:

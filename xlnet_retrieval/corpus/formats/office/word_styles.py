@@ -4,10 +4,11 @@ import re
 from dataclasses import dataclass, replace
 from xml.etree.ElementTree import Element
 
-from xlnet_retrieval.corpus.formats.inline import LOWERED, PLAIN, RAISED, STRUCK, Effect
+from xlnet_retrieval.corpus.formats.inline import Effect
 from xlnet_retrieval.corpus.formats.numerals import numeral
 from xlnet_retrieval.corpus.formats.office.package import integer
 
+HEIGHTS = {"superscript": Effect.RAISED, "subscript": Effect.LOWERED}
 _LEVELS = 9
 _MOST_ANCESTORS = 30  # styles can be based on each other in a circle
 _FIRST_NUMERALS = {
@@ -48,16 +49,16 @@ class Font:
     """The properties of a run that bear on its text."""
 
     is_hidden: bool = False
-    effect: Effect = PLAIN
+    effect: Effect = Effect.PLAIN
 
     def changed_by(self, properties: Element | None) -> "Font":
         if properties is None:
             return self
         is_hidden, effect = is_on(properties, "vanish"), self.effect
         if (is_struck := is_on(properties, "strike") or is_on(properties, "dstrike")) is not None:
-            effect = STRUCK if is_struck else PLAIN
+            effect = Effect.STRUCK if is_struck else Effect.PLAIN
         elif height := value(properties, "vertAlign"):
-            effect = {"superscript": RAISED, "subscript": LOWERED}.get(height, PLAIN)
+            effect = HEIGHTS.get(height, Effect.PLAIN)
         return Font(self.is_hidden if is_hidden is None else is_hidden, effect)
 
 

@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import chain
 from typing import Any, BinaryIO
 
 from openpyxl import load_workbook
@@ -11,8 +12,9 @@ from openpyxl.cell.rich_text import CellRichText, TextBlock
 from openpyxl.utils import column_index_from_string
 from openpyxl.utils.datetime import from_excel
 
-from xlnet_retrieval.corpus.formats.inline import LOWERED, PLAIN, RAISED, STRUCK, spelled_out
-from xlnet_retrieval.corpus.formats.office.blocks import Block, carried_down, document_of
+from xlnet_retrieval.corpus.formats.builder import Content
+from xlnet_retrieval.corpus.formats.inline import Effect, spelled_out
+from xlnet_retrieval.corpus.formats.office.blocks import Block, carried_down, content_of
 from xlnet_retrieval.corpus.formats.office.cell_formats import displayed
 from xlnet_retrieval.corpus.formats.office.drawings import (
     DRAWINGS,
@@ -21,10 +23,10 @@ from xlnet_retrieval.corpus.formats.office.drawings import (
     warn_of_embedded,
 )
 from xlnet_retrieval.corpus.formats.office.package import Link, Package, integer, open_package
+from xlnet_retrieval.corpus.formats.office.word_styles import HEIGHTS
 from xlnet_retrieval.corpus.source import Source, log
-from xlnet_retrieval.records import Document
 
-Row = dict[int, str]  # the cells that hold something, by column from 1
+Cells = dict[int, str]  # the cells that hold something, by column from 1
 
 _ROW_BYTES = 20  # what a row counts for toward the limit, even one that is only implied
 # When it streams a sheet, openpyxl tells none of these.
@@ -41,15 +43,13 @@ _MOST_COLUMNS = 16_384
 warnings.filterwarnings("ignore", category=UserWarning, module=r"openpyxl\.")
 
 
-def read_xlsx(source: Source, stream: BinaryIO) -> Iterator[Document]:
+def read_xlsx(source: Source, stream: BinaryIO) -> Content:
     damage = (AttributeError, TypeError, ArithmeticError)
     with open_package(source, stream, "an Excel workbook", damage) as package:
         file = package.checked_file()
         book = load_workbook(file, read_only=True, data_only=True, keep_links=False, rich_text=True)
         with closing(book):
-            blocks = _blocks(book, package, source)
-            document = document_of(source, package, blocks, package.stored_title())
-    yield document
+            return content_of(package, _blocks(book, package, source), package.stored_title())
 
 
 def _blocks(book: Any, package: Package, source: Source) -> Iterator[Block]:
@@ -67,12 +67,11 @@ def _blocks(book: Any, package: Package, source: Source) -> Iterator[Block]:
             continue
         all_links += links
         has_heading = False
-        for blocks in (body, _asides(package, links)):
-            for block in blocks:
-                if not has_heading and block.line.strip():
-                    has_heading = True
-                    yield Block("heading", name, 1)
-                yield block
+        for block in chain(body, _asides(package, links)):
+            if not has_heading and block.line.strip():
+                has_heading = True
+                yield Block("heading", name, 1)
+            yield block
     warn_of_embedded(source, all_links)
 
 
@@ -81,7 +80,7 @@ def _table(sheet: Any, package: Package, part: str, source: Source) -> Iterator[
     xml = package.read(part)
     _warn_of_uncomputed(xml, sheet.title, source)
     merged, (hidden_rows, hidden_columns) = _merged_cells(xml), _hidden_lines(xml, package)
-    rows: dict[int, Row] = {}
+    rows: dict[int, Cells] = {}
     for number, row in _rows(sheet, package):
         for column in row if number in hidden_rows else hidden_columns.intersection(row):
             if source.hidden.leaves_out(row[column]):
@@ -135,7 +134,7 @@ def _merged_cells(xml: bytes) -> dict[tuple[int, int], int]:
     }
 
 
-def _rows(sheet: Any, package: Package) -> Iterator[tuple[int, Row]]:
+def _rows(sheet: Any, package: Package) -> Iterator[tuple[int, Cells]]:
     sheet.reset_dimensions()  # the stated ones can be far too large, or too small
     size = 0
     for number, cells in enumerate(sheet.iter_rows(), 1):
@@ -167,8 +166,8 @@ def _cell_text(cell: Any) -> str:
 def _run_text(run: Any) -> str:
     if not isinstance(run, TextBlock):
         return str(run)
-    effect = {"superscript": RAISED, "subscript": LOWERED}.get(run.font.vertAlign, PLAIN)
-    return (STRUCK if run.font.strike else effect).around(run.text)
+    effect = HEIGHTS.get(run.font.vertAlign, Effect.PLAIN)
+    return (Effect.STRUCK if run.font.strike else effect).around(run.text)
 
 
 def _asides(package: Package, links: list[Link]) -> Iterator[Block]:

@@ -7,7 +7,7 @@ from typing import Any
 import pypdfium2.raw as pdfium
 
 from xlnet_retrieval.corpus.formats.pdf.characters import Box, cleaned, rotated
-from xlnet_retrieval.corpus.formats.pdf.layout import Line, Page, Span
+from xlnet_retrieval.corpus.formats.pdf.layout import Line, Page, TextSpan
 
 _UNSEEN = pdfium.FPDF_ANNOT_FLAG_HIDDEN | pdfium.FPDF_ANNOT_FLAG_NOVIEW
 _WITHOUT_OWN_TEXT = (pdfium.FPDF_ANNOT_LINK, pdfium.FPDF_ANNOT_POPUP)
@@ -71,7 +71,7 @@ def _box(annotation: Any) -> Box:
 def _place(page: Page, text: str, box: Box) -> None:
     """Add text to the line that it stands in, or else below the nearest line above it."""
     left, bottom, right, top = box
-    span, y = Span(text, left, right), max(bottom + 2, top - 1.2 * _NOMINAL_SIZE)
+    span, y = TextSpan(text, left, right), max(bottom + 2, top - 1.2 * _NOMINAL_SIZE)
     beside = [line for line in page.lines if abs(line.y - y) < 0.6 * line.size]
     if beside:
         line = min(beside, key=lambda line: max(line.left - right, left - line.right))

@@ -19,7 +19,7 @@ from typing import Any
 import pypdfium2.raw as pdfium
 
 from xlnet_retrieval.corpus.formats.hidden import HiddenText
-from xlnet_retrieval.corpus.formats.pdf.layout import Line, Page, Span
+from xlnet_retrieval.corpus.formats.pdf.layout import Line, Page, TextSpan
 
 Box = tuple[float, float, float, float]  # left, bottom, right, top
 
@@ -258,7 +258,7 @@ class _Characters:
         pdfium.FPDFText_GetLooseCharBox(self._handle, index, box)
         return box.left, box.bottom, box.right, box.top
 
-    def _spans(self, words: list[tuple[int, int]], turns: int, size: float) -> list[Span]:
+    def _spans(self, words: list[tuple[int, int]], turns: int, size: float) -> list[TextSpan]:
         groups: list[list[Any]] = []  # start, end, left, right
         for start, end in words:
             first, last = self._measured(start), self._measured(end - 1)
@@ -270,7 +270,7 @@ class _Characters:
                 group[1:] = end, min(group[2], left), max(group[3], right)
             else:
                 groups.append([start, end, left, right])
-        spans = (Span(self._spelled(a, b), left, right) for a, b, left, right in groups)
+        spans = (TextSpan(self._spelled(a, b), left, right) for a, b, left, right in groups)
         return [span for span in spans if span.text]
 
 

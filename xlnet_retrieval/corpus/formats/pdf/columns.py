@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from statistics import median
 
-from xlnet_retrieval.corpus.formats.pdf.layout import Line, Span
+from xlnet_retrieval.corpus.formats.pdf.layout import Line, TextSpan
 
 _MOST_GUTTERS = 4
 _MOST_COLUMNS = 50
@@ -111,11 +111,11 @@ def _close_word_gaps(lines: list[Line], index: int) -> Line:
         if sure:
             spans.append(replace(span))
         else:
-            spans[-1] = Span(f"{spans[-1].text} {span.text}", spans[-1].left, span.right)
+            spans[-1] = TextSpan(f"{spans[-1].text} {span.text}", spans[-1].left, span.right)
     return replace(line, spans=spans)
 
 
-def _shares_gap(line: Line, before: Span, after: Span) -> bool:
+def _shares_gap(line: Line, before: TextSpan, after: TextSpan) -> bool:
     pairs = itertools.pairwise(line.spans[:_MOST_COLUMNS])
     return any(max(before.right, a.right) < min(after.left, b.left) for a, b in pairs)
 
@@ -136,7 +136,7 @@ def _first_cell(rows: list[Line], beside: Line) -> Line:
         if above.level or len(above.spans) > 1 or not (is_wrapped and is_beside):
             break
         text = f"{above.text}\n{rows.pop().text}"
-        above.spans = [Span(text, above.left, max(above.right, below.right))]
+        above.spans = [TextSpan(text, above.left, max(above.right, below.right))]
     return rows[-1]
 
 
@@ -147,14 +147,12 @@ def cells_of(rows: list[Line]) -> list[list[str]]:
     """
     width = max(len(row.spans) for row in rows)
     full = zip(*(row.spans for row in rows if len(row.spans) == width), strict=True)
-    columns = [Span("", min(c.left for c in cells), max(c.right for c in cells)) for cells in full]
+    columns = [(min(c.left for c in cells), max(c.right for c in cells)) for cells in full]
     table = []
     for row in rows:
         cells = [span.text for span in row.spans]
         if len(cells) < width:
-            places = (
-                [_column_of(span, columns) for span in row.spans] if width <= _MOST_COLUMNS else []
-            )
+            places = [_column_of(span, columns) for span in row.spans if width <= _MOST_COLUMNS]
             placed = dict(zip(places, cells, strict=False))
             is_clear = len(placed) == len(cells) and None not in placed
             cells = [placed.get(n, "") for n in range(width)] if is_clear else [row.text]
@@ -162,7 +160,9 @@ def cells_of(rows: list[Line]) -> list[list[str]]:
     return table
 
 
-def _column_of(cell: Span, columns: list[Span]) -> int | None:
+def _column_of(cell: TextSpan, columns: list[tuple[float, float]]) -> int | None:
     """Find the one column that a cell overlaps. None means several, or none."""
-    found = [n for n, c in enumerate(columns) if c.left < cell.right and cell.left < c.right]
+    found = [
+        n for n, (left, right) in enumerate(columns) if left < cell.right and cell.left < right
+    ]
     return found[0] if len(found) == 1 else None

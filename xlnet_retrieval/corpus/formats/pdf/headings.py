@@ -4,12 +4,13 @@ import itertools
 import re
 from collections import defaultdict
 
-from xlnet_retrieval.corpus.formats.pdf.layout import WORD, Bookmark, Line, Page, Span, body_size
+from xlnet_retrieval.corpus.formats.pdf.layout import Bookmark, Line, Page, TextSpan, body_size
 
 _MOST_LINES = 3
 _LONGEST = 160
 _LONGEST_BOLD = 80
 _DEEPEST = 6
+_WORD = re.compile(r"[^\W\d_]{2}")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 # The number before a heading, which either the page or the outline may lack.
 _LABEL = re.compile(r"(?:[^\W\d]+ )?(?:\d+|[A-Z]|[IVXL]+)(?:\.\d+)*[.:)]?\s+")
@@ -79,7 +80,7 @@ def _mark_outline(page: Page, bookmarks: list[Bookmark], places: list[LineRange 
         elif page.lines:
             y = page.top if bookmark.y is None or page.is_recognized else bookmark.y
             below = (n for n, line in enumerate(page.lines) if line.y <= y + 1)
-            title = Line([Span(bookmark.title, 0, 0)], y, 10, level=bookmark.level)
+            title = Line([TextSpan(bookmark.title, 0, 0)], y, 10, level=bookmark.level)
             before[next(below, len(page.lines))].append(title)
     lines = []
     for index, line in enumerate(page.lines):
@@ -88,7 +89,7 @@ def _mark_outline(page: Page, bookmarks: list[Bookmark], places: list[LineRange 
 
 
 def _heading(lines: list[Line], level: int) -> Line:
-    span = Span("\n".join(line.text for line in lines), lines[0].left, lines[0].right)
+    span = TextSpan("\n".join(line.text for line in lines), lines[0].left, lines[0].right)
     return Line([span], lines[-1].y, lines[-1].size, level=level)
 
 
@@ -128,13 +129,9 @@ def _is_heading(run: list[Line], above: Line | None, body: float) -> bool:
         return False
     text = " ".join(line.text for line in run)
     is_row = len(first.spans) > (2 if _LABEL.match(text) else 1)
-    if is_row or len(text) > _LONGEST or text[-1] in ".,;" or max(_word_lengths(text)) < 2:
+    if is_row or len(text) > _LONGEST or text[-1] in ".,;" or not _WORD.search(text):
         return False
     if first.size >= 1.15 * body:
         return True
     stands_apart = above is None or not 0 <= above.y - first.y < 1.5 * first.size
     return stands_apart and len(text) <= _LONGEST_BOLD and not first.monospaced
-
-
-def _word_lengths(text: str) -> list[int]:
-    return [len(word) for word in WORD.findall(text)] or [0]

@@ -44,13 +44,9 @@ class Hyphens:
     def __init__(self, lines: Iterable[str]) -> None:
         self._words: set[str] = set()
         self._pairs: set[tuple[str, str]] = set()
-        breaks, before = [], ""
-        texts = list(lines)
-        for line in texts:
-            if before.endswith(HYPHENS):
-                breaks.append(_halves(before.lower(), line.lower()))
-            before = line
-        for word in set(_WORD.findall(" ".join(texts).lower())):
+        texts = [line.lower() for line in lines]
+        breaks = [_halves(*pair) for pair in itertools.pairwise(texts) if pair[0].endswith(HYPHENS)]
+        for word in set(_WORD.findall(" ".join(texts))):
             parts = word.split("-")
             self._words.update(parts)
             self._pairs.update(itertools.pairwise(parts))

@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-WORD = re.compile(r"[^\W\d_]+")
+_WORD = re.compile(r"[^\W\d_]+")
 
 
 @dataclass(slots=True)
-class Span:
+class TextSpan:
     """Words of one line with no wide gap between them, or a table's cell with its line breaks."""
 
     text: str
@@ -23,7 +23,7 @@ class Span:
 
 @dataclass(slots=True, eq=False)
 class Line:
-    spans: list[Span]
+    spans: list[TextSpan]
     y: float  # of the baseline
     size: float
     bold: bool = False
@@ -73,4 +73,4 @@ def body_size(pages: Iterable[Page]) -> float:
 
 
 def words_of(text: str) -> list[str]:
-    return WORD.findall(text.lower())
+    return _WORD.findall(text.lower())

@@ -7,7 +7,7 @@ import pypdfium2.raw as pdfium
 
 from xlnet_retrieval.corpus.formats.pdf import tesseract
 from xlnet_retrieval.corpus.formats.pdf.characters import cleaned
-from xlnet_retrieval.corpus.formats.pdf.layout import Line, Page, Span
+from xlnet_retrieval.corpus.formats.pdf.layout import Line, Page, TextSpan
 from xlnet_retrieval.corpus.limits import Limits
 from xlnet_retrieval.corpus.places import Where
 from xlnet_retrieval.corpus.workers.service import restart_clock
@@ -54,7 +54,7 @@ def recognized(page: Page, drawn: Any, language: str, place: Where, limits: Limi
     text = tesseract.recognize(picture, dpi, language, place, limits)
     rows = [cleaned(row).strip() for row in text.strip().splitlines()]
     lines = [
-        Line([Span(row, 0, len(row) * _SIZE / 2)], -1.2 * _SIZE * number, _SIZE)
+        Line([TextSpan(row, 0, len(row) * _SIZE / 2)], -1.2 * _SIZE * number, _SIZE)
         for number, row in enumerate(rows)
         if row
     ]

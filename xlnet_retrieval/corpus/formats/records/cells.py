@@ -52,6 +52,12 @@ def split_rows(
             yield row
 
 
+def filled_rows(lines: Iterable[Line], separator: str, longest: int = sys.maxsize) -> list[Row]:
+    """List the rows that have any text."""
+    rows = split_rows(lines, separator, longest)
+    return [row for row in rows if isinstance(row, Row) and any(map(str.strip, row.cells))]
+
+
 def _quoted_row(
     first: Line, below: Iterator[Line | InputError], separator: str, longest: int
 ) -> tuple[Row | InputError, list[Line | InputError]]:

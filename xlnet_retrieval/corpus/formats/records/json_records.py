@@ -35,26 +35,18 @@ _CHUNK = 1 << 16
 
 def read_json(source: Source, stream: BinaryIO) -> Iterator[Document | InputError]:
     roles, by_line = Roles.of_documents(source.settings), source.format == "jsonl"
-    records = json_records(
-        stream, source.path, source.limits, roles, by_line, source.id, source.encoding
-    )
+    text = text_chunks(stream, source.path, source.encoding)
+    records = json_records(text, source.path, source.limits, roles, by_line, source.id)
     return documents(source, records)
 
 
 def json_records(
-    stream: BinaryIO,
-    path: StrPath,
-    limits: Limits,
-    roles: Roles,
-    by_line: bool,
-    name: str = "",
-    encoding: str | None = None,
+    text: Iterator[str], path: StrPath, limits: Limits, roles: Roles, by_line: bool, name: str = ""
 ) -> Iterator[Record | InputError]:
     """Stream the records of a JSON or JSON Lines file.
 
     `by_line` is what the suffix suggests. `name` is the id of a lone record that has none.
     """
-    text = text_chunks(stream, path, encoding)
     head = "".join(islice(text, 1))
     text, start = chain([head], text), _gap_end(head, 0)
     if not _SPREAD_OUT.match(head, start) and (by_line or _TWO_LINES.match(head, start)):

@@ -4,6 +4,9 @@ import io
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+import pyarrow
+from pyarrow.parquet import ParquetFile
+
 from xlnet_retrieval.corpus.compression import random_access
 from xlnet_retrieval.corpus.formats.records.fields import Record, Roles, documents
 from xlnet_retrieval.corpus.json_values import as_json
@@ -17,8 +20,6 @@ _BATCH_BYTES = 500_000_000
 
 
 def read_parquet(source: Source, stream: BinaryIO) -> Iterator[Document | InputError]:
-    import pyarrow
-
     with random_access(stream) as file:
         try:
             yield from documents(source, _records(source, file))
@@ -32,8 +33,6 @@ def read_parquet(source: Source, stream: BinaryIO) -> Iterator[Document | InputE
 
 
 def _records(source: Source, file: BinaryIO) -> Iterator[Record]:
-    from pyarrow.parquet import ParquetFile
-
     packed, limits = min(source.size, file.seek(0, io.SEEK_END)), source.limits
     table = ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
     groups = [table.metadata.row_group(n).total_byte_size for n in range(table.num_row_groups)]
@@ -72,8 +71,6 @@ def _columns(source: Source, schema: Any) -> list[str]:
 
 
 def _as_list(column: Any) -> list[Any]:
-    import pyarrow
-
     kind = column.type
     if getattr(kind, "unit", "") == "ns":  # finer than Python's times
         if pyarrow.types.is_timestamp(kind):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import BinaryIO
 
 from xlnet_retrieval.corpus.compression import chunks, head_of
@@ -34,15 +35,14 @@ def read_sgml(source: Source, stream: BinaryIO) -> Iterator[Document | InputErro
     encoding = detect_encoding(head_of(stream, 4096), source.encoding, is_whole=False) or ""
     if encoding.startswith(("utf-16", "utf-32")):
         text = filter(None, text_chunks(stream, source.path, encoding))
-        recoded = (chunk.encode(errors="surrogateescape") for chunk in text)
-        yield from documents(source, _records(source, Scanner(recoded), "utf-8"))
+        scanner = Scanner(chunk.encode(errors="surrogateescape") for chunk in text)
+        source = replace(source, settings=replace(source.settings, encoding="utf-8"))
     else:  # decoded record by record, since each web page has an encoding of its own
-        yield from documents(source, _records(source, Scanner(chunks(stream)), source.encoding))
+        scanner = Scanner(chunks(stream))
+    return documents(source, _records(source, scanner))
 
 
-def _records(
-    source: Source, scanner: Scanner, encoding: str | None
-) -> Iterator[Record | InputError]:
+def _records(source: Source, scanner: Scanner) -> Iterator[Record | InputError]:
     while length := scanner.skip_to(_START):
         place = Place(source.path, scanner.line)
         end = scanner.find(_END, source.limits.document_size, length)
@@ -52,20 +52,20 @@ def _records(
             yield input_error(place, "the file ends before </DOC>. Copy it again")
         else:
             try:
-                yield Record(_fields(scanner.peek(0, end[0]), place, encoding, source), place)
+                yield Record(_fields(scanner.peek(0, end[0]), place, source), place)
             except InputError as error:
                 yield error
         scanner.drop(end[0] if end else length)
 
 
-def _fields(data: bytes, place: Place, encoding: str | None, source: Source) -> dict[str, str]:
+def _fields(data: bytes, place: Place, source: Source) -> dict[str, str]:
     head = _HTTP_HEAD.match(data)
-    markup = decoded(head[1] if head else data, place, encoding)
+    markup = decoded(head[1] if head else data, place, source.encoding)
     roles = Roles.of_documents(source.settings)
     chosen = [role for role in (roles.id, roles.title, *roles.texts) if role.chosen]
     fields = _elements(markup, chosen)
     if head:
-        page = page_content(data[head.end() :], place, charset_in(head[2]), encoding, source.hidden)
+        page = page_content(data[head.end() :], place, charset_in(head[2]), source)
         fields["title"], fields["text"] = page.title, page.text
         if url := re.match(rb"\s*(\w+://\S+)", head[2]):
             fields["url"] = url[1].decode(errors="replace")

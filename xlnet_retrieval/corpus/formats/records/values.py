@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
+from xlnet_retrieval.corpus.formats.numerals import MONTHS
+
 _PLAIN = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?")
 _EXPONENT = re.compile(r"-?[0-9](?:[.,][0-9]+)?[eE][+-][0-9]{1,2}")  # with a sign: 2E5 is a code
 _UNIT = re.compile(
@@ -21,20 +23,6 @@ _NUMBERS = {
     )
     for point, other in (".,", ",.")
 }
-_MONTHS = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-]
 _TIME = r"(?:,? (?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d))?(?: ?(?P<half>[AP]M))?)?"
 _DAY, _MONTH, _YEAR = r"(?P<day>\d\d?)", r"(?P<month>\d\d?)", r"(?P<year>[12]\d{3})"
 _NAME = r"(?P<month>[a-z]{3,9})\.?"
@@ -140,8 +128,8 @@ def filterable_form(name: str, text: object) -> str:
 
 def _iso_date(cell: str, forms: Sequence[re.Pattern[str]]) -> str | None:
     for match in filter(None, (form.fullmatch(cell) for form in forms)):
-        name = match["month"].lower()
-        month = next((n for n, full in enumerate(_MONTHS, 1) if full.startswith(name)), name)
+        name = match["month"].title()
+        month = next((n for n, full in enumerate(MONTHS, 1) if full.startswith(name)), name)
         hour, minute, second = (int(match[part] or 0) for part in ("hour", "minute", "second"))
         if match["half"]:
             hour = hour % 12 + 12 * (match["half"].upper() == "PM")

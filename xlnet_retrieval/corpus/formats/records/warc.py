@@ -1,6 +1,6 @@
 """WARC and WET: each captured page is a document.
 
-FloatLiteral here because ClueWeb09 breaks the standard: bare line feeds, lengths that are a little
+It is read here because ClueWeb09 breaks the standard: bare line feeds, lengths that are a little
 off, line breaks inside URLs, and headers that promise an encoding which was already undone.
 """
 
@@ -9,12 +9,13 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from typing import BinaryIO
 
 from xlnet_retrieval.corpus.compression import GZIP_MARK, chunks, inflated
 from xlnet_retrieval.corpus.formats.builder import Content
-from xlnet_retrieval.corpus.formats.pdf import pdf_content
+from xlnet_retrieval.corpus.formats.pdf import read_pdf
 from xlnet_retrieval.corpus.formats.records.scanner import Scanner
 from xlnet_retrieval.corpus.formats.web.html import charset_in, page_content, web_text
 from xlnet_retrieval.corpus.limits import Limits, unpacked_cost
@@ -73,25 +74,17 @@ def _next_document(source: Source, scanner: Scanner, place: Place) -> Document |
         body = _unwrapped(block[start:], http, place, source.limits)
         charset = charset_in(http.get("content-type", "").encode())
         if kind == "pdf":
-            content = pdf_content(io.BytesIO(body), place, source.settings)
+            content = read_pdf(source, io.BytesIO(body), place)
         elif kind == "html":
-            content = page_content(body, place, charset, source.encoding, source.hidden)
+            content = page_content(body, place, charset, source)
         else:
-            content = Content(web_text(body, place, charset, source.encoding).strip())
+            content = Content(composed(web_text(body, place, charset, source.encoding).strip()))
     except InputError as error:
         raise _RecordError(error) from None
     name = name or headers.get("warc-record-id", "").strip("<>")
     if not name:
         raise _RecordError(input_error(place, "the record has no id. Give it a WARC-Target-URI"))
-    return Document(
-        name,
-        composed(content.text),
-        composed(content.title),
-        _metadata(headers, kind),
-        source=source.resolved,
-        page_starts=content.page_starts,
-        sections=content.sections,
-    )
+    return replace(source.document_of(content), id=name, metadata=_metadata(headers, kind))
 
 
 def _take_headers(scanner: Scanner, place: Place) -> tuple[Headers, int]:

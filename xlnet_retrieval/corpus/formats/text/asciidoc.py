@@ -1,19 +1,18 @@
 """AsciiDoc: kept as written, but for comments, anchors, attributes and the bytes of images."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import BinaryIO
 
+from xlnet_retrieval.corpus.formats.builder import Content
 from xlnet_retrieval.corpus.formats.text.lines import (
     Edit,
     edited,
     image_edits,
+    lines_of,
     opening_title,
-    whole_text,
 )
 from xlnet_retrieval.corpus.source import Source
-from xlnet_retrieval.records import Document, Section
+from xlnet_retrieval.records import Section
 
 _HEADING = re.compile(r"(={1,6}|#{1,6})[ \t]++(\S.{0,300})")
 _ATTRIBUTE = re.compile(r":!?([\w-]+)!?:(?:[ \t]++(.*))?")
@@ -26,8 +25,7 @@ _METADATA = ("author", "email", "revnumber", "revdate", "keywords", "description
 _LONGEST_VALUE = 200  # of an attribute that is written in place of each {reference}
 
 
-def read_asciidoc(source: Source, stream: BinaryIO) -> Iterator[Document]:
-    text = whole_text(source, stream)
+def read_asciidoc(source: Source, text: str) -> Content:
     scan = _Scan(text, source)
     content = edited(text, scan.sections, scan.edits + image_edits(text))
     metadata = {
@@ -35,7 +33,7 @@ def read_asciidoc(source: Source, stream: BinaryIO) -> Iterator[Document]:
         for name, value in scan.attributes.items()
         if name in _METADATA
     }
-    yield source.document_of(replace(content, title=opening_title(content), metadata=metadata))
+    return replace(content, title=opening_title(content), metadata=metadata)
 
 
 class _Scan:
@@ -47,11 +45,8 @@ class _Scan:
         self._delimiter = ""  # of the block that is open
         self._opening: tuple[int, str] | None = None  # the line above, if it begins a paragraph
         self._is_fresh = True  # whether the next line would begin one
-        start = 0
-        for line in text.split("\n"):
-            end = min(start + len(line) + 1, len(text))
+        for start, end, line in lines_of(text):
             self._take(line.rstrip(), start, end)
-            start = end
 
     def _take(self, line: str, start: int, end: int) -> None:
         opening, is_fresh = self._opening, self._is_fresh

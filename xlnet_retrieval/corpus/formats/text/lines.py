@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, repeat
 from operator import add
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
-from xlnet_retrieval.corpus.decoding import decoded, read_whole
 from xlnet_retrieval.corpus.formats.builder import Content
 from xlnet_retrieval.corpus.formats.data_uris import payloads
-from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.records import Section
-from xlnet_retrieval.text import composed
 
 _MOST_LINES = 5_000_000  # past this they are not noted, since each takes 40 bytes of memory
 # A colour, a link's address, or a character that the next one is typed over to make it bold.
@@ -26,9 +24,11 @@ class Edit(NamedTuple):
     new: str = ""
 
 
-def whole_text(source: Source, stream: BinaryIO) -> str:
-    data = read_whole(stream, source.path, source.limits)
-    return composed(decoded(data, source.path, source.encoding))
+def lines_of(text: str) -> Iterator[tuple[int, int, str]]:
+    """Yield each line's start, the start of the next line, and its text."""
+    start = 0
+    for line in text.split("\n"):
+        yield start, (start := min(start + len(line) + 1, len(text))), line
 
 
 def without_terminal_codes(text: str) -> str:
@@ -60,9 +60,7 @@ def edited(text: str, sections: Sequence[Section] = (), edits: Iterable[Edit] = 
     if not kept:
         return Content(text, sections=tuple(sections), line_starts=starts)
     offsets = moved((section.start for section in sections), kept)
-    shifted = (
-        Section(at, old.level, old.heading) for at, old in zip(offsets, sections, strict=True)
-    )
+    shifted = (replace(old, start=at) for at, old in zip(offsets, sections, strict=True))
     text = "".join(parts) + text[done:]
     return Content(text, sections=tuple(shifted), line_starts=tuple(moved(starts, kept)))
 

@@ -9,10 +9,9 @@ times as long as the rest of reading. The tests compare it with a CommonMark par
 
 import html.entities
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
 from xlnet_retrieval.corpus.formats.builder import Content, TextBuilder
 from xlnet_retrieval.corpus.formats.text.front_matter import front_matter
@@ -22,10 +21,9 @@ from xlnet_retrieval.corpus.formats.text.lines import (
     image_edits,
     line_above,
     opening_title,
-    whole_text,
 )
 from xlnet_retrieval.corpus.source import Source
-from xlnet_retrieval.records import Document, Section
+from xlnet_retrieval.records import Section
 from xlnet_retrieval.text import composed
 
 if TYPE_CHECKING:
@@ -57,8 +55,7 @@ _LONGEST_HEADING = 500
 _FEWEST_ENTRIES = 3  # of a table of contents
 
 
-def read_markdown(source: Source, stream: BinaryIO) -> Iterator[Document]:
-    text = whole_text(source, stream)
+def read_markdown(source: Source, text: str) -> Content:
     fields, body = front_matter(text, source)
     scan = _Scan(text, body, source)
     # A page shows these above its text.
@@ -68,7 +65,7 @@ def read_markdown(source: Source, stream: BinaryIO) -> Iterator[Document]:
     content = edited(text, scan.sections, edits)
     named = next((key for key in fields if key.lower() == "title"), "")
     title = " ".join(str(fields.pop(named, None) or "").split()) or _title(content, opening)
-    yield source.document_of(replace(content, title=title, metadata=fields))
+    return replace(content, title=title, metadata=fields)
 
 
 def _title(content: Content, opening: Edit) -> str:
@@ -164,7 +161,7 @@ class _Scan:
             return start
         builder, source = TextBuilder(), self._source
         markup = markdown_parser().render(self._text[start:end])  # cells may hold Markdown
-        write_html(builder, markup, source.path, is_page=False, hidden=source.hidden)
+        write_html(builder, markup, source.path, source.hidden)
         blocks = map(_pipe_table, builder.content().text.split("\n\n"))
         self.edits.append(Edit(start, end, "\n\n".join(blocks)))
         return end

@@ -2,19 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import Any
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
 
-from xlnet_retrieval.corpus.decoding import decoded, read_whole
-from xlnet_retrieval.corpus.formats.builder import TextBuilder
+from xlnet_retrieval.corpus.decoding import decoded
+from xlnet_retrieval.corpus.formats.builder import Content, TextBuilder
 from xlnet_retrieval.corpus.formats.data_uris import without_payloads
 from xlnet_retrieval.corpus.formats.web.writer import write_html
 from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.source import Source
-from xlnet_retrieval.records import Document
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*+[A-Za-z]")
 _OBJECT = re.compile(r"\[?<[^\n]*>\]?")  # such as <Figure size 640x480>
@@ -36,8 +34,7 @@ _MARKDOWN = MarkdownIt().enable(["table", "strikethrough"])
 _MARKDOWN.inline.ruler.before("escape", "formula", _formula)
 
 
-def read_notebook(source: Source, stream: BinaryIO) -> Iterator[Document]:
-    data = read_whole(stream, source.path, source.limits)
+def read_notebook(source: Source, data: bytes) -> Content:
     text, builder = decoded(data, source.path, source.encoding), TextBuilder()
     try:
         notebook = json.loads(text)
@@ -51,13 +48,13 @@ def read_notebook(source: Source, stream: BinaryIO) -> Iterator[Document]:
     except (AttributeError, KeyError, TypeError, RecursionError):
         raise input_error(source.path, f"this is not a Jupyter notebook. {_REMEDY}") from None
     headings = (section.heading for section in builder.content().sections if section.level == 1)
-    yield source.document_of(builder.content(title or next(headings, "")))
+    return builder.content(title or next(headings, ""))
 
 
 def _write_cell(builder: TextBuilder, cell: dict[str, Any], source: Source) -> None:
     text = _joined(cell.get("source") or cell.get("input") or "")
     if cell["cell_type"] == "markdown":
-        _write_markdown(builder, text, source)
+        write_html(builder, _MARKDOWN.render(text), source.path, source.hidden)
     elif cell["cell_type"] == "heading":
         builder.heading(text, max(cell.get("level", 1), 1))
     else:
@@ -70,11 +67,11 @@ def _write_output(builder: TextBuilder, output: dict[str, Any], source: Source) 
     forms = output.get("data") or {}
     plain = _joined(output.get("text") or forms.get("text/plain") or "")
     if "text/markdown" in forms:
-        _write_markdown(builder, _joined(forms["text/markdown"]), source)
-    elif "text/html" in forms:
         write_html(
-            builder, _joined(forms["text/html"]), source.path, is_page=False, hidden=source.hidden
+            builder, _MARKDOWN.render(_joined(forms["text/markdown"])), source.path, source.hidden
         )
+    elif "text/html" in forms:
+        write_html(builder, _joined(forms["text/html"]), source.path, source.hidden)
     elif "text/latex" in forms:
         builder.paragraph(_joined(forms["text/latex"]))
     elif "application/json" in forms:
@@ -85,10 +82,6 @@ def _write_output(builder: TextBuilder, output: dict[str, Any], source: Source) 
         # A progress bar draws its line again and again.
         lines = (line.rstrip("\r").rpartition("\r")[2] for line in plain.split("\n"))
         builder.code(_COLOUR.sub("", "\n".join(lines)))
-
-
-def _write_markdown(builder: TextBuilder, text: str, source: Source) -> None:
-    write_html(builder, _MARKDOWN.render(text), source.path, is_page=False, hidden=source.hidden)
 
 
 def _joined(lines: str | list[str]) -> str:

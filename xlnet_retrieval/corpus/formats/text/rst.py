@@ -1,20 +1,13 @@
 """reStructuredText: kept as written, but for comments, labels, contents and the bytes of images."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import BinaryIO
 
+from xlnet_retrieval.corpus.formats.builder import Content
 from xlnet_retrieval.corpus.formats.text.headings import by_style, underlined
-from xlnet_retrieval.corpus.formats.text.lines import (
-    Edit,
-    edited,
-    image_edits,
-    opening_title,
-    whole_text,
-)
+from xlnet_retrieval.corpus.formats.text.lines import Edit, edited, image_edits, opening_title
 from xlnet_retrieval.corpus.source import Source
-from xlnet_retrieval.records import Document, Section
+from xlnet_retrieval.records import Section
 
 # Labels, comments, and the directives that only steer Sphinx or lead to other pages.
 _UNSHOWN = re.compile(
@@ -38,11 +31,10 @@ _NO_TERM = -1  # the indent of a heading
 _LONGEST_HEADING = 300
 
 
-def read_rst(source: Source, stream: BinaryIO) -> Iterator[Document]:
-    text = whole_text(source, stream)
+def read_rst(source: Source, text: str) -> Content:
     edits = [Edit(*found.span()) for found in _UNSHOWN.finditer(text)]
     content = edited(text, _sections(text), edits + image_edits(text))
-    yield source.document_of(replace(content, title=opening_title(content)))
+    return replace(content, title=opening_title(content))
 
 
 def _sections(text: str) -> list[Section]:

@@ -4,17 +4,16 @@ One pass turns commands into edits, so that each word keeps its line. pylatexenc
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import BinaryIO
 
 from pylatexenc.latex2text import LatexNodes2Text
 
-from xlnet_retrieval.corpus.formats.text.lines import Edit, edited, whole_text
-from xlnet_retrieval.corpus.limits import check_growth
+from xlnet_retrieval.corpus.formats.builder import Content
+from xlnet_retrieval.corpus.formats.text.lines import Edit, edited
+from xlnet_retrieval.corpus.limits import Growth
 from xlnet_retrieval.corpus.source import Source
-from xlnet_retrieval.records import Document, Section
+from xlnet_retrieval.records import Section
 from xlnet_retrieval.text import composed
 
 _TOKEN = re.compile(
@@ -81,9 +80,7 @@ class _Macro:
 class _State:
     """What the scan of a file shares with the scans of its macros and headings."""
 
-    source: Source
-    size: int
-    expanded: int = 0  # characters
+    growth: Growth
     macros: dict[str, _Macro] = field(default_factory=dict)
     fields: dict[str, str] = field(default_factory=dict)
     byline: list[str] = field(default_factory=list)
@@ -91,18 +88,14 @@ class _State:
     in_appendix: bool = False
 
 
-def read_tex(source: Source, stream: BinaryIO) -> Iterator[Document]:
-    text = whole_text(source, stream)
-    state = _State(source, len(text))
+def read_tex(source: Source, text: str) -> Content:
+    state = _State(Growth(len(text), source.path))
     scan = _Scan(text, state)
     content = edited(text, scan.sections, scan.edits)
-    source.limits.check_document(len(content.text), source.path)
     levels = sorted({section.level for section in content.sections})
     sections = tuple(replace(s, level=levels.index(s.level) + 1) for s in content.sections)
     title = state.fields.pop("title", "")
-    yield source.document_of(
-        replace(content, title=title, sections=sections, metadata=state.fields)
-    )
+    return replace(content, title=title, sections=sections, metadata=state.fields)
 
 
 class _Scan:
@@ -204,25 +197,19 @@ class _Scan:
         arguments, end = [], token.end()
         if macro.default is not None:
             option = _OPTION.match(self._text, end)
-            arguments, end = (
-                [option[1] if option else macro.default],
-                option.end() if option else end,
-            )
+            arguments.append(option[1] if option else macro.default)
+            end = option.end() if option else end
         while len(arguments) < macro.count:
             argument, end = self._argument(end, len(self._text))
             arguments.append(argument or "")
         pieces = re.split(r"(?<![#\\])#([1-9])", macro.body)
         pieces[1::2] = ["".join(arguments[int(n) - 1 : int(n)]) for n in pieces[1::2]]
-        self._count(sum(map(len, pieces)))
+        self._state.growth.add(sum(map(len, pieces)) + 1)
         # The braces keep a command's name from fusing with the argument that follows it.
         body = "".join(re.sub(r"\\[A-Za-z@]++\Z", r"\g<0>{}", piece) for piece in pieces)
         scan = _Scan(body, self._state, self._depth + 1)
         self.sections += (replace(section, start=token.start()) for section in scan.sections)
         return end, edited(body, edits=scan.edits).text
-
-    def _count(self, size: int) -> None:
-        self._state.expanded += size + 1
-        check_growth(self._state.expanded, self._state.size, self._state.source.path)
 
     def _with_argument(self, token: re.Match[str], argument: str) -> str | None:
         name = token["command"]

@@ -3,7 +3,6 @@
 import posixpath
 import re
 import zlib
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO
 from urllib.parse import unquote
@@ -19,7 +18,6 @@ from xlnet_retrieval.corpus.limits import unpacked_cost
 from xlnet_retrieval.corpus.places import input_error
 from xlnet_retrieval.corpus.source import Source, log
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.records import Document
 from xlnet_retrieval.text import composed
 
 # KeyError is a missing part, and RuntimeError a password or an unknown method of packing.
@@ -30,17 +28,16 @@ _FIELDS = {"creator": "author", "subject": "tags"} | {
 }
 
 
-def read_epub(source: Source, stream: BinaryIO) -> Iterator[Document]:
+def read_epub(source: Source, stream: BinaryIO) -> Content:
     with random_access(stream) as file:
         try:
             with ZipFile(file) as archive:
-                content = _Book(archive, source).read()
+                return _Book(archive, source).read()
         except InputError:
             raise
         except (*_DAMAGE, OSError, LookupError, ValueError):
             cause = "this is not an EPUB book, or is damaged. Download or export it again"
             raise input_error(source.path, cause) from None
-    yield source.document_of(content)
 
 
 class _Book:
@@ -66,7 +63,7 @@ class _Book:
                 continue
             if name in labels and not _HEADING.search(markup):
                 builder.heading(labels[name], 1)
-            write_html(builder, markup, self._source.path, hidden=self._source.hidden)
+            write_html(builder, markup, self._source.path, self._source.hidden, is_page=True)
         if len(lost) == len(chapters):
             raise BadZipFile("no chapter can be read")
         if lost:
@@ -74,7 +71,6 @@ class _Book:
             log.warning(f"{self._source.path}: missing or damaged chapters were left out: {names}")
         metadata = self._metadata()
         content = builder.content(metadata.pop("title", ""), metadata)
-        self._source.limits.check_document(len(content.text), self._source.path)
         if not content.text:
             cause = "the book has only pictures. Run OCR on it, and index the text"
             raise input_error(self._source.path, cause)

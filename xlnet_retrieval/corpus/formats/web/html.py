@@ -1,36 +1,24 @@
 """HTML: the text that a visitor reads, without scripts, styles or menus."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
-from typing import BinaryIO
 
 from w3lib.encoding import html_body_declared_encoding, resolve_encoding, to_unicode
 
-from xlnet_retrieval.corpus.decoding import (
-    codec_name,
-    decoded,
-    detect_encoding,
-    read_whole,
-    with_line_feeds,
-)
+from xlnet_retrieval.corpus.decoding import codec_name, decoded, detect_encoding, with_line_feeds
 from xlnet_retrieval.corpus.formats.builder import Content, TextBuilder
-from xlnet_retrieval.corpus.formats.hidden import HiddenText
 from xlnet_retrieval.corpus.limits import unpacked_cost
 from xlnet_retrieval.corpus.places import Where
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.errors import ConfigError
-from xlnet_retrieval.records import Document
 
 _CHARSET = re.compile(rb"""charset\s{0,9}=\s{0,9}["']?([\w.:-]{1,40})""", re.IGNORECASE)
 
 
-def read_html(source: Source, stream: BinaryIO) -> Iterator[Document]:
-    data = read_whole(stream, source.path, source.limits)
+def read_html(source: Source, data: bytes) -> Content:
     if len(data) > source.size:  # it was compressed
         source.limits.check_unpacked(unpacked_cost(data), source.size, source.path)
-    content = page_content(data, source.path, "", source.encoding, source.hidden)
-    yield source.document_of(content)
+    return page_content(data, source.path, "", source)
 
 
 def charset_in(headers: bytes) -> str:
@@ -55,13 +43,9 @@ def web_text(data: bytes, place: Where, charset: str = "", encoding: str | None 
     `encoding` is the user's, for content with no label. A bad byte becomes U+FFFD, as in a
     browser, since crawlers cut pages off in the middle of a character.
     """
-    declared = labelled_encoding(charset)
+    declared = labelled_encoding(charset) or "utf-8"
     # A file that an editor has saved again keeps its "utf-8" label, whatever its bytes now are.
-    if (
-        declared
-        and not declared.startswith("utf-8")
-        and detect_encoding(data, declared) == declared
-    ):
+    if not declared.startswith("utf-8") and detect_encoding(data, declared) == declared:
         return with_line_feeds(to_unicode(data, declared))
     return decoded(data, place, encoding, "replace")
 
@@ -72,15 +56,9 @@ def page_markup(data: bytes, place: Where, charset: str = "", encoding: str | No
     return web_text(data, place, label, encoding)
 
 
-def page_content(
-    data: bytes,
-    place: Where,
-    charset: str = "",
-    encoding: str | None = None,
-    hidden: HiddenText | None = None,
-) -> Content:
+def page_content(data: bytes, place: Where, charset: str, source: Source) -> Content:
     """Extract a page's title, text and sections."""
     from xlnet_retrieval.corpus.formats.web.writer import write_html  # loads the parser
 
-    builder, markup = TextBuilder(), page_markup(data, place, charset, encoding)
-    return builder.content(write_html(builder, markup, place, hidden=hidden))
+    builder, markup = TextBuilder(), page_markup(data, place, charset, source.encoding)
+    return builder.content(write_html(builder, markup, place, source.hidden, is_page=True))

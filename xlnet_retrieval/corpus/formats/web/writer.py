@@ -11,13 +11,13 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 from xlnet_retrieval.corpus.formats.builder import TextBuilder
 from xlnet_retrieval.corpus.formats.data_uris import without_payloads
 from xlnet_retrieval.corpus.formats.hidden import HiddenText
-from xlnet_retrieval.corpus.formats.inline import LOWERED, RAISED, STRUCK, spelled_out
+from xlnet_retrieval.corpus.formats.inline import Effect, spelled_out
 from xlnet_retrieval.corpus.formats.numerals import numeral
 from xlnet_retrieval.corpus.formats.pictures import description
 from xlnet_retrieval.corpus.formats.web.boilerplate import MAIN, boilerplate, with_ancestors
 from xlnet_retrieval.corpus.formats.web.grid import Cell, grid
 from xlnet_retrieval.corpus.formats.web.visibility import hidden_elements
-from xlnet_retrieval.corpus.limits import check_growth
+from xlnet_retrieval.corpus.limits import Growth
 from xlnet_retrieval.corpus.places import Where, input_error
 from xlnet_retrieval.records import Section
 
@@ -40,9 +40,14 @@ _WORDS = _names("td th button label img input text")
 _CALLOUTS = _names("note tip warning caution important admonition alert callout")
 _LAYOUT = ("table", "h1", "h2")  # no cell of data holds these
 _APART = _PARAGRAPHS | _LINES | _WORDS
-_EFFECTS = {"sup": RAISED, "sub": LOWERED, "s": STRUCK, "strike": STRUCK}
+_EFFECTS = {
+    "sup": Effect.RAISED,
+    "sub": Effect.LOWERED,
+    "s": Effect.STRUCK,
+    "strike": Effect.STRUCK,
+}
 _SPACE = re.compile(r"\s+")
-_INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")  # soft hyphens and spaces of no width
+_INVISIBLE = re.compile("[\u200b\u2060\ufeff]")  # spaces of no width
 
 _TAG = re.compile(r"<(/?)([a-zA-Z][a-zA-Z0-9-]*)")
 _NEVER_NESTED = _names("br img hr input meta link wbr area col source p li dt dd tr td th option a")
@@ -58,19 +63,14 @@ _MOST_COLUMNS = 1000  # that one cell spans, as in a browser
 
 
 def write_html(
-    builder: TextBuilder,
-    markup: str,
-    place: Where,
-    *,
-    is_page: bool = True,
-    hidden: HiddenText | None = None,
+    builder: TextBuilder, markup: str, place: Where, hidden: HiddenText, *, is_page: bool = False
 ) -> str:
     """Write what a person reads in some HTML, and return its title.
 
-    Without `is_page`, menus and tables of contents are not looked for.
+    With `is_page`, menus and tables of contents are left out.
 
     >>> builder = TextBuilder()
-    >>> write_html(builder, "<h1>Tea</h1><ol start=3><li>Boil<li>Pour</ol>", "tea.html")
+    >>> write_html(builder, "<h1>Tea</h1><ol start=3><li>Boil<li>Pour", "tea.html", HiddenText())
     'Tea'
     >>> builder.content().text
     'Tea\\n\\n3. Boil\\n4. Pour'
@@ -82,12 +82,10 @@ def write_html(
     if page.root is None:
         return ""
     unread = boilerplate(page.root) if is_page else set()
-    hidden = hidden or HiddenText()
     unseen = set() if hidden.is_read else {node.mem_id for node in hidden_elements(page.root)}
     if unseen:  # a script shows the whole page once it has loaded
         unseen -= with_ancestors(page.root, MAIN)
-    check = partial(check_growth, markup_size=len(markup), place=place)
-    writer = _Writer(builder, unread, unseen, check)
+    writer = _Writer(builder, unread, unseen, Growth(len(markup), place))
     writer.write(page.root)
     for node in writer.passed_over.values():
         node.strip_tags(["script", "style"])
@@ -131,15 +129,11 @@ class _Writer:
     """Walks a page with a stack, since pages nest deeper than Python recurses."""
 
     def __init__(
-        self,
-        builder: TextBuilder,
-        unread: set[int],
-        unseen: set[int],
-        check_size: Callable[[int], None],
+        self, builder: TextBuilder, unread: set[int], unseen: set[int], growth: Growth
     ) -> None:
         self._builder, self._unread, self._unseen = builder, unread, unseen
         self.passed_over: dict[int, LexborNode] = {}  # the outermost of the unseen elements
-        self._check_size, self._table_size = check_size, 0
+        self._growth = growth  # of the tables, by their spans
         self._words: list[str] = []  # of the block in hand
         self._line_is_empty = True
         self._lists: list[_List] = []
@@ -176,10 +170,6 @@ class _Writer:
         if node.mem_id in self._unseen:
             self.passed_over[node.mem_id] = node
         return node.mem_id not in self._unseen
-
-    def _count_table(self, size: int) -> None:
-        self._table_size += size
-        self._check_size(self._table_size)
 
     def _part(self, tag: str) -> None:
         """Keep an element's text apart from its neighbour's."""
@@ -275,7 +265,7 @@ class _Writer:
             self._builder.paragraph(_clean("".join(self._pieces(caption))))
         for group in groups:  # no cell spans rows beyond its group
             cells = [[_cell(node, texts[node.mem_id] or "") for node in row] for row in group]
-            for line in grid(cells, self._count_table):
+            for line in grid(cells, self._growth.add):
                 self._builder.row(line)
         self._builder.end_block()
         return True

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import zip_longest
 
 from xlnet_retrieval.corpus.decoding import Line
-from xlnet_retrieval.corpus.formats.records.cells import SEPARATORS, Row, split_rows
+from xlnet_retrieval.corpus.formats.records.cells import SEPARATORS, Row, filled_rows
 from xlnet_retrieval.corpus.formats.records.fields import Roles
 
 _TOP_LINES = 30
@@ -16,13 +16,15 @@ _PROSE = re.compile(r"[^\W\d]\W{0,2}\s\W?[^\W\d]++\W{0,2}\s\W?[^\W\d]|[^\x00-\u0
 
 
 @dataclass(frozen=True)
-class Layout:
+class Dialect:
+    """How one file writes its table."""
+
     separator: str
     names: list[str]
     header: int = 0  # the number of the header's last line, or 0 for none
 
 
-def find_header(lines: Sequence[Line], roles: Roles) -> Layout | None:
+def find_header(lines: Sequence[Line], roles: Roles) -> Dialect | None:
     """Find the header: the row near the top with the most known names of id, text and title."""
     best, best_score = None, (0, 0)
     top = [line for line in lines if line[1].strip()][:_TOP_LINES]
@@ -30,8 +32,7 @@ def find_header(lines: Sequence[Line], roles: Roles) -> Layout | None:
     head = [(number, line[:_LONGEST_HEADER]) for number, line in lines if number <= end]
     for separator in SEPARATORS:
         widest = 0
-        rows = [row for row in split_rows(head, separator) if isinstance(row, Row)]
-        rows = [row for row in rows if any(map(str.strip, row.cells))]
+        rows = filled_rows(head, separator)
         for row, below in zip_longest(rows, rows[1:]):
             cells = column_names(row.cells)
             width = sum(map(bool, cells))
@@ -40,23 +41,22 @@ def find_header(lines: Sequence[Line], roles: Roles) -> Layout | None:
             weak = sum(named) == 1 and not roles.texts[0].chosen
             is_unlikely = weak and (widest >= width or _opens_a_series(row, below))
             if any(named[2:]) and not is_unlikely and (sum(named), width) > best_score:
-                best, best_score = Layout(separator, cells, _last_line(row)), (sum(named), width)
+                best, best_score = (
+                    Dialect(separator, cells, _last_line(row)),
+                    (sum(named), width),
+                )
             widest = max(widest, width)
     if best and best_score[1] == 1 and len(best.names) == 1:
         if any("\t" in line.strip() for _, line in top):
             return None  # one word above a table is its title
-        return Layout(",", best.names, best.header)
+        return Dialect(",", best.names, best.header)
     return best
 
 
-def find_unknown_header(lines: Sequence[Line]) -> Layout | None:
+def find_unknown_header(lines: Sequence[Line]) -> Dialect | None:
     """Find a header with none of the usual names: a full row of labels above a column of prose."""
     separator = likeliest_separator(lines)
-    rows = [
-        row
-        for row in islice(split_rows(lines, separator, _LONGEST_HEADER), _TOP_LINES)
-        if isinstance(row, Row)
-    ]
+    rows = filled_rows(lines, separator, _LONGEST_HEADER)[:_TOP_LINES]
     widths = [sum(map(bool, column_names(row.cells))) for row in rows]
     # A title above the table fills fewer cells, and so does a header above an unnamed index.
     full = (
@@ -70,7 +70,7 @@ def find_unknown_header(lines: Sequence[Line]) -> Layout | None:
     above_prose = [name for name, cells in zip(names, columns, strict=False) if is_prose(cells)]
     if not above_prose or any(is_prose([name]) and name[-1] not in "?:" for name in above_prose):
         return None
-    return Layout(separator, names, _last_line(rows[start]))
+    return Dialect(separator, names, _last_line(rows[start]))
 
 
 def is_prose(cells: Sequence[str]) -> bool:
@@ -95,9 +95,8 @@ def _opens_a_series(row: Row, below: Row | None) -> bool:
 
 
 def first_rows(lines: Sequence[Line], separator: str) -> list[list[str]]:
-    rows = split_rows(lines, separator, _LONGEST_HEADER)
-    trimmed = ([cell.strip() for cell in row.cells] for row in rows if isinstance(row, Row))
-    return [cells for cells in trimmed if any(cells)][:_TOP_LINES]
+    rows = filled_rows(lines, separator, _LONGEST_HEADER)[:_TOP_LINES]
+    return [[cell.strip() for cell in row.cells] for row in rows]
 
 
 def likeliest_separator(lines: Sequence[Line], least: int = 2) -> str:
