@@ -16,8 +16,7 @@ from xlnet_retrieval import Document, Index, InputError, read_corpus, threads
 from xlnet_retrieval.index import writer
 from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.search import candidates, matches
-from xlnet_retrieval.search.query import Query
-from xlnet_retrieval.search.request import Request
+from xlnet_retrieval.search.query import Query, Request
 from xlnet_retrieval.storage import view
 from xlnet_retrieval.storage.lexical import files
 

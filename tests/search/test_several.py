@@ -14,8 +14,8 @@ from xlnet_retrieval.index import shard_list as group
 from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.ranking import fusion
 from xlnet_retrieval.search import candidates, pipeline
+from xlnet_retrieval.search.searcher import ViewShard
 from xlnet_retrieval.search.selection import Selection
-from xlnet_retrieval.search.shard import ViewShard
 from xlnet_retrieval.storage.schema import Setting
 
 WORDS = ["harbour", "pump", "ferry", "tide", "lamp", "wall", "rope", "crane", "fog", "bell"]

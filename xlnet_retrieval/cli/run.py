@@ -66,7 +66,7 @@ def run(
     from xlnet_retrieval.index.runs import candidates_of, filled, rerank_candidates
     from xlnet_retrieval.index.search_workers import search_each
     from xlnet_retrieval.search.rankers import current_ranker, default_ranker, trained_on
-    from xlnet_retrieval.search.shards import shared_ranker
+    from xlnet_retrieval.search.several import shared_ranker
 
     by_passage = options["unit"] == "passage"
     if by_passage and given is not None:

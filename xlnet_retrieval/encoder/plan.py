@@ -13,7 +13,7 @@ import numpy as np
 
 from xlnet_retrieval.encoder.blocks import Pinned
 from xlnet_retrieval.encoder.parts import pins_at, restarts
-from xlnet_retrieval.encoder.sections import Part, parts_of, whole_spans
+from xlnet_retrieval.encoder.sections import Division, divisions_of, whole_spans
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.model.folder import WalkSettings
 from xlnet_retrieval.model.tokenizer import Tokenizer, Tokens
@@ -124,7 +124,7 @@ def _passages(
         return np.array(bounds)
 
     if document.sections and len(body):
-        headed = list(parts_of(document.text, document.sections))
+        headed = list(divisions_of(document.text, document.sections))
         _keep_whole(merit, document.text, headed, body.offsets, walk.passage_length)
         return *_section_passages(document.text, headed, body.offsets, cut), parts
     bounds = cut([0])
@@ -173,10 +173,12 @@ def _ends(merit: np.ndarray, start: int, stop: int, length: int) -> list[int]:
 
 
 def _keep_whole(
-    merit: np.ndarray, text: str, parts: Sequence[Part], offsets: np.ndarray, length: int
+    merit: np.ndarray, text: str, divisions: Sequence[Division], offsets: np.ndarray, length: int
 ) -> None:
     """Forbid cuts inside a heading, a row or a line of code, and favour those before one."""
-    whole = np.array([span for part in parts for span in whole_spans(text, part)], np.int64)
+    whole = np.array(
+        [span for division in divisions for span in whole_spans(text, division)], np.int64
+    )
     whole = whole.reshape(-1, 2)
     tokens = np.stack([_token_at(offsets, whole[:, 0]), _token_at(offsets, whole[:, 1])], axis=1)
     merit[tokens[:, 0]] = np.maximum(merit[tokens[:, 0]], _LINE_BREAK)
@@ -186,10 +188,13 @@ def _keep_whole(
 
 
 def _section_passages(
-    text: str, parts: Sequence[Part], offsets: np.ndarray, cut: Callable[[list[int]], np.ndarray]
+    text: str,
+    divisions: Sequence[Division],
+    offsets: np.ndarray,
+    cut: Callable[[list[int]], np.ndarray],
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (P + 1,) bounds and (P, 2) spans of passages that cross no heading."""
-    starts = [part.start for part in parts]
+    starts = [division.start for division in divisions]
     firsts = [0, *_token_at(offsets, np.array(starts[1:], np.int64)).tolist()]
     bounds = cut(firsts)
 

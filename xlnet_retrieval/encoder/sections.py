@@ -20,7 +20,7 @@ _LINE = re.compile(r"^[^\S\n]*(\S[^\n]*)", re.MULTILINE)
 _FENCES = ("```", "~~~")
 
 
-class Part(NamedTuple):
+class Division(NamedTuple):
     """Text that shares no passage with other text. Its headings are `text[start:body]`."""
 
     start: int
@@ -28,17 +28,17 @@ class Part(NamedTuple):
     end: int
 
 
-def parts_of(text: str, sections: Sequence[Section]) -> Iterator[Part]:
-    """Divide a text at its headings. A heading with no text of its own joins the next part."""
+def divisions_of(text: str, sections: Sequence[Section]) -> Iterator[Division]:
+    """Divide a text at its headings. A heading with no text of its own joins the next division."""
     starts = [section.start for section in sections]
     if starts[0]:
-        yield Part(0, 0, starts[0])
+        yield Division(0, 0, starts[0])
     start = None
     for section, end in zip(sections, [*starts[1:], len(text)], strict=True):
         start = section.start if start is None else start
         body = _heading_end(text, section, end)
         if _LETTER.search(text, body, end) or end == len(text):
-            yield Part(start, body, end)
+            yield Division(start, body, end)
             start = None
 
 
@@ -61,17 +61,17 @@ def _folded(letters: list[str]) -> str:
     return "".join(letter.casefold()[0] for letter in letters)
 
 
-def whole_spans(text: str, part: Part) -> Iterator[tuple[int, int]]:
+def whole_spans(text: str, division: Division) -> Iterator[tuple[int, int]]:
     """The spans that belong in one passage: headings with their first word, rows, lines of code."""
-    if part.body > part.start:
-        first = _WORD.search(text, part.body, part.end)
-        yield part.start, first.end() if first else part.end
+    if division.body > division.start:
+        first = _WORD.search(text, division.body, division.end)
+        yield division.start, first.end() if first else division.end
     fenced = False
-    for line in _LINE.finditer(text[part.body : part.end]):
+    for line in _LINE.finditer(text[division.body : division.end]):
         rest = line[1]
         if rest.startswith(_FENCES) and rest[:3] not in rest.lstrip(rest[0]):
             fenced = not fenced
         elif not (fenced or ROW_OR_CODE.match(line[0])):
             continue
-        start = part.body + line.start(1)
+        start = division.body + line.start(1)
         yield start, start + len(rest.rstrip())

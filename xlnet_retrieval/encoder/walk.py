@@ -48,7 +48,7 @@ class PooledChunk:
     codes: np.ndarray  # (tokens, CODE_BYTES)
 
 
-class _Run(NamedTuple):
+class _Stretch(NamedTuple):
     """The tokens that a block has of one text."""
 
     text: int
@@ -86,7 +86,7 @@ class Walker:
     def walk(self, texts: Iterable[tuple[int, Text]]) -> Iterator[Chunk]:
         """Yield chunks in reading order, for numbered texts of token ids. An empty one has none."""
 
-        def start(runs: list[_Run], states: Any) -> Callable[[], list[Chunk]]:
+        def start(runs: list[_Stretch], states: Any) -> Callable[[], list[Chunk]]:
             arrival = self.backend.fetch(states)
 
             def chunks() -> list[Chunk]:
@@ -102,7 +102,7 @@ class Walker:
     ) -> Iterator[PooledChunk]:
         """As `walk`, but pooled on the device. `bounds` gives a text's passages' first tokens."""
 
-        def start(runs: list[_Run], states: Any) -> Callable[[], list[PooledChunk]]:
+        def start(runs: list[_Stretch], states: Any) -> Callable[[], list[PooledChunk]]:
             rows, places, passages, tokens = [np.empty(0, np.int64)], [], 0, 0
             for text, first, stop in runs:
                 own = bounds(text).searchsorted(np.arange(first, stop), "right") - 1
@@ -123,7 +123,7 @@ class Walker:
     def _ahead(
         self,
         texts: Iterable[tuple[int, Text]],
-        start: Callable[[list[_Run], Any], Callable[[], list[T]]],
+        start: Callable[[list[_Stretch], Any], Callable[[], list[T]]],
     ) -> Iterator[T]:
         """Keep the device some blocks ahead of the caller."""
         blocks, started = self.loop.run(texts), deque[Callable[[], list[T]]]()
@@ -143,6 +143,6 @@ class Walker:
                     started.popleft()()
 
 
-def _runs(segments: list[Segment]) -> list[_Run]:
+def _runs(segments: list[Segment]) -> list[_Stretch]:
     texts = ((text, list(own)) for text, own in groupby(segments, attrgetter("text")))
-    return [_Run(text, own[0].start, own[-1].start + len(own[-1].ids)) for text, own in texts]
+    return [_Stretch(text, own[0].start, own[-1].start + len(own[-1].ids)) for text, own in texts]

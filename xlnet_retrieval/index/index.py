@@ -27,7 +27,7 @@ from xlnet_retrieval.records import AddSummary, Document, FieldValue, Hit
 from xlnet_retrieval.search import pipeline
 from xlnet_retrieval.search.explain import Explanation, explain
 from xlnet_retrieval.search.selection import Selection
-from xlnet_retrieval.search.shards import Name
+from xlnet_retrieval.search.several import Name
 from xlnet_retrieval.storage.lexical.analysis import matching_spans
 from xlnet_retrieval.storage.lexical.languages import DEFAULT_LANGUAGE, language_named
 from xlnet_retrieval.storage.snapshot import Snapshot

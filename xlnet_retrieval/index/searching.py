@@ -9,9 +9,8 @@ from xlnet_retrieval.records import Hit
 from xlnet_retrieval.search import pipeline
 from xlnet_retrieval.search.hits import within_budget
 from xlnet_retrieval.search.query import Query
+from xlnet_retrieval.search.searcher import Nearest, Searcher
 from xlnet_retrieval.search.selection import Selection
-from xlnet_retrieval.search.shard import Nearest
-from xlnet_retrieval.search.shards import Shards
 from xlnet_retrieval.storage.connections import ChangedError
 
 
@@ -49,8 +48,8 @@ def prepare(
     if not (worded and options.needs_vectors):
         return None
     try:
-        with group.searching(worded, selection, dense=True) as (shards, asked):
-            return Prepared(_reading(shards), asked, shards.look_ahead(asked, options))
+        with group.searching(worded, selection, dense=True) as (searcher, asked):
+            return Prepared(_reading(searcher), asked, searcher.look_ahead(asked, options))
     except ChangedError:
         return None
 
@@ -64,21 +63,21 @@ def _search(
 ) -> list[list[Hit]]:
     worded = [text for text in texts if not options.lists(text)]
     dense = options.needs_vectors and bool(worded)
-    with group.searching([] if prepared else worded, selection, dense=dense) as (shards, asked):
+    with group.searching([] if prepared else worded, selection, dense=dense) as (searcher, asked):
         if prepared:
-            if prepared.reading != _reading(shards):
+            if prepared.reading != _reading(searcher):
                 raise ChangedError("the index has another model or language now")
             asked = prepared.queries
-            shards.adopt(prepared.nearest)
+            searcher.adopt(prepared.nearest)
         elif len(asked) > 1:
-            shards.look_ahead(asked, options)
-        ranker = group.ranker(shards, options) if asked else None
-        found = (pipeline.search(shards, query, options, ranker) for query in asked)
+            searcher.look_ahead(asked, options)
+        ranker = group.ranker(searcher, options) if asked else None
+        found = (pipeline.search(searcher, query, options, ranker) for query in asked)
         return [
-            pipeline.listing(shards, options) if options.lists(t) else next(found) for t in texts
+            pipeline.listing(searcher, options) if options.lists(t) else next(found) for t in texts
         ]
 
 
-def _reading(shards: Shards) -> tuple[str, str]:
-    assert shards.engine
-    return shards.engine.bundle.fingerprint, shards.language
+def _reading(searcher: Searcher) -> tuple[str, str]:
+    assert searcher.engine
+    return searcher.engine.bundle.fingerprint, searcher.language

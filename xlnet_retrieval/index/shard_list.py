@@ -19,9 +19,9 @@ from xlnet_retrieval.options import SearchOptions, checked_id
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.search.query import UNREADABLE_NOTE, Query
 from xlnet_retrieval.search.rerank import Ranker
+from xlnet_retrieval.search.searcher import Searcher, ViewShard
 from xlnet_retrieval.search.selection import Selection, field_warnings
-from xlnet_retrieval.search.shard import ViewShard
-from xlnet_retrieval.search.shards import Name, Shards, holder_of, require_one_language
+from xlnet_retrieval.search.several import Name, holder_of, require_one_language
 from xlnet_retrieval.search.spelling import with_corrections
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
@@ -180,7 +180,7 @@ class ShardList:
     @contextmanager
     def searching(
         self, texts: Sequence[str], selection: Selection, *, dense: bool, vectors: bool = False
-    ) -> Iterator[tuple[Shards, list[Query]]]:
+    ) -> Iterator[tuple[Searcher, list[Query]]]:
         """Yield the newest view of each shard, and the queries for them.
 
         With `dense` the queries are encoded. The views then have vectors, as with `vectors`.
@@ -193,7 +193,7 @@ class ShardList:
             views = [
                 (k.name, stack.enter_context(s.hold(view))) for k, s in _by_key(indexes).items()
             ]
-            shards = Shards(views, self._map, engine)
+            shards = Searcher(views, self._map, engine)
             selection.warn(shards.warnings())
             if engine:
                 pairs = zip(texts, encodings, strict=True)
@@ -204,7 +204,7 @@ class ShardList:
                 self._warn_once(UNREADABLE_NOTE)
             yield shards, with_corrections(shards, queries, engine)
 
-    def ranker(self, shards: Shards, options: SearchOptions) -> Ranker | None:
+    def ranker(self, shards: Searcher, options: SearchOptions) -> Ranker | None:
         """The ranker for a search. It is read each time, since another program may train one."""
         if options.mode != "knrm":
             return None

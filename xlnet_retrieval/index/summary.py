@@ -15,7 +15,7 @@ from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.index.shards import IndexShards
 from xlnet_retrieval.records import FieldValue
 from xlnet_retrieval.search.rankers import Training, current_ranker
-from xlnet_retrieval.search.shards import Name
+from xlnet_retrieval.search.several import Name
 from xlnet_retrieval.storage.snapshot import Snapshot
 from xlnet_retrieval.storage.vectors.stores import vectors_uri
 

@@ -26,7 +26,7 @@ _SIDE_BY_SIDE = 4000  # tokens
 _WITHOUT_WORD, _WITH_WORD = 0.3, 0.9
 
 
-class Matches(NamedTuple):
+class PooledMatches(NamedTuple):
     """Each is (Q, P)."""
 
     best: np.ndarray
@@ -35,13 +35,15 @@ class Matches(NamedTuple):
     near: np.ndarray  # a soft count of the matches near the kernel's mean
 
 
-def pooled_matches(query: np.ndarray, passages: Sequence[bytes], opens: np.ndarray) -> Matches:
+def pooled_matches(
+    query: np.ndarray, passages: Sequence[bytes], opens: np.ndarray
+) -> PooledMatches:
     """Match (Q, C) projected query tokens with the passages' token codes.
 
     A bigram may begin in the passage before, except where the (P,) mask `opens` is set.
     """
     matcher, codes = TokenMatcher(query), Codes.of(passages)
-    pooled = np.empty((len(Matches._fields), len(passages), matcher.width), np.float32)
+    pooled = np.empty((len(PooledMatches._fields), len(passages), matcher.width), np.float32)
     for some in side_by_side(codes.lengths, _SIDE_BY_SIDE):
         lengths = codes.lengths[some]
         steps = np.arange(-1, lengths[0])[:, None]  # from the token before each passage
@@ -54,15 +56,15 @@ def pooled_matches(query: np.ndarray, passages: Sequence[bytes], opens: np.ndarr
     # The query's first token has none before it.
     bigram = np.vstack([best[:1] / 2, as_pair_matches(pairs[:-1])])
     mean = as_matches(total / codes.lengths.astype(np.float32))
-    return Matches(best, mean, bigram, near / _KERNEL_REACH)
+    return PooledMatches(best, mean, bigram, near / _KERNEL_REACH)
 
 
-def word_matches(holds: np.ndarray) -> Matches:
+def word_matches(holds: np.ndarray) -> PooledMatches:
     """Stand-ins for the matches, from a (Q, P) mask of the passages with each token's word."""
     present = holds.astype(np.float32)
     best = _WITHOUT_WORD + (_WITH_WORD - _WITHOUT_WORD) * present
     bigram = (best + np.vstack([np.zeros_like(best[:1]), best[:-1]])) / 2
-    return Matches(best, np.zeros_like(best), bigram, present)
+    return PooledMatches(best, np.zeros_like(best), bigram, present)
 
 
 def _pooled(levels: np.ndarray, padding: np.ndarray) -> list[np.ndarray]:

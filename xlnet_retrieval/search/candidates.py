@@ -104,21 +104,21 @@ def fuse(found: Candidates, query: Query, k: int | None) -> Candidates:
     if not len(found):
         return found
     found = found if k is None else _within_depth(found, max(k, LIST_DEPTH))
-    signals, weights = fusion.standardise(_signals(found)), fusion_weights(found, query)
+    signals, length = fusion.standardise(_signals(found)), found.length
+    weights = fusion_weights(query, length)
     first = np.vecdot(signals, weights[:-1])
-    signals = np.column_stack([signals, _feedback(found, first)])
+    signals = np.column_stack([signals, _feedback(found, first, 1 - length)])
     return replace(found, scores=np.vecdot(signals, weights), signals=signals).by_score()
 
 
-def fusion_weights(found: Candidates, query: Query) -> np.ndarray:
+def fusion_weights(query: Query, document_length: float) -> np.ndarray:
     """BM25 gains on the vectors only where a long query meets long documents."""
-    return fusion.weights(query.length * found.length, query.trust)
+    return fusion.weights(query.length * document_length, query.trust)
 
 
-def _feedback(found: Candidates, scores: np.ndarray) -> np.ndarray:
+def _feedback(found: Candidates, scores: np.ndarray, strength: float) -> np.ndarray:
     """One vector says little about a long document, so only short ones get feedback."""
-    encoded, strength = found.encoded, 1 - found.length
-    if not (strength and encoded.any()):
+    if not (strength and (encoded := found.encoded).any()):
         return np.zeros(len(found))
     likeness = np.full(len(found), np.nan)
     likeness[encoded] = feedback.rocchio(found[encoded].unit_vectors(), scores[encoded])

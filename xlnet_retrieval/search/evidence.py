@@ -17,14 +17,14 @@ FEWEST_RANKED_PASSAGES, MOST_RANKED_PASSAGES = 4, 12  # for short and for long q
 _BM25_BONUS = 0.25  # what a document's best passage by BM25 gains on its cosine
 
 
-class Evidence(NamedTuple):
+class DocumentEvidence(NamedTuple):
     """The features that depend on no other candidate."""
 
     passages: np.ndarray  # (B, `knrm.PASSAGE_FEATURES`)
     matches: np.ndarray  # (B, `knrm.MATCH_FEATURES`)
 
 
-def gather_evidence(matcher: Matcher, entries: Sequence[Entry]) -> Evidence:
+def gather_evidence(matcher: Matcher, entries: Sequence[Entry]) -> DocumentEvidence:
     query, matches = matcher.query, matcher.matches(entries)
     idfs = [matcher.inverted.passages.idf(word.term) for word in query.words]
     count = FEWEST_RANKED_PASSAGES
@@ -36,7 +36,7 @@ def gather_evidence(matcher: Matcher, entries: Sequence[Entry]) -> Evidence:
         read.append(_best_passages(match._replace(cosines=cosines), count))
     weights = _token_weights(query, idfs)
     features = knrm.match_features(query.encoded.tokens, weights, matcher.codes(read))
-    return Evidence(np.array(passages), features)
+    return DocumentEvidence(np.array(passages), features)
 
 
 def _best_passages(match: Match, count: int) -> list[int]:

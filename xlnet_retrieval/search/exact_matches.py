@@ -8,8 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from xlnet_retrieval.search.candidates import PARTLY_NAMED, WHOLLY_NAMED, Candidates
-from xlnet_retrieval.search.query import Query
-from xlnet_retrieval.search.request import Request
+from xlnet_retrieval.search.query import Query, Request
 from xlnet_retrieval.storage.lexical.names import file_name
 
 _MARGIN = 1.0  # by which exact matches lead. Scores spread over a few units in every mode.

@@ -15,11 +15,10 @@ from xlnet_retrieval.ranking.token_matches import match_matrix
 from xlnet_retrieval.records import Document, Hit, Passage, RankerWeights
 from xlnet_retrieval.search import pipeline
 from xlnet_retrieval.search.candidates import Candidates, fusion_weights
-from xlnet_retrieval.search.query import Query
-from xlnet_retrieval.search.request import Request
+from xlnet_retrieval.search.query import Query, Request
 from xlnet_retrieval.search.rerank import Ranker
-from xlnet_retrieval.search.shard import StoredPassage
-from xlnet_retrieval.search.shards import Name, Shards
+from xlnet_retrieval.search.searcher import Searcher, StoredPassage
+from xlnet_retrieval.search.several import Name
 from xlnet_retrieval.storage.lexical.analysis import chunk_words, form_words, words
 
 if TYPE_CHECKING:
@@ -67,7 +66,7 @@ class Explanation:
     length: int | None = None
 
 
-class _Table(NamedTuple):
+class _Addends(NamedTuple):
     """What each signal added, for candidates that were scored in the same way."""
 
     ranks: np.ndarray  # (B,) from 0
@@ -76,7 +75,7 @@ class _Table(NamedTuple):
 
 
 def explain(
-    shards: Shards,
+    searcher: Searcher,
     query: Query,
     id: str,
     name: Name,
@@ -86,25 +85,25 @@ def explain(
     start: int | None = None,
 ) -> Explanation:
     """Search again, and split a document's score, or its passage's at `start`, into signals."""
-    shard, entry = shards.find(id, name)
+    shard, entry = searcher.find(id, name)
     options = options if start is None else replace(options, unit="passage")
-    request, ranked = ranking = pipeline.rank(shards, query, options, ranker)
+    request, ranked = ranking = pipeline.rank(searcher, query, options, ranker)
     found = ranked.is_of(shard, entry)
     if not found.any():
         raise MissingDocumentError(
             f"this search does not reach {entry.id!r}, so it has no score to explain", param="id"
         )
-    rank = int(found.argmax())
-    table = _table(shards, request, ranked, rank, ranker)
+    rank, holder = int(found.argmax()), searcher.shards[shard]
+    table = _table(searcher, request, ranked, rank, ranker)
     if (lifts := ranked.lifts[table.ranks]).any():
         names, columns = (*table.names, "exact_match"), np.column_stack([table.added, lifts])
-        table = _Table(table.ranks, names, columns)
+        table = _Addends(table.ranks, names, columns)
     if start is None:
         (added,) = table.added[table.ranks == rank]
         typical = table.added[np.argsort(-table.added.sum(axis=1))[: options.k]].mean(axis=0)
-        best = shards.stored_passages(request, ranked, rank)
+        best = holder.stored_passages(request, entry, rank)
     else:
-        table, passages = _by_passage(shards, ranking, table, ranker)
+        table, passages = _by_passage(searcher, ranking, table, ranker)
         rows = np.flatnonzero((table.ranks == rank) & [p.start == start for p in passages])
         if not len(rows):
             cause = f"this search finds no passage of {entry.id!r} that starts at {start}"
@@ -112,11 +111,11 @@ def explain(
         added, typical, end = table.added[rows[0]], table.added.mean(axis=0), passages[rows[0]].end
         # The passage is among its document's best k.
         deep = replace(request, options=replace(options, passages=options.k or entry.passages))
-        stored = shards.stored_passages(deep, ranked, rank) if options.passages else []
+        stored = holder.stored_passages(deep, entry, rank) if options.passages else []
         best = [p for p in stored if p.start < end and start < p.end][: options.passages]
     signals = list(map(Signal, table.names, added.tolist(), typical.tolist()))
 
-    document = shards.document(shard, entry)
+    document = holder.document(entry)
     if engine and best and request.by_meaning and ranked.encoded[rank]:
         grids = _token_grids(query, document, best, engine)
     else:
@@ -126,28 +125,30 @@ def explain(
 
 
 def _by_passage(
-    shards: Shards, ranking: pipeline.Ranking, documents: _Table, ranker: Ranker | None
-) -> tuple[_Table, list[Passage]]:
+    searcher: Searcher, ranking: pipeline.Ranking, documents: _Addends, ranker: Ranker | None
+) -> tuple[_Addends, list[Passage]]:
     """Make a row for each passage hit of these documents, with a signal for the passage itself."""
 
     @cache
     def rows_of(id: str, name: Name) -> np.ndarray:
-        return np.flatnonzero(ranking.ranked.is_of(*shards.find(id, name))[documents.ranks])
+        return np.flatnonzero(ranking.ranked.is_of(*searcher.find(id, name))[documents.ranks])
 
     hits = [
-        hit for hit in pipeline.hits_of(shards, ranking, ranker) if len(rows_of(hit.id, hit.index))
+        hit
+        for hit in pipeline.hits_of(searcher, ranking, ranker)
+        if len(rows_of(hit.id, hit.index))
     ]
     rows = [rows_of(hit.id, hit.index)[0] for hit in hits]
     added = ranking.sharpness * documents.added[rows]
     scores = np.array([hit.score for hit in hits])
     # A passage that answers a part of the question may have no score for the whole.
-    unmoved = {_place(c.hit): c.hit.score for c in shards.passages(*ranking, ranking.sharpness)}
+    unmoved = {_place(c.hit): c.hit.score for c in searcher.passages(*ranking, ranking.sharpness)}
     before = np.array([unmoved.get(_place(hit), np.nan) for hit in hits])
     before = np.where(np.isnan(before), np.minimum(scores, added.sum(axis=1)), before)
     own = {"variety": scores - before} if (scores != before).any() else {}
     own["passage"] = before - added.sum(axis=1)
     names, columns = (*documents.names, *own), np.column_stack([added, *own.values()])
-    return _Table(documents.ranks[rows], names, columns), [hit.passages[0] for hit in hits]
+    return _Addends(documents.ranks[rows], names, columns), [hit.passages[0] for hit in hits]
 
 
 def _place(hit: Hit) -> tuple[str, Name, int]:
@@ -172,13 +173,13 @@ def _as_typed(query: Query) -> dict[str, str]:
 
 
 def _table(
-    shards: Shards, request: Request, ranked: Candidates, rank: int, ranker: Ranker | None
-) -> _Table:
+    searcher: Searcher, request: Request, ranked: Candidates, rank: int, ranker: Ranker | None
+) -> _Addends:
     """The table of the candidates that were scored as the one at `rank` was."""
     query, options = request.query, request.options
     if options.mode == "bm25":
         depth = options.k if options.unit == "document" else None
-        return _by_word(shards, request, ranked, np.union1d(range(len(ranked))[:depth], rank))
+        return _by_word(searcher, request, ranked, np.union1d(range(len(ranked))[:depth], rank))
     if not ranked.encoded[rank]:
         return _by_words_alone(query, ranked, options.mode)
     if options.mode == "dense":
@@ -192,43 +193,51 @@ def _table(
     return _with_remainder(fused, ranked, "not_reranked")
 
 
-def _by_word(shards: Shards, request: Request, ranked: Candidates, ranks: np.ndarray) -> _Table:
+def _by_word(
+    searcher: Searcher, request: Request, ranked: Candidates, ranks: np.ndarray
+) -> _Addends:
     typed = _as_typed(request.query)
     names = [f"word:{typed[term.text]}" for term in request.query.terms]
-    return _Table(ranks, names, shards.word_scores(request, ranked[ranks]))
+    entries = ranked.entries[ranks]
+    parts, order = searcher.ask_about(
+        ranked[ranks], lambda shard, rows: shard.word_scores(request, entries[rows].tolist())
+    )
+    return _Addends(ranks, names, np.concatenate(parts)[order])
 
 
-def _by_words_alone(query: Query, ranked: Candidates, mode: str) -> _Table:
+def _by_words_alone(query: Query, ranked: Candidates, mode: str) -> _Addends:
     """For pending documents: their BM25, and all that was estimated from it."""
     ranks, known = np.flatnonzero(~ranked.encoded), 0 if mode == "dense" else 2
-    added = ranked.signals[ranks, :known] * fusion_weights(ranked, query)[:known]
-    return _with_remainder(_Table(ranks, fusion.FUSED[:known], added), ranked, "not_encoded")
+    added = ranked.signals[ranks, :known] * fusion_weights(query, ranked.length)[:known]
+    return _with_remainder(_Addends(ranks, fusion.FUSED[:known], added), ranked, "not_encoded")
 
 
-def _by_vector(ranked: Candidates) -> _Table:
+def _by_vector(ranked: Candidates) -> _Addends:
     ranks = np.flatnonzero(ranked.encoded)
     whole = fusion.WHOLE_DOCUMENT_WEIGHT * ranked.whole_cosines[ranks]
     added = np.column_stack([ranked.scores[ranks] - whole, whole])
-    return _Table(ranks, ("best_passages", "whole_document"), added)
+    return _Addends(ranks, ("best_passages", "whole_document"), added)
 
 
-def _by_signal(query: Query, ranked: Candidates, ranks: np.ndarray) -> _Table:
-    return _Table(ranks, fusion.FUSED, ranked.signals[ranks] * fusion_weights(ranked, query))
+def _by_signal(query: Query, ranked: Candidates, ranks: np.ndarray) -> _Addends:
+    return _Addends(
+        ranks, fusion.FUSED, ranked.signals[ranks] * fusion_weights(query, ranked.length)
+    )
 
 
 def _by_feature(
     query: Query, ranked: Candidates, ranks: np.ndarray, weights: RankerWeights
-) -> _Table:
+) -> _Addends:
     names = plain.FEATURES if weights.is_plain else knrm.FEATURES
     # A score is linear in its inputs, so scoring the identity gives their weights.
     each = knrm.score(fusion.trusted(weights, query.trust), np.eye(len(names)), query.length)
-    return _Table(ranks, names, ranked.features[ranks] * each)
+    return _Addends(ranks, names, ranked.features[ranks] * each)
 
 
-def _with_remainder(table: _Table, ranked: Candidates, name: str) -> _Table:
+def _with_remainder(table: _Addends, ranked: Candidates, name: str) -> _Addends:
     """Add a signal for the part of each score that the table leaves unexplained."""
     left = (ranked.scores - ranked.lifts)[table.ranks] - table.added.sum(axis=1)
-    return _Table(table.ranks, (*table.names, name), np.column_stack([table.added, left]))
+    return _Addends(table.ranks, (*table.names, name), np.column_stack([table.added, left]))
 
 
 def _word_grids(query: Query, text: str, passages: Iterable[StoredPassage]) -> list[MatchGrid]:
@@ -263,10 +272,9 @@ def _token_grids(
 
 def _weighted_tokens(query: Query) -> np.ndarray:
     """The query's first tokens, less those of stop words, to which the ranker gives no weight."""
-    starts, ends = query.encoded.offsets.T
-    counted = np.zeros(len(starts), bool)
-    for word in query.words[:MOST_GRID_ROWS]:
-        counted |= (starts < word.end) & (ends > word.start)
+    counted = np.zeros(len(query.encoded.offsets), bool)
+    for first, last in query.word_tokens[:MOST_GRID_ROWS]:
+        counted[first:last] = True
     return np.flatnonzero(counted if counted.any() else ~counted)[:MOST_GRID_ROWS]
 
 

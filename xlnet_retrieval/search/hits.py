@@ -22,7 +22,7 @@ _DOCUMENTS_AT_ONCE = 4  # where passages compete, and most documents may never b
 _MOST_READ_FOR_VARIETY = 24  # documents, since the first ones may all be copies
 
 
-class Candidate(NamedTuple):
+class PassageHit(NamedTuple):
     """A hit of one passage, with what decides its place among those of all the shards."""
 
     hit: Hit
@@ -47,7 +47,7 @@ def document_hits(chooser: PassageChooser, ranked: Sequence[Ranked], wanted: int
 
 def passage_candidates(
     chooser: PassageChooser, ranked: Sequence[Ranked], k: int | None, originals: Originals
-) -> list[Candidate]:
+) -> list[PassageHit]:
     """The best `k` distinct passages, then the best one of a few documents that these leave out.
 
     A passage scores its document's evidence plus its own, so it never scores above its document,
@@ -88,7 +88,7 @@ def passage_candidates(
             queue(remaining)
     take_above(-math.inf)
     return [
-        Candidate(
+        PassageHit(
             replace(hit, passages=[_with_confidence(hit.passages[0], judgment)]),
             chosen.document.rank,
             judgment,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlnet_retrieval.search.request import Request
+from xlnet_retrieval.search.query import Request
 from xlnet_retrieval.storage.lexical.bm25 import Term
 from xlnet_retrieval.storage.snapshot import Entry
 from xlnet_retrieval.storage.view import View

@@ -17,7 +17,7 @@ _MOST_NAMED = 10
 _LONGEST_NAME = 200
 
 
-class Part(NamedTuple):
+class DocumentPart(NamedTuple):
     """A document's `text[start:end]`, and the place where it begins, as a `Passage` has it."""
 
     start: int
@@ -28,13 +28,13 @@ class Part(NamedTuple):
     line: int | None
 
 
-def part_of(document: Document, start: int, end: int) -> Part:
+def part_of(document: Document, start: int, end: int) -> DocumentPart:
     page, line = (
         bisect_right(starts, start) or None
         for starts in (document.page_starts, document.line_starts)
     )
     section = Outline(document.sections).path(start)
-    return Part(start, end, document.text[start:end], page, section, line)
+    return DocumentPart(start, end, document.text[start:end], page, section, line)
 
 
 def span_of(

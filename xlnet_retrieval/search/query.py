@@ -1,20 +1,22 @@
-"""A query as the stages of a search read it."""
+"""A query as the stages of a search read it. D model width."""
 
 import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import count
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.ranking import fusion
 from xlnet_retrieval.ranking.confidence import Calibration, calibration_of
 from xlnet_retrieval.ranking.passages import PassageWeights, model_weights
 from xlnet_retrieval.records import EncodedQuery
 from xlnet_retrieval.storage.lexical.analysis import Word, query_words
-from xlnet_retrieval.storage.lexical.bm25 import Term, terms_of
+from xlnet_retrieval.storage.lexical.bm25 import Statistics, Term, terms_of
 from xlnet_retrieval.storage.lexical.codes import is_code, is_serial
 
 if TYPE_CHECKING:
@@ -95,6 +97,30 @@ class Query:
         return fusion.query_length(len(self.encoded.tokens))
 
 
+@dataclass(frozen=True)
+class Request:
+    """What every shard is asked for one query."""
+
+    query: Query
+    options: SearchOptions
+    statistics: Statistics | None = None  # of all the shards, or None where there is only one
+    has_pending: bool = False  # whether any shard has documents that are not encoded yet
+    example: np.ndarray | None = None  # (D,) the vector of the document that hits are to be like
+    lists: bool = False  # whether every document that passes the filters is a hit
+    # By this a shard knows a copy of the request, and reuses its work from the round before.
+    key: int = field(default_factory=count().__next__)
+
+    @property
+    def vector(self) -> np.ndarray:
+        return self.query.encoded.vector if self.example is None else self.example
+
+    @property
+    def by_meaning(self) -> bool:
+        """Whether the model has a say in the ranking, and in the choice of passages."""
+        mode = self.options.mode
+        return mode == "dense" or (mode != "bm25" and self.query.trust > 0)
+
+
 def _readable_share(text: str, tokenizer: "Tokenizer") -> float:
     """The share of a text's letters that are in scripts which the vocabulary knows.
 
@@ -111,8 +137,8 @@ def _readable_share(text: str, tokenizer: "Tokenizer") -> float:
 def _known_scripts(tokenizer: "Tokenizer") -> frozenset[str]:
     lasts = Counter(piece[-1] for piece in tokenizer.pieces() if piece[-1:].isalpha())
     pieces: Counter[str] = Counter()
-    for letter, count in lasts.items():
-        pieces[_script(letter)] += count
+    for letter, uses in lasts.items():
+        pieces[_script(letter)] += uses
     least = min(_LEAST_PIECES, _LEAST_SHARE_OF_PIECES * pieces.total())
     return frozenset(script for script, count in pieces.items() if count >= least)
 

@@ -8,8 +8,8 @@ import numpy as np
 from xlnet_retrieval.ranking import feedback, fusion, knrm, pending
 from xlnet_retrieval.records import RankerWeights
 from xlnet_retrieval.search.candidates import Candidates
-from xlnet_retrieval.search.request import Request
-from xlnet_retrieval.search.shards import Shards
+from xlnet_retrieval.search.query import Request
+from xlnet_retrieval.search.searcher import Searcher
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.engine import Engine
@@ -22,15 +22,15 @@ class Ranker(NamedTuple):
     engine: "Engine"
 
 
-def rerank(shards: Shards, request: Request, fused: Candidates, ranker: Ranker) -> Candidates:
+def rerank(searcher: Searcher, request: Request, fused: Candidates, ranker: Ranker) -> Candidates:
     """Rescore the first `rerank_depth` fused candidates. The rest keep their order below them."""
     query, depth = request.query, request.options.rerank_depth
     if not len(rows := np.flatnonzero(fused.encoded[:depth])):
         return fused
     if ranker.weights.is_plain:
-        table = _plain_features(shards, request, fused[rows], ranker.engine)
+        table = _plain_features(searcher, request, fused[rows], ranker.engine)
     else:
-        table = features(shards, request, fused[rows])
+        table = features(searcher, request, fused[rows])
     scored = np.full((len(fused), table.shape[1]), np.nan)
     scored[rows] = table
     top = knrm.score(fusion.trusted(ranker.weights, query.trust), scored[:depth], query.length)
@@ -39,9 +39,9 @@ def rerank(shards: Shards, request: Request, fused: Candidates, ranker: Ranker) 
     return replace(fused, scores=np.concatenate([top, rest]), features=scored).by_score()
 
 
-def features(shards: Shards, request: Request, fused: Candidates) -> np.ndarray:
+def features(searcher: Searcher, request: Request, fused: Candidates) -> np.ndarray:
     """The ranker's (B, F) inputs, for encoded candidates."""
-    evidence = shards.evidence(request, fused)
+    evidence = searcher.evidence(request, fused)
     # Without feedback, as rankers that were trained before that signal expect.
     scores = np.vecdot(fused.signals[:, :-1], fusion.weights(request.query.length)[:-1])
     neighbours = feedback.neighbours(fused.unit_vectors(), scores)
@@ -49,10 +49,11 @@ def features(shards: Shards, request: Request, fused: Candidates) -> np.ndarray:
 
 
 def _plain_features(
-    shards: Shards, request: Request, fused: Candidates, engine: "Engine"
+    searcher: Searcher, request: Request, fused: Candidates, engine: "Engine"
 ) -> np.ndarray:
     from xlnet_retrieval.search.plain_features import plain_features, query_vectors
 
     vectors = [query_vectors(engine, request.query.text)]
-    documents = map(shards.document, fused.shards.tolist(), fused.entries)
+    rows = zip(fused.shards, fused.entries, strict=True)
+    documents = (searcher.shards[at].document(entry) for at, entry in rows)
     return np.concatenate([plain_features(engine, document, vectors) for document in documents])

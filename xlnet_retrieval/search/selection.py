@@ -93,7 +93,7 @@ class Selection:
         numbers = snapshot.matching(self.where) if self.where else None
         if not self.phrases:
             return numbers
-        phrases = self._compiled(snapshot)
+        phrases = [_phrase(text, snapshot.language()) for text in self.phrases]
         # The inverted index keeps no positions, so it only narrows down the texts to read.
         if terms := {term for phrase in phrases for term in phrase.terms()}:
             numbers = list(view.inverted.documents.holding_all(terms, numbers))
@@ -105,9 +105,6 @@ class Selection:
             return all(phrase.is_in(entry.title) or phrase.is_in(text) for phrase in phrases)
 
         return [entry.number for entry in snapshot.entries(numbers) if holds_all(entry)]
-
-    def _compiled(self, snapshot: Snapshot) -> list[Phrase]:
-        return [_phrase(text, snapshot.language()) for text in self.phrases]
 
 
 def _field_key(name: str) -> bytes:

@@ -2,13 +2,14 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
 
 from xlnet_retrieval.search.query import Query
-from xlnet_retrieval.search.shards import Shards
+from xlnet_retrieval.search.searcher import Searcher
 from xlnet_retrieval.storage.lexical.analysis import stems
 from xlnet_retrieval.storage.lexical.languages import code_of
 
@@ -37,13 +38,13 @@ _FIRST_LETTER = 0.1  # it is wrong so much less often than another
 
 
 def with_corrections(
-    shards: Shards, queries: Sequence[Query], engine: "Engine | None" = None
+    searcher: Searcher, queries: Sequence[Query], engine: "Engine | None" = None
 ) -> list[Query]:
     """Return the queries with their slips corrected. `engine` is the one that encoded them."""
-    found = [_corrections(shards, query, engine) for query in queries]
+    found = [_corrections(searcher, query, engine) for query in queries]
     texts = {at: respelled(queries[at].text, each) for at, each in enumerate(found) if each}
     corrected = list(queries)
-    encodings = iter(engine.encode_queries(list(texts.values())) if engine else ())
+    encodings = iter(engine.encode_queries(list(texts.values())) if engine and texts else ())
     for at, text in texts.items():
         query = queries[at]
         if engine:
@@ -57,7 +58,7 @@ def respelled(query: str, corrections: Mapping[str, str]) -> str:
     return _WORD.sub(lambda word: corrections.get(word[0], word[0]), query)
 
 
-def _corrections(shards: Shards, query: Query, engine: "Engine | None") -> dict[str, str]:
+def _corrections(searcher: Searcher, query: Query, engine: "Engine | None") -> dict[str, str]:
     """Map each slip to its correction.
 
     A word that the index lacks may be a right one, which the model finds by its meaning. A
@@ -69,15 +70,19 @@ def _corrections(shards: Shards, query: Query, engine: "Engine | None") -> dict[
         return {}
     terms = {text[word.start : word.end]: word.term for word in query.words}
     typed = dict.fromkeys(w for w in _WORD.findall(text) if w in terms and _is_prose(w, text))
-    held = shards.holders([term.text for term in query.terms]) if typed else {}
+    held = _holders(searcher, [term.text for term in query.terms]) if typed else {}
     unknown = [word for word in typed if terms[word] not in held]
     if engine:  # its vocabulary has the commonest words, and a dictionary is slow to load
         unknown = [word for word in unknown if len(engine.tokenizer.encode(word.lower())) > 1]
     if not unknown or (held and not _dictionary(language)):
         return {}
     slips = [word for word in unknown if word.lower() not in _dictionary(language)]
-    meant = {slip: _meant(shards, slip.lower(), language) for slip in slips[:_MOST_SLIPS]}
+    meant = {slip: _meant(searcher, slip.lower(), language) for slip in slips[:_MOST_SLIPS]}
     return {slip: _cased_like(slip, word) for slip, word in meant.items() if word}
+
+
+def _holders(searcher: Searcher, terms: Sequence[str]) -> Counter[str]:
+    return sum(map(Counter, searcher.ask_all(lambda shard: shard.holders(terms))), Counter())
 
 
 def _is_prose(word: str, query: str) -> bool:
@@ -101,14 +106,14 @@ def _dictionary(language: str) -> Collection[str]:
     return set(words.tobytes().decode().split("\n"))
 
 
-def _meant(shards: Shards, slip: str, language: str) -> str | None:
+def _meant(searcher: Searcher, slip: str, language: str) -> str | None:
     """Choose the likeliest of the index's words that are one slip away, if there is one."""
     chances: dict[str, float] = {}
     for word, chance in _edits(slip):
         chances[word] = max(chance, chances.get(word, 0.0))
     parts = list({part: None for word in chances for part in word.split()})
     terms = dict(zip(parts, stems(parts, language), strict=True))
-    held, dictionary = shards.holders(list(set(terms.values()) - {""})), _dictionary(language)
+    held, dictionary = _holders(searcher, list(set(terms.values()) - {""})), _dictionary(language)
     held[""] = 1  # a stop word
 
     def likelihood(word: str) -> float:
@@ -119,7 +124,9 @@ def _meant(shards: Shards, slip: str, language: str) -> str | None:
     def is_there(word: str) -> bool:
         # The index has only stems, which made-up words such as "splitted" share with real ones.
         spelling = None if word in dictionary or word == terms[word] else word
-        return not terms[word] or shards.holds(terms[word], spelling)
+        return not terms[word] or any(
+            searcher.ask_all(lambda shard: shard.holds(terms[word], spelling))
+        )
 
     known = (word for word in chances if all(terms[part] in held for part in word.split()))
     likeliest = sorted(known, key=likelihood, reverse=True)[:_MOST_TRIED]

@@ -18,9 +18,8 @@ from xlnet_retrieval.records import Document, Hit, Passage, is_blank
 from xlnet_retrieval.search.pipeline import search
 from xlnet_retrieval.search.query import UNREADABLE_NOTE, Query
 from xlnet_retrieval.search.rerank import Ranker
+from xlnet_retrieval.search.searcher import Searcher, ViewShard
 from xlnet_retrieval.search.selection import Selection
-from xlnet_retrieval.search.shard import ViewShard
-from xlnet_retrieval.search.shards import Shards
 from xlnet_retrieval.search.spelling import with_corrections
 from xlnet_retrieval.storage.lexical import files
 from xlnet_retrieval.storage.lexical.languages import DEFAULT_LANGUAGE, language_named
@@ -120,9 +119,9 @@ def _hits(
         encoded = Query.read_by(engine, query, language, engine.encode_query(query))
         if not encoded.trust:
             _warn_once(UNREADABLE_NOTE)
-        shards = Shards([(None, ViewShard(view, Selection.of(options)))])
-        (encoded,) = with_corrections(shards, [encoded], engine)
-        return search(shards, encoded, options, Ranker(weights, engine) if weights else None)
+        searcher = Searcher([(None, ViewShard(view, Selection.of(options)))])
+        (encoded,) = with_corrections(searcher, [encoded], engine)
+        return search(searcher, encoded, options, Ranker(weights, engine) if weights else None)
 
 
 @cache

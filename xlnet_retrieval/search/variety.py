@@ -8,7 +8,7 @@ import numpy as np
 
 from xlnet_retrieval.ranking.confidence import LOW
 from xlnet_retrieval.records import Hit
-from xlnet_retrieval.search.hits import LEADERS, Candidate
+from xlnet_retrieval.search.hits import LEADERS, PassageHit
 from xlnet_retrieval.search.passages.copies import Originals
 
 _CROWD = 2  # passages of one document, after which another document may take a turn
@@ -25,12 +25,12 @@ _BETWEEN_QUESTIONS = re.compile(
 )
 
 
-def varied(candidates: Sequence[Candidate], k: int | None) -> list[Hit]:
+def varied(candidates: Sequence[PassageHit], k: int | None) -> list[Hit]:
     """Take the best `k` passages, but let a leading document in where another crowds it out.
 
     Its passage takes the place, and the score, of the one that it moves down.
     """
-    waiting, shown = _leaders(candidates), list[Candidate]()
+    waiting, shown = _leaders(candidates), list[PassageHit]()
     moved: set[int] = set()
     for candidate in candidates:
         if id(candidate) in moved:
@@ -48,22 +48,22 @@ def varied(candidates: Sequence[Candidate], k: int | None) -> list[Hit]:
     return [candidate.hit for candidate in shown[:k]]
 
 
-def _leaders(candidates: Sequence[Candidate]) -> list[Candidate]:
+def _leaders(candidates: Sequence[PassageHit]) -> list[PassageHit]:
     """The best passage of each of the first few documents that are no copies of each other."""
-    leaders: list[Candidate] = []
+    leaders: list[PassageHit] = []
     for candidate in sorted(candidates, key=lambda one: one.rank):
         if len(leaders) < LEADERS and not any(_share_a_document(candidate, c) for c in leaders):
             leaders.append(candidate)
     return leaders
 
 
-def _share_a_document(one: Candidate, other: Candidate) -> bool:
+def _share_a_document(one: PassageHit, other: PassageHit) -> bool:
     ours, theirs = ({c.hit.id, *c.hit.passages[0].copies} for c in (one, other))
     return not ours.isdisjoint(theirs)
 
 
 def _earns_a_turn(
-    leader: Candidate, rival: Candidate, shown: Sequence[Candidate], crowd: int
+    leader: PassageHit, rival: PassageHit, shown: Sequence[PassageHit], crowd: int
 ) -> bool:
     """Whether a passage is a likely answer, or matches a part of the query that none above does."""
     if crowd < _CROWD or not (leader.judgment and rival.judgment):

@@ -11,7 +11,7 @@ from fastapi import APIRouter
 from xlnet_retrieval.errors import RetrievalError
 from xlnet_retrieval.index.shard_list import ShardList
 from xlnet_retrieval.index.watch import require_watchable, watch
-from xlnet_retrieval.search.shards import Name
+from xlnet_retrieval.search.several import Name
 
 logger = logging.getLogger(__name__)
 

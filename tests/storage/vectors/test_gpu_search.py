@@ -68,7 +68,7 @@ def like_a_gpu(monkeypatch):
         "index_gpu_to_cpu": faiss.clone_index,
     }.items():
         monkeypatch.setattr(faiss, name, value, raising=False)
-    monkeypatch.setattr(faiss_gpu, "free_bytes", lambda _: 8 << 30)
+    monkeypatch.setattr(torch_exact.TorchGpu, "free_bytes", lambda _: 8 << 30)
     monkeypatch.setattr(torch_exact, "on_cuda", lambda _: torch_exact.TorchGpu(torch.device("cpu")))
     return searched
 
@@ -137,7 +137,7 @@ def test_a_full_gpu_leaves_the_work_to_the_cpu(stored, like_a_gpu, monkeypatch, 
 def test_faiss_is_not_called_on_a_card_so_full_that_it_would_abort(
     stored, like_a_gpu, monkeypatch, caplog
 ):
-    monkeypatch.setattr(faiss_gpu, "free_bytes", lambda _: 20 << 20)
+    monkeypatch.setattr(torch_exact.TorchGpu, "free_bytes", lambda _: 20 << 20)
     monkeypatch.setattr(faiss, "index_cpu_to_gpu", lambda *_: pytest.fail("aborted"))
     stored.add(300)
 
@@ -171,7 +171,7 @@ def test_a_gpu_that_fills_up_later_leaves_searches_to_the_cpu(
 
     stored.add(2000)
     stored.add(55)
-    monkeypatch.setattr(faiss_gpu._Copy, "nearest", full)
+    monkeypatch.setattr(faiss_gpu._FaissCopy, "nearest", full)
 
     assert stored.recall() >= 0.95
     assert caplog.text.count("Using the CPU") == 2  # once for each part, not for each search

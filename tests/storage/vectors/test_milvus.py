@@ -53,6 +53,19 @@ def rows(client):
     return sorted(len(client.query(name, "document > 0", ["passage"])) for name in names)
 
 
+def test_a_batch_of_queries_takes_one_call_and_finds_what_each_does_alone(in_milvus, monkeypatch):
+    from pymilvus import MilvusClient
+
+    vectors = in_milvus.encoder.embed_queries(["the harbour pump", "tide", "a ferry's crew"])
+    calls, search = [], MilvusClient.search
+    monkeypatch.setattr(MilvusClient, "search", lambda *a, **k: calls.append(a) or search(*a, **k))
+
+    with in_milvus.shards.head.views.current(dense=True) as view:
+        together = view.vectors.nearest_documents(vectors, 2)
+        assert len(calls) == 1
+        assert together == [view.vectors.nearest_documents(v[None], 2)[0] for v in vectors]
+
+
 def test_the_command_moves_vectors_to_milvus_and_back_without_encoding(
     index, folder, server, client, encoded, monkeypatch
 ):

@@ -36,7 +36,7 @@ _SAMPLE_TOKENS = 512
 _Carry = list[Future[np.ndarray]]  # each layer's (C, 3D) projected rows, once they are there
 
 
-class _Memory(NamedTuple):
+class _FutureMemory(NamedTuple):
     """What the blocks so far will leave. Pins come apart, so that a new part waits for no other."""
 
     pins: _Carry  # of the block that read them, where they are the first rows
@@ -119,15 +119,17 @@ class CpuXLNet:
             )
             yield graph.Samples(*inputs.values(), *rest)
 
-    def __call__(self, block: Block, memory: _Memory | None) -> tuple[_Deferred, _Memory]:
+    def __call__(
+        self, block: Block, memory: _FutureMemory | None
+    ) -> tuple[_Deferred, _FutureMemory]:
         """Prepare a block. It must be fetched or pooled, since later blocks wait for it."""
-        before = memory or _Memory([], [], Carried(), Scheduler(self._threads))
+        before = memory or _FutureMemory([], [], Carried(), Scheduler(self._threads))
         carry: _Carry = [Future() for _ in self._layers]
         pins = (
             carry if (block.carry[: block.carried.pins] >= block.carried_in).any() else before.pins
         )
         states = _Deferred(self._run(block, before, carry), before.scheduler)
-        return states, _Memory(pins, carry, block.carried, before.scheduler)
+        return states, _FutureMemory(pins, carry, block.carried, before.scheduler)
 
     def fetch(self, states: _Deferred) -> Callable[[], np.ndarray]:
         return states.scheduler.submit(states.steps).result
@@ -144,7 +146,7 @@ class CpuXLNet:
 
         return states.scheduler.submit(pooled()).result
 
-    def _run(self, block: Block, memory: _Memory, carry: _Carry) -> Steps[np.ndarray]:
+    def _run(self, block: Block, memory: _FutureMemory, carry: _Carry) -> Steps[np.ndarray]:
         """Run the layers, each as soon as its memory is there."""
         try:
             groups, pins, carried = list(self._groups(block)), memory.carried.pins, block.carried_in

@@ -22,7 +22,7 @@ from xlnet_retrieval.records import Document, Hit, Passage
 from xlnet_retrieval.search import cross_encoder
 from xlnet_retrieval.search.hits import correction_note, seems_unanswered, source_of, within_budget
 from xlnet_retrieval.search.parts import (
-    Part,
+    DocumentPart,
     cut_short,
     part_of,
     section_spans,
@@ -220,8 +220,8 @@ def _answer(hit: Hit, passage: Passage) -> Answer:
     )
 
 
-def _shown(title: str, part: Part | Passage) -> dict[str, Any]:
-    place = {name: getattr(part, name) for name in Part._fields}
+def _shown(title: str, part: DocumentPart | Passage) -> dict[str, Any]:
+    place = {name: getattr(part, name) for name in DocumentPart._fields}
     return place | {"title": _label(title), "section": list(map(_label, part.section))}
 
 

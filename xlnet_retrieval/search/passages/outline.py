@@ -19,9 +19,6 @@ class Outline:
                 parent = self.parents[parent]
             self.parents.append(parent)
 
-    def section_at(self, offset: int) -> int:
-        return bisect_right(self.starts, offset) - 1
-
     def lineage(self, number: int) -> list[int]:
         """A section and those above it, the highest last."""
         numbers = []
@@ -32,5 +29,5 @@ class Outline:
 
     def path(self, offset: int) -> tuple[str, ...]:
         """The headings above an offset, the highest first."""
-        lineage = self.lineage(self.section_at(offset))
+        lineage = self.lineage(bisect_right(self.starts, offset) - 1)
         return tuple(self.sections[number].heading for number in reversed(lineage))

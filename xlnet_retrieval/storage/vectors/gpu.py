@@ -25,13 +25,6 @@ _SCRATCH_BYTES = 256 << 20  # FAISS would take 1.5 GB from the encoder
 _SPARE_BYTES = 256 << 20  # for cuBLAS, streams and kernels
 
 
-def free_bytes(number: int) -> int:
-    """Return how much of a CUDA device's memory no program has taken."""
-    from xlnet_retrieval.storage.vectors import torch_exact
-
-    return torch_exact.free_bytes(number)
-
-
 @cache
 def gpu_numbered(number: int | None) -> "FaissGpu | None":
     """Return the GPU with this CUDA number, or None if FAISS cannot use it."""
@@ -50,7 +43,7 @@ class FaissGpu(Gpu):
 
         FAISS raises when its own data does not fit, but aborts the process when CUDA's does not.
         """
-        if (free := free_bytes(self._number)) < size + _SPARE_BYTES:
+        if (free := self.in_torch().free_bytes()) < size + _SPARE_BYTES:
             raise RuntimeError(f"only {free >> 20} MB of its memory are free")
 
     def copy_of(self, index: Any) -> Any:
@@ -74,16 +67,16 @@ class FaissGpu(Gpu):
 
         return torch_exact.on_cuda(self._number)
 
-    def exact(self, width: int) -> "_Copy":
-        return _Copy(self, faiss.IndexFlatIP(width), [])
+    def exact(self, width: int) -> "_FaissCopy":
+        return _FaissCopy(self, faiss.IndexFlatIP(width), [])
 
-    def compressed(self, lists: Any, rows: np.ndarray) -> "_Copy":
-        copy = _Copy(self, lists, [rows])
+    def compressed(self, lists: Any, rows: np.ndarray) -> "_FaissCopy":
+        copy = _FaissCopy(self, lists, [rows])
         copy.index.nprobe = min(lists.nprobe, GPU_MOST)
         return copy
 
 
-class _Copy(OnGpu):
+class _FaissCopy(OnGpu):
     def __init__(self, gpu: FaissGpu, index: Any, rows: list[np.ndarray]) -> None:
         self._gpu = gpu
         self._in_torch: OnGpu | None = None

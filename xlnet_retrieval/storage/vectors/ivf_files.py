@@ -22,7 +22,7 @@ from xlnet_retrieval.files import remove_stale_drafts, replace_text, writing
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Snapshot, Watermark
 from xlnet_retrieval.storage.vectors.exact import OWNER_FILES, MappedPart, write_rows
-from xlnet_retrieval.storage.vectors.protocol import Gpu, Part, Saved, VectorStore
+from xlnet_retrieval.storage.vectors.protocol import Gpu, Saved, VectorPart, VectorStore
 from xlnet_retrieval.storage.verification import first_damaged
 
 logger = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ _UNREADABLE = (OSError, ValueError, TypeError, KeyError, AttributeError, Runtime
 
 
 @dataclass(frozen=True)
-class _Record:
+class _SavedPart:
     name: str
     passages: int
     mark: Watermark  # its last document, and the last deletion that it has seen
@@ -59,7 +59,7 @@ def _checksum(path: Path) -> int:
     return checksum
 
 
-def _verify(folder: Path, record: _Record, *, whole: bool) -> None:
+def _verify(folder: Path, record: _SavedPart, *, whole: bool) -> None:
     """Verify every file of a part, or only what opening it must."""
 
     def is_intact(path: Path) -> bool:
@@ -87,7 +87,7 @@ class IvfStore(VectorStore):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._opened: tuple[bytes | None, Gpu | None, Saved] = (None, None, Saved())
-        self._parts: dict[str, Part] = {}
+        self._parts: dict[str, VectorPart] = {}
 
     def saved(self, snapshot: Snapshot, gpu: Gpu | None) -> Saved:
         while (written := self._written(), gpu) != self._opened[:2]:
@@ -168,7 +168,7 @@ class IvfStore(VectorStore):
         except OSError:
             return None
 
-    def _records(self, written: bytes | None, snapshot: Snapshot) -> list[_Record]:
+    def _records(self, written: bytes | None, snapshot: Snapshot) -> list[_SavedPart]:
         """Parse and check the list of parts, or raise one of _UNREADABLE."""
         if written is None:
             return []
@@ -177,7 +177,7 @@ class IvfStore(VectorStore):
             raise ValueError(f"its version is {state['version']}, and we read {VERSION}")
         if state["index"] != snapshot.setting(Setting.INDEX_ID):
             raise ValueError("it belongs to another index")
-        records = [_Record(**segment) for segment in state["segments"]]
+        records = [_SavedPart(**segment) for segment in state["segments"]]
         for record in records:
             if not _NAME.fullmatch(record.name) or not all(map(_is_plain_name, record.files)):
                 raise ValueError("it names a file that is not ours")
@@ -187,21 +187,21 @@ class IvfStore(VectorStore):
         return [replace(record, mark=Watermark(*map(int, record.mark))) for record in records]
 
     @staticmethod
-    def _not_ahead(records: list[_Record], snapshot: Snapshot) -> list[_Record]:
+    def _not_ahead(records: list[_SavedPart], snapshot: Snapshot) -> list[_SavedPart]:
         if records and not records[-1].mark.precedes(snapshot.vector_watermark()):
             raise ValueError("it belongs to a later state of this index")
         return records
 
-    def _usable(self, snapshot: Snapshot) -> list[_Record]:
+    def _usable(self, snapshot: Snapshot) -> list[_SavedPart]:
         with suppress(*_UNREADABLE):
             return self._not_ahead(self._records(self._written(), snapshot), snapshot)
         return []
 
-    def _open(self, records: list[_Record], gpu: Gpu | None) -> Saved:
+    def _open(self, records: list[_SavedPart], gpu: Gpu | None) -> Saved:
         known = self._parts if gpu is self._opened[1] else {}
         self._parts = {}
 
-        def opened(record: _Record) -> Part:
+        def opened(record: _SavedPart) -> VectorPart:
             _verify(self._folder, record, whole=False)
             if not record.is_compressed:
                 return MappedPart(self._folder / record.name, gpu)
@@ -215,7 +215,7 @@ class IvfStore(VectorStore):
         return Saved(tuple(self._parts.values()), records[-1].mark, records[0].mark.deletion)
 
     def _extend(
-        self, records: list[_Record], snapshot: Snapshot, gpu: int | None, *, compress: bool
+        self, records: list[_SavedPart], snapshot: Snapshot, gpu: int | None, *, compress: bool
     ) -> None:
         """Save parts for the documents after those of `records`."""
         batches = snapshot.vectors_after(_last_document(records), min(16384, UNSAVED_PASSAGES))
@@ -229,10 +229,8 @@ class IvfStore(VectorStore):
                 logger.info("Compressing %s vectors", f"{passages:,}")
                 write_lists(path / _LISTS, gpu)
             files = {file.name: _sealed(file) for file in sorted(path.iterdir())}
-            records = [
-                *records,
-                _Record(path.name, passages, Watermark(last, snapshot.watermark().deletion), files),
-            ]
+            mark = Watermark(last, snapshot.watermark().deletion)
+            records = [*records, _SavedPart(path.name, passages, mark, files)]
             _verify(self._folder, records[-1], whole=False)  # so that no reader has to
         state = {
             "version": VERSION,
@@ -255,7 +253,7 @@ class IvfStore(VectorStore):
                     shutil.rmtree(path, ignore_errors=True)  # Windows keeps what a reader has open
 
 
-def _unmerged(records: list[_Record], new: int) -> list[_Record]:
+def _unmerged(records: list[_SavedPart], new: int) -> list[_SavedPart]:
     """Return the parts that stay as they are when `new` passages are saved after them."""
     kept = list(records)
     while kept and kept[-1].passages <= min(2 * new, PART_PASSAGES - new):
@@ -267,5 +265,5 @@ def _is_plain_name(name: str) -> bool:
     return bool(re.fullmatch(r"[a-z]+(\.faiss)?", name))
 
 
-def _last_document(records: list[_Record]) -> int:
+def _last_document(records: list[_SavedPart]) -> int:
     return records[-1].mark.document if records else 0

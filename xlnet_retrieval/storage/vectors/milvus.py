@@ -18,8 +18,14 @@ from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot, VectorBatch, Watermark
 from xlnet_retrieval.storage.store import Store
 from xlnet_retrieval.storage.vectors.int8 import as_unit, unit_vectors
-from xlnet_retrieval.storage.vectors.milvus_client import CALL_SECONDS, Connection
-from xlnet_retrieval.storage.vectors.protocol import Gpu, Part, Saved, VectorStore, by_document
+from xlnet_retrieval.storage.vectors.milvus_client import CALL_SECONDS, MilvusConnection
+from xlnet_retrieval.storage.vectors.protocol import (
+    Gpu,
+    Saved,
+    VectorPart,
+    VectorStore,
+    by_document,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +40,7 @@ _READING = {"consistency_level": "Strong", "timeout": CALL_SECONDS}  # the defau
 
 
 @dataclass(frozen=True)
-class Location:
+class Address:
     """Where an index's vectors are, as the store records it."""
 
     uri: str
@@ -43,7 +49,7 @@ class Location:
     version: int = VERSION
 
     @classmethod
-    def new(cls, uri: str, folder: Path) -> "Location":
+    def new(cls, uri: str, folder: Path) -> "Address":
         return cls(uri, f"xlnet_{uuid.uuid4().hex}", str(folder))
 
 
@@ -56,51 +62,45 @@ def _listed(numbers: Iterable[int]) -> str:
 
 
 @dataclass
-class _Collection(Part):
+class _Collection(VectorPart):
     """A collection, searched as one part."""
 
-    connection: Connection
+    connection: MilvusConnection
     name: str
     last_document: int
 
     def nearest_documents(
         self, queries: np.ndarray, count: int, among: np.ndarray | None, deleted: np.ndarray
     ) -> list[dict[int, float]]:
-        return [self._nearest_among(query, count, among, deleted) for query in queries]
-
-    def _nearest_among(
-        self, query: np.ndarray, count: int, among: np.ndarray | None, deleted: np.ndarray
-    ) -> dict[int, float]:
         if among is None:
-            return self._nearest(query, count, "", deleted.tolist())
-        found: dict[int, float] = {}
+            return self._nearest(queries, count, "", deleted.tolist())
+        found: list[dict[int, float]] = [{} for _ in queries]
         for some in _chunks(np.setdiff1d(among, deleted).tolist()):
-            found |= self._nearest(query, count, f" and {_listed(some)}", [])
+            lists = self._nearest(queries, count, f" and {_listed(some)}", [])
+            found = [earlier | own for earlier, own in zip(found, lists, strict=True)]
         return found
 
     def _nearest(
-        self, query: np.ndarray, count: int, condition: str, deleted: list[int]
-    ) -> dict[int, float]:
-        """Search in rounds that skip the documents found, since a long one can fill a list."""
-        found: dict[int, float] = {}
-        while len(found) < count:
-            wanted = f"document > 0 and document <= {self.last_document}{condition}"
-            if found or deleted:
-                wanted += f" and not ({_listed([*deleted, *found])})"
-            with self.connection.client() as client:
-                (hits,) = client.search(
-                    self.name,
-                    [query.tolist()],
-                    filter=wanted,
-                    limit=min(_ROWS_A_DOCUMENT * (count - len(found)) + 32, MOST_RESULTS),
-                    output_fields=["document"],
-                    search_params={"metric_type": "IP"},
-                    **_READING,
-                )
-            if not len(hits):
-                break
+        self, queries: np.ndarray, count: int, condition: str, skipped: list[int]
+    ) -> list[dict[int, float]]:
+        """Search for all at once. Where long documents fill a list, search on without them."""
+        wanted = f"document > 0 and document <= {self.last_document}{condition}"
+        with self.connection.client() as client:
+            lists = client.search(
+                self.name,
+                queries.tolist(),
+                filter=f"{wanted} and not ({_listed(skipped)})" if skipped else wanted,
+                limit=min(_ROWS_A_DOCUMENT * count + 32, MOST_RESULTS),
+                output_fields=["document"],
+                search_params={"metric_type": "IP"},
+                **_READING,
+            )
+        found: list[dict[int, float]] = [{} for _ in queries]
+        for query, hits, own in zip(queries, lists, found, strict=True):
             for hit in hits:
-                found.setdefault(int(hit["entity"]["document"]), float(hit["distance"]))
+                own.setdefault(int(hit["entity"]["document"]), float(hit["distance"]))
+            if 0 < len(own) < count:
+                own |= self._nearest(query[None], count - len(own), condition, [*skipped, *own])[0]
         return found
 
     def similarities(
@@ -114,16 +114,13 @@ class MilvusStore(VectorStore):
     """Vectors on one Milvus server."""
 
     def __init__(self, uri: str, folder: Path, store: Store, width: int) -> None:
-        self._connection, self._folder = Connection(uri), folder
+        self._connection, self._folder = MilvusConnection(uri), folder
         self._store, self._width = store, width
         self._seen: tuple[object, Saved] = (None, Saved())
 
     def saved(self, snapshot: Snapshot, gpu: Gpu | None) -> Saved:
-        location = Location(**snapshot.setting(Setting.VECTORS))
-        key = (
-            location,
-            self._connection.failures,
-        )  # after one, the collection may be gone or unloaded
+        location = Address(**snapshot.setting(Setting.VECTORS))
+        key = location, self._connection.failures  # after one, the collection may be gone
         if (key, snapshot.vector_watermark()) != (self._seen[0], self._seen[1].mark):
             saved = Saved()
             if (mark := self._mark(location)) is not None:
@@ -137,7 +134,7 @@ class MilvusStore(VectorStore):
         return self._seen[1]
 
     def sync(self, snapshot: Snapshot, gpu: int | None, *, more_to_come: bool) -> None:
-        location = Location(**snapshot.setting(Setting.VECTORS))
+        location = Address(**snapshot.setting(Setting.VECTORS))
         seen = self._mark(location)
         ours = (location.folder, location.version) == (str(self._folder), VERSION)
         if ours and (seen is None or seen.precedes(snapshot.vector_watermark())):
@@ -153,7 +150,7 @@ class MilvusStore(VectorStore):
     def rebuild(self, snapshot: Snapshot, gpu: int | None, *, damaged: bool) -> None:
         """Fill a new collection if `damaged`. Milvus drops deleted rows by itself."""
         if damaged:
-            old = Location(**snapshot.setting(Setting.VECTORS))
+            old = Address(**snapshot.setting(Setting.VECTORS))
             self.move_in(snapshot)
             if old.folder == str(self._folder):
                 with self._connection.client() as client:
@@ -161,36 +158,33 @@ class MilvusStore(VectorStore):
 
     def move_in(self, snapshot: Snapshot) -> None:
         """Fill a new collection, and only then send readers to it."""
-        location = Location.new(self._connection.uri, self._folder)
+        location = Address.new(self._connection.uri, self._folder)
         self._fill(location, snapshot, None)
         with self._store.transaction() as transaction:
             transaction.set(Setting.VECTORS, asdict(location))
 
     def errors(self, snapshot: Snapshot) -> list[str]:
-        location = Location(**snapshot.setting(Setting.VECTORS))
+        location = Address(**snapshot.setting(Setting.VECTORS))
         if (seen := self._mark(location)) is None:
             return [self._missing(location)]
         with self._connection.client() as client:
             (held,) = client.query(location.collection, "document > 0", ["count(*)"], **_READING)
         snapshot.renew()
         mark = snapshot.vector_watermark()
+        subject = f"The Milvus collection {location.collection}"
         if not seen.precedes(mark):
-            return [
-                f"The Milvus collection {location.collection} is of a later state of this index."
-            ]
+            return [f"{subject} is of a later state of this index."]
         if seen == mark and held["count(*)"] != snapshot.passages_after(0):
-            return [
-                f"The Milvus collection {location.collection} does not hold what the store does."
-            ]
+            return [f"{subject} does not hold what the store does."]
         return []
 
     def close(self) -> None:
         self._connection.close()
 
-    def _missing(self, location: Location) -> str:
+    def _missing(self, location: Address) -> str:
         return f"Milvus at {location.uri} lacks the collection {location.collection}."
 
-    def _mark(self, location: Location) -> Watermark | None:
+    def _mark(self, location: Address) -> Watermark | None:
         """Return the collection's watermark, or None if there is no collection that we can read."""
         with self._connection.client() as client:
             name = location.collection
@@ -204,7 +198,7 @@ class MilvusStore(VectorStore):
             rows = client.query(name, f"passage == {_STATE_ROW}", ["state"], **_READING)
         return Watermark(*json.loads(rows[0]["state"])["mark"]) if rows else None
 
-    def _fill(self, location: Location, snapshot: Snapshot, seen: Watermark | None) -> None:
+    def _fill(self, location: Address, snapshot: Snapshot, seen: Watermark | None) -> None:
         """Apply the changes after `seen`, making the collection first if that is None.
 
         It is safe to repeat: rows are keyed by passage, and the watermark is written last.

@@ -46,11 +46,11 @@ def _require_library() -> None:
 def require_reachable(uri: str) -> None:
     _require_library()
     if not _is_lite_folder(uri):  # connecting would make it
-        with closing(Connection(uri)) as connection, connection.client():
+        with closing(MilvusConnection(uri)) as connection, connection.client():
             pass
 
 
-class Connection:
+class MilvusConnection:
     """A client that connects on first use, and again after an error. Threads may share it."""
 
     def __init__(self, uri: str) -> None:

@@ -1,6 +1,6 @@
 """The protocols of vector search, which hold wherever the vectors are kept.
 
-A search goes through `Part`s, each with the passage vectors of a range of documents. A
+A search goes through `VectorPart`s, each with the passage vectors of a range of documents. A
 `VectorStore` saves parts outside SQLite, as files or in Milvus. Passages that it has yet to
 save are a last, exact part in memory. A `Gpu` makes copies that shortlist a part's rows.
 Q queries, N rows, D model width.
@@ -38,7 +38,7 @@ class Gpu(Protocol):
         """Copy a trained FAISS index, or else the rows that it stands for."""
 
 
-class Part(Protocol):
+class VectorPart(Protocol):
     """The passage vectors of the documents after the previous part, up to `last_document`."""
 
     last_document: int
@@ -58,7 +58,7 @@ class Part(Protocol):
 class Saved:
     """The parts that a vector store holds, and their watermark."""
 
-    parts: tuple[Part, ...] = ()
+    parts: tuple[VectorPart, ...] = ()
     mark: Watermark = field(default_factory=Watermark)  # the furthest that any part has come
     last_deletion: int = 0  # that every part has seen
 
@@ -92,7 +92,7 @@ class Vectors(NamedTuple):
     """The passage vectors of one snapshot."""
 
     snapshot: Snapshot
-    parts: tuple[Part, ...]
+    parts: tuple[VectorPart, ...]
     deleted: np.ndarray  # documents that a part may still hold
 
     def nearest_documents(

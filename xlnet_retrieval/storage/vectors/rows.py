@@ -13,7 +13,7 @@ import numpy as np
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
 from xlnet_retrieval.storage.vectors.fallback import GpuCopy
 from xlnet_retrieval.storage.vectors.int8 import products, rough_products
-from xlnet_retrieval.storage.vectors.protocol import Part, by_document
+from xlnet_retrieval.storage.vectors.protocol import VectorPart, by_document
 
 ROWS_A_DOCUMENT = 16  # in the first shortlist, for each document wanted
 DEEPER = 8  # how much longer each further shortlist is
@@ -23,7 +23,7 @@ _ROUNDING = 1e-4  # more than a rough cosine can differ from the exact one
 _COSINES_AT_ONCE = 1 << 23
 
 
-class Rows(Part):
+class Rows(VectorPart):
     """A part held as rows. Shortlists may be approximate, but scores are always exact."""
 
     _on_gpu: GpuCopy
@@ -73,8 +73,8 @@ class Rows(Part):
                     if best := self._best_of(queries[at], rows, allowed, count, _SPARE * count):
                         found[at] = best
                 left = [at for at in left if at not in found]
-        if len(left) == 1:
-            found[left[0]] = self._scan(queries[left[0]], allowed, count, whole=among is None)
+        if len(left) == 1 and among is None:
+            found[left[0]] = self._scan(queries[left[0]], allowed, count)
         elif left:
             for at, rows in zip(left, self._contenders(queries[left], allowed, count), strict=True):
                 found[at] = self._best_of(queries[at], rows, allowed, count, 1)
@@ -92,17 +92,11 @@ class Rows(Part):
         best = np.maximum.reduceat(self.cosines(query, rows), firsts)
         return self._highest(positions[firsts], best, count)
 
-    def _scan(
-        self, query: np.ndarray, allowed: np.ndarray, count: int, *, whole: bool
-    ) -> dict[int, float]:
+    def _scan(self, query: np.ndarray, allowed: np.ndarray, count: int) -> dict[int, float]:
+        # Most of these are asked for again at once, as the candidates' similarities.
+        self._last_scan = (query.tobytes(), cosines := self.cosines(query))
         positions = np.flatnonzero(allowed)
-        if whole:
-            # Most of these are asked for again at once, as the candidates' similarities.
-            self._last_scan = (query.tobytes(), cosines := self.cosines(query))
-            best = np.maximum.reduceat(cosines, self.starts[:-1])[positions]
-        else:
-            rows, firsts = self._rows_at(positions)
-            best = np.maximum.reduceat(self.cosines(query, rows), firsts)
+        best = np.maximum.reduceat(cosines, self.starts[:-1])[positions]
         return self._highest(positions, best, count)
 
     def _contenders(

@@ -21,7 +21,6 @@ from xlnet_retrieval.storage.vectors.protocol import Gpu, Saved, Vectors, Vector
 if TYPE_CHECKING:
     import torch
 
-
 logger = logging.getLogger(__name__)
 
 VECTORS_FOLDER = "vectors"

@@ -16,16 +16,20 @@ class TorchGpu(Gpu):
     def __init__(self, device: torch.device) -> None:
         self._device = device
 
-    def exact(self, width: int) -> "_Copy":
-        return _Copy(self._device)
+    def free_bytes(self) -> int:
+        """Return how much of a CUDA device's memory is free. FAISS has no call for it."""
+        return int(torch.cuda.mem_get_info(self._device)[0])
 
-    def compressed(self, lists: object, rows: np.ndarray) -> "_Copy":
-        copy = _Copy(self._device)
+    def exact(self, width: int) -> "_TorchCopy":
+        return _TorchCopy(self._device)
+
+    def compressed(self, lists: object, rows: np.ndarray) -> "_TorchCopy":
+        copy = _TorchCopy(self._device)
         copy.add(rows)
         return copy
 
 
-class _Copy(OnGpu):
+class _TorchCopy(OnGpu):
     """Rows on the device. They stay int8, which takes a quarter of the memory."""
 
     def __init__(self, device: torch.device) -> None:
@@ -56,17 +60,11 @@ class _Copy(OnGpu):
                     cosines.masked_fill_(torch.tensor(~mask, device=self._device), -torch.inf)
                 best = torch.cat([best, cosines], dim=1)
                 best, places = best.topk(min(depth, best.shape[1]), sorted=False)
-                numbers = torch.cat([numbers, own.expand(len(queries), -1)], dim=1).gather(
-                    1, places
-                )
+                numbers = torch.cat([numbers, own.expand(len(queries), -1)], dim=1)
+                numbers = numbers.gather(1, places)
                 start += len(rows)
             return numbers.cpu().numpy()
 
 
 def on_cuda(number: int) -> TorchGpu:
     return TorchGpu(torch.device("cuda", number))
-
-
-def free_bytes(number: int) -> int:
-    """Return how much of a CUDA device's memory is free. FAISS has no call for it."""
-    return int(torch.cuda.mem_get_info(number)[0])

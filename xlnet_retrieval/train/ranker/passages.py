@@ -16,8 +16,7 @@ from xlnet_retrieval.search.matches import Matcher
 from xlnet_retrieval.search.passages.chooser import DEPTHS, layout_of
 from xlnet_retrieval.search.passages.evidence import gather, passage_query
 from xlnet_retrieval.search.passages.excerpts import Layout
-from xlnet_retrieval.search.query import Query
-from xlnet_retrieval.search.request import Request
+from xlnet_retrieval.search.query import Query, Request
 from xlnet_retrieval.search.selection import Selection
 from xlnet_retrieval.train.ranker.examples import Progress
 from xlnet_retrieval.train.ranker.passage_fit import PassageExample
