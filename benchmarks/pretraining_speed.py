@@ -24,7 +24,7 @@ from xlnet_retrieval.model.weights import Weights
 from xlnet_retrieval.model.xlnet import XLNet
 from xlnet_retrieval.train.loop.optimizer import Optimizer
 from xlnet_retrieval.train.loop.runtime import open_runtime
-from xlnet_retrieval.train.pretraining.examples import Batch, Examples
+from xlnet_retrieval.train.pretraining.examples import Examples, RowBatch
 from xlnet_retrieval.train.pretraining.objective import Objective
 from xlnet_retrieval.train.pretraining.settings import PRESETS, PretrainSettings, chosen_values
 from xlnet_retrieval.train.pretraining.streams import Stream
@@ -42,7 +42,7 @@ def twin(model: XLNet, settings: PretrainSettings) -> XLNetLMHeadModel:
         )
 
 
-def twin_inputs(batch: Batch) -> dict[str, Any]:
+def twin_inputs(batch: RowBatch) -> dict[str, Any]:
     return {
         "input_ids": batch.ids,
         "token_type_ids": batch.segments,
@@ -60,7 +60,7 @@ def demo_examples(settings: PretrainSettings) -> Examples:
     return Examples(Stream(ids, 1, 0, len(ids), settings.streams), tokenizer, settings)
 
 
-def twin_steps(theirs: XLNetLMHeadModel, batches: list[Batch]) -> Callable[[], float]:
+def twin_steps(theirs: XLNetLMHeadModel, batches: list[RowBatch]) -> Callable[[], float]:
     """Each call does the next step, at a learning rate of 0."""
     adam = torch.optim.AdamW(theirs.train().parameters(), lr=0, fused=True)
     waiting, mems = iter([twin_inputs(batch) for batch in batches]), None

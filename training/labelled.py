@@ -15,7 +15,7 @@ from typing import Self
 from xlnet_retrieval import Document, Section, read_corpus, read_queries
 from xlnet_retrieval.evaluation import read_qrels
 from xlnet_retrieval.text import SENTENCE_GAP
-from xlnet_retrieval.train.finetuning.negatives import Place
+from xlnet_retrieval.train.finetuning.negatives import CharSpan
 
 Qrels = dict[str, dict[str, int]]
 
@@ -65,7 +65,7 @@ class Labelled:
     documents: list[Document]
     queries: dict[str, str]
     qrels: Qrels
-    spans: dict[str, list[Place]]  # what a query was written about, where that is known
+    spans: dict[str, list[CharSpan]]  # what a query was written about, where that is known
 
     @classmethod
     def read(cls, folder: Path, own_documents: bool = True, split: str = "train") -> Self:

@@ -25,9 +25,9 @@ from xlnet_retrieval.model import builtin
 from xlnet_retrieval.model.checkpoint import write_tensors
 from xlnet_retrieval.model.files import digest, read_json, write_json
 from xlnet_retrieval.storage.vectors.int8 import unit_vectors
-from xlnet_retrieval.train.finetuning.batches import Batch, Batches
+from xlnet_retrieval.train.finetuning.batches import Batches, PairBatch
 from xlnet_retrieval.train.finetuning.models import contrastive_loss, with_walk_settings
-from xlnet_retrieval.train.finetuning.negatives import Mined, Place, judged_questions
+from xlnet_retrieval.train.finetuning.negatives import CharSpan, Mined, judged_questions
 from xlnet_retrieval.train.finetuning.questions import tokenised
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings, chosen_settings
 from xlnet_retrieval.train.finetuning.task import FinetuneTask
@@ -75,7 +75,7 @@ class Mixture:
         self._sources = sources
         self._shares = np.array([source.share for source in sources])
 
-    def draw(self, rng: np.random.Generator) -> Batch:
+    def draw(self, rng: np.random.Generator) -> PairBatch:
         source = self._sources[rng.choice(len(self._sources), p=self._shares / self._shares.sum())]
         return replace(source.batches.draw(rng), anchors=source.anchors)
 
@@ -87,7 +87,7 @@ def mine(part: Labelled, encoder: Encoder, folder: Path) -> Mined:
         with index.shards.head.store.snapshot() as snapshot:
             stored = {d.id: snapshot.encoded(snapshot.entry(d.id)) for d in part.documents}
 
-        def best_passage(name: str) -> list[Place]:
+        def best_passage(name: str) -> list[CharSpan]:
             among = list(part.qrels[name])
             hits = index.search(part.queries[name], mode="hybrid", passages=1, among=among)
             return [(hit.id, p.start, p.end) for hit in hits for p in hit.passages]
@@ -97,7 +97,7 @@ def mine(part: Labelled, encoder: Encoder, folder: Path) -> Mined:
     passages = unit_vectors([e.vectors.tobytes() for e in stored.values()], encoder.dimension)
     mined = {}
     for name, query in zip(answers, encoder.embed_queries(part.queries.values()), strict=True):
-        wrong: dict[str, Place] = {}
+        wrong: dict[str, CharSpan] = {}
         for at in np.argsort(-(passages @ query)):
             if places[at][0] not in part.qrels[name]:
                 wrong.setdefault(places[at][0], places[at])

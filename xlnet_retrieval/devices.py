@@ -31,7 +31,8 @@ _THREAD_VARIABLES = (
 _NO_MEMORY = re.compile(
     "out of memory|not enough memory|can.t allocate memory|CU(BLAS|DNN)_STATUS_\\w*ALLOC\\w*_FAILED"
 )
-_MPS_LOCK = threading.RLock()
+_MPS_LOCK, _CUDNN_LOCK = threading.RLock(), threading.Lock()
+_cudnn_was_on: list[bool] = []
 _DEVICE_FOLDER = Path("/dev")
 # What a GPU's driver puts there: NVIDIA's, Jetson's two, that of WSL, and AMD's.
 _DRIVER_FILES = ("nvidia", "nvgpu", "nvhost", "dxg", "kfd")
@@ -158,40 +159,23 @@ def exclusive(device: "Device | torch.device") -> AbstractContextManager[object]
     return _MPS_LOCK if device.type == "mps" else nullcontext()
 
 
-class _CudnnAttention:
-    """torch's one switch for cuDNN attention, held off while any of our threads needs it off."""
-
-    def __init__(self) -> None:
-        self._lock, self._holders, self._was_on = threading.Lock(), 0, False
-
-    @contextmanager
-    def off(self) -> Iterator[None]:
-        import torch
-
-        with self._lock:
-            if not self._holders:
-                self._was_on = torch.backends.cuda.cudnn_sdp_enabled()
-                torch.backends.cuda.enable_cudnn_sdp(False)
-            self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    torch.backends.cuda.enable_cudnn_sdp(self._was_on)
-
-
-_CUDNN_ATTENTION = _CudnnAttention()
-
-
-def without_cudnn_attention() -> AbstractContextManager[None]:
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
     """A context in which attention avoids cuDNN, which builds a graph for each new shape.
 
     That takes some 400 ms on an H100, and nearly every block has a new shape. torch's own
     `sdpa_kernel` would not do: threads that overlap restore each other's setting.
     """
-    return _CUDNN_ATTENTION.off()
+    import torch
+
+    with _CUDNN_LOCK:
+        _cudnn_was_on.append(torch.backends.cuda.cudnn_sdp_enabled())
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        with _CUDNN_LOCK:  # the last thread to leave restores what the first one found
+            torch.backends.cuda.enable_cudnn_sdp(_cudnn_was_on.pop())
 
 
 def has_fast_bf16(device: "Device | torch.device") -> bool:

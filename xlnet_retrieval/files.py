@@ -69,14 +69,14 @@ def keep_private(folder: Path) -> None:
 
 
 @contextmanager
-def writing(folder: Path) -> Iterator[None]:
-    """Turn a full disk or a missing permission into a `StorageError` that names `folder`."""
+def writing(path: Path) -> Iterator[None]:
+    """Turn a full disk or a missing permission into a `StorageError` that names `path`."""
     try:
         yield
+    except BrokenPipeError:
+        raise  # the reader has seen enough, as with `| head`
     except OSError as error:
-        raise StorageError(
-            f"{folder}: cannot write: {error.strerror or error}", path=folder
-        ) from error
+        raise StorageError(f"{path}: cannot write: {error.strerror or error}", path=path) from error
 
 
 def take_lock(folder: Path, name: str, refusal: str) -> "BaseFileLock":

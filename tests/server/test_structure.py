@@ -15,19 +15,19 @@ from xlnet_retrieval.corpus.formats.text.headings import plain_sections
 from xlnet_retrieval.corpus.formats.text.markdown import markdown_parser
 from xlnet_retrieval.search.passages.context import Context
 from xlnet_retrieval.server.structure.document import PART, Structure
-from xlnet_retrieval.server.structure.elements import Run
+from xlnet_retrieval.server.structure.elements import TextRun
 
 
 def runs(nodes):
     for node in nodes:
-        yield from [node] if isinstance(node, Run) else runs(node.children)
+        yield from [node] if isinstance(node, TextRun) else runs(node.children)
 
 
 def sketch(nodes):
     """A tree in one line, as kind(children), without hidden markup."""
     shown = (node for node in nodes if not getattr(node, "hidden", False))
     return "".join(
-        n.text if isinstance(n, Run) else f"{n.kind}{n.value or ''}({sketch(n.children)})"
+        n.text if isinstance(n, TextRun) else f"{n.kind}{n.value or ''}({sketch(n.children)})"
         for n in shown
     )
 

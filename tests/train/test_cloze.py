@@ -17,7 +17,7 @@ from xlnet_retrieval.encoder.head import Output
 from xlnet_retrieval.evaluation import read_qrels
 from xlnet_retrieval.model.checkpoint import assemble
 from xlnet_retrieval.model.weights import Weights
-from xlnet_retrieval.train.finetuning.batches import Batch
+from xlnet_retrieval.train.finetuning.batches import PairBatch
 from xlnet_retrieval.train.finetuning.data import training_data
 from xlnet_retrieval.train.finetuning.models import contrastive_loss
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings
@@ -104,7 +104,7 @@ def test_the_loss_is_that_of_the_vectors_that_the_changed_model_gives(source):
     lengths = [length for plan in plans for length in np.diff(plan.bounds).tolist()]
     first = np.arange(len(lengths))[None] == 0
     windows, pins = [plan.ids for plan in plans], [plan.pins[0] for plan in plans]
-    batch = Batch(windows, lengths, queries, first, first & False, pins=pins)
+    batch = PairBatch(windows, lengths, queries, first, first & False, pins=pins)
     words = np.concatenate([*windows, *queries])
     contrast = contrastive_loss(source, FinetuneSettings(weights="lora", rank=2), words)
     for value in contrast.values:

@@ -77,6 +77,16 @@ def test_a_fold_s_own_judgments_do_not_shape_its_ranking(experiment):
     assert table.count("p = ") + table.count("p < ") == 4
 
 
+def test_a_named_encoding_reaches_the_queries_the_judgments_and_the_run(experiment):
+    for file in map(Path, ("q.tsv", "qrels", "bm25.run")):
+        lines = file.read_text().splitlines()
+        file.write_bytes("\n".join(f"é{line}" for line in lines).encode("mac-roman"))
+
+    experiment("--encoding", "mac-roman", "--folds", "2")
+
+    assert set(read_run("out/knrm.run")) == {f"é{n}" for n in range(len(WORDS))}
+
+
 def test_a_folder_of_other_files_or_other_candidates_is_refused(experiment):
     assert "other files" in experiment("--output", ".", status=1).stderr
     experiment("--folds", "2", "--rerank-depth", "2")

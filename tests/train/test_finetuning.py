@@ -22,7 +22,7 @@ from xlnet_retrieval.train.finetuning import walk as walking
 from xlnet_retrieval.train.finetuning.batches import Batches
 from xlnet_retrieval.train.finetuning.models import starting_model
 from xlnet_retrieval.train.finetuning.objective import ContrastiveLoss
-from xlnet_retrieval.train.finetuning.questions import Question, Span, Text
+from xlnet_retrieval.train.finetuning.questions import Question, Tokenised, TokenSpan
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings
 
 CORPUS, QUERIES, QRELS = DEMO / "corpus", DEMO / "queries.tsv", DEMO / "qrels.txt"
@@ -112,11 +112,11 @@ def test_norms_and_biases_do_not_decay(tiny_encoder):
 def test_a_query_s_positives_hold_its_answer_and_its_documents_are_never_negatives(seed):
     rng = np.random.default_rng(seed)
     # A token's id says where it stands: document * 1000 + place.
-    texts = [Text(n * 1000 + np.arange(rng.integers(1, 90)), n % 2) for n in range(6)]
+    texts = [Tokenised(n * 1000 + np.arange(rng.integers(1, 90)), n % 2) for n in range(6)]
 
     def span(n):
         start = int(rng.integers(len(texts[n].ids)))
-        return Span(n, start, min(len(texts[n].ids), start + int(rng.integers(1, 40))))
+        return TokenSpan(n, start, min(len(texts[n].ids), start + int(rng.integers(1, 40))))
 
     judged = [
         Question(np.array([-n - 1]), span(n), frozenset([n, 3]), (span(5),)) for n in range(3)
@@ -142,10 +142,10 @@ def test_a_query_s_positives_hold_its_answer_and_its_documents_are_never_negativ
 def test_a_query_word_that_was_just_said_is_left_to_memory(share, times):
     name, other, filler = 900, 901, np.tile(np.arange(200), 3)
     ids = np.array([1, name, *range(2, 8), 8, 9, 10, name, other, 1, 11, 12])
-    question = Question(np.array([name, other, 1]), Span(0, 11, 16), frozenset([0]))
+    question = Question(np.array([name, other, 1]), TokenSpan(0, 11, 16), frozenset([0]))
     settings = FinetuneSettings(batch_size=2, window_passages=2, hidden_share=share)
 
-    batches = Batches([Text(ids, 0), Text(filler, 0)], [], [question], settings, 8)
+    batches = Batches([Tokenised(ids, 0), Tokenised(filler, 0)], [], [question], settings, 8)
     batch = batches.draw(np.random.default_rng(0))
 
     window = batch.windows[0].tolist()

@@ -106,6 +106,15 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(stopped, unbroken, nam
     assert_same_run(stopped, unbroken)
 
 
+def test_a_draft_that_a_kill_left_does_not_keep_an_old_checkpoint(stopped):
+    oldest = min(stopped.glob("training/checkpoints/step-*"))
+    (oldest / f".{'0' * 16}.tmp").write_text('{"format_')
+
+    resume(stopped)
+
+    assert not oldest.exists()
+
+
 def test_lost_tokens_are_made_again_and_a_torn_log_line_is_dropped(stopped, unbroken):
     shutil.rmtree(stopped / "training" / "tokens")
     log = stopped / "training" / "log.jsonl"

@@ -10,7 +10,7 @@ from typing import Any, cast
 import click
 
 from xlnet_retrieval import corpus
-from xlnet_retrieval.cli.options import Command, as_wrong_usage
+from xlnet_retrieval.cli.options import Command, checked_by, option, together
 from xlnet_retrieval.corpus.decoding import codec_name
 from xlnet_retrieval.corpus.formats.registry import READERS
 from xlnet_retrieval.corpus.limits import (
@@ -83,14 +83,9 @@ class _Size(click.ParamType):
         self.fail(f"{value!r} is not a size. Write one like 500KB, 200MB or 2GB", param, ctx)
 
 
-def _checked_encoding(_context: click.Context, _option: click.Parameter, name: str | None) -> Any:
-    with as_wrong_usage():
-        return codec_name(name)
-
-
 _ENCODING: dict[str, Any] = {
     "metavar": "NAME",
-    "callback": _checked_encoding,
+    "callback": checked_by(codec_name),
     "help": "The encoding of text that is not Unicode, such as cp1250.  [default: detected]",
 }
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -129,7 +124,6 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "max_document_size": {
         "type": _Size(),
         "default": f"{DOCUMENT_SIZE // 10**6}MB",
-        "show_default": True,
         "help": "Skip a larger document.",
     },
     "max_unpacked_size": {
@@ -141,14 +135,12 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "type": click.IntRange(1, MOST_JSON_DEPTH),
         "metavar": "N",
         "default": JSON_DEPTH,
-        "show_default": True,
         "help": "Skip a record that is nested deeper.",
     },
     "parse_timeout": {
         "type": click.IntRange(1),
         "metavar": "SECONDS",
         "default": PARSE_TIMEOUT,
-        "show_default": True,
         "help": "Skip a PDF if one of its pages takes longer.",
     },
 }
@@ -161,10 +153,8 @@ def reading_options(command: Command) -> Command:
         reading = ReadingOptions(chosen.pop("strict"), chosen.pop("exclude"), chosen)
         return command(reading=reading, **given)
 
-    decorated = cast(Command, gathered)
-    for name, settings in reversed(_OPTIONS.items()):
-        decorated = click.option(f"--{name.replace('_', '-')}", **settings)(decorated)
-    return decorated
+    flags = (option(f"--{name.replace('_', '-')}", **given) for name, given in _OPTIONS.items())
+    return together(*flags)(cast(Command, gathered))
 
 
 # For a command that reads queries but no corpus.

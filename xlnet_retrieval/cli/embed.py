@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from xlnet_retrieval.cli.console import counted, note, progress, warn
+from xlnet_retrieval.cli.console import counted, note, progress
 from xlnet_retrieval.cli.corpus_options import ReadingOptions, reading_options
 from xlnet_retrieval.cli.options import PATH, as_wrong_usage, machine_options
-from xlnet_retrieval.cli.skips import skip_report
+from xlnet_retrieval.cli.skips import warn_of_skips
 from xlnet_retrieval.errors import InputError
 
 
@@ -42,8 +42,8 @@ def embed(
 
     Example: xlnet-retrieve embed papers/ --output vectors.npy
     """
-    from xlnet_retrieval.cli.counter import ProgressCounter
     from xlnet_retrieval.corpus.corpus import peek
+    from xlnet_retrieval.corpus.progress import ProgressCounter
     from xlnet_retrieval.encoder.export import write_embeddings
 
     outputs = _outputs(output.expanduser(), corpus)
@@ -57,18 +57,17 @@ def embed(
             from xlnet_retrieval import Encoder
 
             skipped.clear()  # they come again
-            counter = ProgressCounter(source)
+            counter = ProgressCounter(source, report)
             count = write_embeddings(
                 output,
-                counter,
+                counter.reading(source),
                 Encoder.load(model, **settings),
                 passages=passages,
                 on_skip=reading.skipping(skipped.append),
-                progress=lambda tokens, characters: report(*counter.advance(tokens, characters)),
+                progress=counter.advance,
             )
     finally:
-        for line in skip_report(skipped):
-            warn(line)
+        warn_of_skips(skipped)
     note(f"Wrote {counted(count, 'vector')} to {' and '.join(map(str, outputs))}.")
 
 

@@ -3,10 +3,13 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+from click import IntRange
+from click.core import ParameterSource
 
 from xlnet_retrieval.devices import PRECISIONS, check_device_name, limit_threads
 from xlnet_retrieval.errors import ConfigError, InputError
@@ -33,11 +36,6 @@ class _Path(click.Path):
 PATH = _Path(path_type=Path, readable=False)
 
 
-def _cap_threads(_context: click.Context, _option: click.Parameter, count: int | None) -> None:
-    if count is not None:
-        limit_threads(count)
-
-
 @contextmanager
 def as_wrong_usage() -> Iterator[None]:
     """Turn a `ConfigError` in an option's callback into wrong usage, which exits with 2."""
@@ -47,10 +45,26 @@ def as_wrong_usage() -> Iterator[None]:
         raise click.BadParameter(printable(str(error))) from None
 
 
-def _device(_context: click.Context, _option: click.Parameter, name: str) -> str:
-    with as_wrong_usage():
-        check_device_name(name)
-    return name
+def checked_by(check: Callable[[Any], object]) -> Callable[..., Any]:
+    """Make an option's callback, which calls `check` with the value if there is one."""
+
+    def callback(_context: click.Context, _option: click.Parameter, value: Any) -> Any:
+        if value is not None:
+            with as_wrong_usage():
+                check(value)
+        return value
+
+    return callback
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """Make one decorator of several options, which --help lists in this order."""
+    return lambda command: reduce(lambda whole, add: add(whole), reversed(options), command)
+
+
+def option(*flags: str, **settings: Any) -> Callable[[Command], Command]:
+    """As `click.option`, but --help shows any default."""
+    return click.option(*flags, show_default=settings.get("default", "") != "", **settings)
 
 
 def _one_folder(context: click.Context, _option: click.Parameter, given: Sequence[Path]) -> Path:
@@ -59,67 +73,45 @@ def _one_folder(context: click.Context, _option: click.Parameter, given: Sequenc
     return given[-1]
 
 
-index_option = click.option(
-    "--index",
-    "folder",
-    type=PATH,
-    default=["xlnet-index"],
-    multiple=True,
-    callback=_one_folder,
-    show_default=True,
-    metavar="DIR",
-    help="The index's folder.",
-)
-_folders_option = click.option(
-    "--index",
-    "folders",
-    type=_Path(readable=False),  # as text, since a hit names its index as it was typed
-    default=["xlnet-index"],
-    multiple=True,
-    show_default=True,
-    metavar="DIR",
-    help="The index's folder. Repeat it to search several indexes as one.",
-)
-ray_option = click.option(
+_index = partial(option, "--index", default=["xlnet-index"], multiple=True, metavar="DIR")
+index_option = _index("folder", type=PATH, callback=_one_folder, help="The index's folder.")
+ray_option = option(
     "--ray",
     metavar="ADDRESS",
     callback=lambda context, _option, address: context.meta.update({_RAY: address}),
     expose_value=False,
     help="The Ray cluster that has the index's shards: auto or HOST:PORT.",
 )
-folds_option = click.option(
-    "--folds",
-    type=click.IntRange(min=2),
-    default=5,
-    show_default=True,
-    help="Folds to hold out in turn.",
+indexes_option = together(
+    _index(
+        "folders",
+        type=_Path(readable=False),  # as text, since a hit names its index as it was typed
+        help="The index's folder. Repeat it to search several indexes as one.",
+    ),
+    ray_option,
+)
+fold_options = together(
+    option("--folds", type=IntRange(2), default=5, help="Folds to hold out in turn."),
+    option("--seed", type=IntRange(0), default=0, help="Decides the folds."),
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-device_option = click.option(
+device_option = option(
     "--device",
     default="auto",
-    show_default=True,
-    callback=_device,
+    callback=checked_by(check_device_name),
     help="auto, cpu, mps, cuda or cuda:N.",
 )
-precision_option = click.option(
-    "--precision",
-    type=click.Choice(PRECISIONS),
-    default="auto",
-    show_default=True,
-    help="The encoder's arithmetic.",
+precision_option = option(
+    "--precision", type=click.Choice(PRECISIONS), default="auto", help="The encoder's arithmetic."
 )
-threads_option = click.option(
+threads_option = option(
     "--threads",
-    type=click.IntRange(1, 4096),
-    callback=_cap_threads,
+    type=IntRange(1, 4096),
+    callback=checked_by(limit_threads),
     expose_value=False,
     help="Use at most this many threads in each pool.",
 )
-
-
-def indexes_option(command: Command) -> Command:
-    return _folders_option(ray_option(command))
+machine_options = together(device_option, precision_option, threads_option)
 
 
 def open_indexes(
@@ -135,16 +127,16 @@ def open_indexes(
 
 def search_option(name: str, *flags: str, **settings: Any) -> Callable[[Command], Command]:
     """The flag for a field of `SearchOptions`, with that field's default, range and help."""
-    option = OPTIONS[name]
-    settings = {"default": option.default, "help": option.metadata["help"], **settings}
-    if (least := option.metadata["least"]) is not None:
-        settings.setdefault("type", click.IntRange(min=least))
+    field = OPTIONS[name]
+    settings = {"default": field.default, "help": field.metadata["help"], **settings}
+    if (least := field.metadata["least"]) is not None:
+        settings.setdefault("type", IntRange(least))
     flags = flags or (f"--{name.replace('_', '-')}",)
     return click.option(*flags, show_default=bool(settings["default"]), **settings)
 
 
-def machine_options(command: Command) -> Command:
-    return device_option(precision_option(threads_option(command)))
+def was_given(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT
 
 
 def require_free(output: Path, option: str, index: Path, *inputs: Path | None) -> None:

@@ -17,8 +17,9 @@ from xlnet_retrieval.cli.options import (
     require_free,
     require_replaceable_run,
     search_option,
+    was_given,
 )
-from xlnet_retrieval.cli.search import needs_encoding, note_pending, ranking_options, was_given
+from xlnet_retrieval.cli.search import needs_encoding, note_pending, ranking_options
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.options import SearchOptions, checked_text
 

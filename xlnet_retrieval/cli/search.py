@@ -6,17 +6,18 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
-from click.core import ParameterSource
 
+import xlnet_retrieval
 from xlnet_retrieval.cli.console import counted, note, print_json
 from xlnet_retrieval.cli.hits import print_hits
 from xlnet_retrieval.cli.options import (
-    Command,
     indexes_option,
     json_option,
     machine_options,
     open_indexes,
     search_option,
+    together,
+    was_given,
 )
 from xlnet_retrieval.options import MODES, UNITS
 from xlnet_retrieval.storage.filter_syntax import HIGHEST_MAX_NESTING
@@ -26,34 +27,22 @@ if TYPE_CHECKING:
     from xlnet_retrieval import Index
 
 
-_FOR_A_QUERY = (
-    "mode",
-    "rerank_depth",
-    "unit",
-    "budget",
-    "min_confidence",
-    "keep_duplicates",
-    "reranker",
+_FOR_A_QUERY = "mode rerank_depth unit budget min_confidence keep_duplicates reranker"
+
+ranking_options = together(
+    search_option("mode", type=click.Choice(MODES)),
+    search_option("unit", type=click.Choice(UNITS)),
+    search_option("budget", metavar="TOKENS"),
+    search_option("where", metavar="EXPR"),
+    search_option("phrase", metavar="TEXT", multiple=True),
+    search_option("min_similarity", type=click.FloatRange(-1, 1), metavar="COSINE"),
+    search_option("min_confidence", type=click.FloatRange(0, 1), metavar="P"),
+    search_option("keep_duplicates", is_flag=True),
+    search_option("reranker", metavar="NAME"),
+    search_option("rerank_depth"),
+    search_option("max_query_length"),
+    search_option("max_filter_depth", type=click.IntRange(1, HIGHEST_MAX_NESTING)),
 )
-
-
-def ranking_options(command: Command) -> Command:
-    for option in (
-        search_option("max_filter_depth", type=click.IntRange(1, HIGHEST_MAX_NESTING)),
-        search_option("max_query_length"),
-        search_option("rerank_depth"),
-        search_option("reranker", metavar="NAME"),
-        search_option("keep_duplicates", is_flag=True),
-        search_option("min_confidence", type=click.FloatRange(0, 1), metavar="P"),
-        search_option("min_similarity", type=click.FloatRange(-1, 1), metavar="COSINE"),
-        search_option("phrase", metavar="TEXT", multiple=True),
-        search_option("where", metavar="EXPR"),
-        search_option("budget", metavar="TOKENS"),
-        search_option("unit", type=click.Choice(UNITS)),
-        search_option("mode", type=click.Choice(MODES)),
-    ):
-        command = option(command)
-    return command
 
 
 @click.command()
@@ -93,7 +82,7 @@ def search(
     if like is not None:
         if query is not None:
             raise click.UsageError("give a QUERY or --like, not both")
-        for name in _FOR_A_QUERY:
+        for name in _FOR_A_QUERY.split():
             if was_given(name):
                 raise click.UsageError(f"--{name.replace('_', '-')} does not apply to --like")
             del options[name]
@@ -113,18 +102,17 @@ def search(
         if like is None:
             hits = index.search(query or "", **options)
         else:  # the first index that has the id
-            hits = index.similar(like, index=_first_holder(index, like), **options)
+            holders = (name for name, entry in index.shards.entries(like).items() if entry)
+            hits = index.similar(like, index=next(holders, None), **options)
         if corrected := correction_note(hits):
-            note(printable(corrected))
+            note(corrected)
             query = respelled(composed(query or ""), hits[0].corrections)
         if seems_unanswered(hits):
             note("Nothing seems to answer this. The hits are only the nearest.")
         if as_json:
             print_json([asdict(hit) for hit in hits])
         elif as_csv:
-            from xlnet_retrieval import hits_to_csv
-
-            _print_csv(hits_to_csv(hits))
+            _print_csv(xlnet_retrieval.hits_to_csv(hits))
         elif hits:
             print_hits(hits, lambda text: _marks(index, query or "", options["phrase"], text))
         else:
@@ -144,19 +132,9 @@ def needs_encoding(options: dict[str, Any]) -> bool:
 
 def note_pending(index: "Index", *, compared: bool) -> None:
     """Say how many documents are pending. `compared` means that the search needs vectors."""
-
     if count := index.shards.pending():
         effect = "left out" if compared else "ranked by words alone"
         note(f"{counted(count, 'document')} pending: not encoded yet, so {effect}.")
-
-
-def _first_holder(index: "Index", id: str) -> str | None:
-
-    return next((name for name, entry in index.shards.entries(id).items() if entry), None)
-
-
-def was_given(name: str) -> bool:
-    return click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT
 
 
 def _marks(index: "Index", query: str, phrases: Sequence[str], text: str) -> list[tuple[int, int]]:

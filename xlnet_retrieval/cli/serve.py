@@ -7,41 +7,24 @@ from click.core import ParameterSource
 
 from xlnet_retrieval import server
 from xlnet_retrieval.cli.options import (
-    Command,
     indexes_option,
     machine_options,
     open_indexes,
+    option,
     search_option,
 )
 from xlnet_retrieval.server.settings import HOST, PORT, TOKEN_VARIABLE, ServerSettings
 
 
-def _limit_options(command: Command) -> Command:
-    for name, meaning in (
-        ("max_queue", "The most requests that wait or are being answered."),
-        ("max_k", "The most hits, and the deepest reranking, for a request."),
-        ("max_body_megabytes", "The largest request."),
-    ):
-        command = click.option(
-            f"--{name.replace('_', '-')}",
-            type=click.IntRange(min=1),
-            default=getattr(ServerSettings, name),
-            show_default=True,
-            help=meaning,
-        )(command)
-    return command
+def _limit(name: str, help: str) -> Any:
+    default = getattr(ServerSettings, name)
+    return option(f"--{name.replace('_', '-')}", type=click.IntRange(1), default=default, help=help)
 
 
 @click.command()
 @indexes_option
-@click.option("--host", default=HOST, show_default=True, help="The address to listen on.")
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    default=PORT,
-    show_default=True,
-    help="0 takes a free one.",
-)
+@option("--host", default=HOST, help="The address to listen on.")
+@option("--port", type=click.IntRange(0, 65535), default=PORT, help="0 takes a free one.")
 @click.option("--writable", is_flag=True, help="Let requests add and delete documents.")
 @click.option("--watch", is_flag=True, help="Follow edits, renames and deletes of its files.")
 @click.option(
@@ -65,7 +48,9 @@ def _limit_options(command: Command) -> Command:
     help="The most processes for searches that overlap.  [default: one for each core, up to 8]",
 )
 @search_option("reranker", metavar="NAME")
-@_limit_options
+@_limit("max_body_megabytes", "The largest request.")
+@_limit("max_k", "The most hits, and the deepest reranking, for a request.")
+@_limit("max_queue", "The most requests that wait or are being answered.")
 @machine_options
 def serve(
     folders: tuple[str, ...],

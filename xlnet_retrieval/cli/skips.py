@@ -1,9 +1,10 @@
 """The report of what was skipped, grouped so that a flood of one error hides no other."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from xlnet_retrieval.cli.console import warn
 from xlnet_retrieval.corpus.discovery import OtherTypeError
 from xlnet_retrieval.corpus.formats.registry import format_suffix
 from xlnet_retrieval.errors import InputError
@@ -11,8 +12,8 @@ from xlnet_retrieval.errors import InputError
 _MOST_RECORDS = 20  # of one file
 
 
-def skip_report(skipped: Sequence[InputError]) -> Iterator[str]:
-    """Yield one line for each type that is not read, then every bad file with its reason."""
+def warn_of_skips(skipped: Iterable[InputError]) -> None:
+    """Print one line for each type that is not read, then every bad file with its reason."""
     types: dict[str, list[InputError]] = defaultdict(list)
     files: dict[object, list[InputError]] = defaultdict(list)
     for number, error in enumerate(skipped):
@@ -22,11 +23,12 @@ def skip_report(skipped: Sequence[InputError]) -> Iterator[str]:
             # The error of a whole file stands alone, so that its bad records never hide it.
             files[str(error.path) if error.line else number].append(error)
     for first, *others in types.values():
-        yield f"skipped {first}" + (f" (and {len(others):,} more of this type)" if others else "")
+        warn(f"skipped {first}" + (f" (and {len(others):,} more of this type)" if others else ""))
     for path, errors in files.items():
-        yield from (f"skipped {error}" for error in errors[:_MOST_RECORDS])
+        for error in errors[:_MOST_RECORDS]:
+            warn(f"skipped {error}")
         if len(errors) > _MOST_RECORDS:
-            yield f"skipped {len(errors) - _MOST_RECORDS:,} more records of {path}"
+            warn(f"skipped {len(errors) - _MOST_RECORDS:,} more records of {path}")
 
 
 def most_telling(skipped: Sequence[InputError]) -> InputError:

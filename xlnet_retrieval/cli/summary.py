@@ -1,10 +1,10 @@
 """What `index` says while it works, and when it is done."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from xlnet_retrieval.cli.console import Report, note, progress, warn
-from xlnet_retrieval.cli.skips import skip_report
+from xlnet_retrieval.cli.skips import warn_of_skips
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import AddSummary
 
@@ -31,13 +31,10 @@ class Reporter:
             with progress("Reading", "documents") as report:
                 yield report
         finally:
-            for line in skip_report(self.skipped):
-                warn(line)
+            warn_of_skips(self.skipped)
 
-    @contextmanager
-    def encoding(self) -> Iterator[Report]:
-        with progress("Searchable by words. Encoding", "tokens") as report:
-            yield report
+    def encoding(self) -> AbstractContextManager[Report]:
+        return progress("Searchable by words. Encoding", "tokens")
 
     def summarise(self, summary: AddSummary) -> None:
         warn_of([f"skipped {clash}" for clash in summary.clashes])

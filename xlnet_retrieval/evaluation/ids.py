@@ -1,13 +1,13 @@
 """The two spellings of an id: its own, and the percent-encoded one that fits a TREC column."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from itertools import islice
 from typing import TypeVar
 from urllib.parse import quote, unquote
 
 Value = TypeVar("Value")
-Encode = Callable[[str], str]
+Spelling = Callable[[str], str]
 
 _UNSAFE = re.compile(r"[\s%]")
 
@@ -41,7 +41,7 @@ def decode_ids(table: dict[str, dict[str, Value]]) -> dict[str, dict[str, Value]
     return {queries.get(query, query): row for query, row in table.items()}
 
 
-def _decoded(names: Collection[str], encode: Encode) -> dict[str, str]:
+def _decoded(names: Collection[str], encode: Spelling) -> dict[str, str]:
     decoded = {name: unquote(name) for name in names if "%" in name}
     # One id such as `100%` or `caf%C3%A9` shows that the file's writer did not encode.
     if any(encode(plain) != name for name, plain in decoded.items()):
@@ -52,7 +52,21 @@ def _decoded(names: Collection[str], encode: Encode) -> dict[str, str]:
     return decoded
 
 
-def match_ids(names: Collection[str], judged: Collection[str], encode: Encode) -> dict[str, str]:
+def with_query_ids(table: Mapping[str, Value], queries: Collection[str]) -> dict[str, Value]:
+    """Respell a table's query ids as they are in `queries`."""
+    matches = match_ids(table, queries, encode_query_id)
+    return {matches.get(name, name): row for name, row in table.items()}
+
+
+def with_document_ids(
+    table: dict[str, dict[str, Value]], documents: Collection[str]
+) -> dict[str, dict[str, Value]]:
+    """Respell a table's document ids as they are in `documents`."""
+    matches = match_ids(document_ids(table), documents, encode_id)
+    return {q: {matches.get(d, d): x for d, x in row.items()} for q, row in table.items()}
+
+
+def match_ids(names: Collection[str], judged: Collection[str], encode: Spelling) -> dict[str, str]:
     """Map the names that are judged only under their other spelling to that spelling.
 
     Where one side has both spellings, they are two ids and each matches only itself.

@@ -21,6 +21,9 @@ class Graded:
     gain: str
     top_grade: int  # of the grading scale
 
+    def score(self, metric: "Metric") -> float:
+        return _MEASURES[metric.measure](self, metric.cutoff) if self.ideal else 0.0
+
 
 def _exponential(grade: int, top: int) -> float:
     """Compute (2^grade - 1) / 2^top, in a form that no grade overflows."""
@@ -83,7 +86,7 @@ _WITHOUT_CUTOFF = {"ndcg": 20, "err": 20, "map": None, "mrr": None}
 
 @dataclass(frozen=True)
 class Metric:
-    """A measure over the first `cutoff` ranks, or over all of them. See `parse_metric`."""
+    """A measure over the first `cutoff` ranks (for coverage, tokens), or over all of them."""
 
     measure: str
     cutoff: int | None
@@ -91,9 +94,6 @@ class Metric:
     @property
     def name(self) -> str:
         return self.measure if self.cutoff is None else f"{self.measure}@{self.cutoff}"
-
-    def score(self, query: Graded) -> float:
-        return _MEASURES[self.measure](query, self.cutoff) if query.ideal else 0.0
 
 
 def parse_metric(name: str) -> Metric:

@@ -2,13 +2,12 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from xlnet_retrieval.errors import StorageError
-from xlnet_retrieval.files import replacing
+from xlnet_retrieval.files import replacing, writing
 from xlnet_retrieval.text import printable
 
 
@@ -18,7 +17,7 @@ def write_text(path: Path, pieces: Iterable[str]) -> None:
     The output is opened before the first piece is asked for, as making them may take hours. A new
     file is its owner's alone, since it names the documents of a private index.
     """
-    with _errors_named(path):
+    with writing(path):
         stream = _open_stream(path)
     if stream is None:
         with replacing(path, private=True) as (file,):
@@ -27,7 +26,7 @@ def write_text(path: Path, pieces: Iterable[str]) -> None:
     try:
         _fill(stream, map(printable, pieces) if stream.isatty() else pieces, path)
     finally:
-        with _errors_named(path):
+        with writing(path):
             stream.close()
 
 
@@ -51,17 +50,5 @@ def _open_stream(path: Path) -> BinaryIO | None:
 
 def _fill(file: BinaryIO, pieces: Iterable[str], path: Path) -> None:
     for piece in pieces:
-        with _errors_named(path):  # not around the loop: the source's errors are its own
+        with writing(path):  # not around the loop: the source's errors are its own
             file.write(piece.encode())
-
-
-@contextmanager
-def _errors_named(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:
-        raise  # the reader has seen enough, as with `| head`
-    except OSError as error:
-        raise StorageError(
-            f"{path}: cannot be written ({error.strerror or error}). Choose another path"
-        ) from None

@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 
 from xlnet_retrieval.errors import ConfigError
-from xlnet_retrieval.evaluation.metrics import METRIC_NAME
+from xlnet_retrieval.evaluation.metrics import METRIC_NAME, Metric
 from xlnet_retrieval.evaluation.spans import Retrieved, Span
 
 DEFAULT_PASSAGE_METRICS = ("answer@1", "answer@5", "mrr", "coverage@1000", "length@1", "length")
 CHARACTERS_A_TOKEN = 4  # for a run that does not count its tokens
 
-Found = Sequence[Retrieved]
+Ranking = Sequence[Retrieved]
 Gold = Sequence[Span]
 
 
@@ -30,18 +29,18 @@ def _merged(spans: Iterable[Span]) -> list[Span]:
     return merged
 
 
-def _reciprocal_rank(found: Found, gold: Gold, k: int | None) -> float:
+def _reciprocal_rank(found: Ranking, gold: Gold, k: int | None) -> float:
     for rank, passage in enumerate(found[:k], 1):
         if any(_overlap(passage.span, span) for span in gold):
             return 1 / rank
     return 0.0
 
 
-def _answer(found: Found, gold: Gold, k: int | None) -> float:
+def _answer(found: Ranking, gold: Gold, k: int | None) -> float:
     return float(_reciprocal_rank(found, gold, k) > 0)
 
 
-def _coverage(found: Found, gold: Gold, budget: int | None) -> float:
+def _coverage(found: Ranking, gold: Gold, budget: int | None) -> float:
     assert budget is not None
     taken = []
     for span, tokens in found:
@@ -54,12 +53,12 @@ def _coverage(found: Found, gold: Gold, budget: int | None) -> float:
     return covered / sum(span.end - span.start for span in wanted)
 
 
-def _length(found: Found, _gold: Gold, k: int | None) -> float:
+def _length(found: Ranking, _gold: Gold, k: int | None) -> float:
     lengths = [span.end - span.start for span, _ in found[:k]]
     return sum(lengths) / len(lengths) if lengths else 0.0
 
 
-_MEASURES: dict[str, Callable[[Found, Gold, int | None], float]] = {
+MEASURES: dict[str, Callable[[Ranking, Gold, int | None], float]] = {
     "answer": _answer,
     "mrr": _reciprocal_rank,
     "coverage": _coverage,
@@ -68,26 +67,11 @@ _MEASURES: dict[str, Callable[[Found, Gold, int | None], float]] = {
 _WITHOUT_CUTOFF = ("mrr", "length")
 
 
-@dataclass(frozen=True)
-class PassageMetric:
-    """A measure over the first `cutoff` passages, or for coverage over that many tokens."""
-
-    measure: str
-    cutoff: int | None
-
-    @property
-    def name(self) -> str:
-        return self.measure if self.cutoff is None else f"{self.measure}@{self.cutoff}"
-
-    def score(self, found: Found, gold: Gold) -> float:
-        return _MEASURES[self.measure](found, gold, self.cutoff)
-
-
-def parse_passage_metric(name: str) -> PassageMetric:
+def parse_passage_metric(name: str) -> Metric:
     """Read a name such as `answer@5` or `MRR`."""
     match = METRIC_NAME.fullmatch(str(name).strip().lower())
-    if match and match[1] in (_MEASURES if match[2] else _WITHOUT_CUTOFF):
-        return PassageMetric(match[1], int(match[2]) if match[2] else None)
+    if match and match[1] in (MEASURES if match[2] else _WITHOUT_CUTOFF):
+        return Metric(match[1], int(match[2]) if match[2] else None)
     raise ConfigError(
         f"metric is {name!r}; with spans, use answer@K, mrr, mrr@K, coverage@TOKENS, length or "
         "length@K, where K is 1 or more"

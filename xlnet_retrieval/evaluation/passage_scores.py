@@ -10,6 +10,7 @@ from xlnet_retrieval.evaluation.ids import encode_query_id, match_ids
 from xlnet_retrieval.evaluation.passage_metrics import (
     CHARACTERS_A_TOKEN,
     DEFAULT_PASSAGE_METRICS,
+    MEASURES,
     parse_passage_metric,
 )
 from xlnet_retrieval.evaluation.qrels import load_qrels
@@ -45,11 +46,7 @@ def score_passages(
 ) -> dict[str, dict[str, float]]:
     """Score each query that has a span."""
     parsed = [parse_passage_metric(name) for name in list(metrics) or DEFAULT_PASSAGE_METRICS]
-    found = {
-        query: passages
-        for query, passages in load_passage_run(run, encoding).items()
-        if query in gold
-    }
+    found = {name: row for name, row in load_passage_run(run, encoding).items() if name in gold}
     label = run if isinstance(run, str | os.PathLike) else "the run"
     _warn_of_missing(label, found, gold)
     uncounted = any(tokens is None for passages in found.values() for _, tokens in passages)
@@ -61,7 +58,7 @@ def score_passages(
         )
 
     table = {
-        query: {metric.name: metric.score(found.get(query, []), spans) for metric in parsed}
+        query: {m.name: MEASURES[m.measure](found.get(query, []), spans, m.cutoff) for m in parsed}
         for query, spans in gold.items()
     }
     # Finding nothing must not make a run's passages look shorter.

@@ -10,7 +10,7 @@ from xlnet_retrieval.corpus.formats.records.cells import find_columns, split_lin
 from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.evaluation.ids import decode_ids, encode_query_id, listed, match_ids
+from xlnet_retrieval.evaluation.ids import decode_ids, listed, with_query_ids
 from xlnet_retrieval.evaluation.tables import (
     DOCUMENT_NAMES,
     QUERY_NAMES,
@@ -24,11 +24,8 @@ logger = logging.getLogger(__name__)
 
 Qrels = dict[str, dict[str, int]]
 
-_HEADER = (
-    QUERY_NAMES,
-    DOCUMENT_NAMES,
-    ("score", "relevance", "rel", "grade", "label", "judgment"),
-)
+_GRADE_NAMES = ("score", "relevance", "rel", "grade", "label", "judgment")
+_HEADER = (QUERY_NAMES, DOCUMENT_NAMES, _GRADE_NAMES)
 _FORMS = (
     "Write each line as QUERY 0 DOCUMENT GRADE, such as: 51 0 memo-7 2, "
     "or as QUERY<TAB>DOCUMENT<TAB>GRADE"
@@ -47,17 +44,15 @@ def read_qrels(path: StrPath, *, encoding: str | None = None) -> Qrels:
         return irds.judgments(dataset)
     qrels: Qrels = {}
     trec = False
-    for number, (query, document, field), width in _rows(path, encoding):
+    for place, (query, document, field), width in _rows(path, encoding):
         trec = width >= 4
         grade = _as_grade(field)
         if grade is None:
-            raise input_error(
-                Place(path, number), f"the grade {field!r} is not an integer. {_FORMS}"
-            )
+            raise input_error(place, f"the grade {field!r} is not an integer. {_FORMS}")
         earlier = qrels.setdefault(query, {}).setdefault(document, grade)
         if earlier != grade:
             raise input_error(
-                Place(path, number),
+                place,
                 f"query {query!r} grades the document {document!r} both "
                 f"{earlier} and {grade}. Keep one of the lines",
             )
@@ -84,9 +79,9 @@ def judged_queries(queries: Mapping[str, str], qrels: TableSource) -> dict[str, 
     {'2': 'tide'}
     """
     judged = load_qrels(qrels)
-    respelled = match_ids(queries, judged, encode_query_id)
-    if kept := {n: text for n, text in queries.items() if n in judged or n in respelled}:
-        warn_of_missing("the set of queries", [respelled.get(n, n) for n in queries], judged)
+    own = with_query_ids({name: name for name in queries}, judged)
+    if kept := {name: queries[name] for spelled, name in own.items() if spelled in judged}:
+        warn_of_missing("the set of queries", own, judged)
     return kept
 
 
@@ -107,12 +102,12 @@ def warn_of_missing(label: object, queries: Collection[str], judged: Collection[
     logger.warning("%s", message)
 
 
-def _rows(path: StrPath, encoding: str | None) -> Iterator[tuple[int, list[str], int]]:
-    """Yield each line's number, its query, document and grade, and the file's column count."""
+def _rows(path: StrPath, encoding: str | None) -> Iterator[tuple[Place, list[str], int]]:
+    """Yield each line's place, its query, document and grade, and the file's column count."""
     header: list[str] = []
     columns: list[int] = []
     width = 0
-    for number, line in data_lines(path, *_HEADER, encoding=encoding):
+    for place, line in data_lines(path, *_HEADER, encoding=encoding):
         cells = _split(line, width)
         if not any(cells) or cells == header:
             continue
@@ -128,12 +123,10 @@ def _rows(path: StrPath, encoding: str | None) -> Iterator[tuple[int, list[str],
         if header and "\t" in line and len(tabbed := split_line(line, "\t")) == width:
             cells = tabbed
         if len(cells) != width:
-            raise input_error(
-                Place(path, number), f"expected {width} columns but found {len(cells)}. {_FORMS}"
-            )
+            raise input_error(place, f"expected {width} columns but found {len(cells)}. {_FORMS}")
         if not all(cells[column] for column in columns):
-            raise input_error(Place(path, number), f"a column is empty. {_FORMS}")
-        yield number, [cells[column] for column in columns], width
+            raise input_error(place, f"a column is empty. {_FORMS}")
+        yield place, [cells[column] for column in columns], width
 
 
 def _is_prel(cells: list[str]) -> bool:

@@ -9,7 +9,7 @@ from xlnet_retrieval.corpus.formats.records.cells import find_columns, split_lin
 from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.errors import ConfigError, InputError
-from xlnet_retrieval.evaluation.ids import decode_ids, encode_id, encode_query_id
+from xlnet_retrieval.evaluation.ids import Value, decode_ids, encode_id, encode_query_id
 from xlnet_retrieval.evaluation.output import write_text
 from xlnet_retrieval.evaluation.tables import (
     DOCUMENT_NAMES,
@@ -44,18 +44,18 @@ def read_run(path: StrPath, *, encoding: str | None = None) -> Run:
     """
     run: Run = {}
     doubtful, decimal_commas = None, False
-    for number, (query, document, field) in _rows(path, encoding):
+    for place, (query, document, field) in _rows(path, encoding):
         score = as_number(field.replace(",", "."))
         if score is None:
-            raise input_error(Place(path, number), f"the score {field!r} is not a number. {_FORM}")
+            raise input_error(place, f"the score {field!r} is not a number. {_FORM}")
         if "," in field and _THOUSANDS.fullmatch(field):
-            doubtful = doubtful or (Place(path, number), field)
+            doubtful = doubtful or (place, field)
         elif "," in field:
             decimal_commas = True
         scores = run.setdefault(query, {})
         if document in scores:
             raise input_error(
-                Place(path, number),
+                place,
                 f"query {query!r} lists the document {document!r} twice. Keep one of the lines",
             )
         scores[document] = score
@@ -66,14 +66,14 @@ def read_run(path: StrPath, *, encoding: str | None = None) -> Run:
     return decode_ids(run)
 
 
-def _rows(path: StrPath, encoding: str | None) -> Iterator[tuple[int, list[str]]]:
-    """Yield each line's number, and its query, document and score."""
+def _rows(path: StrPath, encoding: str | None) -> Iterator[tuple[Place, list[str]]]:
+    """Yield each line's place, and its query, document and score."""
     header: list[str] = []
     columns: list[int] = []
-    for position, (number, line) in enumerate(data_lines(path, *_HEADER, encoding=encoding)):
+    for position, (place, line) in enumerate(data_lines(path, *_HEADER, encoding=encoding)):
         if not position and line.lstrip().startswith('{"'):
             cause = "this is JSON, not a TREC run. To score a passage run, give its gold spans"
-            raise input_error(Place(path, number), f"{cause} (--spans)")
+            raise input_error(place, f"{cause} (--spans)")
         cells = split_line(line, "\t") if "\t" in line else line.split()
         if not position and (named := find_columns(cells, *_HEADER)):
             header, columns = cells, named
@@ -81,22 +81,20 @@ def _rows(path: StrPath, encoding: str | None) -> Iterator[tuple[int, list[str]]
             continue
         if header and len(cells) == len(header):
             if not all(cells[column] for column in columns):
-                raise input_error(Place(path, number), f"a column is empty. {_FORM}")
-            yield number, [cells[column] for column in columns]
+                raise input_error(place, f"a column is empty. {_FORM}")
+            yield place, [cells[column] for column in columns]
             continue
         cells = _split(line)
         # Words after the tag are allowed, but a number in its place means a shifted line.
         shifted = len(cells) > 6 and as_number(cells[5]) is not None
         if len(cells) < 5 or shifted or (header and columns != [0, 2, 4]):
             expected = len(header) or 6
-            raise input_error(
-                Place(path, number), f"expected {expected} columns but found {len(cells)}. {_FORM}"
-            )
+            raise input_error(place, f"expected {expected} columns but found {len(cells)}. {_FORM}")
         query, _, document, rank, score = cells[:5]
         if as_number(rank) is not None:
-            yield number, [query, document, score]
+            yield place, [query, document, score]
         elif find_columns(cells, ["rank"], ["score"]) != [3, 4]:
-            raise input_error(Place(path, number), f"the rank {rank!r} is not a number. {_FORM}")
+            raise input_error(place, f"the rank {rank!r} is not a number. {_FORM}")
 
 
 def load_run(run: TableSource, encoding: str | None = None) -> Run:
@@ -135,8 +133,19 @@ def write_run(
     """
     if tag.split() != [tag]:
         raise ConfigError(f"tag is {tag!r}; use one word")
-    pairs = results.items() if isinstance(results, Mapping) else results
-    write_text(Path(path), _blocks(pairs, tag))
+    write_text(Path(path), _blocks(by_query(results), tag))
+
+
+def by_query(
+    results: Mapping[str, Value] | Iterable[tuple[str, Value]],
+) -> Iterator[tuple[str, Value]]:
+    """Yield each query's id as text, with its results. Refuse an empty or repeated id."""
+    seen = set()
+    for name, found in results.items() if isinstance(results, Mapping) else results:
+        if not (query := str(name)) or query in seen:
+            raise InputError(f"the query id {name!r} is empty or repeated; give each its own")
+        seen.add(query)
+        yield query, found
 
 
 def holds_other_data(path: Path) -> bool:
@@ -154,12 +163,8 @@ def _split(line: str) -> list[str]:
 
 
 def _blocks(results: Iterable[tuple[str, Ranked]], tag: str) -> Iterator[str]:
-    seen = set()
     for query_id, ranked in results:
-        query = encode_query_id(str(query_id))
-        if not query or query in seen:
-            raise InputError(f"the query id {query_id!r} is empty or repeated; give each its own")
-        seen.add(query)
+        query = encode_query_id(query_id)
         yield "".join(
             f"{query} Q0 {encode_id(document)} {rank} {score!r} {tag}\n"
             for rank, (document, score) in enumerate(descending(query_id, ranked).items(), 1)

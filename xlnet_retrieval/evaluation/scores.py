@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from xlnet_retrieval.errors import InputError, require_choice
-from xlnet_retrieval.evaluation.ids import document_ids, encode_id, encode_query_id, match_ids
+from xlnet_retrieval.evaluation.ids import document_ids, encode_id, match_ids, with_query_ids
 from xlnet_retrieval.evaluation.metrics import DEFAULT_METRICS, GAINS, Graded, Metric, parse_metric
 from xlnet_retrieval.evaluation.passage_scores import judged_spans, score_passages
 from xlnet_retrieval.evaluation.qrels import Qrels, load_qrels, warn_of_missing
@@ -101,11 +101,9 @@ def scorer(
 def _score_documents(
     run: TableSource, judgments: Qrels, parsed: list[Metric], gain: str, encoding: str | None
 ) -> dict[str, dict[str, float]]:
-    found = load_run(run, encoding)
-    queries = match_ids(found, judgments, encode_query_id)
+    found = with_query_ids(load_run(run, encoding), judgments)
     retrieved, judged = document_ids(found), document_ids(judgments)
     documents = match_ids(retrieved, judged, encode_id)
-    found = {queries.get(query, query): scores for query, scores in found.items()}
     label = run if isinstance(run, str | os.PathLike) else "the run"
     if found.keys().isdisjoint(judgments):
         logger.warning(
@@ -135,5 +133,5 @@ def _score_documents(
             gain=gain,
             top_grade=top_grade,
         )
-        table[query] = {metric.name: metric.score(graded) for metric in parsed}
+        table[query] = {metric.name: graded.score(metric) for metric in parsed}
     return table

@@ -12,6 +12,7 @@ from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation.output import write_text
+from xlnet_retrieval.evaluation.runs import by_query
 from xlnet_retrieval.evaluation.tables import as_number
 from xlnet_retrieval.records import Hit
 from xlnet_retrieval.text import composed
@@ -94,18 +95,13 @@ def write_passage_run(
     >>> print(Path("mine.jsonl").read_text().strip())
     {"query-id": "q1", "corpus-id": "memo-7", "start": 0, "end": 4, "score": 12.5}
     """
-    pairs = results.items() if isinstance(results, Mapping) else results
-    write_text(Path(path), _lines(pairs, count_tokens))
+    write_text(Path(path), _lines(by_query(results), count_tokens))
 
 
 def _lines(
     results: Iterable[tuple[str, Iterable[Hit]]], count_tokens: Callable[[str], int] | None
 ) -> Iterator[str]:
-    seen = set()
-    for query_id, hits in results:
-        if not (query := str(query_id)) or query in seen:
-            raise InputError(f"the query id {query_id!r} is empty or repeated; give each its own")
-        seen.add(query)
+    for query, hits in results:
         score = math.inf
         for hit in hits:
             if not math.isfinite(hit.score):

@@ -9,6 +9,7 @@ from typing import Any
 from xlnet_retrieval.corpus.decoding import read_lines
 from xlnet_retrieval.corpus.formats.records.cells import SEPARATORS, find_columns, split_line
 from xlnet_retrieval.corpus.formats.records.dialect import likeliest_separator
+from xlnet_retrieval.corpus.places import Place
 from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.evaluation.ids import Value
@@ -27,8 +28,8 @@ _ROW = re.compile(r"^\s*\S+?[\s,;]Q?0[\s,;]\S+[\s,;]-?\d|^[^\t,;]+([\t,;])[^\t,;
 
 def data_lines(
     path: StrPath, *header: Sequence[str], encoding: str | None = None
-) -> Iterator[tuple[int, str]]:
-    """Yield a table's numbered lines, with tabs where a spreadsheet put commas or semicolons.
+) -> Iterator[tuple[Place, str]]:
+    """Yield a table's lines and their places, with tabs where a spreadsheet put commas.
 
     Leaves out blank lines, comments, and a title above the line that has the `header` names.
     """
@@ -42,7 +43,7 @@ def data_lines(
     for number, line in chain(top[start:], lines):
         cells = split_line(line, separator) if separator != "\t" else [line]
         if any(cells):
-            yield number, "\t".join(cells)
+            yield Place(path, number), "\t".join(cells)
 
 
 def _find_header(

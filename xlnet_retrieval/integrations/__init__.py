@@ -1,1 +1,1 @@
-"""Adapters for other libraries. Each module needs the extra of its own name."""
+"""Adapters for other libraries. Each but scikit-learn's needs the extra of its own name."""

@@ -1,7 +1,5 @@
 """LangChain: embeddings that read all of a text, and a retriever that needs no text splitter."""
 
-# ruff: noqa: E402 (the extra is asked for before it is imported)
-
 import hashlib
 import os
 from collections import Counter
@@ -121,15 +119,8 @@ class XLNetRetriever(BaseRetriever):
         metadata = {"source": hit.id, "title": hit.title, **hit.metadata}
         metadata["relevance_score"] = hit.score
         metadata["passages"] = [
-            {
-                "start": p.start,
-                "end": p.end,
-                "page": p.page,
-                "section": list(p.section),
-                "line": p.line,
-                "confidence": p.confidence,
-                "copies": list(p.copies),
-            }
+            {name: getattr(p, name) for name in ("start", "end", "page", "line", "confidence")}
+            | {"section": list(p.section), "copies": list(p.copies)}
             for p in passages
         ]
         return LangChainDocument(text or hit.title, id=hit.id, metadata=metadata)

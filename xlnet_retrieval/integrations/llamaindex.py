@@ -1,7 +1,5 @@
 """LlamaIndex: a retriever that gives the passages that answer, with no node parser."""
 
-# ruff: noqa: E402 (the extra is asked for before it is imported)
-
 import asyncio
 from typing import Any
 

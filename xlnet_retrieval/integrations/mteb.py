@@ -1,7 +1,5 @@
 """MTEB: our vectors for any text task, and our whole search for retrieval and reranking."""
 
-# ruff: noqa: E402 (the extra is asked for before it is imported)
-
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -30,7 +28,7 @@ from mteb.types import PromptType
 __all__ = ["XLNetEncoder", "XLNetSearch"]
 
 Model = Encoder | str | os.PathLike[str] | None
-Rows = Iterable[Mapping[str, Any]]
+Dataset = Iterable[Mapping[str, Any]]
 
 
 class XLNetEncoder(AbsEncoder):
@@ -40,7 +38,7 @@ class XLNetEncoder(AbsEncoder):
         self.model = model if isinstance(model, Encoder) else Encoder.load(model)
         self.mteb_model_meta = _description(self.model)
 
-    def encode(self, inputs: Rows, *, prompt_type: Any = None, **_: Any) -> np.ndarray:
+    def encode(self, inputs: Dataset, *, prompt_type: Any = None, **_: Any) -> np.ndarray:
         """Embed the texts of MTEB's batches."""
         embed = self.model.embed_queries if prompt_type == PromptType.query else self.model.embed
         return embed(text for batch in inputs for text in batch["text"])
@@ -70,7 +68,7 @@ class XLNetSearch:
         settings = (self._options, language, ranker and ranker.to_json())
         self.mteb_model_meta = _description(self.model, f"-{mode}", settings)
 
-    def index(self, corpus: Rows, **_: Any) -> None:
+    def index(self, corpus: Dataset, **_: Any) -> None:
         """Index a task's corpus, in place of the one before."""
         self.close()
         folder = self._stack.enter_context(TemporaryDirectory(prefix="xlnet-mteb-"))
@@ -81,7 +79,7 @@ class XLNetSearch:
 
     def search(
         self,
-        queries: Rows,
+        queries: Dataset,
         *,
         top_k: int,
         top_ranked: Mapping[str, list[str]] | None = None,

@@ -1,7 +1,5 @@
 """PyTerrier: an indexer, a retriever and a reranker. None needs Java."""
 
-# ruff: noqa: E402 (the extra is asked for before it is imported)
-
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence

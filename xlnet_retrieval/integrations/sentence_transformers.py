@@ -1,7 +1,5 @@
 """sentence-transformers: the module by which `SentenceTransformer` runs a saved model folder."""
 
-# ruff: noqa: E402 (the extra is asked for before it is imported)
-
 import shutil
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,20 +1,15 @@
 """scikit-learn: long documents as features, for clustering and classifying."""
 
-# ruff: noqa: E402 (the extra is asked for before it is imported)
-
 import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
 
 from xlnet_retrieval.encoder.cache import shared_encoder
-from xlnet_retrieval.errors import InputError, ModelError, require_extra
+from xlnet_retrieval.errors import InputError, ModelError
 from xlnet_retrieval.model import builtin
-
-require_extra("sklearn", "The scikit-learn adapter", "sklearn")
-
-from sklearn.base import BaseEstimator, TransformerMixin
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder

@@ -1,11 +1,11 @@
 """Putting the routes, the page and the guard together."""
 
-from collections.abc import Awaitable, Callable
 from importlib import metadata, resources
 from pathlib import PurePath
 
 from fastapi import FastAPI, Response, Security
 from fastapi.security import HTTPBearer
+from starlette.routing import Route
 
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.server import documents, embeddings, overview, reader, search
@@ -48,23 +48,16 @@ def build_app(index: Index, settings: ServerSettings) -> FastAPI:
         )
     page = _page_files()
     for path, file in page.items():
-        app.add_api_route(path, file, methods=["GET", "HEAD"], include_in_schema=False)
+        app.routes.append(Route(path, file, methods=["GET"]))
     report_errors(app)
     app.add_middleware(Guard, settings=settings, open_paths={"/health", "/openapi.json", *page})
     return app
 
 
-def _page_files() -> dict[str, Callable[[], Awaitable[Response]]]:
-    """A route for each of the page's files. They are read once, so no request names a file."""
-
-    def sending(content: bytes, kind: str) -> Callable[[], Awaitable[Response]]:
-        async def send() -> Response:
-            return Response(content, media_type=kind)
-
-        return send
-
+def _page_files() -> dict[str, Response]:
+    """Map each of the page's paths to its answer. Files are read once, so no request names one."""
     files = {
-        f"/page/{file.name}": sending(file.read_bytes(), kind)
+        f"/page/{file.name}": Response(file.read_bytes(), media_type=kind)
         for file in resources.files(__package__).joinpath("page").iterdir()
         if (kind := _PAGE_TYPES.get(PurePath(file.name).suffix))
     }

@@ -34,7 +34,7 @@ class NewDocument(Body):
     sections: list[Heading] = Field([], description="In order. No passage crosses one")
 
 
-class Addition(Body):
+class AddRequest(Body):
     documents: list[NewDocument]
 
 
@@ -98,7 +98,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
         )
 
     @router.post("/documents", response_model=AddSummary, dependencies=[Depends(require_writable)])
-    async def add_documents(body: Addition) -> Response:
+    async def add_documents(body: AddRequest) -> Response:
         """Add documents, replacing those with the same ids. They are stored once this answers."""
 
         def add() -> AddSummary:

@@ -32,17 +32,17 @@ def _as_texts(given: Any) -> Any:
     return [given] if isinstance(given, str) else given
 
 
-class Embedding(Body):
+class EmbedRequest(Body):
     texts: Texts
     kind: Literal["document", "query"] = "document"
 
 
-class Vectors(BaseModel):
+class Embeddings(BaseModel):
     model: str
     vectors: list[list[float]]
 
 
-class OpenAIEmbedding(Body):
+class OpenAIRequest(Body):
     model_config = ConfigDict(extra="ignore")  # clients add fields of their own
 
     input: Annotated[Texts, BeforeValidator(_as_texts, json_schema_input_type=str | Texts)]
@@ -80,15 +80,15 @@ def routes(index: Index, _settings: ServerSettings) -> APIRouter:
         size = sum(len(text) + _CHARACTERS_A_TEXT for text in texts)
         return await batcher.submit(kind, texts, slow=size > _QUICK_CHARACTERS)
 
-    @router.post("/embed", response_model=Vectors)
-    async def embed(body: Embedding) -> Response:
+    @router.post("/embed", response_model=Embeddings)
+    async def embed(body: EmbedRequest) -> Response:
         """A vector of unit length for the whole of each text."""
         vectors = await vectors_of(body.texts, body.kind)
         content = {"model": index.encoder.name, "vectors": vectors.tolist()}
         return await run_in_threadpool(answer, content)
 
     @router.post("/v1/embeddings", response_model=OpenAIVectors)
-    async def openai_embeddings(body: OpenAIEmbedding) -> Response:
+    async def openai_embeddings(body: OpenAIRequest) -> Response:
         """As OpenAI's, but no text is too long and none is cut short."""
         encoder = await run_in_threadpool(lambda: index.encoder)
         if body.dimensions not in (None, encoder.dimension):

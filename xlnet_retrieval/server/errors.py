@@ -16,6 +16,7 @@ from xlnet_retrieval.errors import (
     MissingDocumentError,
     RetrievalError,
 )
+from xlnet_retrieval.server.reading import ChangedDocumentError
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +57,8 @@ def _refusal(request: Request, error: Exception) -> Refusal:
         return Refusal(error.status_code, None, cause, error.headers)
     if isinstance(error, MissingDocumentError):
         return Refusal(404, error.param, str(error))
+    if isinstance(error, ChangedDocumentError):
+        return Refusal(409, error.param, str(error))
     if isinstance(error, InputError | ConfigError):
         return Refusal(400, error.param, str(error))
     if isinstance(error, LockedError):

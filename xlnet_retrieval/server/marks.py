@@ -23,7 +23,7 @@ MOST_WORDS = 12  # of a query, for each of which a hit says whether it has it
 
 
 @dataclass(frozen=True)
-class Place:
+class ScoredSpan:
     """The passage `text[start:end]`, with its BM25 score or its count of phrases."""
 
     start: int
@@ -57,7 +57,7 @@ def _marks_in(
     return marks
 
 
-def _places(view: View, entry: Entry, query: Query, phrases: Sequence[str]) -> list[Place]:
+def _places(view: View, entry: Entry, query: Query, phrases: Sequence[str]) -> list[ScoredSpan]:
     """The passages that hold a phrase, or with no phrase a word, in reading order."""
     spans, scores = view.snapshot.spans(entry), dict[int, float]()
     if phrases:
@@ -70,7 +70,9 @@ def _places(view: View, entry: Entry, query: Query, phrases: Sequence[str]) -> l
     bins = MOST_PLACES if len(scores) > MOST_PLACES else len(spans)
     groups = (list(group) for _, group in groupby(scores, lambda at: at * bins // len(spans)))
     return [
-        Place(int(spans[group[0], 0]), int(spans[group[-1], 1]), max(scores[at] for at in group))
+        ScoredSpan(
+            int(spans[group[0], 0]), int(spans[group[-1], 1]), max(scores[at] for at in group)
+        )
         for group in groups
     ]
 

@@ -5,12 +5,10 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
-from xlnet_retrieval.markup import through_markup
+from xlnet_retrieval.markup import Span, through_markup
 from xlnet_retrieval.storage.lexical.analysis import chunk_words, form_words, matching_spans
 from xlnet_retrieval.storage.lexical.phrases import Phrase
 from xlnet_retrieval.text import composed
-
-Span = tuple[int, int]
 
 MARKED_CHARACTERS = 1_000  # of a query, which may be as long as a document
 _CHUNK = re.compile(r"\S+")

@@ -18,7 +18,7 @@ from xlnet_retrieval.text import composed
 MOST_FIELDS, MOST_VALUES = 40, 8
 
 
-class Counted(Body):
+class CountRequest(Body):
     query: Text = ""
     where: str | None = Field(None, examples=["year >= 2020"])
     phrase: Phrases = Field([])
@@ -34,7 +34,7 @@ class Count(BaseModel):
     warnings: list[str] = Field(description="Of unknown fields, or why no document passes")
 
 
-class Value(BaseModel):
+class CommonValue(BaseModel):
     value: str | bool | int | float
     count: int = Field(description="Of documents in the whole index")
     spelling: str = Field(description="As a filter writes it")
@@ -45,10 +45,10 @@ class MetadataField(BaseModel):
     spelling: str = Field(description="As a filter writes it")
     type: str
     count: int = Field(description="Of the documents that have it")
-    values: list[Value] = Field(description="The commonest first")
+    values: list[CommonValue] = Field(description="The commonest first")
 
 
-class Fields(BaseModel):
+class MetadataFields(BaseModel):
     fields: list[MetadataField] = Field(description="The commonest first")
     more: int = Field(description="How many are left out")
 
@@ -57,7 +57,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
     router = APIRouter()
 
     @router.post("/count", response_model=Count)
-    def count(body: Counted) -> Response:
+    def count(body: CountRequest) -> Response:
         """How many documents a search chooses among."""
         selection = Selection.of(SearchOptions(where=body.where, phrase=tuple(body.phrase)))
         terms = Query(composed(body.query), index.shards.language()).terms
@@ -71,7 +71,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
             | {"warnings": index.shards.filter_warnings(body.where) + advice}
         )
 
-    @router.get("/fields", response_model=Fields)
+    @router.get("/fields", response_model=MetadataFields)
     def list_fields() -> Response:
         """The metadata fields, each with its commonest values."""
         every = merged_fields(index.shards.read(fields_in).values())

@@ -10,7 +10,6 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from xlnet_retrieval.index.index import Index
-from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.server import reading
 from xlnet_retrieval.server.documents import Heading
 from xlnet_retrieval.server.errors import Refusal
@@ -37,7 +36,7 @@ _FILE_TYPE = "application/octet-stream"
 _CHANGED = "the file has changed since it was indexed. To update the index: xlnet-retrieve index"
 
 
-class Outline(BaseModel):
+class DocumentOutline(BaseModel):
     id: str
     title: str
     metadata: dict[str, Any]
@@ -54,11 +53,11 @@ class Status(BaseModel):
     file_state: State | None = Field(description="Whether the file is still as it was indexed")
 
 
-class Layout(BaseModel):
+class PartElements(BaseModel):
     elements: Elements
 
 
-class Sought(Body):
+class MatchRequest(Body):
     id: Id
     index: IndexName = None
     version: str | None = Field(None, description=_VERSION)
@@ -67,24 +66,22 @@ class Sought(Body):
     text: str = Field("", max_length=MARKED_CHARACTERS, description="Find this instead")
 
 
-class Matches(BaseModel):
+class MatchSpans(BaseModel):
     matches: list[Span] = Field(description="All of them, in order")
 
 
 def routes(index: Index, settings: ServerSettings) -> APIRouter:
     router = APIRouter()
 
-    def read(id: str, name: str | None, function: Callable[[Shard], T | None]) -> T:
-        if (found := index.shards.apply_to(id, name, function)) is None:
-            raise Refusal(409, "version", "the document has changed")
-        return found
+    def read(function: Callable[..., T], id: str, name: str | None, *more: object) -> T:
+        return index.shards.apply_to(id, name, lambda shard: function(shard, id, *more))
 
-    @router.get("/documents/outline", response_model=Outline)
+    @router.get("/documents/outline", response_model=DocumentOutline)
     def get_outline(id: Id, index: IndexName = None) -> Response:
         """A document without its text."""
-        return answer(read(id, index, lambda core: reading.outline(core, id)))
+        return answer(read(reading.outline, id, index))
 
-    @router.get("/documents/part", response_model=Layout)
+    @router.get("/documents/part", response_model=PartElements)
     def get_part(
         id: Id,
         start: Annotated[int, Query(ge=0)],
@@ -95,20 +92,18 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
         """Some of a document's text, as headings, paragraphs, lists, tables and code."""
         if not 0 <= end - start <= 2 * PART:
             raise Refusal(400, "end", f"it must be 0 to {2 * PART:,} characters past the start")
-        found = read(id, index, lambda core: reading.part(core, id, version, start, end))
-        return answer({"elements": found})
+        return answer({"elements": read(reading.part, id, index, version, start, end)})
 
-    @router.post("/documents/matches", response_model=Matches)
-    def find_matches(body: Sought) -> Response:
+    @router.post("/documents/matches", response_model=MatchSpans)
+    def find_matches(body: MatchRequest) -> Response:
         """Every match in one document."""
-        sought = (body.id, body.version, body.query, body.phrase, body.text)
-        found = read(body.id, body.index, lambda core: reading.matches(core, *sought))
-        return answer({"matches": found})
+        sought = (body.version, body.query, body.phrase, body.text)
+        return answer({"matches": read(reading.matches, body.id, body.index, *sought)})
 
     @router.get("/documents/status", response_model=Status)
     def get_status(id: Id, index: IndexName = None) -> Response:
         """Whether a document or its file has changed."""
-        version, file = read(id, index, lambda core: reading.origin(core, id))
+        version, file = read(reading.origin, id, index)
         name, state = (file.name, file.state()) if file else (None, None)
         return answer({"version": version, "file": name, "file_state": state})
 
@@ -117,7 +112,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
     )
     def get_file(id: Id, index: IndexName = None) -> Response:
         """The file that a document was read from: 409 if it has changed, and 410 if it has gone."""
-        _, original = read(id, index, lambda core: reading.origin(core, id))
+        _, original = read(reading.origin, id, index)
         if original is None:
             raise Refusal(404, "id", f"{id[:200]!r} is not a whole file, so it has none to give")
         if (state := original.state()) == "gone":

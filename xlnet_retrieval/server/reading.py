@@ -1,19 +1,17 @@
-"""What the page's routes read from one index, on the machine that has it.
-
-A function that is given a `version` returns None if the document's text is no longer of it.
-"""
+"""What the page's routes read from one index, on the machine that has it."""
 
 import json
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from xlnet_retrieval.errors import MissingDocumentError
+from xlnet_retrieval.errors import InputError, MissingDocumentError
 from xlnet_retrieval.index.shard import Shard
+from xlnet_retrieval.markup import Span
 from xlnet_retrieval.options import checked_id
 from xlnet_retrieval.search.selection import Selection
-from xlnet_retrieval.server.matches import Span, phrase_matches, typed_matches, word_matches
+from xlnet_retrieval.server.matches import phrase_matches, typed_matches, word_matches
 from xlnet_retrieval.server.originals import Original
 from xlnet_retrieval.server.structure.document import Structure, version_of
 from xlnet_retrieval.server.structure.elements import Element
@@ -22,17 +20,12 @@ from xlnet_retrieval.storage.snapshot import Entry, Snapshot
 from xlnet_retrieval.text import composed
 
 
-class _Opened(NamedTuple):
-    entry: Entry
-    document: Structure
-    language: str
-
-    def is_of(self, version: str | None) -> bool:
-        return version in (None, version_of(self.entry))
+class ChangedDocumentError(InputError):
+    """A document's text is no longer of the version whose offsets a request has."""
 
 
-def outline(core: Shard, id: str) -> dict[str, Any]:
-    entry, document, _ = _open(core, id)
+def outline(shard: Shard, id: str) -> dict[str, Any]:
+    entry, document, _ = _open(shard, id)
     return {
         "id": entry.id,
         "title": entry.title,
@@ -45,44 +38,40 @@ def outline(core: Shard, id: str) -> dict[str, Any]:
     }
 
 
-def origin(core: Shard, id: str) -> tuple[str, Original | None]:
+def origin(shard: Shard, id: str) -> tuple[str, Original | None]:
     """Return the version of a document's text, and its file."""
-    with core.store.snapshot() as snapshot:
+    with shard.store.snapshot() as snapshot:
         entry = _entry(snapshot, id)
         return version_of(entry), Original.of(snapshot, entry)
 
 
-def part(core: Shard, id: str, version: str | None, start: int, end: int) -> list[Element] | None:
-    opened = _open(core, id)
-    start, end, _ = slice(start, end).indices(len(opened.document.text))
-    return opened.document.elements(start, end) if opened.is_of(version) else None
+def part(shard: Shard, id: str, version: str | None, start: int, end: int) -> list[Element]:
+    _, document, _ = _open(shard, id, version)
+    return document.elements(*slice(start, end).indices(len(document.text))[:2])
 
 
 def matches(
-    core: Shard, id: str, version: str | None, query: str, phrases: Sequence[str], typed: str
-) -> list[Span] | None:
-    opened = _open(core, id)
-    text = opened.document.text
-    if not opened.is_of(version):
-        return None
+    shard: Shard, id: str, version: str | None, query: str, phrases: Sequence[str], typed: str
+) -> list[Span]:
+    _, document, language = _open(shard, id, version)
     if typed.strip():
-        return typed_matches(typed, text)
+        return typed_matches(typed, document.text)
     if phrases:
-        return phrase_matches(map(composed, phrases), text, opened.language)
-    return word_matches(composed(query), text, opened.language)
+        return phrase_matches(map(composed, phrases), document.text, language)
+    return word_matches(composed(query), document.text, language)
 
 
-def count(core: Shard, selection: Selection, terms: list[Term], most: int) -> tuple[int, int]:
+def count(shard: Shard, selection: Selection, terms: list[Term], most: int) -> tuple[int, int]:
     """Count the selected documents, and up to `most` of them that have one of `terms`."""
-    with core.views.current() as view:
+    with shard.views.current() as view:
         among = selection.among(view)
         holding = view.inverted.documents.best_by_document(terms, most, among) if terms else {}
         return len(view.snapshot if among is None else among), len(holding)
 
 
-def first_ids(core: Shard, selection: Selection, count: int) -> list[str]:
+def first_ids(shard: Shard, selection: Selection, count: int) -> list[str]:
     """The least ids of the documents that a filter selects."""
-    with core.views.current() as view:
+    with shard.views.current() as view:
         return view.snapshot.first_ids(selection.among(view) or (), count)
 
 
@@ -92,12 +81,15 @@ def _entry(snapshot: Snapshot, id: str) -> Entry:
     return entry
 
 
-def _open(core: Shard, id: str) -> _Opened:
-    with core.store.snapshot() as snapshot:
+def _open(shard: Shard, id: str, version: str | None = None) -> tuple[Entry, Structure, str]:
+    """Return a document's entry and structure, and the index's language."""
+    with shard.store.snapshot() as snapshot:
         entry = _entry(snapshot, id)
-        if not (kept := _kept(core.folder, entry)):
+        if version not in (None, version_of(entry)):
+            raise ChangedDocumentError("the document has changed", param="version")
+        if not (kept := _kept(shard.folder, entry)):
             kept.append(Structure.of(snapshot, entry))
-        return _Opened(entry, kept[0], snapshot.language())
+        return entry, kept[0], snapshot.language()
 
 
 @lru_cache(maxsize=4)

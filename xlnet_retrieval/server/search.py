@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Any, Literal
@@ -14,7 +15,7 @@ from xlnet_retrieval.errors import MissingDocumentError
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.index.search_workers import SearchWorkers
 from xlnet_retrieval.options import OPTIONS, SearchOptions
-from xlnet_retrieval.records import Hit, Passage
+from xlnet_retrieval.records import Hit
 from xlnet_retrieval.search import cross_encoder
 from xlnet_retrieval.search.candidates import LIST_DEPTH
 from xlnet_retrieval.search.explain import Explanation
@@ -24,7 +25,7 @@ from xlnet_retrieval.server import reading
 from xlnet_retrieval.server.batcher import Batcher
 from xlnet_retrieval.server.documents import absent
 from xlnet_retrieval.server.errors import Refusal
-from xlnet_retrieval.server.marks import Place, marked
+from xlnet_retrieval.server.marks import ScoredSpan, marked
 from xlnet_retrieval.server.schemas import (
     Body,
     Elements,
@@ -70,7 +71,7 @@ class _Ranking(Body):
     rerank_depth: int = _option("rerank_depth", "At most the server's max_k.")
 
 
-class Query(_Ranking, _Showing):
+class SearchRequest(_Ranking, _Showing):
     query: Text = Field(
         "", description="May be left out with a filter or a phrase", examples=_QUERIES
     )
@@ -81,12 +82,12 @@ class Query(_Ranking, _Showing):
     reranker: str | None = _option("reranker", "The server's own, which null turns off.")
 
 
-class Likeness(_Showing):
+class SimilarRequest(_Showing):
     id: Id
     index: IndexName = None
 
 
-class Question(_Ranking, _Selecting):
+class ExplainRequest(_Ranking, _Selecting):
     query: Words = Field(examples=_QUERIES)
     id: Id
     index: IndexName = None
@@ -95,7 +96,9 @@ class Question(_Ranking, _Selecting):
 
 class Marks(BaseModel):
     length: int = Field(description="Of the document's text")
-    places: list[Place] = Field(description="The passages that hold the phrases, or else the words")
+    places: list[ScoredSpan] = Field(
+        description="The passages that hold the phrases, or else the words"
+    )
     title: list[Span] = Field(description="The query's words in the title")
     passages: list[list[Span]] = Field(description="The query's words in each passage's text")
     version: str = Field("", description="Of the text that the offsets count")
@@ -105,20 +108,15 @@ class Marks(BaseModel):
     elements: list[Elements] = Field([], description="Each passage, as /documents/part gives text")
 
 
-class Found(BaseModel):
-    id: str
-    score: float
-    title: str
-    metadata: dict[str, Any]
-    passages: list[Passage]
-    source: str | None
+@dataclass(frozen=True)
+class MarkedHit(Hit):
+    """A hit, with its `marks` if they were asked for."""
+
     marks: Marks | None = None
-    index: str | None = Field(None, description="Where several are served, the one that has it")
-    corrections: dict[str, str] = Field({}, description="What the query's slips were taken for")
 
 
 class Hits(BaseModel):
-    hits: list[Found]
+    hits: list[MarkedHit]
     unanswered: bool = Field(False, description="Whether even the best passage seems no answer")
 
 
@@ -160,7 +158,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
         return answer({"hits": found} | ({"unanswered": True} if seems_unanswered(hits) else {}))
 
     @router.post("/search", response_model=Hits)
-    async def search(body: Query) -> Response:
+    async def search(body: SearchRequest) -> Response:
         """The best documents for a query, best first, as `Index.search` gives them."""
         if "reranker" not in body.model_fields_set:
             body = body.model_copy(update={"reranker": settings.reranker})
@@ -184,7 +182,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
         return shown(hits, body)
 
     @router.post("/similar", response_model=Hits)
-    def similar(body: Likeness) -> Response:
+    def similar(body: SimilarRequest) -> Response:
         """The other documents most like the one with this id."""
         try:
             return shown(index.similar(**options_of(body, "marks")), body)
@@ -192,7 +190,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
             raise absent(body.id) from None
 
     @router.post("/explain", response_model=Explanation, name="explain")
-    def explain_hit(body: Question) -> Response:
+    def explain_hit(body: ExplainRequest) -> Response:
         """What each signal added to a hit's score, and how its passages match the query."""
         return answer(index.explain(**options_of(body)))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from xlnet_retrieval.corpus import read_queries
 from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.evaluation.ids import document_ids, encode_id, encode_query_id, match_ids
+from xlnet_retrieval.evaluation.ids import with_document_ids, with_query_ids
 from xlnet_retrieval.evaluation.qrels import Qrels, load_qrels
 from xlnet_retrieval.evaluation.tables import TableSource
 from xlnet_retrieval.text import composed
@@ -41,13 +41,7 @@ def line_up(queries: QuerySource, qrels: TableSource, documents: Collection[str]
         raise InputError(f"the query {wrong[0]!r} is not text; give {{id: text}}")
     # Composed, as the ids of judgments and the text of searches are.
     texts = {composed(str(name)): composed(text) for name, text in texts.items() if text.strip()}
-    judged = load_qrels(qrels)
-    query_ids = match_ids(judged, texts, encode_query_id)
-    ids = match_ids(document_ids(judged), documents, encode_id)
-    judged = {
-        query_ids.get(query, query): {ids.get(name, name): grade for name, grade in row.items()}
-        for query, row in judged.items()
-    }
+    judged = with_document_ids(with_query_ids(load_qrels(qrels), texts), documents)
     relevant = {
         query: {name for name, grade in row.items() if grade > 0} for query, row in judged.items()
     }

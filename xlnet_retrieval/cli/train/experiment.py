@@ -6,11 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from xlnet_retrieval.cli.console import note, print_json, print_table, progress, stages, warn
+from xlnet_retrieval.cli.console import note, print_json, print_table, progress, stages
 from xlnet_retrieval.cli.corpus_options import ReadingOptions, query_field_option, reading_options
-from xlnet_retrieval.cli.options import PATH, folds_option, json_option, machine_options
-from xlnet_retrieval.cli.search import was_given
-from xlnet_retrieval.cli.skips import skip_report
+from xlnet_retrieval.cli.options import (
+    PATH,
+    fold_options,
+    json_option,
+    machine_options,
+    option,
+    was_given,
+)
+from xlnet_retrieval.cli.skips import warn_of_skips
 from xlnet_retrieval.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,18 +30,9 @@ if TYPE_CHECKING:
 @query_field_option
 @click.option("--qrels", type=PATH, required=True, multiple=True, help="A file of judgments.")
 @click.option("--output", type=PATH, required=True, metavar="DIR", help="The folder to write.")
-@click.option(
-    "--rerank-depth",
-    type=click.IntRange(min=2),
-    default=100,
-    show_default=True,
-    help="Candidates for each query.",
-)
-@folds_option
+@option("--rerank-depth", type=click.IntRange(2), default=100, help="Candidates for each query.")
+@fold_options
 @click.option("--fold-file", type=PATH, help="Your own folds: lines of QUERY FOLD, or JSON lists.")
-@click.option(
-    "--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Decides the folds."
-)
 @reading_options
 @click.option("--model", metavar="NAME|DIR", help="The model, if not the default.")
 @click.option("--layer", type=click.IntRange(min=0), help="The layer whose output is pooled.")
@@ -77,6 +74,7 @@ def experiment(
         folds=fold_file or folds,
         seed=seed,
         query_field=query_field,
+        encoding=reading.keywords["encoding"],
     )
     output = output.expanduser()
     skipped: list[InputError] = []
@@ -85,8 +83,7 @@ def experiment(
         with progress("Indexing", "tokens") as report:
             index = index_candidates(design, source, output, model, report, **settings)
     finally:
-        for line in skip_report(skipped):
-            warn(line)
+        warn_of_skips(skipped)
     with index, stages() as show_stage:
         results = cross_validate(design, index, output, show_stage)
     if as_json:

@@ -8,11 +8,7 @@ import click
 
 from xlnet_retrieval.cli.corpus_options import ReadingOptions, query_field_option, reading_options
 from xlnet_retrieval.cli.options import PATH
-from xlnet_retrieval.cli.train.options import (
-    report_training,
-    training_console,
-    training_options,
-)
+from xlnet_retrieval.cli.train.options import TrainingConsole, report_training, training_options
 from xlnet_retrieval.corpus import read_queries
 from xlnet_retrieval.model.builtin import DEFAULT_MODEL
 from xlnet_retrieval.train.finetuning.settings import chosen_settings
@@ -53,15 +49,12 @@ def finetune(
         raise click.UsageError("give a CORPUS and --output DIR")
     if (queries is None) != (options["qrels"] is None):
         raise click.UsageError("give both --queries and --qrels, or neither")
-    texts = (
-        None
-        if queries is None
-        else read_queries(queries, field=query_field, encoding=reading.keywords["encoding"])
-    )
+    encoding = reading.keywords["encoding"]
+    texts = None if queries is None else read_queries(queries, field=query_field, encoding=encoding)
 
     from xlnet_retrieval import finetune
 
-    with training_console(chosen.steps) as console:
+    with TrainingConsole(chosen.steps) as console:
         metrics = finetune(
             reading.corpus(corpus, console.skip, outputs=[output]),
             output,

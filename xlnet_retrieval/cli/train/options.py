@@ -2,16 +2,22 @@
 
 import functools
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, cast
 
 import click
 
-from xlnet_retrieval.cli.console import Report, note, progress, warn
-from xlnet_retrieval.cli.options import PATH, Command, device_option, threads_option
-from xlnet_retrieval.cli.skips import skip_report
+from xlnet_retrieval.cli.console import Report, note, progress
+from xlnet_retrieval.cli.options import (
+    PATH,
+    Command,
+    device_option,
+    option,
+    threads_option,
+    together,
+)
+from xlnet_retrieval.cli.skips import warn_of_skips
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.train.loop.settings import PRECISIONS, parse_value
 
@@ -29,7 +35,17 @@ def assignments(
     return values
 
 
-_OPTIONS = (
+hardware_options = together(
+    device_option,
+    option(
+        "--precision",
+        type=click.Choice(PRECISIONS),
+        default="auto",
+        help="The arithmetic of products. Weights stay in fp32.",
+    ),
+    threads_option,
+)
+_options = together(
     click.option("--output", type=PATH, metavar="DIR", help="For the model and its checkpoints."),
     click.option("--steps", type=click.IntRange(min=1), help="Optimiser updates."),
     click.option("--seed", type=click.IntRange(min=0), help="[default: 0]"),
@@ -43,15 +59,7 @@ _OPTIONS = (
         help="One setting, over the file's. May be repeated.",
     ),
     click.option("--print-config", is_flag=True, help="Print all settings as TOML, and stop."),
-    device_option,
-    click.option(
-        "--precision",
-        type=click.Choice(PRECISIONS),
-        default="auto",
-        show_default=True,
-        help="The arithmetic of products. Weights stay in fp32.",
-    ),
-    threads_option,
+    hardware_options,
 )
 
 
@@ -65,21 +73,18 @@ def training_options(command: Command) -> Command:
                 given["settings"][key] = value
         return command(**given)
 
-    decorated = cast(Command, gathered)
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return _options(cast(Command, gathered))
 
 
 def report_training(metrics: dict[str, float], output: Path) -> None:
     """Print the last step's losses, and where the model is."""
-    if _is_main_process():
+    if is_main_process():
         guess = metrics.get("held_out_unigram_loss")
         baseline = f" ({guess:.3f} by token frequencies alone)" if guess else ""
         note(f"Step {metrics['step']:,}: {_losses(metrics)}{baseline}. The model is in {output}.")
 
 
-def _is_main_process() -> bool:
+def is_main_process() -> bool:
     """Whether this is rank 0. A launcher runs the command once for each process."""
     return os.environ.get("RANK", "0") == "0"
 
@@ -89,20 +94,13 @@ def _losses(metrics: dict[str, float]) -> str:
     return f"loss {metrics['loss']:.3f}{held_out}"
 
 
-@contextmanager
-def training_console(steps: int) -> Iterator["TrainingConsole"]:
-    """Yield what reports a run of `steps` steps on stderr."""
-    with ExitStack() as stack:
-        console = TrainingConsole(steps, stack)
-        stack.callback(console.report_skips)  # for a run that ends before its first step
-        yield console
+class TrainingConsole(ExitStack):
+    """Reports a run of `steps` steps: the skipped files at the first, and progress from then on."""
 
-
-class TrainingConsole:
-    """Reports the skipped files at the first step, and progress from then on."""
-
-    def __init__(self, steps: int, stack: ExitStack) -> None:
-        self._steps, self._stack = steps, stack
+    def __init__(self, steps: int) -> None:
+        super().__init__()
+        self.callback(self._report_skips)  # for a run that ends before its first step
+        self._steps = steps
         self._skipped: dict[str, InputError] = {}
         self._report: Report | None = None
         self._latest: dict[str, float] = {}
@@ -112,10 +110,9 @@ class TrainingConsole:
         """Note a skipped file once, however often the corpus is read."""
         self._skipped[str(error)] = error
 
-    def report_skips(self) -> None:
-        if _is_main_process():
-            for line in skip_report(list(self._skipped.values())):
-                warn(line)
+    def _report_skips(self) -> None:
+        if is_main_process():
+            warn_of_skips(self._skipped.values())
         self._skipped.clear()
 
     def show(self, metrics: dict[str, float]) -> None:
@@ -124,9 +121,9 @@ class TrainingConsole:
         steps = metrics.get("steps", self._steps)  # `finetune` may choose their number
         place = f"{metrics['step']:,}/{steps:,}: {_losses(self._latest)}"
         if self._report is None:
-            self.report_skips()
+            self._report_skips()
             note(f"Step {place}, {metrics['tokens_per_second']:,.0f} tokens/s")
-            self._report = self._stack.enter_context(progress("Training", "tokens"))
+            self._report = self.enter_context(progress("Training", "tokens"))
         else:
             self._tokens += metrics["tokens"]
         self._report(metrics["step"] / steps, self._tokens, f"step {place}")

@@ -7,11 +7,7 @@ import click
 
 from xlnet_retrieval.cli.corpus_options import ReadingOptions, reading_options
 from xlnet_retrieval.cli.options import PATH
-from xlnet_retrieval.cli.train.options import (
-    report_training,
-    training_console,
-    training_options,
-)
+from xlnet_retrieval.cli.train.options import TrainingConsole, report_training, training_options
 from xlnet_retrieval.train.loop.settings import to_toml
 from xlnet_retrieval.train.pretraining.settings import (
     FROM_SCRATCH_ONLY,
@@ -36,8 +32,7 @@ def pretrain(
     settings: dict[str, Any],
     print_config: bool,
     reading: ReadingOptions,
-    device: str,
-    precision: str,
+    **hardware: Any,
 ) -> None:
     """Pretrain an XLNet on the text of CORPUS, or continue one.
 
@@ -59,15 +54,14 @@ def pretrain(
 
     from xlnet_retrieval import pretrain
 
-    with training_console(settings["steps"]) as console:
+    with TrainingConsole(settings["steps"]) as console:
         metrics = pretrain(
             reading.corpus(corpus, console.skip, outputs=[output]),
             output,
             preset=preset,
             from_model=from_model,
             settings=settings,
-            device=device,
-            precision=precision,
             progress=console.show,
+            **hardware,
         )
     report_training(metrics, output)

@@ -12,7 +12,7 @@ from xlnet_retrieval.cli.console import note, print_table, stages
 from xlnet_retrieval.cli.corpus_options import encoding_option, query_field_option
 from xlnet_retrieval.cli.options import (
     PATH,
-    folds_option,
+    fold_options,
     index_option,
     json_option,
     machine_options,
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 @click.option("--qrels", type=PATH, help="Their judgments.")
 @click.option("--spans", type=PATH, help="Where their answers lie: trains the passage ranker.")
 @index_option
-@folds_option
+@fold_options
 @click.option("--plain", is_flag=True, help="The paper's K-NRM, which encodes at query time.")
 @click.option("--rerank", type=PATH, metavar="RUN", help="Rerank this run, and compare with it.")
 @click.option(
@@ -43,9 +43,6 @@ if TYPE_CHECKING:
 )
 @click.option("--output-run", type=PATH, metavar="RUN", help="Write the held-out folds' run.")
 @click.option("--dry-run", is_flag=True, help="Report, but leave the index as it is.")
-@click.option(
-    "--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Decides the folds."
-)
 @json_option
 @machine_options
 def train_ranker(

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click import IntRange
 
 from xlnet_retrieval.cli.console import note, print_table
-from xlnet_retrieval.cli.options import PATH, device_option, json_option, threads_option
-from xlnet_retrieval.cli.train.options import training_console
-from xlnet_retrieval.train.loop.settings import PRECISIONS
+from xlnet_retrieval.cli.options import PATH, json_option, option
+from xlnet_retrieval.cli.train.options import TrainingConsole, hardware_options, is_main_process
 from xlnet_retrieval.train.transplant.settings import POOLINGS, TransplantConfig
 
 _KINDS = {"query": "queries", "passage": "passages", "long_text": "long texts"}
@@ -36,24 +36,10 @@ _KINDS = {"query": "queries", "passage": "passages", "long_text": "long texts"}
 )
 @click.option("--query-prefix", help="What the donor expects before a query.  [default: its own]")
 @click.option("--document-prefix", help="The same for a document.  [default: its own]")
-@click.option(
-    "--steps",
-    type=click.IntRange(min=1),
-    default=TransplantConfig.steps,
-    show_default=True,
-    help="Optimiser updates.",
-)
-@click.option("--seed", type=click.IntRange(min=0), default=0, help="[default: 0]")
+@option("--steps", type=IntRange(1), default=TransplantConfig.steps, help="Optimiser updates.")
+@click.option("--seed", type=IntRange(0), default=0, help="[default: 0]")
 @json_option
-@device_option
-@click.option(
-    "--precision",
-    type=click.Choice(PRECISIONS),
-    default="auto",
-    show_default=True,
-    help="The arithmetic of the fit. Weights stay in fp32.",
-)
-@threads_option
+@hardware_options
 def transplant(
     donor: str, output: Path, text: tuple[Path, ...], as_json: bool, **options: Any
 ) -> None:
@@ -69,9 +55,9 @@ def transplant(
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
     from xlnet_retrieval import transplant
 
-    with training_console(options["steps"]) as console:
+    with TrainingConsole(options["steps"]) as console:
         metrics = transplant(donor, output, text=text or None, progress=console.show, **options)
-    if os.environ.get("RANK", "0") != "0":
+    if not is_main_process():
         return
     if as_json:
         click.echo(json.dumps(metrics))

@@ -20,48 +20,48 @@ class Quote(BaseModel):
     text: str
 
 
-class Answer(Quote):
+class FoundPassage(Quote):
     """A passage that a search found. Its text begins with its title and headings."""
 
     confidence: float | None = Field(None, description="The chance that it answers.")
     copies: list[str] = Field([], description="The ids of other documents that hold it.")
 
 
-class Found(BaseModel):
-    passages: list[Answer] = Field(description="Best first.")
+class SearchResult(BaseModel):
+    passages: list[FoundPassage] = Field(description="Best first.")
     tokens: int = Field(description="In the passages' text.")
     pending: int = Field(0, description="Documents that are found only by their words so far.")
     notes: list[str] = []
 
 
-class Heading(BaseModel):
+class OutlineEntry(BaseModel):
     heading: str
     level: int
     start: int
     end: int
 
 
-class Excerpt(Quote):
+class ReadResult(Quote):
     length: int = Field(description="Characters in the whole document.")
     next: dict[str, str | int] | None = Field(None, description="Give these to `read` to go on.")
     metadata: dict[str, Any] = {}
-    outline: list[Heading] = []
+    outline: list[OutlineEntry] = []
     notes: list[str] = []
 
 
-class FieldFacts(BaseModel):
+class FieldInfo(BaseModel):
     type: str
     count: int = Field(description="Documents that have the field.")
     common: dict[str, int] = Field({}, description="Filters, with the documents that each keeps.")
 
 
-class Facts(BaseModel):
+class InfoResult(BaseModel):
     documents: int
     passages: int
     pending: int = Field(description="Documents that are found only by their words so far.")
     language: str
     model: str
     roots: list[str] = Field(description="The files and folders that were indexed.")
-    fields: dict[str, FieldFacts] = Field(description="Of the metadata.")
+    fields: dict[str, FieldInfo] = Field(description="Of the metadata.")
     indexes: dict[str, int] = Field({}, description="The documents in each, if there are several.")
     notes: list[str] = []

@@ -10,24 +10,11 @@ from pydantic import Field
 from xlnet_retrieval.errors import MissingDocumentError
 from xlnet_retrieval.index.filter_advice import filter_advice
 from xlnet_retrieval.index.index import Index
-from xlnet_retrieval.integrations.mcp.results import (
-    Answer,
-    Excerpt,
-    Facts,
-    FieldFacts,
-    Found,
-    Heading,
-)
+from xlnet_retrieval.integrations.mcp import results
 from xlnet_retrieval.records import Document, Hit, Passage
 from xlnet_retrieval.search import cross_encoder
 from xlnet_retrieval.search.hits import correction_note, seems_unanswered, source_of, within_budget
-from xlnet_retrieval.search.parts import (
-    DocumentPart,
-    cut_short,
-    part_of,
-    section_spans,
-    span_of,
-)
+from xlnet_retrieval.search.parts import DocumentPart, cut_short, part_of, section_spans, span_of
 
 # No result may flood a model's context, whatever the documents hold.
 _LONGEST_LABEL = 200
@@ -79,7 +66,7 @@ class Tools:
         keep_duplicates: Annotated[
             bool, Field(description="Give a passage again for each of its `copies`.")
         ] = False,
-    ) -> Found:
+    ) -> results.SearchResult:
         """Find the passages of the user's documents that best answer a query, by words and meaning.
 
         Ask one whole question at a time, with any names or codes that you know. Passages come best
@@ -88,7 +75,7 @@ class Tools:
         see more around one, give its id, start and end to `read`, with `context`.
         """
         index, count_tokens = self._index, self._index.shards.count_tokens
-        where, phrase = where if where and where.strip() else None, phrase or None
+        where = where if where and where.strip() else None
         hits = index.search(
             query,
             k,
@@ -120,7 +107,7 @@ class Tools:
             for passage in hit.passages or [Passage(0, 0, "", hit.score)]  # a title alone
         ]
         tokens = sum(count_tokens(quote.text) for quote in quotes)
-        return Found(
+        return results.SearchResult(
             passages=quotes, tokens=tokens, pending=pending, notes=notes + _waiting(pending)
         )
 
@@ -136,7 +123,7 @@ class Tools:
             int, Field(ge=100, le=60_000, description="The most text to return.")
         ] = 8000,
         index: Annotated[str | None, Field(description="The passage's `index`, if any.")] = None,
-    ) -> Excerpt:
+    ) -> results.ReadResult:
         """Read an indexed document: around a passage, a range, some lines or a section.
 
         Give one of: start and end (with `context` to see around a passage), lines, or section. With
@@ -144,7 +131,7 @@ class Tools:
         is cut short, call it again with the arguments in `next`. It cannot open other files.
         """
         try:
-            name, document = self._index.shards.document(id, index or None)
+            name, document = self._index.shards.document(id, index)
         except MissingDocumentError:
             within = f" in {index!r}" if index else ""
             raise MissingDocumentError(
@@ -153,16 +140,15 @@ class Tools:
                 "title"
             ) from None
         text = document.text
-        first, last = span_of(
-            document, start=start, end=end, lines=lines or None, section=section or None
-        )
+        first, last = span_of(document, start=start, end=end, lines=lines, section=section)
         if context:
             last = first if start is not None and end is None else last
             # What comes before must leave room for the part that was asked for.
             before = min(context, max(max_characters - (last - first), 0) // 2)
-            first, last = _word_start(text, first, before), _word_end(text, last, context)
+            first = _word_start(text, first, before)
+            last = cut_short(text, last, len(text), context)
         stop = cut_short(text, first, last, max_characters)
-        excerpt = Excerpt(
+        excerpt = results.ReadResult(
             id=document.id,
             index=name,
             source=source_of(document.source, document.metadata),
@@ -180,7 +166,7 @@ class Tools:
             ]
         return excerpt
 
-    def info(self) -> Facts:
+    def info(self) -> results.InfoResult:
         """Say what is indexed: how many documents, from where, and the fields to filter them by.
 
         Each field comes with its commonest values, as filters that `search` takes as `where`.
@@ -188,7 +174,7 @@ class Tools:
         facts = self._index.info()
         names = sorted(facts["fields"], key=lambda name: -facts["fields"][name]["count"])
         names = [name for name in names if len(name) <= _LONGEST_LABEL][:_MOST_LISTED]
-        return Facts(
+        return results.InfoResult(
             **{
                 key: facts[key] for key in ("documents", "passages", "pending", "language", "model")
             },
@@ -202,15 +188,15 @@ class Tools:
             ],
         )
 
-    def _field(self, name: str, facts: dict[str, Any]) -> FieldFacts:
+    def _field(self, name: str, facts: dict[str, Any]) -> results.FieldInfo:
         values = self._index.field_values(name, _COMMON_VALUES)
         if facts["count"] > len(values) > 0 and values[0].count == 1:  # they are only examples
             values = values[:2]
-        return FieldFacts(**facts, common={value.where: value.count for value in values})
+        return results.FieldInfo(**facts, common={value.where: value.count for value in values})
 
 
-def _answer(hit: Hit, passage: Passage) -> Answer:
-    return Answer(
+def _answer(hit: Hit, passage: Passage) -> results.FoundPassage:
+    return results.FoundPassage(
         **_shown(hit.title, replace(passage, text=passage.prompt_text)),
         id=hit.id,
         index=hit.index,
@@ -237,10 +223,6 @@ def _word_start(text: str, at: int, reach: int) -> int:
     return next((gap + 1 for gap in gaps if gap >= 0), at - reach)
 
 
-def _word_end(text: str, at: int, reach: int) -> int:
-    return cut_short(text, at, len(text), reach)
-
-
 def _metadata(document: Document) -> dict[str, Any]:
     kept, room = {}, _MOST_METADATA
     for name, value in document.metadata.items():
@@ -249,12 +231,12 @@ def _metadata(document: Document) -> dict[str, Any]:
     return kept
 
 
-def _outline(document: Document) -> list[Heading]:
+def _outline(document: Document) -> list[results.OutlineEntry]:
     """List the highest headings, in reading order."""
     sections, spans = document.sections, section_spans(document)
     highest: Sequence[int] = sorted(range(len(sections)), key=lambda n: sections[n].level)
     return [
-        Heading(
+        results.OutlineEntry(
             heading=_label(sections[n].heading),
             level=sections[n].level,
             start=spans[n][0],

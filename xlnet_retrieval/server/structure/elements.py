@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 
 @dataclass
-class Run:
+class TextRun:
     """Text that stands at `start` in the document, or at None if it is added or repeated.
 
     A hidden run is markup, such as a link's address. The page shows it when a match lies in it.
@@ -35,7 +35,7 @@ class Fragment(NamedTuple):
     def offset(self, at: int) -> int | None:
         return self.origin + at - self.lead if at >= self.lead else None
 
-    def runs(self, start: int, end: int) -> list[Run]:
+    def runs(self, start: int, end: int) -> list[TextRun]:
         cut = min(max(self.lead, start), end)
         spans = ((start, cut), (cut, end))
-        return [Run(self.offset(a), self.text[a:b]) for a, b in spans if a < b]
+        return [TextRun(self.offset(a), self.text[a:b]) for a, b in spans if a < b]

@@ -12,7 +12,7 @@ from typing import Any
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from xlnet_retrieval.server.structure.elements import Element, Fragment, Run
+from xlnet_retrieval.server.structure.elements import Element, Fragment, TextRun
 
 # Without `text_join`, an entity or an escape stays a token of its own.
 _PARSER = MarkdownIt().enable(["table", "strikethrough"]).disable("text_join")
@@ -182,14 +182,14 @@ class _Writer:
     def _hide(self, end: int) -> None:
         start = max(self._done, self._fragment.lead)
         if _LETTER.search(self._text, start, end):
-            run = Run(self._fragment.offset(start), self._text[start:end], hidden=True)
+            run = TextRun(self._fragment.offset(start), self._text[start:end], hidden=True)
             self._open[-1].children.append(run)
         self._at = self._done = end
 
     def _add(self, text: str, start: int | None = None) -> None:
         children = self._open[-1].children
-        last = children[-1] if children and isinstance(children[-1], Run) else Run(None, "")
+        last = children[-1] if children and isinstance(children[-1], TextRun) else TextRun(None, "")
         if last.start is not None and not last.hidden and last.start + len(last.text) == start:
             last.text += text
         else:
-            children.append(Run(start, text))
+            children.append(TextRun(start, text))

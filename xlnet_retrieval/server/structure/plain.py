@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 
 from xlnet_retrieval.records import Section
 from xlnet_retrieval.search.passages.context import ROW
-from xlnet_retrieval.server.structure.elements import Element, Fragment, Run
+from xlnet_retrieval.server.structure.elements import Element, Fragment, TextRun
 
 Line = re.Match[str]
 
@@ -136,7 +136,7 @@ def _list(fragment: Fragment, lines: Sequence[Line]) -> Element:
         if not opened or (indent > opened[-1][0] and len(opened) < _DEEPEST_LIST):
             opened.append((indent, Element("list")))
             last.children.append(opened[-1][1])
-        sign = fragment.runs(*marker.span("number")) if marker["number"] else [Run(None, "•")]
+        sign = fragment.runs(*marker.span("number")) if marker["number"] else [TextRun(None, "•")]
         words = _flowed(fragment, lines[at:end], marker.end(), is_wrapped=True)
         last = Element("item", [Element("marker", sign), Element("paragraph", words)])
         opened[-1][1].children.append(last)
@@ -145,7 +145,7 @@ def _list(fragment: Fragment, lines: Sequence[Line]) -> Element:
 
 def _flowed(
     fragment: Fragment, lines: Sequence[Line], start: int, is_wrapped: bool = False
-) -> list[Run]:
+) -> list[TextRun]:
     """Lines as one text. Where an editor wrapped them, each break becomes a space."""
     if not is_wrapped and all(len(line[0]) in _WRAPPED for line in lines[:-1]):
         goes_on = sum(line[0].lstrip()[0].islower() for line in lines[1:])
@@ -156,4 +156,4 @@ def _flowed(
     starts = [start, *(line.start() + n for line, n in zip(lines[1:], indents, strict=True))]
     ends = [*(below.start() for _, below in pairwise(lines)), lines[-1].end()]
     runs = [run for span in zip(starts, ends, strict=True) for run in fragment.runs(*span)]
-    return [Run(run.start, run.text.replace("\n", " ")) for run in runs]
+    return [TextRun(run.start, run.text.replace("\n", " ")) for run in runs]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from xlnet_retrieval.corpus import read_queries
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.evaluation.ids import encode_query_id, listed, match_ids
+from xlnet_retrieval.evaluation.ids import listed, with_query_ids
 from xlnet_retrieval.evaluation.qrels import Qrels, read_qrels, warn_of_missing
 from xlnet_retrieval.evaluation.runs import Run, in_given_order, ranking, read_run
 from xlnet_retrieval.search.rankers import query_key
@@ -36,19 +36,19 @@ def read_design(
     folds: int | Path,
     seed: int = 0,
     query_field: str | None = None,
+    encoding: str | None = None,
 ) -> Design:
     """Read the baseline `run`, the queries and their judgments. `folds` is a number or a file."""
     texts: dict[str, str] = {}
     for path in queries:
-        for name, text in read_queries(path, field=query_field).items():
+        for name, text in read_queries(path, field=query_field, encoding=encoding).items():
             if texts.setdefault(name, text) != text:
                 raise InputError(f"{path}: an earlier file has another text for query {name!r}")
-    judged = _judgments(qrels, texts)
+    judged = _judgments([read_qrels(path, encoding=encoding) for path in qrels], texts)
     texts = {name: texts[name] for name in judged}
 
-    given = read_run(run)
-    respelled = match_ids(given, texts, encode_query_id)
-    best = {respelled.get(name, name): ranking(row)[:depth] for name, row in given.items()}
+    given = with_query_ids(read_run(run, encoding=encoding), texts)
+    best = {name: ranking(row)[:depth] for name, row in given.items()}
     if best.keys().isdisjoint(texts):
         raise InputError(f"{run} has none of the judged topics; their ids must match")
     warn_of_missing(run, best, texts)
@@ -56,13 +56,12 @@ def read_design(
     return Design(texts, judged, baseline, _folds(texts, folds, seed), seed)
 
 
-def _judgments(paths: Sequence[Path], texts: dict[str, str]) -> Qrels:
+def _judgments(files: Sequence[Qrels], texts: dict[str, str]) -> Qrels:
     """Join the files' judgments of these queries. Of two grades for one pair, the higher counts."""
     judged: Qrels = {}
-    for qrels in map(read_qrels, paths):
-        respelled = match_ids(qrels, texts, encode_query_id)
-        for name, grades in qrels.items():
-            row = judged.setdefault(respelled.get(name, name), {})
+    for qrels in files:
+        for name, grades in with_query_ids(qrels, texts).items():
+            row = judged.setdefault(name, {})
             row |= {document: max(g, row.get(document, g)) for document, g in grades.items()}
     if judged.keys().isdisjoint(texts):
         raise InputError("none of the queries is judged in the --qrels; their ids must match")

@@ -1,33 +1,34 @@
 """Running an experiment: index the candidates, cross-validate both rankers, and score them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from xlnet_retrieval.corpus import Corpus
+from xlnet_retrieval.corpus.progress import ProgressCounter
 from xlnet_retrieval.errors import InputError, StorageError
-from xlnet_retrieval.evaluation.ids import document_ids, encode_id, match_ids
+from xlnet_retrieval.evaluation.ids import document_ids, with_document_ids
 from xlnet_retrieval.evaluation.runs import in_given_order
 from xlnet_retrieval.files import is_vacant, writing
 from xlnet_retrieval.index.index import Index, open_or_create
 from xlnet_retrieval.index.runs import candidates_of, only_in
 from xlnet_retrieval.model.files import digest
 from xlnet_retrieval.ranking import fusion
-from xlnet_retrieval.records import Document
 from xlnet_retrieval.train.experiment.design import Design
 from xlnet_retrieval.train.experiment.results import Results, score_runs, write_results
 from xlnet_retrieval.train.loop.run_folder import read_record, write_record
 from xlnet_retrieval.train.ranker.cross_validation import fit_folds
-from xlnet_retrieval.train.ranker.examples import Example, Progress, examples, with_plain_features
+from xlnet_retrieval.train.ranker.examples import Example, OnCount, examples, with_plain_features
 
 _MARK = "experiment.json"
 
 
 def index_candidates(
     design: Design,
-    corpus: Iterable[Document],
+    corpus: Corpus,
     output: Path,
     model: str | None,
-    progress: Callable[[float, int], None] | None = None,
+    progress: Callable[[float, float], object],
     **settings: Any,
 ) -> Index:
     """Index only the run's candidates in `output`, and return the open index.
@@ -35,25 +36,11 @@ def index_candidates(
     `progress` gets the share that is done and the tokens so far. `settings` are those of
     `open_or_create`. No document is encoded a second time.
     """
-    read = encoded = 0.0  # characters
-    tokens = 0
-
-    def candidates() -> Iterator[Document]:
-        nonlocal read
-        for document in only_in(design.baseline, corpus):
-            read += len(document.title) + len(document.text)
-            yield document
-
-    def advance(more_tokens: int, characters: float) -> None:
-        nonlocal encoded, tokens
-        encoded, tokens = encoded + characters, tokens + more_tokens
-        if progress:
-            progress(min(encoded / (read or 1), 1), tokens)
-
+    counter = ProgressCounter(corpus, progress)
     _claim(output, digest(sorted(document_ids(design.baseline))))
     index = open_or_create(output / "index", model, **settings)
     try:
-        index.add(candidates(), progress=advance)
+        index.add(counter.reading(only_in(design.baseline, corpus)), progress=counter.advance)
     except BaseException:
         index.close()
         raise
@@ -61,7 +48,7 @@ def index_candidates(
 
 
 def cross_validate(
-    design: Design, index: Index, output: Path, progress: Progress | None = None
+    design: Design, index: Index, output: Path, progress: OnCount | None = None
 ) -> Results:
     """Rerank each fold's queries with rankers that were fitted to the other folds."""
     depth = max(map(len, design.baseline.values()))
@@ -89,14 +76,11 @@ def _examples(
     index: Index,
     candidates: dict[str, list[str]],
     depth: int,
-    progress: Progress | None,
+    progress: OnCount | None,
 ) -> list[Example]:
     """Compute both rankers' features for every candidate."""
     named = {name for names in candidates.values() for name in names}
-    ids = match_ids(document_ids(design.qrels), named, encode_id)
-    qrels = {
-        q: {ids.get(d, d): grade for d, grade in row.items()} for q, row in design.qrels.items()
-    }
+    qrels = with_document_ids(design.qrels, named)
     texts = {name: text for name, text in design.queries.items() if text.strip()}
     found = examples(index, texts, qrels, depth, candidates, progress)
     if len({design.fold_of[e.query] for e in found if e.grades.min() < e.grades.max()}) < 2:

@@ -8,14 +8,19 @@ from itertools import pairwise
 
 import numpy as np
 
-from xlnet_retrieval.train.finetuning.questions import Question, Span, Text, cropped_question
+from xlnet_retrieval.train.finetuning.questions import (
+    Question,
+    Tokenised,
+    TokenSpan,
+    cropped_question,
+)
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings
 
 _COMMON_TOKENS = 150
 
 
 @dataclass(frozen=True)
-class Batch:
+class PairBatch:
     """Windows, queries, and which passages are right for each query."""
 
     windows: list[np.ndarray]  # token ids; each is walked from its start
@@ -40,7 +45,7 @@ class Batches:
 
     def __init__(
         self,
-        texts: Sequence[Text],
+        texts: Sequence[Tokenised],
         documents: Sequence[int],
         judged: Sequence[Question],
         settings: FinetuneSettings,
@@ -56,9 +61,9 @@ class Batches:
         for question in judged:
             self._about[question.answer.document].append(question)
 
-    def draw(self, rng: np.random.Generator) -> Batch:
+    def draw(self, rng: np.random.Generator) -> PairBatch:
         settings = self._settings
-        windows: list[Span] = []
+        windows: list[TokenSpan] = []
         questions: list[Question] = []
         while len(windows) < settings.batch_size:
             if self._judged and (not self._documents or rng.random() >= settings.own_share):
@@ -81,21 +86,21 @@ class Batches:
         questions.sort(key=lambda question: len(question.ids))
         return self._assemble(windows, questions, rng)
 
-    def _anywhere(self, rng: np.random.Generator) -> Span:
+    def _anywhere(self, rng: np.random.Generator) -> TokenSpan:
         number = self._documents[int(np.searchsorted(self._thresholds[:-1], rng.random()))]
         length = len(self._texts[number].ids)
         start = int(rng.integers(max(1, length - self._window + 1)))
-        return Span(number, start, min(length, start + self._window))
+        return TokenSpan(number, start, min(length, start + self._window))
 
-    def _around(self, span: Span, rng: np.random.Generator) -> Span:
+    def _around(self, span: TokenSpan, rng: np.random.Generator) -> TokenSpan:
         """Place a window so that the span's middle has a passage before it, if it can."""
         length = len(self._texts[span.document].ids)
         lead = rng.integers(min(self._passage, self._window // 2), self._window)
         start = int(np.clip((span.start + span.end) // 2 - lead, 0, max(0, length - self._window)))
-        return Span(span.document, start, min(length, start + self._window))
+        return TokenSpan(span.document, start, min(length, start + self._window))
 
     def _asked_of(
-        self, window: Span, given: list[Question], rng: np.random.Generator
+        self, window: TokenSpan, given: list[Question], rng: np.random.Generator
     ) -> list[Question]:
         """Add other questions that the window answers. A query costs little beside its window."""
         others = [
@@ -111,16 +116,16 @@ class Batches:
         counts = np.bincount(np.concatenate([text.ids for text in self._texts]))
         return np.argsort(-counts, kind="stable")[:_COMMON_TOKENS]
 
-    def _cut(self, window: Span, rng: np.random.Generator) -> list[Span]:
+    def _cut(self, window: TokenSpan, rng: np.random.Generator) -> list[TokenSpan]:
         """Cut a window into passages of varying length, as an index would."""
         bounds = [window.start]
         while window.end - bounds[-1] > self._passage:
             step = rng.integers(self._passage * 5 // 8, self._passage) + 1
             bounds.append(min(bounds[-1] + int(step), window.end - self._passage // 4))
-        return [Span(window.document, *pair) for pair in pairwise([*bounds, window.end])]
+        return [TokenSpan(window.document, *pair) for pair in pairwise([*bounds, window.end])]
 
     def _shown(
-        self, passages: list[Span], questions: list[Question], rng: np.random.Generator
+        self, passages: list[TokenSpan], questions: list[Question], rng: np.random.Generator
     ) -> list[np.ndarray]:
         """Drop from a passage some query words that occur in the two passages before it.
 
@@ -138,8 +143,8 @@ class Batches:
         return shown
 
     def _assemble(
-        self, windows: list[Span], questions: list[Question], rng: np.random.Generator
-    ) -> Batch:
+        self, windows: list[TokenSpan], questions: list[Question], rng: np.random.Generator
+    ) -> PairBatch:
         cuts = [self._cut(window, rng) for window in windows]
         shown = [self._shown(cut, questions, rng) for cut in cuts]
         passages = [passage for cut in cuts for passage in cut]
@@ -148,7 +153,7 @@ class Batches:
         relevant = np.array([[p.document in q.relevant for p in passages] for q in questions])
         if len({window.document for window in windows}) == 1:
             relevant = shared > 0  # a lone document must supply its own negatives
-        return Batch(
+        return PairBatch(
             windows=list(map(np.concatenate, shown)),
             passage_lengths=[len(ids) for window in shown for ids in window],
             queries=[question.ids for question in questions],

@@ -14,8 +14,8 @@ from sklearn.preprocessing import normalize
 from xlnet_retrieval.encoder.bundle import Bundle
 from xlnet_retrieval.encoder.plan import plan_document
 from xlnet_retrieval.records import Document
-from xlnet_retrieval.train.finetuning.batches import Batch
-from xlnet_retrieval.train.finetuning.questions import Text, crop
+from xlnet_retrieval.train.finetuning.batches import PairBatch
+from xlnet_retrieval.train.finetuning.questions import Tokenised, crop
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings
 from xlnet_retrieval.train.judgments import Judged
 from xlnet_retrieval.train.topics import topic_table, topic_vectors
@@ -113,7 +113,7 @@ class ClozeBatches:
     def __init__(
         self,
         windows: Sequence[Window],
-        texts: Sequence[Text],
+        texts: Sequence[Tokenised],
         source: Bundle,
         settings: FinetuneSettings,
     ) -> None:
@@ -129,7 +129,7 @@ class ClozeBatches:
         weights = np.bincount(self._documents)[self._documents] ** -0.5
         self._thresholds = np.cumsum(weights / weights.sum())[:-1]
 
-    def draw(self, rng: np.random.Generator) -> Batch:
+    def draw(self, rng: np.random.Generator) -> PairBatch:
         size = min(self._settings.batch_size, len(self._windows))
         chosen: dict[int, None] = {}
         while len(chosen) < size:
@@ -137,7 +137,7 @@ class ClozeBatches:
             chosen |= dict.fromkeys([first, *self._neighbours(first, rng)])
         return self._assemble([self._example(at, rng) for at in list(chosen)[:size]])
 
-    def held_out(self, count: int) -> list[Batch]:
+    def held_out(self, count: int) -> list[PairBatch]:
         """Make up to `count` batches whose queries are held-out sentences."""
         size = self._settings.batch_size
         asked = [(at, w.held_out.ids) for at, w in enumerate(self._windows) if w.held_out]
@@ -199,7 +199,7 @@ class ClozeBatches:
             passages[0] = np.concatenate([self._title(at), passages[0]])
         return _Example(at, passages, pins, queries, title_asked)
 
-    def _assemble(self, examples: list[_Example]) -> Batch:
+    def _assemble(self, examples: list[_Example]) -> PairBatch:
         asked = [
             (ids, example.window, example.title_asked and number == len(example.queries))
             for example in examples
@@ -215,7 +215,7 @@ class ClozeBatches:
         ignored = (self._documents[source, None] == self._documents[owner]) & near & ~positive
         asking = topic_vectors(self._table, queries) + _WINDOW_SHARE * self._topics[source]
         telling = topic_vectors(self._table, passages) + self._topics[owner]
-        return Batch(
+        return PairBatch(
             windows=[np.concatenate(example.passages) for example in examples],
             passage_lengths=list(map(len, passages)),
             queries=list(queries),

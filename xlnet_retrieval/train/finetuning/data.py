@@ -10,10 +10,10 @@ import numpy as np
 from xlnet_retrieval.encoder.bundle import Bundle
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.records import Document
-from xlnet_retrieval.train.finetuning.batches import Batch, Batches
+from xlnet_retrieval.train.finetuning.batches import Batches, PairBatch
 from xlnet_retrieval.train.finetuning.cloze import ClozeBatches, Window, hold_out, windows_of
 from xlnet_retrieval.train.finetuning.negatives import Mined, judged_questions
-from xlnet_retrieval.train.finetuning.questions import Text, tokenised
+from xlnet_retrieval.train.finetuning.questions import Tokenised, tokenised
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings
 from xlnet_retrieval.train.finetuning.task import BatchSource
 from xlnet_retrieval.train.judgments import Judged
@@ -29,7 +29,7 @@ _LOGGED_ONE_IN, _LOGGED_BATCHES = 25, 4
 class TrainingData:
     """A corpus with its judgments, or else with the windows that queries are taken out of."""
 
-    texts: list[Text]
+    texts: list[Tokenised]
     judged: Judged | None
     windows: list[Window]
     held_out: Judged
@@ -43,7 +43,7 @@ class TrainingData:
 
     def batches(
         self, mined: Mined, source: Bundle, settings: FinetuneSettings
-    ) -> tuple[BatchSource, list[Batch]]:
+    ) -> tuple[BatchSource, list[PairBatch]]:
         """Return what draws the training batches, and some batches for the held-out loss."""
         training: BatchSource
         if self.windows:

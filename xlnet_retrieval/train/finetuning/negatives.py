@@ -11,10 +11,10 @@ from xlnet_retrieval.encoder.plan import plan_document
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.records import Document, Hit
-from xlnet_retrieval.train.finetuning.questions import Question, Span
+from xlnet_retrieval.train.finetuning.questions import Question, TokenSpan
 from xlnet_retrieval.train.judgments import Judged, examples_of
 
-Place = tuple[str, int, int]  # a document's id, and characters of its text
+CharSpan = tuple[str, int, int]  # a document's id, and characters of its text
 Mined = dict[str, dict[str, list[Any]]]  # for each query, its "answers" and "negatives" as places
 
 _NEGATIVES = 8
@@ -32,7 +32,7 @@ def mine(index: Index, judged: Judged) -> Mined:
     return mined
 
 
-def _places(hits: Sequence[Hit]) -> list[Place]:
+def _places(hits: Sequence[Hit]) -> list[CharSpan]:
     return [(hit.id, passage.start, passage.end) for hit in hits for passage in hit.passages]
 
 
@@ -47,12 +47,12 @@ def judged_questions(
         plan = plan_document(source.tokenizer, documents[number], source.walk)
         return plan.title_tokens, plan.token_offsets[plan.title_tokens :, 1]
 
-    def span(place: Place) -> Span:
+    def span(place: CharSpan) -> TokenSpan:
         name, start, end = place
         title, ends = token_ends(numbers[name])
         first, last = (int(np.searchsorted(ends, at, "right")) for at in (start, end))
         first = min(first, len(ends) - 1)
-        return Span(numbers[name], title + first, title + max(last, first + 1))
+        return TokenSpan(numbers[name], title + first, title + max(last, first + 1))
 
     questions = {}
     for name, places in mined.items():

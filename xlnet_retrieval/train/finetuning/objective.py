@@ -12,9 +12,9 @@ from xlnet_retrieval.encoder.backends.relations import RELATIVE_WEIGHTS, has_fix
 from xlnet_retrieval.encoder.blocks import Pinned
 from xlnet_retrieval.encoder.head import Output
 from xlnet_retrieval.model.donor import with_changes
-from xlnet_retrieval.train.finetuning.batches import Batch
+from xlnet_retrieval.train.finetuning.batches import PairBatch
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings
-from xlnet_retrieval.train.finetuning.walk import Reader, TrainableWalk
+from xlnet_retrieval.train.finetuning.walk import EncodeTexts, TrainableWalk
 from xlnet_retrieval.train.lora import LINEAR_MAPS, TrainableChanges, zero_changes
 
 _RELATIVE = re.compile(r"r_[rs]_bias|seg_embed")
@@ -99,7 +99,7 @@ class ContrastiveLoss(TrainableChanges):
             for (rate, decay), values in groups.items()
         ]
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
+    def forward(self, batch: PairBatch) -> dict[str, Tensor]:
         settings, vectors = self._settings, self._vectors(batch)
         scores = _cosines(*vectors)
         terms = {"contrast": _query_losses(batch, settings.scale * scores).mean()}
@@ -118,11 +118,11 @@ class ContrastiveLoss(TrainableChanges):
             terms["topics"] = settings.topics * _divergence(batch, scale * scores, scale * wanted)
         return terms
 
-    def query_losses(self, batch: Batch) -> Tensor:
+    def query_losses(self, batch: PairBatch) -> Tensor:
         """Return each query's contrastive loss, (n,)."""
         return _query_losses(batch, self._settings.scale * _cosines(*self._vectors(batch)))
 
-    def _vectors(self, batch: Batch) -> list[Tensor]:
+    def _vectors(self, batch: PairBatch) -> list[Tensor]:
         """Encode the (n, E) queries and (P, E) passages."""
         changes, sides = self.changes(), self._sides(batch)
         if (words := self._words) is not None:
@@ -136,7 +136,7 @@ class ContrastiveLoss(TrainableChanges):
         read = self.walk.reader(changes)
         return [self._pooled(read, side) for side in sides]
 
-    def _sides(self, batch: Batch) -> list[_Side]:
+    def _sides(self, batch: PairBatch) -> list[_Side]:
         queries = [Pinned.bare(np.concatenate([self._prefix, ids])) for ids in batch.queries]
         lengths = [length for ids in batch.queries for length in (len(self._prefix), len(ids))]
         pins = batch.pins or [_NO_TOKENS] * len(batch.windows)
@@ -145,7 +145,7 @@ class ContrastiveLoss(TrainableChanges):
             _Side(list(map(Pinned, batch.windows, pins)), batch.passage_lengths, slice(None)),
         ]
 
-    def _pooled(self, read: Reader, side: _Side) -> Tensor:
+    def _pooled(self, read: EncodeTexts, side: _Side) -> Tensor:
         """Pool unit vectors, as the encoder's head does."""
         states = read(side.texts).float()
         lengths = torch.tensor(side.lengths, device=states.device)
@@ -164,7 +164,7 @@ def _cosines(queries: Tensor, passages: Tensor) -> Tensor:
         return queries @ passages.T
 
 
-def _query_losses(batch: Batch, scores: Tensor) -> Tensor:
+def _query_losses(batch: PairBatch, scores: Tensor) -> Tensor:
     positive, ignored = (
         torch.from_numpy(mask).to(scores.device) for mask in (batch.positive, batch.ignored)
     )
@@ -173,7 +173,7 @@ def _query_losses(batch: Batch, scores: Tensor) -> Tensor:
     return scores.masked_fill(ignored, -torch.inf).logsumexp(dim=1) - right
 
 
-def _divergence(batch: Batch, scores: Tensor, wanted: Tensor) -> Tensor:
+def _divergence(batch: PairBatch, scores: Tensor, wanted: Tensor) -> Tensor:
     """Measure how far each query's ranking of the wrong passages is from the `wanted` one.
 
     The contrast treats them all alike, though some are on the query's subject.

@@ -18,7 +18,7 @@ _KEPT_TOKENS = 0.8
 _KIND_SHARES = (0.3, 0.25, 0.35, 0.1)
 
 
-class Text(NamedTuple):
+class Tokenised(NamedTuple):
     """A tokenised document."""
 
     ids: np.ndarray  # the title's tokens, then the text's, as the index reads them
@@ -33,25 +33,27 @@ class Text(NamedTuple):
 
 def tokenised(
     documents: Sequence[Document], tokenizer: Tokenizer, walk: WalkSettings
-) -> list[Text]:
+) -> list[Tokenised]:
     """Tokenise the documents as the encoder does."""
     plans = (plan_document(tokenizer, document, walk) for document in documents)
-    return [Text(p.ids, p.title_tokens, p.bounds[p.parts[:-1]].tolist(), p.pins) for p in plans]
+    return [
+        Tokenised(p.ids, p.title_tokens, p.bounds[p.parts[:-1]].tolist(), p.pins) for p in plans
+    ]
 
 
-class Span(NamedTuple):
+class TokenSpan(NamedTuple):
     """A run of one document's tokens."""
 
     document: int
     start: int
     end: int
 
-    def shared(self, other: "Span") -> int:
+    def shared(self, other: "TokenSpan") -> int:
         """Count the tokens that lie in both spans."""
         overlap = min(self.end, other.end) - max(self.start, other.start)
         return max(overlap, 0) if self.document == other.document else 0
 
-    def meets(self, other: "Span") -> bool:
+    def meets(self, other: "TokenSpan") -> bool:
         """Whether half of the shorter one lies in the other."""
         return 2 * self.shared(other) >= max(1, min(self.end - self.start, other.end - other.start))
 
@@ -61,12 +63,14 @@ class Question:
     """A query's tokens, the span that answers it, and its hard negatives."""
 
     ids: np.ndarray
-    answer: Span
+    answer: TokenSpan
     relevant: frozenset[int]  # documents that are no negatives for it
-    negatives: tuple[Span, ...] = ()
+    negatives: tuple[TokenSpan, ...] = ()
 
 
-def cropped_question(text: Text, window: Span, passage: int, rng: np.random.Generator) -> Question:
+def cropped_question(
+    text: Tokenised, window: TokenSpan, passage: int, rng: np.random.Generator
+) -> Question:
     """Cut a query about one of the window's passages from the document itself.
 
     Its own words teach matching, and words from nearby teach topic. Words from just before it
@@ -84,7 +88,7 @@ def cropped_question(text: Text, window: Span, passage: int, rng: np.random.Gene
         ids = np.concatenate([crop(part, rng, _LONGEST_CROP // 2) for part in parts])
     else:
         ids = crop(text.ids[start:end], rng)
-    return Question(ids, Span(window.document, start, end), frozenset([window.document]))
+    return Question(ids, TokenSpan(window.document, start, end), frozenset([window.document]))
 
 
 def crop(ids: np.ndarray, rng: np.random.Generator, longest: int = _LONGEST_CROP) -> np.ndarray:

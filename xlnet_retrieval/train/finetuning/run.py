@@ -13,7 +13,6 @@ from xlnet_retrieval.encoder.bundle import Bundle, load_bundle
 from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.evaluation.runs import Run
 from xlnet_retrieval.evaluation.tables import TableSource
-from xlnet_retrieval.files import writing
 from xlnet_retrieval.model import builtin
 from xlnet_retrieval.model.files import digest
 from xlnet_retrieval.records import Document
@@ -27,10 +26,10 @@ from xlnet_retrieval.train.finetuning.task import FinetuneTask
 from xlnet_retrieval.train.finetuning.verdict import announce, dense_run, scratch_index, verdict
 from xlnet_retrieval.train.judgments import QuerySource, examples_of, line_up
 from xlnet_retrieval.train.loop.checkpoints import Checkpoints
-from xlnet_retrieval.train.loop.opening import open_output
 from xlnet_retrieval.train.loop.run_folder import (
     WORK,
     claim,
+    open_output,
     read_record,
     start_run,
     write_record,
@@ -187,8 +186,7 @@ def _survey(
         with scratch_index(scratch, source, device, data.searched) as index:
             record["queries"] = mine(index, data.judged) if data.judged else {}
             record["before"] = dense_run(index, data.held_out)
-    with writing(work):
-        write_record(work / _MINED, record)
+    write_record(work / _MINED, record)
     return record
 
 
@@ -212,7 +210,6 @@ def _judge(
             work / "index-tuned", load_bundle(folder), device, data.searched
         ) as index:
             metrics = verdict(before, dense_run(index, data.held_out), data.held_out)
-        with writing(work):
-            write_record(work / _VERDICT, record := {"metrics": metrics, "identity": identity})
+        write_record(work / _VERDICT, record := {"metrics": metrics, "identity": identity})
     announce(record["metrics"], source.name, judged=bool(data.judged))
     return dict(record["metrics"])

@@ -1,13 +1,12 @@
 """The settings of `finetune`."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
+from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.errors import ConfigError, require_choice
-from xlnet_retrieval.train.loop.settings import LoopSettings, read_toml, require_valid, setting
+from xlnet_retrieval.train.loop.settings import LoopSettings, merged_values, setting
 
 _LORA_RATE, _CLOZE_LORA_RATE = 5e-4, 1.5e-3
 _STEPS = 500
@@ -78,10 +77,6 @@ class FinetuneSettings(LoopSettings):
         )
 
 
-def chosen_settings(
-    config: str | os.PathLike[str] | None, overrides: Mapping[str, Any]
-) -> FinetuneSettings:
+def chosen_settings(config: StrPath | None, overrides: Mapping[str, Any]) -> FinetuneSettings:
     """Merge the defaults, the file over them, and the overrides over both."""
-    values = {} if config is None else read_toml(Path(config).expanduser(), FinetuneSettings)
-    require_valid(overrides, FinetuneSettings)
-    return FinetuneSettings(**(values | dict(overrides)))
+    return FinetuneSettings(**merged_values(FinetuneSettings, [config], overrides))

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from xlnet_retrieval.train.finetuning.batches import Batch
+from xlnet_retrieval.train.finetuning.batches import PairBatch
 from xlnet_retrieval.train.finetuning.objective import ContrastiveLoss
 from xlnet_retrieval.train.loop.runtime import Runtime
 from xlnet_retrieval.train.loop.task import MicroBatch, Task
@@ -15,7 +15,7 @@ from xlnet_retrieval.train.loop.task import MicroBatch, Task
 class BatchSource(Protocol):
     """Anything that draws batches."""
 
-    def draw(self, rng: np.random.Generator) -> Batch: ...
+    def draw(self, rng: np.random.Generator) -> PairBatch: ...
 
 
 class FinetuneTask(Task):
@@ -27,7 +27,7 @@ class FinetuneTask(Task):
         self,
         contrast: ContrastiveLoss,
         batches: BatchSource,
-        held_out: Sequence[Batch],
+        held_out: Sequence[PairBatch],
         seed: int,
         runtime: Runtime,
         export: Callable[[], None],
@@ -44,11 +44,8 @@ class FinetuneTask(Task):
         return [MicroBatch(batch, batch.tokens, 1 / self._runtime.processes)]
 
     def held_out(self) -> dict[str, float]:
-        if not self._held_out:
-            return {}
-        return {
-            "loss": float(torch.cat(list(map(self.module.query_losses, self._held_out))).mean())
-        }
+        losses = list(map(self.module.query_losses, self._held_out))
+        return {"loss": float(torch.cat(losses).mean())} if losses else {}
 
     def publish(self) -> None:
         self._export()

@@ -28,7 +28,7 @@ from xlnet_retrieval.model.folder import WalkSettings
 from xlnet_retrieval.model.xlnet import XLNet
 
 # The (tokens, D) states of texts given as token ids, end to end.
-Reader = Callable[[Sequence[Text]], Tensor]
+EncodeTexts = Callable[[Sequence[Text]], Tensor]
 
 _MAP_FACTOR = re.compile(r"(\.[qkvo]|layer_[12]\.weight):(left|right)$")
 _MIXED_BLOCK_TOKENS = 4096
@@ -115,7 +115,7 @@ class TrainableWalk(nn.Module):
         self.model, self._walk, self._ending, self._int8 = model, walk, ending, int8
         self._frozen: dict[object, list[list[Any]]] = {}
 
-    def reader(self, changes: Weights) -> Reader:
+    def reader(self, changes: Weights) -> EncodeTexts:
         """A function that encodes texts with `changes` (as `with_changes` takes them) applied."""
         device = self.model.mask_emb.device
         mixed = torch.is_autocast_enabled(device.type)

@@ -12,16 +12,14 @@ import safetensors.torch
 from torch import Tensor
 
 from xlnet_retrieval.errors import ConfigError, StorageError
-from xlnet_retrieval.files import writing
-from xlnet_retrieval.train.loop.run_folder import read_record, write_record
+from xlnet_retrieval.files import remove_stale_drafts, writing
+from xlnet_retrieval.train.loop.run_folder import CHECKPOINTS, STATE, read_record, write_record
 from xlnet_retrieval.train.loop.runtime import Runtime
 
 logger = logging.getLogger(__name__)
 
-_FOLDER = "checkpoints"
-_STATE = "state.json"
 _SHARED = "shared.safetensors"
-_OURS = re.compile(r"\.state\.json\.new|(shared|process-\d+)\.safetensors")
+_OURS = re.compile(r"(shared|process-\d+)\.safetensors")
 _KEPT = 2
 
 
@@ -35,12 +33,6 @@ class TrainingState:
     notes: dict[str, Any]
 
 
-def saved_identity(work: Path) -> dict[str, Any]:
-    """Return the identity of the run in `work`, which is empty if it has no checkpoint."""
-    states = (read_record(path) for path in work.glob(f"{_FOLDER}/step-*/{_STATE}"))
-    return next((dict(state["identity"]) for state in states if state and "identity" in state), {})
-
-
 class Checkpoints:
     """Saves a run's checkpoints, keeps the last two, and finds the one to resume from.
 
@@ -49,7 +41,7 @@ class Checkpoints:
 
     def __init__(self, work: Path, identity: dict[str, Any], runtime: Runtime) -> None:
         self.work = work
-        self._root, self._runtime = work / _FOLDER, runtime
+        self._root, self._runtime = work / CHECKPOINTS, runtime
         self.identity = {**identity, "processes": runtime.processes}
         self.last_step = self._newest_good_step()
 
@@ -61,7 +53,7 @@ class Checkpoints:
             for name in (_SHARED, _own_file(self._runtime.rank))
         )
         return TrainingState(
-            self.last_step, shared, own, (read_record(folder / _STATE) or {})["notes"]
+            self.last_step, shared, own, (read_record(folder / STATE) or {})["notes"]
         )
 
     def save(self, state: TrainingState) -> None:
@@ -69,13 +61,13 @@ class Checkpoints:
         folder, runtime = self._folder(state.step), self._runtime
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
-            (folder / _STATE).unlink(missing_ok=True)  # that of a damaged checkpoint
+            (folder / STATE).unlink(missing_ok=True)  # that of a damaged checkpoint
             _write(folder / _own_file(runtime.rank), state.own)
             if runtime.is_main:
                 _write(folder / _SHARED, state.shared)
             runtime.barrier()
             if runtime.is_main:
-                write_record(folder / _STATE, {"identity": self.identity, "notes": state.notes})
+                write_record(folder / STATE, {"identity": self.identity, "notes": state.notes})
                 self._prune(state.step)
         self.last_step = state.step
 
@@ -91,9 +83,9 @@ class Checkpoints:
         damaged: list[Path] = []
         for step in self._steps():
             folder = self._folder(step)
-            if not (folder / _STATE).exists():
+            if not (folder / STATE).exists():
                 continue
-            if state := read_record(folder / _STATE):
+            if state := read_record(folder / STATE):
                 self._require_same(state.get("identity", {}), step)
                 names = [_SHARED, *map(_own_file, range(self._runtime.processes))]
                 if all(_is_whole(folder / name) for name in names):
@@ -123,9 +115,10 @@ class Checkpoints:
 
     def _prune(self, newest: int) -> None:
         steps = self._steps()
-        kept = [s for s in steps if s <= newest and (self._folder(s) / _STATE).exists()][:_KEPT]
+        kept = [s for s in steps if s <= newest and (self._folder(s) / STATE).exists()][:_KEPT]
         for folder in (self._folder(step) for step in steps if step < newest and step not in kept):
-            (folder / _STATE).unlink(missing_ok=True)
+            (folder / STATE).unlink(missing_ok=True)
+            remove_stale_drafts(folder)
             with suppress(OSError):  # a user's own file keeps the folder
                 for file in folder.iterdir():
                     if _OURS.fullmatch(file.name):

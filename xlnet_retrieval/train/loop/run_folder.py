@@ -8,7 +8,8 @@ from typing import Any
 
 from filelock import BaseFileLock
 
-from xlnet_retrieval.errors import StorageError, require_known_version
+from xlnet_retrieval.corpus.streams import StrPath
+from xlnet_retrieval.errors import ConfigError, StorageError, require_known_version
 from xlnet_retrieval.files import (
     is_vacant,
     remove_stale_staging,
@@ -16,12 +17,13 @@ from xlnet_retrieval.files import (
     staged_folder,
     take_lock,
 )
+from xlnet_retrieval.model import builtin
 from xlnet_retrieval.model.folder import WEIGHTS
 from xlnet_retrieval.train.loop.runtime import Runtime
 from xlnet_retrieval.train.loop.settings import LoopSettings, to_toml
 
 FORMAT_VERSION = 1
-WORK = "training"
+WORK, CHECKPOINTS, STATE = "training", "checkpoints", "state.json"
 _MARK = "run.json"
 
 
@@ -31,6 +33,20 @@ def require_usable(output: Path, kind: str) -> None:
     if (mark or {}).get("kind") != kind and not is_vacant(output):
         what = f"is not empty and holds no {kind} run" if output.is_dir() else "is a file"
         raise StorageError(f"{output} {what}. Choose a new or empty folder.", path=output)
+
+
+def open_output(output: StrPath, kind: str, model: StrPath | None) -> tuple[Path, dict[str, Any]]:
+    """Check that a run from `model` may write to `output`, and change nothing.
+
+    Returns the folder, and the identity of the run that has a checkpoint there, if one has.
+    """
+    folder = Path(output).expanduser()
+    require_usable(folder, kind)
+    start = None if model is None or model in builtin.NAMES else Path(model).expanduser()
+    if start and start.is_dir() and folder.is_dir() and start.samefile(folder):
+        raise ConfigError(f"{folder} is the starting model. Choose a new folder for the result.")
+    states = map(read_record, folder.glob(f"{WORK}/{CHECKPOINTS}/step-*/{STATE}"))
+    return folder, next((s["identity"] for s in states if s and "identity" in s), {})
 
 
 def start_run(output: Path, last_step: int, settings: LoopSettings, remedy: str) -> None:

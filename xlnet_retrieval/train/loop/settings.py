@@ -4,7 +4,7 @@ import difflib
 import json
 import math
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import Field, dataclass, field, fields, replace
 from numbers import Integral, Real
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from xlnet_retrieval.corpus.decoding import decoded
-from xlnet_retrieval.corpus.streams import open_bytes
+from xlnet_retrieval.corpus.streams import StrPath, open_bytes
 from xlnet_retrieval.errors import ConfigError
 
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
@@ -91,19 +91,24 @@ class LoopSettings:
         return min((step + 1) / warmup, (self.steps - step) / max(self.steps - warmup, 1))
 
 
-def read_toml(path: Path, kind: type[LoopSettings]) -> dict[str, Any]:
-    """Read a file of settings, and check each against the fields of `kind`."""
-    with open_bytes(path) as stream:
-        text = decoded(stream.read(), path)
-    try:
-        values = tomllib.loads(text.lstrip("\ufeff").rstrip("\x1a"))
-    except ValueError as error:
-        raise ConfigError(f"{path} is not TOML: {error}", path=path) from None
-    require_valid(values, kind, f"{path}: ")
-    return values
+def merged_values(
+    kind: type[LoopSettings], files: Iterable[StrPath | None], overrides: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Merge TOML files and then `overrides`, checking each value against the fields of `kind`."""
+    values: dict[str, Any] = {}
+    for path in (Path(file).expanduser() for file in files if file is not None):
+        with open_bytes(path) as stream:
+            text = decoded(stream.read(), path)
+        try:
+            values |= tomllib.loads(text.lstrip("\ufeff").rstrip("\x1a"))
+        except ValueError as error:
+            raise ConfigError(f"{path} is not TOML: {error}", path=path) from None
+        _require_valid(values, kind, f"{path}: ")
+    _require_valid(overrides, kind)
+    return values | dict(overrides)
 
 
-def require_valid(values: Mapping[str, Any], kind: type[LoopSettings], place: str = "") -> None:
+def _require_valid(values: Mapping[str, Any], kind: type[LoopSettings], place: str = "") -> None:
     """Refuse a key that is no setting of `kind`, or a value that does not suit its setting."""
     known = {spec.name: spec for spec in fields(kind)}
     for key, value in values.items():

@@ -24,7 +24,7 @@ from xlnet_retrieval.train.pretraining.targets import (
 )
 
 
-class Batch(NamedTuple):
+class RowBatch(NamedTuple):
     """Rows of tokens, with their factorisation order and targets."""
 
     ids: Tensor  # (B, Q)
@@ -43,8 +43,8 @@ class Batch(NamedTuple):
         itself = torch.eye(self.order.shape[1], dtype=torch.bool, device=self.order.device)
         return (self.order[:, None, :] > self.order[:, :, None]) | itself
 
-    def to(self, device: torch.device) -> "Batch":
-        return Batch(*(tensor.to(device) for tensor in self))
+    def to(self, device: torch.device) -> "RowBatch":
+        return RowBatch(*(tensor.to(device) for tensor in self))
 
 
 class Examples:
@@ -64,9 +64,9 @@ class Examples:
         # Only equality counts. A model that tells text from memory (id 0) must go on doing so.
         self._segment_ids = [text_segment, CLS_SEGMENT + 1 if text_segment else 1, CLS_SEGMENT]
 
-    def batch(self, step: int, rows: Sequence[int]) -> Batch:
+    def batch(self, step: int, rows: Sequence[int]) -> RowBatch:
         columns = zip(*(self._example(step, row) for row in rows), strict=True)
-        return Batch(*(torch.from_numpy(np.array(column)) for column in columns))
+        return RowBatch(*(torch.from_numpy(np.array(column)) for column in columns))
 
     def _example(self, step: int, row: int) -> tuple[np.ndarray | bool, ...]:
         settings, sep, cls = self.settings, self._tokenizer.sep_id, self._tokenizer.cls_id

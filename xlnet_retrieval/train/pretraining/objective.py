@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from xlnet_retrieval.model.xlnet import XLNet, next_memory
-from xlnet_retrieval.train.pretraining.examples import Batch
+from xlnet_retrieval.train.pretraining.examples import RowBatch
 from xlnet_retrieval.train.pretraining.settings import PretrainSettings
 
 _TOPIC_RUN = 16  # tokens
@@ -55,7 +55,7 @@ class Objective(nn.Module):
         shape = (config.n_layer, rows, self._settings.memory_length, config.d_model)
         return torch.zeros(shape, device=self.model.lm_bias.device)
 
-    def forward(self, inputs: tuple[Batch, Memory]) -> dict[str, Tensor]:
+    def forward(self, inputs: tuple[RowBatch, Memory]) -> dict[str, Tensor]:
         """Return the terms of the loss, and advance the memory by this batch."""
         settings, (batch, memory) = self._settings, inputs
         remembered = memory.read()

@@ -25,8 +25,7 @@ from xlnet_retrieval.train.corpus import (
 )
 from xlnet_retrieval.train.export import HEAD_CHARACTERS, head_sample
 from xlnet_retrieval.train.loop.checkpoints import Checkpoints
-from xlnet_retrieval.train.loop.opening import open_output
-from xlnet_retrieval.train.loop.run_folder import claim, start_run
+from xlnet_retrieval.train.loop.run_folder import claim, open_output, start_run
 from xlnet_retrieval.train.loop.runtime import Runtime, memory_advice, open_runtime
 from xlnet_retrieval.train.loop.trainer import train
 from xlnet_retrieval.train.pretraining.examples import Examples

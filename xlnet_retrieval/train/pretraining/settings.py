@@ -1,14 +1,14 @@
 """The settings of pretraining, and how presets, files and overrides combine."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.errors import ConfigError, require_choice
 from xlnet_retrieval.model.config import XLNetConfig
-from xlnet_retrieval.train.loop.settings import LoopSettings, read_toml, require_valid, setting
+from xlnet_retrieval.train.loop.settings import LoopSettings, merged_values, setting
 
 PRESETS = ("tiny", "small", "base", "large")
 # A model that is continued brings these with it.
@@ -86,10 +86,7 @@ class PretrainSettings(LoopSettings):
 
 
 def chosen_values(
-    preset: str | None,
-    continuing: bool,
-    config: str | os.PathLike[str] | None,
-    overrides: Mapping[str, Any],
+    preset: str | None, continuing: bool, config: StrPath | None, overrides: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Merge the preset, the file over it, and the overrides over both."""
     if preset is not None:
@@ -97,8 +94,5 @@ def chosen_values(
         if continuing:
             raise ConfigError("give a preset or a model to continue, not both")
     name = "continue" if continuing else preset or PRESETS[0]
-    values = read_toml(Path(__file__).parent / "presets" / f"{name}.toml", PretrainSettings)
-    if config is not None:
-        values |= read_toml(Path(config).expanduser(), PretrainSettings)
-    require_valid(overrides, PretrainSettings)
-    return values | dict(overrides)
+    defaults = Path(__file__).parent / "presets" / f"{name}.toml"
+    return merged_values(PretrainSettings, [defaults, config], overrides)

@@ -50,7 +50,8 @@ def span_targets(
 
     chosen: list[int] = []
     # Spans first. Other words make up for a shortfall, and single tokens only as a last resort.
-    for word in dict.fromkeys(_spans(rng, len(starts), one_in) + _shuffled(rng, len(starts))):
+    words = _spans(rng, len(starts), one_in) + rng.permutation(len(starts)).tolist()
+    for word in dict.fromkeys(words):
         if len(chosen) + ends[word] - starts[word] <= count:
             chosen += range(starts[word], ends[word])
         if len(chosen) == count:
@@ -75,7 +76,3 @@ def _spans(rng: np.random.Generator, words: int, one_in: int) -> list[int]:
     # In random order, so that a surplus is not always cut from the right.
     spans = rng.permutation(np.stack([firsts, firsts + lengths], axis=1)).tolist()
     return [word for first, end in spans for word in range(max(first, 0), min(end, words))]
-
-
-def _shuffled(rng: np.random.Generator, count: int) -> list[int]:
-    return list(rng.permutation(count).tolist())

@@ -16,7 +16,7 @@ from xlnet_retrieval.search.plain_features import plain_features, query_vectors
 from xlnet_retrieval.search.selection import Selection
 from xlnet_retrieval.text import well_formed
 
-Progress = Callable[[str, int, int], object]
+OnCount = Callable[[str, int, int], object]  # what is counted, how many are done, and of how many
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def examples(
     qrels: Mapping[str, Mapping[str, int]],
     depth: int,
     given: Mapping[str, Sequence[str]] | None = None,
-    progress: Progress | None = None,
+    progress: OnCount | None = None,
 ) -> list[Example]:
     """Collect each query's candidates, from the index or the `given` run, with their features."""
     found = []
@@ -75,7 +75,7 @@ def examples(
 
 
 def with_plain_features(
-    index: Index, found: Sequence[Example], queries: Mapping[str, str], progress: Progress | None
+    index: Index, found: Sequence[Example], queries: Mapping[str, str], progress: OnCount | None
 ) -> list[Example]:
     """Add plain K-NRM's kernel features to the examples, encoding each document only once."""
     engine = index.encoder.engine

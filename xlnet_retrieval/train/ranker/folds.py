@@ -8,7 +8,7 @@ from xlnet_retrieval.corpus.decoding import read_lines
 from xlnet_retrieval.corpus.places import Place, input_error
 from xlnet_retrieval.corpus.streams import StrPath
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.evaluation.ids import encode_query_id, listed, match_ids
+from xlnet_retrieval.evaluation.ids import listed, with_query_ids
 from xlnet_retrieval.text import composed
 from xlnet_retrieval.train.ranker.fit import split_folds
 
@@ -42,8 +42,7 @@ def read_folds(path: StrPath, queries: Iterable[str]) -> dict[str, str]:
         if folds.setdefault(composed(query), fold) != fold:
             raise input_error(place, f"query {query!r} is in two folds. {_FORMS}")
     wanted = dict.fromkeys(queries)
-    respelled = match_ids(folds, wanted, encode_query_id)
-    folds = {respelled.get(query, query): fold for query, fold in folds.items()}
+    folds = with_query_ids(folds, wanted)
     if missing := [query for query in wanted if query not in folds]:
         raise input_error(path, f"these judged queries are in no fold: {listed(missing)}. {_FORMS}")
     if len({folds[query] for query in wanted}) < 2:

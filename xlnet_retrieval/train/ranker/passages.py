@@ -18,7 +18,7 @@ from xlnet_retrieval.search.passages.evidence import gather, passage_query
 from xlnet_retrieval.search.passages.excerpts import Layout
 from xlnet_retrieval.search.query import Query, Request
 from xlnet_retrieval.search.selection import Selection
-from xlnet_retrieval.train.ranker.examples import Progress
+from xlnet_retrieval.train.ranker.examples import OnCount
 from xlnet_retrieval.train.ranker.passage_fit import PassageExample
 
 
@@ -26,7 +26,7 @@ def passage_examples(
     index: Index,
     queries: Mapping[str, str],
     spans: Mapping[str, Sequence[Span]],
-    progress: Progress | None = None,
+    progress: OnCount | None = None,
     relaid: Callable[[Layout], Layout] = lambda layout: layout,
 ) -> dict[str, list[PassageExample]]:
     """Make a training example for each query and each document that answers it.
