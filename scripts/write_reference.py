@@ -146,9 +146,7 @@ def described_class(kind: type, made_by_users: bool) -> Iterator[str]:
     for key, member in methods.items():
         if isinstance(member, property):
             brief.append(f"`{instance}.{key}`")
-        elif made_by_users and is_for_a_framework(kind, key):
-            brief.append(f"`{instance}.{key}()`")
-        elif made_by_users:
+        elif made_by_users and not is_for_a_framework(kind, key):
             bound = inspect.ismethod(member)  # a class method
             call = signature(f"{name if bound else instance}.{key}", member, takes_self=not bound)
             lines.append(f"{call}: {summary(member)}")

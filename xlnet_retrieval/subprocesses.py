@@ -163,7 +163,7 @@ class IdleWorkers:
         """In a forked child, let go of the workers, which are its parent's."""
         for worker in self._idle:
             worker.close_pipes()
-            worker.is_alive()  # which learns that it is no child of ours, and so never warns
+            worker.is_alive()  # Popen then knows that it is not our child, and does not warn
         self._lock, self._idle = threading.Lock(), {}
 
 

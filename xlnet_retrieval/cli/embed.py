@@ -56,7 +56,7 @@ def embed(
                 raise InputError(f"{', '.join(map(str, corpus))}: there are no documents to embed")
             from xlnet_retrieval import Encoder
 
-            skipped.clear()  # they come again
+            skipped.clear()  # the full pass reports them again
             counter = ProgressCounter(source, report)
             count = write_embeddings(
                 output,

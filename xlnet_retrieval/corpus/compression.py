@@ -27,16 +27,16 @@ def chunks(stream: BinaryIO, size: int = _CHUNK) -> Iterator[bytes]:
     return iter(lambda: stream.read(size), b"")
 
 
-def head_of(stream: BinaryIO, size: int) -> bytes:
+def peek_bytes(stream: BinaryIO, size: int) -> bytes:
     """Read the first bytes of a stream, and rewind it."""
-    head = stream.read(size)
+    data = stream.read(size)
     stream.seek(0)
-    return head
+    return data
 
 
 def unpacked(stream: BinaryIO, place: Where, limits: Limits) -> BinaryIO:
     """Gunzip if need be. The content decides, because browsers unzip and keep the name."""
-    if head_of(stream, 2) != GZIP_MARK:
+    if peek_bytes(stream, 2) != GZIP_MARK:
         return stream
     size = stream.seek(0, io.SEEK_END)
     stream.seek(0)

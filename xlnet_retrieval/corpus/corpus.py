@@ -57,7 +57,7 @@ class Corpus:
         self._folders = tuple(path.removesuffix(os.sep) + os.sep for path in self._named)
         self.whole_sources: set[str] = set()
         self.total_bytes = _size(files)
-        self.left = _Left(self.total_bytes)  # for this package's own use, as is `plan`
+        self.left = _Left(self.total_bytes)  # this and `plan` are not public
         self.plan = ReadingPlan(files, on_skip, listing or Listing())
         if piped is not None:
             weakref.finalize(self, piped.close)
@@ -80,7 +80,7 @@ class Corpus:
 
 @dataclass
 class _Left:
-    """What a pass has yet to read. Copies share it, so that the original shows their progress."""
+    """The bytes that a pass has yet to read. A corpus shares it with its copies."""
 
     bytes: int
 
@@ -94,7 +94,7 @@ class ReadingPlan:
     listing: Listing
     new_reader: Callable[[], FileReader] = field(default=lambda: read_source)  # once for each pass
     narrowing: Narrowing | None = None
-    original: Corpus | None = None  # of a copy, which must keep its piped file open
+    original: Corpus | None = None  # keeps the original alive, and so its piped file open
 
 
 def replanned(corpus: Corpus, **changes: Any) -> Corpus:
@@ -120,7 +120,7 @@ def peek(corpus: Corpus) -> tuple[list[Document], Corpus]:
     def first(source: Source, _: object) -> Iterator[Document | InputError]:
         items = read_source(source, lambda done: [advance(done) for advance in listeners])
         reached.clear()
-        if not corpus.plan.narrowing:  # which may pass over more than memory holds
+        if not corpus.plan.narrowing:  # or tee would hold every document that it leaves out
             items, reached[source] = tee(items)
         return items
 
@@ -224,7 +224,7 @@ def _read(source: Source, advance: Callable[[int], object]) -> Iterator[Document
                 yield item
     except InputError as error:
         yield error
-    except ImportError as error:  # it would skip every such file, and blame each
+    except ImportError as error:  # no fault of this file, and every file of its type would fail
         raise ConfigError(
             f"the {source.format} reader cannot load a library ({error}). "
             "Install xlnet-retrieval again, with: pip install . -c constraints.txt"
@@ -319,7 +319,7 @@ def corpus_of(
     on_skip: Callable[[InputError], object] | None,
     excludes: Excludes | None = None,
 ) -> Corpus:
-    """List files and folders, data sets, and with `settings` standard input, which is None."""
+    """Make a corpus of roots and data sets. None is standard input, read with `settings`."""
     finder, piped = Finder([each for each in named if isinstance(each, Root)], excludes), None
     roots: list[Root] = []
     files: list[Source | Skipped] = []

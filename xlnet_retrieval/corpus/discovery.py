@@ -30,7 +30,7 @@ from xlnet_retrieval.corpus.streams import StrPath, unreadable
 from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.text import composed
 
-# Text files that go by their names alone: those in capitals, and these in any letter case.
+# Text files that usually have no suffix: names in capitals, and a few names in any letter case.
 _NOTICE = re.compile(
     r"[A-Z][A-Z_-]{2,}|(?i:readme(?:[._-].+)?|changelog|changes|copyright|licen[cs]e|notes|todo)"
 )
@@ -72,7 +72,7 @@ class Listing:
     """What a walk of the roots saw besides their files. Paths are spelled as sources are."""
 
     left_out: dict[str, LeftOut] = field(default_factory=dict)
-    folders: set[str] = field(default_factory=set)  # that were read
+    folders: set[str] = field(default_factory=set)  # every folder that was listed
     mounts: set[str] = field(default_factory=set)  # folders on another drive than their parent
     dead_links: set[str] = field(default_factory=set)  # links to nothing, or to an empty folder
 
@@ -85,7 +85,7 @@ class Listing:
 
 
 class _Entry(NamedTuple):
-    """A file or folder that is yet to be looked at. Strings, since a `Path` is slow."""
+    """A file or folder that the walk has yet to visit. It uses strings, since `Path` is slow."""
 
     path: Path
     resolved: str
@@ -188,13 +188,13 @@ class Finder:
                 if source not in self.listing.folders and place not in self._seen:
                     self.listing.left_out[source] = LeftOut(path, option, source_name(resolved))
                 continue
-            self.listing.left_out.pop(source, None)  # which an earlier root had left out
+            self.listing.left_out.pop(source, None)  # an earlier root may have left it out
             if is_folder:
                 if entry.device not in (None, status.st_dev):
                     self.listing.mounts.add(source)
                 elif entry.device is None and not named and problem_of(path):
                     self.listing.dead_links.add(source)
-                key = (resolved, scope, root.settings.format)  # others may want other files of it
+                key = (resolved, scope, root.settings.format)  # another root's options may differ
                 if key not in self._entered:
                     self._entered.add(key)
                     try:

@@ -1,4 +1,4 @@
-"""The paths that a user names, and what can be said of the files that they held before."""
+"""The files and folders that a user names, and whether a stored path still exists."""
 
 import os
 import re

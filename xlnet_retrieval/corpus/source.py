@@ -66,7 +66,7 @@ class Source:
     settings: Settings
     spool: BinaryIO | None = None  # the copy of standard input, which has no path to open
     root: str = ""  # the resolved root below which a file was found
-    hidden: HiddenText = field(default_factory=HiddenText, compare=False)  # new for each reading
+    hidden: HiddenText = field(default_factory=HiddenText, compare=False)  # new for each read
     target: str = ""  # the real path, if a link below the root leads to the file
 
     @property

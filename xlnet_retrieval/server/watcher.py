@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 def watching(group: ShardList) -> APIRouter:
-    """A router with no routes, whose life is a watcher's for each index. Refuses at once."""
+    """Make a router that watches each index while the server runs, or refuse now if one cannot."""
     for index in group.indexes().values():
         require_watchable(index)
     stop = threading.Event()

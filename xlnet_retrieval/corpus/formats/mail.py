@@ -52,7 +52,7 @@ _DELETED_BITS = {"x-mozilla-status": 0x8, "x-mozilla-status2": 0x200000, "x-evol
 
 class _Message(Message):
     def get_content_maintype(self) -> str:
-        """Keep the parser out of an attached message that must be decoded first."""
+        """Hide an encoded attached message from the parser, which would not decode it."""
         kind, transfer = super().get_content_maintype(), str(self["content-transfer-encoding"])
         is_encoded = transfer.strip().lower() in ("base64", "quoted-printable")
         return "application" if kind == "message" and is_encoded else kind

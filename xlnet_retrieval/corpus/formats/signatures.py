@@ -5,14 +5,14 @@ import zlib
 from contextlib import suppress
 from typing import BinaryIO
 
-from xlnet_retrieval.corpus.compression import GZIP_MARK, head_of
+from xlnet_retrieval.corpus.compression import GZIP_MARK, peek_bytes
 from xlnet_retrieval.corpus.decoding import detect_encoding, with_line_feeds
 from xlnet_retrieval.corpus.formats.records.delimited import find_dialect
 from xlnet_retrieval.corpus.formats.records.fields import Roles
 from xlnet_retrieval.corpus.formats.text.lines import without_terminal_codes
 from xlnet_retrieval.corpus.source import Settings
 
-_HEAD_BYTES = 1 << 16
+_SAMPLE_BYTES = 1 << 16
 _SIGNATURES = {"pdf": rb"%PDF-", "parquet": rb"PAR1[\x00-\x1f]", "warc": rb"WARC/\d\.\d+\r?\n"}
 # Before the first record there may be a declaration, comments and a root element.
 _TREC = re.compile(
@@ -37,16 +37,16 @@ _OPENINGS = {
 
 def marked_format(stream: BinaryIO) -> str | None:
     """Recognize a format by the signature at the start of a stream, or return None."""
-    head = _head(stream)
+    sample = _sample(stream)
     for name, signature in _SIGNATURES.items():
-        if re.match(signature, head):
+        if re.match(signature, sample):
             return name
     # The tags are ASCII, with zero bytes between the letters in UTF-16 and UTF-32.
-    opening = head[:4096].replace(b"\0", b"").replace(b"\xc2\xa0", b" ").decode("ascii", "ignore")
+    opening = sample[:4096].replace(b"\0", b"").replace(b"\xc2\xa0", b" ").decode("ascii", "ignore")
     if _TREC.match(opening):
         return "trec"
     # A long licence may stand above a man page's title.
-    opening = head.decode("ascii", "ignore") if opening.startswith((".", "'")) else opening
+    opening = sample.decode("ascii", "ignore") if opening.startswith((".", "'")) else opening
     return "man" if _MAN.match(with_line_feeds(without_terminal_codes(opening))) else None
 
 
@@ -54,12 +54,12 @@ def guessed_format(stream: BinaryIO, settings: Settings) -> str:
     """Guess the format of standard input, or of a named file with no suffix."""
     if marked := marked_format(stream):
         return marked
-    head = _head(stream)
-    if head.startswith(b"PK") and b"application/epub+zip" in head[:200]:
+    sample = _sample(stream)
+    if sample.startswith(b"PK") and b"application/epub+zip" in sample[:200]:
         return "epub"
-    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return _office_format(head)
-    text = _text(head, settings.encoding)
+    if sample.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return _office_format(sample)
+    text = _text(sample, settings.encoding)
     for name, opening in _OPENINGS.items():
         if re.match(opening, text):
             return name
@@ -73,31 +73,31 @@ def guessed_format(stream: BinaryIO, settings: Settings) -> str:
 
 def text_format(stream: BinaryIO, settings: Settings) -> str | None:
     """Tell Markdown from plain text. None means binary data."""
-    head = _head(stream)
-    encoding = detect_encoding(head, settings.encoding, is_whole=False)
-    return encoding and _prose_format(_text(head, encoding))
+    sample = _sample(stream)
+    encoding = detect_encoding(sample, settings.encoding, is_whole=False)
+    return encoding and _prose_format(_text(sample, encoding))
 
 
 def _prose_format(text: str) -> str:
     return "md" if re.match(r"\s*(?:# |---\n)", text) else "txt"
 
 
-def _office_format(head: bytes) -> str:
+def _office_format(sample: bytes) -> str:
     """Tell a zip archive's format from the names of its first entries."""
-    if b"mimetypeapplication/vnd.oasis.opendocument.text" in head[:200]:
+    if b"mimetypeapplication/vnd.oasis.opendocument.text" in sample[:200]:
         return "odt"
-    folder = re.search(rb"(?s)PK\x03\x04.{26}(word|ppt|xl)/", head)
+    folder = re.search(rb"(?s)PK\x03\x04.{26}(word|ppt|xl)/", sample)
     return {b"ppt": "pptx", b"xl": "xlsx"}.get(folder[1], "docx") if folder else "docx"
 
 
-def _head(stream: BinaryIO) -> bytes:
-    head = head_of(stream, _HEAD_BYTES)
-    if head.startswith(GZIP_MARK):
+def _sample(stream: BinaryIO) -> bytes:
+    sample = peek_bytes(stream, _SAMPLE_BYTES)
+    if sample.startswith(GZIP_MARK):
         with suppress(zlib.error):
-            return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(head, _HEAD_BYTES)
-    return head
+            return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(sample, _SAMPLE_BYTES)
+    return sample
 
 
-def _text(head: bytes, encoding: str | None = None) -> str:
-    encoding = detect_encoding(head, encoding, is_whole=False) or "utf-8"
-    return with_line_feeds(head.decode(encoding, "replace"))
+def _text(sample: bytes, encoding: str | None = None) -> str:
+    encoding = detect_encoding(sample, encoding, is_whole=False) or "utf-8"
+    return with_line_feeds(sample.decode(encoding, "replace"))

@@ -44,7 +44,7 @@ class Window:
 
     document: int
     sentences: list[Sentence]
-    held_out: Sentence | None = None  # one more, which is never trained on
+    held_out: Sentence | None = None  # a sentence taken out as a test query, and never trained on
 
     @property
     def ids(self) -> np.ndarray:

@@ -10,7 +10,7 @@ from xlnet_retrieval.train.loop.settings import LoopSettings, merged_values, set
 
 _LORA_RATE, _CLOZE_LORA_RATE = 5e-4, 1.5e-3
 _STEPS = 500
-# Without judgments a retriever needs few: this many passes over the corpus, within bounds.
+# Without judgments, a retriever needs few steps: this many passes over the corpus, within bounds.
 _PASSES, _FEWEST_STEPS = 1.5, 50
 # Over the width squared: 1e-3 at width 128, and the paper's 3e-5 at 768.
 _FULL_RATE, _HIGHEST_RATE = 16.0, 2e-3

@@ -61,7 +61,7 @@ class Checkpoints:
         folder, runtime = self._folder(state.step), self._runtime
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
-            (folder / STATE).unlink(missing_ok=True)  # that of a damaged checkpoint
+            (folder / STATE).unlink(missing_ok=True)  # a damaged checkpoint may be here
             _write(folder / _own_file(runtime.rank), state.own)
             if runtime.is_main:
                 _write(folder / _SHARED, state.shared)

@@ -25,7 +25,7 @@ class Stream:
     bands: int
     first: int  # where in its band the kept run begins
     kept: int
-    rows: int  # that start at even distances
+    rows: int  # of a batch; they start at even distances round the ring
 
     def __len__(self) -> int:
         return self.bands * self.kept

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from xlnet_retrieval.corpus.compression import chunks, entry_name, head_of, random_access
+from xlnet_retrieval.corpus.compression import chunks, entry_name, peek_bytes, random_access
 from xlnet_retrieval.corpus.limits import Growth, unpacked_cost
 from xlnet_retrieval.corpus.places import input_error
 from xlnet_retrieval.corpus.source import Source
@@ -49,7 +49,7 @@ def open_package(
 ) -> Iterator["Package"]:
     """Open the archive, and turn any damage that reading it meets into one message."""
     suffix = f".{source.format}"
-    if head_of(stream, 4) == _OLE_MARK:
+    if peek_bytes(stream, 4) == _OLE_MARK:
         raise input_error(
             source.path,
             f"it needs a password, or is in Office's old format. Save a {suffix} copy "

@@ -50,7 +50,7 @@ def drop_running_lines(pages: list[Page]) -> str:
     for alike in patterns.values():
         if len({c.page for c in alike if not c.is_alone}) >= (2 if len(pages) <= 4 else 3):
             running.update(c.line for c in alike)
-    # Where nearly every page has a running line, the rest are too, such as a short chapter's.
+    # If nearly all lines at one height are running lines, so are the rest, as in a short chapter.
     found = Counter(c.slot for c in candidates if c.line in running)
     slots = Counter(c.slot for c in candidates)
     usual = {slot for slot, count in found.items() if count >= max(10, 0.9 * slots[slot])}

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import pypdfium2
 
-from xlnet_retrieval.corpus.compression import head_of
+from xlnet_retrieval.corpus.compression import peek_bytes
 from xlnet_retrieval.corpus.formats.builder import Content
 from xlnet_retrieval.corpus.formats.hidden import HiddenText
 from xlnet_retrieval.corpus.formats.pdf import scans
@@ -50,7 +50,7 @@ def parse(file: BinaryIO, place: Where, settings: Settings) -> Content:
 def _contents_of(
     file: BinaryIO, place: Where, settings: Settings
 ) -> tuple[str, list[Bookmark], list[Page]]:
-    if b"%PDF" not in head_of(file, 1024):
+    if b"%PDF" not in peek_bytes(file, 1024):
         raise input_error(place, "this is not a PDF, whatever its name. Download it again")
     check_streams(file, place, settings.limits)
     try:

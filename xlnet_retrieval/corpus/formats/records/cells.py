@@ -23,7 +23,7 @@ csv.field_size_limit(2**31 - 1)  # a cell may hold a whole book; `longest` is ou
 class Row(NamedTuple):
     number: int  # of its first line
     cells: list[str]  # as written, less their quotes
-    problem: Literal["", "unclosed", "oversize"] = ""  # of a quoted cell
+    problem: Literal["", "unclosed", "oversize"] = ""  # a quoted cell's, if any
 
 
 def split_line(line: str, separator: str) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import BinaryIO
 
-from xlnet_retrieval.corpus.compression import chunks, head_of
+from xlnet_retrieval.corpus.compression import chunks, peek_bytes
 from xlnet_retrieval.corpus.decoding import decoded, detect_encoding, text_chunks
 from xlnet_retrieval.corpus.formats.records.fields import Record, Role, Roles, documents
 from xlnet_retrieval.corpus.formats.records.scanner import Scanner
@@ -32,7 +32,7 @@ _BLANK_LINES = re.compile(r"\n\s*\n")
 
 
 def read_sgml(source: Source, stream: BinaryIO) -> Iterator[Document | InputError]:
-    encoding = detect_encoding(head_of(stream, 4096), source.encoding, is_whole=False) or ""
+    encoding = detect_encoding(peek_bytes(stream, 4096), source.encoding, is_whole=False) or ""
     if encoding.startswith(("utf-16", "utf-32")):
         text = filter(None, text_chunks(stream, source.path, encoding))
         scanner = Scanner(chunk.encode(errors="surrogateescape") for chunk in text)
