@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 import xlnet_retrieval
-from xlnet_retrieval import integrations
+from xlnet_retrieval import integrations, server
 from xlnet_retrieval.cli import main
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference.md"
@@ -60,10 +60,11 @@ def option_line(option: click.Option) -> str:
     value = option.metavar or {"INTEGER": "N", "FLOAT": "X"}.get(value.split()[0], value)
     flags = ", ".join([*option.opts, *option.secondary_opts])
     meaning, _, stated = (option.help or "").partition("[default: ")
+    meaning = meaning.partition("One of: ")[0]  # the manual has these long lists as tables
     defaults = option.default if isinstance(option.default, list | tuple) else [option.default]
     default = ", ".join(map(str, defaults)) if option.show_default else stated.removesuffix("]")
     default = "required" if option.required else default and f"default {default}"
-    repeats = option.multiple and option.name != "folder"  # which only warns of a second
+    repeats = option.multiple and option.name != "folder"  # a second --index is refused
     usage = flags if option.is_flag else f"{flags} {value}{'...' * repeats}"
     return f"`{usage}`{default and f' ({default})'}: {' '.join(meaning.split())}"
 
@@ -136,24 +137,35 @@ def members(kind: type) -> dict[str, Any]:
     }
 
 
-def described_class(kind: type, made_by_users: bool) -> Iterator[str]:
-    name, methods, lines = kind.__name__, members(kind), []
-    has_factory = any(map(inspect.ismethod, methods.values()))
-    if made_by_users and "__init__" in vars(kind) and not has_factory and not fields(kind):
-        lines.append(signature(name, vars(kind)["__init__"], takes_self=True, returns=False))
-    instance = re.findall("[A-Z][a-z]+", name)[-1].lower()
+def described_class(kind: type) -> Iterator[str]:
+    """Give a class its own section, with a line for each method."""
+    name, instance, lines = kind.__name__, kind.__name__.lower(), []
     brief = [f"`{form.format(instance)}`" for key, form in _OPERATORS.items() if key in vars(kind)]
-    for key, member in methods.items():
+    for key, member in members(kind).items():
         if isinstance(member, property):
             brief.append(f"`{instance}.{key}`")
-        elif made_by_users and not is_for_a_framework(kind, key):
+        else:
             bound = inspect.ismethod(member)  # a class method
             call = signature(f"{name if bound else instance}.{key}", member, takes_self=not bound)
             lines.append(f"{call}: {summary(member)}")
-    lines += [f"Also: {', '.join(brief)}"] if brief else []
     yield f"### {name}"
-    listed = f"Fields: {', '.join(fields(kind))}." if fields(kind) else ""
-    yield from filter(None, (f"{summary(kind)} {listed}".strip(), bullets(lines)))
+    yield summary(kind)
+    yield bullets([*lines, f"Also: {', '.join(brief)}"])
+
+
+def class_lines(kind: type, module: str = "") -> Iterator[str]:
+    """Describe a class by its fields or its constructor, and by its own class methods."""
+    name = module + kind.__name__
+    if own := fields(kind):
+        yield f"`{name}`: {summary(kind)} Fields: {', '.join(own)}.".replace("  ", " ")
+    elif module:  # the others are results, which users do not construct
+        call = signature(name, vars(kind)["__init__"], takes_self=True, returns=False)
+        yield f"{call}: {summary(kind)}"
+    else:
+        yield f"`{name}`: {summary(kind)}"
+    for key, member in members(kind).items():
+        if inspect.ismethod(member) and not is_for_a_framework(kind, key):
+            yield f"{signature(f'{name}.{key}', member, takes_self=False)}: {summary(member)}"
 
 
 def is_for_a_framework(kind: type, method: str) -> bool:
@@ -162,9 +174,12 @@ def is_for_a_framework(kind: type, method: str) -> bool:
     return any(method in vars(base) for base in bases)
 
 
-def functions(items: list[Any]) -> Iterator[str]:
-    if found := list(filter(inspect.isfunction, items)):
-        yield bullets(f"{signature(f.__name__, f, takes_self=False)}: {summary(f)}" for f in found)
+def listed(items: Iterable[Any], module: str = "") -> Iterator[str]:
+    for item in items:
+        if inspect.isclass(item):
+            yield from class_lines(item, module)
+        else:
+            yield f"{signature(module + item.__name__, item, takes_self=False)}: {summary(item)}"
 
 
 def results(items: list[Any]) -> list[type]:
@@ -186,30 +201,29 @@ def results(items: list[Any]) -> list[type]:
 def package() -> Iterator[str]:
     items = [getattr(xlnet_retrieval, name) for name in xlnet_retrieval.__all__]
     errors = [item for item in items if inspect.isclass(item) and issubclass(item, Exception)]
-    classes = [item for item in items if inspect.isclass(item) and item not in errors]
     yield f"## {PACKAGE}"
-    for kind in sorted(classes, key=dataclasses.is_dataclass):
-        yield from described_class(kind, made_by_users=True)
+    for kind in (xlnet_retrieval.Encoder, xlnet_retrieval.Index):
+        yield from described_class(kind)
     yield "### Functions"
-    yield from functions(items)
+    yield bullets(listed(filter(inspect.isfunction, items)))
+    yield "### Values"
+    yield bullets(listed(filter(dataclasses.is_dataclass, items)))
+    yield "These are only returned, and are not imported by name:"
+    yield bullets(listed(results(items)))
     yield "### Errors"
-    yield bullets(f"`{error.__name__}`: {summary(error)}" for error in errors)
-    yield "## Results"
-    yield "What the functions above return. These are not made or imported by name."
-    for kind in results(items):
-        yield from described_class(kind, made_by_users=False)
+    yield bullets(listed(errors))
 
 
 def optional_modules() -> Iterator[str]:
-    found = [module.name for module in pkgutil.iter_modules(xlnet_retrieval.__path__)]
-    names = [name for name in found if name == "server"]
-    names += [f"integrations.{m.name}" for m in pkgutil.iter_modules(integrations.__path__)]
-    for module in (import_module(f"{PACKAGE}.{name}") for name in names):
-        if items := [getattr(module, name) for name in getattr(module, "__all__", ())]:
-            yield f"## {module.__name__}"
-            yield from functions(items)
-        for kind in filter(inspect.isclass, items):
-            yield from described_class(kind, made_by_users=True)
+    yield f"## {server.__name__}"
+    yield bullets(listed(getattr(server, name) for name in server.__all__))
+    yield f"## {integrations.__name__}"
+    lines: list[str] = []
+    for found in pkgutil.iter_modules(integrations.__path__):
+        module = import_module(f"{integrations.__name__}.{found.name}")
+        items = (getattr(module, name) for name in getattr(module, "__all__", ()))
+        lines += listed(items, f"{found.name}.")
+    yield bullets(lines)
 
 
 def page() -> str:

@@ -34,7 +34,7 @@ _NO_MEMORY = re.compile(
 _MPS_LOCK, _CUDNN_LOCK = threading.RLock(), threading.Lock()
 _cudnn_was_on: list[bool] = []
 _DEVICE_FOLDER = Path("/dev")
-# What a GPU's driver puts there: NVIDIA's, Jetson's two, that of WSL, and AMD's.
+# The names in /dev of GPU drivers: NVIDIA's, two of Jetson's, WSL's and AMD's.
 _DRIVER_FILES = ("nvidia", "nvgpu", "nvhost", "dxg", "kfd")
 _MOST_THREADS = 16  # unless more are asked for. One block has too little work for more.
 
@@ -103,7 +103,7 @@ def choose_devices(name: str = "auto") -> list[Device]:
 
 
 def _may_have_gpu() -> bool:
-    """False if torch would find no GPU. It takes seconds to import, so it is asked last."""
+    """Whether there may be a GPU, told without torch, which takes seconds to import."""
     if "torch" in sys.modules:
         return True
     if sys.platform == "darwin":

@@ -92,7 +92,7 @@ class SearchOptions:
         return self.mode != "bm25" or self.min_similarity is not None
 
     def lists(self, query: str) -> bool:
-        """Whether the hits are a listing of what passes the filters, with no query to rank them."""
+        """Whether a search only lists what passes the filters, with no query to rank by."""
         if query.strip() or (self.min_similarity, self.min_confidence) != (None, None):
             return False
         return self.k is None or bool(self.phrase)

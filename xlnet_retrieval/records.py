@@ -1,4 +1,4 @@
-"""The values that pass between the parts: documents, encodings, rankers' weights and hits.
+"""The values that all modules share: documents, encodings, rankers' weights and hits.
 
 P passages, T tokens, D model width, C code bits.
 """
@@ -113,7 +113,8 @@ class Passage:
     `page` and `line` count from 1, and are None where the source has no pages or lines. `section`
     holds the headings above the passage, the highest first.
 
-    `confidence` is the chance that it answers the query, or None where the model has no say.
+    `confidence` is the chance that it answers the query. It is None in mode `bm25`, from `similar`,
+    and while the document is pending.
     `prompt_text` is the text after its title, headings and table's header, to be read alone.
     `copies` has the ids of other documents in which the search found the same passage.
     """
@@ -136,7 +137,7 @@ class Hit:
 
     `source` is the absolute path or the URL that the document was read from, if it has one.
     `index` is the folder that holds it, as it was named, where several were opened as one.
-    `corrections` maps each word of the query that was taken for a slip to what was searched for.
+    `corrections` maps each word of the query that was taken for a typo to what was searched for.
     """
 
     id: str

@@ -97,7 +97,7 @@ class Subprocess:
 
     def receive(self) -> Reply:
         """Wait for the next reply, or raise `WorkerEnded`."""
-        with suppress(Exception):  # a launcher's last words can fail to unpickle in any way
+        with suppress(Exception):  # what a dying launcher prints can fail to unpickle in any way
             return cast(Reply, pickle.load(self._replies))
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
@@ -179,7 +179,7 @@ def _send(pipe: IO[bytes], message: object) -> None:
 
 
 def serve(answer: Callable[[Any, Callable[[], Any]], Any]) -> None:
-    """In a worker, reply to each message. `answer` gets it, and a way to take the next ones."""
+    """In a worker, reply to each message. `answer` gets it, and a function that reads another."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     nowhere = os.open(os.devnull, os.O_RDWR)
     for standard in (0, 1, 2):  # a library that prints must not disturb the messages

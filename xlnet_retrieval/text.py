@@ -1,4 +1,4 @@
-"""Text as every part sees it: one spelling of each character, and where sentences end."""
+"""Normalising text, and finding where its sentences end."""
 
 import re
 import unicodedata

@@ -210,3 +210,16 @@ def test_search_says_how_likely_an_answer_is_and_what_it_corrected(encoder, fold
     assert found["notes"] == ["Searched with 'restart' for 'restrat', which no document has."]
     assert (len(lost["passages"]), none["passages"]) == (2, [])
     assert all(each["notes"][0].startswith("Nothing seems to answer") for each in (lost, none))
+
+
+def test_a_sharded_index_gives_what_a_plain_one_does(ranking_encoder, tmp_path):
+    results = []
+    for shards in (None, 2):
+        with Index.create(tmp_path / str(shards), ranking_encoder, shards=shards) as index:
+            index.add(Document(f"n{n}", f"Pump {n} was mended.", "", {"n": n}) for n in range(6))
+            with connected(create_server(index)) as agent:
+                (found,) = agent.call("search", query="pump 4", k=1, mode="bm25")["passages"]
+                results.append((found, agent.call("read", id="n4"), agent.call("info")))
+
+    assert results[0] == results[1]
+    assert results[1][0]["id"] == "n4"

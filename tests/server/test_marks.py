@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xlnet_retrieval import Document
+from xlnet_retrieval import Document, Index
 from xlnet_retrieval.server import marks
 from xlnet_retrieval.server.matches import typed_matches, word_matches
 from xlnet_retrieval.storage.lexical.analysis import matching_spans
@@ -155,3 +155,27 @@ def test_each_offered_value_finds_as_many_documents_as_it_says(start, empty):
         for value in field["values"]:
             where = f"{field['spelling']} = {value['spelling']}"
             assert len(empty.search(where=where, k=None)) == value["count"]
+
+
+def test_the_page_shows_a_sharded_index_as_a_plain_one(start, with_ranker, tmp_path):
+    def shown(client):
+        asked = {"query": "pump 4", "mode": "bm25", "k": 1, "marks": True}
+        (hit,) = client.post("/search", json=asked).json()["hits"]
+        answers = [
+            client.get("/fields"),
+            client.post("/count", json={"query": "pump", "where": "n > 1"}),
+            client.post("/documents/matches", json={"id": "n4", "query": "pump"}),
+            client.get("/documents/part", params={"id": "n4", "start": 0, "end": 10}),
+            *(client.get(f"/documents{to}?id=n4") for to in ("", "/outline", "/status")),
+        ]
+        del hit["marks"]["places"]  # whose scores depend on each shard's mean length
+        return hit["id"], hit["marks"], [answer.raise_for_status().json() for answer in answers]
+
+    results = []
+    for shards in (None, 2):
+        with Index.create(tmp_path / str(shards), with_ranker(), shards=shards) as index:
+            index.add(Document(f"n{n}", f"Pump {n} was mended.", "", {"n": n}) for n in range(6))
+            results.append(shown(start(index)))
+
+    assert results[0] == results[1]
+    assert results[1][0] == "n4"

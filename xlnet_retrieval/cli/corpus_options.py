@@ -99,7 +99,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "format": {
         "type": click.Choice(list(READERS), case_sensitive=False),
         "metavar": "NAME",
-        "help": f"Read every file as this, whatever its suffix: {', '.join(READERS)}.",
+        "help": f"Read every file as this, whatever its suffix. One of: {', '.join(READERS)}.",
     },
     "encoding": _ENCODING,
     "ocr": {"is_flag": True, "help": "Read the scanned pages of PDFs, with Tesseract."},

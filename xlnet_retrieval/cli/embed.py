@@ -7,7 +7,13 @@ import click
 
 from xlnet_retrieval.cli.console import counted, note, progress
 from xlnet_retrieval.cli.corpus_options import ReadingOptions, reading_options
-from xlnet_retrieval.cli.options import PATH, as_wrong_usage, machine_options
+from xlnet_retrieval.cli.options import (
+    PATH,
+    as_wrong_usage,
+    machine_options,
+    model_option,
+    walk_options,
+)
 from xlnet_retrieval.cli.skips import warn_of_skips
 from xlnet_retrieval.errors import InputError
 
@@ -23,10 +29,8 @@ from xlnet_retrieval.errors import InputError
 )
 @click.option("--passages", is_flag=True, help="A vector for each passage, with its text.")
 @reading_options
-@click.option("--model", metavar="NAME|DIR", help="The model, if not the default.")
-@click.option("--segment-length", type=click.IntRange(min=1), help="Tokens read at a time.")
-@click.option("--memory-length", type=click.IntRange(min=0), help="Earlier tokens remembered.")
-@click.option("--layer", type=click.IntRange(min=0), help="The layer whose output is pooled.")
+@model_option
+@walk_options
 @machine_options
 def embed(
     corpus: tuple[Path, ...],
@@ -72,7 +76,7 @@ def embed(
 
 
 def _outputs(output: Path, corpus: tuple[Path, ...]) -> list[Path]:
-    """The files that `output` stands for. One that the command would also read is refused."""
+    """List the files to write. Refuse one that is an input, or holds other data."""
     from xlnet_retrieval.encoder.export_files import files_of, is_foreign_table
 
     with as_wrong_usage():

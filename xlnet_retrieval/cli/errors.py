@@ -10,6 +10,8 @@ from xlnet_retrieval.text import printable
 
 
 class Reporting(click.Command):
+    """A command that reports our errors, and the system's, in one line and exits with 1."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -1,6 +1,5 @@
 """The `evaluate` command: score and compare runs."""
 
-import json
 from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
@@ -9,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from xlnet_retrieval import evaluation
-from xlnet_retrieval.cli.console import print_table
+from xlnet_retrieval.cli.console import print_json, print_table
 from xlnet_retrieval.cli.corpus_options import encoding_option
-from xlnet_retrieval.cli.options import PATH, as_wrong_usage, json_option
+from xlnet_retrieval.cli.options import PATH, as_wrong_usage, checked_by, json_option
 from xlnet_retrieval.evaluation.passage_metrics import parse_passage_metric
 from xlnet_retrieval.evaluation.scores import scorer
 
@@ -24,15 +23,6 @@ def _metrics(context: click.Context, _option: click.Parameter, names: list[str])
     parse = parse_passage_metric if passages else evaluation.parse_metric
     with as_wrong_usage():
         return list(dict.fromkeys(parse(name).name for name in names))
-
-
-def _picture(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
-    if path is not None:
-        from xlnet_retrieval.evaluation.plot import plot_format
-
-        with as_wrong_usage():
-            plot_format(path)
-    return path
 
 
 @click.command()
@@ -70,7 +60,7 @@ def _picture(_context: click.Context, _option: click.Parameter, path: Path | Non
     "--plot",
     type=PATH,
     metavar="FILE",
-    callback=_picture,
+    callback=checked_by("xlnet_retrieval.evaluation.plot:plot_format"),
     help="Draw the comparison, as .png, .svg or .pdf.",
 )
 @encoding_option
@@ -113,7 +103,7 @@ def evaluate(
             report[run]["per_query"] = scores[run]
         for row in map(asdict, compared if compare else ()):
             report[row.pop("run")].setdefault("comparison", {})[row.pop("metric")] = row
-        click.echo(json.dumps(report))
+        print_json(report)
         return
 
     labels = ["run", "query"] if per_query else ["run"]

@@ -15,9 +15,10 @@ from xlnet_retrieval.cli.console import counted, note
 from xlnet_retrieval.cli.corpus_options import ReadingOptions, reading_options
 from xlnet_retrieval.cli.options import (
     PATH,
-    as_wrong_usage,
+    checked_by,
     index_option,
     machine_options,
+    walk_options,
 )
 from xlnet_retrieval.cli.skips import most_telling
 from xlnet_retrieval.cli.summary import Reporter, warn_of
@@ -33,20 +34,6 @@ if TYPE_CHECKING:
     from xlnet_retrieval.index.ingest import AddOptions
 
 
-def _language(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
-    with as_wrong_usage():
-        return None if name is None else language_named(name)
-
-
-def _vectors(_context: click.Context, _option: click.Parameter, place: str | None) -> str | None:
-    if place is None:
-        return None
-    from xlnet_retrieval.storage.vectors.stores import checked_vectors_uri
-
-    with as_wrong_usage():
-        return checked_vectors_uri(place)
-
-
 @click.command()
 @click.argument("corpus", nargs=-1, type=PATH)
 @index_option
@@ -58,8 +45,8 @@ def _vectors(_context: click.Context, _option: click.Parameter, place: str | Non
 @click.option(
     "--prune/--no-prune",
     default=None,
-    help="With --no-prune, CORPUS only gains documents from now on, as an inbox does. --prune "
-    "undoes that, and also removes documents whose files had gone before an upgrade.",
+    help="--no-prune keeps documents whose files have gone, from now on. --prune removes them, "
+    "even those from before an upgrade.",
 )
 @click.option(
     "--force",
@@ -79,22 +66,22 @@ def _vectors(_context: click.Context, _option: click.Parameter, place: str | Non
 @click.option(
     "--language",
     metavar="NAME",
-    callback=_language,
-    help=f"The stemmer and stop words: {', '.join(LANGUAGES)}.  [default: english]",
+    callback=checked_by(language_named, converts=True),
+    help=f"The stemmer and stop words. One of: {', '.join(LANGUAGES)}.  [default: english]",
 )
 @click.option(
     "--model",
     metavar="NAME|DIR",
     help=f"For a new index.  [default: {DEFAULT_MODEL}; in other languages {MULTILINGUAL_MODEL}]",
 )
-@click.option("--segment-length", type=click.IntRange(min=1), help="Tokens read at a time.")
-@click.option("--memory-length", type=click.IntRange(min=0), help="Earlier tokens remembered.")
+@walk_options
 @click.option("--no-memory", is_flag=True, help="The same as --memory-length 0.")
-@click.option("--layer", type=click.IntRange(min=0), help="The layer whose output is pooled.")
 @click.option(
     "--vectors",
     metavar="faiss|milvus:URI",
-    callback=_vectors,
+    callback=checked_by(
+        "xlnet_retrieval.storage.vectors.stores:checked_vectors_uri", converts=True
+    ),
     help="Where passage vectors are searched. The index remembers it.  [default: faiss]",
 )
 @click.option(
@@ -178,13 +165,13 @@ def index(
             is_set = bool(settings["language"] or settings["vectors"])
             source = _remembered(opened, reading, reporter, must_have_roots=watch or not is_set)
         else:
-            _require_there_or_known(opened, source)
+            _refuse_mistyped_paths(opened, source)
         if watch:
             is_own = not corpus and not reading.has_options()
             _watch(opened, None if is_own else source, options, reporter)
             return
         summary = ingest(opened.shards.only(), source, options)
-        if corpus and not (prune or force) and _is_of_nothing(summary, source, reporter.skipped):
+        if corpus and not (prune or force) and _had_no_text(summary, source, reporter.skipped):
             raise _no_text(source, len(summary.empty), corpus, reporter.skipped, reading)
         reporter.summarise(summary)
         note(f"{folder} holds {counted(len(opened), 'document')}.{_pending(opened)}")
@@ -220,7 +207,7 @@ def _forget(folder: Path, paths: Iterable[Path]) -> None:
     from xlnet_retrieval.index.folder import head_folder
     from xlnet_retrieval.index.roots import forget
 
-    with Index.open(head_folder(folder.expanduser())) as opened:  # which needs no shard
+    with Index.open(head_folder(folder.expanduser())) as opened:  # no shard need be reachable
         head = opened.shards.head
         with head.locked():
             forgotten = head.write(forget, paths)
@@ -250,8 +237,8 @@ def _remembered(
     return roots.corpus_at(own, known, reading.skipping(reporter.skipped.append))
 
 
-def _require_there_or_known(opened: "Index", source: "Corpus") -> None:
-    """Refuse a mistyped path. One that has gone since it was indexed is no mistake."""
+def _refuse_mistyped_paths(opened: "Index", source: "Corpus") -> None:
+    """Refuse a path that does not exist, unless it was indexed before it went."""
     from xlnet_retrieval.corpus.roots import survey
     from xlnet_retrieval.index.roots import paths_in_use
 
@@ -282,8 +269,8 @@ def _pending(opened: "Index") -> str:
     return f" {are} searchable by words only. The same command without --words-only encodes."
 
 
-def _is_of_nothing(summary: AddSummary, source: "Corpus", skipped: list[InputError]) -> bool:
-    """Whether the corpus had no text. Files that the index keeps out are no mistake."""
+def _had_no_text(summary: AddSummary, source: "Corpus", skipped: list[InputError]) -> bool:
+    """Whether the corpus had no text. Files whose documents were deleted do not count."""
     is_kept_out = source.plan.files and not (skipped or summary.empty)
     return not is_kept_out and replace(summary, empty=[], repeated=[]) == AddSummary()
 

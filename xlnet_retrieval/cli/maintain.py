@@ -1,6 +1,5 @@
 """`delete`, `reencode`, `info` and `check`."""
 
-import json
 import shlex
 from pathlib import Path
 from typing import Any
@@ -105,7 +104,7 @@ def info(folder: Path, models: bool, as_json: bool) -> None:
 
 def _list_models(as_json: bool) -> None:
     if as_json:
-        click.echo(json.dumps(listing()))
+        print_json(listing())
         return
     columns = ["name", "languages", "layers", "dimension", "donor", "summary"]
     models = [m | {"name": m["name"] + " (default)" * m["default"]} for m in listing()]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -45,14 +46,19 @@ def as_wrong_usage() -> Iterator[None]:
         raise click.BadParameter(printable(str(error))) from None
 
 
-def checked_by(check: Callable[[Any], object]) -> Callable[..., Any]:
-    """Make an option's callback, which calls `check` with the value if there is one."""
+def checked_by(check: Callable[[Any], object] | str, *, converts: bool = False) -> Any:
+    """Make an option's callback, which calls `check` with the value if there is one.
+
+    A check that is slow to import may be named as MODULE:FUNCTION. With `converts`, the command
+    gets the check's result in place of the value.
+    """
 
     def callback(_context: click.Context, _option: click.Parameter, value: Any) -> Any:
-        if value is not None:
-            with as_wrong_usage():
-                check(value)
-        return value
+        if value is None:
+            return None
+        with as_wrong_usage():
+            result = (resolve_name(check) if isinstance(check, str) else check)(value)
+        return result if converts else value
 
     return callback
 
@@ -90,9 +96,17 @@ indexes_option = together(
     ),
     ray_option,
 )
+seed_option = option("--seed", type=IntRange(0), default=0, help="For all random choices.")
 fold_options = together(
-    option("--folds", type=IntRange(2), default=5, help="Folds to hold out in turn."),
-    option("--seed", type=IntRange(0), default=0, help="Decides the folds."),
+    option("--folds", type=IntRange(2), default=5, help="Folds of the cross-validation."),
+    seed_option,
+)
+model_option = option("--model", metavar="NAME|DIR", help="The model, if not the default.")
+layer_option = option("--layer", type=IntRange(0), help="The layer whose output is pooled.")
+walk_options = together(
+    option("--segment-length", type=IntRange(1), help="Tokens read at a time."),
+    option("--memory-length", type=IntRange(0), help="Earlier tokens remembered."),
+    layer_option,
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 device_option = option(

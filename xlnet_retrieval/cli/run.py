@@ -106,11 +106,11 @@ def run(
         if given is not None:
             candidates = candidates_of(given, index, texts, options.pop("k"))
             texts = {name: texts[name] for name in candidates}
-        mode, group = options["mode"], index.shards
-        rankers = list(group.read(lambda s: (current_ranker(s), default_ranker(s))).values())
+        mode, shards = options["mode"], index.shards
+        rankers = list(shards.read(lambda s: (current_ranker(s), default_ranker(s))).values())
         ranker = shared_ranker(rankers) if mode == "knrm" else None
         mode = "hybrid" if mode == "knrm" and not ranker else mode
-        seen, *_ = group.read(lambda snapshot: trained_on(snapshot, texts)).values()
+        seen, *_ = shards.read(lambda snapshot: trained_on(snapshot, texts)).values()
         if mode != "bm25":
             note_pending(index, compared=needs_encoding(options))
         if seen and ranker == rankers[0][0]:
@@ -120,7 +120,7 @@ def run(
                 "evaluate the run that train-ranker --output-run writes."
             )
         if by_passage:
-            write_passage_run(output, results(index), count_tokens=group.count_tokens)
+            write_passage_run(output, results(index), count_tokens=shards.count_tokens)
         else:
             write_run(output, results(index), tag=f"xlnet-{mode}")
     note(f"Wrote {output}: {counted(len(texts), 'query', 'queries')}.")

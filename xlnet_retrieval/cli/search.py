@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from xlnet_retrieval import Index
 
 
+# The options that --like has no use for.
 _FOR_A_QUERY = "mode rerank_depth unit budget min_confidence keep_duplicates reranker"
 
 ranking_options = together(

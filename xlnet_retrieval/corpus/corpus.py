@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, TypeVar
 from xlnet_retrieval.corpus import irds
 from xlnet_retrieval.corpus.compression import unpacked
 from xlnet_retrieval.corpus.decoding import codec_name
-from xlnet_retrieval.corpus.discovery import Excludes, Finder, Listing, Skipped, scope_of
+from xlnet_retrieval.corpus.discovery import Excludes, FileFinder, Listing, Skipped, scope_of
 from xlnet_retrieval.corpus.formats.pdf import tesseract
 from xlnet_retrieval.corpus.formats.registry import READERS
 from xlnet_retrieval.corpus.formats.signatures import marked_format
@@ -320,7 +320,7 @@ def corpus_of(
     excludes: Excludes | None = None,
 ) -> Corpus:
     """Make a corpus of roots and data sets. None is standard input, read with `settings`."""
-    finder, piped = Finder([each for each in named if isinstance(each, Root)], excludes), None
+    finder, piped = FileFinder([each for each in named if isinstance(each, Root)], excludes), None
     roots: list[Root] = []
     files: list[Source | Skipped] = []
     for given in named:

@@ -21,12 +21,12 @@ _USUAL = (
     *("utf-32", "utf-32-le", "utf-32-be", "cp1252"),
     *("cp932", "cp949", "gb18030", "big5hkscs", "euc_jis_2004", "iso2022_jp_2"),
 )
-# Every byte is a letter in these, so one or two accents would fit any of them.
-_ALPHABETS = (
+# Single-byte encodings. One or two accents fit any of them, so they need more evidence.
+_SINGLE_BYTE = (
     *("cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
     *("koi8-r", "cp866", "iso8859-2"),
 )
-_FEWEST_LETTERS = 4  # different bytes outside ASCII, before `_ALPHABETS` are considered
+_FEWEST_LETTERS = 4  # different bytes outside ASCII, before `_SINGLE_BYTE` are considered
 _NOT_ASCII = re.compile(rb"[\0\x1b\x80-\xff]")
 _UNDECODED = re.compile("[\udc80-\udcff]")  # what the "surrogateescape" handler makes of a byte
 _SAMPLE_CHUNKS = 16
@@ -65,7 +65,7 @@ def detect_encoding(data: bytes, named: str | None = None, *, is_whole: bool = T
     found = chardet.detect(
         sample,
         max_bytes=max(1, len(sample) + 1 if is_whole else len(sample) - 1),
-        include_encodings=_USUAL + (_ALPHABETS if letters >= _FEWEST_LETTERS else ()),
+        include_encodings=_USUAL + (_SINGLE_BYTE if letters >= _FEWEST_LETTERS else ()),
         prefer_superset=False,
         compat_names=False,
     )["encoding"]
@@ -75,7 +75,7 @@ def detect_encoding(data: bytes, named: str | None = None, *, is_whole: bool = T
 
 
 def _is_utf8(data: bytes, named: str | None) -> bool:
-    """Whether bytes are UTF-8, perhaps with strays. A detector takes one stray for a code page."""
+    """Whether bytes are mostly UTF-8. chardet would answer a code page after one invalid byte."""
     if b"\0" in data or b"\x1b$" in data:  # UTF-16, binary data or ISO-2022
         return False
     if data.isascii():

@@ -31,7 +31,7 @@ from xlnet_retrieval.errors import ConfigError, InputError
 from xlnet_retrieval.text import composed
 
 # Text files that usually have no suffix: names in capitals, and a few names in any letter case.
-_NOTICE = re.compile(
+_BARE_TEXT_NAME = re.compile(
     r"[A-Z][A-Z_-]{2,}|(?i:readme(?:[._-].+)?|changelog|changes|copyright|licen[cs]e|notes|todo)"
 )
 _BEIR = re.compile(r"(?i:(?:corpus|queries)\.jsonl|qrels)")
@@ -84,7 +84,7 @@ class Listing:
                 yield f"Left out {what} {paths[0]}. To read such files, add {option}"
 
 
-class _Entry(NamedTuple):
+class _Unvisited(NamedTuple):
     """A file or folder that the walk has yet to visit. It uses strings, since `Path` is slow."""
 
     path: Path
@@ -136,7 +136,7 @@ class Rules:
         return NO_IGNORE if ignored else None
 
 
-class Finder:
+class FileFinder:
     """Lists the files below each root in turn. One that is reached twice is listed once.
 
     A file that is reached through a link has the link's place below the root as its source, so
@@ -157,7 +157,7 @@ class Finder:
         top, scope = os.path.realpath(root.path), root.scope
         rules, include = Rules(top, scope), Globs(scope.include)
         names, above = Globs(_file_names(scope.include)), top.removesuffix(os.sep) + os.sep
-        pending = deque([_Entry(root.path, top, "")])
+        pending = deque([_Unvisited(root.path, top, "")])
 
         def bars(place: str, is_folder: bool) -> str | None:
             return EXCLUDE if self._excludes(place, is_folder) else rules.bars(place, is_folder)
@@ -226,7 +226,7 @@ class Finder:
         return not inside and not self._roots.isdisjoint(ancestors(source_name(target)))
 
 
-def _enter(folder: _Entry, device: int, pending: deque[_Entry]) -> None:
+def _enter(folder: _Unvisited, device: int, pending: deque[_Unvisited]) -> None:
     with os.scandir(folder.resolved) as listing:
         entries = {entry.name: entry for entry in listing}
     if "index.sqlite" in entries and "lexical" in entries and entries["lexical"].is_dir():
@@ -239,9 +239,9 @@ def _enter(folder: _Entry, device: int, pending: deque[_Entry]) -> None:
         path, entry = folder.path / name, entries[name]
         # Links wait until last, so that a file is known by its own name if it has one.
         if entry.is_symlink() or _is_junction(entry):
-            pending.append(_Entry(path, os.path.realpath(entry.path), above + name))
+            pending.append(_Unvisited(path, os.path.realpath(entry.path), above + name))
         else:
-            pending.appendleft(_Entry(path, entry.path, above + name, device))
+            pending.appendleft(_Unvisited(path, entry.path, above + name, device))
 
 
 def _is_junction(entry: os.DirEntry[str]) -> bool:
@@ -257,8 +257,8 @@ def _format(path: Path, named: bool, included: "Globs", settings: Settings) -> s
         return kind
     # TREC's disks and arXiv's downloads have names such as fr940104.0 and 2401.00001v2.
     may_be_marked = suffix in ("", ".xml") or suffix[1].isdigit()
-    is_notice = _NOTICE.fullmatch(path.name.removesuffix(".gz"))
-    is_wanted = is_notice or included.match(path.name)
+    is_bare_text = _BARE_TEXT_NAME.fullmatch(path.name.removesuffix(".gz"))
+    is_wanted = is_bare_text or included.match(path.name)
     if not (may_be_marked or is_wanted):
         return None
     with suppress(OSError), path.open("rb") as stream:
@@ -266,7 +266,7 @@ def _format(path: Path, named: bool, included: "Globs", settings: Settings) -> s
             return guessed_format(stream, settings)
         kind = marked_format(stream) if may_be_marked else None
         if not kind and is_wanted and (kind := text_format(stream, settings)):
-            return kind if is_notice else "code"
+            return kind if is_bare_text else "code"
     return kind
 
 

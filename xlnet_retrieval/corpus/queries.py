@@ -144,7 +144,7 @@ def _dialect(lines: list[Line], path: Path, roles: Roles, is_table: bool) -> Dia
 
 
 def _without_header(lines: list[Line], separator: str, path: Path) -> Dialect:
-    """Tell the columns of ids and of texts by their cells, or raise if that leaves a doubt."""
+    """Tell the columns of ids and of texts by their cells, or raise if that is ambiguous."""
     rows = filled_rows(lines, separator)
     everything = zip_longest(*(row.cells for row in rows), fillvalue="")
     columns = {n: cells for n, cells in enumerate(everything) if any(map(str.strip, cells))}

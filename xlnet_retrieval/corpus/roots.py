@@ -69,6 +69,7 @@ def ancestors(path: str) -> Iterator[str]:
 
 
 def survey(path: StrPath, missing_ok: bool, settings: Settings, scope: Scope) -> Root:
+    """Make the root for a path, noting whether it is missing, unreadable or empty."""
     try:
         os.stat(path)  # noqa: PTH116 (Path would take "" for the current folder)
     except OSError as error:

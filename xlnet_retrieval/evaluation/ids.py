@@ -46,7 +46,7 @@ def _decoded(names: Collection[str], encode: Spelling) -> dict[str, str]:
     # One id such as `100%` or `caf%C3%A9` shows that the file's writer did not encode.
     if any(encode(plain) != name for name, plain in decoded.items()):
         return {}
-    # Nor did one that has `a b` (between tabs) as well as `a%20b`.
+    # So does a file that has both `a b` (between tabs) and `a%20b`.
     if any(plain in names and plain not in decoded for plain in decoded.values()):
         return {}
     return decoded

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.files import replacing, writing
 from xlnet_retrieval.text import printable
 
@@ -38,6 +39,8 @@ def _open_stream(path: Path) -> BinaryIO | None:
         status = path.stat()
     except FileNotFoundError:
         return None
+    if stat.S_ISDIR(status.st_mode):
+        raise StorageError(f"{path} is a folder. Choose another path", path=path)
     # After a redirection, /dev/stdout looks like any other file.
     for descriptor in (1, 2):
         with suppress(OSError):

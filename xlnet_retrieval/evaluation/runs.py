@@ -43,13 +43,13 @@ def read_run(path: StrPath, *, encoding: str | None = None) -> Run:
     {'51': {'my notes': 12.5}}
     """
     run: Run = {}
-    doubtful, decimal_commas = None, False
+    ambiguous, decimal_commas = None, False
     for place, (query, document, field) in _rows(path, encoding):
         score = as_number(field.replace(",", "."))
         if score is None:
             raise input_error(place, f"the score {field!r} is not a number. {_FORM}")
         if "," in field and _THOUSANDS.fullmatch(field):
-            doubtful = doubtful or (place, field)
+            ambiguous = ambiguous or (place, field)
         elif "," in field:
             decimal_commas = True
         scores = run.setdefault(query, {})
@@ -59,8 +59,8 @@ def read_run(path: StrPath, *, encoding: str | None = None) -> Run:
                 f"query {query!r} lists the document {document!r} twice. Keep one of the lines",
             )
         scores[document] = score
-    if doubtful and not decimal_commas:
-        place, field = doubtful
+    if ambiguous and not decimal_commas:
+        place, field = ambiguous
         cause = f"the comma in the score {field!r} may mark decimals or thousands"
         raise input_error(place, f"{cause}. Use a decimal point")
     return decode_ids(run)

@@ -55,7 +55,7 @@ def _find_header(
                 return at, separator
         if find_columns(line.split(), *header):
             return at, "\t"
-        if _ROW.search(line):  # joined files: the header of the second is not the top
+        if _ROW.search(line):  # data above a header: that header begins a second, joined file
             return None
     return None
 

@@ -114,7 +114,8 @@ def commonest_values(indexes: Sequence[IndexShards], field: str, k: int) -> list
     for value in (value for values in each for value in values):
         known = merged.get(value.where)
         merged[value.where] = replace(known, count=known.count + value.count) if known else value
-    return sorted(merged.values(), key=lambda value: -value.count)[:k]
+    # Ties go by value, so that the order does not depend on which shard has which.
+    return sorted(merged.values(), key=lambda v: (-v.count, isinstance(v.value, str), v.value))[:k]
 
 
 def _size_on_disk(folder: Path) -> int:

@@ -85,7 +85,7 @@ class XLNetRetriever(BaseRetriever):
         index = Index.create(folder, encoder)
         try:
             retriever = cls(index=index, **fields)
-            add_and_warn(index, _ours(documents))
+            add_and_warn(index, _from_langchain(documents))
         except BaseException:
             index.close()
             raise
@@ -97,7 +97,7 @@ class XLNetRetriever(BaseRetriever):
         options.pop("verbose", None)  # LangChain's own, which it passes on
         own = {"k": self.k, "unit": self.unit, "budget": self.budget}
         chosen: dict[str, Any] = own | self.search_kwargs | options
-        found = list(map(self._theirs, self.index.search(query, **chosen)))
+        found = list(map(self._as_langchain, self.index.search(query, **chosen)))
         for document in found if chosen["unit"] == "passage" else ():
             # LangChain's stores and ensembles take equal ids for one document.
             (passage,) = document.metadata["passages"]
@@ -112,7 +112,7 @@ class XLNetRetriever(BaseRetriever):
         search = self._get_relevant_documents
         return await run_in_executor(None, search, query, run_manager=None, **options)
 
-    def _theirs(self, hit: Hit) -> LangChainDocument:
+    def _as_langchain(self, hit: Hit) -> LangChainDocument:
         passages = sorted(hit.passages, key=lambda passage: passage.start)
         whole = self.index.get(hit.id, index=hit.index) if self.full_text else None
         text = whole.text if whole else _GAP.join(passage.prompt_text for passage in passages)
@@ -126,7 +126,7 @@ class XLNetRetriever(BaseRetriever):
         return LangChainDocument(text or hit.title, id=hit.id, metadata=metadata)
 
 
-def _ours(documents: Iterable[LangChainDocument]) -> Iterator[Document]:
+def _from_langchain(documents: Iterable[LangChainDocument]) -> Iterator[Document]:
     seen: Counter[str] = Counter()  # two rows may share a text, and differ in their metadata
     for document in documents:
         text, metadata, name = document.page_content, document.metadata, document.id

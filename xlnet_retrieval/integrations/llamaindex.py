@@ -3,9 +3,8 @@
 import asyncio
 from typing import Any
 
-from xlnet_retrieval.errors import ConfigError, require_extra
-from xlnet_retrieval.integrations.opening import IndexSource, as_index
-from xlnet_retrieval.options import OPTIONS
+from xlnet_retrieval.errors import require_extra
+from xlnet_retrieval.integrations.opening import IndexSource, as_index, require_search_options
 from xlnet_retrieval.records import Hit, Passage
 
 require_extra("llamaindex", "The LlamaIndex adapter", "llama_index")
@@ -32,11 +31,7 @@ class XLNetRetriever(BaseRetriever):
 
     def __init__(self, index: IndexSource, similarity_top_k: int = 4, **options: Any) -> None:
         super().__init__(callback_manager=options.pop("callback_manager", None))
-        if unknown := options.keys() - (OPTIONS.keys() - {"k"}):
-            raise ConfigError(
-                f"XLNetRetriever has no option {min(unknown)}. It takes similarity_top_k "
-                "and the keywords of Index.search, such as where"
-            )
+        require_search_options(options, "similarity_top_k")
         self.index, self.similarity_top_k = as_index(index), similarity_top_k
         self.options = {"unit": "passage", **options}
 

@@ -1,11 +1,12 @@
-"""How adapters open an index, and add to one."""
+"""What the adapters share: opening an index, adding to it, and checking search options."""
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from xlnet_retrieval.errors import ConfigError
 from xlnet_retrieval.index.index import Index
+from xlnet_retrieval.options import OPTIONS
 from xlnet_retrieval.records import Document
 
 logger = logging.getLogger(__name__)
@@ -19,6 +20,15 @@ def as_index(index: object) -> Index:
     if not isinstance(index, Index):
         raise ConfigError(f"index is {type(index).__name__}; give an Index, or its folder")
     return index
+
+
+def require_search_options(options: Mapping[str, object], own: str) -> None:
+    """Refuse a keyword that `Index.search` does not take. `own` names the retriever's own."""
+    if unknown := options.keys() - (OPTIONS.keys() - {"k"}):
+        raise ConfigError(
+            f"XLNetRetriever has no option {min(unknown)}. It takes {own} "
+            "and the keywords of Index.search, such as where"
+        )
 
 
 def add_and_warn(index: Index, documents: Iterable[Document]) -> None:

@@ -12,8 +12,12 @@ from xlnet_retrieval.errors import ConfigError, InputError, require_extra
 from xlnet_retrieval.evaluation.runs import descending
 from xlnet_retrieval.index import runs
 from xlnet_retrieval.index.index import Index
-from xlnet_retrieval.integrations.opening import IndexSource, add_and_warn, as_index
-from xlnet_retrieval.options import OPTIONS
+from xlnet_retrieval.integrations.opening import (
+    IndexSource,
+    add_and_warn,
+    as_index,
+    require_search_options,
+)
 from xlnet_retrieval.records import Document, Hit
 from xlnet_retrieval.search.texts import rerank
 
@@ -91,11 +95,7 @@ class XLNetRetriever(pt.Transformer):
         metadata: str | Sequence[str] = (),
         **options: Any,
     ) -> None:
-        if unknown := options.keys() - (OPTIONS.keys() - {"k"}):
-            raise ConfigError(
-                f"XLNetRetriever has no option {min(unknown)}. It takes num_results, metadata "
-                "and the keywords of Index.search, such as where"
-            )
+        require_search_options(options, "num_results, metadata")
         if options.get("unit") == "passage":
             raise ConfigError(
                 "a PyTerrier result has each docno once, so unit cannot be passage. "

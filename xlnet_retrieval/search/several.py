@@ -40,7 +40,7 @@ def holder_of(id: str, entries: Mapping[Name, Entry | None], name: Name) -> tupl
     found = [(n, entry) for n, entry in entries.items() if entry and name in (None, n)]
     if not found:
         where = "no index has a" if name is None and len(entries) > 1 else "the index has no"
-        raise MissingDocumentError(f"{where} document {id!r}", param="id")
+        raise MissingDocumentError(f"{where} document {id[:200]!r}", param="id")
     if len(found) > 1:
         names = " and ".join(repr(name) for name, _ in found)
         raise InputError(

@@ -55,10 +55,6 @@ class Deletion(BaseModel):
     deleted: int
 
 
-def absent(id: str) -> Refusal:
-    return Refusal(404, "id", f"the index has no document {id[:200]!r}")
-
-
 def routes(index: Index, settings: ServerSettings) -> APIRouter:
     router = APIRouter()
     # Writes take turns anyway. Waiting on the shared threads, they would starve the readers.
@@ -85,8 +81,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
         """One document, with all of its text or a part."""
         if end is not None and end < start:
             raise Refusal(400, "end", f"it is {end}, which is before the start, {start}")
-        if (document := index.get(id, index=name)) is None:
-            raise absent(id)
+        _, document = index.shards.document(id, name)
         start, end, _ = slice(start, end).indices(len(document.text))
         text = document.text[start:end]
         spans = index.highlight(highlight, text) if highlight else []
@@ -108,7 +103,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
 
     @router.delete("/documents", dependencies=[Depends(require_writable)])
     async def delete_documents(id: Annotated[list[str], Query()]) -> Deletion:
-        """Delete those of the ids that are here."""
+        """Delete the documents with these ids. An unknown id is ignored."""
         return Deletion(deleted=await asyncio.wrap_future(writer.submit(index.delete, id)))
 
     return router

@@ -43,14 +43,14 @@ def seconds_for(size: int) -> float:
 class Guard:
     """Middleware that admits or refuses each request.
 
-    `open_paths` tell nothing of the index, so they need no token and no place in the queue.
+    `open_paths` reveal nothing about the index, so they need no token and no place in the queue.
     """
 
     def __init__(self, app: ASGIApp, settings: ServerSettings, open_paths: Collection[str]) -> None:
         self._app, self._settings, self._open_paths = app, settings, open_paths
         # Only the event loop touches these.
         self._queued = 0  # requests that have wholly arrived
-        self._arriving_bytes = 0  # of the bodies of the others
+        self._arriving_bytes = 0  # received so far, of requests that are still arriving
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

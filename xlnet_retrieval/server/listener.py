@@ -22,7 +22,7 @@ from xlnet_retrieval.server.settings import HOST, ServerSettings
 from xlnet_retrieval.server.tokens import token_for
 
 
-class _Connection(H11Protocol):
+class _TimedConnection(H11Protocol):
     """Closes a connection that sends its headers, or reads its answer, too slowly.
 
     uvicorn would wait for ever.
@@ -106,7 +106,7 @@ class Listener:
         name = "localhost" if address and address.is_unspecified else host
         self.url = f"http://{f'[{name}]' if ':' in name else name}:{self._socket.getsockname()[1]}"
         # The access log would record what people search for.
-        config = uvicorn.Config(app, http=_Connection, log_level="warning", access_log=False)
+        config = uvicorn.Config(app, http=_TimedConnection, log_level="warning", access_log=False)
         self._server = uvicorn.Server(config)
 
     def run(self) -> None:

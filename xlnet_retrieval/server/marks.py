@@ -18,8 +18,8 @@ from xlnet_retrieval.storage.snapshot import Entry
 from xlnet_retrieval.storage.view import View
 from xlnet_retrieval.text import composed
 
-MOST_PLACES = 400  # beyond it neighbours are joined, so that none is left out
-MOST_WORDS = 12  # of a query, for each of which a hit says whether it has it
+MOST_PLACES = 400  # beyond this, neighbouring places are joined, so that none is left out
+MOST_WORDS = 12  # a hit says whether it has each of a query's first words
 
 
 @dataclass(frozen=True)
@@ -34,22 +34,22 @@ class ScoredSpan:
 def marked(
     index: Index, query: str, phrases: Sequence[str], hits: Sequence[Hit]
 ) -> list[dict[str, Any]]:
-    """Each hit's fields, and its marks."""
-    query, group = composed(query[: matches.MARKED_CHARACTERS]), index.shards
+    """Turn hits into JSON objects, each with the `marks` that the page highlights."""
+    query, shards = composed(query[: matches.MARKED_CHARACTERS]), index.shards
     query = respelled(query, hits[0].corrections) if hits else query
     marks: dict[int, dict[str, Any]] = {}
-    keys = [group.key_of(hit.id, hit.index) for hit in hits]
+    keys = [shards.key_of(hit.id, hit.index) for hit in hits]
     for key in set(keys):
         ours = {at: hit for at, hit in enumerate(hits) if keys[at] == key}
-        marks |= group.apply_at(key, partial(_marks_in, query, phrases, ours))
+        marks |= shards.apply_at(key, partial(_marks_in, query, phrases, ours))
     return [vars(hit) | {"marks": marks[at]} for at, hit in enumerate(hits)]
 
 
 def _marks_in(
-    query: str, phrases: Sequence[str], hits: Mapping[int, Hit], core: Shard
+    query: str, phrases: Sequence[str], hits: Mapping[int, Hit], shard: Shard
 ) -> dict[int, dict[str, Any]]:
     marks: dict[int, dict[str, Any]] = {}
-    with core.views.current() as view:
+    with shard.views.current() as view:
         marker = _Marker(view, query, phrases)
         for id, some in groupby(sorted(hits, key=lambda at: hits[at].id), lambda at: hits[at].id):
             ranks = list(some)
@@ -99,7 +99,7 @@ class _Marker:
                     "file": original.name if (original := Original.of(snapshot, entry)) else None,
                 }
                 return [self._of_hit(hit, document) | shared for hit in hits]
-        return [self._of_hit(hit, None) for hit in hits]  # it has changed or gone, a moment ago
+        return [self._of_hit(hit, None) for hit in hits]  # it changed or went since the search
 
     def _of_hit(self, hit: Hit, document: Structure | None) -> dict[str, Any]:
         return {

@@ -62,7 +62,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
         selection = Selection.of(SearchOptions(where=body.where, phrase=tuple(body.phrase)))
         terms = Query(composed(body.query), index.shards.language()).terms
         asked = (selection, terms, settings.max_k + 1)
-        counts = index.shards.apply(lambda core: reading.count(core, *asked))
+        counts = index.shards.apply(lambda shard: reading.count(shard, *asked))
         documents, holding = map(sum, zip(*counts.values(), strict=True))
         advice = [] if documents else filter_advice(index.shards, body.where)
         return answer(

@@ -70,7 +70,7 @@ def count(shard: Shard, selection: Selection, terms: list[Term], most: int) -> t
 
 
 def first_ids(shard: Shard, selection: Selection, count: int) -> list[str]:
-    """The least ids of the documents that a filter selects."""
+    """List the first `count` ids, in sorted order, of the documents that a filter selects."""
     with shard.views.current() as view:
         return view.snapshot.first_ids(selection.among(view) or (), count)
 

@@ -11,7 +11,6 @@ from fastapi import APIRouter, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
-from xlnet_retrieval.errors import MissingDocumentError
 from xlnet_retrieval.index.index import Index
 from xlnet_retrieval.index.search_workers import SearchWorkers
 from xlnet_retrieval.options import OPTIONS, SearchOptions
@@ -23,7 +22,6 @@ from xlnet_retrieval.search.hits import seems_unanswered
 from xlnet_retrieval.search.selection import Selection
 from xlnet_retrieval.server import reading
 from xlnet_retrieval.server.batcher import Batcher
-from xlnet_retrieval.server.documents import absent
 from xlnet_retrieval.server.errors import Refusal
 from xlnet_retrieval.server.marks import ScoredSpan, marked
 from xlnet_retrieval.server.schemas import (
@@ -52,7 +50,7 @@ def _option(name: str, more: str = "", **settings: Any) -> Any:
     return Field(**ours | settings)
 
 
-class _Selecting(Body):
+class _FilterFields(Body):
     k: int = _option("k", "At most the server's max_k.")
     where: str | None = _option("where", examples=["year >= 2020"])
     phrase: Phrases = _option("phrase", default=[])
@@ -61,17 +59,17 @@ class _Selecting(Body):
     min_similarity: float | None = _option("min_similarity", ge=-1, le=1)
 
 
-class _Showing(_Selecting):
+class _DisplayFields(_FilterFields):
     context: int = _option("context", le=MAX_CONTEXT)
     marks: bool = Field(False, description="Add what a page needs to highlight each hit")
 
 
-class _Ranking(Body):
+class _RankingFields(Body):
     mode: Literal["bm25", "dense", "hybrid", "knrm"] = _option("mode")
     rerank_depth: int = _option("rerank_depth", "At most the server's max_k.")
 
 
-class SearchRequest(_Ranking, _Showing):
+class SearchRequest(_RankingFields, _DisplayFields):
     query: Text = Field(
         "", description="May be left out with a filter or a phrase", examples=_QUERIES
     )
@@ -82,12 +80,12 @@ class SearchRequest(_Ranking, _Showing):
     reranker: str | None = _option("reranker", "The server's own, which null turns off.")
 
 
-class SimilarRequest(_Showing):
+class SimilarRequest(_DisplayFields):
     id: Id
     index: IndexName = None
 
 
-class ExplainRequest(_Ranking, _Selecting):
+class ExplainRequest(_RankingFields, _FilterFields):
     query: Words = Field(examples=_QUERIES)
     id: Id
     index: IndexName = None
@@ -141,7 +139,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
 
     batcher = Batcher(search_together, workers.threads)
 
-    def options_of(body: _Selecting, *without: str) -> dict[str, Any]:
+    def options_of(body: _FilterFields, *without: str) -> dict[str, Any]:
         options = {name: value for name, value in body if name not in without}
         for name in {"k", "rerank_depth"} & body.model_fields_set:
             if options[name] > settings.max_k:
@@ -153,7 +151,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
             "among": among,
         }
 
-    def shown(hits: list[Hit], body: _Showing, query: str = "") -> Response:
+    def shown(hits: list[Hit], body: _DisplayFields, query: str = "") -> Response:
         found = marked(index, query, body.phrase, hits) if body.marks else hits
         return answer({"hits": found} | ({"unanswered": True} if seems_unanswered(hits) else {}))
 
@@ -184,10 +182,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
     @router.post("/similar", response_model=Hits)
     def similar(body: SimilarRequest) -> Response:
         """The other documents most like the one with this id."""
-        try:
-            return shown(index.similar(**options_of(body, "marks")), body)
-        except MissingDocumentError:
-            raise absent(body.id) from None
+        return shown(index.similar(**options_of(body, "marks")), body)
 
     @router.post("/explain", response_model=Explanation, name="explain")
     def explain_hit(body: ExplainRequest) -> Response:
@@ -200,7 +195,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
 def _passing(index: Index, k: int, unit: str, **options: Any) -> list[Hit]:
     """List the first `k` documents that pass a filter, by id, with their opening passages."""
     selection = Selection.of(SearchOptions.of(options))
-    each = index.shards.apply(lambda core: reading.first_ids(core, selection, k))
+    each = index.shards.apply(lambda shard: reading.first_ids(shard, selection, k))
     options |= {"among": sorted(chain.from_iterable(each.values()))[:k]}
     if unit == "document":
         return index.search(k=None, **options)[:k]

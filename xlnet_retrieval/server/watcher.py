@@ -16,21 +16,21 @@ from xlnet_retrieval.search.several import Name
 logger = logging.getLogger(__name__)
 
 
-def watching(group: ShardList) -> APIRouter:
+def watching(shards: ShardList) -> APIRouter:
     """Make a router that watches each index while the server runs, or refuse now if one cannot."""
-    for index in group.indexes().values():
+    for index in shards.indexes().values():
         require_watchable(index)
     stop = threading.Event()
 
     def follow(name: Name) -> None:
         try:
-            watch(lambda: group.indexes()[name], stop)
+            watch(lambda: shards.indexes()[name], stop)
         except RetrievalError as error:
             logger.warning("No longer following the files of %s: %s", name or "the index", error)
 
     @asynccontextmanager
     async def lifespan(_app: object) -> AsyncIterator[None]:
-        threads = [threading.Thread(target=follow, args=[n], daemon=True) for n in group.names]
+        threads = [threading.Thread(target=follow, args=[n], daemon=True) for n in shards.names]
         for thread in threads:
             thread.start()
         try:

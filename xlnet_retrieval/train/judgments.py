@@ -32,7 +32,7 @@ def examples_of(names: Collection[str]) -> str:
     return ", ".join(map(repr, sorted(names)[:_EXAMPLES]))
 
 
-def line_up(queries: QuerySource, qrels: TableSource, documents: Collection[str]) -> Judged:
+def match_judgments(queries: QuerySource, qrels: TableSource, documents: Collection[str]) -> Judged:
     """Keep the judged queries that can be trained on, and warn of ids that match nothing."""
     if not isinstance(queries, Mapping | str | os.PathLike):
         raise InputError(f"the queries are a {type(queries).__name__}; give a path or {{id: text}}")

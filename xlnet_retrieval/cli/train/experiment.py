@@ -12,7 +12,9 @@ from xlnet_retrieval.cli.options import (
     PATH,
     fold_options,
     json_option,
+    layer_option,
     machine_options,
+    model_option,
     option,
     was_given,
 )
@@ -34,8 +36,8 @@ if TYPE_CHECKING:
 @fold_options
 @click.option("--fold-file", type=PATH, help="Your own folds: lines of QUERY FOLD, or JSON lists.")
 @reading_options
-@click.option("--model", metavar="NAME|DIR", help="The model, if not the default.")
-@click.option("--layer", type=click.IntRange(min=0), help="The layer whose output is pooled.")
+@model_option
+@layer_option
 @click.option("--language", metavar="NAME", help="The language of BM25's stemmer and stop words.")
 @json_option
 @machine_options

@@ -14,8 +14,10 @@ from xlnet_retrieval.cli.options import (
     Command,
     device_option,
     option,
+    seed_option,
     threads_option,
     together,
+    was_given,
 )
 from xlnet_retrieval.cli.skips import warn_of_skips
 from xlnet_retrieval.errors import InputError
@@ -48,7 +50,7 @@ hardware_options = together(
 _options = together(
     click.option("--output", type=PATH, metavar="DIR", help="For the model and its checkpoints."),
     click.option("--steps", type=click.IntRange(min=1), help="Optimiser updates."),
-    click.option("--seed", type=click.IntRange(min=0), help="[default: 0]"),
+    seed_option,
     click.option("--config", type=PATH, metavar="FILE", help="TOML settings, over the defaults."),
     click.option(
         "--set",
@@ -69,7 +71,8 @@ def training_options(command: Command) -> Command:
     @functools.wraps(command)
     def gathered(**given: Any) -> Any:
         for key in ("steps", "seed"):
-            if (value := given.pop(key)) is not None:
+            value = given.pop(key)
+            if was_given(key):
                 given["settings"][key] = value
         return command(**given)
 

@@ -1,6 +1,5 @@
 """The `train-ranker` command."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from xlnet_retrieval.cli.console import note, print_table, stages
+from xlnet_retrieval.cli.console import note, print_json, print_table, stages
 from xlnet_retrieval.cli.corpus_options import encoding_option, query_field_option
 from xlnet_retrieval.cli.options import (
     PATH,
@@ -86,7 +85,7 @@ def train_ranker(
         require_replaceable_run(output_run, "--output-run")
         write_run(output_run, results(), tag="xlnet-knrm")
     if as_json:
-        click.echo(json.dumps(summary))
+        print_json(summary)
         return
     metric = "answer@1" if by_passage else "ndcg@20"
     cells = [f"{summary[name]:.4f}" for name in ("before", "after", "p")]

@@ -1,6 +1,5 @@
 """The `transplant` command."""
 
-import json
 import os
 import sys
 from pathlib import Path
@@ -9,8 +8,8 @@ from typing import Any
 import click
 from click import IntRange
 
-from xlnet_retrieval.cli.console import note, print_table
-from xlnet_retrieval.cli.options import PATH, json_option, option
+from xlnet_retrieval.cli.console import note, print_json, print_table
+from xlnet_retrieval.cli.options import PATH, json_option, option, seed_option
 from xlnet_retrieval.cli.train.options import TrainingConsole, hardware_options, is_main_process
 from xlnet_retrieval.train.transplant.settings import POOLINGS, TransplantConfig
 
@@ -37,7 +36,7 @@ _KINDS = {"query": "queries", "passage": "passages", "long_text": "long texts"}
 @click.option("--query-prefix", help="What the donor expects before a query.  [default: its own]")
 @click.option("--document-prefix", help="The same for a document.  [default: its own]")
 @option("--steps", type=IntRange(1), default=TransplantConfig.steps, help="Optimiser updates.")
-@click.option("--seed", type=IntRange(0), default=0, help="[default: 0]")
+@seed_option
 @json_option
 @hardware_options
 def transplant(
@@ -60,7 +59,7 @@ def transplant(
     if not is_main_process():
         return
     if as_json:
-        click.echo(json.dumps(metrics))
+        print_json(metrics)
     else:
         _print_closeness(metrics)
     note(f"The model is in {output}. Use it with: xlnet-retrieve index CORPUS --model {output}")

@@ -22,7 +22,7 @@ class Format:
 
     A reader takes a `Source` and the file's text, bytes or stream, and returns a `Content`. A
     reader of records takes the stream, and yields each document or its error. Any reader raises
-    when the file is of no more use.
+    an `InputError` if it cannot go on.
     """
 
     name: str

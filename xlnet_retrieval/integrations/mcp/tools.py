@@ -102,13 +102,13 @@ class Tools:
             )
         pending = index.shards.pending()
         quotes = [
-            _answer(hit, passage)
+            _found_passage(hit, passage)
             for hit in kept
             for passage in hit.passages or [Passage(0, 0, "", hit.score)]  # a title alone
         ]
         tokens = sum(count_tokens(quote.text) for quote in quotes)
         return results.SearchResult(
-            passages=quotes, tokens=tokens, pending=pending, notes=notes + _waiting(pending)
+            passages=quotes, tokens=tokens, pending=pending, notes=notes + _pending_note(pending)
         )
 
     def read(
@@ -182,7 +182,7 @@ class Tools:
             fields={name: self._field(name, facts["fields"][name]) for name in names},
             indexes={name: own["documents"] for name, own in facts.get("indexes", {}).items()},
             notes=[
-                *_waiting(facts["pending"]),
+                *_pending_note(facts["pending"]),
                 *_left_out(len(facts["roots"]) - _MOST_LISTED, "roots"),
                 *_left_out(len(facts["fields"]) - len(names), "fields"),
             ],
@@ -195,7 +195,7 @@ class Tools:
         return results.FieldInfo(**facts, common={value.where: value.count for value in values})
 
 
-def _answer(hit: Hit, passage: Passage) -> results.FoundPassage:
+def _found_passage(hit: Hit, passage: Passage) -> results.FoundPassage:
     return results.FoundPassage(
         **_shown(hit.title, replace(passage, text=passage.prompt_text)),
         id=hit.id,
@@ -250,6 +250,6 @@ def _left_out(count: int, what: str) -> list[str]:
     return [f"{count:,} more {what} are not shown."] if count > 0 else []
 
 
-def _waiting(pending: int) -> list[str]:
+def _pending_note(pending: int) -> list[str]:
     note = f"Not yet encoded, so found by their words but not by meaning: {pending:,} documents."
     return [note] if pending else []

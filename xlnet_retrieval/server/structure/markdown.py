@@ -46,7 +46,7 @@ class Markdown:
         self._text = text
 
     def elements(self, fragment: Fragment) -> list[Element]:
-        writer = _Writer(fragment)
+        writer = _ElementWriter(fragment)
         writer.write(_PARSER.parse(fragment.text, {"references": dict(self._references)}))
         return writer.finish()
 
@@ -57,7 +57,7 @@ class Markdown:
         return dict(found.get("references", {}))
 
 
-class _Writer:
+class _ElementWriter:
     def __init__(self, fragment: Fragment) -> None:
         self._fragment, self._text = fragment, fragment.text
         ends = (end.end() for end in _LINE_END.finditer(self._text))

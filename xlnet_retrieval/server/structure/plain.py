@@ -31,7 +31,7 @@ def elements(fragment: Fragment, sections: Sequence[Section]) -> list[Element]:
     starts, found, done = [line.start() for line in lines], list[Element](), 0
     for section in sections:
         at = bisect_right(starts, section.start - fragment.origin + fragment.lead) - 1
-        if at >= done and (written := _written(section, lines[at : at + 3])):
+        if at >= done and (written := _heading_line(section, lines[at : at + 3])):
             title, count = written
             start = title.end() - len(_bare(title))
             heading = Element("heading", fragment.runs(start, title.end()), section.level)
@@ -40,8 +40,8 @@ def elements(fragment: Fragment, sections: Sequence[Section]) -> list[Element]:
     return [*found, *_body(fragment, lines[done:])]
 
 
-def _written(section: Section, lines: Sequence[Line]) -> tuple[Line, int] | None:
-    """A heading's line, and how many lines it takes with its rules. A resumed section has none."""
+def _heading_line(section: Section, lines: Sequence[Line]) -> tuple[Line, int] | None:
+    """Find a heading's line, and its number of lines with any rules. None if it is not written."""
     at = int(len(lines) > 1 and bool(_RULE.match(lines[0][0])))
     if at + 1 < len(lines) and _RULE.match(lines[at + 1][0]):
         return lines[at], at + 2

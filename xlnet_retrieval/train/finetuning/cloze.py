@@ -97,7 +97,7 @@ def hold_out(
     return left, list(map(excerpt, sorted(asked + others))), judged
 
 
-class _Example(NamedTuple):
+class _ClozeExample(NamedTuple):
     """A training example: a window's passages, and the queries that they answer."""
 
     window: int
@@ -159,7 +159,7 @@ class ClozeBatches:
         nearest = others[np.argsort(-(self._topics[others] @ self._topics[at]))[:_NEAREST]]
         return list(rng.permutation(nearest)[: _GROUP - 1].tolist())
 
-    def _example(self, at: int, rng: np.random.Generator) -> _Example:
+    def _example(self, at: int, rng: np.random.Generator) -> _ClozeExample:
         """Make a window's queries. If it cannot give one kind of query, try the next kind."""
         window, title = self._windows[at], self._title(at)
         beside = [n for n in (at - 1, at + 1) if 0 <= n < len(self._windows)]
@@ -184,7 +184,7 @@ class ClozeBatches:
 
     def _shown(
         self, at: int, kept: list[Sentence], queries: list[np.ndarray], title_asked: bool = False
-    ) -> _Example:
+    ) -> _ClozeExample:
         """Join sentences into passages, with the title and the pins that an index would give."""
         text, passages = self._texts[self._documents[at]], [kept[0].ids]
         for sentence in kept[1:]:
@@ -197,9 +197,9 @@ class ClozeBatches:
             queries, pins = [*queries, self._title(at)], np.concatenate(passages)[: len(pins)]
         elif kept[0].start == text.title_length:
             passages[0] = np.concatenate([self._title(at), passages[0]])
-        return _Example(at, passages, pins, queries, title_asked)
+        return _ClozeExample(at, passages, pins, queries, title_asked)
 
-    def _assemble(self, examples: list[_Example]) -> PairBatch:
+    def _assemble(self, examples: list[_ClozeExample]) -> PairBatch:
         asked = [
             (ids, example.window, example.title_asked and number == len(example.queries))
             for example in examples
@@ -213,8 +213,8 @@ class ClozeBatches:
         # Distant passages of the same document are negatives, so one document can be enough.
         near = (abs(source[:, None] - owner) <= 1) | np.array(is_title)[:, None]
         ignored = (self._documents[source, None] == self._documents[owner]) & near & ~positive
-        asking = topic_vectors(self._table, queries) + _WINDOW_SHARE * self._topics[source]
-        telling = topic_vectors(self._table, passages) + self._topics[owner]
+        query_topics = topic_vectors(self._table, queries) + _WINDOW_SHARE * self._topics[source]
+        passage_topics = topic_vectors(self._table, passages) + self._topics[owner]
         return PairBatch(
             windows=[np.concatenate(example.passages) for example in examples],
             passage_lengths=list(map(len, passages)),
@@ -223,5 +223,5 @@ class ClozeBatches:
             ignored=ignored,
             anchors=_ANCHORS,
             pins=[example.pins for example in examples],
-            topics=normalize(asking) @ normalize(telling).T,
+            topics=normalize(query_topics) @ normalize(passage_topics).T,
         )

@@ -63,14 +63,14 @@ class TrainingData:
         batches = partial(Batches, self.texts, settings=settings, passage_length=length)
         numbers = [number for number, text in enumerate(self.texts) if len(text.ids)]
         if not self.judged:
-            kept, held = _parts(numbers, len(numbers) // _LOGGED_ONE_IN)
+            kept, held = _split(numbers, len(numbers) // _LOGGED_ONE_IN)
             return batches(kept, []), batches(held, []) if held else None
         groups = judged_questions(mined, self.judged, self.searched, source)
-        names, others = _parts(list(groups), len(groups) // _LOGGED_ONE_IN)
+        names, others = _split(list(groups), len(groups) // _LOGGED_ONE_IN)
         if unseen := self.held_out.queries.keys():
             names, others = [n for n in groups if n not in unseen], sorted(unseen & groups.keys())
-        taught, tested = ([q for name in part for q in groups[name]] for part in (names, others))
-        return batches(numbers, taught), batches([], tested) if tested else None
+        trained, tested = ([q for name in part for q in groups[name]] for part in (names, others))
+        return batches(numbers, trained), batches([], tested) if tested else None
 
 
 def training_data(
@@ -95,11 +95,11 @@ def training_data(
 def _held_out(judged: Judged, most: int) -> Judged:
     """Choose by text, so that one query under two ids is never on both sides."""
     distinct = sorted(set(judged.queries.values()))
-    held = set(_parts(distinct, min(most, len(distinct) // _JUDGING_ONE_IN))[1])
+    held = set(_split(distinct, min(most, len(distinct) // _JUDGING_ONE_IN))[1])
     queries = {name: text for name, text in judged.queries.items() if text in held}
     return Judged(queries, {name: judged.qrels[name] for name in queries})
 
 
-def _parts(items: list[Item], held: int) -> tuple[list[Item], list[Item]]:
+def _split(items: list[Item], held: int) -> tuple[list[Item], list[Item]]:
     order = np.random.default_rng(0).permutation(len(items))
     return [items[at] for at in order[held:]], [items[at] for at in order[:held]]

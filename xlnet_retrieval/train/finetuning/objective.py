@@ -168,15 +168,15 @@ def _query_losses(batch: PairBatch, scores: Tensor) -> Tensor:
     positive, ignored = (
         torch.from_numpy(mask).to(scores.device) for mask in (batch.positive, batch.ignored)
     )
-    # Any one of a query's positives may carry it: a document is as good as its best passage.
+    # One positive with a high score is enough: a document is as good as its best passage.
     right = scores.masked_fill(~positive, -torch.inf).logsumexp(dim=1)
     return scores.masked_fill(ignored, -torch.inf).logsumexp(dim=1) - right
 
 
 def _divergence(batch: PairBatch, scores: Tensor, wanted: Tensor) -> Tensor:
-    """Measure how far each query's ranking of the wrong passages is from the `wanted` one.
+    """The distillation loss: the KL divergence from the `wanted` scores of the wrong passages.
 
-    The contrast treats them all alike, though some are on the query's subject.
+    The contrastive loss treats all negatives alike, though some are on the query's subject.
     """
     right = torch.from_numpy(batch.positive | batch.ignored).to(scores.device)
     given, target = (s.masked_fill(right, _MASKED).log_softmax(dim=1) for s in (scores, wanted))

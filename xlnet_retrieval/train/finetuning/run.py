@@ -24,7 +24,7 @@ from xlnet_retrieval.train.finetuning.negatives import mine
 from xlnet_retrieval.train.finetuning.settings import FinetuneSettings, chosen_settings
 from xlnet_retrieval.train.finetuning.task import FinetuneTask
 from xlnet_retrieval.train.finetuning.verdict import announce, dense_run, scratch_index, verdict
-from xlnet_retrieval.train.judgments import QuerySource, examples_of, line_up
+from xlnet_retrieval.train.judgments import QuerySource, examples_of, match_judgments
 from xlnet_retrieval.train.loop.checkpoints import Checkpoints
 from xlnet_retrieval.train.loop.run_folder import (
     WORK,
@@ -83,7 +83,7 @@ def finetune(
     judged = None
     if queries is not None and qrels is not None:
         documents = _one_for_each_id(documents)
-        judged = line_up(queries, qrels, {document.id for document in documents})
+        judged = match_judgments(queries, qrels, {document.id for document in documents})
     source = _source(model, begun, chosen)
     data = training_data(documents, judged, source, chosen)
     chosen = chosen.for_model(
@@ -105,9 +105,9 @@ def finetune(
         identity = inputs | chosen.fixed_on_resume()
         checkpoints, place = Checkpoints(work, identity, runtime), Device.of(runtime.device)
         runtime.on_main(partial(start_run, folder, checkpoints.last_step, chosen, _TUNE_FURTHER))
-        surveying = partial(_survey, work, inputs, source, place, data)
-        survey = runtime.broadcast(runtime.on_main(surveying)) or {}
-        batches, held_out = data.batches(survey["queries"], source, chosen)
+        searching = partial(_search_before, work, inputs, source, place, data)
+        mined = runtime.broadcast(runtime.on_main(searching)) or {}
+        batches, held_out = data.batches(mined["queries"], source, chosen)
 
         contrast = contrastive_loss(source, chosen, data.words())
         if runtime.is_main:
@@ -128,9 +128,9 @@ def finetune(
         metrics = train(task, chosen, runtime, checkpoints, counted)
         if not (chosen.held_out_queries and (judged or chosen.cloze)):
             return metrics
-        judging = partial(_judge, folder, identity, source, place, data, survey.get("before", {}))
-        outcome = runtime.on_main(judging) or {}
-        return metrics | runtime.broadcast(outcome)
+        before = mined.get("before", {})
+        comparing = partial(_search_after, folder, identity, source, place, data, before)
+        return metrics | runtime.broadcast(runtime.on_main(comparing) or {})
 
 
 def _source(model: StrPath | None, begun: Mapping[str, Any], settings: FinetuneSettings) -> Bundle:
@@ -166,12 +166,13 @@ def _one_for_each_id(documents: Sequence[Document]) -> list[Document]:
     return list(kept.values())
 
 
-def _survey(
+def _search_before(
     work: Path, inputs: dict[str, str], source: Bundle, device: Device, data: TrainingData
 ) -> dict[str, Any]:
     """Search with the starting model, unless an earlier start has.
 
-    That gives the judged `queries` their answers and negatives, and the held-out ones a run.
+    The result has each judged query's answers and hard negatives as `queries`, and the run of the
+    held-out queries as `before`.
     """
     record = read_record(work / _MINED) or {}
     asked = digest(data.held_out.queries)[:16]
@@ -190,7 +191,7 @@ def _survey(
     return record
 
 
-def _judge(
+def _search_after(
     folder: Path,
     identity: dict[str, Any],
     source: Bundle,

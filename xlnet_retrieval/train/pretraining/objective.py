@@ -94,7 +94,7 @@ class Objective(nn.Module):
 def _topic_gap(states: Tensor, topics: Tensor) -> Tensor:
     """Measure how far runs of (B, Q, D) states, pooled, point away from their tokens' topics.
 
-    Prediction alone crowds pooled states into a few directions, which frequent words rule.
+    With prediction alone, frequent words crowd all pooled states into a few directions.
     """
     pooled, wanted = (
         torch.stack([run.sum(dim=1) for run in each.split(_TOPIC_RUN, dim=1)])

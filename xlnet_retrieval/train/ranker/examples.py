@@ -1,4 +1,4 @@
-"""What a ranker would be shown for each judged query. B candidates, F features, K kernels."""
+"""Training examples for a ranker, one a query. B candidates, F features, K kernels."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -21,6 +21,8 @@ OnCount = Callable[[str, int, int], object]  # what is counted, how many are don
 
 @dataclass(frozen=True)
 class Example:
+    """A judged query's candidates, with their features and grades."""
+
     query: str
     documents: list[str]  # the candidates, in `hybrid`'s order
     below: list[str]  # those that the ranker does not see

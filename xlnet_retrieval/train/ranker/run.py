@@ -25,7 +25,7 @@ from xlnet_retrieval.search import rankers
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Snapshot, Watermark
 from xlnet_retrieval.storage.transaction import Transaction
-from xlnet_retrieval.train.judgments import QuerySource, line_up
+from xlnet_retrieval.train.judgments import QuerySource, match_judgments
 from xlnet_retrieval.train.provenance import PROVENANCE, write_provenance
 from xlnet_retrieval.train.ranker.cross_validation import feature_names, fit_folds
 from xlnet_retrieval.train.ranker.examples import Example, examples, with_plain_features
@@ -107,7 +107,7 @@ def train_ranker(
     with own.head.store.snapshot() as snapshot:
         default = rankers.default_ranker(snapshot) or fusion.as_ranker()
         current, earlier = rankers.current_ranker(snapshot), rankers.Training.read(snapshot)
-    judged = line_up(queries, qrels, index.shards.ids())
+    judged = match_judgments(queries, qrels, index.shards.ids())
     texts, current = judged.queries, current or default
     given = None if rerank is None else candidates_of(rerank, index, texts, rerank_depth)
     # By text, so that one query under two ids is never on both sides.
@@ -157,7 +157,7 @@ def _train_passages(
     own = index.shards.only()
     start = passages.model_weights(index.encoder.engine.bundle.passage_ranker)
     answering = {query: {span.document: 1 for span in found} for query, found in spans.items()}
-    texts = line_up(queries, answering, index.shards.ids()).queries
+    texts = match_judgments(queries, answering, index.shards.ids()).queries
     gold = {name: spans[name] for name in texts if name in spans}
     labelled = passage_examples(index, {name: texts[name] for name in gold}, gold, progress)
     labelled = {

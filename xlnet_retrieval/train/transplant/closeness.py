@@ -34,11 +34,11 @@ def closeness(encoder: Encoder, embedder: Embedder, texts: Sequence[str]) -> dic
         _, pooled = donor(ids[None], len(tokenizer.encode(prefix.strip())))
         return unit(donor.dense(pooled)[0].numpy())
 
-    asking, stating = embedder.query_prefix, embedder.document_prefix
+    query_prefix, document_prefix = embedder.query_prefix, embedder.document_prefix
     parts = [
-        (encoder.embed_queries, asking, cut(_PASSAGE_TOKENS, _QUERY_TOKENS, asking)),
-        (encoder.embed, stating, cut(0, _PASSAGE_TOKENS, stating)),
-        (encoder.embed, stating, cut(0, embedder.longest, stating)),
+        (encoder.embed_queries, query_prefix, cut(_PASSAGE_TOKENS, _QUERY_TOKENS, query_prefix)),
+        (encoder.embed, document_prefix, cut(0, _PASSAGE_TOKENS, document_prefix)),
+        (encoder.embed, document_prefix, cut(0, embedder.longest, document_prefix)),
     ]
     ours = [embed(some) for embed, _, some in parts]
     theirs = [np.stack([donor_vector(prefix, text) for text in some]) for _, prefix, some in parts]

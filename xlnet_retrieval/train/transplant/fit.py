@@ -99,7 +99,7 @@ class Transplant(nn.Module):
 
         Some donors keep all their vectors in a narrow cone, where a small error is a large one.
         """
-        pooled = torch.cat([self._taught(batch)[2] for batch in batches])
+        pooled = torch.cat([self._donor_outputs(batch)[2] for batch in batches])
         vectors = functional.normalize(self.donor.dense(pooled), dim=1)
         self.spread = max(1 - float(vectors.mean(dim=0).square().sum()), _LEAST_SPREAD)
 
@@ -126,8 +126,8 @@ class Transplant(nn.Module):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Return the loss terms. The student reads a window in segments, the donor whole."""
-        ids, donor, pooled = self._taught(batch)
-        reading = self.student(
+        ids, donor, pooled = self._donor_outputs(batch)
+        student = self.student(
             ids, batch.cuts, self.changes.tensors(), ids.shape[1] - batch.ids.shape[1]
         )
         start = max(batch.cuts, default=0)
@@ -144,12 +144,12 @@ class Transplant(nn.Module):
             wanted = ours(donor.attentions[depth], 2)
             on_lead = wanted[..., :lead].sum(dim=-1, keepdim=True)
             wanted = torch.cat([wanted[..., lead:], on_lead], dim=-1)  # (B, N, Q, K)
-            log_weights = reading.log_attention[depth]
+            log_weights = student.log_attention[depth]
             attention.append((wanted * ((wanted + 1e-30).log() - log_weights)).sum(dim=-1).mean())
             wanted = ours(donor.hidden_states[depth + 1], 1)
-            states.append(_cosine_distance(reading.states[depth] - offset, wanted))
+            states.append(_cosine_distance(student.states[depth] - offset, wanted))
         # The encoder pools text tokens only, so their mean must stand for the donor's vector.
-        mean = reading.mean
+        mean = student.mean
         if self.readout is not None:
             with torch.autocast(ids.device.type, enabled=False):
                 weight, bias = self.readout.solve()
@@ -162,7 +162,7 @@ class Transplant(nn.Module):
             "pooled": 10 / self.spread * _cosine_distance(*map(self.donor.dense, (mean, pooled))),
         }
 
-    def _taught(self, batch: Batch) -> tuple[Tensor, Any, Tensor]:
+    def _donor_outputs(self, batch: Batch) -> tuple[Tensor, Any, Tensor]:
         """Return the student's ids, and the donor's token states and (B, D) pooled states."""
         ids = batch.ids.to(self.output_offsets.device)
         prefix = self.query_prefix if batch.are_queries else self.document_prefix

@@ -71,7 +71,7 @@ def _checked_dialect(lines: Sequence[Line], roles: Roles, path: StrPath) -> Dial
 
 
 def _with_texts(roles: Roles, names: Sequence[str]) -> Roles:
-    """Add columns to those that may hold the text, unless the user has chosen these."""
+    """Add columns to those that may hold the text, unless --text-field names it."""
     text = roles.texts[0]
     wider = replace(text, names=(*text.names, *names))
     return roles if text.chosen else replace(roles, texts=(wider,))

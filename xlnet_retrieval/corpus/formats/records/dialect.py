@@ -29,10 +29,10 @@ def find_header(lines: Sequence[Line], roles: Roles) -> Dialect | None:
     best, best_score = None, (0, 0)
     top = [line for line in lines if line[1].strip()][:_TOP_LINES]
     end = top[-1][0] if top else 0
-    head = [(number, line[:_LONGEST_HEADER]) for number, line in lines if number <= end]
+    opening = [(number, line[:_LONGEST_HEADER]) for number, line in lines if number <= end]
     for separator in SEPARATORS:
         widest = 0
-        rows = filled_rows(head, separator)
+        rows = filled_rows(opening, separator)
         for row, below in zip_longest(rows, rows[1:]):
             cells = column_names(row.cells)
             width = sum(map(bool, cells))

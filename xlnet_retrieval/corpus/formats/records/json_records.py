@@ -47,9 +47,9 @@ def json_records(
 
     `by_line` is what the suffix suggests. `name` is the id of a lone record that has none.
     """
-    head = "".join(islice(text, 1))
-    text, start = chain([head], text), _gap_end(head, 0)
-    if not _SPREAD_OUT.match(head, start) and (by_line or _TWO_LINES.match(head, start)):
+    opening = "".join(islice(text, 1))
+    text, start = chain([opening], text), _gap_end(opening, 0)
+    if not _SPREAD_OUT.match(opening, start) and (by_line or _TWO_LINES.match(opening, start)):
         yield from _line_records(text, path, limits)
     else:
         yield from _value_records(_Values(text, path, limits), roles, name)

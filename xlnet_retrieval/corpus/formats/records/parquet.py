@@ -55,9 +55,9 @@ def _columns(source: Source, schema: Any) -> list[str]:
     roles = Roles.of_documents(source.settings)
 
     def holding(*wanted: Any) -> list[str]:
-        heads = {name.partition(".")[0] for role in wanted for name in role.names}
+        outer_names = {name.partition(".")[0] for role in wanted for name in role.names}
         named = [key for role in wanted for key in role.keys(schema.names)]
-        return named + [name for name in schema.names if name in heads]
+        return named + [name for name in schema.names if name in outer_names]
 
     if not holding(*roles.texts):
         raise roles.texts[0].missing(source.path, schema.names)

@@ -20,7 +20,7 @@ from xlnet_retrieval.text import composed
 _START = re.compile(rb"<doc(?:\s[^<>]{0,999})?>", re.IGNORECASE)
 # The next record ends one whose closing tag was lost.
 _END = re.compile(rb"</doc\s{0,9}>|\n<doc(?:\s[^<>]{0,999})?>", re.IGNORECASE)
-_HTTP_HEAD = re.compile(
+_HTTP_HEADER = re.compile(
     rb"(?>(.{0,4096}?)<dochdr>)(.{0,65536}?)</dochdr>", re.IGNORECASE | re.DOTALL
 )
 
@@ -59,15 +59,15 @@ def _records(source: Source, scanner: Scanner) -> Iterator[Record | InputError]:
 
 
 def _fields(data: bytes, place: Place, source: Source) -> dict[str, str]:
-    head = _HTTP_HEAD.match(data)
-    markup = decoded(head[1] if head else data, place, source.encoding)
+    http = _HTTP_HEADER.match(data)
+    markup = decoded(http[1] if http else data, place, source.encoding)
     roles = Roles.of_documents(source.settings)
     chosen = [role for role in (roles.id, roles.title, *roles.texts) if role.chosen]
     fields = _elements(markup, chosen)
-    if head:
-        page = page_content(data[head.end() :], place, charset_in(head[2]), source)
+    if http:
+        page = page_content(data[http.end() :], place, charset_in(http[2]), source)
         fields["title"], fields["text"] = page.title, page.text
-        if url := re.match(rb"\s*(\w+://\S+)", head[2]):
+        if url := re.match(rb"\s*(\w+://\S+)", http[2]):
             fields["url"] = url[1].decode(errors="replace")
     name = next((fields.pop(key) for key in _IDS if fields.get(key)), "")
     if not name and not roles.id.chosen:

@@ -32,7 +32,7 @@ _LENGTH = re.compile(rb"\ncontent-length:[ \t]*(\d{1,15})[ \t\r]*\n", re.IGNOREC
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]{1,12})[ \t]*(?:;[^\n]*)?\r?\n")
 _LOOKS_LIKE_HTML = re.compile(rb"<(?:!doctype html|html|head|body|title)\b", re.IGNORECASE)
-_HEAD_BYTES = 1 << 17
+_HEADER_BYTES = 1 << 17
 _KINDS = {
     "text/html": "html",
     "application/xhtml+xml": "html",
@@ -61,7 +61,7 @@ def _next_document(source: Source, scanner: Scanner, place: Place) -> Document |
     headers, length = _take_headers(scanner, place)
     name = headers.get("warc-trec-id") or headers.get("warc-target-uri", "").strip("<>")
     place = Place.of_record(place.path, place.line, name=name[:200])
-    kind, http, start = _content(headers, scanner.peek(0, min(length, _HEAD_BYTES)))
+    kind, http, start = _content(headers, scanner.peek(0, min(length, _HEADER_BYTES)))
     if length > source.limits.document_size:
         scanner.drop(length)
         if kind:
@@ -89,15 +89,15 @@ def _next_document(source: Source, scanner: Scanner, place: Place) -> Document |
 
 def _take_headers(scanner: Scanner, place: Place) -> tuple[Headers, int]:
     # Found by the length, which every record has, since a URL may hold a blank line.
-    span = scanner.find(_LENGTH, _HEAD_BYTES)
-    end = span and span[0] < span[1] and scanner.find(_BLANK_LINE, _HEAD_BYTES, span[1] - 1)
-    head = scanner.peek(0, end[1]) if end and end[0] < end[1] else b""
-    length = _LENGTH.search(head)
-    if not length or _START.search(head, 1):
+    span = scanner.find(_LENGTH, _HEADER_BYTES)
+    end = span and span[0] < span[1] and scanner.find(_BLANK_LINE, _HEADER_BYTES, span[1] - 1)
+    opening = scanner.peek(0, end[1]) if end and end[0] < end[1] else b""
+    length = _LENGTH.search(opening)
+    if not length or _START.search(opening, 1):
         scanner.drop(1)
         raise _RecordError(input_error(place, "the header is damaged or has no Content-Length"))
-    scanner.drop(len(head))
-    return _headers(head), int(length[1])
+    scanner.drop(len(opening))
+    return _headers(opening), int(length[1])
 
 
 def _take_block(scanner: Scanner, length: int, place: Place, limits: Limits) -> bytes:
@@ -118,32 +118,32 @@ def _take_block(scanner: Scanner, length: int, place: Place, limits: Limits) -> 
     return block
 
 
-def _headers(head: bytes) -> Headers:
+def _headers(opening: bytes) -> Headers:
     found: Headers = {}
-    for line in head.decode(errors="replace").split("\n")[1:]:
+    for line in opening.decode(errors="replace").split("\n")[1:]:
         name, _, value = line.partition(":")
         found.setdefault(name.strip().lower(), value.strip())
     return found
 
 
-def _content(headers: Headers, head: bytes) -> tuple[str, Headers, int]:
+def _content(headers: Headers, opening: bytes) -> tuple[str, Headers, int]:
     """Return a record's format ("" if it has no text), its HTTP headers and its body's offset."""
     http, start, judged = headers, 0, "warc-trec-id" in headers
     record = headers.get("warc-type", "").lower()
     if record not in ("response", "resource", "conversion"):
         return "", http, start
-    if record == "response" and head.lstrip().startswith(b"HTTP/"):
-        blank = _BLANK_LINE.search(head, head.index(b"HTTP/"))
-        start = blank.end() if blank else len(head)
-        http = _headers(head[:start].lstrip())
+    if record == "response" and opening.lstrip().startswith(b"HTTP/"):
+        blank = _BLANK_LINE.search(opening, opening.index(b"HTTP/"))
+        start = blank.end() if blank else len(opening)
+        http = _headers(opening[:start].lstrip())
         # Redirects and error pages say nothing, unless a test collection counts them.
-        if not judged and not re.match(rb"\s*HTTP/\S+\s+2", head):
+        if not judged and not re.match(rb"\s*HTTP/\S+\s+2", opening):
             return "", http, start
     elif not judged and headers.get("warc-target-uri", "").strip("<").startswith("metadata:"):
         return "", http, start  # a crawler's own log
     media = http.get("content-type", "").partition(";")[0].strip().lower()
     unnamed = not media or media.startswith("application/http")
-    guess = judged or (unnamed and _LOOKS_LIKE_HTML.search(head, start, start + 1024))
+    guess = judged or (unnamed and _LOOKS_LIKE_HTML.search(opening, start, start + 1024))
     return _KINDS.get(media, "html" if guess else ""), http, start
 
 

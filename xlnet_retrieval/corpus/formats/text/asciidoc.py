@@ -26,7 +26,7 @@ _LONGEST_VALUE = 200  # of an attribute that is written in place of each {refere
 
 
 def read_asciidoc(source: Source, text: str) -> Content:
-    scan = _Scan(text, source)
+    scan = _AsciiDocScanner(text, source)
     content = edited(text, scan.sections, scan.edits + image_edits(text))
     metadata = {
         name: re.split(r"\s*,\s*", value) if name in ("keywords", "tags") else value
@@ -36,7 +36,7 @@ def read_asciidoc(source: Source, text: str) -> Content:
     return replace(content, title=opening_title(content), metadata=metadata)
 
 
-class _Scan:
+class _AsciiDocScanner:
     def __init__(self, text: str, source: Source) -> None:
         self.sections: list[Section] = []
         self.edits: list[Edit] = []

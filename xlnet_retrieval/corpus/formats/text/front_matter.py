@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 from contextlib import suppress
 from typing import Any
 
@@ -25,7 +26,7 @@ def front_matter(text: str, source: Source) -> tuple[dict[str, Any], int]:
         return {}, 0
     written = block[1] or block[2] or ""
     with suppress(ValueError, RecursionError):
-        fields = (_yaml(written) if block[1] else _toml(written)) or {}
+        fields = (_yaml(written) if block[1] else tomllib.loads(written)) or {}
         if isinstance(fields, dict) and (fields or not written.strip()):
             depth = source.limits.json_depth
             return as_json(fields, str, normalize=True, max_depth=depth), block.end()
@@ -36,12 +37,6 @@ def front_matter(text: str, source: Source) -> tuple[dict[str, Any], int]:
             "text. Put quotes around values that hold punctuation"
         )
     return {}, 0
-
-
-def _toml(written: str) -> Any:
-    import tomllib
-
-    return tomllib.loads(written)
 
 
 def _yaml(written: str) -> Any:

@@ -57,7 +57,7 @@ _FEWEST_ENTRIES = 3  # of a table of contents
 
 def read_markdown(source: Source, text: str) -> Content:
     fields, body = front_matter(text, source)
-    scan = _Scan(text, body, source)
+    scan = _MarkdownScanner(text, body, source)
     # A page shows these above its text.
     shown = [value for key in _SHOWN_FIELDS if isinstance(value := fields.get(key), str)]
     opening = Edit(0, body, "".join(f"{value.strip()}\n\n" for value in shown))
@@ -80,7 +80,7 @@ def markdown_parser() -> "MarkdownIt":
     return MarkdownIt().enable(["table", "strikethrough"])
 
 
-class _Scan:
+class _MarkdownScanner:
     """Finds the headings of a text, and what to cut from it, outside its blocks of code."""
 
     def __init__(self, text: str, start: int, source: Source) -> None:

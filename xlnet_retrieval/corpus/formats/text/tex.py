@@ -77,7 +77,7 @@ class _Macro:
 
 
 @dataclass
-class _State:
+class _SharedState:
     """What the scan of a file shares with the scans of its macros and headings."""
 
     growth: Growth
@@ -89,8 +89,8 @@ class _State:
 
 
 def read_tex(source: Source, text: str) -> Content:
-    state = _State(Growth(len(text), source.path))
-    scan = _Scan(text, state)
+    state = _SharedState(Growth(len(text), source.path))
+    scan = _TexScanner(text, state)
     content = edited(text, scan.sections, scan.edits)
     levels = sorted({section.level for section in content.sections})
     sections = tuple(replace(s, level=levels.index(s.level) + 1) for s in content.sections)
@@ -98,8 +98,8 @@ def read_tex(source: Source, text: str) -> Content:
     return replace(content, title=title, sections=sections, metadata=state.fields)
 
 
-class _Scan:
-    def __init__(self, text: str, state: _State, depth: int = 0) -> None:
+class _TexScanner:
+    def __init__(self, text: str, state: _SharedState, depth: int = 0) -> None:
         self.sections: list[Section] = []
         self.edits: list[Edit] = []
         self._text, self._state, self._depth = text, state, depth
@@ -207,7 +207,7 @@ class _Scan:
         self._state.growth.add(sum(map(len, pieces)) + 1)
         # The braces keep a command's name from fusing with the argument that follows it.
         body = "".join(re.sub(r"\\[A-Za-z@]++\Z", r"\g<0>{}", piece) for piece in pieces)
-        scan = _Scan(body, self._state, self._depth + 1)
+        scan = _TexScanner(body, self._state, self._depth + 1)
         self.sections += (replace(section, start=token.start()) for section in scan.sections)
         return end, edited(body, edits=scan.edits).text
 
@@ -264,7 +264,7 @@ class _Scan:
 
     def _shown(self, phrase: str) -> str:
         if self._depth < _MOST_NESTED:
-            scan = _Scan(phrase, self._state, self._depth + 1)
+            scan = _TexScanner(phrase, self._state, self._depth + 1)
             phrase = edited(phrase, edits=scan.edits).text
         return " ".join(phrase.split())
 

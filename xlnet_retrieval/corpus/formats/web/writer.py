@@ -85,7 +85,7 @@ def write_html(
     unseen = set() if hidden.is_read else {node.mem_id for node in hidden_elements(page.root)}
     if unseen:  # a script shows the whole page once it has loaded
         unseen -= with_ancestors(page.root, MAIN)
-    writer = _Writer(builder, unread, unseen, Growth(len(markup), place))
+    writer = _HtmlWriter(builder, unread, unseen, Growth(len(markup), place))
     writer.write(page.root)
     for node in writer.passed_over.values():
         node.strip_tags(["script", "style"])
@@ -125,7 +125,7 @@ class _List:
         return "-" if self.style == "-" else f"{_numeral(number, self.style)}."
 
 
-class _Writer:
+class _HtmlWriter:
     """Walks a page with a stack, since pages nest deeper than Python recurses."""
 
     def __init__(
@@ -154,7 +154,7 @@ class _Writer:
                 self._line_is_empty &= not words.strip()
             elif node.is_element_node and (tag := node.tag):
                 if tag in _APART:
-                    self._part(tag)
+                    self._separate(tag)
                 if self._is_read(node) and not self._wrote_whole(node, tag):
                     if tag in _APART:
                         pending.append(self._enter(node, tag))
@@ -171,7 +171,7 @@ class _Writer:
             self.passed_over[node.mem_id] = node
         return node.mem_id not in self._unseen
 
-    def _part(self, tag: str) -> None:
+    def _separate(self, tag: str) -> None:
         """Keep an element's text apart from its neighbour's."""
         if tag in _PARAGRAPHS or (tag == "br" and self._line_is_empty):
             self._flush()
@@ -207,7 +207,7 @@ class _Writer:
         return partial(self._leave, tag)
 
     def _leave(self, tag: str) -> None:
-        self._part(tag)
+        self._separate(tag)
         if tag == "dl":
             self._builder.resume(self._around.pop())
         elif tag == "li":
