@@ -6,6 +6,7 @@ import pytest
 
 from xlnet_retrieval import Document, Index, read_corpus
 from xlnet_retrieval.storage.lexical import files
+from xlnet_retrieval.storage.lexical.analysis import analyzer
 
 MODES = ("bm25", "hybrid", "knrm")
 CHANGES = ("Fixes a crash.", "Speeds up the export of large tables and tidies the help page.", "")
@@ -136,7 +137,7 @@ def test_explain_adds_up_for_a_code(index):
 def test_files_of_an_older_analysis_are_rebuilt(folder, tiny_encoder, monkeypatch, read_only):
     with monkeypatch.context() as older:
         older.setattr(files, "VERSION", 2)
-        older.setattr(files, "normalise", lambda text, *_: text)
+        older.setattr(files, "normalise", lambda text, *_: " ".join(analyzer().analyze(text)))
         with Index.create(folder, tiny_encoder) as index:
             index.add(Document(text, text) for text in CODES["C++"])
             assert found(index, "C++")[0] == "We write C."

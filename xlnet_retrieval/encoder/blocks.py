@@ -56,12 +56,13 @@ class Group:
     """Segments of a block whose attention runs as one batch."""
 
     absent: np.ndarray  # (B, K) true where a key is padding
-    other_segment: np.ndarray  # (B or 1, Q, K) true where segment ids differ
+    segment_ids: np.ndarray  # (B or 1, K) of the keys, of which the last Q are the queries
+    shape: tuple[int, int, int]  # B, Q, K
     pinned: int  # F
 
     def distances(self, farthest: int) -> np.ndarray:
         """(Q, K) How far each key lies before each query. Pins are as far as can be."""
-        _, queries, keys = self.other_segment.shape
+        _, queries, keys = self.shape
         distances = np.arange(keys - queries, keys)[:, None] - np.arange(keys)
         distances[:, : self.pinned] = farthest
         return distances.clip(-farthest, farthest)
@@ -147,7 +148,7 @@ def pack(
         by_shape[None if padded else shape].append(row)
     groups, queries, keys, real = [], [], [], []
     for rows in by_shape.values():
-        length, back = lengths[rows].max(), np.arange(remembered[rows].max(), 0, -1)  # Q, (M,)
+        length, back = int(lengths[rows].max()), np.arange(remembered[rows].max(), 0, -1)  # Q, (M,)
         queries.append(tokens[rows, :length])
         real.append(present[rows, :length])
         places = np.arange(pinned[rows].max())  # (F,)
@@ -156,11 +157,10 @@ def pack(
         own_pins = first_pins[rows] + places * ~unpinned
         keys.append(np.concatenate([own_pins, memory, first + queries[-1]], axis=1))
         is_cls = columns[:length] == lengths[rows if padded else rows[:1]] - 1
-        query_segments = np.where(is_cls, CLS_SEGMENT, walk.text_segment)
-        key_segments = np.pad(query_segments, ((0, 0), (len(places) + len(back), 0)))
         absent = np.concatenate([unpinned, back > remembered[rows], ~real[-1]], axis=1)
-        other_segment = query_segments[:, :, None] != key_segments[:, None, :]
-        groups.append(Group(absent, other_segment, len(places)))
+        segment_ids = np.zeros((len(is_cls), absent.shape[1]), np.int8)
+        segment_ids[:, -length:] = np.where(is_cls, CLS_SEGMENT, walk.text_segment)
+        groups.append(Group(absent, segment_ids, (len(rows), length, absent.shape[1]), len(places)))
 
     order, places = np.concatenate(queries, axis=None), np.concatenate(real, axis=None).nonzero()[0]
     last = segments[-1]

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xlnet_retrieval.storage.lexical.analysis import (
-    analyzer,
     matching_spans,
     normalise,
     query_words,
@@ -61,7 +60,7 @@ def test_every_language_has_an_analyzer_and_its_own_stop_words():
     ("typeset", "typed"), [("Acme™", "acme"), ("light\xadhouse", "lighthouse"), ("İzmir", "izmir")]
 )
 def test_typeset_words_match_typed_ones(typeset, typed):
-    assert analyzer().analyze(normalise(typeset)) == terms(typeset) == terms(typed)
+    assert normalise(typeset).split() == terms(typeset) == terms(typed)
 
 
 @pytest.mark.parametrize("language", ["english", "thai", "none"])
@@ -79,7 +78,7 @@ def test_typeset_words_match_typed_ones(typeset, typed):
 def test_a_word_is_found_inside_a_sentence_with_no_spaces(language, word, holder, other):
     wanted = {each.term for each in query_words(word, language)}
 
-    assert wanted and wanted <= set(analyzer(language).analyze(normalise(holder, language)))
+    assert wanted and wanted <= set(normalise(holder, language).split())
     assert not wanted & set(terms(other, language))
     ((start, end),) = matching_spans(word, holder, language)
     assert terms(holder[start:end], language) == terms(word, language)
@@ -88,7 +87,7 @@ def test_a_word_is_found_inside_a_sentence_with_no_spaces(language, word, holder
 @quick
 @given(TEXTS, SOME_LANGUAGES)
 def test_a_query_has_the_terms_that_the_same_text_is_indexed_under(text, language):
-    indexed = sorted(analyzer(language).analyze(normalise(text, language)))
+    indexed = sorted(normalise(text, language).split())
 
     assert sorted(terms(text, language)) == indexed
     assert {word.term for word in query_words(text, language)} <= set(indexed)
@@ -130,7 +129,13 @@ def test_narrowing_by_terms_never_loses_a_text_with_the_phrase(before, phrase, a
     compiled, text = Phrase(phrase, language), before + phrase + after
 
     if compiled.is_in(text):
-        assert compiled.terms() <= set(analyzer(language).analyze(normalise(text, language)))
+        assert compiled.terms() <= set(normalise(text, language).split())
         assert all(compiled.is_in(text[start:end]) for start, end in compiled.spans(text))
     if re.search(r"\w", phrase):
         assert compiled.is_in(f"{before} {phrase} {after}")
+
+
+def test_a_lone_tatweel_is_no_term_of_a_query_or_of_a_text():
+    text = "الماء ـــ البحر"
+
+    assert [word.term for word in words(text, "arabic")] == normalise(text, "arabic").split() != []

@@ -193,7 +193,7 @@ class CpuXLNet:
     def _groups(self, block: Block) -> Iterator[_Attention]:
         queries_at = keys_at = 0
         for group in block.groups:
-            count, (_, length, reach) = len(group.absent), group.other_segment.shape
+            count, length, reach = group.shape
             tokens = block.queries[queries_at : (queries_at := queries_at + count * length)]
             keys = block.keys[keys_at : (keys_at := keys_at + count * reach)]
             queries = 3 * (block.carried_in + tokens.reshape(count, length).T.copy())
@@ -209,9 +209,9 @@ class CpuXLNet:
 
     def _relations(self, group: Group) -> list[Arrays]:
         """Number the relations of a (Q, K) shape, and give each layer's table of their terms."""
-        other_segment, distances = group.other_segment[0], group.distances(self._farthest)
-        queries, keys = other_segment.shape
-        distances += self._farthest
+        (_, queries, keys), (segment_ids,) = group.shape, group.segment_ids
+        other_segment = segment_ids[-queries:, None] != segment_ids
+        distances = group.distances(self._farthest) + self._farthest
         if self._fixed:
             terms = self._terms[..., -1].transpose(1, 2, 0)  # (L, N, distances + 1)
             by_relation = np.concatenate([terms[..., :-1], terms[..., :-1] + terms[..., -1:]], 2)

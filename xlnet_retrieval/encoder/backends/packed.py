@@ -7,6 +7,7 @@ D model width, N heads, H head width and R distances.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -57,11 +58,17 @@ class _DeviceGroup:
 
     shape: tuple[int, int, int]  # B, Q, K
     mask: Tensor | None  # (B, 1, 1, K) minus infinity at padding
-    other_segment: Tensor  # (B or 1, 1, Q, K)
+    segment_ids: Tensor  # (B or 1, 1, 1, K)
     # Columns of a layer's table: K - 1 down to 1 - Q, that of pins, and the segment gap. For a
     # fixed bias, the (Q, K) distances.
     distances: Tensor
     pinned: int
+
+    @cached_property
+    def other_segment(self) -> Tensor:
+        """(B or 1, 1, Q, K) 1 where segment ids differ."""
+        ids = self.segment_ids
+        return (ids[..., -self.shape[1] :].mT != ids).to(ids.dtype)
 
 
 @dataclass(frozen=True)
@@ -251,7 +258,7 @@ class PackedXLNet:
         return tensor.to(self.device)
 
     def _move_group(self, group: Group) -> _DeviceGroup:
-        _, length, keys = group.other_segment.shape
+        _, length, keys = group.shape
         farthest = self._farthest
         if self._fixed:
             distances = group.distances(farthest)
@@ -260,9 +267,9 @@ class PackedXLNet:
             distances = np.append(distances, [farthest, farthest + 1])
         mask = np.where(group.absent, -np.inf, 0).astype(np.float32)[:, None, None]
         return _DeviceGroup(
-            shape=(len(group.absent), length, keys),
+            shape=group.shape,
             mask=self._move(mask).to(self._dtype) if group.absent.any() else None,
-            other_segment=self._move(group.other_segment)[:, None].to(self._dtype),
+            segment_ids=self._move(group.segment_ids)[:, None, None].to(self._dtype),
             distances=self._move(distances + farthest),
             pinned=group.pinned,
         )

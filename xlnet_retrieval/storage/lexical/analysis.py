@@ -5,7 +5,7 @@ import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate, chain, repeat
+from itertools import accumulate
 from typing import NamedTuple
 
 from tantivy import Filter, TextAnalyzer, TextAnalyzerBuilder, Tokenizer
@@ -37,7 +37,7 @@ _LETTER = rf"[^\W_{UNSPACED}]"
 _WORD = Pattern(f"(?P<run>{UNSPACED_RUN.pattern})|{_LETTER}(?:{_LETTER}|[{MARKS}])*")
 # No code crosses the ends of a chunk.
 _CHUNK = Pattern(rf"{UNSPACED_RUN.pattern}|[^\s{UNSPACED}]+")
-_LONGEST_CACHED = 64
+_MOST_CACHED, _LONGEST_CACHED = 200_000, 64  # chunks, and characters of one
 _local = threading.local()
 
 
@@ -74,17 +74,34 @@ def _build(language: str) -> TextAnalyzer:
 def normalise(
     text: str, language: str = DEFAULT_LANGUAGE, forms: Iterable[Form] | None = None
 ) -> str:
-    """Prepare text for the analyzer: one spelling, spaces between all words, then codes and forms.
+    """Return a text's terms, with spaces between them: its words, codes and forms, in no order.
 
     A caller that has the text's `forms` already saves time by giving them.
     """
     text = fold(text, language)
     forms = _forms(text, language, indexed=True) if forms is None else forms
     text = text if text.isascii() else UNSPACED_RUN.sub(_spaced, text)
-    chunks = text.split()
-    find = _cached_extras if max(map(len, chunks), default=0) <= _LONGEST_CACHED else _extras
-    extras = (word for _, _, word in chain.from_iterable(map(find, chunks, repeat(True))))
-    return " ".join([text, *extras, *(form.word for form in forms)])
+    terms = map(_chunk_terms(language).__getitem__, text.split())
+    return " ".join([*terms, *(term for form in forms for term in _terms(form.word, language))])
+
+
+class _ChunkTerms(dict[str, str]):
+    """The terms of chunks of folded text. Most chunks come again, so each is analysed once."""
+
+    def __init__(self, language: str) -> None:
+        self._language = language
+
+    def __missing__(self, chunk: str) -> str:
+        spelled = " ".join([chunk, *(word for _, _, word in _extras(chunk, indexed=True))])
+        terms = " ".join(analyzer(self._language).analyze(spelled))
+        if len(self) >= _MOST_CACHED:
+            self.clear()
+        if len(chunk) <= _LONGEST_CACHED:
+            self[chunk] = terms
+        return terms
+
+
+_chunk_terms = lru_cache(maxsize=2)(_ChunkTerms)
 
 
 def _is_lower(word: str) -> bool:
@@ -94,12 +111,6 @@ def _is_lower(word: str) -> bool:
 
 def _extras(chunk: str, indexed: bool) -> Sequence[Spelled]:
     """Return the codes in folded text, and for a text that is `indexed` their variants too."""
-    find = _cached_extras if len(chunk) <= _LONGEST_CACHED else _cached_extras.__wrapped__
-    return find(chunk, indexed)
-
-
-@lru_cache(maxsize=65536)
-def _cached_extras(chunk: str, indexed: bool) -> Sequence[Spelled]:
     plain = chunk.strip(",.;:!?'\"()“”‘’")
     if plain.isalpha() and _is_lower(plain) and "." not in chunk[:2]:  # most chunks
         return ()
@@ -114,7 +125,8 @@ def _spaced(match: re.Match[str]) -> str:
 @lru_cache(maxsize=65536)
 def _terms(word: str, language: str) -> list[str]:
     folded = fold(word, language)
-    return analyzer(language).analyze(unmarked(folded) if UNSPACED_RUN.match(folded) else folded)
+    found = analyzer(language).analyze(unmarked(folded) if UNSPACED_RUN.match(folded) else folded)
+    return list(filter(None, found))  # the stemmer leaves nothing of an Arabic tatweel
 
 
 def stems(plain: Sequence[str], language: str) -> list[str]:

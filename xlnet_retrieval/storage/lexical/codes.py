@@ -59,8 +59,8 @@ _INNER_BREAK = re.compile(
 # Each begins with its sign and looks behind it, which lets the search skip other text quickly.
 _INITIALS = re.compile(r"\.(?<=(?<![\w.])[A-Za-z]\.)[A-Za-z](?:\.[A-Za-z]){0,8}+(?!\w)")  # U.S.A.
 _AFTER_A_PREFIX = re.compile(  # e-mail, Wi-Fi, O'Brien
-    r"""(?: [-‐] (?: (?<=(?<![\w-])[A-Za-z].) | (?<=(?<![\w-])[A-Za-z]{2}.) (?P<two>) )
-          | ['’] (?<=(?<!\w)[Oo].) ) [A-Za-z]{2,20}+ (?![\w-])""",
+    r"""[-‐'’] (?: (?<=(?<![\w-])[A-Za-z][-‐]) | (?<=(?<![\w-])[A-Za-z]{2}[-‐]) (?P<two>)
+                 | (?<=(?<!\w)[Oo]['’]) ) [A-Za-z]{2,20}+ (?![\w-])""",
     re.VERBOSE,
 )
 _SERIAL = re.compile(

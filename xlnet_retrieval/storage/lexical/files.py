@@ -14,6 +14,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import tantivy
@@ -21,7 +22,7 @@ import tantivy
 from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.files import remove_stale_drafts, replace_text, writing
 from xlnet_retrieval.storage.lexical import checksums
-from xlnet_retrieval.storage.lexical.analysis import analyzer, forms_of, normalise
+from xlnet_retrieval.storage.lexical.analysis import forms_of, normalise
 from xlnet_retrieval.storage.lexical.bm25 import (
     SCHEMA,
     TOKENIZER,
@@ -44,6 +45,8 @@ STATE_FILE = "state.json"
 UNREADABLE = (FileNotFoundError, ValueError, TypeError, KeyError, AttributeError)
 _GENERATION = re.compile("(-[0-9a-f]{8})?")
 _DOCUMENTS, _PASSAGES = 0, 2  # their positions in `InvertedIndex`
+# It is given terms, so that a text is analysed once and not for each size of unit.
+_AT_SPACES = tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.whitespace()).build()
 _WRITER_HEAP = 32_000_000
 _FILE_IN_USE = re.compile(r"\(os error (?:5|32)\)")  # Windows: access denied, sharing violation
 _RETRY_PAUSES = (0.02, 0.1, 0.3)  # seconds
@@ -251,7 +254,7 @@ def _create(folders: list[Path]) -> list[tantivy.Index]:
 
 def _synced(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Watermark) -> InvertedIndex:
     for index in indexes:
-        index.register_tokenizer(TOKENIZER, analyzer(snapshot.language()))
+        index.register_tokenizer(TOKENIZER, _AT_SPACES)
         index.config_reader("manual")
     if seen != snapshot.watermark():
         _replay_with_retries(indexes, snapshot, seen)
@@ -320,15 +323,25 @@ def _units(
     nothing of which one to show.
     """
     text, offsets = snapshot.text(entry), snapshot.offsets(entry.passage_numbers)
+    starts = [0, *(start for start, _ in offsets[1:])]
     # A tokenizer may leave a last combining accent out of its offsets.
     ends = [*(end for _, end in offsets[:-1]), len(text)]
     forms = sorted(forms_of(text, language))  # once, and also those that a passage's end cuts
     places = [form.start for form in forms]
+    # No word crosses white space, so a unit's terms are those of its spans between such cuts.
+    cuts = [at for at in range(1, len(starts)) if text[ends[at - 1] : starts[at]].isspace()]
+
+    @cache
+    def terms(first: int, stop: int) -> str:
+        start, end = starts[first], ends[stop - 1]
+        within = forms[bisect_left(places, start) : bisect_left(places, end)]
+        return normalise(text[start:end], language, within)
+
     for which, (size, firsts) in enumerate(unit_starts(len(offsets))):
         opening = entry.title if which == _PASSAGES else f"{name}\n{entry.title}"
         for first in firsts:
-            start, end = offsets[first][0] if first else 0, ends[min(first + size, len(ends)) - 1]
-            within = forms[bisect_left(places, start) : bisect_left(places, end)]
-            unit = normalise(text[start:end], language, within)
-            unit = unit if first else f"{normalise(opening, language)}\n{unit}"
+            stop = min(first + size, len(ends))
+            bounds = [first, *cuts[bisect_left(cuts, first + 1) : bisect_left(cuts, stop)], stop]
+            unit = " ".join(map(terms, bounds, bounds[1:]))
+            unit = unit if first else f"{normalise(opening, language)} {unit}"
             yield which, entry.first_passage + first, unit

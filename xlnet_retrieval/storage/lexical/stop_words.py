@@ -22,7 +22,7 @@ _MEANT = "\u01c2"  # a click letter, which takes a word past the analyzer's list
 # Each begins with a letter and looks behind it, which lets the search skip other text quickly.
 _CAPITALS = re.compile(r"[A-Z](?<![^\W_][A-Z])[A-Z]{1,4}(?![^\W_])")
 _LABEL = re.compile(r"A(?<=[a-z] A)(?![\w'’.-]\w|\w)")  # appendix A
-_ALSO_NOUNS = re.compile(r"[wW]ill\b|[cC]an\b(?!['’])")
+_ALSO_NOUNS = re.compile(r"[wWcC](?:ill(?<=[wW]ill)|an(?<=[cC]an)(?!['’]))\b")
 _BEFORE_A_NOUN = re.compile(
     r"(?:\b(?:an?|the|my|your|his|her|our|their|last)|\w['’]s)\s\Z", re.IGNORECASE
 )
