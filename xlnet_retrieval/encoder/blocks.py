@@ -33,8 +33,7 @@ class Pinned(NamedTuple):
 Text = np.ndarray | Pinned
 
 
-@dataclass(frozen=True)
-class Segment:
+class Segment(NamedTuple):
     """Consecutive tokens of a text that the model reads together, or the pins of what follows."""
 
     text: int  # which text
@@ -163,14 +162,16 @@ def pack(
         groups.append(Group(absent, segment_ids, (len(rows), length, absent.shape[1]), len(places)))
 
     order, places = np.concatenate(queries, axis=None), np.concatenate(real, axis=None).nonzero()[0]
-    last = segments[-1]
+    unpad = np.empty_like(places)
+    unpad[order[places]] = places
+    last, end = segments[-1], np.array(ending)
     kept = 0 if last.holds_pins else min(walk.memory_length, last.start + len(last.ids))
     return Block(
-        ids=np.concatenate([part for segment in segments for part in (segment.ids, ending)]),
+        ids=np.concatenate([part for segment in segments for part in (segment.ids, end)]),
         text_tokens=text_tokens,
         groups=groups,
         queries=order,
-        unpad=places[order[places].argsort()],
+        unpad=unpad,
         keys=np.concatenate(keys, axis=None),
         carry=np.concatenate([pins, history[len(history) - kept :]]),
         carried=Carried(len(pins), kept),

@@ -16,7 +16,7 @@ import numpy as np
 
 from xlnet_retrieval.errors import ModelError
 from xlnet_retrieval.model.cache import Arrays, as_array, cached
-from xlnet_retrieval.model.distinct_words import encode_by_words
+from xlnet_retrieval.model.distinct_words import KnownWords
 from xlnet_retrieval.model.files import digest, file_digest, read_json, reading, using, write_json
 from xlnet_retrieval.text import well_formed
 
@@ -27,7 +27,7 @@ _OUR_FILES = ("retrieval.json", "tokens.json")
 # The libraries spend hundreds of bytes a token, so a long text goes through them in parts.
 _PART_CHARACTERS = 50_000
 _LONGEST_PART = 250_000
-_REPETITIVE_CHARACTERS = 2_000  # a longer text repeats enough of its words to gain by that
+_REPETITIVE_CHARACTERS = 400  # a longer text gains by looking up the words that came before
 # Where a part may end, best first. No token crosses a space; few cross punctuation.
 _PART_ENDS = (re.compile(r"[ \n]"), re.compile(r"[\t\r!-/:-@\u3001\u3002\uff0c]"))
 # Python counts four control characters as white space that Unicode and transformers do not.
@@ -55,19 +55,19 @@ class Tokenizer(ABC):
     is_xlnet: bool  # whether the vocabulary is in XLNet's style, for which the comma rule is made
     # XLNet's comma rule: a piece that ends in a digit and a comma, like "1999,", is split.
     splits_digit_comma = False
-    reads_words_alone = False  # whether no token depends on what lies past a space
+    known_words: KnownWords | None = None  # if no token depends on what lies past a space
 
     def with_comma_rule(self, on: bool) -> Self:
         """A copy with the comma rule on or off."""
         other = copy.copy(self)
-        other.splits_digit_comma = on
+        other.splits_digit_comma, other.known_words = on, self.known_words and KnownWords()
         return other
 
     def encode(self, text: str) -> Tokens:
         ids, offsets = [np.empty(0, np.int64)], [np.empty((0, 2), np.int64)]
         for start, part in _parts(well_formed(text)):
-            if self.reads_words_alone and len(part) > _REPETITIVE_CHARACTERS:
-                part_ids, spans = encode_by_words(part, self._encode_part)
+            if self.known_words and len(part) > _REPETITIVE_CHARACTERS:
+                part_ids, spans = self.known_words.encode(part, self._encode_part)
             else:
                 part_ids, spans = map(np.asarray, self._encode_part(part))
             ids.append(np.array(part_ids, np.int64))
@@ -177,11 +177,12 @@ class JsonTokenizer(Tokenizer):
         added = {token.content for token in self._backend.get_added_tokens_decoder().values()}
         known.sort(key=lambda special: special["sep"] not in added)
         self._special = known[0]
-        self.reads_words_alone = (
+        reads_words_alone = (
             isinstance(self._backend.normalizer, tokenizers.normalizers.BertNormalizer)
             and isinstance(self._backend.pre_tokenizer, tokenizers.pre_tokenizers.BertPreTokenizer)
             and not any(" " in token for token in added)
         )
+        self.known_words = KnownWords() if reads_words_alone else None
         self.is_xlnet = known[0]["sep"] == "<sep>" and studied["type"] == "Unigram"
         self.sep_id, self.cls_id = find(known[0]["sep"]), find(known[0]["cls"])
         self.mask_id = find(known[0]["mask"])

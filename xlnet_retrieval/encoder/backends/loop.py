@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Generic
 
 from xlnet_retrieval.devices import is_out_of_memory
@@ -35,19 +36,19 @@ class BlockLoop(Generic[States]):
     def run(self, texts: Iterable[tuple[int, Text]]) -> Iterator[tuple[list[Segment], States]]:
         """Yield each block's segments of text and their states. Pins have none."""
         memory, carried = None, Carried()
-        for batch in batched(segments_of(texts, self.settings.segment_length), self.block_tokens):
-            while batch:
-                segments = next(batched(batch, self.block_tokens))
-                block = pack(segments, carried, self.settings, self._ending, self.padded)
-                try:
-                    states, memory = self.backend(block, memory)
-                except (RuntimeError, MemoryError) as error:
-                    if not (self._shrink and is_out_of_memory(error)):
-                        raise
-                    self._halve(len(block.ids), len(segments))
-                    continue
-                carried, batch = block.carried, batch[len(segments) :]
-                yield [segment for segment in segments if not segment.holds_pins], states
+        batches = batched(segments_of(texts, self.settings.segment_length), self.block_tokens)
+        while segments := next(batches, None):
+            block = pack(segments, carried, self.settings, self._ending, self.padded)
+            try:
+                states, memory = self.backend(block, memory)
+            except (RuntimeError, MemoryError) as error:
+                if not (self._shrink and is_out_of_memory(error)):
+                    raise
+                self._halve(len(block.ids), len(segments))
+                batches = batched(chain(segments, chain.from_iterable(batches)), self.block_tokens)
+                continue
+            carried = block.carried
+            yield [segment for segment in segments if not segment.holds_pins], states
 
     def _halve(self, tokens: int, segments: int) -> None:
         if segments == 1:

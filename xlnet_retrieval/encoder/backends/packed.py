@@ -32,7 +32,7 @@ Linear = Callable[[Tensor], Tensor]
 
 # On a CPU, larger blocks cost more in cache misses and page faults than they save.
 CPU_BLOCK_TOKENS = 800
-GPU_BLOCK_TOKENS = 16384
+GPU_BLOCK_TOKENS = 32768  # the host makes some 200 calls a block, whatever its size
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # In half precision, torch compiles and keeps a CPU kernel for each number of rows. Allow it few.
 _ROW_STEP = 16
