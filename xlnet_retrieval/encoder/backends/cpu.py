@@ -7,6 +7,7 @@ each other through the model. Shapes are those of `graph`.
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -76,6 +77,7 @@ class CpuXLNet:
         # Nearly every block of a long text has full segments. Their tables are worth keeping.
         self._full = (walk.segment_length + 2, walk.memory_length)
         self._usual: tuple[int, list[Arrays]] | None = None  # by the count of pins
+        self._spare: list[np.ndarray] = []
         config, in_int8 = weights.config, precision == "int8" and walk.layer > 0
         self._by_head = (-1, config.n_head, config.d_head)
         shape = config.n_head, self._fixed
@@ -148,6 +150,7 @@ class CpuXLNet:
 
     def _run(self, block: Block, memory: _FutureMemory, carry: _Carry) -> Steps[np.ndarray]:
         """Run the layers, each as soon as its memory is there."""
+        scratch = self._scratch(block.carried_in + len(block.ids))
         try:
             groups, pins, carried = list(self._groups(block)), memory.carried.pins, block.carried_in
             sources = [
@@ -156,7 +159,7 @@ class CpuXLNet:
                 if ((block.keys >= start) & (block.keys < stop)).any()
             ]
             states = self._embeddings[block.ids]
-            rows = np.empty((carried + len(states), 3 * states.shape[1]), np.float32)
+            rows = scratch[: carried + len(states)]
             for depth, (projection, feed_forward) in enumerate(self._layers):
                 if depth:
                     (rows[carried:],) = projection({"states": states})
@@ -178,6 +181,15 @@ class CpuXLNet:
                 if not future.done():
                     future.set_exception(error)
             raise
+        finally:
+            self._spare.append(scratch)
+
+    def _scratch(self, rows: int) -> np.ndarray:
+        """Room for projected rows. It is reused, since fresh pages are slow to get."""
+        with suppress(IndexError):
+            if len(spare := self._spare.pop()) >= rows:
+                return spare
+        return np.empty((rows, 3 * self._embeddings.shape[1]), np.float32)
 
     def _attend(
         self, rows: np.ndarray, groups: list[_Attention], depth: int, tokens: int
@@ -187,6 +199,8 @@ class CpuXLNet:
         inputs = {"rows": rows.reshape(self._by_head)}
         for group in groups:
             (found,) = self._attention(inputs | group.indices | group.relations[depth])
+            if len(groups) == 1:  # its tokens are in order
+                return found.reshape(tokens, -1)
             mixed[group.tokens] = found.reshape(len(group.tokens), -1)
         return mixed
 
