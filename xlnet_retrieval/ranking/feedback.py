@@ -16,9 +16,10 @@ def rocchio(vectors: np.ndarray, scores: np.ndarray) -> np.ndarray:
     All the candidates are near the query, so what they share is taken out first.
     """
     centred = vectors - vectors.mean(axis=0, dtype=np.float64)
-    centred /= np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-6)
+    lengths = np.sqrt(np.vecdot(centred, centred)).clip(1e-6)
     shares = np.exp(_SHARPNESS * (scores - scores.max()))
-    likeness = np.vecdot(centred, np.einsum("b,bd->d", shares / shares.sum(), centred))
+    centroid = np.einsum("b,bd->d", shares / shares.sum() / lengths, centred)
+    likeness = np.vecdot(centred, centroid) / lengths
     standardised = (likeness - likeness.mean()) / np.hypot(likeness.std(), _LEAST_SPREAD)
     return np.asarray(standardised * min(len(scores) / _ENOUGH_CANDIDATES, 1))
 

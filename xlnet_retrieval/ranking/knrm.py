@@ -4,7 +4,8 @@ B candidates, P passages, Q query tokens, W those with padding, T text tokens, C
 F features, K kernels. The passages and tokens of a batch of candidates lie end to end.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import chain
 
 import numpy as np
@@ -13,6 +14,7 @@ from xlnet_retrieval.ranking import plain
 from xlnet_retrieval.ranking.fusion import FUSED
 from xlnet_retrieval.ranking.kernels import MEANS, soft_counts
 from xlnet_retrieval.ranking.token_matches import (
+    LANES,
     Codes,
     TokenMatcher,
     as_matches,
@@ -75,11 +77,16 @@ def _batch_features(
         (places % 2 == 0) & (places + _NEARBY_TOKENS <= lengths.repeat(lengths))
     )
 
+    @lru_cache(maxsize=1)
+    def levels_of(*tokens: int) -> np.ndarray:
+        return TokenMatcher(query[list(tokens)]).levels(codes.tokens)
+
+    # A short query's stop words fit in the padding, and its bigrams then need no second product.
+    sums, weighted = [], np.flatnonzero(weights) if len(query) > LANES else np.arange(len(query))
     # Each is a weighted sum over the query's tokens, so a long query can go part by part.
-    sums, weighted = [], np.flatnonzero(weights)
     for at in range(0, len(weighted), _QUERY_TOKENS_AT_ONCE):
         part = weighted[at : at + _QUERY_TOKENS_AT_ONCE]
-        levels = TokenMatcher(query[part]).levels(codes.tokens)  # (T, W)
+        levels = levels_of(*part.tolist())  # (T, W)
         weight = np.zeros(levels.shape[1], np.float32)
         weight[: len(part)] = weights[part]
         by_passage = as_matches(_best_by_passage(levels, codes))  # (P, W)
@@ -100,7 +107,7 @@ def _batch_features(
             cubed,
             np.maximum.reduceat(by_passage, first_passages),
             np.where(lengths < _NEARBY_TOKENS, best, np.maximum.reduceat(by_token, starts)),
-            _bigrams(query, weights, codes, first_passages) * (lengths > 1),
+            _bigrams(levels_of, weights, codes, first_passages) * (lengths > 1),
             kernels,
         ]
     )
@@ -137,7 +144,10 @@ def _histograms(levels: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> 
 
 
 def _bigrams(
-    query: np.ndarray, weights: np.ndarray, codes: Codes, first_passages: np.ndarray
+    levels_of: Callable[..., np.ndarray],
+    weights: np.ndarray,
+    codes: Codes,
+    first_passages: np.ndarray,
 ) -> np.ndarray:
     """(B,) how well neighbours in the query match neighbours in a text."""
     weights = weights + _WEIGHT_BESIDE_A_STOP_WORD
@@ -145,7 +155,7 @@ def _bigrams(
     total = np.zeros(len(first_passages))
     for at in range(0, len(weights), _QUERY_TOKENS_AT_ONCE):
         weight = weights[at : at + _QUERY_TOKENS_AT_ONCE]
-        levels = TokenMatcher(query[at : at + len(weight) + 1]).levels(codes.tokens)
+        levels = levels_of(*range(at, at + len(weight) + 1))
         pairs = pair_levels(levels, levels.shape[1] + 1)
         pairs[codes.starts[first_passages] - 1] = 0  # a text's last token begins no pair
         best = np.maximum.reduceat(_best_by_passage(pairs, codes), first_passages)

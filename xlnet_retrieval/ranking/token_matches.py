@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from xlnet_retrieval.encoder.backends.session import Session
 
 ZERO_LEVEL = 125  # level 0 is a match of -1, and twice this one of 1
-_LANES = 16  # the product takes twice the time unless its width is a multiple of this
+LANES = 16  # the product takes twice the time unless its width is a multiple of this
 _TOKENS_AT_ONCE = 4096  # whose unpacked bits fit the cache
 _GRAPH_VERSION = 1  # in the cache's key
 
@@ -42,7 +42,7 @@ class TokenMatcher:
     """Matches (Q, C) projected query tokens. No match depends on the tokens beside it."""
 
     def __init__(self, query: np.ndarray) -> None:
-        self.width = len(query) + -len(query) % _LANES
+        self.width = len(query) + -len(query) % LANES
         weights = np.zeros((CODE_BITS, self.width), np.int8)
         peaks = np.abs(query).max(axis=1).clip(1e-12)
         weights[:, : len(query)] = np.rint(query.T * (127 / peaks))

@@ -79,6 +79,9 @@ class Candidates:
 
     def by_score(self) -> Self:
         """Sort, best first. Ties go to the greater id, as in trec_eval."""
+        order = np.argsort(-self.scores)
+        if (np.diff(self.scores[order]) < 0).all():
+            return self[order]
         keys = list(zip(self.scores.tolist(), (entry.id for entry in self.entries), strict=True))
         return self[np.array(sorted(range(len(keys)), key=keys.__getitem__, reverse=True), np.intp)]
 
@@ -127,6 +130,8 @@ def _feedback(found: Candidates, scores: np.ndarray, strength: float) -> np.ndar
 
 def _within_depth(found: Candidates, depth: int) -> Candidates:
     """Cut each list to what one index of all the documents would have brought."""
+    if (found.listed.sum(axis=0) <= depth).all():
+        return found
     listed = found.listed.copy()
     for column, scores in enumerate((*found.signals.T[:2], found.cosines)):
         rows = np.flatnonzero(listed[:, column])

@@ -3,13 +3,13 @@
 B documents, Q query tokens.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from xlnet_retrieval.ranking import knrm
-from xlnet_retrieval.search.matches import Match, Matcher
+from xlnet_retrieval.ranking import fusion, knrm
+from xlnet_retrieval.search.matches import Matcher
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.storage.snapshot import Entry
 
@@ -29,21 +29,21 @@ def gather_evidence(matcher: Matcher, entries: Sequence[Entry]) -> DocumentEvide
     idfs = [matcher.inverted.passages.idf(word.term) for word in query.words]
     count = FEWEST_RANKED_PASSAGES
     count += round((MOST_RANKED_PASSAGES - FEWEST_RANKED_PASSAGES) * query.length)
-    passages, read = [], []
-    for match, cosines in zip(matches, matcher.cosines(entries), strict=True):
-        bm25 = np.sort(match.bm25)[-3:] / (sum(idfs) or 1.0)
-        passages.append((bm25[-1], bm25.sum() / 3, cosines.max()))
-        read.append(_best_passages(match._replace(cosines=cosines), count))
+    cosines, bm25 = matcher.cosines(entries), [match.bm25 for match in matches]
+    three = np.nan_to_num(fusion.best_three(bm25)).astype(float)  # (3, B)
+    shares = three / (sum(idfs) or 1.0)
+    passages = np.column_stack([shares[0], shares.sum(axis=0) / 3, [c.max() for c in cosines]])
+    # The ranker reads the tokens of the passages that are best by cosine and BM25.
+    read = []
+    for entry, near, own, peak in zip(entries, cosines, bm25, three[0].tolist(), strict=True):
+        places: Iterable[int] = range(entry.passages)
+        if entry.passages > count:
+            scores = near + _BM25_BONUS * own / (peak or 1.0)
+            places = (-scores).argsort(kind="stable")[:count].tolist()
+        read.append([entry.first_passage + place for place in places])
     weights = _token_weights(query, idfs)
     features = knrm.match_features(query.encoded.tokens, weights, matcher.codes(read))
-    return DocumentEvidence(np.array(passages), features)
-
-
-def _best_passages(match: Match, count: int) -> list[int]:
-    """The numbers of the passages whose tokens the ranker reads, by cosine and BM25."""
-    scores = match.cosines + _BM25_BONUS * match.bm25 / (match.bm25.max() or 1.0)
-    places = (-scores).argsort(kind="stable")[:count]
-    return list((match.entry.first_passage + places).tolist())
+    return DocumentEvidence(passages, features)
 
 
 def _token_weights(query: Query, idfs: Sequence[float]) -> np.ndarray:

@@ -143,7 +143,7 @@ def within_budget(hits: Iterable[Hit], budget: int, tokens: Callable[[str], int]
 
 
 def _hit(entry: Entry, score: float, passages: list[Passage]) -> Hit:
-    metadata = json.loads(entry.metadata)
+    metadata = {} if entry.metadata == "{}" else json.loads(entry.metadata)
     return Hit(entry.id, score, entry.title, metadata, passages, source_of(entry.source, metadata))
 
 

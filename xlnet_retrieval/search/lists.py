@@ -44,7 +44,7 @@ def _every_document(matcher: Matcher, among: Among) -> Candidates:
     if matcher.request.lists and among is None:
         among = matcher.snapshot.matching(None)
     found = _by_words(matcher, max(len(matcher.snapshot), 1), among)
-    rest = matcher.snapshot.entries(set(among or ()) - {entry.number for entry in found.entries})
+    rest = matcher.entries(set(among or ()) - {entry.number for entry in found.entries})
     return Candidates.joined([found, _with_least_cosines(matcher, Candidates.of(rest))])
 
 
@@ -54,7 +54,7 @@ def _by_words(matcher: Matcher, count: int, among: Among) -> Candidates:
     listed, named = set(scores), _named_files(matcher, count, among, scores)
     if unscored := named.keys() - listed:
         scores |= level.best_by_document(terms, len(unscored), unscored)
-    entries = matcher.snapshot.entries(listed | named.keys())
+    entries = matcher.entries(listed | named.keys())
     found = Candidates.of(
         entries,
         scores=_column(entries, scores),
@@ -84,7 +84,7 @@ def _by_words_and_near(
 
 
 def _by_vector(matcher: Matcher, count: int, among: Among) -> Candidates:
-    entries = matcher.snapshot.entries(matcher.nearest(count, among))
+    entries = matcher.entries(matcher.nearest(count, among))
     return _with_vectors(matcher, Candidates.of(entries))
 
 
@@ -109,7 +109,7 @@ def _by_every_signal(matcher: Matcher, count: int, among: Among) -> Candidates:
         if len(scores) >= count:  # a shorter list holds every match already
             unscored = numbers - scores.keys()
             scores |= level.best_by_document(query.terms, len(unscored), unscored, size)
-    entries = snapshot.entries(numbers)
+    entries = matcher.entries(numbers)
     codes = levels[0].best_by_document(any_of(query.codes), len(numbers), numbers)
     found = Candidates.of(
         entries,
@@ -144,7 +144,7 @@ def _named_files(
     level, query, named = matcher.inverted.documents, matcher.query, {}
     if len(numbers := level.named(query.terms, count, among)) == count:
         numbers |= level.named(query.terms, len(found), found)
-    for entry in matcher.snapshot.entries(numbers) if numbers else ():
+    for entry in matcher.entries(numbers):
         name = file_name(entry)
         if name.is_spelled_by(query.text, query.language):
             named[entry.number] = WHOLLY_NAMED

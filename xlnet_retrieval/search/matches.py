@@ -1,6 +1,7 @@
 """How the passages of one shard's documents match a query. P passages of a document."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
@@ -19,6 +20,15 @@ _NOTHING = np.empty(0, np.float32)
 NearestLists = dict[tuple[bytes, int], list[int]]
 
 
+@dataclass
+class Fetched:
+    """What has been read of one view, for the queries of a batch to share."""
+
+    nearest: NearestLists = field(default_factory=dict)
+    entries: dict[int, Entry] = field(default_factory=dict)
+    document_vectors: dict[int, bytes] = field(default_factory=dict)
+
+
 class Match(NamedTuple):
     entry: Entry
     cosines: np.ndarray  # (P,), or empty for a pending document and where the model has no say
@@ -28,13 +38,20 @@ class Match(NamedTuple):
 class Matcher:
     """Scores passages for one request, and keeps the scores for the search's later stages."""
 
-    def __init__(self, view: View, request: Request, nearest: NearestLists | None = None) -> None:
-        self._nearest = nearest or {}
+    def __init__(self, view: View, request: Request, fetched: Fetched | None = None) -> None:
+        self._fetched = fetched or Fetched()
         self.request, self.query, self.snapshot = request, request.query, view.snapshot
         self.inverted, self._vectors = view.inverted.among(request.statistics), view.vectors
         self._encoded_up_to = view.snapshot.encoded_up_to()
         self._cosines: dict[int, np.ndarray] = {}
         self._bm25: dict[int, np.ndarray] = {}
+
+    def entries(self, numbers: Collection[int]) -> list[Entry]:
+        """The documents with these numbers that exist, in ascending order."""
+        known = self._fetched.entries
+        if new := set(numbers).difference(known):
+            known |= {entry.number: entry for entry in self.snapshot.entries(new)}
+        return list(filter(None, map(known.get, sorted(numbers))))
 
     def is_encoded(self, entry: Entry) -> bool:
         return entry.number <= self._encoded_up_to
@@ -42,7 +59,7 @@ class Matcher:
     def nearest(self, count: int, among: Sequence[int] | None) -> list[int]:
         """The numbers of the documents with the nearest passages."""
         assert self._vectors is not None
-        if found := self._nearest.get((self.request.vector.tobytes(), count)):
+        if found := self._fetched.nearest.get((self.request.vector.tobytes(), count)):
             return found
         return self._vectors.nearest_documents(self.request.vector[None], count, among)[0]
 
@@ -56,9 +73,10 @@ class Matcher:
 
     def document_vectors(self, entries: Sequence[Entry]) -> list[bytes]:
         """The stored vectors of encoded documents, in the order given."""
-        numbers = [entry.number for entry in entries]
-        blobs = dict(zip(sorted(numbers), self.snapshot.document_vectors(numbers), strict=True))
-        return [blobs[number] for number in numbers]
+        numbers, known = [entry.number for entry in entries], self._fetched.document_vectors
+        if new := sorted(set(numbers).difference(known)):
+            known.update(zip(new, self.snapshot.document_vectors(new), strict=True))
+        return list(map(known.__getitem__, numbers))
 
     def codes(self, passages: Sequence[Sequence[int]]) -> list[list[bytes]]:
         """The token codes of several lists of passages, each in ascending order, in one read."""

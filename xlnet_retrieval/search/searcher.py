@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import count
+from itertools import count, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -20,7 +20,7 @@ from xlnet_retrieval.search.candidates import LIST_DEPTH, Candidates
 from xlnet_retrieval.search.evidence import DocumentEvidence, gather_evidence
 from xlnet_retrieval.search.hits import PassageHit, document_hits, passage_candidates
 from xlnet_retrieval.search.lists import Among, find_candidates
-from xlnet_retrieval.search.matches import Matcher, NearestLists
+from xlnet_retrieval.search.matches import Fetched, Matcher, NearestLists
 from xlnet_retrieval.search.passages.chooser import PassageChooser, Ranked
 from xlnet_retrieval.search.passages.copies import Originals, with_twins
 from xlnet_retrieval.search.query import Query, Request
@@ -70,7 +70,7 @@ class ViewShard:
     def __init__(self, view: View, selection: Selection) -> None:
         self._view, self._snapshot, self._selection = view, view.snapshot, selection
         self._last: Matcher | None = None
-        self._nearest: NearestLists = {}
+        self._fetched = Fetched()
 
     def facts(self) -> ShardFacts:
         snapshot = self._snapshot
@@ -106,12 +106,12 @@ class ViewShard:
         if len(self._snapshot if self._among is None else self._among) > 2 * depth:
             lists = self._view.vectors.nearest_documents(vectors, depth, self._among)
             keys = ((vector.tobytes(), depth) for vector in vectors)
-            self._nearest = dict(zip(keys, lists, strict=True))
-        return Nearest(self._state(), self._nearest)
+            self._fetched.nearest = dict(zip(keys, lists, strict=True))
+        return Nearest(self._state(), self._fetched.nearest)
 
     def adopt(self, nearest: Nearest) -> None:
         if nearest.state == self._state():
-            self._nearest = nearest.lists
+            self._fetched.nearest = nearest.lists
 
     def _state(self) -> object:
         snapshot, among = self._snapshot, self._among and hash(tuple(self._among))
@@ -169,7 +169,7 @@ class ViewShard:
 
     def _matcher(self, request: Request) -> Matcher:
         if self._last is None or self._last.request.key != request.key:
-            self._last = Matcher(self._view, request, self._nearest)
+            self._last = Matcher(self._view, request, self._fetched)
         return self._last
 
 
@@ -241,7 +241,11 @@ class Searcher:
 
     def hits(self, request: Request, ranked: Candidates, sharpness: float = 1.0) -> list[Hit]:
         """A hit for each of the best `k` documents. `sharpness` makes logits of their scores."""
-        standings, ranked = _standings(ranked, sharpness), ranked[: request.options.k]
+        # Only a passage's confidence needs them.
+        standings = (
+            _standings(ranked, sharpness) if request.options.passages else repeat(Standing())
+        )
+        ranked = ranked[: request.options.k]
         documents = list(map(Ranked, ranked.entries, ranked.scores.tolist(), count(), standings))
         parts, order = self.ask_about(
             ranked, lambda shard, rows: shard.hits(request, [documents[at] for at in rows])
