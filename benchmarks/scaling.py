@@ -39,9 +39,8 @@ class Cost(NamedTuple):
         )
 
 
-def documents_of(corpus: Path, count: int, length: int) -> Iterator[Document]:
+def documents_of(words: list[str], count: int, length: int) -> Iterator[Document]:
     """Random stretches of the corpus, so that small and large samples read alike."""
-    words = [word for document in read_corpus(corpus) for word in document.text.split()]
     rng = random.Random(0)
     for number in range(count):
         starts = [rng.randrange(len(words) - 50) for _ in range(length // 50)]
@@ -50,10 +49,14 @@ def documents_of(corpus: Path, count: int, length: int) -> Iterator[Document]:
 
 
 def cost_of_adding(corpus: Path, model: str | None, count: int, length: int) -> Cost:
-    """Without imports and the model's loading, which would flatter the ratios."""
+    """Without imports and the model's loading, which would flatter the ratios.
+
+    Documents are made as they are wanted, so that the input is no part of the peak.
+    """
     from xlnet_retrieval import Encoder, Index
 
-    documents = list(documents_of(corpus, count, length))
+    words = [word for document in read_corpus(corpus) for word in document.text.split()]
+    documents = documents_of(words, count, length)
     with tempfile.TemporaryDirectory() as place, Index.create(place, Encoder.load(model)) as index:
         began, cpu_began = time.monotonic(), time.process_time()
         index.add(documents)
@@ -95,7 +98,8 @@ def growth(corpus: Path, model: str | None, words: int, documents: int) -> None:
         (f"{10 * documents:,} documents", ((documents, 100), (10 * documents, 100))),
     ):
         small, large = (in_child(partial(cost_of_adding, corpus, model, *size)) for size in sizes)
-        print(f"{label}: {large.beside(small)}; peak RAM {large.megabytes:,.0f} MB")
+        peaks = f"{large.megabytes:,.0f} MB against {small.megabytes:,.0f} MB"
+        print(f"{label}: {large.beside(small)}; peak RAM {peaks}", flush=True)
 
 
 @main.command()
