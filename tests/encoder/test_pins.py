@@ -176,11 +176,14 @@ def test_pins_need_a_model_that_clamps_distances(tiny_folder):
 @pytest.mark.parametrize("seed", range(10))
 def test_parts_are_near_their_length_and_an_insertion_moves_only_the_cuts_beside_it(seed):
     rng = np.random.default_rng(seed)
-    ids, merit = rng.integers(30000, size=20000), rng.choice(4, 20000, p=[0.2, 0.7, 0.05, 0.05])
+    ids, cut_scores = (
+        rng.integers(30000, size=20000),
+        rng.choice(4, 20000, p=[0.2, 0.7, 0.05, 0.05]),
+    )
     at = rng.integers(20000)
 
-    cuts = np.array(restarts(ids, merit, 200))
-    later = np.array(restarts(np.insert(ids, at, 7), np.insert(merit, at, 3), 200))
+    cuts = np.array(restarts(ids, cut_scores, 200))
+    later = np.array(restarts(np.insert(ids, at, 7), np.insert(cut_scores, at, 3), 200))
 
     assert np.diff(cuts).min() >= 100 and 160 < np.diff(cuts).mean() < 240
     assert all(abs(cut - at) <= 110 for cut in np.setxor1d(cuts, later - (later > at)))

@@ -14,7 +14,7 @@ from xlnet_retrieval.corpus.formats.builder import TextBuilder
 from xlnet_retrieval.encoder.plan import (
     LONGEST_RUN,
     LONGEST_WHOLE,
-    _merit,
+    _cut_scores,
     overlong_run_error,
     plan_document,
 )
@@ -38,7 +38,9 @@ def test_the_places_to_cut_are_those_that_the_patterns_find():
         for rank, gap in enumerate((re.compile(r"\s+"), re.compile(r"\n\s*"), SENTENCE_GAP), 1):
             expected[starts.searchsorted([match.end() for match in gap.finditer(text)])] = rank
 
-        assert _merit(text, np.stack([starts, starts + 1], 1)).tolist() == expected.tolist(), text
+        assert _cut_scores(text, np.stack([starts, starts + 1], 1)).tolist() == expected.tolist(), (
+            text
+        )
 
 
 def test_the_title_opens_the_first_passage_and_moves_no_offset(tiny_folder):

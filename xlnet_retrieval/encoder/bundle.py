@@ -1,7 +1,7 @@
 """A loaded model with its tokenizer, settings and head: finding one by name, and saving one."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,37 +18,26 @@ from xlnet_retrieval.model.folder import (
     WEIGHTS,
     ModelFacts,
     Profile,
-    WalkSettings,
     facts_with_profile,
     read_facts,
 )
-from xlnet_retrieval.model.tokenizer import (
-    JsonTokenizer,
-    SentencePieceTokenizer,
-    Tokenizer,
-)
+from xlnet_retrieval.model.tokenizer import JsonTokenizer, SentencePieceTokenizer, Tokenizer
 from xlnet_retrieval.model.weights import Weights, load_weights
-from xlnet_retrieval.records import CODE_BITS, RankerWeights
+from xlnet_retrieval.records import CODE_BITS
 
 if TYPE_CHECKING:
     from xlnet_retrieval.model.xlnet import XLNet
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bundle:
-    """All that an encoder needs, in float32 on the CPU."""
+class Bundle(Profile):
+    """All that an encoder needs, in float32 on the CPU: a model, with its profile."""
 
     name: str
     weights: Weights
     tokenizer: Tokenizer
     weights_digest: str  # of the files that the weights first came from
-    walk: WalkSettings
     head: Head | None = None  # None until it is fitted to the calibration text
-    head_digest: str = ""
-    tuned: bool = False  # whether the model was trained for retrieval
-    ranker: RankerWeights | None = None
-    passage_ranker: dict[str, Any] | None = None  # as JSON
-    confidence: dict[str, Any] | None = None  # as JSON
 
     @property
     def model(self) -> "XLNet":
@@ -57,14 +46,7 @@ class Bundle:
 
     @property
     def facts(self) -> ModelFacts:
-        profile = Profile(
-            walk=self.walk,
-            head_digest=self.head_digest,
-            tuned=self.tuned,
-            ranker=self.ranker,
-            passage_ranker=self.passage_ranker,
-            confidence=self.confidence,
-        )
+        profile = Profile(**{field.name: getattr(self, field.name) for field in fields(Profile)})
         return ModelFacts(
             config=self.weights.config,
             tokenizer=self.tokenizer,
@@ -85,16 +67,7 @@ class Bundle:
         walk = replace(self.walk, **{n: v for n, v in settings.items() if v is not None})
         if walk.layer == self.walk.layer:
             return replace(self, walk=walk)
-        return replace(
-            self,
-            walk=walk,
-            head=None,
-            head_digest="",
-            tuned=False,
-            ranker=None,
-            passage_ranker=None,
-            confidence=None,
-        )
+        return replace(self, head=None, **vars(Profile(walk=walk)))
 
 
 def load_bundle(name_or_dir: str | os.PathLike[str]) -> Bundle:
@@ -126,18 +99,14 @@ def load_transplant(folder: Path, name: str) -> Bundle:
 
 
 def _bundle(folder: Path, name: str, weights: Weights, facts: ModelFacts) -> Bundle:
+    ranker = facts.profile.ranker and facts.profile.ranker.with_feedback()
     return Bundle(
         name=name,
         weights=weights,
         tokenizer=facts.tokenizer,
         weights_digest=facts.weights_digest,
-        walk=facts.profile.walk,
         head=_read_head(folder, weights.config.d_model) if (folder / PROFILE).exists() else None,
-        head_digest=facts.profile.head_digest,
-        tuned=facts.profile.tuned,
-        ranker=facts.profile.ranker and facts.profile.ranker.with_feedback(),
-        passage_ranker=facts.profile.passage_ranker,
-        confidence=facts.profile.confidence,
+        **vars(facts.profile) | {"ranker": ranker},
     )
 
 
@@ -156,7 +125,7 @@ def write_profile(bundle: Bundle, folder: Path, **more: Any) -> None:
     assert bundle.head is not None
     head = bundle.head.arrays()
     (folder / HEAD).write_bytes(safetensors.numpy.save(head, metadata={"format": "pt"}))
-    write_json(folder / PROFILE, bundle.facts.profile.to_json() | more)
+    write_json(folder / PROFILE, bundle.to_json() | more)
 
 
 def save_bundle(bundle: Bundle, folder: Path) -> None:

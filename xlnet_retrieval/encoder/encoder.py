@@ -38,10 +38,10 @@ class TokenEmbeddings:
 class Encoder:
     """Embeds texts of any length. Make one with `Encoder.load`; threads may share it."""
 
-    def __init__(self, engine: Engine, unnamed: bool = False) -> None:
+    def __init__(self, engine: Engine) -> None:
         self.engine = engine  # shared with the index and with training
         # The walk settings that `load` was given, if it was given no model.
-        self._unnamed_walk: dict[str, int | None] | None = {} if unnamed else None
+        self._unnamed_walk: dict[str, int | None] | None = None
 
     @classmethod
     def load(

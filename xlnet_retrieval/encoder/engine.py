@@ -144,22 +144,18 @@ class Engine:
         earlier: Sequence[Earlier | None] | None,
     ) -> list[Pooling]:
         """The device pools each block, so token states never come here."""
-        poolings: list[Pooling] = []
+        poolings, settings = list[Pooling](), self.bundle.walk
         owners: list[tuple[int, range]] = []  # each walked part's document and passages
-
-        def start(number: int, plan: Plan) -> Pooling:
-            pooling = Pooling(plan, self.head, self.bundle.walk)
-            if earlier and self.bundle.walk.part_length and (version := earlier[number]):
-                pooling.reuse(self.plan(version[0]), version[1])
-            return pooling
 
         def unread(plans: Iterable[Plan]) -> Iterator[tuple[int, range, Pinned]]:
             """Texts of one segment are sorted by length, so that equal ones share a block."""
             short = []
             for number, plan in enumerate(plans):
-                poolings.append(pooling := start(number, plan))
+                poolings.append(pooling := Pooling(plan, self.head, settings))
+                if earlier and settings.part_length and (version := earlier[number]):
+                    pooling.reuse(self.plan(version[0]), version[1])
                 for passages, part in pooling.unread():
-                    if len(part.pins) or len(part.ids) > self.bundle.walk.segment_length:
+                    if len(part.pins) or len(part.ids) > settings.segment_length:
                         yield number, passages, part
                     else:
                         short.append((number, passages, part))

@@ -17,21 +17,21 @@ _HASH_BITS = 32
 _LONGEST_HEADING = 500  # characters that are tokenised
 
 
-def restarts(ids: np.ndarray, merit: np.ndarray, length: int) -> list[int]:
+def restarts(ids: np.ndarray, cut_scores: np.ndarray, length: int) -> list[int]:
     """The tokens before which to cut (T,) `ids` into parts of about `length` tokens.
 
-    `merit` says how good a cut before each token is, and a hash of the next few breaks ties. A cut
-    is the best place within half of `length` on both sides.
+    `cut_scores` says how good a cut before each token is, and a hash of the next few breaks ties.
+    A cut is the best place within half of `length` on both sides.
     """
     reach = max(length // 2, 1)
     if len(ids) <= 2 * reach:
         return []
     hashes = np.convolve(ids.astype(np.int64), _HASH)[len(_HASH) - 1 :] % (1 << _HASH_BITS)
-    keys = (merit.astype(np.int64) << _HASH_BITS) + hashes
+    keys = (cut_scores.astype(np.int64) << _HASH_BITS) + hashes
     cuts = []
     for start in range(reach, len(ids) - reach, reach):
         best = start + int(keys[start : min(start + reach, len(ids) - reach)].argmax())
-        if merit[best] > 0 and keys[best - reach : best + reach].argmax() == reach:
+        if cut_scores[best] > 0 and keys[best - reach : best + reach].argmax() == reach:
             cuts.append(best)
     return cuts
 

@@ -110,28 +110,28 @@ def _passages(
     document: Document, body: Tokens, walk: WalkSettings
 ) -> tuple[np.ndarray, np.ndarray, list[int]]:
     """The (P + 1,) bounds and (P, 2) spans of the passages, and those that bound the parts."""
-    merit, parts = _merit(document.text, body.offsets), [0]
+    cut_scores, parts = _cut_scores(document.text, body.offsets), [0]
 
     def cut(firsts: list[int]) -> np.ndarray:
         bounds = [0]
         for first, stop in pairwise([*firsts, len(body)]):
             inner = []
             if walk.part_length:
-                inner = restarts(body.ids[first:stop], merit[first:stop], walk.part_length)
+                inner = restarts(body.ids[first:stop], cut_scores[first:stop], walk.part_length)
             for pair in pairwise([first, *(first + at for at in inner), stop]):
-                bounds += _ends(merit, *pair, walk.passage_length)
+                bounds += _ends(cut_scores, *pair, walk.passage_length)
                 parts.append(len(bounds) - 1)
         return np.array(bounds)
 
     if document.sections and len(body):
         headed = list(divisions_of(document.text, document.sections))
-        _keep_whole(merit, document.text, headed, body.offsets, walk.passage_length)
+        _keep_whole(cut_scores, document.text, headed, body.offsets, walk.passage_length)
         return *_section_passages(document.text, headed, body.offsets, cut), parts
     bounds = cut([0])
     return bounds, passage_offsets(body.offsets, bounds), parts
 
 
-def _merit(text: str, offsets: np.ndarray) -> np.ndarray:
+def _cut_scores(text: str, offsets: np.ndarray) -> np.ndarray:
     """(T + 1,) How good it is to cut before each token: after a space, a line or a sentence.
 
     The gaps are found in arrays, in a sixth of the time that searching for patterns takes.
@@ -146,13 +146,13 @@ def _merit(text: str, offsets: np.ndarray) -> np.ndarray:
     likely = starts[_MAY_END_SENTENCE[characters[starts - 1]] | (breaks > 1)].tolist()
     sentences = [gap.end() for at in likely if (gap := SENTENCE_GAP.match(text, at))]
     sentences += [stop.end() for stop in _WIDE_STOP.finditer(text)]
-    merit, firsts = np.zeros(len(offsets) + 1, np.int8), offsets[:, 0].copy()
+    cut_scores, firsts = np.zeros(len(offsets) + 1, np.int8), offsets[:, 0].copy()
     for rank, places in ((_SPACE, ends), (_LINE_BREAK, ends[breaks > 0]), (_SENTENCE, sentences)):
-        merit[firsts.searchsorted(places)] = rank
-    return merit
+        cut_scores[firsts.searchsorted(places)] = rank
+    return cut_scores
 
 
-def _ends(merit: np.ndarray, start: int, stop: int, length: int) -> list[int]:
+def _ends(cut_scores: np.ndarray, start: int, stop: int, length: int) -> list[int]:
     """The token numbers at which the passages of the tokens from `start` to `stop` end.
 
     A passage has half to all of `length` tokens. The last has from a quarter to five quarters,
@@ -161,10 +161,10 @@ def _ends(merit: np.ndarray, start: int, stop: int, length: int) -> list[int]:
     ends = []
     while stop - start > length + length // 4:
         last = start + length
-        cut = last - int(merit[last : last - length // 2 - 1 : -1].argmax())
-        if merit[cut] == _NO_CUT:  # stop before the span if that leaves no scrap, or else after it
-            before = (n for n in range(cut, start + length // 4, -1) if merit[n] != _NO_CUT)
-            after = (n for n in range(last, stop) if merit[n] != _NO_CUT)
+        cut = last - int(cut_scores[last : last - length // 2 - 1 : -1].argmax())
+        if cut_scores[cut] == _NO_CUT:  # stop before the span, unless that leaves a scrap
+            before = (n for n in range(cut, start + length // 4, -1) if cut_scores[n] != _NO_CUT)
+            after = (n for n in range(last, stop) if cut_scores[n] != _NO_CUT)
             cut = next(before, None) or next(after, stop)
             if stop - cut <= length // 4:
                 break
@@ -173,7 +173,11 @@ def _ends(merit: np.ndarray, start: int, stop: int, length: int) -> list[int]:
 
 
 def _keep_whole(
-    merit: np.ndarray, text: str, divisions: Sequence[Division], offsets: np.ndarray, length: int
+    cut_scores: np.ndarray,
+    text: str,
+    divisions: Sequence[Division],
+    offsets: np.ndarray,
+    length: int,
 ) -> None:
     """Forbid cuts inside a heading, a row or a line of code, and favour those before one."""
     whole = np.array(
@@ -181,10 +185,10 @@ def _keep_whole(
     )
     whole = whole.reshape(-1, 2)
     tokens = np.stack([_token_at(offsets, whole[:, 0]), _token_at(offsets, whole[:, 1])], axis=1)
-    merit[tokens[:, 0]] = np.maximum(merit[tokens[:, 0]], _LINE_BREAK)
+    cut_scores[tokens[:, 0]] = np.maximum(cut_scores[tokens[:, 0]], _LINE_BREAK)
     for first, stop in tokens.tolist():
         if stop - first <= LONGEST_WHOLE * length:
-            merit[first + 1 : stop] = _NO_CUT
+            cut_scores[first + 1 : stop] = _NO_CUT
 
 
 def _section_passages(

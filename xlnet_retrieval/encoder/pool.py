@@ -5,6 +5,7 @@ import queue
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import TypeVar
 
 from xlnet_retrieval.devices import Device, is_out_of_memory
@@ -13,6 +14,7 @@ from xlnet_retrieval.encoder.bundle import Bundle
 from xlnet_retrieval.encoder.precision import choose_precision
 from xlnet_retrieval.encoder.walk import Walker
 from xlnet_retrieval.errors import ConfigError
+from xlnet_retrieval.threads import in_background
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +55,6 @@ def spread(
         return
     numbered, lock, stopped = enumerate(texts), threading.Lock(), threading.Event()
     results: queue.Queue[T | None] = queue.Queue(_WAITING_CHUNKS)
-    errors: list[BaseException] = []
 
     def take() -> tuple[int, Text] | None:
         with lock:
@@ -65,17 +66,14 @@ def spread(
                 if stopped.is_set():
                     break
                 results.put(chunk)
-        except BaseException as error:
-            errors.append(error)
+        except BaseException:
             stopped.set()
+            raise
         finally:
             results.put(None)
 
-    # Daemons, so that a walk that its caller dropped halfway cannot keep the program alive.
-    threads = [threading.Thread(target=work, args=[w], daemon=True) for w in walkers]
-    for thread in threads:
-        thread.start()
-    working = len(threads)
+    tasks = [in_background(partial(work, walker)) for walker in walkers]
+    working = len(tasks)
     try:
         while working:
             if (chunk := results.get()) is None:
@@ -86,5 +84,5 @@ def spread(
         stopped.set()
         while working and not sys.is_finalizing():  # one may be waiting for room in the queue
             working -= results.get() is None
-    if errors:
-        raise errors[0]
+    for task in tasks:
+        task.result()

@@ -50,15 +50,12 @@ class Pooling:
         }
         for (first, stop), part in list(self._unread.items()):
             if same := known.get(_content(part, self._bounds[first : stop + 1])):
-                self._take(first, encoded, same)
+                codes = np.frombuffer(b"".join(encoded.codes[same]), np.uint8)
+                self._codes[self._bounds[first] : self._bounds[stop]] = codes.reshape(
+                    -1, CODE_BYTES
+                )
+                self._reused.append((slice(first, stop), encoded.vectors[same]))
                 self.unread_tokens -= len(self._unread.pop((first, stop)).ids)
-
-    def _take(self, first: int, encoded: Encoded, passages: slice) -> None:
-        """Take stored passages for those from `first` on."""
-        vectors = encoded.vectors[passages]
-        codes = np.frombuffer(b"".join(encoded.codes[passages]), np.uint8).reshape(-1, CODE_BYTES)
-        self._codes[self._bounds[first] :][: len(codes)] = codes
-        self._reused.append((slice(first, first + len(vectors)), vectors))
 
     def unread(self) -> Iterator[tuple[range, Pinned]]:
         """The parts that the model must read, each with its passages."""

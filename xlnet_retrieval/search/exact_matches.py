@@ -16,7 +16,7 @@ _MARGIN = 1.0  # by which exact matches lead. Scores spread over a few units in 
 
 def exact_first(request: Request, ranked: Candidates) -> Candidates:
     """Lift the holders of the query's codes, then above them the files that the query names."""
-    if request.by_meaning and len(ranked):  # otherwise the order is BM25's already
+    if request.is_semantic and len(ranked):  # otherwise the order is BM25's already
         bm25 = ranked.signals[:, :2].sum(axis=1)
         leaders = _code_holders(ranked, bm25) | _mostly_named(request.query, ranked, bm25)
         ranked = _lifted(ranked, leaders)

@@ -116,7 +116,7 @@ def explain(
     signals = list(map(Signal, table.names, added.tolist(), typical.tolist()))
 
     document = holder.document(entry)
-    if engine and best and request.by_meaning and ranked.encoded[rank]:
+    if engine and best and request.is_semantic and ranked.encoded[rank]:
         grids = _token_grids(query, document, best, engine)
     else:
         grids = _word_grids(query, document.text, best)

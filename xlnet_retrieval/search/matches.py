@@ -94,7 +94,7 @@ class Matcher:
             new = [entry for entry in entries if entry.number not in self._bm25]
             self._bm25 |= self._passage_bm25(new, MATCHING_PASSAGES)
             bm25 = self._bm25
-        cosines = self.cosines(entries) if self.request.by_meaning else [_NOTHING] * len(entries)
+        cosines = self.cosines(entries) if self.request.is_semantic else [_NOTHING] * len(entries)
         return list(map(Match, entries, cosines, (bm25[entry.number] for entry in entries)))
 
     def holders(self, entries: Sequence[Entry], terms: Iterable[str]) -> dict[str, np.ndarray]:
@@ -106,17 +106,15 @@ class Matcher:
     def _passage_bm25(self, entries: Sequence[Entry], count: int) -> dict[int, np.ndarray]:
         level, terms = self.inverted.passages, self.query.terms
         found = {entry.number: np.zeros(entry.passages) for entry in entries}
-        for entry in entries:
-            if entry.passages > _SHORT_DOCUMENT:
-                for passage, score in level.best_passages(terms, entry.number, count).items():
-                    found[entry.number][passage - entry.first_passage] = score
         # One query for many short documents is quicker than one for each.
         short = [entry for entry in entries if entry.passages <= _SHORT_DOCUMENT]
-        for start in range(0, len(short), _DOCUMENTS_AT_ONCE):
-            some = short[start : start + _DOCUMENTS_AT_ONCE]
-            passages, scores = level.passages_of(
-                terms, (entry.number for entry in some), sum(entry.passages for entry in some)
-            )
+        groups = [[entry] for entry in entries if entry.passages > _SHORT_DOCUMENT]
+        groups += [
+            short[at : at + _DOCUMENTS_AT_ONCE] for at in range(0, len(short), _DOCUMENTS_AT_ONCE)
+        ]
+        for some in groups:
+            most = sum(entry.passages for entry in some) if len(some) > 1 else count
+            passages, scores = level.passages_of(terms, (entry.number for entry in some), most)
             for entry in some:
                 places = passages - entry.first_passage
                 best = np.flatnonzero((places >= 0) & (places < entry.passages))[:count]

@@ -69,7 +69,7 @@ def hits_of(searcher: Searcher, ranking: Ranking, ranker: Ranker | None) -> list
         ranking.request.query,
         ranking.request.options,
     )
-    engine = searcher.engine if options.unit == "passage" and ranking.request.by_meaning else None
+    engine = searcher.engine if options.unit == "passage" and ranking.request.is_semantic else None
     if not (engine and (parts := parts_of(query.text))):
         return hits
     answers = []
@@ -82,7 +82,7 @@ def hits_of(searcher: Searcher, ranking: Ranking, ranker: Ranker | None) -> list
 
 def _chosen(searcher: Searcher, ranking: Ranking) -> list[Hit]:
     request, ranked = ranking
-    if request.has_pending and request.by_meaning and not ranked.listed[:, :2].any():
+    if request.has_pending and request.is_semantic and not ranked.listed[:, :2].any():
         # No document has a word of the query, and nothing else is known of a pending one.
         ranked = ranked[ranked.encoded | (ranked.named > 0)]
     ranked = ranked.near(request.options.min_similarity)
@@ -106,7 +106,7 @@ def rank(
     if options.mode == "dense":
         return Ranking(request, by_vector(found))
     ranked = by_words(found) if options.mode == "bm25" else fuse(found, query, options.k)
-    if ranker and request.by_meaning:
+    if ranker and request.is_semantic:
         ranked = rerank(searcher, request, ranked, ranker)
     return Ranking(request, exact_first(request, ranked))
 

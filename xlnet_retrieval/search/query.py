@@ -115,7 +115,7 @@ class Request:
         return self.query.encoded.vector if self.example is None else self.example
 
     @property
-    def by_meaning(self) -> bool:
+    def is_semantic(self) -> bool:
         """Whether the model has a say in the ranking, and in the choice of passages."""
         mode = self.options.mode
         return mode == "dense" or (mode != "bm25" and self.query.trust > 0)

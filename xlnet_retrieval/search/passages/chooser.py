@@ -47,7 +47,7 @@ class Ranked(NamedTuple):
     standing: Standing = Standing()
 
 
-class _Reading(NamedTuple):
+class _RankerOutput(NamedTuple):
     """What the ranker made of the R stored passages that it read of an encoded document."""
 
     places: np.ndarray  # (R,) ascending
@@ -63,7 +63,7 @@ class _Scored(NamedTuple):
     layout: Layout
     holding: dict[int, Span]
     chances: np.ndarray  # (P,) minus infinity for a passage that is not to be shown
-    reading: _Reading | None
+    reading: _RankerOutput | None
 
 
 class Chosen(NamedTuple):
@@ -143,7 +143,7 @@ class PassageChooser:
         holdings = list(map(self._holding, layouts))
         masks = [_wanted(e.passages, held) for e, held in zip(entries, holdings, strict=True)]
         logits = list(map(_plain_logits, matches, holdings, masks))
-        readings: list[_Reading | None] = [None] * len(entries)
+        readings: list[_RankerOutput | None] = [None] * len(entries)
         for rows, holders in self._for_the_ranker(matches):
             depths = [self._depth(ranks[at], count or entries[at].passages) for at in rows]
             documents = [
@@ -163,7 +163,9 @@ class PassageChooser:
                 if holders is None:
                     middles = layouts[at].spans[evidence.places].sum(axis=1) // 2
                     odds = np.exp(own - own.max())
-                    readings[at] = _Reading(evidence.places, middles, inputs, odds / odds.sum())
+                    readings[at] = _RankerOutput(
+                        evidence.places, middles, inputs, odds / odds.sum()
+                    )
         share = _NEIGHBOUR_SHARE if self._query.text else 0.0
         chances = [_as_chances(*pair, share) for pair in zip(logits, masks, strict=True)]
         return list(map(_Scored, matches, layouts, holdings, chances, readings))
@@ -172,7 +174,7 @@ class PassageChooser:
         self, matches: Sequence[Match]
     ) -> Iterator[tuple[list[int], dict[str, np.ndarray] | None]]:
         """Yield the rows of the encoded documents, then the pending ones' with their words."""
-        if self._query.encoding is None or not self._matcher.request.by_meaning:
+        if self._query.encoding is None or not self._matcher.request.is_semantic:
             return
         if encoded := [at for at, match in enumerate(matches) if len(match.cosines)]:
             yield encoded, None
@@ -209,8 +211,8 @@ class PassageChooser:
 
     def _excerpts(self, scored: _Scored) -> Iterator[Excerpt]:
         match, layout, holding, chances, _ = scored
-        rest = () if holding or self._matcher.request.by_meaning else self._weaker_matches(match)
-        return excerpts(layout, chances, self._options.context, holding, self._merit, rest)
+        rest = () if holding or self._matcher.request.is_semantic else self._weaker_matches(match)
+        return excerpts(layout, chances, self._options.context, holding, self._page_score, rest)
 
     def _weaker_matches(self, match: Match) -> Iterator[int]:
         """Yield the places of the passages that match but got no BM25 score, best first."""
@@ -243,7 +245,7 @@ class PassageChooser:
             holding.setdefault(min(place, len(layout.spans) - 1), span)
         return holding
 
-    def _merit(self, text: str) -> int:
+    def _page_score(self, text: str) -> int:
         """How many of the query's words a text has. Among equals, a longer text is better."""
         terms = {word.term for word in words(text, self._query.language)}
         return 10_000 * len(terms & {word.term for word in self._query.words}) + len(text)

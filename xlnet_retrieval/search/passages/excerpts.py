@@ -56,15 +56,15 @@ def excerpts(
     scores: np.ndarray,
     context: int = 0,
     holding: dict[int, Span] | None = None,
-    merit: Callable[[str], int] = len,
+    page_score: Callable[[str], int] = len,
     rest: Iterable[int] = (),
 ) -> Iterator[Excerpt]:
     """Yield excerpts, best first and never overlapping, from the passages' (P,) scores.
 
     A passage with a score of minus infinity is shown only as another's neighbour, unless it is in
     `rest`, which follows with the lowest score. With `holding`, the others each have there a span
-    to hold. A passage that crosses a page break is cut there: the part with more `merit` takes its
-    turn, and the others come last.
+    to hold. A passage that crosses a page break is cut there: the part with the best `page_score`
+    takes its turn, and the others come last.
     """
     order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > -np.inf)].tolist()
     lowest = float(scores[order[-1]])
@@ -91,7 +91,7 @@ def excerpts(
         else:
             parts = _by_page(layout, *layout.spans[place].tolist())
             if len(parts) > 1:
-                parts.sort(key=lambda part: -merit(layout.text[slice(*part)]))
+                parts.sort(key=lambda part: -page_score(layout.text[slice(*part)]))
             put_off += [(place, part) for part in parts[1:]]
             yield from shown(place, parts[0], score) if parts else ()
     for place, part in put_off:

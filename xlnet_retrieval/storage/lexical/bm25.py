@@ -171,8 +171,7 @@ class Bm25:
         clauses = [(Occur.Must, _term(term)) for term in terms]
         clauses += [] if among is None else [(Occur.Must, _within(among))]
         most = len(self) if among is None else self.count_within(among)
-        found = self._search(Query.boolean_query(clauses), most, "document")
-        return {document for document, _ in found}
+        return set(self._columns(Query.boolean_query(clauses), most, "document")[0])
 
     def named(self, terms: Sequence[Term], count: int, among: Collection[int] | None) -> set[int]:
         """Return up to `count` documents whose file name has every term, shortest names first."""
@@ -181,9 +180,7 @@ class Bm25:
                 return set()
         clauses = [(Occur.Must, _term(term.text, "name")) for term in terms]
         clauses += [] if among is None else [(Occur.Must, _within(among))]
-        return {
-            number for number, _ in self._search(Query.boolean_query(clauses), count, "document")
-        }
+        return set(self._columns(Query.boolean_query(clauses), count, "document")[0])
 
     def best_by_document(
         self,
@@ -270,9 +267,6 @@ class Bm25:
                 for step, term in enumerate(steps, 1):
                     clauses.append(Query.const_score_query(_term(term), step * most))
         return Query.boolean_query([(Occur.Should, clause) for clause in clauses])
-
-    def _search(self, query: Query, limit: int, field: str) -> list[tuple[int, float]]:
-        return list(zip(*self._columns(query, limit, field), strict=True))
 
     def _columns(self, query: Query, limit: int, field: str) -> tuple[list[int], list[float]]:
         if not (limit := min(limit, self._searcher.num_docs)):
