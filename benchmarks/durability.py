@@ -29,7 +29,7 @@ from forking import in_child
 
 from xlnet_retrieval import Encoder, Index, StorageError, read_corpus
 from xlnet_retrieval.devices import limit_threads
-from xlnet_retrieval.index import timer, writer
+from xlnet_retrieval.index import encode, writer
 from xlnet_retrieval.storage.schema import FORMAT_VERSION
 from xlnet_retrieval.storage.snapshot import Snapshot, Watermark, checksum
 
@@ -77,7 +77,7 @@ def stored(snapshot: Snapshot) -> list[tuple[str, object]]:
 
 def contents(index: Index) -> dict[str, object]:
     """Each document with the checksum of its passages, vectors and codes."""
-    documents = [each for some in index.shards.read(stored).values() for each in some]
+    documents = [each for some in index.shards.read(stored) for each in some]
     found = dict(documents)
     assert len(found) == len(documents), "a document is doubled"
     return found
@@ -283,7 +283,7 @@ def main(
     for module in ("watchfiles", "xlnet_retrieval.index.watch", "xlnet_retrieval.index.reencode"):
         import_module(module)
     # So that these small commands commit several times in each phase.
-    timer.COMMIT_SECONDS, writer.BATCH_DOCUMENTS = 0.02, 3
+    writer.BATCH_SECONDS, writer.BATCH_DOCUMENTS, encode.JOB_SECONDS = 0.02, 3, 0.01
     encoders = [Encoder.load(model, device="cpu", memory_length=n) for n in (None, 8)]
     rng = random.Random(seed)
     words = [word for document in islice(read_corpus(corpus), 20) for word in document.text.split()]

@@ -28,10 +28,11 @@ from xlnet_retrieval import (
     read_corpus,
 )
 from xlnet_retrieval.cli import main
-from xlnet_retrieval.index.layout import FOLDER_VARIABLE
-from xlnet_retrieval.index.ray import cluster, reader, tasks
+from xlnet_retrieval.index.placement import FOLDER_VARIABLE
+from xlnet_retrieval.index.ray import encoding, reading
+from xlnet_retrieval.index.ray.cluster import Cluster, Task
 from xlnet_retrieval.index.ray.connection import connected
-from xlnet_retrieval.index.ray.model import SharedModel
+from xlnet_retrieval.index.ray.encoding import SharedModel
 from xlnet_retrieval.records import Section
 from xlnet_retrieval.server import create_app
 
@@ -89,9 +90,9 @@ def head(tmp_path_factory):
 @pytest.fixture
 def corpus(tmp_path, monkeypatch):
     """Many small jobs, an id that comes twice, a copy, an empty file and a bad record."""
-    monkeypatch.setitem(cluster.JOB_CHARACTERS, "cpu", 1500)
-    monkeypatch.setattr(reader, "JOB_FILES", 7)
-    monkeypatch.setattr(reader, "LARGEST_FILE", 5000)
+    monkeypatch.setitem(encoding.JOB_TOKENS, "cpu", 500)
+    monkeypatch.setattr(reading, "JOB_FILES", 7)
+    monkeypatch.setattr(reading, "LARGEST_FILE", 5000)
     monkeypatch.chdir(tmp_path)
     (files := tmp_path / "files").mkdir()
     texts = [PROSE[200 * n :][:800] for n in range(60)]
@@ -128,6 +129,32 @@ def test_workers_cut_passages_at_headings(head, index):
     assert index.info()["passages"] == 2
 
 
+def test_an_open_index_can_use_a_cluster_again_after_leaving_it(head, index):
+    for name in ("tides", "dues"):
+        index.add([Document(name, f"The {name} are low.")], ray=head.address)
+
+    assert (len(index), index.info()["pending"], index.check()) == (2, 0, [])
+
+
+def test_reencode_gives_the_workers_the_precision_that_is_asked_for(
+    head, index, folder, ranking_folder, monkeypatch
+):
+    asked, run = set(), Cluster.map
+
+    def recording(cluster, function, tasks, device):
+        tasks = list(tasks)
+        asked.update(task.arguments[1:3] for task in tasks)
+        return run(cluster, function, tasks, device)
+
+    index.add([Document("a", "Low tide.")])
+    monkeypatch.setattr(Cluster, "map", recording)
+    options = ["--index", folder, "--model", ranking_folder, "--ray", head.address]
+
+    result = CliRunner().invoke(main, ["reencode", *map(str, options), "--precision", "int8"])
+
+    assert (result.exit_code, asked) == (0, {("cpu", "int8")})
+
+
 def test_a_build_outlives_a_killed_worker_and_equals_a_local_one(
     head, corpus, index, tmp_path, encoded, caplog
 ):
@@ -161,14 +188,18 @@ def test_a_stopped_build_goes_on_and_each_fault_is_one_message(
     def add(documents, progress=None):
         return index.add(documents, progress=progress, ray=head.address)
 
-    with cluster.joined(head.address, "auto") as ours:
-        model = SharedModel(ours._ray.put({}), "fingerprint")
+    def run(function, *arguments):
+        with ours.map(function, [Task(None, arguments, 0)]) as results:
+            return list(results)
+
+    with connected(head.address) as ours:
+        model = SharedModel(ours.ray.put({}), "fingerprint")
         with pytest.raises(ModelError):
-            ours.result(ours.submit(tasks.encode_documents, model, "cpu", "fp32", [], []))
+            run(encoding.encode_documents, model, "cpu", "fp32", [], [])
         with pytest.raises(StorageError, match="worker failed with AttributeError"):
-            ours.result(ours.submit(tasks.read_files, [None], "."))
+            run(reading.read_files, [None], ".")
         with pytest.raises(StorageError, match="lost a job 4 times"):
-            ours.result(ours.submit(lambda: os._exit(1)))
+            run(lambda: os._exit(1))
 
         documents = read_corpus(corpus, on_skip=repr)
         documents.plan.files[0] = replace(documents.plan.files[0], size=1)  # as if elsewhere
@@ -231,7 +262,7 @@ def test_shards_on_two_nodes_are_searched_as_on_one_and_a_lost_one_is_named(
                 found, expected = (i.search("the harbour pump", **options) for i in (index, local))
                 assert [(h.id, h.index) for h in found] == [(h.id, h.index) for h in expected]
                 assert [h.score for h in found] == pytest.approx([h.score for h in expected], 1e-3)
-                assert len({index.shards.key_of(hit.id, None) for hit in found}) == 2
+                assert len({index.shards.shard_for(hit.id, None) for hit in found}) == 2
             before = index.info()["fingerprint"]
             assert index.get("x") == local.get("x") and index.check() == []
             assert index.explain("pump", "05.txt").score == pytest.approx(

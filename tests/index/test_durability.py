@@ -15,7 +15,7 @@ from tiny_models import DEMO, PROSE, ROOT
 
 from xlnet_retrieval import Document, Index, StorageError
 from xlnet_retrieval.encoder.engine import Engine
-from xlnet_retrieval.index import timer
+from xlnet_retrieval.index import encode, writer
 from xlnet_retrieval.records import Encoded
 from xlnet_retrieval.storage.lexical import files
 
@@ -94,9 +94,10 @@ def test_little_work_is_ever_uncommitted_however_slow_the_machine(
             safe = len(snapshot) if spent is spent_reading else snapshot.encoded_up_to()
         at_risk.append(sum(list(spent.values())[safe:-1]))
 
-    def slowly(engine, group, *rest):
+    def slowly(engine, group, progress, earlier):
         for document in group:
             spend(len(document.text) / speed, document, spent_encoding)
+            progress(len(engine.plan(document).ids), len(document.text))
         return [encoded_blankly(engine.plan(document), engine.width) for document in group]
 
     def read():
@@ -104,7 +105,8 @@ def test_little_work_is_ever_uncommitted_however_slow_the_machine(
             spend(seconds_to_read, document, spent_reading)
             yield document
 
-    monkeypatch.setattr(timer, "monotonic", lambda: clock[0])
+    for module in (writer, encode):
+        monkeypatch.setattr(module, "monotonic", lambda: clock[0])
     monkeypatch.setattr(Engine, "encode_documents", slowly)
     assert index.add(read()).added == 41
 

@@ -11,8 +11,9 @@ from milvus_server import MilvusServer
 from tiny_models import DEMO, PROSE
 
 from xlnet_retrieval import Document, Encoder, Index, StorageError, read_corpus
-from xlnet_retrieval.index import timer
-from xlnet_retrieval.index.ingest import AddOptions, ingest
+from xlnet_retrieval.index import encode
+from xlnet_retrieval.index.ingest import ingest
+from xlnet_retrieval.index.writer import AddOptions
 from xlnet_retrieval.storage.snapshot import Watermark, checksum
 from xlnet_retrieval.storage.vectors import ivf_files
 
@@ -125,7 +126,7 @@ def test_a_stop_keeps_what_was_encoded(index, encoded):
             raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(timer.CommitTimer, "job_characters", 1)
+        patch.setattr(encode, "MOST_DOCUMENTS", 1)
         index.add(DOCUMENTS, progress=progress)
     assert index.info()["pending"] == 3
     encoded.clear()

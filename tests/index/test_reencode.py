@@ -10,7 +10,7 @@ from milvus_server import MilvusServer
 from tiny_models import PROSE
 
 from xlnet_retrieval import ConfigError, Document, Index, StorageError, read_corpus
-from xlnet_retrieval.index import draft, timer
+from xlnet_retrieval.index import draft, encode
 from xlnet_retrieval.index import index as index_module
 from xlnet_retrieval.index.model_record import ModelRecord
 from xlnet_retrieval.model import builtin
@@ -77,7 +77,7 @@ def test_it_gives_a_clean_build_with_no_files_and_keeps_all_else(old, new, encod
 def test_it_goes_on_after_a_stop_and_takes_in_what_changed_meanwhile(
     old, new, encoded, monkeypatch
 ):
-    monkeypatch.setattr(timer.CommitTimer, "job_characters", 1)
+    monkeypatch.setattr(encode, "MOST_DOCUMENTS", 1)
     before = scores(old)
 
     def stop(*_):
@@ -121,6 +121,23 @@ def test_a_stop_while_it_switches_over_is_finished_by_the_next_to_open_it(old, n
         assert scores(index) == pytest.approx(scores(old), abs=1e-3)
 
 
+def test_the_head_of_a_stopped_switch_is_not_switched_without_its_shards(cli, tiny_encoder, new):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    Path("a.txt").write_text("Low tide.")
+    with Index.create("s", tiny_encoder, shards=2) as index:
+        index.add(read_corpus("a.txt"))
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(draft, "switch_all", stop)
+            index.reencode(new)
+
+    assert "switching" in cli("index", "a.txt", "--forget", "--index", "s", status=1).stderr
+
+    with Index.open("s") as index:
+        assert index.info()["fingerprint"] == index.encoder.fingerprint == new.fingerprint
+
+
 def test_a_slow_reader_does_not_switch_to_the_unfinished_draft_of_a_later_command(old, new):
     def stop(*_):
         raise KeyboardInterrupt
@@ -140,11 +157,11 @@ def test_a_trained_ranker_is_put_aside_with_its_model(old, new, tiny_encoder, ca
     old.shards.only().configure(Transaction.set, Setting.TRAINED_RANKER, trained)
 
     old.reencode(new)
-    assert not any(old.shards.read(Snapshot.setting, Setting.TRAINED_RANKER).values())
+    assert not any(old.shards.read(Snapshot.setting, Setting.TRAINED_RANKER))
     assert "Train them again" in caplog.text
     old.reencode(tiny_encoder)
 
-    assert all(old.shards.read(Snapshot.setting, Setting.TRAINED_RANKER).values())
+    assert all(old.shards.read(Snapshot.setting, Setting.TRAINED_RANKER))
 
 
 def test_milvus_gets_a_collection_of_the_new_vectors(folder, tiny_encoder, new, tmp_path, caplog):

@@ -15,7 +15,7 @@ from xlnet_retrieval import ConfigError, Document, Index, InputError, StorageErr
 from xlnet_retrieval.cli import main
 from xlnet_retrieval.corpus import corpus as corpus_module
 from xlnet_retrieval.index import creation, writer
-from xlnet_retrieval.index.layout import shard_of
+from xlnet_retrieval.index.placement import shard_of
 
 
 def text(number):
@@ -45,7 +45,7 @@ def sharded(tmp_path, tiny_encoder):
 
 def homes(index):
     held = index.shards.read(lambda snapshot: snapshot.ids())
-    return sorted((id, key.number) for key, ids in held.items() for id in ids)
+    return sorted((id, number) for number, ids in enumerate(held) for id in ids)
 
 
 def documents(index):
@@ -187,6 +187,14 @@ def test_a_lost_shard_is_named_by_every_command_until_it_is_replaced(files, tiny
         assert documents(opened) == before
 
 
+def test_check_finds_damage_to_the_model_that_searches_use(sharded, tmp_path):
+    (tmp_path / "sharded/shard-head/model/config.json").write_text("{")
+
+    (error,) = sharded.check()
+
+    assert error.startswith("shard-head: The index's copy of its model is damaged")
+
+
 def test_a_copy_that_lacks_a_shard_does_not_take_the_original_s(files, sharded):
     sharded.add(read_corpus(files), words_only=True)
     shutil.copytree("sharded", "a copy", ignore=shutil.ignore_patterns("shard-1"))
@@ -210,8 +218,8 @@ def test_edited_files_of_a_moved_folder_keep_their_ids_in_every_shard(files, sha
 
 
 def test_a_stop_while_the_shards_are_made_loses_nothing(tmp_path, tiny_encoder, monkeypatch):
-    def stopping(blueprint, layout, number, make=creation.make_shard):
-        make(blueprint, layout, number)
+    def stopping(blueprint, placement, number, make=creation.make_shard):
+        make(blueprint, placement, number)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -221,9 +229,7 @@ def test_a_stop_while_the_shards_are_made_loses_nothing(tmp_path, tiny_encoder, 
         Index.open(tmp_path / "s")
 
     with Index.create(tmp_path / "s", tiny_encoder, language="german") as index:
-        assert (
-            list(index.shards.read(lambda snapshot: snapshot.language()).values()) == ["german"] * 2
-        )
+        assert index.shards.read(lambda snapshot: snapshot.language()) == ["german"] * 2
 
 
 def test_an_open_index_follows_a_new_number_of_shards(files, sharded, tmp_path, tiny_encoder):

@@ -31,7 +31,7 @@ from xlnet_retrieval.storage.lexical.languages import LANGUAGES, language_named
 if TYPE_CHECKING:
     from xlnet_retrieval import Index
     from xlnet_retrieval.corpus import Corpus
-    from xlnet_retrieval.index.ingest import AddOptions
+    from xlnet_retrieval.index.writer import AddOptions
 
 
 @click.command()
@@ -126,11 +126,11 @@ def index(
     """
     from xlnet_retrieval.index.folder import holds_index, holds_shards, require_vacant
     from xlnet_retrieval.index.index import open_or_create
-    from xlnet_retrieval.index.ingest import AddOptions, ingest
-    from xlnet_retrieval.index.scan.changes import Pruning
+    from xlnet_retrieval.index.ingest import ingest
+    from xlnet_retrieval.index.writer import AddOptions
 
     context, has_shards = click.get_current_context(), holds_shards(folder.expanduser())
-    exists = has_shards or holds_index(folder.expanduser())
+    exists = holds_index(folder.expanduser())
     _check_usage(context.params, exists, has_shards)
     if no_memory:
         settings["memory_length"] = 0
@@ -144,7 +144,9 @@ def index(
         context.with_resource(connected(ray))  # now, before any file is read or made
     reporter = Reporter()
     options = AddOptions(
-        pruning=Pruning(prune=prune if exists else None, no_prune=prune is False, force=force),
+        prune=prune if exists else None,
+        no_prune=prune is False,
+        force=force,
         strict=reading.strict,
         ray=ray,
         words_only=words_only,

@@ -16,7 +16,7 @@ from xlnet_retrieval.cli.options import (
 )
 from xlnet_retrieval.cli.summary import warn_of
 from xlnet_retrieval.errors import InputError, StorageError
-from xlnet_retrieval.model.builtin import DEFAULT_MODEL, MULTILINGUAL_MODEL, listing, model_for
+from xlnet_retrieval.model.builtin import DEFAULT_MODEL, MULTILINGUAL_MODEL, listing
 
 
 @click.command()
@@ -55,16 +55,16 @@ def reencode(folder: Path, model: str | None, ray: str | None, **machine: Any) -
     Example: xlnet-retrieve reencode --model xlnet-nano-v2
     """
     from xlnet_retrieval.index.folder import holds_shards
-    from xlnet_retrieval.index.index import Index, load_model
-    from xlnet_retrieval.index.ingest import AddOptions
+    from xlnet_retrieval.index.index import Index
     from xlnet_retrieval.index.reencode import reencode
+    from xlnet_retrieval.index.writer import AddOptions
 
     shards_at = ray if holds_shards(folder.expanduser()) else None
     with Index.open(folder, ray=shards_at, **machine) as opened:
         own = opened.shards.only()
-        encoder = load_model(model or model_for(opened.shards.language()), own.head.encoders, ray)
         options = AddOptions(ray=ray, encoding_bar=lambda: progress("Encoding", "tokens"))
-        state = "now has" if reencode(own, encoder, options) else "already has"
+        encoder = reencode(own, model, options)
+    state = "already has" if encoder.fingerprint == own.head.model.fingerprint else "now has"
     note(f"{folder} {state} the model {encoder.name}.")
 
 

@@ -107,10 +107,10 @@ def run(
             candidates = candidates_of(given, index, texts, options.pop("k"))
             texts = {name: texts[name] for name in candidates}
         mode, shards = options["mode"], index.shards
-        rankers = list(shards.read(lambda s: (current_ranker(s), default_ranker(s))).values())
+        rankers = shards.read(lambda s: (current_ranker(s), default_ranker(s)))
         ranker = shared_ranker(rankers) if mode == "knrm" else None
         mode = "hybrid" if mode == "knrm" and not ranker else mode
-        seen, *_ = shards.read(lambda snapshot: trained_on(snapshot, texts)).values()
+        seen, *_ = shards.read(lambda snapshot: trained_on(snapshot, texts))
         if mode != "bm25":
             note_pending(index, compared=needs_encoding(options))
         if seen and ranker == rankers[0][0]:

@@ -13,20 +13,21 @@ from xlnet_retrieval.errors import ConfigError, StorageError, require_integer
 from xlnet_retrieval.files import keep_private, make_private_folder
 from xlnet_retrieval.index.folder import (
     HEAD_FOLDER,
-    holds_index,
     holds_shards,
-    lay_out,
+    holds_store,
+    make_index_folder,
     require_vacant,
     write_lock,
 )
-from xlnet_retrieval.index.layout import MOST_SHARDS, Layout, Place
 from xlnet_retrieval.index.model_record import MODEL_FOLDER, ModelRecord
+from xlnet_retrieval.index.placement import MOST_SHARDS, Placement, ShardRecord
+from xlnet_retrieval.index.ray import nodes
+from xlnet_retrieval.index.ray.cluster import Cluster
 from xlnet_retrieval.storage.schema import TRAINED_SETTINGS, Setting
 from xlnet_retrieval.storage.store import Store
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder
-    from xlnet_retrieval.index.ray.nodes import Nodes
 
 
 class Blueprint(NamedTuple):
@@ -56,32 +57,32 @@ class Blueprint(NamedTuple):
 
     def make(self, folder: Path, index_id: str | None = None) -> None:
         settings = self.settings | {Setting.INDEX_ID: index_id or uuid.uuid4().hex}
-        lay_out(folder, settings, self.save_model)
+        make_index_folder(folder, settings, self.save_model)
 
 
 def create(
     folder: Path,
     blueprint: Callable[[], Blueprint],
-    count: int | None = None,
-    nodes: "Nodes | None" = None,
+    count: int | None,
+    cluster: Cluster | None,
     *,
-    replace_lost: bool = False,
+    replace_lost: bool,
 ) -> None:
-    """Make what the index in `folder` lacks. It has `count` shards, on `nodes` if they are given.
+    """Make what the index in `folder` lacks. It has `count` shards, on `cluster` if it is given.
 
     `blueprint` is called only for a new index, and only once the folder is known to have room.
     """
     _require_count(folder, count)
     is_sharded = count is not None or holds_shards(folder)
     head = folder / HEAD_FOLDER if is_sharded else folder
-    if not holds_index(head):
+    if not holds_store(head):
         require_vacant(head)
         new = blueprint()
         make_private_folder(folder)
         new.make(head)
     if is_sharded:
         with write_lock(head):
-            _make_shards(folder, count or 0, nodes, replace_lost)
+            _make_shards(folder, count or 0, cluster, replace_lost)
         keep_private(folder)
 
 
@@ -92,8 +93,8 @@ def _require_count(folder: Path, count: int | None) -> None:
     require_integer("shards", count, 1)
     if count > MOST_SHARDS:
         raise ConfigError(f"shards is {count:,}; use at most {MOST_SHARDS:,}", param="shards")
-    has = len(Layout.read(folder).places) if holds_shards(folder) else None
-    if holds_index(folder) or has not in (None, count):
+    has = len(placement.shards) if (placement := Placement.read(folder)) else None
+    if holds_store(folder) or has not in (None, count):
         raise ConfigError(
             f"{folder} has {has or 'no'} shards, not {count}, and a document's shard depends on "
             "their number. Leave the number out, or index into a new folder.",
@@ -102,33 +103,32 @@ def _require_count(folder: Path, count: int | None) -> None:
     require_vacant(folder)
 
 
-def _make_shards(folder: Path, count: int, nodes: "Nodes | None", replace_lost: bool) -> None:
+def _make_shards(folder: Path, count: int, cluster: Cluster | None, replace_lost: bool) -> None:
     """Write the list of shards if there is none, and make the shards that were never made."""
-    if holds_shards(folder):
-        layout = Layout.read(folder)
-    else:
-        layout = Layout(folder, folder, tuple(Place(uuid.uuid4().hex) for _ in range(count)))
-    places = list(layout.places)
+    new = tuple(ShardRecord(uuid.uuid4().hex) for _ in range(count))
+    placement = Placement.read(folder) or Placement(folder, folder, new)
+    shards = list(placement.shards)
     if replace_lost:
-        for number in layout.lacking(nodes.holders(layout) if nodes else layout.here()):
-            places[number] = Place(uuid.uuid4().hex)  # so that the old one is not taken for it
-    if unmade := [number for number, place in enumerate(places) if not place.machine]:
-        (layout := layout._replace(places=tuple(places))).write()
-        make = partial(make_shard, Blueprint.like(layout.head), layout)
-        machines = nodes.make(layout, unmade, make) if nodes else list(map(make, unmade))
-        for number, machine in zip(unmade, machines, strict=True):
-            places[number] = places[number]._replace(machine=machine)
-        layout._replace(places=tuple(places)).write()
+        found = nodes.find_shards(cluster, placement) if cluster else placement.here()
+        for number in placement.lacking(found):
+            shards[number] = ShardRecord(uuid.uuid4().hex)  # so the old one is not taken for it
+    if unmade := [number for number, shard in enumerate(shards) if not shard.machine]:
+        (placement := placement._replace(shards=tuple(shards))).write()
+        make = partial(make_shard, Blueprint.like(folder / HEAD_FOLDER), placement)
+        made = nodes.make_shards(cluster, placement, unmade, make) if cluster else map(make, unmade)
+        for number, machine in zip(unmade, made, strict=True):
+            shards[number] = shards[number]._replace(machine=machine)
+        placement._replace(shards=tuple(shards)).write()
 
 
-def make_shard(blueprint: Blueprint, layout: Layout, number: int) -> str:
+def make_shard(blueprint: Blueprint, placement: Placement, number: int) -> str:
     """Make a shard on this machine, and return the machine's name."""
-    folder, machine = layout.home(number), socket.gethostname()
-    if number not in layout.here():  # or a command was stopped just after making it
-        if holds_index(folder):
+    folder, machine = placement.home(number), socket.gethostname()
+    if number not in placement.here():  # or a command was stopped just after making it
+        if holds_store(folder):
             raise StorageError(f"{folder} on {machine} holds another index. Move it away")
         require_vacant(folder)
-        blueprint.make(folder, layout.places[number].id)
+        blueprint.make(folder, placement.shards[number].id)
     return machine
 
 

@@ -4,11 +4,12 @@ import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.files import keep_private, replace_text, writing
-from xlnet_retrieval.index.folder import holds_index
+from xlnet_retrieval.index.folder import holds_store, is_part
 from xlnet_retrieval.index.model_record import MODEL_FOLDER, EncoderCache
 from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.index.shards import IndexShards
@@ -21,6 +22,8 @@ FOLDER = "reencode"
 # Marks a complete draft, with an id of the command that made it. The head's is written last, and
 # whoever then opens the index switches it.
 READY_FILE = "ready"
+
+_as_given = attrgetter("metadata", "source", "content_hash")
 
 
 def ready_mark(folder: Path) -> str:
@@ -52,13 +55,13 @@ def discard(shard: Shard) -> None:
 
 def drop_outdated(shard: Shard) -> None:
     """Erase from a draft, if there is one, each document that its shard no longer has as it is."""
-    if not holds_index(shard.folder / FOLDER):
+    if not holds_store(shard.folder / FOLDER):
         return discard(shard)
     with opened(shard) as draft:
         with shard.store.snapshot() as original, draft.store.transaction() as transaction:
             for entry in list(transaction.entries_after(Watermark())):
                 current = original.entry(entry.id)
-                if current is None or current[1:6] != entry[1:6]:  # from the id to the hash
+                if current is None or _as_given(current) != _as_given(entry):
                     transaction.delete(entry)
                     transaction.set(Setting.MUST_ERASE, True)
         draft.tidy(erase=True)
@@ -66,6 +69,12 @@ def drop_outdated(shard: Shard) -> None:
 
 def switch_all(index: IndexShards, mark: str) -> None:
     """Put every draft that has this mark in its shard's place, and the head's last."""
+    if is_part(index.folder):  # switched alone, it would leave the others with another model
+        raise StorageError(
+            f"{index.folder.parent} is switching to another model. Try again. If this lasts, run "
+            "the reencode command on it again",
+            path=index.folder,
+        )
     if index.head.store.read_only:
         raise StorageError(
             f"{index.folder} is switching to another model. Try again. If this lasts, run any "
@@ -77,7 +86,7 @@ def switch_all(index: IndexShards, mark: str) -> None:
 
 def _switch(shard: Shard, mark: str) -> None:
     def is_due() -> bool:  # a slow program must not take the draft of a later command
-        return ready_mark(shard.folder) == mark and holds_index(shard.folder / FOLDER)
+        return ready_mark(shard.folder) == mark and holds_store(shard.folder / FOLDER)
 
     while is_due():
         # A ChangedError means that another program is doing the same.

@@ -1,18 +1,18 @@
 """Encoding the pending documents of an index, here or on a cluster, and committing the vectors."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from itertools import takewhile
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.index.shards import IndexShards
-from xlnet_retrieval.index.timer import CommitTimer
+from xlnet_retrieval.index.writer import Progress, Report, StopWriting, Writer, characters, no_bar
 from xlnet_retrieval.records import Document, Encoded
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot, Watermark
 from xlnet_retrieval.storage.transaction import Transaction
@@ -20,70 +20,10 @@ from xlnet_retrieval.threads import background_task
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.engine import Earlier
-    from xlnet_retrieval.index.ingest import AddOptions
-    from xlnet_retrieval.index.ray.cluster import Cluster
-    from xlnet_retrieval.index.writer import Lock
 
-# The most in one job, and the most that waits for a commit.
-MOST_CHARACTERS, MOST_DOCUMENTS = 8_000_000, 5_000
-
-Progress = Callable[[int, float], None]  # given the tokens encoded and the characters passed
-Report = Callable[[float, float], None]  # given the share done, and the units so far
-
-
-def no_bar() -> AbstractContextManager[Report]:
-    return nullcontext(lambda share, units: None)
-
-
-class Executor(Protocol):
-    """What runs the model: this process, or a cluster."""
-
-    @property
-    def most_jobs(self) -> int:
-        """How many jobs may be under way while the next is made."""
-
-    def job_characters(self) -> float: ...
-
-    def submit(
-        self, documents: list[Document], earlier: "list[Earlier | None]", progress: Progress
-    ) -> Future[list[Encoded]]:
-        """Start to encode. `progress` may be told of a part of the work, or of none."""
-
-    def result(self, future: Future[list[Encoded]]) -> list[Encoded]: ...
-
-
-class LocalExecutor:
-    """Encodes each job as it is submitted, and measures the speed for the commit timer."""
-
-    most_jobs = 0
-
-    def __init__(self, head: Shard, timer: CommitTimer) -> None:
-        self._head, self._timer = head, timer
-
-    def job_characters(self) -> float:
-        return self._timer.job_characters
-
-    def submit(
-        self, documents: list[Document], earlier: "list[Earlier | None]", progress: Progress
-    ) -> Future[list[Encoded]]:
-        engine, read = self._head.encoder.engine, []  # loaded before the clock starts
-
-        def counting(tokens: int, characters: float) -> None:
-            read.append(tokens)
-            progress(tokens, characters)
-
-        def characters_read() -> float:  # what an earlier version spares says nothing of the speed
-            share = sum(read) / sum(each.tokens for each in encodings) if any(earlier) else 1
-            return share * sum(map(_characters, documents))
-
-        with self._timer.measuring(characters_read):
-            encodings = engine.encode_documents(documents, counting, earlier)
-        future: Future[list[Encoded]] = Future()
-        future.set_result(encodings)
-        return future
-
-    def result(self, future: Future[list[Encoded]]) -> list[Encoded]:
-        return future.result()
+JOB_SECONDS = 4.0  # each job is committed, so this is the work that a kill can lose
+MOST_CHARACTERS, MOST_DOCUMENTS = 8_000_000, 5_000  # in one job
+_FIRST_JOB_TOKENS = 250  # while the speed is unknown
 
 
 class Job(NamedTuple):
@@ -91,66 +31,65 @@ class Job(NamedTuple):
 
     shard: int
     entries: list[Entry]
-    # What to encode, by content, with its earlier version. The other entries have a twin to copy.
-    fresh: "dict[bytes, tuple[Document, Earlier | None]]"
+    new: dict[bytes, Document]  # what to encode, by content. The others copy a twin's encoding.
+    earlier: "list[Earlier | None]"  # the version that each new one replaces
     characters: int
     tokens: int
 
 
-def encode_pending(
-    index: IndexShards,
-    cluster: "Cluster | None",
-    options: "AddOptions",
-    lock: "Lock" = nullcontext,
-    goes_on: Callable[[], bool] = lambda: True,
-) -> None:
-    """Encode while a document is pending and it `goes_on`. It writes only inside `lock()`."""
+Jobs = Callable[[Callable[[], float]], Iterator[Job]]  # given the most tokens of the next job
+Done = list[tuple[Job, list[Encoded]]]
 
-    def save_vectors() -> None:
-        with lock():
-            index.each(Shard.save_vectors)
 
+def encode_pending(writer: Writer, goes_on: Callable[[], bool] = lambda: True) -> None:
+    """Encode and commit, oldest first in each shard, while any is pending and it `goes_on`."""
+    index, encode = writer.index, _encode_here
     if not any(index.read(Snapshot.pending)):
         return
-    timer = CommitTimer()
-    executor = cluster.executor(index) if cluster else LocalExecutor(index.head, timer)
-    with options.encoding_bar() as bar, background_task(save_vectors) as start_saving:
-        counter = _ProgressCounter(options.progress, bar)
+    if writer.cluster:
+        from xlnet_retrieval.index.ray.encoding import encode_on_cluster as encode
+    with (
+        writer.options.encoding_bar() as bar,
+        background_task(partial(writer.everywhere, Shard.save_vectors)) as start_saving,
+    ):
+        meter = _Meter(writer.progress, bar)
         # Another round follows if a watcher has stored more text, or a twin was deleted.
         while goes_on() and (tokens := sum(index.read(Snapshot.pending_tokens))):
-            counter.expect(tokens)
-            _Round(index, executor, timer, counter, lock, start_saving).run(goes_on)
-
-
-class _Stopped(Exception):
-    """Ends the encoding in the background at once."""
+            meter.expect(tokens)
+            with closing(encode(writer, partial(_jobs, index), meter.count)) as finished:
+                for done in finished:
+                    is_in_step = _commit(writer, done)
+                    start_saving()
+                    meter.finish(done)
+                    if not (is_in_step and goes_on()):
+                        break
 
 
 @contextmanager
-def encoding_alongside(index: IndexShards, options: "AddOptions") -> Iterator[Callable[[], None]]:
+def encoding_alongside(writer: Writer) -> Iterator[Callable[[], None]]:
     """Yield a function to call after each commit of text. A GPU then encodes in the background.
 
-    A CPU does not, so that the words come first. `options.progress` is called on this thread.
+    A CPU does not, so that the words come first. Progress is reported on the caller's thread.
     """
     reports: deque[tuple[int, float]] = deque()
     has_ended = has_failed = False
 
     def record(tokens: int, characters: float) -> None:
         if has_failed:
-            raise _Stopped
+            raise StopWriting
         reports.append((tokens, characters))
 
     def encode() -> None:
-        with suppress(_Stopped):
-            quiet = replace(options, progress=record, encoding_bar=no_bar)
-            encode_pending(index, None, quiet, goes_on=lambda: not has_ended)
+        with suppress(StopWriting):
+            quiet = replace(writer.options, progress=record, encoding_bar=no_bar)
+            encode_pending(Writer(writer.index, quiet), goes_on=lambda: not has_ended)
 
     def report() -> None:
         while reports:
-            options.progress(*reports.popleft())
+            writer.progress(*reports.popleft())
 
     def committed() -> None:
-        if index.head.encoders.gpu():
+        if writer.encodes_here and writer.index.head.encoders.gpu():
             start()
             report()
 
@@ -165,126 +104,62 @@ def encoding_alongside(index: IndexShards, options: "AddOptions") -> Iterator[Ca
     report()
 
 
-class _Round:
-    """One pass over the pending documents, oldest first in each shard."""
+def _encode_here(writer: Writer, jobs: Jobs, progress: Progress) -> Generator[Done, None, None]:
+    """Encode one job at a time, and size the next by the speed of the last."""
+    room, read = float(_FIRST_JOB_TOKENS), list[int]()
 
-    def __init__(
-        self,
-        index: IndexShards,
-        executor: Executor,
-        timer: CommitTimer,
-        counter: "_ProgressCounter",
-        lock: "Lock",
-        committed: Callable[[], None],
-    ) -> None:
-        self._index, self._executor, self._timer, self._counter = index, executor, timer, counter
-        self._lock, self._committed = lock, committed
-        self._coming: set[tuple[int, bytes]] = set()  # each shard's contents in uncommitted jobs
-        self._done: list[tuple[Job, list[Encoded]]] = []
-        self._is_in_step = True  # false once another writer has made the coming jobs useless
+    def counting(tokens: int, characters: float) -> None:
+        read.append(tokens)
+        progress(tokens, characters)
 
-    def run(self, goes_on: Callable[[], bool]) -> None:
-        sent: deque[tuple[Job, Future[list[Encoded]] | None]] = deque()
-        try:
-            for job in takewhile(lambda _: goes_on(), self._jobs()):
-                documents = [document for document, _ in job.fresh.values()]
-                self._commit_if_due(sum(map(_characters, documents)))
-                earlier, future = [version for _, version in job.fresh.values()], None
-                if documents:
-                    future = self._executor.submit(documents, earlier, self._counter.count)
-                sent.append((job, future))
-                while sent and (len(sent) > self._executor.most_jobs or _is_ready(sent[0][1])):
-                    self._receive(*sent.popleft())
-            while sent:
-                self._receive(*sent.popleft())
-                self._commit_if_due(0)
-        finally:
-            self._commit()  # finished work is kept, also after Ctrl-C
-
-    def _jobs(self) -> Iterator[Job]:
-        """Take a job from each shard in turn, so that they all commit at once."""
-        last_numbers = deque((shard, 0) for shard in range(len(self._index.shards)))
-        while last_numbers and self._is_in_step:
-            shard, after = last_numbers.popleft()
-            room = min(self._executor.job_characters(), MOST_CHARACTERS)
-            job = self._index.shards[shard].apply(Shard.read, _next_job, shard, after, room)
-            if job.entries:
-                fresh = {
-                    key: job.fresh[key] for key in job.fresh if (shard, key) not in self._coming
-                }
-                self._coming.update((shard, key) for key in fresh)
-                last_numbers.append((shard, job.entries[-1].number))
-                yield job._replace(fresh=fresh)
-
-    def _receive(self, job: Job, future: Future[list[Encoded]] | None) -> None:
-        encodings = self._executor.result(future) if future else []
-        self._done.append((job, encodings))
-        if self._executor.most_jobs:  # a cluster reports whole jobs only
-            self._counter.count(sum(encoded.tokens for encoded in encodings), job.characters)
-        self._counter.finish(job)
-
-    def _commit_if_due(self, coming_characters: int) -> None:
-        waiting = sum(job.characters for job, _ in self._done)
-        if self._timer.is_due(coming_characters) or waiting >= MOST_CHARACTERS:
-            self._commit()
-
-    def _commit(self) -> None:
-        groups: dict[int, list[tuple[Entry, Encoded | None]]] = defaultdict(list)
-        done, self._done = self._done, []
-        for job, encodings in done:
-            known = dict(zip(job.fresh, encodings, strict=True))
-            groups[job.shard] += [(entry, known.get(entry.content_hash)) for entry in job.entries]
-            self._coming.difference_update((job.shard, key) for key in known)
-        if groups:
-            with self._lock():
-                self._is_in_step &= all(self._index.send(groups, Shard.write, _store_vectors))
-            self._committed()
-        self._timer.restart()
+    for job in jobs(lambda: room):  # noqa: B023 (it must see each new value)
+        encodings = []
+        if job.new:  # a moved document does not load the model
+            engine, began = writer.encoder.engine, monotonic()
+            encodings = engine.encode_documents(list(job.new.values()), counting, job.earlier)
+            room = JOB_SECONDS * sum(read) / max(monotonic() - began, 1e-6) or room
+            read.clear()
+        yield [(job, encodings)]
 
 
-class _ProgressCounter:
-    """Reports the work within a job as it is done, and the rest of the job at its end."""
-
-    def __init__(self, progress: Progress, bar: Callable[[float, float], None]) -> None:
-        self._progress, self._bar = progress, bar
-        self._encoded = self._passed = self._total = 0  # tokens: read, of whole jobs, and expected
-        self._job_tokens, self._job_characters = 0, 0.0  # reported of the unfinished job
-
-    def expect(self, tokens: int) -> None:
-        self._total = self._passed + tokens
-
-    def count(self, tokens: int, characters: float) -> None:
-        self._encoded += tokens
-        self._job_tokens += tokens
-        self._job_characters += characters
-        self._report(tokens, characters)
-
-    def finish(self, job: Job) -> None:
-        rest = job.characters - self._job_characters
-        self._job_tokens, self._job_characters = 0, 0.0
-        self._passed += job.tokens
-        if rest >= 1:
-            self._report(0, rest)
-
-    def _report(self, tokens: int, characters: float) -> None:
-        self._progress(tokens, characters)
-        self._bar(min((self._passed + self._job_tokens) / self._total, 1.0), self._encoded)
+def _jobs(index: IndexShards, room: Callable[[], float]) -> Iterator[Job]:
+    """Take a job from each shard in turn."""
+    last_numbers = deque((shard, 0) for shard in range(len(index.shards)))
+    while last_numbers:
+        shard, after = last_numbers.popleft()
+        job = index.shards[shard].apply(Shard.read, _next_job, shard, after, room())
+        if job.entries:
+            last_numbers.append((shard, job.entries[-1].number))
+            yield job
 
 
 def _next_job(snapshot: Snapshot, shard: int, after: int, room: float) -> Job:
-    """Gather the next pending documents. One that is longer than `room` is a job by itself."""
+    """Gather pending documents with up to `room` new tokens. A longer one is a job by itself."""
     entries: list[Entry] = []
-    fresh, characters, tokens = {}, 0, 0
+    new: dict[bytes, Document] = {}
+    size = total = 0
     for entry in snapshot.entries_after(Watermark(max(after, snapshot.encoded_up_to()))):
-        document = snapshot.sound_document(entry)
-        size = _characters(document)
-        if entries and (characters + size > room or len(entries) == MOST_DOCUMENTS):
+        document, tokens = snapshot.sound_document(entry), snapshot.tokens(entry)
+        is_new = entry.content_hash not in new and not snapshot.encoding_of(entry.content_hash)
+        room -= tokens * is_new
+        is_full = size + characters(document) > MOST_CHARACTERS or len(entries) == MOST_DOCUMENTS
+        if entries and (room < 0 or is_full):
             break
         entries.append(entry)
-        characters, tokens = characters + size, tokens + snapshot.tokens(entry)
-        if entry.content_hash not in fresh and not snapshot.encoding_of(entry.content_hash):
-            fresh[entry.content_hash] = (document, snapshot.earlier_version(entry.id))
-    return Job(shard, entries, fresh, characters, tokens)
+        size, total = size + characters(document), total + tokens
+        if is_new:
+            new[entry.content_hash] = document
+    earlier = [snapshot.earlier_version(document.id) for document in new.values()]
+    return Job(shard, entries, new, earlier, size, total)
+
+
+def _commit(writer: Writer, done: Done) -> bool:
+    """Store the encodings. Return false if another writer has made the coming jobs useless."""
+    groups: dict[int, list[tuple[Entry, Encoded | None]]] = defaultdict(list)
+    for job, encodings in done:
+        known = dict(zip(job.new, encodings, strict=True))
+        groups[job.shard] += [(entry, known.get(entry.content_hash)) for entry in job.entries]
+    return all(writer.send(groups, Shard.write, _store_vectors))
 
 
 def _store_vectors(transaction: Transaction, results: list[tuple[Entry, Encoded | None]]) -> bool:
@@ -304,9 +179,27 @@ def _store_vectors(transaction: Transaction, results: list[tuple[Entry, Encoded 
     return True
 
 
-def _characters(document: Document) -> int:
-    return len(document.title) + len(document.text)
+class _Meter:
+    """Reports the work within jobs as it is done, and what needed no encoding at their end."""
 
+    def __init__(self, progress: Progress, bar: Report) -> None:
+        self._progress, self._bar = progress, bar
+        self._encoded = self._passed = self._total = 0  # tokens: read, of whole jobs, and expected
+        self._job_tokens, self._job_characters = 0, 0.0  # reported of the unfinished jobs
 
-def _is_ready(future: Future[list[Encoded]] | None) -> bool:
-    return future is None or future.done()
+    def expect(self, tokens: int) -> None:
+        self._total = self._passed + tokens
+
+    def count(self, tokens: int, characters: float) -> None:
+        self._encoded += tokens
+        self._job_tokens += tokens
+        self._job_characters += characters
+        self._progress(tokens, characters)
+        self._bar(min((self._passed + self._job_tokens) / self._total, 1.0), self._encoded)
+
+    def finish(self, done: Done) -> None:
+        self._passed += sum(job.tokens for job, _ in done)
+        self._job_tokens = 0
+        if (rest := sum(job.characters for job, _ in done) - self._job_characters) >= 1:
+            self.count(0, rest)
+        self._job_characters = 0.0

@@ -33,7 +33,7 @@ def filter_advice(shards: ShardList, where: str | None) -> list[str]:
 
 
 def _passes(shards: ShardList, node: Node) -> bool:
-    return any(shards.read(lambda snapshot: bool(snapshot.matching(node))).values())
+    return any(shards.read(lambda snapshot: bool(snapshot.matching(node))))
 
 
 def _required(node: Node) -> Iterator[Comparison]:
@@ -59,7 +59,7 @@ def _advice(shards: ShardList, part: Comparison) -> str:
     if pattern != text or (part.operator != "like" and "%" in text):
         return f"A pattern needs like, with % for any text and _ for one character.{like(pattern)}"
     name = ".".join(part.field)
-    each = shards.read(lambda snapshot: snapshot.field_values(name, _MOST_VALUES)).values()
+    each = shards.read(lambda snapshot: snapshot.field_values(name, _MOST_VALUES))
     known = {str(found.value).casefold()[:_LONGEST]: found.where for found in chain(*each)}
     if same := known.get(text.casefold()):
         return f"Letter case counts. Did you mean {same}?"

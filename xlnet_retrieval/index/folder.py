@@ -25,17 +25,21 @@ from xlnet_retrieval.storage.view import LEXICAL_FOLDER
 WRITE_LOCK, TURN_LOCK = "write.lock", "turn.lock"
 SHARDS_FILE, HEAD_FOLDER = "shards.json", "shard-head"  # in the folder of a sharded index
 _TURN_SECONDS = 300  # a turn that compresses the vectors of a large index takes minutes
-# There while an index is laid out, so that the parts which a kill leaves are known to be ours.
+# Marks an index that is being made, so that what a kill leaves is known to be ours.
 _UNFINISHED = ".xlnet-index-unfinished"
 _PARTS = (MODEL_FOLDER, LEXICAL_FOLDER)
 
 
-def holds_index(folder: Path) -> bool:
+def holds_store(folder: Path) -> bool:
     return (folder / STORE_FILE).is_file()
 
 
 def holds_shards(folder: Path) -> bool:
     return (folder / SHARDS_FILE).is_file()
+
+
+def holds_index(folder: Path) -> bool:
+    return holds_store(folder) or holds_shards(folder)
 
 
 def head_folder(folder: Path) -> Path:
@@ -47,9 +51,14 @@ def index_command(folder: object, *arguments: object) -> str:
     return shlex.join(map(str, ("xlnet-retrieve", "index", *arguments, "--index", folder)))
 
 
+def is_part(folder: Path) -> bool:
+    """Whether a folder is a shard or the head of the index around it."""
+    return bool(re.fullmatch(r"shard-(\d+|head)", folder.name)) and holds_shards(folder.parent)
+
+
 def require_whole(folder: Path) -> None:
     """Refuse to write to one shard of an index, which would bypass the index's lock."""
-    if re.fullmatch(r"shard-\d+", folder.name) and holds_shards(folder.parent):
+    if is_part(folder) and folder.name != HEAD_FOLDER:
         raise StorageError(
             f"{folder} is a part of the sharded index {folder.parent}. Write to that",
             path=folder,
@@ -80,7 +89,7 @@ def _has_room(folder: Path) -> bool:
 def require_vacant(folder: Path) -> None:
     """Refuse a folder that neither holds an index nor can take one."""
     # Another program may have finished an index here since the caller looked.
-    if not _has_room(folder) and not holds_index(folder) and not holds_shards(folder):
+    if not _has_room(folder) and not holds_index(folder):
         if (folder / LEXICAL_FOLDER).is_dir():
             raise no_index(folder)
         what = "is not empty and holds no index" if folder.is_dir() else "is a file"
@@ -113,13 +122,13 @@ def write_lock(folder: Path, *, brief: bool = False) -> Iterator[None]:
         yield
 
 
-def lay_out(
+def make_index_folder(
     folder: Path, settings: Mapping[Setting, object], save_model: Callable[[Path], object] | None
 ) -> None:
     """Make an empty index that only its owner can read, unless another program just has."""
     make_private_folder(folder)
     with write_lock(folder), writing(folder):
-        if holds_index(folder):
+        if holds_store(folder):
             return
         if (folder / _UNFINISHED).exists():
             for part in _PARTS:

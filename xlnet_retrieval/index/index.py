@@ -79,13 +79,10 @@ class Index:
         """
         if ray is not None and shards is None and not holds_shards(Path(folder).expanduser()):
             raise ConfigError("give shards with ray, or else give ray to add", param="ray")
-        options: dict[str, Any] = {
-            "language": language,
-            "vectors": vectors,
-            "shards": shards,
-            "ray": ray,
-        }
-        return cls(open_or_create(Path(folder), encoder, **options).shards)
+        index = open_or_create(
+            Path(folder), encoder, language=language, vectors=vectors, shards=shards, ray=ray
+        )
+        return cls(index.shards)
 
     @classmethod
     def open(
@@ -162,16 +159,17 @@ class Index:
         and for `read_corpus(...)` the reading too.
         """
         from xlnet_retrieval.corpus import Corpus
-        from xlnet_retrieval.index.ingest import AddOptions, ingest, no_progress
-        from xlnet_retrieval.index.scan.changes import Pruning
+        from xlnet_retrieval.index.ingest import ingest
+        from xlnet_retrieval.index.writer import AddOptions
 
-        corpus = prune if isinstance(prune, Corpus) else None
         options = AddOptions(
-            pruning=Pruning(prune=bool(prune), force=force, corpus=corpus),
+            prune=bool(prune),
+            origin=prune if isinstance(prune, Corpus) else None,
+            force=force,
             strict=strict,
             ray=ray,
             words_only=words_only,
-            progress=progress or no_progress,
+            progress=progress,
         )
         given = [documents] if isinstance(documents, Document) else documents
         return ingest(self.shards.only(), given, options)
@@ -205,16 +203,13 @@ class Index:
         (1, 1)
         """
         from xlnet_retrieval.index import roots
-        from xlnet_retrieval.index.ingest import AddOptions, ingest, no_progress
-        from xlnet_retrieval.index.scan.changes import Pruning
+        from xlnet_retrieval.index.ingest import ingest
+        from xlnet_retrieval.index.writer import AddOptions
 
         index = self.shards.only()
         known = index.head.read(roots.remembered)
         options = AddOptions(
-            pruning=Pruning(prune=prune, force=force),
-            ray=ray,
-            words_only=words_only,
-            progress=progress or no_progress,
+            prune=prune, force=force, ray=ray, words_only=words_only, progress=progress
         )
         return ingest(index, roots.corpus_at(index, known, on_skip or roots.log_skip), options)
 
@@ -264,17 +259,13 @@ class Index:
         ('xlnet-nano-v2', ['rates'])
         """
         from xlnet_retrieval.encoder.encoder import Encoder
-        from xlnet_retrieval.index.ingest import AddOptions, no_progress
         from xlnet_retrieval.index.reencode import reencode
+        from xlnet_retrieval.index.writer import AddOptions
 
         index = self.shards.only()
-        if encoder is None:
-            encoder = load_model(
-                model_for(self.shards.language()), index.head.encoders, ray or index.ray
-            )
-        elif not isinstance(encoder, Encoder):
+        if not isinstance(encoder, Encoder | None):
             raise ConfigError(f"encoder is {encoder!r}; give Encoder.load(NAME)", param="encoder")
-        reencode(index, encoder, AddOptions(ray=ray, progress=progress or no_progress))
+        encoder = reencode(index, encoder, AddOptions(ray=ray, progress=progress))
         if not (ray or index.ray):
             self.shards.set_encoder(encoder)
 
@@ -381,10 +372,8 @@ class Index:
         is that of `get`.
         """
         options = SearchOptions.of(locals())
-        with self.shards.searching([], Selection.of(options), dense=False, vectors=True) as (
-            shards,
-            _,
-        ):
+        searching = self.shards.searching([], Selection.of(options), dense=False, vectors=True)
+        with searching as (shards, _):
             return pipeline.similar(shards, id, index, options)
 
     def explain(
@@ -431,8 +420,9 @@ class Index:
         with index.head.locked() if repair else nullcontext():
             if repair:
                 index.everywhere(draft.drop_outdated)
-            each = index.each(Shard.errors, repair)
-        names = [f"shard-{number}: " if index.layout else "" for number in range(len(each))]
+            each = index.everywhere(Shard.errors, repair)
+        parts = (*range(len(index.shards)), "head")
+        names = [f"shard-{part}: " for part in parts] if index.placement else [""]
         return [name + error for name, errors in zip(names, each, strict=True) for error in errors]
 
     def info(self) -> dict[str, Any]:
@@ -466,7 +456,7 @@ class Index:
         self.shards.close()
 
     def __len__(self) -> int:
-        return sum(self.shards.read(len).values())
+        return sum(self.shards.read(len))
 
     def __iter__(self) -> Iterator[Document]:
         """Yield every document, in the order of their ids. The index may be changed meanwhile."""
@@ -498,18 +488,10 @@ def _named_folders(given: object) -> dict[Name, Path]:
         raise InputError("give an index's folder, or a list of such folders", param="folder")
     names: dict[Path, Name] = {}
     for folder in map(os.fspath, folders):
-        if not holds_index(path := Path(folder).expanduser().resolve()) and not holds_shards(path):
+        if not holds_index(path := Path(folder).expanduser().resolve()):
             raise no_index(folder)
         names.setdefault(path, None if alone else folder)
     return {name: path for path, name in names.items()}
-
-
-def load_model(name: str | None, encoders: EncoderCache, ray: str | None, **walk: Any) -> "Encoder":
-    """Load a model for an index. With `ray`, the device is a cluster's, and may not be here."""
-    from xlnet_retrieval.encoder.encoder import Encoder
-
-    device, precision = ("cpu", "fp32") if ray else (encoders.device, encoders.precision)
-    return Encoder.load(name, device=device, precision=precision, **walk)
 
 
 def open_or_create(
@@ -531,34 +513,30 @@ def open_or_create(
     the language and the vector store, which change no vector.
     """
     from xlnet_retrieval.index.creation import Blueprint, create
+    from xlnet_retrieval.index.ray.connection import connected
 
     folder, language = folder.expanduser().resolve(), language and language_named(language)
-    encoder = None if model is None or isinstance(model, str) else model
-    is_new = False
+    name, given = (model, None) if isinstance(model, str) else (None, model)
 
     def blueprint() -> Blueprint:
-        nonlocal encoder, is_new
+        nonlocal name, given
         require_usable(vectors)
-        name, is_new = model if isinstance(model, str) else model_for(language), True
-        chosen = encoder or load_model(name, EncoderCache(device, precision), ray, **walk)
-        encoder = encoder if ray else chosen
-        return Blueprint.of(chosen, language or DEFAULT_LANGUAGE)
+        encoders, wanted = EncoderCache(device, precision), name or model_for(language)
+        encoder = given or encoders.load(wanted, for_cluster=bool(ray), **walk)
+        name, given = None, given if ray else encoder  # it needs no second load or check
+        return Blueprint.of(encoder, language or DEFAULT_LANGUAGE)
 
-    with ExitStack() as connection, ExitStack() as opened:
-        nodes = None
-        if ray is not None and (shards is not None or holds_shards(folder)):
-            from xlnet_retrieval.index.ray.connection import connected
-            from xlnet_retrieval.index.ray.nodes import Nodes
-
-            nodes = Nodes(connection.enter_context(connected(ray)))
-        create(folder, blueprint, shards, nodes, replace_lost=replace_lost)
-        machine = {"device": device, "precision": precision}
-        index = opened.enter_context(
-            Index.open(folder, encoder, ray=ray if nodes else None, **machine)
-        )
+    ray_of_shards = ray if shards is not None or holds_shards(folder) else None
+    with (
+        nullcontext() if ray_of_shards is None else connected(ray) as cluster,
+        ExitStack() as opened,
+    ):
+        create(folder, blueprint, shards, cluster, replace_lost=replace_lost)
+        index = Index.open(folder, given, device=device, precision=precision, ray=ray_of_shards)
+        opened.callback(index.close)
         own = index.shards.only()
-        if isinstance(model, str) and not is_new:
-            own.head.model.require_model(folder, model)
+        if name is not None:
+            own.head.model.require_model(folder, name)
         own.head.model.require_walk(folder, **walk)
         own.set_language(language)
         own.set_vector_store(vectors)

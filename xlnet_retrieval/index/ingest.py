@@ -1,122 +1,66 @@
 """The one driver of indexing, for `add`, `sync`, the command and watching, with any shards."""
 
-import logging
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from contextlib import ExitStack, contextmanager
 
 from xlnet_retrieval.corpus.corpus import Corpus, documents_and_skips, reporting_skips
 from xlnet_retrieval.corpus.discovery import Skipped
 from xlnet_retrieval.errors import ConfigError, StorageError
-from xlnet_retrieval.index.encode import (
-    Progress,
-    Report,
-    encode_pending,
-    encoding_alongside,
-    no_bar,
-)
-from xlnet_retrieval.index.scan.changes import Pruning, Scan, WatchState
+from xlnet_retrieval.index.encode import encode_pending, encoding_alongside
+from xlnet_retrieval.index.scan.changes import Scan, WatchState
 from xlnet_retrieval.index.scan.intake import Intake
 from xlnet_retrieval.index.scan.removal import plan_removal
 from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.index.shards import IndexShards
 from xlnet_retrieval.index.word_workers import syncing_words
-from xlnet_retrieval.index.writer import Incoming, Lock, Writer, in_batches, tidy
+from xlnet_retrieval.index.writer import AddOptions, Incoming, Writer, characters, in_batches, tidy
 from xlnet_retrieval.records import AddSummary, Document
 from xlnet_retrieval.threads import prefetch
-
-if TYPE_CHECKING:
-    from xlnet_retrieval.index.ray.cluster import Cluster
-
-logger = logging.getLogger(__name__)
 
 AHEAD_CHARACTERS = 8_000_000  # that are read before the writer wants them
 _LEAST_SIZE = 200  # what an item counts as, so that empty documents are bounded too
 
-Bar = Callable[[], AbstractContextManager[Report]]
 
-
-def no_progress(tokens: int, characters: float) -> None:
-    pass
-
-
-def log_warnings(messages: list[str]) -> None:
-    for message in messages:
-        logger.warning("%s", message)
-
-
-@dataclass(frozen=True, kw_only=True)
-class AddOptions:
-    """The options of `Index.add`, and those that only the command and the watcher give."""
-
-    pruning: Pruning = Pruning()  # noqa: RUF009 (it is frozen)
-    strict: bool = False
-    ray: str | None = None
-    words_only: bool = False
-    progress: Progress = no_progress
-    reading_bar: Bar = no_bar  # in documents
-    encoding_bar: Bar = no_bar  # in tokens
-    warn: Callable[[list[str]], None] = log_warnings  # once a pass: what is left out or kept
-
-
-def ingest(index: IndexShards, documents: Iterable[Document], options: AddOptions) -> AddSummary:
-    """Index the text of all the documents, and encode every document that is pending."""
-    with cluster_for(index, options) as cluster, index.head.locked():
-        try:
-            with encoding_alongside(index, options) as start_encoding:
-                committed = None if cluster or options.words_only else start_encoding
-                summary = index_text(index, documents, options, cluster, committed=committed)
-        except (StorageError, ConfigError):
-            raise
-        except Exception:
-            finish(index, options, cluster)  # what came before a bad document is kept
-            raise
-        finish(index, options, cluster)
-        return summary
-
-
-def index_text(
+def ingest(
     index: IndexShards,
     documents: Iterable[Document],
     options: AddOptions,
-    cluster: "Cluster | None",
-    lock: Lock = nullcontext,
     watch_state: WatchState | None = None,
-    committed: Callable[[], None] | None = None,
 ) -> AddSummary:
-    """Read what has changed, commit its text, and remove what has gone. Its words are then found.
+    """Read what has changed, commit its text, remove what has gone, and encode what is pending.
 
-    A watcher gives `lock`, which is taken for each commit. Other callers hold the lock throughout.
-    `committed` is called after each commit, where this process encodes the text.
+    A watcher gives its state, and calls `finish` on another thread to do the encoding.
     """
-    with lock():
-        index.everywhere(Shard.recover)
-    scan = Scan(index, documents, options.pruning, lock, watch_state or WatchState())
-    intake = Intake(index, scan, lock, strict=options.strict)
-    writer = Writer(index, lock, on_cluster=cluster is not None, keep_plans=committed is not None)
 
     def commit(batch: list[Incoming]) -> None:
         if batch:
-            scan.admit(batch)
+            scan.before_commit(batch)
             passed = writer.put(batch)
-            start_syncing_words(sum(item.characters for item in batch) - passed)
-            if committed:
-                committed()
+            start_syncing_words(sum(characters(item.document) for item in batch) - passed)
+            start_encoding()
             writer.stamp(scan.stamps_of(intake.finished_sources()))
-            options.progress(0, passed)
+            writer.progress(0, passed)
 
-    with syncing_words(index) as start_syncing_words:
-        with _reading(scan.changed, documents, options, cluster) as coming:
+    with (
+        Writer.open(index, options, is_watching=watch_state is not None) as writer,
+        _encoding_at_the_end(writer) as start_encoding,
+        syncing_words(index) as start_syncing_words,
+    ):
+        writer.everywhere(Shard.recover)
+        scan = Scan(writer, documents, watch_state or WatchState())  # which files to read
+        intake = Intake(writer, scan)  # which of their documents to store
+        with _reading_ahead(writer, scan.changed, documents) as coming:
             for batch in intake.admit(in_batches(coming, len(index.shards))):
                 commit(batch)
-        removal = plan_removal(index, scan, intake)
+
+        removal = plan_removal(writer, scan, intake)  # which stored documents leave
         options.warn(removal.warnings)
-        for batch in intake.held_back(removal.leaving):
+        for batch in intake.held_back(removal.leaving):  # some waited for those ids
             commit(batch)
         leaving = [entry for entry in removal.leaving if entry.id not in intake.given]
         removed = writer.remove(leaving, erase=removal.must_erase)
+
         writer.stamp(scan.stamps_of(intake.finished_sources(entry.source for entry in leaving)))
         intake.finish()
         scan.finish(intake.giving, removal.lost_mounts, has_removed=bool(removed))
@@ -125,47 +69,41 @@ def index_text(
     return _summary(scan, intake, writer, removed, removal.kept)
 
 
-def finish(
-    index: IndexShards,
-    options: AddOptions,
-    cluster: "Cluster | None",
-    lock: Lock = nullcontext,
-    *,
-    erase: bool = True,
-) -> None:
+def finish(writer: Writer, *, erase: bool = True) -> None:
     """Encode what is pending, unless only words are wanted, and bring the files up to date."""
-    if not options.words_only:
-        encode_pending(index, cluster, options, lock)
-    with lock():
-        index.everywhere(tidy, erase)
-
-
-def cluster_for(
-    index: IndexShards, options: AddOptions
-) -> AbstractContextManager["Cluster | None"]:
-    """Join the cluster that has the index's shards, or else the one that the options name."""
-    if (address := index.ray or options.ray) is None:
-        return nullcontext()
-    from xlnet_retrieval.index.ray.cluster import joined
-
-    return joined(address, index.head.encoders.device)
+    if not writer.options.words_only:
+        encode_pending(writer)
+    writer.everywhere(tidy, erase)
 
 
 @contextmanager
-def _reading(
-    corpus: Corpus | None,
-    documents: Iterable[Document],
-    options: AddOptions,
-    cluster: "Cluster | None",
+def _encoding_at_the_end(writer: Writer) -> Iterator[Callable[[], None]]:
+    """Call `finish` after the block, and yield the function that lets a GPU start sooner."""
+    if writer.is_watching:
+        yield lambda: None
+        return
+    try:
+        with encoding_alongside(writer) as start_encoding:
+            yield start_encoding
+    except (StorageError, ConfigError):
+        raise
+    except Exception:
+        finish(writer)  # what came before a bad document is kept
+        raise
+    finish(writer)
+
+
+@contextmanager
+def _reading_ahead(
+    writer: Writer, corpus: Corpus | None, documents: Iterable[Document]
 ) -> Iterator[Iterable[Document]]:
     """Read a corpus ahead of the writer: on the cluster, or else on another thread."""
     if corpus is None:  # any other iterable may be bound to this thread
         yield documents
         return
-    source = cluster.reading(corpus) if cluster else corpus
     shares: deque[float] = deque()  # for each item that is read ahead of the bar
 
-    def read() -> Iterator[Document | Skipped]:
+    def read(source: Corpus) -> Iterator[Document | Skipped]:
         for item in documents_and_skips(source):
             shares.append(source.read_bytes / (source.total_bytes or 1))
             yield item
@@ -178,10 +116,15 @@ def _reading(
     def size(item: Document | Skipped) -> int:
         return _LEAST_SIZE + (len(item.text) if isinstance(item, Document) else 0)
 
-    ahead = nullcontext(read()) if cluster else prefetch(read(), AHEAD_CHARACTERS, size)
-    with options.reading_bar() as report, ahead as items:
+    with writer.options.reading_bar() as report, ExitStack() as stack:
+        if writer.cluster:
+            from xlnet_retrieval.index.ray.reading import read_on_cluster
+
+            items = read(stack.enter_context(read_on_cluster(writer.cluster, corpus)))
+        else:
+            items = stack.enter_context(prefetch(read(corpus), AHEAD_CHARACTERS, size))
         # Skips are reported here: `on_skip` is the user's code, and may need their thread.
-        yield reporting_skips(source, counted(items))
+        yield reporting_skips(corpus, counted(items))
 
 
 def _summary(

@@ -5,7 +5,7 @@ import shlex
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 MODEL_FOLDER = "model"
-_OPTIONS = ("segment_length", "memory_length", "layer")
+WALK_OPTIONS = ("segment_length", "memory_length", "layer")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class ModelRecord:
     fingerprint: str
     dimension: int
     walk: dict[str, Any]
-    copied: bool  # into the index, as any model is whose name could come to mean other weights
+    copied: bool  # into the index, since its name could come to mean other weights
 
     @classmethod
     def of(cls, encoder: "Encoder") -> Self:
@@ -53,14 +53,14 @@ class ModelRecord:
         from xlnet_retrieval.encoder.encoder import Encoder
 
         source = folder / MODEL_FOLDER if self.copied else self.name
-        options = {name: self.walk[name] for name in _OPTIONS}
-        with self.blaming_copy(folder) if self.copied else nullcontext():
+        options = {name: self.walk[name] for name in WALK_OPTIONS}
+        with self._blaming_copy(folder) if self.copied else nullcontext():
             encoder = Encoder.load(source, device=device, precision=precision, **options)
             self.require_encoder(folder, encoder)
         return encoder
 
     @contextmanager
-    def blaming_copy(self, folder: Path) -> Iterator[None]:
+    def _blaming_copy(self, folder: Path) -> Iterator[None]:
         """Report a `ModelError` as damage to the index's copy, with the way to restore it."""
         try:
             yield
@@ -69,7 +69,7 @@ class ModelRecord:
         except ModelError as error:
             copy = str(folder / MODEL_FOLDER)
             cause = f"{error.path} cannot be read" if error.path else "it is missing or has changed"
-            options = ", ".join(f"{name}={self.walk[name]}" for name in _OPTIONS)
+            options = ", ".join(f"{name}={self.walk[name]}" for name in WALK_OPTIONS)
             raise ModelError(
                 f"The index's copy of its model is damaged ({cause}). Delete {copy}, then run "
                 f"Encoder.load({self.name!r}, {options}).save({copy!r}). "
@@ -81,7 +81,7 @@ class ModelRecord:
         """What is wrong with the index's copy of its model, if it has one."""
         try:
             if self.copied:
-                with self.blaming_copy(folder):
+                with self._blaming_copy(folder):
                     self.require_model(folder, str(folder / MODEL_FOLDER))
         except ModelError as error:
             return [str(error)]
@@ -101,26 +101,30 @@ class ModelRecord:
         self.require_encoder(folder, given)
         return given
 
+    def difference(self, other: "ModelRecord") -> str:
+        """Say what tells this model from another, in the form "this, not that"."""
+        if self.identity != other.identity:
+            return f"the model {_spelled(self)}, not {_spelled(other)}"
+        pooling = f"{self.name}, not a copy that pools its vectors differently"
+        return self._walk_difference(other.settings()) or pooling
+
     def require_encoder(self, folder: Path, encoder: "Encoder") -> None:
-        given = self.of(encoder)
-        self._require_identity(folder, given.name, given.identity)
-        self.require_walk(folder, **given.settings())
-        if given.fingerprint != self.fingerprint:
-            raise self._mismatch(folder, self.name, "a copy that pools its vectors differently")
+        if encoder.fingerprint != self.fingerprint:
+            raise _mismatch(folder, self.difference(self.of(encoder)))
 
     def require_model(self, folder: Path, name_or_dir: str) -> None:
         from xlnet_retrieval.encoder.bundle import load_bundle
 
         if self.copied or name_or_dir != self.name:
             bundle = load_bundle(name_or_dir)
-            self._require_identity(folder, bundle.name, bundle.identity)
+            if bundle.identity != self.identity:
+                other = replace(self, name=bundle.name, identity=bundle.identity)
+                raise _mismatch(folder, self.difference(other))
 
     def require_walk(self, folder: Path, **settings: Any) -> None:
         """Refuse walk settings that differ from the index's. None stands for the index's own."""
-        own = self.settings()
-        for name, value in settings.items():
-            if value is not None and value != own[name]:
-                raise self._mismatch(folder, f"{name} {own[name]}", str(value))
+        if difference := self._walk_difference(settings):
+            raise _mismatch(folder, difference)
 
     def newer_version(self) -> str | None:
         """The name of the newest version of a built-in model, unless this is it."""
@@ -138,25 +142,29 @@ class ModelRecord:
         return asdict(WalkSettings(**self.walk))
 
     def _has_another_built_in(self, encoder: "Encoder") -> bool:
-        """Whether the index has a built-in model but `encoder`'s, or a copy of a past default."""
+        """Whether the index's model is another built-in one, or a copy of a past default."""
         from xlnet_retrieval.encoder.bundle import load_bundle
 
-        if self.identity == self.of(encoder).identity:
+        if self.identity == encoder.engine.bundle.identity:
             return False
         earlier = (load_bundle(name).identity for name in builtin.EARLIER_DEFAULTS)
         return not self.copied or self.identity in earlier
 
-    def _require_identity(self, folder: Path, name: str, identity: str) -> None:
-        if identity != self.identity:
-            built = f"the model {self.name} ({self.identity[:12]})"
-            raise self._mismatch(folder, built, f"{name} ({identity[:12]})")
+    def _walk_difference(self, settings: dict[str, Any]) -> str:
+        own = self.settings()
+        other = (name for name, value in settings.items() if value not in (None, own[name]))
+        return next((f"{name} {own[name]}, not {settings[name]}" for name in other), "")
 
-    @staticmethod
-    def _mismatch(folder: Path, built: str, given: str) -> ModelError:
-        return ModelError(
-            f"{folder} was built with {built}, not {given}, and their vectors cannot be mixed. "
-            "Leave the setting out to use the index's own, or move it with: xlnet-retrieve reencode"
-        )
+
+def _spelled(model: ModelRecord) -> str:
+    return f"{model.name} ({model.identity[:12]})"
+
+
+def _mismatch(folder: Path, difference: str) -> ModelError:
+    return ModelError(
+        f"{folder} was built with {difference}, and their vectors cannot be mixed. "
+        "Leave the setting out to use the index's own, or move it with: xlnet-retrieve reencode"
+    )
 
 
 class EncoderCache:
@@ -176,23 +184,25 @@ class EncoderCache:
         self.loaded = encoder
         self.precisions[encoder.device.partition(":")[0]] = encoder.precision
 
-    def get(self, model: ModelRecord, folder: Path) -> "Encoder":
-        with self._loading:
-            if (old := self.loaded) is None:
-                self.loaded = model.load(folder, self.device, self.precision)
-            elif old.fingerprint != model.fingerprint:  # the index was built anew, or reencoded
-                self.loaded = model.load(folder, old.device, old.precision)
-            assert self.loaded
-            return self.loaded
+    def load(self, name: str | None, *, for_cluster: bool, **walk: Any) -> "Encoder":
+        """Load a model, without keeping it. A cluster's device may not be on this machine."""
+        from xlnet_retrieval.encoder.encoder import Encoder
 
-    def get_for_cluster(self, model: ModelRecord, folder: Path) -> "Encoder":
-        """As `get`, where the device is that of a cluster's workers, which may not be here."""
+        device, precision = ("cpu", "fp32") if for_cluster else (self.device, self.precision)
+        return Encoder.load(name, device=device, precision=precision, **walk)
+
+    def get(self, model: ModelRecord, folder: Path, *, for_cluster: bool = False) -> "Encoder":
+        """Return the index's model, which changes when the index is built anew or reencoded."""
         with self._loading:
-            for encoder in (self.loaded, self._on_cpu):
+            for encoder in (self.loaded, self._on_cpu if for_cluster else None):
                 if encoder and encoder.fingerprint == model.fingerprint:
                     return encoder
-            self._on_cpu = model.load(folder, "cpu", "fp32")
-            return self._on_cpu
+            if for_cluster:
+                self._on_cpu = model.load(folder, "cpu", "fp32")
+                return self._on_cpu
+            like = self.loaded or self
+            self.loaded = model.load(folder, like.device, like.precision)
+            return self.loaded
 
     def gpu(self) -> "torch.device | None":
         device = self.loaded and self.loaded.engine.device

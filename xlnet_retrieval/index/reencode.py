@@ -15,12 +15,12 @@ from xlnet_retrieval.errors import ModelError
 from xlnet_retrieval.index import draft
 from xlnet_retrieval.index.creation import Blueprint
 from xlnet_retrieval.index.encode import encode_pending
-from xlnet_retrieval.index.folder import holds_index
-from xlnet_retrieval.index.ingest import AddOptions, cluster_for
+from xlnet_retrieval.index.folder import holds_store
 from xlnet_retrieval.index.model_record import EncoderCache
 from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.index.shards import IndexShards
-from xlnet_retrieval.index.writer import in_batches, put
+from xlnet_retrieval.index.writer import AddOptions, Planning, Writer, in_batches, put
+from xlnet_retrieval.model.builtin import model_for
 from xlnet_retrieval.storage.schema import TRAINED_SETTINGS, Setting
 from xlnet_retrieval.storage.snapshot import Snapshot, Watermark
 from xlnet_retrieval.storage.store import Store
@@ -35,36 +35,41 @@ logger = logging.getLogger(__name__)
 _CARRIED = (Setting.LANGUAGE, Setting.REPEATED, Setting.MOVES, Setting.MOUNTS)
 
 
-def reencode(index: IndexShards, encoder: "Encoder", options: AddOptions) -> bool:
-    """Encode every document with `encoder`, and switch over. Return false if that is its model."""
-    head = index.head
-    with head.locked(), cluster_for(index, options) as cluster:
+def reencode(index: IndexShards, model: "str | Encoder | None", options: AddOptions) -> "Encoder":
+    """Encode every document with a model, and switch over, unless the index has it. Return it."""
+    head, language = index.head, index.head.read(Snapshot.language)
+    encoders = EncoderCache(head.encoders.device, head.encoders.precision)
+    with Writer.open(index, options) as writer:
+        if model is None or isinstance(model, str):
+            encoder = encoders.load(model or model_for(language), for_cluster=bool(writer.cluster))
+        else:
+            encoder = model
+        if encoder is model or not writer.cluster:
+            encoders.use(encoder)
         index.everywhere(Shard.recover)
         if encoder.fingerprint == head.model.fingerprint:
             index.everywhere(draft.discard)
-            return False
-        was_trained = any(head.read(Snapshot.setting, name) for name in TRAINED_SETTINGS)
-        with _drafts(index, encoder) as drafts:
-            drafts.lend_model()
-            drafts.each(_copy_documents)
-            encode_pending(drafts, cluster, options)
+            return encoder
+        was_trained = any(map(head.setting, TRAINED_SETTINGS))
+        with _drafts(index, Blueprint.of(encoder, language), encoders) as drafts:
+            filling = Writer(drafts, options, writer.cluster)
+            drafts.each(_copy_documents, filling.planning())
+            encode_pending(filling)
             drafts.everywhere(_complete)
         index.everywhere(draft.mark_ready, mark := uuid.uuid4().hex)
         draft.switch_all(index, mark)
     if was_trained:
         logger.warning("Its trained rankers suit only %s. Train them again", head.model.name)
-    return True
+    return encoder
 
 
 @contextmanager
-def _drafts(index: IndexShards, encoder: "Encoder") -> Iterator[IndexShards]:
+def _drafts(index: IndexShards, new: Blueprint, encoders: EncoderCache) -> Iterator[IndexShards]:
     """Open every shard's draft, as one index. Those of a stopped command are used again."""
-    encoders, head = EncoderCache("cpu", "fp32"), index.head
-    encoders.use(encoder)
-    _make_draft(head, Blueprint.of(encoder, head.read(Snapshot.language)))
+    _make_draft(index.head, new)
     with ExitStack() as stack:
-        shards = [own := stack.enter_context(draft.opened(head, encoders))]
-        if index.layout:
+        shards = [own := stack.enter_context(draft.opened(index.head, encoders))]
+        if index.placement:
             index.each(_make_draft, Blueprint.like(own.folder))
             opened = partial(draft.opened, encoders=None if index.ray else encoders)
             shards = [stack.enter_context(shard.hold(opened)) for shard in index.shards]
@@ -72,12 +77,10 @@ def _drafts(index: IndexShards, encoder: "Encoder") -> Iterator[IndexShards]:
 
 
 def _make_draft(shard: Shard, blueprint: Blueprint) -> None:
-    if holds_index(shard.folder / draft.FOLDER):
+    if holds_store(shard.folder / draft.FOLDER):
         with draft.opened(shard) as earlier:
-            is_other = (
-                earlier.read(Snapshot.setting, Setting.MODEL) != blueprint.settings[Setting.MODEL]
-            )
-        if is_other:
+            model = earlier.setting(Setting.MODEL)
+        if model != blueprint.settings[Setting.MODEL]:
             draft.discard(shard)
     draft.drop_outdated(shard)
     blueprint.make(shard.folder / draft.FOLDER)
@@ -89,12 +92,12 @@ def _original_of(copy: Shard) -> Iterator[Snapshot]:
         yield snapshot
 
 
-def _copy_documents(copy: Shard) -> None:
+def _copy_documents(copy: Shard, planning: Planning) -> None:
     """Store in a draft, as pending, the text of each document of its shard."""
     with _original_of(copy) as original:
         documents = map(original.sound_document, original.entries_after(Watermark()))
         for batch in in_batches(documents):
-            put(copy, on_cluster=False, keep_plans=False, items=batch)
+            put(copy, planning, batch)
         if lost := sorted(original.ids() - copy.read(Snapshot.ids)):
             raise ModelError(
                 f"{copy.model.name} reads no token in the document {lost[0]!r}, so the index keeps "
@@ -111,7 +114,7 @@ def _complete(copy: Shard) -> None:
     copy.views.rebuild()
     if old:
         copy.set_vector_store(uri)
-        new = copy.read(Snapshot.setting, Setting.VECTORS) | {"folder": str(copy.folder.parent)}
+        new = copy.setting(Setting.VECTORS) | {"folder": str(copy.folder.parent)}
         copy.write(Transaction.set, Setting.VECTORS, new)
         logger.info("Drop the Milvus collection %s, if nothing else uses it", old["collection"])
 

@@ -49,7 +49,7 @@ class Remembered(NamedTuple):
     settings: Settings
     scope: Scope
     is_file: bool
-    prunes: bool | None = None  # None does as the root above it does, or else prunes
+    prunes: bool | None = None  # with None, the root above decides. The default is to prune.
 
     @classmethod
     def of(cls, root: Root) -> Self:
@@ -218,9 +218,10 @@ class RootTree:
 
     def reads_anyway(self, source: str, left_out: str, option: str) -> bool:
         """Whether another root reads a file, though one left out the path `left_out` above it."""
+        switch = "no_ignore" if option == NO_IGNORE else "follow_links"
         return any(
             is_within(root.resolved, left_out)
-            or (option != EXCLUDE and getattr(root.scope, _switch(option)))
+            or (option != EXCLUDE and getattr(root.scope, switch))
             for root in self._above(source)
         )
 
@@ -280,10 +281,6 @@ class RootTree:
             yield file
 
 
-def _switch(option: str) -> str:
-    return "no_ignore" if option == NO_IGNORE else "follow_links"
-
-
 def _relative(path: str, top: str) -> str:
     return path[len(top) :].replace(os.sep, "/").lstrip("/")
 
@@ -310,14 +307,16 @@ def corpus_at(
     files = {root.resolved for root in roots if root.is_file}
     corpus.roots = [
         replace(
-            root, is_named=False, problem=root.problem if _is_doubtful(root, in_use, files) else ""
+            root,
+            is_named=False,
+            problem=root.problem if _endangers_documents(root, in_use, files) else "",
         )
         for root in corpus.roots
     ]
     return corpus
 
 
-def _is_doubtful(root: Root, in_use: Collection[str], files: Collection[str]) -> bool:
+def _endangers_documents(root: Root, in_use: Collection[str], files: Collection[str]) -> bool:
     """Whether a root's problem puts documents at risk. A file may go while its folder stays."""
     if root.problem in ("missing", "empty") and root.resolved in files:
         return bool(problem_of(root.path.parent))

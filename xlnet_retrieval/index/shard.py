@@ -4,11 +4,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from xlnet_retrieval.errors import StorageError
 from xlnet_retrieval.files import keep_private
-from xlnet_retrieval.index.folder import holds_index, no_index, require_whole, write_lock
+from xlnet_retrieval.index.folder import holds_store, no_index, require_whole, write_lock
 from xlnet_retrieval.index.model_record import EncoderCache, ModelRecord
 from xlnet_retrieval.storage import maintenance
 from xlnet_retrieval.storage.schema import Setting
@@ -18,30 +18,18 @@ from xlnet_retrieval.storage.view import Views
 
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.encoder import Encoder
+    from xlnet_retrieval.index.ray.remote import RemoteShard
 
 T = TypeVar("T")
+# What goes to a remote shard and comes back must pickle.
+AnyShard: TypeAlias = "Shard | RemoteShard"
 
 
-class AnyShard(Protocol):
-    """A shard on this machine or on another. What goes to it and comes back must pickle."""
-
-    def apply(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Call `function(shard, *arguments)` on the machine that has the shard."""
-
-    def hold(self, holder: Callable[["Shard"], AbstractContextManager[T]]) -> Any:
-        """Return a context whose object stays on that machine. Only its methods may be used."""
-
-    def is_replaced(self) -> bool:
-        """Whether the shard must be opened again."""
-
-    def close(self) -> None: ...
-
-
-class Shard(AnyShard):
+class Shard:
     """A shard on this machine. The methods that write need the lock of the index's head."""
 
     def __init__(self, folder: Path, encoders: EncoderCache) -> None:
-        if not holds_index(folder):
+        if not holds_store(folder):
             raise no_index(folder)
         self.folder, self.encoders, self.store = folder, encoders, Store(folder)
         with self.store.snapshot() as snapshot:
@@ -55,15 +43,21 @@ class Shard(AnyShard):
         return self.encoders.get(self.model, self.folder)
 
     def apply(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call `function(shard, *arguments)`, as a remote shard does on its own machine."""
         return function(self, *arguments)
 
     def hold(self, holder: Callable[["Shard"], AbstractContextManager[T]]) -> Any:
+        """Enter `holder(shard)`. Use only its value's methods, as a remote shard gives a proxy."""
         return holder(self)
 
     def read(self, reading: Callable[..., T], *arguments: Any) -> T:
         """Call `reading(snapshot, *arguments)`."""
         with self.store.snapshot() as snapshot:
             return reading(snapshot, *arguments)
+
+    def setting(self, name: Setting) -> Any:
+        with self.store.snapshot() as snapshot:
+            return snapshot.setting(name)
 
     def write(self, writing: Callable[..., T], *arguments: Any) -> T:
         """Call `writing(transaction, *arguments)`, and commit."""

@@ -2,17 +2,17 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from xlnet_retrieval.errors import ConfigError, MissingDocumentError, ModelError, StorageError
 from xlnet_retrieval.index import draft
-from xlnet_retrieval.index.folder import head_folder, holds_shards
-from xlnet_retrieval.index.layout import Layout
+from xlnet_retrieval.index.folder import head_folder
 from xlnet_retrieval.index.model_record import EncoderCache, ModelRecord
+from xlnet_retrieval.index.placement import Placement
 from xlnet_retrieval.index.shard import AnyShard, Shard
 from xlnet_retrieval.index.shards import IndexShards
 from xlnet_retrieval.options import SearchOptions, checked_id
@@ -36,11 +36,6 @@ T = TypeVar("T")
 _NO_RANKER_NOTE = "This index's model has no KNRM ranker, so the mode is hybrid"
 
 
-class ShardKey(NamedTuple):
-    name: Name  # of its index
-    number: int
-
-
 class ShardList:
     """Open indexes by name. They have one model, which is loaded once, when first needed.
 
@@ -54,12 +49,10 @@ class ShardList:
         self._reopening, self._is_closed, self._said = threading.Lock(), False, set[str]()
         self._indexes: dict[Name, IndexShards] = {}
         self._remote = None
-        self._map: Callable[..., Iterable[Any]] = map
         if ray is not None:
             from xlnet_retrieval.index.ray.remote import RemoteShards
 
             self._remote = RemoteShards(ray)
-            self._map = self._remote.map
         try:
             self.indexes()
         except BaseException:
@@ -113,54 +106,49 @@ class ShardList:
         """What another process of this machine would open for the same hits, if it can."""
         # Milvus Lite lets one process in at a time.
         in_milvus = self.read(Snapshot.setting, Setting.VECTORS)
-        return None if self._remote or any(in_milvus.values()) else self._folders
+        return None if self._remote or any(in_milvus) else self._folders
 
-    def apply(self, function: Callable[..., T], *arguments: Any) -> dict[ShardKey, T]:
+    def apply(self, function: Callable[..., T], *arguments: Any) -> list[T]:
         """Call `function(shard, *arguments)` for every shard, on the machine that has it."""
-        shards = _by_key(self.indexes())
-        answers = self._map(lambda shard: shard.apply(function, *arguments), shards.values())
-        return dict(zip(shards, answers, strict=True))
+        indexes = self.indexes().values()
+        return [result for index in indexes for result in index.each(function, *arguments)]
 
-    def read(self, reading: Callable[..., T], *arguments: Any) -> dict[ShardKey, T]:
+    def read(self, reading: Callable[..., T], *arguments: Any) -> list[T]:
         """Call `reading(snapshot, *arguments)` for every shard."""
         return self.apply(Shard.read, reading, *arguments)
 
     def entries(self, id: str) -> dict[Name, Entry | None]:
         """Look for a document in each index."""
         asked = (Shard.read, Snapshot.entry_in_either_spelling, id := checked_id(id))
-        return {name: _home(index, id).apply(*asked) for name, index in self.indexes().items()}
+        return {name: index.shard_for(id).apply(*asked) for name, index in self.indexes().items()}
+
+    def shard_for(self, id: str, name: Name) -> AnyShard:
+        """The shard of the index `name` that would hold a document."""
+        return self.indexes()[name].shard_for(id)
 
     def apply_to(self, id: str, name: Name, function: Callable[[Shard], T]) -> T:
         """Call a function with the shard that holds a document. `name` says of which index."""
-        holder, _ = holder_of(id, self.entries(id), name)
-        return self.apply_at(self.key_of(id, holder), function)
-
-    def key_of(self, id: str, name: Name) -> ShardKey:
-        """Say which shard of the index `name` would hold a document."""
-        return ShardKey(name, self.indexes()[name].home_of(id))
-
-    def apply_at(self, key: ShardKey, function: Callable[[Shard], T]) -> T:
-        return self.indexes()[key.name].shards[key.number].apply(function)
+        name, _ = holder_of(id, self.entries(id), name)
+        return self.shard_for(id, name).apply(function)
 
     def document(self, id: str, name: Name = None) -> tuple[Name, Document]:
         """Return a document that must be there, with its index's name as a hit would give it."""
         name, _ = holder_of(id, self.entries(id), name)
-        found = _home(self.indexes()[name], id).apply(Shard.read, Snapshot.document_with_id, id)
-        if found is None:
+        if not (found := self.shard_for(id, name).apply(Shard.read, Snapshot.document_with_id, id)):
             raise MissingDocumentError(f"the document {id!r} has just been deleted", param="id")
         return name, found
 
     def ids(self) -> set[str]:
-        return set[str]().union(*self.read(Snapshot.ids).values())
+        return set[str]().union(*self.read(Snapshot.ids))
 
     def pending(self) -> int:
         """Count the documents that are not encoded yet."""
-        return sum(self.read(Snapshot.pending).values())
+        return sum(self.read(Snapshot.pending))
 
     def filter_warnings(self, where: str | None) -> list[str]:
         """A sentence for each field of a filter that no document has, with the nearest names."""
         selection = Selection.of(SearchOptions(where=where))
-        return field_warnings(list(self.read(selection.unknown_fields).values()))
+        return field_warnings(self.read(selection.unknown_fields))
 
     def language(self) -> str:
         return require_one_language(_languages(self.indexes()))
@@ -191,9 +179,11 @@ class ShardList:
         view = partial(_view_shard, selection, vectors or engine is not None)
         with ExitStack() as stack:
             views = [
-                (k.name, stack.enter_context(s.hold(view))) for k, s in _by_key(indexes).items()
+                (name, stack.enter_context(shard.hold(view)))
+                for name, index in indexes.items()
+                for shard in index.shards
             ]
-            shards = Searcher(views, self._map, engine)
+            shards = Searcher(views, self._remote.map if self._remote else map, engine)
             selection.warn(shards.warnings())
             if engine:
                 pairs = zip(texts, encodings, strict=True)
@@ -220,7 +210,7 @@ class ShardList:
             self._remote.close()
 
     def _open(self, folder: Path) -> IndexShards:
-        layout = Layout.read(folder) if holds_shards(folder) else None
+        placement = Placement.read(folder)
         with ExitStack() as opened:
 
             def local(path: Path) -> Shard:
@@ -228,12 +218,12 @@ class ShardList:
                 return shard
 
             head = local(head_folder(folder))
-            if layout and self._remote:
-                remote = self._remote.open(layout, head.store.index_id)
-                index = IndexShards(folder, head, remote, layout, self._remote.address, self._map)
+            if placement and (remote := self._remote):
+                far = remote.open(placement, head.store.index_id)
+                index = IndexShards(folder, head, far, placement, remote.address, remote.map)
             else:
-                shards = list(map(local, layout.folders())) if layout else [head]
-                index = IndexShards(folder, head, shards, layout)
+                shards = list(map(local, placement.folders())) if placement else [head]
+                index = IndexShards(folder, head, shards, placement)
             if not (mark := draft.ready_mark(head.folder)):
                 opened.pop_all()
                 return index
@@ -248,21 +238,9 @@ class ShardList:
 
 
 def _is_outdated(index: IndexShards) -> bool:
-    layout = Layout.read(index.folder) if holds_shards(index.folder) else None
+    placement = Placement.read(index.folder)
     is_replaced = any(shard.is_replaced() for shard in index.with_head)
-    return is_replaced or layout != index.layout or bool(draft.ready_mark(index.head.folder))
-
-
-def _by_key(indexes: Mapping[Name, IndexShards]) -> dict[ShardKey, AnyShard]:
-    return {
-        ShardKey(name, number): shard
-        for name, index in indexes.items()
-        for number, shard in enumerate(index.shards)
-    }
-
-
-def _home(index: IndexShards, id: str) -> AnyShard:
-    return index.shards[index.home_of(id)]
+    return is_replaced or placement != index.placement or bool(draft.ready_mark(index.head.folder))
 
 
 def _first_head(indexes: Mapping[Name, IndexShards]) -> Shard:
@@ -291,16 +269,7 @@ def require_one_model(models: Mapping[Name, ModelRecord]) -> None:
         if other.fingerprint != model.fingerprint:
             raise ModelError(
                 f"{name} cannot be searched with {first}: it was built with "
-                f"{_difference(other, model)}. Search them apart, or reencode one of them.",
+                f"{other.difference(model)}. Search them apart, or reencode one of them.",
                 path=name,
                 param="index",
             )
-
-
-def _difference(one: ModelRecord, other: ModelRecord) -> str:
-    if one.identity == other.identity:
-        ours, theirs = one.settings(), other.settings()
-        if name := next((name for name in ours if ours[name] != theirs[name]), None):
-            return f"{name} {ours[name]}, not {theirs[name]}"
-    names = (f"{model.name} ({model.fingerprint[:12]})" for model in (one, other))
-    return "the model {}, not {}".format(*names)

@@ -4,18 +4,14 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from xlnet_retrieval.index.layout import Layout, shard_of
+from xlnet_retrieval.index.placement import Placement, shard_of
 from xlnet_retrieval.index.shard import AnyShard, Shard
 from xlnet_retrieval.storage.lexical.languages import language_named
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot
 from xlnet_retrieval.storage.vectors.stores import checked_vectors_uri, vectors_uri
-
-if TYPE_CHECKING:
-    from xlnet_retrieval.index.ray.model import SharedModel
 
 logger = logging.getLogger(__name__)
 
@@ -33,24 +29,23 @@ class IndexShards:
     folder: Path
     head: Shard
     shards: Sequence[AnyShard]
-    layout: Layout | None = None  # of an index that was made with shards
+    placement: Placement | None = None  # of an index that was made with shards
     ray: str | None = None  # the address of the cluster that has them
     map: Callable[..., Iterable[Any]] = map  # on a cluster, its calls run at once
 
     @property
     def with_head(self) -> list[AnyShard]:
         """Every shard, and last the head if it is not one of them."""
-        return [*self.shards, self.head] if self.layout else [self.head]
+        return [*self.shards, self.head] if self.placement else [self.head]
 
     def each(self, function: Callable[..., T], *arguments: Any) -> list[T]:
         """Call `function(shard, *arguments)` for every shard."""
         return list(self.map(lambda shard: shard.apply(function, *arguments), self.shards))
 
-    def everywhere(self, function: Callable[..., object], *arguments: Any) -> None:
-        """As `each`, and last for the head."""
-        self.each(function, *arguments)
-        if self.layout:
-            function(self.head, *arguments)
+    def everywhere(self, function: Callable[..., T], *arguments: Any) -> list[T]:
+        """As `each`, and last for the head if it is not one of the shards."""
+        results = self.each(function, *arguments)
+        return [*results, function(self.head, *arguments)] if self.placement else results
 
     def read(self, reading: Callable[..., T], *arguments: Any) -> list[T]:
         """Call `reading(snapshot, *arguments)` for every shard."""
@@ -66,7 +61,10 @@ class IndexShards:
 
     def home_of(self, id: str) -> int:
         """The number of the shard that holds a document."""
-        return shard_of(id, len(self.shards)) if self.layout else 0
+        return shard_of(id, len(self.shards)) if self.placement else 0
+
+    def shard_for(self, id: str) -> AnyShard:
+        return self.shards[self.home_of(id)]
 
     def by_home(self, items: Iterable[T], id_of: Callable[[T], str] = str) -> dict[int, list[T]]:
         """Group items by the shard of their ids."""
@@ -86,18 +84,6 @@ class IndexShards:
         found = self.send(self.by_home(ids), Shard.read, Snapshot.entries_with_ids)
         return {entry.id: entry for entries in found for entry in entries}
 
-    @cached_property
-    def shared_model(self) -> "SharedModel":
-        """The model, as a cluster's machines fetch it."""
-        from xlnet_retrieval.index.ray.model import SharedModel
-
-        return SharedModel.of(self.head.encoders.get_for_cluster(self.head.model, self.head.folder))
-
-    def lend_model(self) -> None:
-        """See that shards on other machines have the model, to cut documents into passages."""
-        if self.ray:
-            self.each(_borrow_model, self.shared_model)
-
     def set_language(self, language: str | None) -> None:
         """Change the stemmer and stop words. With None, the shards take the head's."""
         old = self.head.read(Snapshot.language)
@@ -115,8 +101,3 @@ class IndexShards:
     def close(self) -> None:
         for shard in self.with_head:
             shard.close()
-
-
-def _borrow_model(shard: Shard, model: "SharedModel") -> None:
-    if shard.encoders.loaded is None:
-        shard.encoders.use(model.load("cpu", "fp32"))

@@ -10,7 +10,8 @@ from typing import Any
 from xlnet_retrieval.corpus.discovery import EXCLUDE, FOLLOW_LINKS, NO_IGNORE, Rules
 from xlnet_retrieval.corpus.roots import Scope, is_within
 from xlnet_retrieval.index import roots
-from xlnet_retrieval.index.folder import holds_index
+from xlnet_retrieval.index.folder import holds_store
+from xlnet_retrieval.index.model_record import WALK_OPTIONS
 from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.index.shards import IndexShards
 from xlnet_retrieval.records import FieldValue
@@ -26,7 +27,7 @@ _SUMMED = ("documents", "passages", "tokens", "compressed", "bytes", "pending")
 
 
 def description(indexes: Mapping[Name, IndexShards]) -> dict[str, Any]:
-    """Several indexes give their sums and the first one's settings, and each its own part."""
+    """Describe one index. Of several, give the sums, the first one's settings, and each one's."""
     each = {name: _of_index(index) for name, index in indexes.items()}
     if None in each:
         return each[None]
@@ -44,7 +45,7 @@ def _of_index(index: IndexShards) -> dict[str, Any]:
         "roots": list(dict.fromkeys(root.path for root in known)),
         "root_options": _root_options(known),
         "newer_model": index.head.model.newer_version(),
-        **({"shards": [part["documents"] for part in parts]} if index.layout else {}),
+        **({"shards": [part["documents"] for part in parts]} if index.placement else {}),
     }
 
 
@@ -55,7 +56,7 @@ def _of_shard(shard: Shard) -> dict[str, Any]:
             "model": shard.model.name,
             "fingerprint": shard.model.fingerprint,
             "dimension": shard.model.dimension,
-            **{n: shard.model.walk[n] for n in ("segment_length", "memory_length", "layer")},
+            **{name: shard.model.walk[name] for name in WALK_OPTIONS},
             "language": snapshot.language(),
             "vectors": vectors_uri(snapshot),
             "compressed": shard.views.vectors.files.compressed_passages(snapshot),
@@ -79,7 +80,7 @@ def _root_options(known: Iterable[roots.Remembered]) -> dict[str, list[str]]:
     for root in known:
         scope, globs = root.scope, Rules(root.path, Scope(exclude=root.scope.exclude))
         # A glob is remembered as a path too, and an earlier release listed the index's own folder.
-        paths = [p for p in scope.excluded if is_within(p, root.path) and not holds_index(Path(p))]
+        paths = [p for p in scope.excluded if is_within(p, root.path) and not holds_store(Path(p))]
         excluded = [*scope.exclude, *(path for path in paths if not globs.excludes(path, True))]
         switches = {FOLLOW_LINKS: scope.follow_links, NO_IGNORE: scope.no_ignore}
         options[root.path] += [

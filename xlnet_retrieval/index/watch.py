@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from xlnet_retrieval.corpus import Corpus, irds
@@ -13,10 +13,11 @@ from xlnet_retrieval.errors import InputError, LockedError, RetrievalError, Stor
 from xlnet_retrieval.index import roots
 from xlnet_retrieval.index.events import Events
 from xlnet_retrieval.index.folder import require_whole
-from xlnet_retrieval.index.ingest import AddOptions, cluster_for, finish, index_text
+from xlnet_retrieval.index.ingest import finish, ingest
 from xlnet_retrieval.index.roots import Remembered
-from xlnet_retrieval.index.scan.changes import Pruning, WatchState
+from xlnet_retrieval.index.scan.changes import WatchState
 from xlnet_retrieval.index.shards import IndexShards
+from xlnet_retrieval.index.writer import AddOptions, StopWriting, Writer
 from xlnet_retrieval.records import AddSummary
 from xlnet_retrieval.storage.connections import ChangedError
 from xlnet_retrieval.threads import in_background
@@ -24,12 +25,8 @@ from xlnet_retrieval.threads import in_background
 logger = logging.getLogger(__name__)
 
 RESCAN_SECONDS = 60.0  # for what gives no event: network drives, and the targets of links
-BURST_SECONDS = 60.0  # removals with no longer pause between them count as one
+BURST_SECONDS = 60.0  # removals that are closer together than this count as one
 _RETRY_SECONDS, _POLL_SECONDS = 1.0, 0.1
-
-
-class _Stopped(BaseException):
-    pass
 
 
 def watch(
@@ -49,7 +46,7 @@ def watch(
     once, and tried again.
     """
     require_watchable(current(), corpus)
-    options = options or AddOptions(pruning=Pruning(prune=None))
+    options = options or AddOptions(prune=None)
     _Watcher(current, stop, on_change or _log_change, on_skip, corpus, options).run()
 
 
@@ -61,8 +58,8 @@ def require_watchable(index: IndexShards, corpus: Corpus | None = None) -> None:
         raise roots.no_roots(index.folder)
 
 
-def _roots_of(corpus: Corpus) -> list[Remembered]:
-    return list(map(Remembered.of, corpus.roots))
+def _roots_of(corpus: Corpus | None) -> list[Remembered]:
+    return list(map(Remembered.of, corpus.roots if corpus else ()))
 
 
 def _local(known: Sequence[Remembered]) -> list[Remembered]:
@@ -76,23 +73,22 @@ def _log_change(summary: AddSummary) -> None:
     logger.info("%d added, %d changed, %d removed.", *counts)
 
 
+@dataclass
 class _Watcher:
     """Indexes text on the caller's thread, and encodes on another, so that no edit waits for it."""
 
-    def __init__(
-        self,
-        current: Callable[[], IndexShards],
-        stop: threading.Event,
-        on_change: Callable[[AddSummary], object],
-        on_skip: Callable[[InputError], object],
-        corpus: Corpus | None,
-        options: AddOptions,
-    ) -> None:
-        self._current, self._stop, self._on_change = current, stop, on_change
-        self._on_skip, self._first_corpus, self._is_first = on_skip, corpus, True
-        self._named = _roots_of(corpus) if corpus else None
-        self._options = replace(options, progress=self._go_on, warn=partial(self._warn, "files"))
-        self._state, self._events = WatchState(is_watching=True), Events()
+    current: Callable[[], IndexShards]
+    stop: threading.Event
+    on_change: Callable[[AddSummary], object]
+    on_skip: Callable[[InputError], object]
+    first_corpus: Corpus | None
+    options: AddOptions
+
+    def __post_init__(self) -> None:
+        warn = partial(self._warn, "files")
+        self.options = replace(self.options, progress=self._stop_if_asked, warn=warn)
+        self._named, self._is_first = _roots_of(self.first_corpus), True
+        self._state, self._events = WatchState(), Events()
         self._ended, self._stored = threading.Event(), threading.Event()
         self._said: dict[str, set[str]] = {}  # by topic, the warnings that still hold
         self._last_loss = 0.0
@@ -100,68 +96,64 @@ class _Watcher:
     def run(self) -> None:
         encoding = in_background(self._encode)
         try:
-            with suppress(_Stopped):
-                while not (self._stop.is_set() or encoding.done()):
+            with suppress(StopWriting):
+                while not (self.stop.is_set() or encoding.done()):
                     pause = RESCAN_SECONDS if self._try("text", self._sync) else _RETRY_SECONDS
                     until = time.monotonic() + pause
                     while time.monotonic() < until and not self._events.wait(_POLL_SECONDS):
-                        self._go_on()
+                        self._stop_if_asked()
         finally:
             self._ended.set()
             self._stored.set()
             self._events.close()
             encoding.result()
 
-    def _go_on(self, *_: float) -> None:
-        if self._stop.is_set() or self._ended.is_set():
-            raise _Stopped
+    def _stop_if_asked(self, *_: float) -> None:
+        if self.stop.is_set() or self._ended.is_set():
+            raise StopWriting
 
     def _is_quiet(self) -> bool:
         return time.monotonic() - self._last_loss >= BURST_SECONDS
 
     def _sync(self) -> None:
-        index, state = self._current(), self._state
+        index, state = self.current(), self._state
         state.touched = {*state.touched, *self._events.take()}
         known = _local(self._named or index.head.read(roots.remembered))
-        corpus = self._first_corpus or roots.corpus_at(index, known, self._on_skip)
+        corpus = self.first_corpus or roots.corpus_at(index, known, self.on_skip)
         self._events.follow(known, corpus.plan.listing.folders)
         if self._is_quiet() and not state.is_refusing:
             state.lost.clear()
-        lost, lock = state.lost.total(), partial(index.head.locked, brief=True)
+        lost = state.lost.total()
         try:
-            with cluster_for(index, self._options) as cluster:
-                summary = index_text(index, corpus, self._options, cluster, lock, state)
+            summary = ingest(index, corpus, self.options, state)
         finally:
             if state.lost.total() != lost:
                 self._last_loss = time.monotonic()
             self._stored.set()
-        if summary.removed and state.clashing:  # the id that one wants may now be free
+        if summary.removed and state.clashing:  # an id that they want may now be free
             self._events.add(state.clashing)
             state.clashing = set()
         if self._is_first or any(
             (summary.added, summary.replaced, summary.removed, summary.clashes)
         ):
-            no_prune = self._options.pruning.no_prune
-            self._options = replace(self._options, pruning=Pruning(prune=None, no_prune=no_prune))
-            if self._first_corpus:  # which was listed before any wait for the lock
+            self.options = replace(self.options, prune=None, force=False)
+            if self.first_corpus:  # it may be out of date, after a wait for the lock
                 self._events.add([])
-            self._is_first, self._first_corpus = False, None
-            self._on_change(summary)
+            self._is_first, self.first_corpus = False, None
+            self.on_change(summary)
 
     def _encode(self) -> None:
         def step() -> None:
-            index = self._current()
-            lock = partial(index.head.locked, brief=True)
-            with cluster_for(index, self._options) as cluster:
+            with Writer.open(self.current(), self.options, is_watching=True) as writer:
                 # Erasing rewrites the index, so it waits until no more files are going.
-                finish(index, self._options, cluster, lock, erase=self._is_quiet())
+                finish(writer, erase=self._is_quiet())
 
-        with suppress(_Stopped):
+        with suppress(StopWriting):
             is_done = True
             while True:
                 self._stored.wait(None if is_done else _RETRY_SECONDS)
                 self._stored.clear()
-                self._go_on()
+                self._stop_if_asked()
                 is_done = self._try("vectors", step)
 
     def _try(self, topic: str, step: Callable[[], None]) -> bool:

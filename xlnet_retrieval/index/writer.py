@@ -1,33 +1,83 @@
-"""Putting documents' text into their shards, and taking documents out."""
+"""One write to an index: its options and its lock, and putting text in and taking it out."""
 
+import logging
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self
+from time import monotonic
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import numpy as np
 
+from xlnet_retrieval.corpus import Corpus
 from xlnet_retrieval.corpus.irds import dataset_name
+from xlnet_retrieval.encoder.plan import Plan
 from xlnet_retrieval.errors import InputError, StorageError
 from xlnet_retrieval.index import draft
+from xlnet_retrieval.index.ray.cluster import Cluster
+from xlnet_retrieval.index.ray.connection import connected
 from xlnet_retrieval.index.scan.names import as_deleted
 from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.index.shards import IndexShards
-from xlnet_retrieval.index.timer import CommitTimer
 from xlnet_retrieval.records import Document, is_blank
 from xlnet_retrieval.storage.filters import spellings
 from xlnet_retrieval.storage.schema import Setting
-from xlnet_retrieval.storage.snapshot import Entry, Snapshot, SourceStamp, content_hash, flat_hash
+from xlnet_retrieval.storage.snapshot import Entry, SourceStamp, content_hash, flat_hash
 from xlnet_retrieval.storage.transaction import Transaction, metadata_json
 
+if TYPE_CHECKING:
+    from xlnet_retrieval.encoder.encoder import Encoder
+
+logger = logging.getLogger(__name__)
+
 BATCH_CHARACTERS, BATCH_DOCUMENTS = 2_000_000, 5_000  # for each shard
+BATCH_SECONDS = 8.0  # of reading, which is the work that a kill can lose
 _MOST_SHARES = 32  # a batch grows with the shards up to this many, which bounds its memory
 
-Lock = Callable[[], AbstractContextManager[object]]
+T = TypeVar("T")
+Progress = Callable[[int, float], None]  # given the tokens encoded and the characters passed
+Report = Callable[[float, float], None]  # given the share done, and the units so far
+Planning = Callable[[list[Document]], Iterable[Plan]]  # cuts documents into passages
 # A document with no tokens is not kept: "removed" if it took a stored one with it, else "empty".
 Outcome = Literal["added", "replaced", "unchanged", "removed", "empty"]
+
+
+class StopWriting(BaseException):
+    """Raised by a progress function of ours, to end its write at once."""
+
+
+def no_bar() -> AbstractContextManager[Report]:
+    return nullcontext(lambda share, units: None)
+
+
+def log_warnings(messages: list[str]) -> None:
+    for message in messages:
+        logger.warning("%s", message)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AddOptions:
+    """The options of `Index.add`, and those that only the command and the watcher give."""
+
+    # None follows the folders. True also removes what an earlier release kept, and raises where
+    # None warns. False removes only the documents that are now empty.
+    prune: bool | None = False
+    no_prune: bool = False  # remember that these roots only gain documents
+    origin: Corpus | None = None  # whose roots say what has gone, if the documents derive from it
+    force: bool = False
+    strict: bool = False
+    ray: str | None = None
+    words_only: bool = False
+    progress: Progress | None = None
+    reading_bar: Callable[[], AbstractContextManager[Report]] = no_bar  # in documents
+    encoding_bar: Callable[[], AbstractContextManager[Report]] = no_bar  # in tokens
+    warn: Callable[[list[str]], None] = log_warnings  # once a pass: what is left out or kept
+
+
+def characters(document: Document) -> int:
+    return len(document.title) + len(document.text)
 
 
 @dataclass(frozen=True)
@@ -55,10 +105,6 @@ class Incoming:
     def source(self) -> str:
         return self.document.source
 
-    @property
-    def characters(self) -> int:
-        return len(self.document.title) + len(self.document.text)
-
     def has_text_of(self, other: "Incoming | Entry") -> bool:
         """Whether it is the same document, even if `other` was stored without its sections."""
         if other.content_hash == self.content_hash:
@@ -69,16 +115,15 @@ class Incoming:
 def in_batches(documents: Iterable[object], shards: int = 1) -> Iterator[list[Incoming]]:
     """Group documents into commits. What came before an error is yielded before it is raised."""
     batch: list[Incoming] = []
-    size, shares, timer = 0, min(shards, _MOST_SHARES), CommitTimer()
+    size, shares, began = 0, min(shards, _MOST_SHARES), monotonic()
     try:
         for number, document in enumerate(documents):
             batch.append(item := Incoming.of(document, number))
-            size += item.characters
+            size += characters(item.document)
             is_full = len(batch) >= shares * BATCH_DOCUMENTS or size >= shares * BATCH_CHARACTERS
-            if is_full or timer.is_due():
+            if is_full or monotonic() - began >= BATCH_SECONDS:
                 yield batch
-                batch, size = [], 0
-                timer.restart()
+                batch, size, began = [], 0, monotonic()
     except Exception:
         yield batch
         raise
@@ -86,39 +131,84 @@ def in_batches(documents: Iterable[object], shards: int = 1) -> Iterator[list[In
 
 
 class Writer:
-    """Commits the text of one pass to the shards. It writes only inside `lock()`.
+    """Commits to the shards, and counts what became of each document.
 
-    With `on_cluster`, the index's device may not be on this machine. With `keep_plans`, the text
-    is to be encoded here soon, and need not be tokenised again.
+    A watcher takes the write lock for each commit, so that other programs can write in between.
+    Any other writer holds it throughout.
     """
 
     def __init__(
-        self, index: IndexShards, lock: Lock, *, on_cluster: bool, keep_plans: bool
+        self,
+        index: IndexShards,
+        options: AddOptions,
+        cluster: Cluster | None = None,
+        is_watching: bool = False,
     ) -> None:
-        self._index, self._lock = index, lock
-        self._on_cluster, self._keep_plans = on_cluster, keep_plans
+        self.index, self.options, self.cluster = index, options, cluster
+        self.is_watching, self.encodes_here = is_watching, not (cluster or options.words_only)
+        self.progress: Progress = options.progress or (lambda tokens, characters: None)
         self.outcomes: dict[str, Outcome] = {}  # by id, so that one given twice counts once
         self.tokenless: list[str] = []  # ids with a text of nothing but control characters
         self.stored: defaultdict[str, Counter[int]] = defaultdict(Counter)  # by source and shard
 
+    @classmethod
+    @contextmanager
+    def open(
+        cls, index: IndexShards, options: AddOptions, *, is_watching: bool = False
+    ) -> Iterator[Self]:
+        """Join the cluster of the shards or of the options, if there is one, and take the lock."""
+        with ExitStack() as stack:
+            cluster = None
+            if (address := index.ray or options.ray) is not None:
+                cluster = stack.enter_context(connected(address))
+                cluster.device_for(index.head.encoders.device)  # to refuse a wrong one now
+            if not is_watching:
+                stack.enter_context(index.head.locked())
+            yield cls(index, options, cluster, is_watching)
+
+    @property
+    def encoder(self) -> "Encoder":
+        head = self.index.head
+        return head.encoders.get(head.model, head.folder, for_cluster=self.cluster is not None)
+
+    def planning(self) -> Planning:
+        """The function with which the shards cut text, on whichever machine they are."""
+        if self.cluster and self.index.ray:
+            from xlnet_retrieval.index.ray.encoding import SharedModel
+
+            return SharedModel.of(self.cluster, self.encoder).plans
+        return lambda texts: self.encoder.engine.planner.plans(texts, keep=self.encodes_here)
+
+    def send(self, groups: Mapping[int, Any], function: Callable[..., T], *first: Any) -> list[T]:
+        """As `IndexShards.send`, under the lock."""
+        with self._lock():
+            return self.index.send(groups, function, *first)
+
+    def everywhere(self, function: Callable[..., object], *arguments: Any) -> None:
+        """As `IndexShards.everywhere`, under the lock."""
+        with self._lock():
+            self.index.everywhere(function, *arguments)
+
+    @contextmanager
+    def in_head(self) -> Iterator[Transaction]:
+        """Yield a transaction of the index's head, under the lock."""
+        with self._lock(), self.index.head.store.transaction() as transaction:
+            yield transaction
+
     def put(self, batch: Sequence[Incoming]) -> int:
         """Store documents as pending, and return how many characters will need no encoding."""
-        if not self.outcomes:
-            self._index.lend_model()
-        groups = self._index.by_home(batch, lambda item: item.id)
-        with self._lock():
-            results = self._index.send(groups, put, self._on_cluster, self._keep_plans)
+        groups = self.index.by_home(batch, lambda item: item.id)
+        results = self.send(groups, put, self.planning())
         passed = 0
         for (shard, items), outcomes in zip(groups.items(), results, strict=True):
             for item, outcome in zip(items, outcomes, strict=True):
                 self._count(item, shard, outcome)
-                passed += item.characters * (outcome not in ("added", "replaced"))
+                passed += characters(item.document) * (outcome not in ("added", "replaced"))
         return passed
 
     def remove(self, entries: Sequence[Entry], *, erase: bool) -> list[str]:
         """Remove documents, and return their ids. With `erase`, the write's end leaves no trace."""
-        with self._lock():
-            removed = self._index.send(_by_home(self._index, entries), remove, erase)
+        removed = self.send(self.index.by_home(entries, lambda entry: entry.id), _remove, erase)
         return [id for ids in removed for id in ids]
 
     def stamp(self, stamps: Iterable[SourceStamp]) -> None:
@@ -129,8 +219,10 @@ class Writer:
             for shard in counts:
                 groups[shard].append(stamp._replace(reader=f"{counts.total()} {stamp.reader}"))
         if groups:
-            with self._lock():
-                self._index.send(groups, Shard.write, Transaction.stamp_sources)
+            self.send(groups, Shard.write, Transaction.stamp_sources)
+
+    def _lock(self) -> AbstractContextManager[None]:
+        return self.index.head.locked(brief=True) if self.is_watching else nullcontext()
 
     def _count(self, item: Incoming, shard: int, outcome: Outcome) -> None:
         earlier, is_kept = self.outcomes.get(item.id), outcome not in ("removed", "empty")
@@ -146,58 +238,45 @@ class Writer:
         self.outcomes[item.id] = outcome
 
 
-class _Passages(NamedTuple):
-    offsets: np.ndarray  # (passages, 2)
-    tokens: int
-
-
-def put(
-    shard: Shard, on_cluster: bool, keep_plans: bool, items: Sequence[Incoming]
-) -> list[Outcome]:
-    """Cut documents into passages, and store them in one commit."""
-    cuts: list[_Passages | None] = [None] * len(items)  # None where it is stored already
-    new: dict[int, Document] = {}
+def put(shard: Shard, planning: Planning, items: Sequence[Incoming]) -> list[Outcome]:
+    """Cut documents into passages, and store them in one commit. No two have the same id."""
+    cuts: dict[str, tuple[np.ndarray, int]] = {}  # by id: (passages, 2) offsets, and tokens
+    new: list[Document] = []
     with shard.store.snapshot() as snapshot:
-        for at, item in enumerate(items):
-            if _is_stored(snapshot, item):
+        for item in items:
+            if (old := snapshot.entry(item.id)) and old.content_hash == item.content_hash:
                 continue
             if is_blank(item.document):
-                cuts[at] = _Passages(np.empty((0, 2)), 0)
+                cuts[item.id] = np.empty((0, 2)), 0
             elif twin := snapshot.encoding_of(item.content_hash):
-                cuts[at] = _Passages(twin.offsets, twin.tokens)
+                cuts[item.id] = twin.offsets, twin.tokens
             else:
-                new[at] = item.document
+                new.append(item.document)
     if new:  # a moved document does not load the model
-        load = shard.encoders.get_for_cluster if on_cluster else shard.encoders.get
-        planner = load(shard.model, shard.folder).engine.planner
-        for at, plan in zip(new, planner.plans(list(new.values()), keep=keep_plans), strict=True):
-            cuts[at] = _Passages(plan.offsets, len(plan.ids))
+        for document, plan in zip(new, planning(new), strict=True):
+            cuts[document.id] = plan.offsets, len(plan.ids)
     with shard.store.transaction() as transaction:
-        return [_store(transaction, *pair) for pair in zip(items, cuts, strict=True)]
+        return [_store(transaction, item, cuts.get(item.id)) for item in items]
 
 
-def _is_stored(snapshot: Snapshot, item: Incoming) -> bool:
-    old = snapshot.entry(item.id)
-    return old is not None and old.content_hash == item.content_hash
-
-
-def _store(transaction: Transaction, item: Incoming, passages: _Passages | None) -> Outcome:
+def _store(transaction: Transaction, item: Incoming, cut: tuple[np.ndarray, int] | None) -> Outcome:
     old = transaction.entry(item.id)
-    if passages is None:
+    if cut is None:
         assert old
         transaction.relabel(old, item.document, item.metadata)
         return "unchanged"
-    if not passages.tokens:
+    offsets, tokens = cut
+    if not tokens:
         if old:
             transaction.delete(old)
         return "removed" if old else "empty"
     if old:
         transaction.retire(old)
-    transaction.insert_text(item.document, item.metadata, *passages)
+    transaction.insert_text(item.document, item.metadata, offsets, tokens)
     return "replaced" if old else "added"
 
 
-def remove(shard: Shard, erase: bool, entries: Sequence[Entry]) -> list[str]:
+def _remove(shard: Shard, erase: bool, entries: Sequence[Entry]) -> list[str]:
     """Remove documents in one commit, unless another writer has replaced them meanwhile."""
     with shard.store.transaction() as transaction:
         current = transaction.entries(entry.number for entry in entries)
@@ -210,7 +289,7 @@ def remove(shard: Shard, erase: bool, entries: Sequence[Entry]) -> list[str]:
 
 def tidy(shard: Shard, erase: bool) -> None:
     """End a write to a shard. Deleted text also leaves the draft of a stopped `reencode`."""
-    if erase and shard.read(Snapshot.setting, Setting.MUST_ERASE):
+    if erase and shard.setting(Setting.MUST_ERASE):
         draft.drop_outdated(shard)
     shard.tidy(erase)
 
@@ -222,18 +301,15 @@ def delete(index: IndexShards, ids: Iterable[str]) -> int:
         stored = index.entries(form for each in forms for form in each)
         found = (next(filter(None, map(stored.get, each)), None) for each in forms)
         entries = list(dict.fromkeys(filter(None, found)))
-        # A restored store could reach the saved vectors' watermark by another deletion.
+        # Saved first, or a backup of the store that is put back could reach the saved vectors'
+        # watermark by deleting something else.
         with suppress(StorageError):
             index.each(Shard.save_vectors)
         index.head.write(Transaction.add_deleted, map(as_deleted, filter(_has_file, entries)))
-        index.send(_by_home(index, entries), remove, True)
+        index.send(index.by_home(entries, lambda entry: entry.id), _remove, True)
         index.everywhere(tidy, True)
     return len(entries)
 
 
 def _has_file(entry: Entry) -> bool:
     return os.path.isabs(entry.source) or dataset_name(entry.source) is not None  # noqa: PTH117
-
-
-def _by_home(index: IndexShards, entries: Iterable[Entry]) -> dict[int, list[Entry]]:
-    return index.by_home(entries, lambda entry: entry.id)

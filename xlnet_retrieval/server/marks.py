@@ -38,10 +38,10 @@ def marked(
     query, shards = composed(query[: matches.MARKED_CHARACTERS]), index.shards
     query = respelled(query, hits[0].corrections) if hits else query
     marks: dict[int, dict[str, Any]] = {}
-    keys = [shards.key_of(hit.id, hit.index) for hit in hits]
-    for key in set(keys):
-        ours = {at: hit for at, hit in enumerate(hits) if keys[at] == key}
-        marks |= shards.apply_at(key, partial(_marks_in, query, phrases, ours))
+    holders = [shards.shard_for(hit.id, hit.index) for hit in hits]
+    for shard in set(holders):
+        ours = {at: hit for at, hit in enumerate(hits) if holders[at] is shard}
+        marks |= shard.apply(partial(_marks_in, query, phrases, ours))
     return [vars(hit) | {"marks": marks[at]} for at, hit in enumerate(hits)]
 
 

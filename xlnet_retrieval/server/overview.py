@@ -63,7 +63,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
         terms = Query(composed(body.query), index.shards.language()).terms
         asked = (selection, terms, settings.max_k + 1)
         counts = index.shards.apply(lambda shard: reading.count(shard, *asked))
-        documents, holding = map(sum, zip(*counts.values(), strict=True))
+        documents, holding = map(sum, zip(*counts, strict=True))
         advice = [] if documents else filter_advice(index.shards, body.where)
         return answer(
             {"documents": documents, "holding": min(holding, settings.max_k) if terms else None}
@@ -74,7 +74,7 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
     @router.get("/fields", response_model=MetadataFields)
     def list_fields() -> Response:
         """The metadata fields, each with its commonest values."""
-        every = merged_fields(index.shards.read(fields_in).values())
+        every = merged_fields(index.shards.read(fields_in))
         known = [(name, field) for name, field in every.items() if field["type"] != "object"]
         known.sort(key=lambda pair: -pair[1]["count"])
         fields = [_with_values(index, name) | field for name, field in known[:MOST_FIELDS]]

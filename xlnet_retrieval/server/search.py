@@ -196,7 +196,7 @@ def _passing(index: Index, k: int, unit: str, **options: Any) -> list[Hit]:
     """List the first `k` documents that pass a filter, by id, with their opening passages."""
     selection = Selection.of(SearchOptions.of(options))
     each = index.shards.apply(lambda shard: reading.first_ids(shard, selection, k))
-    options |= {"among": sorted(chain.from_iterable(each.values()))[:k]}
+    options |= {"among": sorted(chain.from_iterable(each))[:k]}
     if unit == "document":
         return index.search(k=None, **options)[:k]
     options["passages"] = 1

@@ -15,14 +15,19 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from xlnet_retrieval.records import FieldValue
-from xlnet_retrieval.storage.filter_syntax import NUMBER, spelled_field, spelled_value, to_number
+from xlnet_retrieval.storage.filter_syntax import (
+    MAX_FIELD_PARTS,
+    NUMBER,
+    spelled_field,
+    spelled_value,
+    to_number,
+)
 
 # A value of this length may have been cut, and only the metadata itself has the rest.
 LONGEST_VALUE = 256
 SECOND_TYPES = {"numeric": "text", "utc": "date"}  # each with the type of its element
 SEVERAL = "several"  # among a field's types in a document, where it has more than one value
 UNKNOWN_TIME = ""  # in a `utc` row, for a date such as 31 February that only SQLite can judge
-_DEEPEST = 8  # a filter cannot name a deeper field
 _DATE = re.compile(r"\d{4}-[01]\d-[0-3]\d(\Z|[T ][0-2]\d:)", re.ASCII)
 _SAME_VALUE = "path = ? AND type = ? AND value = ?"
 
@@ -40,11 +45,15 @@ class Field(NamedTuple):
 
 def rows_of(metadata: str) -> set[Row]:
     """Return the table's rows for one document's metadata. Damaged JSON has none."""
+    return set(_rows(_decoded(metadata) or {}, ()))
+
+
+def _decoded(metadata: str) -> dict[str, Any] | None:
     try:
         values = _DECODER.decode(metadata)
     except (TypeError, ValueError):
-        return set()
-    return set(_rows(values, ())) if isinstance(values, dict) else set()
+        return None
+    return values if isinstance(values, dict) else None
 
 
 def _integer(digits: str) -> float:
@@ -63,7 +72,7 @@ def _rows(values: dict[str, Any], above: tuple[str, ...]) -> Iterator[Row]:
         for element in value if isinstance(value, list) else [value]:
             if element is not None:
                 yield from ((path, *row) for row in _typed(element))
-            if isinstance(element, dict) and len(keys) < _DEEPEST:
+            if isinstance(element, dict) and len(keys) < MAX_FIELD_PARTS:
                 yield from _rows(element, keys)
 
 
@@ -209,7 +218,7 @@ def delete(db: sqlite3.Connection, document: int, metadata: str) -> bool:
     They are found through the metadata, which saves an SQL index as large as the table.
     """
     if not (rows := rows_of(metadata)):
-        return _is_json(metadata)
+        return _decoded(metadata) is not None
     deleted = db.executemany(
         f"DELETE FROM field_values WHERE {_SAME_VALUE} AND document = ?",
         ((*row, document) for row in rows),
@@ -221,13 +230,6 @@ def delete(db: sqlite3.Connection, document: int, metadata: str) -> bool:
         db.executemany(f"UPDATE {table} SET documents = documents - 1 WHERE {which}", keys)
         db.executemany(f"DELETE FROM {table} WHERE {which} AND documents < {least}", keys)
     return deleted == len(rows)
-
-
-def _is_json(text: str) -> bool:
-    try:
-        return isinstance(_DECODER.decode(text), dict)
-    except (TypeError, ValueError):
-        return False
 
 
 def rebuild(db: sqlite3.Connection) -> None:

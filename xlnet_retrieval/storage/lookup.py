@@ -26,7 +26,7 @@ Batch = tuple[list[int], bool]  # documents, and whether they are known to pass
 Candidates = Iterator[Batch] | None  # None where every document is one
 
 
-class _Column(NamedTuple):
+class _SortedColumn(NamedTuple):
     """Sorted values: those of one metadata path, or a column of the table `documents`."""
 
     name: str
@@ -40,7 +40,7 @@ class _Column(NamedTuple):
 
 
 def scanned(db: sqlite3.Connection, where: Node, among: Iterable[int] | None = None) -> set[int]:
-    """Return the documents that pass, by reading the metadata of those `among`, or of all."""
+    """Return the documents that pass, by reading the metadata of all, or of those in `among`."""
     scope, listed = "1", []
     if among is not None:
         scope, listed = "number IN (SELECT value FROM json_each(?))", [json.dumps(list(among))]
@@ -53,8 +53,8 @@ def scanned(db: sqlite3.Connection, where: Node, among: Iterable[int] | None = N
 
 
 def looked_up(db: sqlite3.Connection, where: Node, documents: int) -> set[int]:
-    """Return those that pass of a store's `documents`, reading as few as the tables allow."""
-    if (candidates := _Finder(db, documents).candidates(where)) is None:
+    """Return the documents that pass, reading as few as it can. `documents` counts them all."""
+    if (candidates := _CandidateLister(db, documents).candidates(where)) is None:
         return scanned(db, where)
     certain: set[int] = set()
     possible: set[int] = set()
@@ -63,7 +63,7 @@ def looked_up(db: sqlite3.Connection, where: Node, documents: int) -> set[int]:
     return certain | scanned(db, where, possible) if (possible := possible - certain) else certain
 
 
-class _Finder:
+class _CandidateLister:
     """Lists the candidates of a filter's parts. Rows are read only as they are asked for."""
 
     def __init__(self, db: sqlite3.Connection, documents: int) -> None:
@@ -87,7 +87,7 @@ class _Finder:
         return chain(*(self._read(column, self._ranges(column, node)) for column in columns))
 
     def _opposite(self, node: Node) -> Candidates:
-        """No row names a document that lacks a field, so this needs one that all of them have."""
+        """List the candidates of `not`, if all documents have the field. Others have no row."""
         if isinstance(node, Comparison):
             for column in self._columns(node.field):
                 if column.documents == self._documents:
@@ -114,9 +114,9 @@ class _Finder:
                 if len(lists) > 1:
                     yield self._read(columns[0], map(ranges.overlap, zip(*lists, strict=True)))
 
-    def _columns(self, field: tuple[str, ...]) -> list[_Column]:
+    def _columns(self, field: tuple[str, ...]) -> list[_SortedColumn]:
         if field == ("id",):
-            return [_Column("id", types=frozenset({"text"}))]
+            return [_SortedColumn("id", types=frozenset({"text"}))]
         counts = defaultdict(list)
         for path, types, documents in self._db.execute(
             "SELECT path, types, documents FROM field_counts "
@@ -124,13 +124,15 @@ class _Finder:
             (json.dumps([as_path(keys) for keys in product(*map(spellings, field))]),),
         ):
             counts[path].append((types.split(), documents))
-        columns = [_Column("title")] if is_title(field) else []
+        columns = [_SortedColumn("title")] if is_title(field) else []
         for path, rows in counts.items():
             kinds = frozenset(kind for types, _ in rows for kind in types)
-            columns.append(_Column("value", path, kinds, SEVERAL in kinds, sum(n for _, n in rows)))
+            columns.append(
+                _SortedColumn("value", path, kinds, SEVERAL in kinds, sum(n for _, n in rows))
+            )
         return columns
 
-    def _ranges(self, column: _Column, node: Comparison) -> list[Range]:
+    def _ranges(self, column: _SortedColumn, node: Comparison) -> list[Range]:
         if node.operator != "like":
             return ranges.of_comparison(node, cut=column.path is not None)
         found = []
@@ -144,7 +146,7 @@ class _Finder:
                 found.append(ranges.whole("number", exact=False))
         return found
 
-    def _cases(self, column: _Column, kind: str, prefix: str) -> list[str]:
+    def _cases(self, column: _SortedColumn, kind: str, prefix: str) -> list[str]:
         """Return each way in which stored values spell a prefix, with A to Z in either case."""
 
         def is_stored(text: str) -> bool:
@@ -159,14 +161,14 @@ class _Finder:
             found = [text + form for text in found for form in forms if is_stored(text + form)]
         return found
 
-    def _read(self, column: _Column, wanted: Iterable[Range]) -> Iterator[Batch]:
+    def _read(self, column: _SortedColumn, wanted: Iterable[Range]) -> Iterator[Batch]:
         for each in wanted:
             if column.holds(each.type) and each.low < each.high:
                 with closing(self._rows(column, each)) as rows:
                     while batch := rows.fetchmany(_BATCH):
                         yield [number for (number,) in batch], each.exact and bool(column.path)
 
-    def _rows(self, column: _Column, wanted: Range) -> sqlite3.Cursor:
+    def _rows(self, column: _SortedColumn, wanted: Range) -> sqlite3.Cursor:
         query, keys = "SELECT number FROM documents WHERE", []
         if column.path is not None:
             query = "SELECT document FROM field_values WHERE path = ? AND type = ? AND"

@@ -116,10 +116,8 @@ def _is_whole(snapshot: Snapshot, entry: Entry, width: int, *, is_pending: bool)
 def _has_its_encoding(snapshot: Snapshot, entry: Entry, width: int) -> bool:
     if (encoded := snapshot.verified(entry)) is None:
         return False
-    shapes = (encoded.vector.shape, encoded.vectors.shape)
-    return shapes == ((width,), (entry.passages, width)) and encoded.tokens == snapshot.tokens(
-        entry
-    )
+    fits = (encoded.vector.shape, encoded.vectors.shape) == ((width,), (entry.passages, width))
+    return fits and encoded.tokens == snapshot.tokens(entry)
 
 
 def _inverted_index_errors(inverted: InvertedIndex, snapshot: Snapshot) -> Iterator[str]:

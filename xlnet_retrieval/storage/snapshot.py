@@ -323,10 +323,6 @@ class Snapshot:
         mark = self.watermark()  # each deletion took one document, so nothing need be counted
         return sorted(lookup.looked_up(self._db, where, mark.document - mark.deletion))
 
-    def entries_in_batch(self, after: int, count: int) -> list[Entry]:
-        """Return the next `count` documents whose numbers are above `after`."""
-        return list(self._entries("number > ? ORDER BY number LIMIT ?", (after, count)))
-
     def tokens(self, entry: Entry) -> int:
         row = self._db.execute("SELECT tokens FROM documents WHERE number = ?", (entry.number,))
         return int(row.fetchone()[0])

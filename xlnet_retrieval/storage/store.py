@@ -72,7 +72,7 @@ class Store:
         self.read_only = not (is_writable(folder) and os.access(self._path, os.W_OK))
         self._inode, self._replaced = _inode(self._path), False
         self.index_id: str | None = None
-        # Readers without write access need the log. Searching alone adds no files to an index.
+        # The log is left at closing, for readers without write access. A search must not add one.
         self._keep_log = connections.log_size(self._path) is not None
         self._idle: list[Connection] = []
         self._borrowed = 0

@@ -9,20 +9,22 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from xlnet_retrieval.errors import ConfigError, require_extra
+from xlnet_retrieval.index.ray.cluster import Cluster
 
 _CONNECT_SECONDS = 10
 
 _lock = threading.Lock()
 _users, _is_ours = 0, False
+_cluster: Cluster | None = None
 
 
 @contextmanager
-def connected(address: object) -> Iterator[Any]:
-    """Yield the module `ray`, connected. A program that is connected keeps its connection.
+def connected(address: object) -> Iterator[Cluster]:
+    """Join the cluster at an address. A program that is connected keeps its connection.
 
     No call to Ray may follow the block: with no connection, it would start a cluster of its own.
     """
-    global _users, _is_ours
+    global _users, _is_ours, _cluster
     with _lock:
         if not _users:
             require_extra("ray", "A cluster", "ray")
@@ -30,20 +32,18 @@ def connected(address: object) -> Iterator[Any]:
 
         if not ray.is_initialized():
             _connect(ray, address)
-            _is_ours = True
-        _users += 1
+            _is_ours, _cluster = True, None
+        _users, _cluster = _users + 1, _cluster or Cluster(ray)
     try:
-        yield ray
+        yield _cluster
     finally:
         with _lock:
             _users -= 1
-            if not _users and _is_ours:
+            if not _users:
+                _cluster = None  # its references would be dead in the next connection
+                if _is_ours:
+                    ray.shutdown()
                 _is_ours = False
-                ray.shutdown()
-
-
-def last_line(error: BaseException) -> str:
-    return (str(error).strip().splitlines() or [repr(error)])[-1].strip()[:300].rstrip(".")
 
 
 def _connect(ray: Any, address: object) -> None:

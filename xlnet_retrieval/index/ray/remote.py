@@ -7,17 +7,19 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from xlnet_retrieval.devices import limit_threads
 from xlnet_retrieval.errors import RetrievalError, StorageError
-from xlnet_retrieval.index.layout import MOST_SHARDS, Layout
 from xlnet_retrieval.index.model_record import EncoderCache
-from xlnet_retrieval.index.ray.connection import connected, last_line
-from xlnet_retrieval.index.ray.nodes import Location, Nodes
-from xlnet_retrieval.index.shard import AnyShard, Shard
+from xlnet_retrieval.index.placement import MOST_SHARDS, Placement
+from xlnet_retrieval.index.ray.cluster import Cluster
+from xlnet_retrieval.index.ray.connection import connected
+from xlnet_retrieval.index.ray.nodes import ShardAddress, find_shards, on_node
+from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.storage.connections import ChangedError
 from xlnet_retrieval.subprocesses import Collector, Reply
 
@@ -27,6 +29,8 @@ Holder = Callable[[Shard], AbstractContextManager[Any]]
 _CALLS_AT_ONCE = 4  # in one actor: a long write must not hold up searches
 _BRING_BACK = "Start that machine's Ray node again"
 
+_held: dict[int, tuple[ExitStack, Any]] = {}  # in an actor, the objects that proxies stand for
+
 
 class Host:
     """The actor. It runs its caller's functions on the shard, several at once."""
@@ -34,15 +38,19 @@ class Host:
     def __init__(self, folder: Path) -> None:
         limit_threads(1)  # a machine has many shards
         self._folder = folder
-        self._held: dict[int, tuple[ExitStack, Any]] = {}
         self._messages: deque[tuple[str, int, str]] = deque()
         logging.getLogger("xlnet_retrieval").handlers = [Collector(self._messages.append)]
 
-    def run(self, method: str, *arguments: Any) -> bytes:
-        """Call one of the other methods. Ray's own pickling would give read-only arrays."""
+    @cached_property
+    def _shard(self) -> Shard:
+        """Not opened in `__init__`, whose errors Ray would report as a crash."""
+        return Shard(self._folder, EncoderCache("cpu", "fp32"))
+
+    def apply(self, function: Callable[..., Any], *arguments: Any) -> bytes:
+        """Return a pickled `Reply`. Ray's own pickling would give read-only arrays."""
         reply = Reply()
         try:
-            reply.value = getattr(self, method)(*arguments)
+            reply.value = function(self._shard, *arguments)
         except RetrievalError as error:
             reply.error = error
         with suppress(IndexError):
@@ -50,66 +58,37 @@ class Host:
                 reply.messages.append(self._messages.popleft())
         return pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
 
-    def open(self) -> None:
-        """Apart from `__init__`, whose errors Ray would report as a crash."""
-        self._shard = Shard(self._folder, EncoderCache("cpu", "fp32"))
 
-    def apply(self, function: Callable[..., T], *arguments: Any) -> T:
-        return function(self._shard, *arguments)
-
-    def call(self, key: int, holder: Holder | None, method: str, *arguments: Any) -> Any:
-        """Call a method of the object `key`. The first call brings the `holder` that makes it."""
-        if holder:
-            stack = ExitStack()
-            self._held[key] = (stack, stack.enter_context(holder(self._shard)))
-        return getattr(self._held[key][1], method)(*arguments)
-
-    def release(self, key: int) -> None:
-        if held := self._held.pop(key, None):
-            held[0].close()
+def _call_held(shard: Shard, key: int, holder: Holder | None, method: str, *arguments: Any) -> Any:
+    """Call a method of the object `key`. The first call brings the `holder` that makes it."""
+    if holder:
+        _held[key] = (stack := ExitStack(), stack.enter_context(holder(shard)))
+    return getattr(_held[key][1], method)(*arguments)
 
 
-class RemoteShard(AnyShard):
-    """The caller's end of one shard's actor. A shard that is lost fails the call, by name."""
+def _release(_: Shard, key: int) -> None:
+    if held := _held.pop(key, None):
+        held[0].close()
 
-    def __init__(self, ray: Any, layout: Layout, number: int, location: Location) -> None:
-        self._ray, self._layout, self._number = ray, layout, number
-        self._name = f"shard-{number} on {location.machine}"
+
+class RemoteShard:
+    """Stands for a `Shard` on another machine. If that is lost, a call fails and names it."""
+
+    def __init__(
+        self, cluster: Cluster, placement: Placement, number: int, address: ShardAddress
+    ) -> None:
+        self._cluster, self._placement, self._number = cluster, placement, number
+        self._name = f"shard-{number} on {address.machine}"
         self._sending, self._has_ended = threading.Lock(), False
-        options = Nodes(ray).on(location.node) | {"max_concurrency": _CALLS_AT_ONCE}
-        self._actor = ray.remote(Host).options(**options).remote(location.folder)
-        self.ask("open")
+        options = on_node(address.node) | {"max_concurrency": _CALLS_AT_ONCE}
+        self._actor = cluster.ray.remote(Host).options(**options).remote(address.folder)
+        self.apply(Shard.is_replaced)  # which opens it
 
     def apply(self, function: Callable[..., T], *arguments: Any) -> T:
-        answer: T = self.ask("apply", function, *arguments)
-        return answer
-
-    @contextmanager
-    def hold(self, holder: Holder) -> Iterator[Any]:
-        proxy = _Proxy(self, holder)
         try:
-            yield proxy
-        finally:
-            with suppress(RetrievalError):
-                self._send("release", proxy.key)
-
-    def is_replaced(self) -> bool:
-        return self._has_ended
-
-    def close(self) -> None:
-        with self._sending:
-            if not self._has_ended:
-                self._has_ended = True
-                self._ray.kill(self._actor)
-
-    def ask(self, *call: object) -> Any:
-        errors = self._ray.exceptions
-        try:
-            return pickle.loads(self._ray.get(self._send(*call))).result()
-        except errors.RayTaskError as error:
-            cause = f"{type(error.cause).__name__}: {last_line(error.cause)}"
-            raise StorageError(f"{self._name} failed with {cause}") from None
-        except errors.RayError:
+            reply = pickle.loads(self._cluster.result(self._send(function, *arguments)))
+            return cast(T, reply.result())
+        except self._cluster.ray.exceptions.RayError:
             self.close()
             raise self._lost("its machine or its process has gone") from None
         except StorageError as error:
@@ -119,14 +98,32 @@ class RemoteShard(AnyShard):
                 self.close()
             raise
 
+    @contextmanager
+    def hold(self, holder: Holder) -> Iterator[Any]:
+        proxy = _Proxy(self, holder)
+        try:
+            yield proxy
+        finally:
+            with suppress(RetrievalError):
+                self._send(_release, proxy.key)
+
+    def is_replaced(self) -> bool:
+        return self._has_ended
+
+    def close(self) -> None:
+        with self._sending:
+            if not self._has_ended:
+                self._has_ended = True
+                self._cluster.ray.kill(self._actor)
+
     def _send(self, *call: object) -> Any:
         with self._sending:
             if self._has_ended:
                 raise self._lost("its actor has ended")
-            return self._actor.run.remote(*call)
+            return self._actor.apply.remote(*call)
 
     def _lost(self, cause: str) -> StorageError:
-        return self._layout.lost([self._number], cause, f"Try again, or {_BRING_BACK.lower()}")
+        return self._placement.lost([self._number], cause, f"Try again, or {_BRING_BACK.lower()}")
 
 
 class _Proxy:
@@ -144,8 +141,8 @@ class _Proxy:
             with self._making:
                 if holder := self._holder:
                     self._holder = None
-                    return self._shard.ask("call", self.key, holder, method, *arguments)
-            return self._shard.ask("call", self.key, None, method, *arguments)
+                    return self._shard.apply(_call_held, self.key, holder, method, *arguments)
+            return self._shard.apply(_call_held, self.key, None, method, *arguments)
 
         return call
 
@@ -155,19 +152,19 @@ class RemoteShards:
 
     def __init__(self, address: str) -> None:
         self.address, self._stack = address, ExitStack()
-        self._ray = self._stack.enter_context(connected(address))
+        self._cluster = self._stack.enter_context(connected(address))
         self.map = self._stack.enter_context(ThreadPoolExecutor(4 * MOST_SHARDS)).map
         self._open: dict[object, RemoteShard] = {}
 
-    def open(self, layout: Layout, head_id: object) -> list[RemoteShard]:
+    def open(self, placement: Placement, head_id: object) -> list[RemoteShard]:
         """Start an actor for each shard, unless it has one since the head was last replaced."""
-        keys = [(head_id, place.id) for place in layout.places]
+        keys = [(head_id, shard.id) for shard in placement.shards]
         alive = {key: shard for key, shard in self._open.items() if not shard.is_replaced()}
         if due := [number for number, key in enumerate(keys) if key not in alive]:
-            found = Nodes(self._ray).holders(layout)
+            found = find_shards(self._cluster, placement)
             if lacking := [number for number in due if number not in found]:
-                raise layout.lost(lacking, "no machine of the cluster has it", _BRING_BACK)
-            started = self.map(lambda n: RemoteShard(self._ray, layout, n, found[n]), due)
+                raise placement.lost(lacking, "no machine of the cluster has it", _BRING_BACK)
+            started = self.map(lambda n: RemoteShard(self._cluster, placement, n, found[n]), due)
             alive |= zip((keys[number] for number in due), started, strict=True)
         self._open = {key: alive[key] for key in keys}  # Ray ends an actor that nothing refers to
         return list(self._open.values())

@@ -8,7 +8,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from xlnet_retrieval.corpus.corpus import Corpus, replanned
 from xlnet_retrieval.corpus.discovery import Listing, Skipped
@@ -20,13 +19,11 @@ from xlnet_retrieval.index import roots
 from xlnet_retrieval.index.scan.names import Names
 from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.index.shards import IndexShards
+from xlnet_retrieval.index.writer import Incoming, Writer
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Deleted, Snapshot, SourceStamp
 from xlnet_retrieval.storage.transaction import Transaction
-
-if TYPE_CHECKING:
-    from xlnet_retrieval.index.writer import Incoming, Lock
 
 logger = logging.getLogger(__name__)
 
@@ -34,23 +31,10 @@ logger = logging.getLogger(__name__)
 _FINE_TICK, _COARSE_TICK = 0.02, 2.0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Pruning:
-    """What a pass may remove."""
-
-    # None follows the folders. True also removes what an earlier release kept, and raises where
-    # None warns. False removes only the documents that are now empty.
-    prune: bool | None = False
-    no_prune: bool = False  # remember that these roots only gain documents
-    force: bool = False
-    corpus: Corpus | None = None  # whose roots say what has gone, if the documents derive from it
-
-
 @dataclass
 class WatchState:
     """What a watcher knows beyond the stamps, and carries from one pass to the next."""
 
-    is_watching: bool = False
     touched: Collection[str] = ()  # paths that have changed, whatever their size and time say
     tried: dict[str, object] = field(default_factory=dict)  # bad files, as they were when reported
     clashing: set[str] = field(default_factory=set)  # files that want an id which another has
@@ -67,17 +51,12 @@ class Scan:
     every file before the pass.
     """
 
-    def __init__(
-        self,
-        index: IndexShards,
-        documents: Iterable[Document],
-        pruning: Pruning,
-        lock: "Lock",
-        state: WatchState,
-    ) -> None:
-        self._index, self._lock, self.pruning, self.state = index, lock, pruning, state
-        self.corpus = documents if isinstance(documents, Corpus) else pruning.corpus
+    def __init__(self, writer: Writer, documents: Iterable[Document], state: WatchState) -> None:
+        index, options = writer.index, writer.options
+        self._writer, self._index, self.state = writer, index, state
+        self.corpus = documents if isinstance(documents, Corpus) else options.origin
         self.changed: Corpus | None = None
+        self.due: dict[str, Source] = {}  # the files of `changed`, by source
         self.held: Counter[str] = Counter()
         self.unchanged: dict[str, int] = {}
         self.lengthened: dict[str, str] = {}  # by source, the names that gained their root's
@@ -86,15 +65,15 @@ class Scan:
         self._stamps: dict[str, SourceStamp] = {}
         self._tried: dict[str, object] = {}
         # Only a corpus that is stored whole and unaltered is remembered and stamped.
-        self.is_whole = isinstance(documents, Corpus) and documents.plan.narrowing is None
-        self._has_new_roots = self.is_whole
+        self._is_whole = isinstance(documents, Corpus) and documents.plan.narrowing is None
+        self._has_new_roots = self._is_whole
         if self.corpus is None:
-            if pruning.prune:
+            if options.prune:
                 raise ConfigError(
                     "prune needs to know the roots: give it the result of read_corpus"
                 )
             return
-        if pruning.prune and not (pruning.force or state.is_watching):
+        if options.prune and not (options.force or writer.is_watching):
             _require_sound_roots(self.corpus)
         self.roots = roots.RootTree(self._merged(index.head.read(roots.remembered)))
         self.held = index.total(Snapshot.sources)
@@ -104,19 +83,19 @@ class Scan:
             restored = self._read_deleted(self.corpus)
             self.changed = self._changed_part(self.corpus, restored)
 
-    def is_deleted(self, item: "Incoming") -> bool:
+    def is_deleted(self, item: Incoming) -> bool:
         """Whether the user deleted this record. A deleted file is not even read."""
         keys = ((item.source, item.id), (item.source, item.content_hash))
         return not self._deleted_keys.isdisjoint(keys)
 
-    def admit(self, batch: Sequence["Incoming"]) -> None:
+    def before_commit(self, batch: Sequence[Incoming]) -> None:
         """Record in the head what must be there before these documents are stored."""
         if self._has_new_roots:  # not earlier, or a mistyped option would be remembered
             self._has_new_roots = False
             self._remember(new_roots=True)
         if self.changed is None and any(item.source for item in batch):
             # A program that gives a deleted document again wants it back.
-            with self._lock(), self._index.head.store.transaction() as transaction:
+            with self._writer.in_head() as transaction:
                 for item in batch:
                     transaction.forget_deleted(item.source, item.id)
 
@@ -128,33 +107,34 @@ class Scan:
     def finish(self, giving: Collection[str], lost_mounts: set[str], *, has_removed: bool) -> None:
         """Remember the roots' options and mounts. `giving` has the files that gave documents."""
         self.state.tried, self.state.touched = self._tried, ()
-        if not self.is_whole:
+        if not self._is_whole:
             return
         assert self.corpus
         failed = self._stamps.keys() - self.corpus.whole_sources
         unreadable = min((s for s in failed if s in self.held and s not in giving), default=None)
         if giving or self.unchanged or has_removed:
             self._remember(new_roots=True, settings=True, unreadable=unreadable)
-        with self._lock(), self._index.head.store.transaction() as transaction:
+        with self._writer.in_head() as transaction:
             old = transaction.setting(Setting.MOUNTS) or []
             mounts = {m for m in old if not self.corpus.covers(m) or os.path.ismount(path_of(m))}
             if (new := sorted(mounts | lost_mounts | self.corpus.plan.listing.mounts)) != old:
                 transaction.set(Setting.MOUNTS, new)
-            if not self.state.is_watching:  # a watcher waits for a root to come back
+            if not self._writer.is_watching:  # a watcher waits for a root to come back
                 roots.forget_lost(transaction, self._index)
 
     def _merged(self, known: Sequence[roots.Remembered]) -> list[roots.Remembered]:
         assert self.corpus
-        prunes = False if self.pruning.no_prune else self.pruning.prune or None
+        options = self._writer.options
+        prunes = False if options.no_prune else options.prune or None
         return roots.merged(known, self.corpus.roots, prunes, self._index.folder)
 
     def _remember(
         self, *, new_roots: bool, settings: bool = False, unreadable: str | None = None
     ) -> None:
         """Store the roots' scopes, and their new `settings` unless a file is now `unreadable`."""
-        if not self.is_whole:
+        if not self._is_whole:
             return
-        with self._lock(), self._index.head.store.transaction() as transaction:
+        with self._writer.in_head() as transaction:
             known = {root.key: root for root in roots.remembered(transaction)}
             wanted = [r for r in self._merged(list(known.values())) if new_roots or r.key in known]
             as_before = [r._replace(settings=known.get(r.key, r).settings) for r in wanted]
@@ -173,40 +153,36 @@ class Scan:
         rows = (row for rows in self.deleted.values() for row in rows)
         self._deleted_keys = {(row.source, row.content_hash or row.id) for row in rows}
         if sources := {row.source for row in restored}:
-            with self._lock():
-                self._index.each(Shard.write, _forget_stamps, sources)
-                with self._index.head.store.transaction() as transaction:
-                    for source in sources:
-                        transaction.forget_deleted(source)
+            self._writer.everywhere(Shard.write, _forget_files, sources)
         return restored
 
     def _changed_part(self, corpus: Corpus, restored: list[Deleted]) -> Corpus:
-        stored = _valid_stamps(self._index) if self.is_whole else {}
-        # A touch is no reason to report a `Skipped` again: it may be the log that reports go to.
+        stored = _valid_stamps(self._index) if self._is_whole else {}
+        # A skipped file is not reported again for a change alone: it may be our own log.
         for path in (touched := self.state.touched):
             stored.pop(path, None)
         due: list[Source | Skipped] = []
         for file in self.roots.with_settings(corpus.plan.files):
             if isinstance(file, Skipped):
-                due += [file] * self._is_news(str(file.path), str(file.error))
+                due += [file] * self._is_untried(str(file.path), str(file.error))
             elif any(row.is_file for row in self.deleted.get(file.resolved, ())):
                 continue
             elif file.modified is None:  # standard input, or a data set
                 due.append(file)
             elif stored.get(file.resolved) == (stamp := _stamp(file := _as_now(file))):
                 self.unchanged[file.resolved] = self.held[file.resolved]
-            elif self._is_news(file.resolved, stamp) or file.resolved in touched:
+            elif self._is_untried(file.resolved, stamp) or file.resolved in touched:
                 due.append(file)
         names = Names(self._index, corpus, due, self.held, restored)
         due, self.lengthened = list(map(names.named, due)), names.lengthened
-        _say_inherited(due, corpus)
-        self._stamps = _settled(due) if self.is_whole else {}
-        for file in due:
-            if isinstance(file, Source) and file.resolved not in self._stamps:
-                self._tried.pop(file.resolved, None)
+        self.due = {file.resolved: file for file in due if isinstance(file, Source)}
+        _say_inherited(self.due.values(), corpus)
+        self._stamps = _settled(self.due.values()) if self._is_whole else {}
+        for source in self.due.keys() - self._stamps.keys():
+            self._tried.pop(source, None)
         return replanned(corpus, files=due, listing=Listing())
 
-    def _is_news(self, path: str, state: object) -> bool:
+    def _is_untried(self, path: str, state: object) -> bool:
         """Whether a watcher has yet to try this file as it is now."""
         self._tried[path] = state
         return self.state.tried.get(path) != state
@@ -223,9 +199,10 @@ def _require_sound_roots(corpus: Corpus) -> None:
             )
 
 
-def _forget_stamps(transaction: Transaction, sources: Iterable[str]) -> None:
+def _forget_files(transaction: Transaction, sources: Iterable[str]) -> None:
     for source in sources:
         transaction.forget_stamp(source)
+        transaction.forget_deleted(source)
 
 
 def _stamps_and_counts(snapshot: Snapshot) -> list[tuple[str, int, SourceStamp | None]]:
@@ -262,10 +239,10 @@ def _as_now(file: Source) -> Source:
     return replace(file, size=status.st_size, modified=status.st_mtime)
 
 
-def _say_inherited(files: list[Source | Skipped], corpus: Corpus) -> None:
+def _say_inherited(files: Iterable[Source], corpus: Corpus) -> None:
     given = {root.resolved: root.settings for root in corpus.roots}
     for file in files:
-        if isinstance(file, Source) and file.settings != given.get(file.root, file.settings):
+        if file.settings != given.get(file.root, file.settings):
             options = file.settings.to_json().items()
             spelled = ", ".join(f"{name.replace('_', ' ')} {value!r}" for name, value in options)
             logger.info("Reading files such as %s as before, with %s", file.path, spelled)
@@ -285,12 +262,12 @@ def _reader(format: str, version: int, settings: Settings) -> str:
     return f"{format} {version} {json.dumps(options) if options else ''}".strip()
 
 
-def _settled(files: list[Source | Skipped]) -> dict[str, SourceStamp]:
+def _settled(files: Iterable[Source]) -> dict[str, SourceStamp]:
     """Stamp the files in which an edit from now on would show.
 
     An edit within the tick of a file's time leaves that time as it is. A fine tick is waited out.
     """
-    stamps = [_stamp(f) for f in files if isinstance(f, Source) and f.modified is not None]
+    stamps = [_stamp(file) for file in files if file.modified is not None]
     now = time.time()
     if any(abs(now - stamp.modified) < _FINE_TICK for stamp in stamps):
         time.sleep(2 * _FINE_TICK)

@@ -21,6 +21,7 @@ from xlnet_retrieval.index.scan.intake import Intake
 from xlnet_retrieval.index.scan.names import whole_file_name
 from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.index.shards import IndexShards
+from xlnet_retrieval.index.writer import Writer
 from xlnet_retrieval.storage.filters import spellings
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Deleted, Entry, Snapshot
@@ -46,7 +47,7 @@ class Cause(Enum):
     UNREAD = auto()  # its file has an error, and so may still hold it
 
 
-_UNASKED = (Cause.GONE, Cause.LEFT_OUT)  # by which an upgrade could lose documents unasked
+_UNASKED = (Cause.GONE, Cause.LEFT_OUT)  # earlier releases kept such documents
 
 
 @dataclass
@@ -59,36 +60,42 @@ class Removal:
     refusal: InputError | None = None  # to raise once all else is done
 
 
-def plan_removal(index: IndexShards, scan: Scan, intake: Intake) -> Removal:
+def plan_removal(writer: Writer, scan: Scan, intake: Intake) -> Removal:
     """Decide the fate of each stored document below the roots that this pass did not give."""
     if scan.corpus is None:
         return Removal()
-    pruning, files = scan.pruning, _Files(index, scan, scan.corpus)
+    index, options = writer.index, writer.options
+    files = _StoredFiles(index, scan, scan.corpus)
     removal = Removal(lost_mounts=files.lost_mounts, warnings=files.notes())
     absent = list(_absent(index, files, intake))
     unconfirmed = set[str]().union(*index.read(Snapshot.unconfirmed)) if absent else set()
     staying: dict[str, list[Entry]] = defaultdict(list)  # by the reason that the user is given
     going: list[Entry] = []
     for entry, cause in absent:
-        doubt = files.doubt_about(entry.source) if cause in (Cause.GONE, Cause.UNREAD) else None
+        unreachable = (
+            files.why_unreachable(entry.source) if cause in (Cause.GONE, Cause.UNREAD) else None
+        )
         if cause is Cause.SUPERSEDED:
             removal.leaving.append(entry)
         elif not scan.roots.prunes(entry.source):
             removal.kept.append(entry.id)
-            if pruning.prune or cause is Cause.EXCLUDED:
+            if options.prune or cause is Cause.EXCLUDED:
                 staying[_NO_PRUNE].append(entry)
-        elif pruning.prune is False and cause is not Cause.EMPTIED:
-            removal.kept += [entry.id] * (not doubt and cause is not Cause.UNREAD)
-        elif cause is Cause.UNREAD or (doubt and not pruning.force):
-            why = doubt or f"{entry.source} has an error. Mend that file, or delete what it gave"
+        elif options.prune is False and cause is not Cause.EMPTIED:
+            removal.kept += [entry.id] * (not unreachable and cause is not Cause.UNREAD)
+        elif cause is Cause.UNREAD or (unreachable and not options.force):
+            why = (
+                unreachable
+                or f"{entry.source} has an error. Mend that file, or delete what it gave"
+            )
             staying[why].append(entry)
-        elif entry.id in unconfirmed and cause in _UNASKED and not (pruning.prune or doubt):
+        elif entry.id in unconfirmed and cause in _UNASKED and not (options.prune or unreachable):
             removal.kept.append(entry.id)
             staying[_BEFORE_UPGRADE].append(entry)
         else:
             going.append(entry)
     removal.warnings += [f"Kept {_counted(kept)}, since {why}" for why, kept in staying.items()]
-    if lost := _guard(index, scan, intake, going, removal):
+    if lost := _guard(writer, scan, intake, going, removal):
         # Erasing costs as much as the whole index, and files come and go every day. Leaving one
         # out is rare, and may be meant to keep it secret.
         secret = {entry.id for entry, cause in absent if cause in (Cause.EXCLUDED, Cause.LEFT_OUT)}
@@ -99,30 +106,28 @@ def plan_removal(index: IndexShards, scan: Scan, intake: Intake) -> Removal:
     return removal
 
 
-class _Files:
+class _StoredFiles:
     """What has become of the files from which the index holds documents."""
 
     def __init__(self, index: IndexShards, scan: Scan, corpus: Corpus) -> None:
         self.scan, self.corpus, self._listing = scan, corpus, corpus.plan.listing
         self._folder = index.folder
         self._listed = {f.resolved for f in corpus.plan.files if isinstance(f, Source)}
-        read = scan.changed.plan.files if scan.changed else ()
-        self._read = {file.resolved for file in read if isinstance(file, Source)}
         # Format 2 stored the target of a link as the source.
         links = (each for each in self._listing.left_out.values() if each.option == FOLLOW_LINKS)
         self._targets = {each.target for each in links}
-        mounts = index.head.read(Snapshot.setting, Setting.MOUNTS) or ()
+        mounts = index.head.setting(Setting.MOUNTS) or ()
         self.lost_mounts = {m for m in mounts if corpus.covers(m) and self._is_unmounted(m)}
         self._bad_roots = {
-            root.resolved: _doubt(root.path, root.problem, _forcing(index, root))
+            root.resolved: _unreachable(root.path, root.problem, _forcing(index, root))
             for root in corpus.roots
             if root.problem
         }
         self._bad_folders = {
-            link: _doubt(link, "a link to nothing", "remove the link")
+            link: _unreachable(link, "a link to nothing", "remove the link")
             for link in self._listing.dead_links
         } | {
-            mount: _doubt(mount, "not mounted", _forcing(index, Root(Path(mount), mount)))
+            mount: _unreachable(mount, "not mounted", _forcing(index, Root(Path(mount), mount)))
             for mount in self.lost_mounts
         }
 
@@ -139,13 +144,13 @@ class _Files:
             )
         return notes
 
-    def doubt_about(self, source: str) -> str | None:
+    def why_unreachable(self, source: str) -> str | None:
         """Say why a file may only seem to have gone: it may be on a drive that is not mounted."""
         for path in ancestors(source) if self._bad_roots or self._bad_folders else ():
-            if doubt := self._bad_roots.get(path) or (
+            if unreachable := self._bad_roots.get(path) or (
                 path != source and self._bad_folders.get(path)
             ):
-                return doubt
+                return unreachable
         return None
 
     def cause(self, source: str) -> Cause | None:
@@ -158,13 +163,13 @@ class _Files:
         if source in self.corpus.whole_sources:
             return Cause.GONE
         if self.scan.changed and self.scan.roots.excludes(source):
-            is_lost = is_missing(source) and not self.doubt_about(source)
+            is_lost = is_missing(source) and not self.why_unreachable(source)
             return Cause.GONE if is_lost else Cause.EXCLUDED
         if self.corpus.has_gone(source) or self._is_another_file_now(source):
             return Cause.GONE
         if any(row.is_file for row in self.scan.deleted.get(source, ())):
             return Cause.EXCLUDED
-        if source in self._read or (source not in self._listed and self.doubt_about(source)):
+        if source in self.scan.due or (source not in self._listed and self.why_unreachable(source)):
             return Cause.UNREAD
         return self._left_out(source) if self.scan.changed else None
 
@@ -199,7 +204,9 @@ class _Files:
         return bool(below) and all(map(is_missing, below))
 
 
-def _absent(index: IndexShards, files: _Files, intake: Intake) -> Iterator[tuple[Entry, Cause]]:
+def _absent(
+    index: IndexShards, files: _StoredFiles, intake: Intake
+) -> Iterator[tuple[Entry, Cause]]:
     """Yield each stored document that the pass looked for and did not give, with the cause."""
     scan = files.scan
     yield from ((entry, Cause.EMPTIED) for entry in intake.emptied.values())
@@ -228,25 +235,25 @@ def _is_a_file(entry: Entry) -> bool:
 
 
 def _guard(
-    index: IndexShards, scan: Scan, intake: Intake, going: list[Entry], removal: Removal
+    writer: Writer, scan: Scan, intake: Intake, going: list[Entry], removal: Removal
 ) -> list[Entry]:
     """Let documents leave, unless they are over half of a root's, or of all the roots'.
 
     Return those whose text leaves the index, and does not just move.
     """
     assert scan.corpus
-    pruning, state, claimed = scan.pruning, scan.state, intake.claimed()
+    index, options, state, claimed = writer.index, writer.options, scan.state, intake.claimed()
     leaving = Counter(entry.content_hash for entry in going)
     copies = index.total(Snapshot.copies, list(leaving)) if going else leaving
     # A document whose text lives on has only moved, and one whose id is claimed is replaced.
     lost = [e for e in going if copies[e.content_hash] <= leaving[e.content_hash]]
     lost = [entry for entry in lost if entry.id not in claimed]
-    is_few = pruning.force or len(lost) < (2 if pruning.prune is False else 1)
+    is_few = options.force or len(lost) < (2 if options.prune is False else 1)
     refused = {} if is_few else _over_half(scan, scan.corpus, lost)
     kept = {entry.id for entries, _ in refused.values() for entry in entries}
     for root, (entries, message) in refused.items():
         are_empty = sum(entry.id in intake.emptied for entry in entries) * 2 > len(entries)
-        if state.is_watching or not (pruning.prune or are_empty):
+        if writer.is_watching or not (options.prune or are_empty):
             removal.warnings.append(f"{message} If that is right, {_forcing(index, root)}")
         else:
             removal.refusal = InputError(f"{message} If that is right, run it again with --force")
@@ -310,5 +317,5 @@ def _counted(documents: Sequence[Entry] | Sequence[Deleted]) -> str:
     )
 
 
-def _doubt(place: object, problem: str, advice: str) -> str:
+def _unreachable(place: object, problem: str, advice: str) -> str:
     return f"{place} is {problem}. If it has gone for good, {advice}"

@@ -31,7 +31,7 @@ from xlnet_retrieval.storage.lexical.bm25 import (
     damage_error,
     reporting,
 )
-from xlnet_retrieval.storage.lexical.names import FileName, file_name
+from xlnet_retrieval.storage.lexical.names import file_name
 from xlnet_retrieval.storage.schema import Setting
 from xlnet_retrieval.storage.snapshot import Entry, Snapshot, Watermark
 from xlnet_retrieval.storage.verification import first_damaged
@@ -301,17 +301,13 @@ def _replay(indexes: list[tantivy.Index], snapshot: Snapshot, seen: Watermark) -
                 unit.add_integer("passage", passage)
                 unit.add_text("text", text)
                 if which == _DOCUMENTS and name.full:
-                    unit.add_text("name", normalise(_spellings(name), language))
+                    # With and without its extension, since codes end at different places.
+                    unit.add_text("name", normalise(f"{name.full} {name.stem}", language))
                 writers[which].add_document(unit)
         for writer in writers:
             writer.commit()
     for index in indexes:
         index.reload()
-
-
-def _spellings(name: FileName) -> str:
-    """Return a file's name with and without its extension, as codes end at different places."""
-    return f"{name.full} {name.stem}"
 
 
 def _units(

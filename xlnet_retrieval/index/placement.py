@@ -14,10 +14,9 @@ from typing import NamedTuple, Self
 from xlnet_retrieval.errors import StorageError, require_known_version
 from xlnet_retrieval.files import replace_text
 from xlnet_retrieval.index.folder import (
-    HEAD_FOLDER,
     SHARDS_FILE,
-    holds_index,
     holds_shards,
+    holds_store,
     index_command,
 )
 from xlnet_retrieval.storage.schema import Setting
@@ -40,26 +39,30 @@ def shard_of(id: str, count: int) -> int:
     return mixed * count >> 32
 
 
-class Place(NamedTuple):
+class ShardRecord(NamedTuple):
     id: str  # of the shard's store, so that no other index is taken for it
     machine: str = ""  # on which it was made. Empty until then
 
 
-class Layout(NamedTuple):
+class Placement(NamedTuple):
+    """What shards.json holds."""
+
     folder: Path
     first_folder: Path  # where it was made. Other machines keep their shards there
-    places: tuple[Place, ...]
+    shards: tuple[ShardRecord, ...]
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
-        path = folder / SHARDS_FILE
+    def read(cls, folder: Path) -> Self | None:
+        """Read an index's list of shards. A plain index has none."""
+        if not (path := folder / SHARDS_FILE).is_file():
+            return None
         try:
             stored = json.loads(path.read_bytes())
             require_known_version(path, stored["version"], _VERSION)
-            places = tuple(Place(str(s["id"]), str(s["machine"])) for s in stored["shards"])
-            if not places or not all(place.id.isalnum() for place in places):
+            shards = tuple(ShardRecord(str(s["id"]), str(s["machine"])) for s in stored["shards"])
+            if not shards or not all(shard.id.isalnum() for shard in shards):
                 raise ValueError
-            return cls(folder, Path(stored["folder"]), places)
+            return cls(folder, Path(stored["folder"]), shards)
         except (OSError, ValueError, TypeError, KeyError):
             raise StorageError(
                 f"{path} is missing or damaged. Put it back from a backup, or name each shard's "
@@ -68,18 +71,14 @@ class Layout(NamedTuple):
             ) from None
 
     def write(self) -> None:
-        shards = [place._asdict() for place in self.places]
+        shards = [shard._asdict() for shard in self.shards]
         stored = {"version": _VERSION, "folder": str(self.first_folder), "shards": shards}
         replace_text(self.folder / SHARDS_FILE, json.dumps(stored, indent=2))
-
-    @property
-    def head(self) -> Path:
-        return self.folder / HEAD_FOLDER
 
     def home(self, number: int) -> Path:
         """Where this machine would make a shard."""
         if root := os.environ.get(FOLDER_VARIABLE):
-            return Path(root, f"shard-{number}-{self.places[number].id}").expanduser().resolve()
+            return Path(root, f"shard-{number}-{self.shards[number].id}").expanduser().resolve()
         return self.folder / f"shard-{number}"
 
     def here(self) -> dict[int, Path]:
@@ -87,16 +86,16 @@ class Layout(NamedTuple):
         # A copy that lacks a shard must not take the original's.
         is_copy = holds_shards(self.folder) and holds_shards(self.first_folder)
         found, first = {}, self.folder if is_copy else self.first_folder
-        for number, place in enumerate(self.places):
+        for number, shard in enumerate(self.shards):
             name = f"shard-{number}"
             folders = dict.fromkeys((self.home(number), self.folder / name, first / name))
-            if folder := next((each for each in folders if _shard_id(each) == place.id), None):
+            if folder := next((each for each in folders if _shard_id(each) == shard.id), None):
                 found[number] = folder
         return found
 
     def lost(self, numbers: list[int], cause: str, advice: str) -> StorageError:
         """The error that names shards which cannot be reached. No search goes on without them."""
-        machines = (self.places[number].machine for number in numbers)
+        machines = (self.shards[number].machine for number in numbers)
         named = ", ".join(
             f"shard-{number} ({f'made on {machine}' if machine else 'never made'})"
             for number, machine in zip(numbers, machines, strict=True)
@@ -109,7 +108,7 @@ class Layout(NamedTuple):
         )
 
     def lacking(self, found: Container[int]) -> list[int]:
-        return [number for number in range(len(self.places)) if number not in found]
+        return [number for number in range(len(self.shards)) if number not in found]
 
     def folders(self) -> list[Path]:
         """Every shard's folder. All must be on this machine."""
@@ -121,7 +120,7 @@ class Layout(NamedTuple):
 
 def _shard_id(folder: Path) -> str | None:
     with suppress(OSError):  # such as a folder that this account may not enter
-        if holds_index(folder):
+        if holds_store(folder):
             with closing(Store(folder)) as store, store.snapshot() as snapshot:
                 return str(snapshot.setting(Setting.SHARD_ID) or store.index_id)
     return None
