@@ -137,7 +137,7 @@ def test_an_open_index_can_use_a_cluster_again_after_leaving_it(head, index):
 
 
 def test_reencode_gives_the_workers_the_precision_that_is_asked_for(
-    head, index, folder, ranking_folder, monkeypatch
+    head, index, folder, tiny_folder, monkeypatch
 ):
     asked, run = set(), Cluster.map
 
@@ -148,7 +148,7 @@ def test_reencode_gives_the_workers_the_precision_that_is_asked_for(
 
     index.add([Document("a", "Low tide.")])
     monkeypatch.setattr(Cluster, "map", recording)
-    options = ["--index", folder, "--model", ranking_folder, "--ray", head.address]
+    options = ["--index", folder, "--model", tiny_folder, "--ray", head.address]
 
     result = CliRunner().invoke(main, ["reencode", *map(str, options), "--precision", "int8"])
 

@@ -1,6 +1,6 @@
 """The one driver of indexing, for `add`, `sync`, the command and watching, with any shards."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -101,20 +101,18 @@ def _reading_ahead(
     if corpus is None:  # any other iterable may be bound to this thread
         yield documents
         return
-    shares: deque[float] = deque()  # for each item that is read ahead of the bar
 
-    def read(source: Corpus) -> Iterator[Document | Skipped]:
+    def read(source: Corpus) -> Iterator[tuple[Document | Skipped, float]]:
         for item in documents_and_skips(source):
-            shares.append(source.read_bytes / (source.total_bytes or 1))
+            yield item, source.read_bytes / (source.total_bytes or 1)
+
+    def counted() -> Iterator[Document | Skipped]:
+        for count, (item, share) in enumerate(items, 1):
+            report(share, count)
             yield item
 
-    def counted(items: Iterable[Document | Skipped]) -> Iterator[Document | Skipped]:
-        for count, item in enumerate(items, 1):
-            report(shares.popleft(), count)
-            yield item
-
-    def size(item: Document | Skipped) -> int:
-        return _LEAST_SIZE + (len(item.text) if isinstance(item, Document) else 0)
+    def size(pair: tuple[object, float]) -> int:
+        return _LEAST_SIZE + (len(pair[0].text) if isinstance(pair[0], Document) else 0)
 
     with writer.options.reading_bar() as report, ExitStack() as stack:
         if writer.cluster:
@@ -124,7 +122,7 @@ def _reading_ahead(
         else:
             items = stack.enter_context(prefetch(read(corpus), AHEAD_CHARACTERS, size))
         # Skips are reported here: `on_skip` is the user's code, and may need their thread.
-        yield reporting_skips(corpus, counted(items))
+        yield reporting_skips(corpus, counted())
 
 
 def _summary(

@@ -47,7 +47,7 @@ class Cause(Enum):
     UNREAD = auto()  # its file has an error, and so may still hold it
 
 
-_UNASKED = (Cause.GONE, Cause.LEFT_OUT)  # earlier releases kept such documents
+_KEPT_BEFORE = (Cause.GONE, Cause.LEFT_OUT)  # by earlier releases
 
 
 @dataclass
@@ -67,14 +67,12 @@ def plan_removal(writer: Writer, scan: Scan, intake: Intake) -> Removal:
     index, options = writer.index, writer.options
     files = _StoredFiles(index, scan, scan.corpus)
     removal = Removal(lost_mounts=files.lost_mounts, warnings=files.notes())
-    absent = list(_absent(index, files, intake))
+    absent = list(files.absent(intake))
     unconfirmed = set[str]().union(*index.read(Snapshot.unconfirmed)) if absent else set()
     staying: dict[str, list[Entry]] = defaultdict(list)  # by the reason that the user is given
     going: list[Entry] = []
     for entry, cause in absent:
-        unreachable = (
-            files.why_unreachable(entry.source) if cause in (Cause.GONE, Cause.UNREAD) else None
-        )
+        outage = files.outage(entry.source) if cause in (Cause.GONE, Cause.UNREAD) else None
         if cause is Cause.SUPERSEDED:
             removal.leaving.append(entry)
         elif not scan.roots.prunes(entry.source):
@@ -82,14 +80,11 @@ def plan_removal(writer: Writer, scan: Scan, intake: Intake) -> Removal:
             if options.prune or cause is Cause.EXCLUDED:
                 staying[_NO_PRUNE].append(entry)
         elif options.prune is False and cause is not Cause.EMPTIED:
-            removal.kept += [entry.id] * (not unreachable and cause is not Cause.UNREAD)
-        elif cause is Cause.UNREAD or (unreachable and not options.force):
-            why = (
-                unreachable
-                or f"{entry.source} has an error. Mend that file, or delete what it gave"
-            )
+            removal.kept += [entry.id] * (not outage and cause is not Cause.UNREAD)
+        elif cause is Cause.UNREAD or (outage and not options.force):
+            why = outage or f"{entry.source} has an error. Mend that file, or delete what it gave"
             staying[why].append(entry)
-        elif entry.id in unconfirmed and cause in _UNASKED and not (options.prune or unreachable):
+        elif entry.id in unconfirmed and cause in _KEPT_BEFORE and not (options.prune or outage):
             removal.kept.append(entry.id)
             staying[_BEFORE_UPGRADE].append(entry)
         else:
@@ -111,7 +106,7 @@ class _StoredFiles:
 
     def __init__(self, index: IndexShards, scan: Scan, corpus: Corpus) -> None:
         self.scan, self.corpus, self._listing = scan, corpus, corpus.plan.listing
-        self._folder = index.folder
+        self._index = index
         self._listed = {f.resolved for f in corpus.plan.files if isinstance(f, Source)}
         # Format 2 stored the target of a link as the source.
         links = (each for each in self._listing.left_out.values() if each.option == FOLLOW_LINKS)
@@ -119,15 +114,15 @@ class _StoredFiles:
         mounts = index.head.setting(Setting.MOUNTS) or ()
         self.lost_mounts = {m for m in mounts if corpus.covers(m) and self._is_unmounted(m)}
         self._bad_roots = {
-            root.resolved: _unreachable(root.path, root.problem, _forcing(index, root))
+            root.resolved: _outage(root.path, root.problem, _forcing(index, root))
             for root in corpus.roots
             if root.problem
         }
         self._bad_folders = {
-            link: _unreachable(link, "a link to nothing", "remove the link")
+            link: _outage(link, "a link to nothing", "remove the link")
             for link in self._listing.dead_links
         } | {
-            mount: _unreachable(mount, "not mounted", _forcing(index, Root(Path(mount), mount)))
+            mount: _outage(mount, "not mounted", _forcing(index, Root(Path(mount), mount)))
             for mount in self.lost_mounts
         }
 
@@ -140,20 +135,36 @@ class _StoredFiles:
             rows = [row for source in deleted for row in self.scan.deleted[source]]
             notes.append(
                 f"Left out {_counted(rows)} that you deleted. To undo that, name the file: "
-                + index_command(self._folder, deleted[0])
+                + index_command(self._index.folder, deleted[0])
             )
         return notes
 
-    def why_unreachable(self, source: str) -> str | None:
+    def outage(self, source: str) -> str | None:
         """Say why a file may only seem to have gone: it may be on a drive that is not mounted."""
         for path in ancestors(source) if self._bad_roots or self._bad_folders else ():
-            if unreachable := self._bad_roots.get(path) or (
+            if outage := self._bad_roots.get(path) or (
                 path != source and self._bad_folders.get(path)
             ):
-                return unreachable
+                return outage
         return None
 
-    def cause(self, source: str) -> Cause | None:
+    def absent(self, intake: Intake) -> Iterator[tuple[Entry, Cause]]:
+        """Yield each stored document that the pass looked for and did not give, with the cause."""
+        yield from ((entry, Cause.EMPTIED) for entry in intake.emptied.values())
+        held = () if self.corpus.plan.narrowing else self.scan.held
+        if not (causes := {source: cause for source in held if (cause := self._cause(source))}):
+            return
+        index, is_derived = self._index, self.scan.changed is None
+        given = {number: list[str]() for number in range(len(index.shards))}
+        given |= index.by_home(intake.given)
+        for entry in chain(*index.send(given, Shard.read, _entries_besides, list(causes))):
+            was_read = entry.source in self.corpus.whole_sources
+            if entry.id in intake.emptied or (was_read and is_derived and _is_a_file(entry)):
+                continue
+            has_new_id = entry.source in intake.giving and whole_file_name(entry) == entry.id
+            yield entry, Cause.SUPERSEDED if has_new_id and not is_derived else causes[entry.source]
+
+    def _cause(self, source: str) -> Cause | None:
         """Why documents of this file may be absent. None means that the pass did not look."""
         if source in self.scan.unchanged:
             return None
@@ -163,13 +174,13 @@ class _StoredFiles:
         if source in self.corpus.whole_sources:
             return Cause.GONE
         if self.scan.changed and self.scan.roots.excludes(source):
-            is_lost = is_missing(source) and not self.why_unreachable(source)
+            is_lost = is_missing(source) and not self.outage(source)
             return Cause.GONE if is_lost else Cause.EXCLUDED
         if self.corpus.has_gone(source) or self._is_another_file_now(source):
             return Cause.GONE
         if any(row.is_file for row in self.scan.deleted.get(source, ())):
             return Cause.EXCLUDED
-        if source in self.scan.due or (source not in self._listed and self.why_unreachable(source)):
+        if source in self.scan.due or (source not in self._listed and self.outage(source)):
             return Cause.UNREAD
         return self._left_out(source) if self.scan.changed else None
 
@@ -202,26 +213,6 @@ class _StoredFiles:
             return False
         below = [source for source in self.scan.held if source.startswith(mount + os.sep)]
         return bool(below) and all(map(is_missing, below))
-
-
-def _absent(
-    index: IndexShards, files: _StoredFiles, intake: Intake
-) -> Iterator[tuple[Entry, Cause]]:
-    """Yield each stored document that the pass looked for and did not give, with the cause."""
-    scan = files.scan
-    yield from ((entry, Cause.EMPTIED) for entry in intake.emptied.values())
-    if files.corpus.plan.narrowing or not (
-        causes := {source: cause for source in scan.held if (cause := files.cause(source))}
-    ):
-        return
-    by_home = index.by_home(intake.given)
-    given = {number: by_home.get(number, []) for number in range(len(index.shards))}
-    for entry in chain(*index.send(given, Shard.read, _entries_besides, list(causes))):
-        was_read = entry.source in files.corpus.whole_sources
-        if entry.id in intake.emptied or (was_read and not scan.changed and _is_a_file(entry)):
-            continue
-        is_superseded = entry.source in intake.giving and whole_file_name(entry) == entry.id
-        yield entry, Cause.SUPERSEDED if scan.changed and is_superseded else causes[entry.source]
 
 
 def _entries_besides(snapshot: Snapshot, sources: list[str], ids: list[str]) -> list[Entry]:
@@ -317,5 +308,5 @@ def _counted(documents: Sequence[Entry] | Sequence[Deleted]) -> str:
     )
 
 
-def _unreachable(place: object, problem: str, advice: str) -> str:
+def _outage(place: object, problem: str, advice: str) -> str:
     return f"{place} is {problem}. If it has gone for good, {advice}"
