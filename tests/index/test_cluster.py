@@ -283,7 +283,7 @@ def test_shards_on_two_nodes_are_searched_as_on_one_and_a_lost_one_is_named(
             part = client.get("/documents/outline", params={"id": "x"})
             assert part.json()["length"] == 1600 and client.get("/fields").is_success
 
-            (actor,) = second.actors("Host")
+            (actor,) = second.actors("ShardActor")
             actor.kill()
             assert f"has lost {far} " in search().json()["error"]["message"]
             assert search().json()["hits"] == hits  # its machine still has it

@@ -8,7 +8,7 @@ import pytest
 from xlnet_retrieval import Document, read_corpus, rerank, write_embeddings
 from xlnet_retrieval.corpus.corpus import replanned
 from xlnet_retrieval.corpus.formats.registry import reader_version
-from xlnet_retrieval.index.scan.changes import _valid_stamps
+from xlnet_retrieval.index.scan import stamps
 from xlnet_retrieval.records import Section
 
 PARTS = ["Safety\n\nWear it.", "Düs 灯\n\nPay now."]
@@ -90,9 +90,9 @@ def test_a_file_is_stamped_for_as_long_as_the_index_holds_just_its_documents(ind
 
     records.write_text('{"id": "a", "text": "high tide"}\n')
     add()
-    assert _valid_stamps(index.shards.only()) == {}  # "b" is still here
+    assert stamps.load(index.shards.only()) == {}  # "b" is still here
     assert add(prune=True) == stamp(index, records)[:2]
-    assert len(_valid_stamps(index.shards.only())) == 1
+    assert len(stamps.load(index.shards.only())) == 1
 
 
 @pytest.mark.parametrize("cause", ["bad record", "clash", "narrowed", "altered"])

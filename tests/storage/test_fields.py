@@ -31,7 +31,7 @@ def stored(folder):
 def scanned_values(db, name, k):
     """A field's `k` commonest values, from every document's metadata and not from the tables."""
     paths = set(tables._paths_named(name, tables.scanned_counts(db)))
-    rows = (row for _, rows in tables._metadata(db) for row in tables._offered(rows))
+    rows = (row for _, rows in tables._metadata(db) for row in tables._spellable(rows))
     return tables._commonest(Counter(row for row in rows if row[0] in paths), k)
 
 

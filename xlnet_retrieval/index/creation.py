@@ -10,14 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from xlnet_retrieval.errors import ConfigError, StorageError, require_integer
-from xlnet_retrieval.files import keep_private, make_private_folder
 from xlnet_retrieval.index.folder import (
     HEAD_FOLDER,
     holds_shards,
     holds_store,
     make_index_folder,
     require_vacant,
-    write_lock,
 )
 from xlnet_retrieval.index.model_record import MODEL_FOLDER, ModelRecord
 from xlnet_retrieval.index.placement import MOST_SHARDS, Placement, ShardRecord
@@ -48,7 +46,7 @@ class Blueprint(NamedTuple):
 
     @classmethod
     def like(cls, head: Path) -> Self:
-        """Copy a head's blueprint, so that no model is loaded. It can go to another machine."""
+        """Copy a head's settings and model files, without loading the model. The result pickles."""
         with closing(Store(head)) as store, store.snapshot() as snapshot:
             names = (Setting.MODEL, Setting.RANKER, Setting.LANGUAGE, *TRAINED_SETTINGS)
             settings = {name: snapshot.setting(name) for name in names}
@@ -60,36 +58,18 @@ class Blueprint(NamedTuple):
         make_index_folder(folder, settings, self.save_model)
 
 
-def create(
-    folder: Path,
-    blueprint: Callable[[], Blueprint],
-    count: int | None,
-    cluster: Cluster | None,
-    *,
-    replace_lost: bool,
-) -> None:
-    """Make what the index in `folder` lacks. It has `count` shards, on `cluster` if it is given.
-
-    `blueprint` is called only for a new index, and only once the folder is known to have room.
-    """
-    _require_count(folder, count)
-    is_sharded = count is not None or holds_shards(folder)
-    head = folder / HEAD_FOLDER if is_sharded else folder
+def place_of_head(folder: Path, count: int | None) -> Path:
+    """Return the folder of the head of an index with `count` shards. Refuse one with no room."""
+    if count is not None:
+        _require_count(folder, count)
+    head = folder / HEAD_FOLDER if count is not None or holds_shards(folder) else folder
     if not holds_store(head):
         require_vacant(head)
-        new = blueprint()
-        make_private_folder(folder)
-        new.make(head)
-    if is_sharded:
-        with write_lock(head):
-            _make_shards(folder, count or 0, cluster, replace_lost)
-        keep_private(folder)
+    return head
 
 
-def _require_count(folder: Path, count: int | None) -> None:
+def _require_count(folder: Path, count: int) -> None:
     """Refuse a number of shards that the folder cannot have."""
-    if count is None:
-        return
     require_integer("shards", count, 1)
     if count > MOST_SHARDS:
         raise ConfigError(f"shards is {count:,}; use at most {MOST_SHARDS:,}", param="shards")
@@ -103,7 +83,7 @@ def _require_count(folder: Path, count: int | None) -> None:
     require_vacant(folder)
 
 
-def _make_shards(folder: Path, count: int, cluster: Cluster | None, replace_lost: bool) -> None:
+def make_shards(folder: Path, count: int, cluster: Cluster | None, replace_lost: bool) -> None:
     """Write the list of shards if there is none, and make the shards that were never made."""
     new = tuple(ShardRecord(uuid.uuid4().hex) for _ in range(count))
     placement = Placement.read(folder) or Placement(folder, folder, new)
@@ -124,7 +104,7 @@ def _make_shards(folder: Path, count: int, cluster: Cluster | None, replace_lost
 def make_shard(blueprint: Blueprint, placement: Placement, number: int) -> str:
     """Make a shard on this machine, and return the machine's name."""
     folder, machine = placement.home(number), socket.gethostname()
-    if number not in placement.here():  # or a command was stopped just after making it
+    if number not in placement.here():  # a stopped command may have made it already
         if holds_store(folder):
             raise StorageError(f"{folder} on {machine} holds another index. Move it away")
         require_vacant(folder)

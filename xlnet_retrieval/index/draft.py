@@ -19,11 +19,11 @@ from xlnet_retrieval.storage.snapshot import Watermark
 from xlnet_retrieval.storage.store import STORE_FILE
 
 FOLDER = "reencode"
-# Marks a complete draft, with an id of the command that made it. The head's is written last, and
-# whoever then opens the index switches it.
+# Marks a complete draft, and holds a random id of the command that made it. The head's is written
+# last and commits them all: any program that then opens the index finishes the switch.
 READY_FILE = "ready"
 
-_as_given = attrgetter("metadata", "source", "content_hash")
+_contents = attrgetter("metadata", "source", "content_hash")
 
 
 def ready_mark(folder: Path) -> str:
@@ -35,7 +35,7 @@ def ready_mark(folder: Path) -> str:
 
 
 def mark_ready(shard: Shard, mark: str) -> None:
-    # A draft is made private, but the files that it hands over must suit an index that is shared.
+    # A draft is private. Its files take the index's permissions, in case that is shared.
     for path in (shard.folder / FOLDER).rglob("*"):
         with suppress(OSError):  # a file system without modes
             shutil.copymode(shard.folder if path.is_dir() else shard.folder / STORE_FILE, path)
@@ -49,19 +49,19 @@ def opened(shard: Shard, encoders: EncoderCache | None = None) -> Iterator[Shard
 
 
 def discard(shard: Shard) -> None:
-    (shard.folder / FOLDER / STORE_FILE).unlink(missing_ok=True)  # the rest is then no index
+    (shard.folder / FOLDER / STORE_FILE).unlink(missing_ok=True)  # first, so no half is ever opened
     shutil.rmtree(shard.folder / FOLDER, ignore_errors=True)
 
 
 def drop_outdated(shard: Shard) -> None:
-    """Erase from a draft, if there is one, each document that its shard no longer has as it is."""
+    """Erase from a shard's draft the documents that have since been changed or deleted."""
     if not holds_store(shard.folder / FOLDER):
         return discard(shard)
     with opened(shard) as draft:
         with shard.store.snapshot() as original, draft.store.transaction() as transaction:
             for entry in list(transaction.entries_after(Watermark())):
                 current = original.entry(entry.id)
-                if current is None or _as_given(current) != _as_given(entry):
+                if current is None or _contents(current) != _contents(entry):
                     transaction.delete(entry)
                     transaction.set(Setting.MUST_ERASE, True)
         draft.tidy(erase=True)
@@ -100,7 +100,7 @@ def _switch(shard: Shard, mark: str) -> None:
 
 
 def _take_model(shard: Shard) -> None:
-    """Replace the copy of the model, and end the draft."""
+    """Replace the shard's copy of the model with the draft's, and remove the draft."""
     old, new = shard.folder / MODEL_FOLDER, shard.folder / FOLDER / MODEL_FOLDER
     with opened(shard) as draft:
         is_copied = draft.model.copied

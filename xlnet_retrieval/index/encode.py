@@ -1,15 +1,19 @@
 """Encoding the pending documents of an index, here or on a cluster, and committing the vectors."""
 
+import logging
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from xlnet_retrieval.index.ray.cluster import Task
+from xlnet_retrieval.index.ray.encoding import JOB_TOKENS, SharedModel, bare, encode_documents
 from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.index.shards import IndexShards
 from xlnet_retrieval.index.writer import Progress, Report, StopWriting, Writer, characters, no_bar
@@ -21,6 +25,8 @@ from xlnet_retrieval.threads import background_task
 if TYPE_CHECKING:
     from xlnet_retrieval.encoder.engine import Earlier
 
+logger = logging.getLogger(__name__)
+
 JOB_SECONDS = 4.0  # each job is committed, so this is the work that a kill can lose
 MOST_CHARACTERS, MOST_DOCUMENTS = 8_000_000, 5_000  # in one job
 _FIRST_JOB_TOKENS = 250  # while the speed is unknown
@@ -31,37 +37,34 @@ class Job(NamedTuple):
 
     shard: int
     entries: list[Entry]
-    new: dict[bytes, Document]  # what to encode, by content. The others copy a twin's encoding.
+    new: dict[bytes, Document]  # to encode, by content hash. Duplicates copy an encoding.
     earlier: "list[Earlier | None]"  # the version that each new one replaces
     characters: int
     tokens: int
 
 
-Jobs = Callable[[Callable[[], float]], Iterator[Job]]  # given the most tokens of the next job
 Done = list[tuple[Job, list[Encoded]]]
 
 
 def encode_pending(writer: Writer, goes_on: Callable[[], bool] = lambda: True) -> None:
-    """Encode and commit, oldest first in each shard, while any is pending and it `goes_on`."""
-    index, encode = writer.index, _encode_here
+    """Encode and commit pending documents, oldest first, until none is left or not `goes_on()`."""
+    index, encode = writer.index, _encode_on_cluster if writer.cluster else _encode_here
     if not any(index.read(Snapshot.pending)):
         return
-    if writer.cluster:
-        from xlnet_retrieval.index.ray.encoding import encode_on_cluster as encode
     with (
         writer.options.encoding_bar() as bar,
         background_task(partial(writer.everywhere, Shard.save_vectors)) as start_saving,
     ):
-        meter = _Meter(writer.progress, bar)
-        # Another round follows if a watcher has stored more text, or a twin was deleted.
+        counter = _ProgressCounter(writer.progress, bar)
+        # Another round follows if a watcher has stored more text, or a duplicate was deleted.
         while goes_on() and (tokens := sum(index.read(Snapshot.pending_tokens))):
-            meter.expect(tokens)
-            with closing(encode(writer, partial(_jobs, index), meter.count)) as finished:
+            counter.expect(tokens)
+            with closing(encode(writer, counter.count)) as finished:
                 for done in finished:
-                    is_in_step = _commit(writer, done)
+                    is_stored = _commit(writer, done)
                     start_saving()
-                    meter.finish(done)
-                    if not (is_in_step and goes_on()):
+                    counter.finish(done)
+                    if not (is_stored and goes_on()):
                         break
 
 
@@ -89,7 +92,7 @@ def encoding_alongside(writer: Writer) -> Iterator[Callable[[], None]]:
             writer.progress(*reports.popleft())
 
     def committed() -> None:
-        if writer.encodes_here and writer.index.head.encoders.gpu():
+        if writer.encodes_here and not writer.is_watching and writer.index.head.encoders.gpu():
             start()
             report()
 
@@ -104,26 +107,47 @@ def encoding_alongside(writer: Writer) -> Iterator[Callable[[], None]]:
     report()
 
 
-def _encode_here(writer: Writer, jobs: Jobs, progress: Progress) -> Generator[Done, None, None]:
+def _encode_here(writer: Writer, progress: Progress) -> Generator[Done, None, None]:
     """Encode one job at a time, and size the next by the speed of the last."""
-    room, read = float(_FIRST_JOB_TOKENS), list[int]()
+    room, counts = float(_FIRST_JOB_TOKENS), list[int]()
 
     def counting(tokens: int, characters: float) -> None:
-        read.append(tokens)
+        counts.append(tokens)
         progress(tokens, characters)
 
-    for job in jobs(lambda: room):  # noqa: B023 (it must see each new value)
+    for job in _jobs(writer.index, lambda: room):  # noqa: B023 (it must see each new value)
         encodings = []
         if job.new:  # a moved document does not load the model
             engine, began = writer.encoder.engine, monotonic()
             encodings = engine.encode_documents(list(job.new.values()), counting, job.earlier)
-            room = JOB_SECONDS * sum(read) / max(monotonic() - began, 1e-6) or room
-            read.clear()
+            room = JOB_SECONDS * sum(counts) / max(monotonic() - began, 1e-6) or room
+            counts.clear()
         yield [(job, encodings)]
 
 
+def _encode_on_cluster(writer: Writer, progress: Progress) -> Generator[Done, None, None]:
+    """Encode jobs on Ray, and yield one for each worker at a time, to be committed together."""
+    cluster, encoders = writer.cluster, writer.index.head.encoders
+    assert cluster
+    device = cluster.device_for(encoders.device)
+    kind = "GPUs" if device == "cuda" else "CPUs"
+    logger.info("Encoding on the Ray cluster's %s: %d", kind, cluster.workers(device))
+    model = (SharedModel.of(cluster, writer.encoder), device, encoders.precisions[device])
+
+    def task(job: Job) -> Task[Job]:
+        earlier = [version and (bare(version[0]), version[1]) for version in job.earlier]
+        return Task(job, (*model, list(map(bare, job.new.values())), earlier), job.characters)
+
+    tasks = map(task, _jobs(writer.index, lambda: JOB_TOKENS[device]))
+    with cluster.map(encode_documents, tasks, device) as results:
+        while done := list(islice(results, max(cluster.workers(device), 1))):
+            for job, encodings in done:
+                progress(sum(encoded.tokens for encoded in encodings), job.characters)
+            yield done
+
+
 def _jobs(index: IndexShards, room: Callable[[], float]) -> Iterator[Job]:
-    """Take a job from each shard in turn."""
+    """Take a job from each shard in turn. `room()` gives the most tokens of the next one."""
     last_numbers = deque((shard, 0) for shard in range(len(index.shards)))
     while last_numbers:
         shard, after = last_numbers.popleft()
@@ -141,7 +165,7 @@ def _next_job(snapshot: Snapshot, shard: int, after: int, room: float) -> Job:
     for entry in snapshot.entries_after(Watermark(max(after, snapshot.encoded_up_to()))):
         document, tokens = snapshot.sound_document(entry), snapshot.tokens(entry)
         is_new = entry.content_hash not in new and not snapshot.encoding_of(entry.content_hash)
-        room -= tokens * is_new
+        room -= tokens if is_new else 0
         is_full = size + characters(document) > MOST_CHARACTERS or len(entries) == MOST_DOCUMENTS
         if entries and (room < 0 or is_full):
             break
@@ -154,7 +178,7 @@ def _next_job(snapshot: Snapshot, shard: int, after: int, room: float) -> Job:
 
 
 def _commit(writer: Writer, done: Done) -> bool:
-    """Store the encodings. Return false if another writer has made the coming jobs useless."""
+    """Store the encodings. Return false if the jobs must be gathered anew."""
     groups: dict[int, list[tuple[Entry, Encoded | None]]] = defaultdict(list)
     for job, encodings in done:
         known = dict(zip(job.new, encodings, strict=True))
@@ -163,7 +187,7 @@ def _commit(writer: Writer, done: Done) -> bool:
 
 
 def _store_vectors(transaction: Transaction, results: list[tuple[Entry, Encoded | None]]) -> bool:
-    """Give pending documents their encodings. Return false if one has lost its twin."""
+    """Give pending documents their encodings. Return false if one's duplicate has gone."""
     for entry, own in results:
         first = transaction.first_pending()
         if first is None or first.number != entry.number:  # deleted, or done by another writer
@@ -172,20 +196,21 @@ def _store_vectors(transaction: Transaction, results: list[tuple[Entry, Encoded 
             return False
         if np.array_equal(encoded.offsets, transaction.spans(first)):
             transaction.complete(first, encoded)
-        else:  # another release cut it into passages, so it joins the queue again
+        else:  # another release cut it into other passages, so it is stored and queued again
             document = transaction.sound_document(first)
             transaction.retire(first)
             transaction.insert_text(document, first.metadata, encoded.offsets, encoded.tokens)
     return True
 
 
-class _Meter:
-    """Reports the work within jobs as it is done, and what needed no encoding at their end."""
+class _ProgressCounter:
+    """Reports tokens as they are encoded, and at a job's end the text that needed no encoding."""
 
     def __init__(self, progress: Progress, bar: Report) -> None:
         self._progress, self._bar = progress, bar
-        self._encoded = self._passed = self._total = 0  # tokens: read, of whole jobs, and expected
-        self._job_tokens, self._job_characters = 0, 0.0  # reported of the unfinished jobs
+        self._encoded = 0  # tokens that went through the model
+        self._passed = self._total = 0  # the tokens of the committed jobs, and of all jobs
+        self._job_tokens, self._job_characters = 0, 0.0  # reported since the last commit
 
     def expect(self, tokens: int) -> None:
         self._total = self._passed + tokens

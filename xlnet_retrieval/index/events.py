@@ -17,8 +17,8 @@ logger = logging.getLogger(__name__)
 
 _QUIET_MILLISECONDS, _MOST_MILLISECONDS = 100, 800  # for which events are gathered
 _POLL_MILLISECONDS = 1000  # where watchfiles has no events, as on WSL
-# Linux watches folder by folder, so it is given those that are read: never .git, nor an unreadable
-# one, at which its walk would stop. Other systems watch a whole tree at once.
+# Other systems watch a whole tree at once. Linux needs a watch for each folder, so it gets only the
+# folders that are read: .git would waste watches, and an unreadable one would stop the rest.
 _WATCHES_TREES = sys.platform != "linux"
 
 
@@ -32,7 +32,7 @@ class Events:
         self._stop_listening: Callable[[], None] = lambda: None
         self._folders: Collection[str] = ()
         self._paths: Collection[str] = ()
-        self._said = ""
+        self._last_error = ""
 
     def follow(self, roots: Sequence[Remembered], folders: Collection[str]) -> None:
         """Listen in the `folders` below these roots. Return once that has begun."""
@@ -112,8 +112,8 @@ class Events:
             if ready.is_set() or isinstance(error, FileNotFoundError):
                 self._watched = None
                 self.add([])
-            elif str(error) != self._said:  # as for too many folders
-                self._said = str(error)
+            elif str(error) != self._last_error:  # as for too many folders
+                self._last_error = str(error)
                 logger.warning(
                     "The folders cannot be watched (%s), so they are read every minute", error
                 )

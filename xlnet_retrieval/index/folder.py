@@ -47,7 +47,7 @@ def head_folder(folder: Path) -> Path:
 
 
 def index_command(folder: object, *arguments: object) -> str:
-    """An `index` command to paste. It names the index, or it would change the default one."""
+    """Spell an `index` command for a message. Without --index it would change the default one."""
     return shlex.join(map(str, ("xlnet-retrieve", "index", *arguments, "--index", folder)))
 
 
@@ -98,9 +98,9 @@ def require_vacant(folder: Path) -> None:
 
 @contextmanager
 def write_lock(folder: Path, *, brief: bool = False) -> Iterator[None]:
-    """Become the one writer, or refuse. A `brief` holder is waited for, and any other is not.
+    """Take the write lock. Wait if its holder is `brief`, as a watcher is, and else refuse.
 
-    Everyone queues for a turn first, and a brief holder keeps its turn until it is done.
+    Every writer first waits for the turn lock. A brief one keeps that until it is done.
     """
     from filelock import FileLock, Timeout  # imported here, so that a search starts faster
 

@@ -9,7 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from xlnet_retrieval.errors import ConfigError, InputError, MissingDocumentError, require_integer
-from xlnet_retrieval.index.folder import holds_index, holds_shards, no_index
+from xlnet_retrieval.files import keep_private, make_private_folder
+from xlnet_retrieval.index.folder import (
+    holds_index,
+    holds_shards,
+    holds_store,
+    no_index,
+    write_lock,
+)
 from xlnet_retrieval.index.model_record import EncoderCache
 from xlnet_retrieval.index.searching import search
 from xlnet_retrieval.index.shard import AnyShard, Shard
@@ -512,26 +519,28 @@ def open_or_create(
     Settings that are None take the index's own, or else the model's. Others must match it, except
     the language and the vector store, which change no vector.
     """
-    from xlnet_retrieval.index.creation import Blueprint, create
+    from xlnet_retrieval.index.creation import Blueprint, make_shards, place_of_head
     from xlnet_retrieval.index.ray.connection import connected
 
     folder, language = folder.expanduser().resolve(), language and language_named(language)
     name, given = (model, None) if isinstance(model, str) else (None, model)
-
-    def blueprint() -> Blueprint:
-        nonlocal name, given
-        require_usable(vectors)
-        encoders, wanted = EncoderCache(device, precision), name or model_for(language)
-        encoder = given or encoders.load(wanted, for_cluster=bool(ray), **walk)
-        name, given = None, given if ray else encoder  # it needs no second load or check
-        return Blueprint.of(encoder, language or DEFAULT_LANGUAGE)
-
-    ray_of_shards = ray if shards is not None or holds_shards(folder) else None
+    head = place_of_head(folder, shards)
+    ray_of_shards = ray if head != folder else None
     with (
         nullcontext() if ray_of_shards is None else connected(ray) as cluster,
         ExitStack() as opened,
     ):
-        create(folder, blueprint, shards, cluster, replace_lost=replace_lost)
+        if not holds_store(head):
+            require_usable(vectors)
+            encoders, wanted = EncoderCache(device, precision), name or model_for(language)
+            encoder = given or encoders.load(wanted, for_cluster=bool(ray), **walk)
+            make_private_folder(folder)
+            Blueprint.of(encoder, language or DEFAULT_LANGUAGE).make(head)
+            name, given = None, given if ray else encoder  # it needs no second load or check
+        if head != folder:
+            with write_lock(head):
+                make_shards(folder, shards or 0, cluster, replace_lost)
+            keep_private(folder)
         index = Index.open(folder, given, device=device, precision=precision, ray=ray_of_shards)
         opened.callback(index.close)
         own = index.shards.only()

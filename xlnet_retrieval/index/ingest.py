@@ -1,7 +1,7 @@
-"""The one driver of indexing, for `add`, `sync`, the command and watching, with any shards."""
+"""The whole of indexing. `add`, `sync`, the command and the watcher all call `ingest`."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from xlnet_retrieval.corpus.corpus import Corpus, documents_and_skips, reporting_skips
@@ -18,8 +18,8 @@ from xlnet_retrieval.index.writer import AddOptions, Incoming, Writer, character
 from xlnet_retrieval.records import AddSummary, Document
 from xlnet_retrieval.threads import prefetch
 
-AHEAD_CHARACTERS = 8_000_000  # that are read before the writer wants them
-_LEAST_SIZE = 200  # what an item counts as, so that empty documents are bounded too
+AHEAD_CHARACTERS = 8_000_000  # how far reading may run ahead of writing
+_LEAST_SIZE = 200  # added to each item's length, so that a queue of empty documents is bounded too
 
 
 def ingest(
@@ -30,7 +30,7 @@ def ingest(
 ) -> AddSummary:
     """Read what has changed, commit its text, remove what has gone, and encode what is pending.
 
-    A watcher gives its state, and calls `finish` on another thread to do the encoding.
+    A watcher gives its state, and does the last step on another thread.
     """
 
     def commit(batch: list[Incoming]) -> None:
@@ -38,59 +38,64 @@ def ingest(
             scan.before_commit(batch)
             passed = writer.put(batch)
             start_syncing_words(sum(characters(item.document) for item in batch) - passed)
-            start_encoding()
-            writer.stamp(scan.stamps_of(intake.finished_sources()))
-            writer.progress(0, passed)
+            start_encoding()  # only on a GPU
+            scan.stamp(intake.finished_sources())
+            writer.progress(0, passed)  # last, since the caller's function may raise
 
-    with (
-        Writer.open(index, options, is_watching=watch_state is not None) as writer,
-        _encoding_at_the_end(writer) as start_encoding,
-        syncing_words(index) as start_syncing_words,
-    ):
+    with Writer.open(index, options, is_watching=watch_state is not None) as writer:
         writer.everywhere(Shard.recover)
-        scan = Scan(writer, documents, watch_state or WatchState())  # which files to read
-        intake = Intake(writer, scan)  # which of their documents to store
-        with _reading_ahead(writer, scan.changed, documents) as coming:
-            for batch in intake.admit(in_batches(coming, len(index.shards))):
+
+        # 1. Find the files that have changed.
+        scan = Scan(writer, documents, watch_state or WatchState())
+        intake = Intake(writer, scan)
+
+        with (
+            _finishing_after_bad_input(writer),
+            encoding_alongside(writer) as start_encoding,
+            syncing_words(index) as start_syncing_words,
+        ):
+            # 2. Read them, settle their ids, and commit their text.
+            with _reading_ahead(writer, scan.changed, documents) as coming:
+                for batch in intake.admit(in_batches(coming, len(index.shards))):
+                    commit(batch)
+
+            # 3. Remove what has gone. A document that has moved may be waiting for its old id.
+            removal = plan_removal(writer, scan, intake)
+            options.warn(removal.warnings)
+            for batch in intake.held_back(removal.leaving):
                 commit(batch)
+            leaving = [entry for entry in removal.leaving if entry.id not in intake.given]
+            removed = writer.remove(leaving, erase=removal.must_erase)
 
-        removal = plan_removal(writer, scan, intake)  # which stored documents leave
-        options.warn(removal.warnings)
-        for batch in intake.held_back(removal.leaving):  # some waited for those ids
-            commit(batch)
-        leaving = [entry for entry in removal.leaving if entry.id not in intake.given]
-        removed = writer.remove(leaving, erase=removal.must_erase)
+            # 4. Remember the files and the roots, for the next pass.
+            scan.stamp(intake.finished_sources(entry.source for entry in leaving))
+            intake.finish()
+            scan.finish(intake.sources_with_text, removal.lost_mounts, has_removed=bool(removed))
 
-        writer.stamp(scan.stamps_of(intake.finished_sources(entry.source for entry in leaving)))
-        intake.finish()
-        scan.finish(intake.giving, removal.lost_mounts, has_removed=bool(removed))
+        # 5. Encode, and bring the derived files up to date.
+        if not writer.is_watching:
+            finish(writer)
     if removal.refusal:
         raise removal.refusal
     return _summary(scan, intake, writer, removed, removal.kept)
 
 
 def finish(writer: Writer, *, erase: bool = True) -> None:
-    """Encode what is pending, unless only words are wanted, and bring the files up to date."""
+    """Encode what is pending, unless only words are wanted, and update the derived files."""
     if not writer.options.words_only:
         encode_pending(writer)
     writer.everywhere(tidy, erase)
 
 
 @contextmanager
-def _encoding_at_the_end(writer: Writer) -> Iterator[Callable[[], None]]:
-    """Call `finish` after the block, and yield the function that lets a GPU start sooner."""
-    if writer.is_watching:
-        yield lambda: None
-        return
+def _finishing_after_bad_input(writer: Writer) -> Iterator[None]:
+    """Encode the documents that came before an error, unless the error is the index's own."""
     try:
-        with encoding_alongside(writer) as start_encoding:
-            yield start_encoding
-    except (StorageError, ConfigError):
+        yield
+    except Exception as error:
+        if not (writer.is_watching or isinstance(error, StorageError | ConfigError)):
+            finish(writer)
         raise
-    except Exception:
-        finish(writer)  # what came before a bad document is kept
-        raise
-    finish(writer)
 
 
 @contextmanager
@@ -137,6 +142,6 @@ def _summary(
         repeated=intake.repeated,
         clashes=intake.clashes,
         removed=[id for id, outcome in writer.outcomes.items() if outcome == "removed"] + removed,
-        renamed=[name for source, name in scan.lengthened.items() if +writer.stored[source]],
+        renamed=[name for source, name in scan.renamed.items() if +writer.stored[source]],
         gone=[id for id in kept if id not in intake.given],
     )

@@ -30,7 +30,7 @@ class ModelRecord:
     """What an index stores about its model. The `require_` methods refuse any other."""
 
     name: str
-    identity: str  # of the model, however it is walked
+    identity: str  # a hash of the model, without the walk's settings
     fingerprint: str
     dimension: int
     walk: dict[str, Any]
@@ -54,13 +54,13 @@ class ModelRecord:
 
         source = folder / MODEL_FOLDER if self.copied else self.name
         options = {name: self.walk[name] for name in WALK_OPTIONS}
-        with self._blaming_copy(folder) if self.copied else nullcontext():
+        with self._reporting_damaged_copy(folder) if self.copied else nullcontext():
             encoder = Encoder.load(source, device=device, precision=precision, **options)
             self.require_encoder(folder, encoder)
         return encoder
 
     @contextmanager
-    def _blaming_copy(self, folder: Path) -> Iterator[None]:
+    def _reporting_damaged_copy(self, folder: Path) -> Iterator[None]:
         """Report a `ModelError` as damage to the index's copy, with the way to restore it."""
         try:
             yield
@@ -81,14 +81,14 @@ class ModelRecord:
         """What is wrong with the index's copy of its model, if it has one."""
         try:
             if self.copied:
-                with self._blaming_copy(folder):
+                with self._reporting_damaged_copy(folder):
                     self.require_model(folder, str(folder / MODEL_FOLDER))
         except ModelError as error:
             return [str(error)]
         return []
 
     def encoder_for(self, folder: Path, given: "Encoder") -> "Encoder":
-        """The encoder to use: `given`, or the index's own if `given` is only a newer default."""
+        """Check and return `given`. If it was loaded with no name, the index keeps its own."""
         from xlnet_retrieval.encoder.encoder import unnamed_walk
 
         if (asked := unnamed_walk(given)) is not None and self._has_another_built_in(given):

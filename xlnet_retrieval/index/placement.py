@@ -40,7 +40,7 @@ def shard_of(id: str, count: int) -> int:
 
 
 class ShardRecord(NamedTuple):
-    id: str  # of the shard's store, so that no other index is taken for it
+    id: str  # of the shard's store, so that another index is not mistaken for it
     machine: str = ""  # on which it was made. Empty until then
 
 
@@ -85,7 +85,8 @@ class Placement(NamedTuple):
         """The folders of the shards that this machine has."""
         # A copy that lacks a shard must not take the original's.
         is_copy = holds_shards(self.folder) and holds_shards(self.first_folder)
-        found, first = {}, self.folder if is_copy else self.first_folder
+        first = self.folder if is_copy else self.first_folder
+        found = {}
         for number, shard in enumerate(self.shards):
             name = f"shard-{number}"
             folders = dict.fromkeys((self.home(number), self.folder / name, first / name))

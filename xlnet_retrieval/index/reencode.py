@@ -32,11 +32,11 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_CARRIED = (Setting.LANGUAGE, Setting.REPEATED, Setting.MOVES, Setting.MOUNTS)
+_COPIED_SETTINGS = (Setting.LANGUAGE, Setting.REPEATED, Setting.MOVES, Setting.MOUNTS)
 
 
 def reencode(index: IndexShards, model: "str | Encoder | None", options: AddOptions) -> "Encoder":
-    """Encode every document with a model, and switch over, unless the index has it. Return it."""
+    """Move an index to a model, unless it has that one already. Return the model's encoder."""
     head, language = index.head, index.head.read(Snapshot.language)
     encoders = EncoderCache(head.encoders.device, head.encoders.precision)
     with Writer.open(index, options) as writer:
@@ -106,7 +106,7 @@ def _copy_documents(copy: Shard, planning: Planning) -> None:
 
 
 def _complete(copy: Shard) -> None:
-    """Give a draft all else that its shard holds, and build its derived files."""
+    """Copy a shard's roots, stamps and settings to its draft, and build the derived files."""
     with _original_of(copy) as original:
         copy.write(_copy_records, original, copy.model.fingerprint)
         uri, old = vectors_uri(original), original.setting(Setting.VECTORS)
@@ -125,7 +125,7 @@ def _copy_records(copy: Transaction, original: Snapshot, fingerprint: str) -> No
     copy.add_deleted(original.deleted())
     copy.set_unconfirmed(original.unconfirmed())
     copy.set_roots(original.roots())
-    copy.set_all({name: original.setting(name) for name in _CARRIED})
+    copy.set_all({name: original.setting(name) for name in _COPIED_SETTINGS})
     shard_id = original.setting(Setting.SHARD_ID) or original.setting(Setting.INDEX_ID)
     copy.set(Setting.SHARD_ID, shard_id)
     # A trained ranker suits one model. It is put aside, in case the index moves back to that.

@@ -45,7 +45,7 @@ logger = logging.getLogger(__name__)
 class Remembered(NamedTuple):
     """A root as the store keeps it. A folder is kept once for each set of `include` globs."""
 
-    path: str  # resolved, except that a link to a file keeps the name that gave its id
+    path: str  # resolved, but a link to a file keeps its own name, from which the id is made
     settings: Settings
     scope: Scope
     is_file: bool
@@ -68,17 +68,12 @@ class Remembered(NamedTuple):
 
 
 def remembered(snapshot: Snapshot) -> list[Remembered]:
-    def scope(stored: dict[str, Any]) -> Scope:
-        fields: Any = {n: tuple(v) if isinstance(v, list) else v for n, v in stored.items()}
-        return Scope(**fields)
+    def parsed(path: str, stored: dict[str, Any]) -> Remembered:
+        scope: Any = {n: tuple(v) if isinstance(v, list) else v for n, v in stored["scope"].items()}
+        settings = Settings.from_json(stored["settings"])
+        return Remembered(path, settings, Scope(**scope), stored["is_file"], stored.get("prunes"))
 
-    return [
-        Remembered(
-            *(path, Settings.from_json(options["settings"]), scope(options["scope"])),
-            *(options["is_file"], options.get("prunes")),
-        )
-        for path, options in snapshot.roots()
-    ]
+    return [parsed(path, options) for path, options in snapshot.roots()]
 
 
 def remember(transaction: Transaction, roots: Iterable[Remembered]) -> None:
@@ -127,9 +122,9 @@ def paths_in_use(index: IndexShards) -> set[str]:
 def merged(
     known: Iterable[Remembered], given: Sequence[Root], prunes: bool | None, folder: Path
 ) -> list[Remembered]:
-    """Add a command's roots. One that is known keeps the options that the command leaves out.
+    """Add a command's roots to the known ones, which keep the options that the command omits.
 
-    `prunes` is what the command says of pruning. `folder` is the index's, which is never read.
+    `prunes` is --prune or --no-prune. `folder` is the index's, whose exclusion is not remembered.
     """
     roots, own = {root.key: root for root in known}, source_name(folder)
     paths = {root.resolved for root in given}
@@ -137,36 +132,36 @@ def merged(
         excluded = tuple(path for path in root.scope.excluded if path != own)
         root = root._replace(scope=replace(root.scope, excluded=excluded), prunes=prunes)
         old = roots.get(root.key)
-        if not root.is_file and (new := _new_exclusions(root, old)) != Scope():
-            excludes = Rules(root.path, new).excludes  # they overrule roots that were named earlier
-            below = [
-                r for r in roots.values() if r.path not in paths and is_within(r.path, root.path)
-            ]
-            for each in (each for each in below if excludes(each.path, not each.is_file)):
-                del roots[each.key]
+        # A new exclusion also removes the roots within it that earlier commands named.
+        if not root.is_file and (new := _new_exclusions(root.scope, old and old.scope)) != Scope():
+            excludes = Rules(root.path, new).excludes
+            for each in list(roots.values()):
+                is_below = each.path not in paths and is_within(each.path, root.path)
+                if is_below and excludes(each.path, not each.is_file):
+                    del roots[each.key]
         if old:
             settings = root.settings.over(old.settings)
             roots[root.key] = old._replace(settings=settings, scope=old.scope.plus(root.scope))
-        elif not _is_read_already(root, roots):
+        elif not _is_redundant(root, roots):
             roots[root.key] = root
     # A bare `index --prune` must not empty an archive, so only naming a root undoes `--no-prune`.
-    told = {root.resolved for root in given if root.is_named or prunes is False}
+    named = {root.resolved for root in given if root.is_named or prunes is False}
     return [
-        root._replace(prunes=prunes) if prunes is not None and root.resolved in told else root
+        root._replace(prunes=prunes) if prunes is not None and root.resolved in named else root
         for root in roots.values()
     ]
 
 
-def _new_exclusions(root: Remembered, old: Remembered | None) -> Scope:
-    known = old.scope if old else Scope()
+def _new_exclusions(scope: Scope, old: Scope | None) -> Scope:
+    old = old or Scope()
     return Scope(
-        exclude=tuple(glob for glob in root.scope.exclude if glob not in known.exclude),
-        excluded=tuple(path for path in root.scope.excluded if path not in known.excluded),
+        exclude=tuple(glob for glob in scope.exclude if glob not in old.exclude),
+        excluded=tuple(path for path in scope.excluded if path not in old.excluded),
     )
 
 
-def _is_read_already(root: Remembered, roots: dict[Any, Remembered]) -> bool:
-    """Whether reading a root above is sure to read all of this one, and in the same way."""
+def _is_redundant(root: Remembered, roots: dict[Any, Remembered]) -> bool:
+    """Whether a root adds nothing, since one above it reads all its files in the same way."""
     above = [roots[path, ()] for path in ancestors(root.path) if (path, ()) in roots]
     if not above or root.scope != Scope() or root.settings.to_json() or root.path != root.resolved:
         return False
@@ -185,7 +180,7 @@ def _is_read_already(root: Remembered, roots: dict[Any, Remembered]) -> bool:
 
 
 class RootTree:
-    """The remembered roots by their place. Each one's options hold for every file below it."""
+    """The remembered roots by path. Each one's options hold for every file below it."""
 
     def __init__(self, roots: Sequence[Remembered]) -> None:
         self._at: dict[str, list[Remembered]] = defaultdict(list)
@@ -217,7 +212,7 @@ class RootTree:
         return False
 
     def reads_anyway(self, source: str, left_out: str, option: str) -> bool:
-        """Whether another root reads a file, though one left out the path `left_out` above it."""
+        """Whether a file is read through another root, although `left_out` above it is skipped."""
         switch = "no_ignore" if option == NO_IGNORE else "follow_links"
         return any(
             is_within(root.resolved, left_out)
@@ -226,7 +221,7 @@ class RootTree:
         )
 
     def scoped(self, root: Root) -> Root:
-        """Give a root the switches of those at and above it."""
+        """Give a root --follow-links and --no-ignore, if a root at or above it has them."""
         switches = (
             Scope(follow_links=r.scope.follow_links, no_ignore=r.scope.no_ignore)
             for r in self._above(root.resolved)
@@ -234,18 +229,19 @@ class RootTree:
         return replace(root, scope=reduce(Scope.plus, switches, root.scope))
 
     def listed(self, corpus: Corpus) -> Corpus:
-        """Return a corpus as it is under the remembered scopes, listed again if they differ."""
-        if not any(root.is_named for root in corpus.roots):  # `corpus_at` has listed it so
+        """Apply the remembered exclusions and switches, listing the files again if need be."""
+        if not any(root.is_named for root in corpus.roots):  # `corpus_at` has applied them
             return corpus
         given = {root.resolved: root.scope for root in corpus.roots}
         near = {path for root in corpus.roots for path in ancestors(root.resolved)}
         scoped = list(map(self.scoped, corpus.roots))
-        if scoped == corpus.roots and all(
-            path in given and _new_exclusions(root, root._replace(scope=given[path])) == Scope()
+        has_every_exclusion = all(
+            path in given and _new_exclusions(root.scope, given[path]) == Scope()
             for path in self._exclusions
             if path in near or corpus.covers(path)
             for root in self._at[path]
-        ):
+        )
+        if scoped == corpus.roots and has_every_exclusion:
             return corpus
         return relisted(corpus, scoped, self.excludes)
 
@@ -265,10 +261,10 @@ class RootTree:
         for file in files:
             if places and isinstance(file, Source):
                 place = file.resolved
-                paths = [place] * (place in places) + roots_above(place.rpartition(os.sep)[0])
                 chain = [
                     root.settings
-                    for path in paths
+                    for path in (place, *roots_above(place.rpartition(os.sep)[0]))
+                    if path in places
                     for root in self._at[path]
                     if root.is_file
                     or not root.scope.include
@@ -317,7 +313,7 @@ def corpus_at(
 
 
 def _endangers_documents(root: Root, in_use: Collection[str], files: Collection[str]) -> bool:
-    """Whether a root's problem puts documents at risk. A file may go while its folder stays."""
+    """Whether a root with a problem has documents. A lost file in a sound folder is no outage."""
     if root.problem in ("missing", "empty") and root.resolved in files:
         return bool(problem_of(root.path.parent))
     return root.resolved in in_use

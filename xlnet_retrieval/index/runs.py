@@ -54,7 +54,7 @@ def once_each(hits: Iterable[Hit]) -> list[Hit]:
 
 
 def filled(index: Index, query: str, hits: list[Hit], k: int, **options: Any) -> list[Hit]:
-    """As `once_each`, for a search's best `k`. Where that leaves fewer, it searches deeper."""
+    """Apply `once_each` to a search's best `k` hits, and search deeper if that leaves fewer."""
     if len(kept := once_each(hits)) < len(hits) == k:
         most = k * len(index.shards.names)
         return once_each(index.search(query, most, passages=0, **options))[:k]

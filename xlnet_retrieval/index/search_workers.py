@@ -50,11 +50,11 @@ class SearchWorkers:
     process, which encodes the workers' queries and searches the vectors for them.
     """
 
-    def __init__(self, group: "ShardList", most: int | None) -> None:
-        cores, self._folders = thread_count(), group.folders()
+    def __init__(self, shards: "ShardList", most: int | None) -> None:
+        cores, self._folders = thread_count(), shards.folders()
         if most is None:
             most = min(cores, DEFAULT_WORKERS) if cores > 1 else 0
-        self._group, self.most = group, most if self._folders and can_start_workers() else 0
+        self._shards, self.most = shards, most if self._folders and can_start_workers() else 0
         self.threads = max(self.most, 2) if self.most else min(cores, SEARCH_THREADS)
         self._idle = IdleWorkers(IDLE_SECONDS)
         self._lock = threading.Lock()
@@ -105,10 +105,10 @@ class SearchWorkers:
         try:
             precision, prepared = "auto", None
             if options.needs_vectors or options.budget:
-                if (encoder := self._group.encoder).device == "cpu":
+                if (encoder := self._shards.encoder).device == "cpu":
                     precision = encoder.precision
                 else:
-                    prepared = prepare(self._group, queries, options, selection)
+                    prepared = prepare(self._shards, queries, options, selection)
             assert self._folders
             worker.send(_Job(self._folders, precision, queries, options, prepared))
             reply = worker.receive()
@@ -140,7 +140,7 @@ class SearchWorkers:
 
 
 def search_each(
-    group: "ShardList", queries: Iterable[str], options: SearchOptions
+    shards: "ShardList", queries: Iterable[str], options: SearchOptions
 ) -> Generator[list[Hit], None, None]:
     """Yield each query's hits, using as many cores as the queries repay. All are checked first."""
     from xlnet_retrieval.index.searching import search
@@ -149,7 +149,7 @@ def search_each(
     selection, texts = Selection.of(options), list(map(options.checked_query, queries))
 
     def here(batch: list[str]) -> list[list[Hit]]:
-        return search(group, batch, options, selection)
+        return search(shards, batch, options, selection)
 
     def anywhere(batch: list[str]) -> list[list[Hit]]:
         return workers.search(batch, options, selection, partial(here, batch))
@@ -160,7 +160,7 @@ def search_each(
     if cores <= 1:
         yield from chain.from_iterable(map(here, batches))
         return
-    with closing(SearchWorkers(group, cores - 1)) as workers:
+    with closing(SearchWorkers(shards, cores - 1)) as workers:
         threads = workers.most + 1
         with closing(map_on_threads(anywhere, batches, threads, 4 * threads)) as found:
             yield from chain.from_iterable(found)

@@ -23,7 +23,7 @@ class Prepared(NamedTuple):
 
 
 def search(
-    group: ShardList,
+    shards: ShardList,
     texts: Sequence[str],
     options: SearchOptions,
     selection: Selection,
@@ -32,30 +32,30 @@ def search(
     """The hits of each query of one batch. A bad one is refused before a model is loaded."""
     texts = list(map(options.checked_query, texts))
     try:
-        found = _search(group, texts, options, selection, prepared)
+        found = _search(shards, texts, options, selection, prepared)
     except ChangedError:  # by a writer that this reader could not lock out, or by `reencode`
-        found = _search(group, texts, options, selection, None)
+        found = _search(shards, texts, options, selection, None)
     if options.budget is None:
         return found
-    return [within_budget(hits, options.budget, group.count_tokens) for hits in found]
+    return [within_budget(hits, options.budget, shards.count_tokens) for hits in found]
 
 
 def prepare(
-    group: ShardList, queries: Sequence[str], options: SearchOptions, selection: Selection
+    shards: ShardList, queries: Sequence[str], options: SearchOptions, selection: Selection
 ) -> Prepared | None:
     """Encode one batch and find its nearest documents, unless it needs no vectors."""
     worded = [text for text in map(options.checked_query, queries) if not options.lists(text)]
     if not (worded and options.needs_vectors):
         return None
     try:
-        with group.searching(worded, selection, dense=True) as (searcher, asked):
+        with shards.searching(worded, selection, dense=True) as (searcher, asked):
             return Prepared(_reading(searcher), asked, searcher.look_ahead(asked, options))
     except ChangedError:
         return None
 
 
 def _search(
-    group: ShardList,
+    shards: ShardList,
     texts: list[str],
     options: SearchOptions,
     selection: Selection,
@@ -63,7 +63,7 @@ def _search(
 ) -> list[list[Hit]]:
     worded = [text for text in texts if not options.lists(text)]
     dense = options.needs_vectors and bool(worded)
-    with group.searching([] if prepared else worded, selection, dense=dense) as (searcher, asked):
+    with shards.searching([] if prepared else worded, selection, dense=dense) as (searcher, asked):
         if prepared:
             if prepared.reading != _reading(searcher):
                 raise ChangedError("the index has another model or language now")
@@ -71,7 +71,7 @@ def _search(
             searcher.adopt(prepared.nearest)
         elif len(asked) > 1:
             searcher.look_ahead(asked, options)
-        ranker = group.ranker(searcher, options) if asked else None
+        ranker = shards.ranker(searcher, options) if asked else None
         found = (pipeline.search(searcher, query, options, ranker) for query in asked)
         return [
             pipeline.listing(searcher, options) if options.lists(t) else next(found) for t in texts

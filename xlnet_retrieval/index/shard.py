@@ -47,7 +47,7 @@ class Shard:
         return function(self, *arguments)
 
     def hold(self, holder: Callable[["Shard"], AbstractContextManager[T]]) -> Any:
-        """Enter `holder(shard)`. Use only its value's methods, as a remote shard gives a proxy."""
+        """Return the context `holder(shard)`. A remote shard's yields a proxy with only methods."""
         return holder(self)
 
     def read(self, reading: Callable[..., T], *arguments: Any) -> T:
@@ -68,7 +68,7 @@ class Shard:
     def locked(self, *, brief: bool = False) -> Iterator[None]:
         """Hold the write lock. Our own threads wait their turn, and another program is refused.
 
-        If it is held for a `brief` time, other programs wait too.
+        With `brief`, other programs wait for this holder instead.
         """
         require_whole(self.folder)
         if self.store.read_only:

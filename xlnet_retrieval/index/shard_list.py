@@ -46,7 +46,8 @@ class ShardList:
         self, folders: Mapping[Name, Path], device: str, precision: str, ray: str | None = None
     ) -> None:
         self._folders, self._encoders = dict(folders), EncoderCache(device, precision)
-        self._reopening, self._is_closed, self._said = threading.Lock(), False, set[str]()
+        self._reopening, self._is_closed = threading.Lock(), False
+        self._warned: set[str] = set()
         self._indexes: dict[Name, IndexShards] = {}
         self._remote = None
         if ray is not None:
@@ -79,7 +80,7 @@ class ShardList:
             return indexes
 
     def only(self) -> IndexShards:
-        """The index to write to."""
+        """Return the one open index, to write to it. Refuse if several are open."""
         self.require_writable()
         return next(iter(self.indexes().values()))
 
@@ -103,7 +104,7 @@ class ShardList:
             )
 
     def folders(self) -> dict[Name, Path] | None:
-        """What another process of this machine would open for the same hits, if it can."""
+        """Return the folders for a search worker to open, or None if it could not search them."""
         # Milvus Lite lets one process in at a time.
         in_milvus = self.read(Snapshot.setting, Setting.VECTORS)
         return None if self._remote or any(in_milvus) else self._folders
@@ -127,7 +128,7 @@ class ShardList:
         return self.indexes()[name].shard_for(id)
 
     def apply_to(self, id: str, name: Name, function: Callable[[Shard], T]) -> T:
-        """Call a function with the shard that holds a document. `name` says of which index."""
+        """Call a function with the shard that holds a document. `name` picks the index."""
         name, _ = holder_of(id, self.entries(id), name)
         return self.shard_for(id, name).apply(function)
 
@@ -219,8 +220,8 @@ class ShardList:
 
             head = local(head_folder(folder))
             if placement and (remote := self._remote):
-                far = remote.open(placement, head.store.index_id)
-                index = IndexShards(folder, head, far, placement, remote.address, remote.map)
+                actors = remote.open(placement, head.store.index_id)
+                index = IndexShards(folder, head, actors, placement, remote.address, remote.map)
             else:
                 shards = list(map(local, placement.folders())) if placement else [head]
                 index = IndexShards(folder, head, shards, placement)
@@ -232,8 +233,8 @@ class ShardList:
         return self._open(folder)
 
     def _warn_once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
+        if message not in self._warned:
+            self._warned.add(message)
             logger.warning(message)
 
 

@@ -1,4 +1,4 @@
-"""The shards of one index, and the calls that go to all of them or to a document's own."""
+"""The shards of one index, and calling a function on each of them or on a document's own."""
 
 import logging
 from collections import Counter
@@ -29,9 +29,9 @@ class IndexShards:
     folder: Path
     head: Shard
     shards: Sequence[AnyShard]
-    placement: Placement | None = None  # of an index that was made with shards
+    placement: Placement | None = None  # None for a plain index
     ray: str | None = None  # the address of the cluster that has them
-    map: Callable[..., Iterable[Any]] = map  # on a cluster, its calls run at once
+    map: Callable[..., Iterable[Any]] = map  # on a cluster, a thread pool's
 
     @property
     def with_head(self) -> list[AnyShard]:
@@ -43,7 +43,7 @@ class IndexShards:
         return list(self.map(lambda shard: shard.apply(function, *arguments), self.shards))
 
     def everywhere(self, function: Callable[..., T], *arguments: Any) -> list[T]:
-        """As `each`, and last for the head if it is not one of the shards."""
+        """Call a function for every shard, and last for the head if it is not one of them."""
         results = self.each(function, *arguments)
         return [*results, function(self.head, *arguments)] if self.placement else results
 
@@ -52,25 +52,21 @@ class IndexShards:
         return self.each(Shard.read, reading, *arguments)
 
     def total(self, counting: Callable[..., Mapping[T, int]], *arguments: Any) -> Counter[T]:
-        """As `read`, for counts that are summed over the shards."""
+        """Sum over the shards the counts that `counting(snapshot, *arguments)` returns."""
         return sum(map(Counter, self.read(counting, *arguments)), Counter())
 
     def configure(self, writing: Callable[..., object], *arguments: Any) -> None:
         """Commit `writing(transaction, *arguments)` in every shard and in the head."""
         self.everywhere(Shard.write, writing, *arguments)
 
-    def home_of(self, id: str) -> int:
-        """The number of the shard that holds a document."""
-        return shard_of(id, len(self.shards)) if self.placement else 0
-
     def shard_for(self, id: str) -> AnyShard:
-        return self.shards[self.home_of(id)]
+        return self.shards[shard_of(id, len(self.shards))]
 
-    def by_home(self, items: Iterable[T], id_of: Callable[[T], str] = str) -> dict[int, list[T]]:
+    def by_shard(self, items: Iterable[T], id_of: Callable[[T], str] = str) -> dict[int, list[T]]:
         """Group items by the shard of their ids."""
         groups: dict[int, list[T]] = {}
         for item in items:
-            groups.setdefault(self.home_of(id_of(item)), []).append(item)
+            groups.setdefault(shard_of(id_of(item), len(self.shards)), []).append(item)
         return groups
 
     def send(self, groups: Mapping[int, T], function: Callable[..., R], *first: Any) -> list[R]:
@@ -81,7 +77,7 @@ class IndexShards:
 
     def entries(self, ids: Iterable[str]) -> dict[str, Entry]:
         """Look up the stored documents that have these ids."""
-        found = self.send(self.by_home(ids), Shard.read, Snapshot.entries_with_ids)
+        found = self.send(self.by_shard(ids), Shard.read, Snapshot.entries_with_ids)
         return {entry.id: entry for entries in found for entry in entries}
 
     def set_language(self, language: str | None) -> None:

@@ -83,11 +83,11 @@ def _root_options(known: Iterable[roots.Remembered]) -> dict[str, list[str]]:
         paths = [p for p in scope.excluded if is_within(p, root.path) and not holds_store(Path(p))]
         excluded = [*scope.exclude, *(path for path in paths if not globs.excludes(path, True))]
         switches = {FOLLOW_LINKS: scope.follow_links, NO_IGNORE: scope.no_ignore}
+        switches["--no-prune"] = root.prunes is False
         options[root.path] += [
             *(word for glob in scope.include for word in ("--include", glob)),
             *(word for glob in excluded for word in (EXCLUDE, glob)),
             *(name for name, is_on in switches.items() if is_on),
-            *(["--no-prune"] if root.prunes is False else []),
         ]
     return {path: words for path, words in options.items() if words}
 

@@ -54,7 +54,7 @@ def require_watchable(index: IndexShards, corpus: Corpus | None = None) -> None:
     require_whole(index.folder)
     if index.head.store.read_only:
         raise StorageError(f"{index.folder} is read-only, so it cannot follow its files")
-    if not _local(_roots_of(corpus) if corpus else index.head.read(roots.remembered)):
+    if not _without_data_sets(_roots_of(corpus) if corpus else index.head.read(roots.remembered)):
         raise roots.no_roots(index.folder)
 
 
@@ -62,7 +62,7 @@ def _roots_of(corpus: Corpus | None) -> list[Remembered]:
     return list(map(Remembered.of, corpus.roots if corpus else ()))
 
 
-def _local(known: Sequence[Remembered]) -> list[Remembered]:
+def _without_data_sets(known: Sequence[Remembered]) -> list[Remembered]:
     return [root for root in known if irds.dataset_name(root.path) is None]
 
 
@@ -75,7 +75,7 @@ def _log_change(summary: AddSummary) -> None:
 
 @dataclass
 class _Watcher:
-    """Indexes text on the caller's thread, and encodes on another, so that no edit waits for it."""
+    """Stores text on the caller's thread and encodes on another, so no edit waits for the model."""
 
     current: Callable[[], IndexShards]
     stop: threading.Event
@@ -90,7 +90,7 @@ class _Watcher:
         self._named, self._is_first = _roots_of(self.first_corpus), True
         self._state, self._events = WatchState(), Events()
         self._ended, self._stored = threading.Event(), threading.Event()
-        self._said: dict[str, set[str]] = {}  # by topic, the warnings that still hold
+        self._warned: dict[str, set[str]] = {}  # by topic, the warnings that still hold
         self._last_loss = 0.0
 
     def run(self) -> None:
@@ -118,7 +118,7 @@ class _Watcher:
     def _sync(self) -> None:
         index, state = self.current(), self._state
         state.touched = {*state.touched, *self._events.take()}
-        known = _local(self._named or index.head.read(roots.remembered))
+        known = _without_data_sets(self._named or index.head.read(roots.remembered))
         corpus = self.first_corpus or roots.corpus_at(index, known, self.on_skip)
         self._events.follow(known, corpus.plan.listing.folders)
         if self._is_quiet() and not state.is_refusing:
@@ -170,6 +170,6 @@ class _Watcher:
 
     def _warn(self, topic: str, messages: list[str]) -> None:
         for message in messages:
-            if message not in self._said.get(topic, ()):
+            if message not in self._warned.get(topic, ()):
                 logger.warning("%s", message)
-        self._said[topic] = set(messages)
+        self._warned[topic] = set(messages)

@@ -1,6 +1,6 @@
 """Keeping the inverted indexes up to date during a large write, in worker processes.
 
-Analysing text holds the GIL, and takes about as long as all the rest that feeds a GPU.
+Analysing text holds the GIL, and takes about as long as all the other work on the host.
 """
 
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""One write to an index: its options and its lock, and putting text in and taking it out."""
+"""One write to an index: its options and its lock, and storing and deleting text."""
 
 import logging
 import os
@@ -18,13 +18,14 @@ from xlnet_retrieval.errors import InputError, StorageError
 from xlnet_retrieval.index import draft
 from xlnet_retrieval.index.ray.cluster import Cluster
 from xlnet_retrieval.index.ray.connection import connected
+from xlnet_retrieval.index.ray.encoding import SharedModel
 from xlnet_retrieval.index.scan.names import as_deleted
 from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.index.shards import IndexShards
 from xlnet_retrieval.records import Document, is_blank
 from xlnet_retrieval.storage.filters import spellings
 from xlnet_retrieval.storage.schema import Setting
-from xlnet_retrieval.storage.snapshot import Entry, SourceStamp, content_hash, flat_hash
+from xlnet_retrieval.storage.snapshot import Entry, content_hash, flat_hash
 from xlnet_retrieval.storage.transaction import Transaction, metadata_json
 
 if TYPE_CHECKING:
@@ -33,19 +34,20 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 BATCH_CHARACTERS, BATCH_DOCUMENTS = 2_000_000, 5_000  # for each shard
-BATCH_SECONDS = 8.0  # of reading, which is the work that a kill can lose
-_MOST_SHARES = 32  # a batch grows with the shards up to this many, which bounds its memory
+BATCH_SECONDS = 8.0  # the most reading that a kill can lose
+_MOST_SHARES = 32  # a batch grows with the number of shards up to this, to bound its memory
 
 T = TypeVar("T")
 Progress = Callable[[int, float], None]  # given the tokens encoded and the characters passed
 Report = Callable[[float, float], None]  # given the share done, and the units so far
 Planning = Callable[[list[Document]], Iterable[Plan]]  # cuts documents into passages
-# A document with no tokens is not kept: "removed" if it took a stored one with it, else "empty".
+# A document with no tokens is not stored. It is "removed" if its id was there, and else "empty".
 Outcome = Literal["added", "replaced", "unchanged", "removed", "empty"]
+_KEPT = ("added", "replaced", "unchanged")
 
 
 class StopWriting(BaseException):
-    """Raised by a progress function of ours, to end its write at once."""
+    """Raised by a progress callback, to end a background write at once."""
 
 
 def no_bar() -> AbstractContextManager[Report]:
@@ -61,11 +63,11 @@ def log_warnings(messages: list[str]) -> None:
 class AddOptions:
     """The options of `Index.add`, and those that only the command and the watcher give."""
 
-    # None follows the folders. True also removes what an earlier release kept, and raises where
-    # None warns. False removes only the documents that are now empty.
+    # None removes the documents whose files have gone. True also removes those that an earlier
+    # release kept, and raises where None warns. False removes only documents that are now empty.
     prune: bool | None = False
     no_prune: bool = False  # remember that these roots only gain documents
-    origin: Corpus | None = None  # whose roots say what has gone, if the documents derive from it
+    origin: Corpus | None = None  # the corpus that the documents were made from, for pruning
     force: bool = False
     strict: bool = False
     ray: str | None = None
@@ -73,7 +75,7 @@ class AddOptions:
     progress: Progress | None = None
     reading_bar: Callable[[], AbstractContextManager[Report]] = no_bar  # in documents
     encoding_bar: Callable[[], AbstractContextManager[Report]] = no_bar  # in tokens
-    warn: Callable[[list[str]], None] = log_warnings  # once a pass: what is left out or kept
+    warn: Callable[[list[str]], None] = log_warnings  # told once what is left out or kept
 
 
 def characters(document: Document) -> int:
@@ -82,7 +84,7 @@ def characters(document: Document) -> int:
 
 @dataclass(frozen=True)
 class Incoming:
-    """A document that is known to be storable, with what the store keeps beside it."""
+    """A checked document, with its metadata as JSON and its content hash."""
 
     document: Document
     metadata: str
@@ -145,7 +147,8 @@ class Writer:
         is_watching: bool = False,
     ) -> None:
         self.index, self.options, self.cluster = index, options, cluster
-        self.is_watching, self.encodes_here = is_watching, not (cluster or options.words_only)
+        self.is_watching = is_watching
+        self.encodes_here = not (cluster or options.words_only)
         self.progress: Progress = options.progress or (lambda tokens, characters: None)
         self.outcomes: dict[str, Outcome] = {}  # by id, so that one given twice counts once
         self.tokenless: list[str] = []  # ids with a text of nothing but control characters
@@ -172,20 +175,18 @@ class Writer:
         return head.encoders.get(head.model, head.folder, for_cluster=self.cluster is not None)
 
     def planning(self) -> Planning:
-        """The function with which the shards cut text, on whichever machine they are."""
+        """Return the function that cuts text into passages. It must run where the shards are."""
         if self.cluster and self.index.ray:
-            from xlnet_retrieval.index.ray.encoding import SharedModel
-
             return SharedModel.of(self.cluster, self.encoder).plans
         return lambda texts: self.encoder.engine.planner.plans(texts, keep=self.encodes_here)
 
     def send(self, groups: Mapping[int, Any], function: Callable[..., T], *first: Any) -> list[T]:
-        """As `IndexShards.send`, under the lock."""
+        """Call `IndexShards.send` under the lock."""
         with self._lock():
             return self.index.send(groups, function, *first)
 
     def everywhere(self, function: Callable[..., object], *arguments: Any) -> None:
-        """As `IndexShards.everywhere`, under the lock."""
+        """Call `IndexShards.everywhere` under the lock."""
         with self._lock():
             self.index.everywhere(function, *arguments)
 
@@ -197,36 +198,29 @@ class Writer:
 
     def put(self, batch: Sequence[Incoming]) -> int:
         """Store documents as pending, and return how many characters will need no encoding."""
-        groups = self.index.by_home(batch, lambda item: item.id)
+        groups = self.index.by_shard(batch, lambda item: item.id)
         results = self.send(groups, put, self.planning())
         passed = 0
         for (shard, items), outcomes in zip(groups.items(), results, strict=True):
             for item, outcome in zip(items, outcomes, strict=True):
                 self._count(item, shard, outcome)
-                passed += characters(item.document) * (outcome not in ("added", "replaced"))
+                if outcome not in ("added", "replaced"):
+                    passed += characters(item.document)
         return passed
 
     def remove(self, entries: Sequence[Entry], *, erase: bool) -> list[str]:
-        """Remove documents, and return their ids. With `erase`, the write's end leaves no trace."""
-        removed = self.send(self.index.by_home(entries, lambda entry: entry.id), _remove, erase)
+        """Remove documents, and return their ids. With `erase`, `tidy` then wipes their text."""
+        removed = self.send(self.index.by_shard(entries, lambda entry: entry.id), _remove, erase)
         return [id for ids in removed for id in ids]
-
-    def stamp(self, stamps: Iterable[SourceStamp]) -> None:
-        """Record files whose documents are all stored, in each shard that has some of them."""
-        groups = defaultdict(list)
-        for stamp in stamps:
-            counts = +self.stored[stamp.path]
-            for shard in counts:
-                groups[shard].append(stamp._replace(reader=f"{counts.total()} {stamp.reader}"))
-        if groups:
-            self.send(groups, Shard.write, Transaction.stamp_sources)
 
     def _lock(self) -> AbstractContextManager[None]:
         return self.index.head.locked(brief=True) if self.is_watching else nullcontext()
 
     def _count(self, item: Incoming, shard: int, outcome: Outcome) -> None:
-        earlier, is_kept = self.outcomes.get(item.id), outcome not in ("removed", "empty")
-        self.stored[item.source][shard] += is_kept - (earlier not in (None, "removed", "empty"))
+        """Record an outcome. For an id that comes twice, record the net effect of both."""
+        earlier = self.outcomes.get(item.id)
+        was_kept, is_kept = earlier in _KEPT, outcome in _KEPT
+        self.stored[item.source][shard] += is_kept - was_kept
         if not is_kept and not is_blank(item.document):
             self.tokenless.append(item.id)
         if earlier in ("added", "empty"):  # the index did not have it before this pass
@@ -248,8 +242,8 @@ def put(shard: Shard, planning: Planning, items: Sequence[Incoming]) -> list[Out
                 continue
             if is_blank(item.document):
                 cuts[item.id] = np.empty((0, 2)), 0
-            elif twin := snapshot.encoding_of(item.content_hash):
-                cuts[item.id] = twin.offsets, twin.tokens
+            elif duplicate := snapshot.encoding_of(item.content_hash):
+                cuts[item.id] = duplicate.offsets, duplicate.tokens
             else:
                 new.append(item.document)
     if new:  # a moved document does not load the model
@@ -261,7 +255,7 @@ def put(shard: Shard, planning: Planning, items: Sequence[Incoming]) -> list[Out
 
 def _store(transaction: Transaction, item: Incoming, cut: tuple[np.ndarray, int] | None) -> Outcome:
     old = transaction.entry(item.id)
-    if cut is None:
+    if cut is None:  # its text is unchanged
         assert old
         transaction.relabel(old, item.document, item.metadata)
         return "unchanged"
@@ -288,7 +282,7 @@ def _remove(shard: Shard, erase: bool, entries: Sequence[Entry]) -> list[str]:
 
 
 def tidy(shard: Shard, erase: bool) -> None:
-    """End a write to a shard. Deleted text also leaves the draft of a stopped `reencode`."""
+    """End a write to a shard. Erasing also covers the draft of a stopped `reencode`."""
     if erase and shard.setting(Setting.MUST_ERASE):
         draft.drop_outdated(shard)
     shard.tidy(erase)
@@ -301,12 +295,12 @@ def delete(index: IndexShards, ids: Iterable[str]) -> int:
         stored = index.entries(form for each in forms for form in each)
         found = (next(filter(None, map(stored.get, each)), None) for each in forms)
         entries = list(dict.fromkeys(filter(None, found)))
-        # Saved first, or a backup of the store that is put back could reach the saved vectors'
-        # watermark by deleting something else.
+        # The vectors are saved before the delete. Saved after it, their watermark could match a
+        # restored backup of the store in which another document was then deleted.
         with suppress(StorageError):
             index.each(Shard.save_vectors)
         index.head.write(Transaction.add_deleted, map(as_deleted, filter(_has_file, entries)))
-        index.send(index.by_home(entries, lambda entry: entry.id), _remove, True)
+        index.send(index.by_shard(entries, lambda entry: entry.id), _remove, True)
         index.everywhere(tidy, True)
     return len(entries)
 

@@ -113,7 +113,7 @@ def _kinds(rows: Iterable[Row]) -> list[tuple[str, str]]:
     ]
 
 
-def _offered(rows: Iterable[Row]) -> list[Row]:
+def _spellable(rows: Iterable[Row]) -> list[Row]:
     """The rows whose values a filter can spell."""
     return [
         (path, kind, value)
@@ -168,7 +168,7 @@ def stored_values(db: sqlite3.Connection, name: str, k: int) -> list[FieldValue]
         counts |= {(path, kind, value): documents for kind, value, documents in repeated}
         if len(repeated) < k:
             for kind in ("boolean", "date", "number", "text"):
-                counts = dict.fromkeys(_offered(_first_values(db, path, kind, k)), 1) | counts
+                counts = dict.fromkeys(_spellable(_first_values(db, path, kind, k)), 1) | counts
     return _commonest(counts, k)
 
 
@@ -202,7 +202,7 @@ def insert(db: sqlite3.Connection, document: int, rows: set[Row]) -> None:
         "INSERT INTO repeated_values SELECT path, type, value, 2 FROM field_values "
         f"WHERE {_SAME_VALUE} LIMIT 1 "
         "ON CONFLICT (path, type, value) DO UPDATE SET documents = documents + 1",
-        _offered(rows),
+        _spellable(rows),
     )
     db.executemany("INSERT INTO field_values VALUES (?, ?, ?, ?)", ((*r, document) for r in rows))
     db.executemany(
@@ -225,7 +225,7 @@ def delete(db: sqlite3.Connection, document: int, metadata: str) -> bool:
     ).rowcount
     for table, which, keys, least in (
         ("field_counts", "path = ? AND types = ?", _kinds(rows), 1),
-        ("repeated_values", _SAME_VALUE, _offered(rows), 2),
+        ("repeated_values", _SAME_VALUE, _spellable(rows), 2),
     ):
         db.executemany(f"UPDATE {table} SET documents = documents - 1 WHERE {which}", keys)
         db.executemany(f"DELETE FROM {table} WHERE {which} AND documents < {least}", keys)
@@ -254,5 +254,5 @@ def _repeats_agree(db: sqlite3.Connection) -> bool:
     groups = db.execute(
         "SELECT path, type, value, count(*) FROM field_values GROUP BY 1, 2, 3 HAVING count(*) > 1"
     )
-    expected = sum(hash(group) for group in groups if _offered([group[:3]]))
+    expected = sum(hash(group) for group in groups if _spellable([group[:3]]))
     return expected == sum(map(hash, db.execute("SELECT * FROM repeated_values")))

@@ -1,7 +1,7 @@
 """Finding the documents that pass a filter by lookup, without reading all the metadata.
 
-A comparison names ranges of a field's sorted values. An `and` takes its candidates from whichever
-operand runs out first. Where the ranges say only that a document may pass, `filters.py` decides.
+A comparison becomes range scans of a field's sorted values. An `and` scans its operands in turn,
+and takes the candidates of the first to end. `filters.py` checks those that are not sure to pass.
 """
 
 import json
@@ -87,7 +87,7 @@ class _CandidateLister:
         return chain(*(self._read(column, self._ranges(column, node)) for column in columns))
 
     def _opposite(self, node: Node) -> Candidates:
-        """List the candidates of `not`, if all documents have the field. Others have no row."""
+        """List the candidates of `not`. That needs a row for the field in every document."""
         if isinstance(node, Comparison):
             for column in self._columns(node.field):
                 if column.documents == self._documents:

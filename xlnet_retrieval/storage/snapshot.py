@@ -166,7 +166,7 @@ class Snapshot:
         return self._last_number("documents") if number is None else int(number)
 
     def vector_watermark(self) -> Watermark:
-        """The watermark of the encoded documents, which is as far as vector stores can come."""
+        """The watermark without the pending documents, which is the most that vectors can reach."""
         return Watermark(self.encoded_up_to(), self._last_number("deletions"))
 
     def pending(self) -> int:
@@ -208,7 +208,7 @@ class Snapshot:
         return next(filter(None, map(self.entry, spellings(document_id))), None)
 
     def encoding_of(self, content_hash: bytes) -> Encoded | None:
-        """Return a sound encoding of this content, from a document or a retired one."""
+        """Return an undamaged encoding of this content, from a current or a replaced document."""
         values = (content_hash, self.encoded_up_to())
         for table in ("documents", "retired"):
             for entry in list(self._entries(f"{_WITH_CONTENT} LIMIT 4", values, table)):
@@ -268,7 +268,7 @@ class Snapshot:
         return {row[0]: SourceStamp(*row) for row in rows}
 
     def unconfirmed(self) -> set[str]:
-        """Return the ids that no file has given since the upgrade to format 3."""
+        """Return the ids that have not been seen in a file since the upgrade to format 3."""
         query = "SELECT id FROM unconfirmed JOIN documents ON number = document"
         return {id for (id,) in self._db.execute(query)}
 
@@ -354,7 +354,7 @@ class Snapshot:
         return entry and self.document(entry)
 
     def sound_document(self, entry: Entry) -> Document:
-        """As `document`, but a missing or bad row raises a `StorageError` with the remedy."""
+        """Return a document. A missing or bad row raises a `StorageError` with the remedy."""
         try:
             return self.document(entry)
         except (TypeError, ValueError, sqlite3.OperationalError):
@@ -362,7 +362,10 @@ class Snapshot:
 
     def document(self, entry: Entry) -> Document:
         return Document(
-            *(entry.id, self.text(entry), entry.title, json.loads(entry.metadata)),
+            id=entry.id,
+            text=self.text(entry),
+            title=entry.title,
+            metadata=json.loads(entry.metadata),
             source=entry.source,
             page_starts=self.page_starts(entry),
             sections=self.sections(entry),
@@ -437,7 +440,7 @@ class Snapshot:
         return self.encoding(entry.number, entry.passage_numbers)
 
     def encoding(self, document: int, numbers: range) -> Encoded:
-        """The same, given the numbers of a document and of its passages."""
+        """Return a stored encoding, given the numbers of a document and of its passages."""
         vectors = b"".join(self.passage_vectors(numbers))
         return Encoded(
             vector=np.frombuffer(self.document_vectors([document])[0], np.int8),

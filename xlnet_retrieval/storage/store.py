@@ -72,7 +72,8 @@ class Store:
         self.read_only = not (is_writable(folder) and os.access(self._path, os.W_OK))
         self._inode, self._replaced = _inode(self._path), False
         self.index_id: str | None = None
-        # The log is left at closing, for readers without write access. A search must not add one.
+        # Readers without write access need the write-ahead log's files, so closing leaves them.
+        # A search must not add them where there were none.
         self._keep_log = connections.log_size(self._path) is not None
         self._idle: list[Connection] = []
         self._borrowed = 0
@@ -126,7 +127,7 @@ class Store:
             raise self._replaced_error()
 
     def is_in_use(self) -> bool:
-        """Whether a program that has written to it has it open, or was killed while it had."""
+        """Whether a writer has the store open, or was killed before it could close it."""
         return bool(connections.log_size(self._path))
 
     def _has_moved(self) -> bool:

@@ -22,9 +22,9 @@ from xlnet_retrieval.storage.snapshot import (
 )
 from xlnet_retrieval.text import well_formed
 
-# All that a corpus can give, and little enough for any caller to read back.
+# The deepest that a reader yields. Much deeper JSON would overflow the stack when it is read back.
 _DEEPEST_METADATA = MOST_JSON_DEPTH + 1
-_HAS_PENDING_TWIN = (
+_HAS_PENDING_DUPLICATE = (
     "EXISTS (SELECT 1 FROM documents WHERE content_hash = retired.content_hash AND number > ?)"
 )
 
@@ -54,7 +54,7 @@ class Transaction(Snapshot):
         self._db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, json.dumps(value)))
 
     def insert(self, document: Document, metadata: str, encoded: Encoded) -> None:
-        """Store a new document with its encoding, where none is pending. `metadata` is JSON."""
+        """Store a document with its encoding. No other may be pending. `metadata` is JSON."""
         entry = self.insert_text(document, metadata, encoded.offsets, encoded.tokens)
         self.complete(entry, encoded)
 
@@ -66,8 +66,14 @@ class Transaction(Snapshot):
             self.set(Setting.ENCODED, self.encoded_up_to())
         number = self._last_number("documents") + 1
         entry = Entry(
-            *(number, document.id, document.title, metadata, document.source),
-            *(content_hash(document), self._last_number("passages") + 1, len(offsets)),
+            number=number,
+            id=document.id,
+            title=document.title,
+            metadata=metadata,
+            source=document.source,
+            content_hash=content_hash(document),
+            first_passage=self._last_number("passages") + 1,
+            passages=len(offsets),
         )
         self._db.execute(
             "INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)", (*entry, tokens)
@@ -146,8 +152,8 @@ class Transaction(Snapshot):
         )
 
     def erase_retired(self) -> None:
-        """Erase every retired version, but for the text that a pending document has too."""
-        self._erase_retired(f"NOT {_HAS_PENDING_TWIN}", (self.encoded_up_to(),))
+        """Erase the retired versions. One that a pending document duplicates only loses its id."""
+        self._erase_retired(f"NOT {_HAS_PENDING_DUPLICATE}", (self.encoded_up_to(),))
         self._db.execute("UPDATE retired SET id = '', metadata = '{}', source = ''")
 
     def _release(self, document_id: str) -> None:
@@ -157,7 +163,7 @@ class Transaction(Snapshot):
         """
         if self.first_pending():
             values = (document_id, self.encoded_up_to())
-            self._erase_retired(f"id = ? AND NOT {_HAS_PENDING_TWIN}", values)
+            self._erase_retired(f"id = ? AND NOT {_HAS_PENDING_DUPLICATE}", values)
         else:
             self._erase_retired("1", ())
 

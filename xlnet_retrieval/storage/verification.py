@@ -35,7 +35,7 @@ def first_damaged(
         if not is_intact(path):
             return path
     if large != record:
-        # A torn record only means that the files are read again, so it needs no draft.
+        # A torn record only means that the files are read again, so no atomic write is needed.
         with suppress(OSError):
             (folder / RECORD_FILE).write_text(json.dumps(large), encoding="utf-8")
     return None

@@ -107,10 +107,11 @@ class Views:
             vector_store.rebuild(snapshot, cuda_number(self.device()), damaged=damaged)
 
     def take_over(self, folder: Path, is_due: Callable[[], bool], also: Callable[[], None]) -> None:
-        """Take the store and the derived files of the index in `folder`, then call `also`.
+        """Replace the store and the derived files with those in `folder`, then call `also`.
 
-        Those files must come from `rebuild`, which gives them names of their own. Several programs
-        may call this at once: `is_due` is asked under their lock. It goes on after a kill.
+        The new files must come from `rebuild`, so that their names differ from the old ones.
+        Several programs may call this at once, so `is_due` is asked under a lock. A second call
+        finishes one that was killed.
         """
         with writing(self._folder), self._file_lock():
             if not is_due():
@@ -121,7 +122,7 @@ class Views:
                     self.vectors.files.clear()
                     self._store.overwrite_with(store)
             for name in (LEXICAL_FOLDER, VECTORS_FOLDER):
-                # Each list of files follows the folders that it names.
+                # Folders first, so that no state file names one that has yet to move.
                 for path in sorted(folder.glob(f"{name}/*"), key=Path.is_file):
                     (self._folder / name).mkdir(exist_ok=True)
                     path.replace(self._folder / name / path.name)
@@ -142,9 +143,9 @@ class Views:
 
     @contextmanager
     def _file_lock(self) -> Iterator[None]:
-        """Wait for the lock on the inverted index's files, while the folder is still this index.
+        """Wait for the lock on the inverted index's files.
 
-        Each try would make a removed folder again, so the store is asked before it.
+        Taking the lock would create a removed folder again, so each try first checks the store.
         """
         from filelock import FileLock, Timeout  # most searches take no lock
 
@@ -162,7 +163,7 @@ class Views:
 
     @contextmanager
     def _snapshot(self) -> Iterator[Snapshot]:
-        """Take a snapshot, and forget all that was derived from it if it proves unsound."""
+        """Take a snapshot. If the file changes under it, drop all that was cached from it."""
         try:
             with self._store.snapshot() as snapshot:
                 yield snapshot
@@ -226,8 +227,8 @@ class Views:
 def _mirror(source: Path, copy: Path, *, link: bool) -> None:
     """Copy the inverted index's files, or with `link` make links to the large ones.
 
-    A writer may be at work. Each list is copied before the files that it names, so the copy
-    never claims more than it holds, and whatever it lacks is rebuilt.
+    A writer may be at work. The state files are copied before the segments that they name, so
+    the copy never claims more than it holds, and whatever it lacks is rebuilt.
     """
     for pattern in (files.STATE_FILE, "*/meta.json", "*/*"):
         for file in source.glob(pattern):

@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 J = TypeVar("J")
 
 _MOST_ATTEMPTS = 4  # of one task
-_TASKS_A_WORKER = 3  # unfinished ones: they keep it busy, or wake a cluster that scales
+_TASKS_A_WORKER = 3  # in flight, to keep it busy and to make an autoscaling cluster grow
 _BYTES_AHEAD = 1_000_000_000
 _RESOURCES = {"cpu": {"num_cpus": 1}, "cuda": {"num_cpus": 0, "num_gpus": 1}}
 _PATIENCE_SECONDS = 60
@@ -27,7 +27,7 @@ class Task(NamedTuple, Generic[J]):
 
 
 class Cluster:
-    """Lives as long as the connection does. `connected` makes it."""
+    """The cluster of one connection to Ray. `connected` makes it."""
 
     def __init__(self, ray: Any) -> None:
         self.ray, self._has_answered = ray, False
@@ -89,7 +89,7 @@ class Cluster:
                 self.ray.cancel(answer)
 
     def result(self, answer: Any, timeout: float | None = None) -> Any:
-        """Wait for a call. Its error is raised as one of ours, and its loss as Ray's `RayError`."""
+        """Wait for a call. A failure raises `RetrievalError`, and a lost worker `RayError`."""
         try:
             return self.ray.get(answer, timeout=timeout)
         except self.ray.exceptions.RayTaskError as error:

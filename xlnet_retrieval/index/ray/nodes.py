@@ -21,7 +21,7 @@ class ShardAddress(NamedTuple):
 
 
 def find_shards(cluster: Cluster, placement: Placement) -> dict[int, ShardAddress]:
-    """Find each shard. Of several machines that see it, its maker comes first, then the idlest."""
+    """Find each shard. If several machines see it, prefer its maker, then the least loaded."""
     asked = {node: _submit(cluster, node, _look, placement) for node in _nodes(cluster)}
     cluster.ray.wait(list(asked.values()), num_returns=len(asked), timeout=_ANSWER_SECONDS)
     choices: dict[int, list[ShardAddress]] = {}
@@ -41,14 +41,17 @@ def find_shards(cluster: Cluster, placement: Placement) -> dict[int, ShardAddres
 def make_shards(
     cluster: Cluster, placement: Placement, numbers: list[int], make: Callable[[int], str]
 ) -> list[str]:
-    """Call `make` for each shard, on the machine with the fewest that has a CPU for Ray."""
+    """Call `make` for each shard, on the machine with the fewest shards among those with CPUs."""
     found, shared, nodes = find_shards(cluster, placement), cluster.ray.put(make), _nodes(cluster)
     load = Counter(dict.fromkeys([node for node, cpus in nodes.items() if cpus] or nodes, 0))
     load.update(each.node for each in found.values() if each.node in load)
     made = []
     for number in numbers:
-        node = found[number].node if number in found else min(load, key=load.__getitem__)
-        load.update([node] * (number not in found))
+        if number in found:
+            node = found[number].node
+        else:
+            node = min(load, key=load.__getitem__)
+            load[node] += 1
         made.append(_submit(cluster, node, shared, number))
     try:
         return list(map(cluster.result, made))

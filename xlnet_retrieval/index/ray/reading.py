@@ -60,7 +60,7 @@ def _tasks(sources: Iterable[Source]) -> Iterator[Task[None]]:
 
 
 def read_files(sources: list[Source], directory: str) -> list[Reply | None]:
-    """On a worker, parse files. None stands for one that it does not see as the caller does."""
+    """On a worker, parse files. Give None for a file that is missing or different there."""
     log.setLevel(logging.INFO)
     with suppress(OSError), chdir(directory):
         return [_read(source) if _is_here(source) else None for source in sources]

@@ -32,8 +32,8 @@ _BRING_BACK = "Start that machine's Ray node again"
 _held: dict[int, tuple[ExitStack, Any]] = {}  # in an actor, the objects that proxies stand for
 
 
-class Host:
-    """The actor. It runs its caller's functions on the shard, several at once."""
+class ShardActor:
+    """Runs its caller's functions on one shard, several at once."""
 
     def __init__(self, folder: Path) -> None:
         limit_threads(1)  # a machine has many shards
@@ -43,7 +43,7 @@ class Host:
 
     @cached_property
     def _shard(self) -> Shard:
-        """Not opened in `__init__`, whose errors Ray would report as a crash."""
+        """Open the shard at first use. Ray would report an error in `__init__` as a crash."""
         return Shard(self._folder, EncoderCache("cpu", "fp32"))
 
     def apply(self, function: Callable[..., Any], *arguments: Any) -> bytes:
@@ -81,7 +81,7 @@ class RemoteShard:
         self._name = f"shard-{number} on {address.machine}"
         self._sending, self._has_ended = threading.Lock(), False
         options = on_node(address.node) | {"max_concurrency": _CALLS_AT_ONCE}
-        self._actor = cluster.ray.remote(Host).options(**options).remote(address.folder)
+        self._actor = cluster.ray.remote(ShardActor).options(**options).remote(address.folder)
         self.apply(Shard.is_replaced)  # which opens it
 
     def apply(self, function: Callable[..., T], *arguments: Any) -> T:
@@ -157,7 +157,7 @@ class RemoteShards:
         self._open: dict[object, RemoteShard] = {}
 
     def open(self, placement: Placement, head_id: object) -> list[RemoteShard]:
-        """Start an actor for each shard, unless it has one since the head was last replaced."""
+        """Return the shards, and start any actor that is lacking. A new head gets new actors."""
         keys = [(head_id, shard.id) for shard in placement.shards]
         alive = {key: shard for key, shard in self._open.items() if not shard.is_replaced()}
         if due := [number for number, key in enumerate(keys) if key not in alive]:

@@ -24,7 +24,7 @@ _MOST_SAMPLED = 20  # of one file's documents in one shard
 class Names:
     """Names the files of one pass. A file keeps its name, and a new one takes no other's.
 
-    `lengthened` holds, by source, the names that had to gain their root's.
+    `renamed` holds, by source, the names that needed a folder's name in front to be unique.
     """
 
     def __init__(
@@ -37,14 +37,14 @@ class Names:
     ) -> None:
         self._index, self._corpus = index, corpus
         self._taken: set[str] = set()
-        self.lengthened: dict[str, str] = {}
+        self.renamed: dict[str, str] = {}
         sources = [file for file in files if isinstance(file, Source)]
         known = [file.resolved for file in sources if file.resolved in held]
         self._stored: dict[str, list[str | None]] = defaultdict(list)  # the names of each source
         for entry in chain(*index.read(Snapshot.first_entries_from, known, _MOST_SAMPLED)):
-            self._stored[entry.source].append(whole_file_name(entry) or _rows_name(entry))
+            self._stored[entry.source].append(whole_file_name(entry) or _file_name_in_id(entry))
         for row in restored:
-            self._stored[row.source].append(row.id if row.is_file else _rows_name(row))
+            self._stored[row.source].append(row.id if row.is_file else _file_name_in_id(row))
         self._owners: dict[str, str] = {}
         self._find_owners([f.settings.prefix + f.id for f in sources if f.resolved not in held])
 
@@ -55,7 +55,7 @@ class Names:
         if (name := self._stored_name(file)) is None:
             name = next((n for n in _choices(file) if self._is_free(prefix + n, file)), file.id)
             if name != file.id:
-                self.lengthened[file.resolved] = prefix + name
+                self.renamed[file.resolved] = prefix + name
         self._taken.add(prefix + name)
         return file if name == file.id else replace(file, id=name)
 
@@ -73,7 +73,7 @@ class Names:
             self._owners |= owners
 
     def _is_free(self, name: str, file: Source) -> bool:
-        """Whether no other file that is still there has the name. `Intake` decides the rest."""
+        """Whether no other existing file has the name. `Intake` settles a missing file's ids."""
         if name in self._taken:
             return False
         if name not in self._owners:
@@ -87,7 +87,7 @@ class Names:
 
 
 def _choices(file: Source) -> Iterator[str]:
-    """Yield the file's own name, then that with ever more of the folders above it."""
+    """Yield `a.txt`, then `notes/a.txt`, then `home/notes/a.txt`, and so on."""
     yield (name := file.id)
     folders = PurePath(file.root).parts[1:]
     for folder in reversed(folders[:-1] if file.root == file.resolved else folders):
@@ -104,14 +104,14 @@ def whole_file_name(entry: Entry) -> str | None:
     return None
 
 
-def _rows_name(document: Entry | Deleted) -> str | None:
-    """The file's name within the id of a record that has no id of its own."""
+def _file_name_in_id(document: Entry | Deleted) -> str | None:
+    """Find the file's name in an id such as `notes.csv#3`, of a record with no id of its own."""
     name = _ROW.sub("", document.id)
     return name if name.endswith(as_id(PurePath(path_of(document.source)).name)) else None
 
 
 def as_deleted(entry: Entry) -> Deleted:
-    """Say how to know a document again. A record's position may change, so its text is used."""
+    """Make the row that keeps a deleted document out. A record may move, so its text is hashed."""
     is_file = whole_file_name(entry) == entry.id
-    is_positional = not is_file and _ROW.search(entry.id) and _rows_name(entry)
+    is_positional = not is_file and _ROW.search(entry.id) and _file_name_in_id(entry)
     return Deleted(entry.source, entry.id, is_file, entry.content_hash if is_positional else None)

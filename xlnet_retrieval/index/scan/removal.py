@@ -1,4 +1,4 @@
-"""After reading: which stored documents leave, which of those stay after all, and why."""
+"""After reading: which of the stored documents that did not come are removed, and which stay."""
 
 import os
 from collections import Counter, defaultdict
@@ -39,15 +39,15 @@ _BEFORE_UPGRADE = (
 class Cause(Enum):
     """Why a pass did not give a stored document again."""
 
-    GONE = auto()  # its file or its record
+    GONE = auto()  # its file has gone, or its record has left the file
     EMPTIED = auto()
-    EXCLUDED = auto()  # or deleted, by the user
+    EXCLUDED = auto()  # the user excluded or deleted it
     LEFT_OUT = auto()  # by a default: git ignores it, or its link leads out of the roots
     SUPERSEDED = auto()  # its file is now stored under another id
     UNREAD = auto()  # its file has an error, and so may still hold it
 
 
-_KEPT_BEFORE = (Cause.GONE, Cause.LEFT_OUT)  # by earlier releases
+_KEPT_BEFORE = (Cause.GONE, Cause.LEFT_OUT)  # earlier releases kept such documents
 
 
 @dataclass
@@ -80,7 +80,8 @@ def plan_removal(writer: Writer, scan: Scan, intake: Intake) -> Removal:
             if options.prune or cause is Cause.EXCLUDED:
                 staying[_NO_PRUNE].append(entry)
         elif options.prune is False and cause is not Cause.EMPTIED:
-            removal.kept += [entry.id] * (not outage and cause is not Cause.UNREAD)
+            if not outage and cause is not Cause.UNREAD:
+                removal.kept.append(entry.id)
         elif cause is Cause.UNREAD or (outage and not options.force):
             why = outage or f"{entry.source} has an error. Mend that file, or delete what it gave"
             staying[why].append(entry)
@@ -90,7 +91,7 @@ def plan_removal(writer: Writer, scan: Scan, intake: Intake) -> Removal:
         else:
             going.append(entry)
     removal.warnings += [f"Kept {_counted(kept)}, since {why}" for why, kept in staying.items()]
-    if lost := _guard(writer, scan, intake, going, removal):
+    if lost := _remove_unless_too_many(writer, scan, intake, going, removal):
         # Erasing costs as much as the whole index, and files come and go every day. Leaving one
         # out is rare, and may be meant to keep it secret.
         secret = {entry.id for entry, cause in absent if cause in (Cause.EXCLUDED, Cause.LEFT_OUT)}
@@ -114,7 +115,7 @@ class _StoredFiles:
         mounts = index.head.setting(Setting.MOUNTS) or ()
         self.lost_mounts = {m for m in mounts if corpus.covers(m) and self._is_unmounted(m)}
         self._bad_roots = {
-            root.resolved: _outage(root.path, root.problem, _forcing(index, root))
+            root.resolved: _outage(root.path, root.problem, _force_advice(index, root))
             for root in corpus.roots
             if root.problem
         }
@@ -122,30 +123,29 @@ class _StoredFiles:
             link: _outage(link, "a link to nothing", "remove the link")
             for link in self._listing.dead_links
         } | {
-            mount: _outage(mount, "not mounted", _forcing(index, Root(Path(mount), mount)))
+            mount: _outage(mount, "not mounted", _force_advice(index, Root(Path(mount), mount)))
             for mount in self.lost_mounts
         }
 
     def notes(self) -> list[str]:
-        """A line for each default that has left files out, and one for what was deleted."""
+        """Say which files were left out by default, and which documents because of a delete."""
         if self.scan.changed is None:
             return []
         notes = list(self._listing.notes())
-        if deleted := sorted(self._listed.intersection(self.scan.deleted)):
-            rows = [row for source in deleted for row in self.scan.deleted[source]]
+        if rows := [row for row in self.scan.deleted if row.source in self._listed]:
             notes.append(
                 f"Left out {_counted(rows)} that you deleted. To undo that, name the file: "
-                + index_command(self._index.folder, deleted[0])
+                + index_command(self._index.folder, rows[0].source)
             )
         return notes
 
     def outage(self, source: str) -> str | None:
         """Say why a file may only seem to have gone: it may be on a drive that is not mounted."""
         for path in ancestors(source) if self._bad_roots or self._bad_folders else ():
-            if outage := self._bad_roots.get(path) or (
-                path != source and self._bad_folders.get(path)
-            ):
-                return outage
+            if path in self._bad_roots:
+                return self._bad_roots[path]
+            if path in self._bad_folders and path != source:
+                return self._bad_folders[path]
         return None
 
     def absent(self, intake: Intake) -> Iterator[tuple[Entry, Cause]]:
@@ -154,14 +154,17 @@ class _StoredFiles:
         held = () if self.corpus.plan.narrowing else self.scan.held
         if not (causes := {source: cause for source in held if (cause := self._cause(source))}):
             return
-        index, is_derived = self._index, self.scan.changed is None
+        index = self._index
+        is_derived = self.scan.changed is None  # a program made the documents from the corpus
         given = {number: list[str]() for number in range(len(index.shards))}
-        given |= index.by_home(intake.given)
+        given |= index.by_shard(intake.given)
         for entry in chain(*index.send(given, Shard.read, _entries_besides, list(causes))):
             was_read = entry.source in self.corpus.whole_sources
             if entry.id in intake.emptied or (was_read and is_derived and _is_a_file(entry)):
                 continue
-            has_new_id = entry.source in intake.giving and whole_file_name(entry) == entry.id
+            has_new_id = (
+                entry.source in intake.sources_with_text and whole_file_name(entry) == entry.id
+            )
             yield entry, Cause.SUPERSEDED if has_new_id and not is_derived else causes[entry.source]
 
     def _cause(self, source: str) -> Cause | None:
@@ -178,7 +181,7 @@ class _StoredFiles:
             return Cause.GONE if is_lost else Cause.EXCLUDED
         if self.corpus.has_gone(source) or self._is_another_file_now(source):
             return Cause.GONE
-        if any(row.is_file for row in self.scan.deleted.get(source, ())):
+        if source in self.scan.deleted_files:
             return Cause.EXCLUDED
         if source in self.scan.due or (source not in self._listed and self.outage(source)):
             return Cause.UNREAD
@@ -193,7 +196,7 @@ class _StoredFiles:
         return None
 
     def _is_another_file_now(self, source: str) -> bool:
-        """Whether its path now leads to a folder, or to a file that has a name of its own."""
+        """Whether a path now leads to a folder, or to a file that is listed under another name."""
         if source in self._listed:
             return False
         path = path_of(source)
@@ -221,16 +224,16 @@ def _entries_besides(snapshot: Snapshot, sources: list[str], ids: list[str]) -> 
 
 
 def _is_a_file(entry: Entry) -> bool:
-    """Whether it is a whole file, to which a program may have given another id this time."""
+    """Whether a document is a whole file, to which a program may now have given another id."""
     return PurePath(entry.source).name in spellings(entry.id.rpartition("/")[2])
 
 
-def _guard(
+def _remove_unless_too_many(
     writer: Writer, scan: Scan, intake: Intake, going: list[Entry], removal: Removal
 ) -> list[Entry]:
-    """Let documents leave, unless they are over half of a root's, or of all the roots'.
+    """Add `going` to the removal, except where over half of a root's documents would be lost.
 
-    Return those whose text leaves the index, and does not just move.
+    The same limit holds for all roots together. Return the documents whose text leaves the index.
     """
     assert scan.corpus
     index, options, state, claimed = writer.index, writer.options, scan.state, intake.claimed()
@@ -239,13 +242,14 @@ def _guard(
     # A document whose text lives on has only moved, and one whose id is claimed is replaced.
     lost = [e for e in going if copies[e.content_hash] <= leaving[e.content_hash]]
     lost = [entry for entry in lost if entry.id not in claimed]
-    is_few = options.force or len(lost) < (2 if options.prune is False else 1)
-    refused = {} if is_few else _over_half(scan, scan.corpus, lost)
+    # Without pruning these are emptied files, and one alone is no sign of a failed copy.
+    is_allowed = options.force or len(lost) < (2 if options.prune is False else 1)
+    refused = {} if is_allowed else _over_half(scan, scan.corpus, lost)
     kept = {entry.id for entries, _ in refused.values() for entry in entries}
     for root, (entries, message) in refused.items():
         are_empty = sum(entry.id in intake.emptied for entry in entries) * 2 > len(entries)
         if writer.is_watching or not (options.prune or are_empty):
-            removal.warnings.append(f"{message} If that is right, {_forcing(index, root)}")
+            removal.warnings.append(f"{message} If that is right, {_force_advice(index, root)}")
         else:
             removal.refusal = InputError(f"{message} If that is right, run it again with --force")
     removal.leaving += [entry for entry in going if entry.id not in kept]
@@ -260,7 +264,7 @@ def _guard(
 def _over_half(
     scan: Scan, corpus: Corpus, lost: Sequence[Entry]
 ) -> dict[Root | None, tuple[list[Entry], str]]:
-    """For each root that would lose over half, or None for all roots: the documents and why."""
+    """Map each root that would lose over half to its documents and a message. None is all roots."""
     roots = {root.resolved: root for root in corpus.roots}
     held, losing = Counter[str](), defaultdict(list)
     for source, count in scan.held.items():
@@ -271,12 +275,12 @@ def _over_half(
             if path != entry.source or not is_missing(path):
                 losing[path].append(entry)
     refused: dict[Root | None, tuple[list[Entry], str]] = {}
-    said: set[str] = set()
+    reported: set[str] = set()
     for path in sorted(losing, reverse=True):  # all the roots together come last
-        entries, before = [e for e in losing[path] if e.id not in said], scan.state.lost[path]
+        entries, before = [e for e in losing[path] if e.id not in reported], scan.state.lost[path]
         count, total = len(entries) + before, held[path] + before
         if entries and 2 * count > total:
-            said.update(entry.id for entry in entries)
+            reported.update(entry.id for entry in entries)
             named = [roots[path]] if path else corpus.roots[:3]
             refused[roots.get(path)] = (
                 entries,
@@ -293,7 +297,7 @@ def _roots_above(source: str, roots: Container[str]) -> list[str]:
     return [*found, _ALL_ROOTS] if found else []
 
 
-def _forcing(index: IndexShards, root: Root | None) -> str:
+def _force_advice(index: IndexShards, root: Root | None) -> str:
     """Advise a command that forces one root only, since another may just not be mounted."""
     if root is None:
         return "run index again with --force"
