@@ -238,11 +238,12 @@ def test_the_later_recipes_give_models_with_pins_and_a_fixed_bias(
 @pytest.mark.parametrize(
     ("recipe", "start", "more"),
     [
-        ("taught", "xlnet-mini-v3", []),
+        ("taught", "xlnet-mini-v4", []),
         ("taught_nano", "xlnet-nano-v1", ["--teacher=xlnet-mini-v3"]),
     ],
 )
 def test_the_taught_recipes_train_the_walk_and_the_codes(script, with_spans, recipe, start, more):
+    shutil.copytree(with_spans, with_spans.with_name("documentation-more-train"))
     with_spans.rename(with_spans.with_name("documentation-train"))
 
     script(f"training/{recipe}_model.py", with_spans.parent, "--output", "m", "--steps", 2, *more)

@@ -1,10 +1,10 @@
-"""Fetch the documents that training/questions/ asks about, and build three collections of them.
+"""Fetch the documents that training/questions/ asks about, and build four collections of them.
 
     python training/documentation.py DATA_DIR
 
 It needs Debian 12's apt-get and dpkg-deb, downloads about 700 MB, and installs nothing. It writes
-DATA_DIR/documentation-train, -dev and -test, which share no package. Each has the BEIR layout
-with a spans.jsonl, but keeps its documents as files in files/.
+DATA_DIR/documentation-train, -more-train, -dev and -test. The last two share no package with any
+other. Each has the BEIR layout with a spans.jsonl, but keeps its documents as files in files/.
 
 The questions are model-labelled. They point at their answers without quoting them, as
 PLACE:WORDS:CHECK: about which word the answer begins at, how many words it has, and the CRC-32 of
@@ -30,7 +30,7 @@ from xlnet_retrieval.cli.console import note
 from xlnet_retrieval.cli.errors import Reporting
 
 QUESTIONS = Path(__file__).with_name("questions")
-SPLITS = ("train", "dev", "test")
+SPLITS = ("train", "more-train", "dev", "test")
 WHOLE_DOCUMENT, NO_ANSWER = "*", "-"  # in place of pointers
 _CHECKED_WORDS = 6
 

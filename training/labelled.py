@@ -31,6 +31,7 @@ HELD_OUT = {
     "medquad": 0.15,
     "selqa": 0.25,
     "documentation-train": 0.1,
+    "documentation-more-train": 0.07,
     "drcd-zh": 0.25,
     "jsquad-ja": 0.25,
 }

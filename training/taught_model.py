@@ -1,7 +1,7 @@
-"""Teach a model with pins from labelled questions and a teacher. The defaults made xlnet-mini-v4.
+"""Teach a model with pins from labelled questions and a teacher.
 
     python training/documentation.py DATA_DIR
-    python training/taught_model.py DATA_DIR --output DIR
+    python training/taught_model.py DATA_DIR --output DIR [--recipe xlnet-mini-v4]
 
 Its output is that of pinned_model.py. The same command resumes.
 
@@ -53,7 +53,14 @@ class Source(NamedTuple):
     own_document: float = 0.5  # the share with negatives from the query's own document alone
 
 
-START, QUESTIONS, PLAIN = "xlnet-mini-v3", "documentation-train", "craft"
+class Recipe(NamedTuple):
+    start: str  # the model to teach
+    mix: dict[str, Source]
+    steps: int
+    share: float  # of the change that is kept
+
+
+QUESTIONS, MORE_QUESTIONS, PLAIN = "documentation-train", "documentation-more-train", "craft"
 MIX = {
     QUESTIONS: Source(0.50, teacher=0.7, whole=0.15, decoys=0.05, own_document=0.3),
     "fairytaleqa": Source(0.12, labels=0.6, whole=1.0, decoys=0.3, own_document=0.25),
@@ -65,6 +72,29 @@ MIX = {
     "medquad": Source(0.02),
     "scifact": Source(0.05, teacher=1.0),
     PLAIN: Source(0.08, labels=0.2, teacher=1.0),
+}
+# The teacher takes longer than the student, so it is kept for text that has few labels.
+LATER_MIX = {
+    QUESTIONS: Source(0.20, whole=0.15, decoys=0.05, own_document=0.3),
+    MORE_QUESTIONS: Source(0.46, whole=0.15, decoys=0.05, own_document=0.3),
+    **{
+        name: MIX[name]._replace(share=share)
+        for name, share in {
+            "fairytaleqa": 0.13,
+            "qmsum-dev": 0.02,
+            "cuad-train": 0.035,
+            "timeqa-train": 0.03,
+            "squad-pairs": 0.025,
+            "selqa": 0.03,
+            "medquad": 0.01,
+            "scifact": 0.02,
+            PLAIN: 0.04,
+        }.items()
+    },
+}
+RECIPES = {
+    "xlnet-mini-v4": Recipe("xlnet-mini-v3", MIX, steps=2000, share=0.6),
+    "xlnet-mini-v5": Recipe("xlnet-mini-v4", LATER_MIX, steps=3600, share=0.6),
 }
 RANK, FROZEN_LAYERS = 64, 1
 LEARNING_RATE, PROJECTION_RATE = 5e-4, 3e-4
@@ -167,21 +197,28 @@ class DocumentVectors(nn.Module):
 class TaughtLoss(Student):
     """Teaches a model the labels, the teacher's rankings and which document a query is about."""
 
-    def __init__(self, source: Bundle, sources: Sequence[Windows], rank: int, frozen: int) -> None:
+    def __init__(
+        self,
+        source: Bundle,
+        sources: Sequence[Windows],
+        mix: Mapping[str, Source],
+        rank: int = RANK,
+        frozen: int = FROZEN_LAYERS,
+    ) -> None:
         super().__init__(source, rank, frozen)
-        self._teacher, width = Teacher(), source.weights.config.d_model
+        self.mix, self._teacher, width = mix, Teacher(), source.weights.config.d_model
         self.documents = nn.ModuleDict(
             {
                 each.name: DocumentVectors(len(each.documents), width)
                 for each in sources
-                if MIX[each.name].whole
+                if mix[each.name].whole
             }
         )
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         queries, passages = self.read(batch)
         with torch.autocast(queries.device.type, enabled=False):
-            return self.terms(batch, MIX[batch.source], queries, passages)
+            return self.terms(batch, self.mix[batch.source], queries, passages)
 
     def terms(
         self, batch: Batch, source: Source, queries: Tensor, passages: Tensor
@@ -204,7 +241,7 @@ class Mixture(Task):
     """Draws each batch from one source. A step's batch follows from the seed alone."""
 
     def __init__(self, module: TaughtLoss, sources: Sequence[Windows], seed: int) -> None:
-        self.module, self._batches = module, enumerate(_mixed(sources, seed))
+        self.module, self._batches = module, enumerate(_mixed(sources, module.mix, seed))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return self.module.parameter_groups()
@@ -218,11 +255,11 @@ class Mixture(Task):
         return [MicroBatch(batch, batch.tokens)]
 
 
-def _mixed(sources: Sequence[Windows], seed: int) -> Iterator[Batch]:
+def _mixed(sources: Sequence[Windows], mix: Mapping[str, Source], seed: int) -> Iterator[Batch]:
     rng = np.random.default_rng(seed)
-    shares = np.array([MIX[source.name].share for source in sources])
+    shares = np.array([mix[source.name].share for source in sources])
     thresholds = np.cumsum(shares / shares.sum())[:-1]
-    streams = [source.batches(rng, MIX[source.name].decoys) for source in sources]
+    streams = [source.batches(rng, mix[source.name].decoys) for source in sources]
     for step in count():
         # Multiples of the golden ratio spread each source's steps evenly.
         yield next(streams[np.searchsorted(thresholds, step * 0.6180339887 % 1)])
@@ -235,17 +272,21 @@ def with_fewer_questions(part: Labelled, most: int) -> Labelled:
     return part.about(set(random.Random(0).sample(ids, len(ids))[: round(share * len(ids))]))
 
 
-def read_sources(data_dir: Path, source: Bundle, most: int | None) -> tuple[list[Windows], str]:
+def read_sources(
+    data_dir: Path, source: Bundle, mix: Mapping[str, Source], most: int | None = None
+) -> tuple[list[Windows], str]:
     """The windows of each source that DATA_DIR has, and a digest of their questions."""
-    folders = [data_dir / name for name in MIX if (data_dir / name).is_dir()]
+    folders = [data_dir / name for name in mix if (data_dir / name).is_dir()]
     parts = {folder.name: Labelled.read(folder).for_encoder() for folder in folders}
-    if QUESTIONS not in parts:
-        raise click.ClickException(f"{data_dir} has no {QUESTIONS}: run training/documentation.py")
-    parts[QUESTIONS] = with_fewer_questions(parts[QUESTIONS], most or len(parts[QUESTIONS].queries))
+    asked = [name for name in (QUESTIONS, MORE_QUESTIONS) if name in mix]
+    for name in asked:
+        if name not in parts:
+            raise click.ClickException(f"{data_dir} has no {name}: run training/documentation.py")
+        parts[name] = with_fewer_questions(parts[name], most or len(parts[name].queries))
     sources: list[Windows] = [
         Stretches(part, source)
-        if name == QUESTIONS
-        else Windows(name, part.documents, source, part, UNANSWERED * (MIX[name].whole > 0))
+        if name in asked
+        else Windows(name, part.documents, source, part, UNANSWERED * (mix[name].whole > 0))
         for name, part in parts.items()
     ]
     for path in data_dir.glob(f"text/{PLAIN}.*"):
@@ -269,16 +310,25 @@ def write_model(output: Path, source: Bundle, student: Student, share: float, **
 @click.command(cls=Reporting, help=__doc__)
 @click.argument("data_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--output", required=True, type=click.Path(path_type=Path))
-@click.option("--steps", default=2000, show_default=True)
-@click.option("--questions", "most", type=int, help=f"Train on only so many of {QUESTIONS}'s.")
-@click.option("--share", default=0.6, show_default=True, help="How much of the change to keep.")
-def main(data_dir: Path, output: Path, steps: int, most: int | None, share: float) -> None:
+@click.option("--recipe", "name", type=click.Choice(list(RECIPES)), default=max(RECIPES))
+@click.option("--steps", type=int, help="By default, the recipe's.")
+@click.option("--questions", "most", type=int, help="Keep so many of each set on documentation.")
+@click.option("--share", type=float, help="Of the change, to keep. By default, the recipe's.")
+def main(
+    data_dir: Path,
+    output: Path,
+    name: str,
+    steps: int | None,
+    most: int | None,
+    share: float | None,
+) -> None:
     show_log()
-    source = load_bundle(START).rewalked(embed_as_indexed=True)
-    sources, data = read_sources(data_dir, source, most)
-    loss = TaughtLoss(source, sources, RANK, FROZEN_LAYERS)
-    fit(Mixture(loss, sources, 0), output, steps, {"data": data})
-    write_model(output, source, loss, share)
+    recipe = RECIPES[name]
+    source = load_bundle(recipe.start).rewalked(embed_as_indexed=True)
+    sources, data = read_sources(data_dir, source, recipe.mix, most)
+    loss = TaughtLoss(source, sources, recipe.mix)
+    fit(Mixture(loss, sources, 0), output, steps or recipe.steps, {"data": data})
+    write_model(output, source, loss, share or recipe.share)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ class Distillation(TaughtLoss):
     """The labels' losses, with the larger model in the place of the current embedder."""
 
     def __init__(self, source: Bundle, sources: Sequence[Windows], larger: Engine) -> None:
-        super().__init__(source, sources, RANK, frozen=0)
+        super().__init__(source, sources, MIX, RANK, frozen=0)
         self._larger = larger
 
     def parameter_groups(self) -> list[dict[str, Any]]:
@@ -55,7 +55,7 @@ class Distillation(TaughtLoss):
 def main(data_dir: Path, output: Path, teacher: str, steps: int) -> None:
     show_log()
     source, larger = load_bundle(START).rewalked(embed_as_indexed=True), Encoder.load(teacher)
-    sources, data = read_sources(data_dir, source, None)
+    sources, data = read_sources(data_dir, source, MIX)
     loss = Distillation(source, sources, larger.engine)
     fit(Mixture(loss, sources, 1), output, steps, {"data": data, "teacher": larger.fingerprint})
     source = replace(source, ranker=larger.engine.bundle.ranker)
