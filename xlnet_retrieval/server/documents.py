@@ -81,7 +81,8 @@ def routes(index: Index, settings: ServerSettings) -> APIRouter:
         """One document, with all of its text or a part."""
         if end is not None and end < start:
             raise Refusal(400, "end", f"it is {end}, which is before the start, {start}")
-        _, document = index.shards.document(id, name)
+        if (document := index.get(id, index=name)) is None:
+            raise Refusal(404, "id", f"the index has no document {id[:200]!r}")
         start, end, _ = slice(start, end).indices(len(document.text))
         text = document.text[start:end]
         spans = index.highlight(highlight, text) if highlight else []
