@@ -28,6 +28,7 @@ from xlnet_retrieval.encoder.backends import packed
 from xlnet_retrieval.encoder.backends.loop import BlockLoop
 from xlnet_retrieval.encoder.blocks import Block, Carried, Segment, pack
 from xlnet_retrieval.encoder.head import Head
+from xlnet_retrieval.model.distinct_words import KnownWords
 from xlnet_retrieval.model.xlnet import XLNet
 from xlnet_retrieval.records import CODE_BYTES
 
@@ -84,14 +85,23 @@ def main(corpus: Path, model: str | None, characters: int, rounds: int, as_json:
         tokens = sum(map(len, peer.encode_batch(texts, add_special_tokens=False)))
         folders = (Path(scratch, str(number)) for number in count())
 
+        def forget_words() -> None:  # or each run would find those of the run before
+            tokenizer = encoder.engine.tokenizer
+            tokenizer.known_words = tokenizer.known_words and KnownWords()
+
+        def embed() -> None:
+            forget_words()
+            encoder.embed(texts)
+
         def add() -> None:
+            forget_words()
             with Index.create(next(folders), encoder) as index:
                 index.add(documents)
                 assert index.shards.pending() == 0
 
         runs = {
             "tokenising": lambda: peer.encode_batch(texts, add_special_tokens=False),
-            "embed": lambda: encoder.embed(texts),
+            "embed": embed,
             "index": add,
         }
         times = alternate(runs, rounds)

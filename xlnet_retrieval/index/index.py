@@ -410,7 +410,7 @@ class Index:
         searching = self.shards.searching([text], selection, dense=options.needs_vectors)
         with searching as (shards, (asked,)):
             ranker = self.shards.ranker(shards, options)
-            return explain(shards, asked, id, index, options, ranker, shards.engine, start)
+            return explain(shards, asked, id, index, options, ranker, start)
 
     def highlight(self, query: str, text: str) -> list[tuple[int, int]]:
         """The (start, end) of each word of `text` that matches a word of `query`."""

@@ -16,9 +16,8 @@ from xlnet_retrieval.index.placement import Placement
 from xlnet_retrieval.index.shard import AnyShard, Shard
 from xlnet_retrieval.index.shards import IndexShards
 from xlnet_retrieval.options import SearchOptions, checked_id
-from xlnet_retrieval.records import Document
+from xlnet_retrieval.records import Document, RankerWeights
 from xlnet_retrieval.search.query import UNREADABLE_NOTE, Query
-from xlnet_retrieval.search.rerank import Ranker
 from xlnet_retrieval.search.searcher import Searcher, ViewShard
 from xlnet_retrieval.search.selection import Selection, field_warnings
 from xlnet_retrieval.search.several import Name, holder_of, require_one_language
@@ -193,15 +192,15 @@ class ShardList:
                 queries = [Query(text, shards.language) for text in texts]
             if not all(query.trust for query in queries):
                 self._warn_once(UNREADABLE_NOTE)
-            yield shards, with_corrections(shards, queries, engine)
+            yield shards, with_corrections(shards, queries)
 
-    def ranker(self, shards: Searcher, options: SearchOptions) -> Ranker | None:
+    def ranker(self, shards: Searcher, options: SearchOptions) -> RankerWeights | None:
         """The ranker for a search. It is read each time, since another program may train one."""
         if options.mode != "knrm":
             return None
         if not (weights := shards.ranker()):
             self._warn_once(_NO_RANKER_NOTE)
-        return Ranker(weights, shards.engine) if weights and shards.engine else None
+        return weights if shards.engine else None
 
     def close(self) -> None:
         self._is_closed = True

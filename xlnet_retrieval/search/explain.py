@@ -16,7 +16,6 @@ from xlnet_retrieval.records import Document, Hit, Passage, RankerWeights
 from xlnet_retrieval.search import pipeline
 from xlnet_retrieval.search.candidates import Candidates, fusion_weights
 from xlnet_retrieval.search.query import Query, Request
-from xlnet_retrieval.search.rerank import Ranker
 from xlnet_retrieval.search.searcher import Searcher, StoredPassage
 from xlnet_retrieval.search.several import Name
 from xlnet_retrieval.storage.lexical.analysis import chunk_words, form_words, words
@@ -80,8 +79,7 @@ def explain(
     id: str,
     name: Name,
     options: SearchOptions,
-    ranker: Ranker | None,
-    engine: "Engine | None",
+    ranker: RankerWeights | None,
     start: int | None = None,
 ) -> Explanation:
     """Search again, and split a document's score, or its passage's at `start`, into signals."""
@@ -116,8 +114,8 @@ def explain(
     signals = list(map(Signal, table.names, added.tolist(), typical.tolist()))
 
     document = holder.document(entry)
-    if engine and best and request.is_semantic and ranked.encoded[rank]:
-        grids = _token_grids(query, document, best, engine)
+    if searcher.engine and best and request.is_semantic and ranked.encoded[rank]:
+        grids = _token_grids(query, document, best, searcher.engine)
     else:
         grids = _word_grids(query, document.text, best)
     counts = _word_counts(query, document) if options.mode == "bm25" else ()
@@ -125,7 +123,7 @@ def explain(
 
 
 def _by_passage(
-    searcher: Searcher, ranking: pipeline.Ranking, documents: _Addends, ranker: Ranker | None
+    searcher: Searcher, ranking: pipeline.Ranking, documents: _Addends, ranker: RankerWeights | None
 ) -> tuple[_Addends, list[Passage]]:
     """Make a row for each passage hit of these documents, with a signal for the passage itself."""
 
@@ -173,7 +171,11 @@ def _as_typed(query: Query) -> dict[str, str]:
 
 
 def _table(
-    searcher: Searcher, request: Request, ranked: Candidates, rank: int, ranker: Ranker | None
+    searcher: Searcher,
+    request: Request,
+    ranked: Candidates,
+    rank: int,
+    ranker: RankerWeights | None,
 ) -> _Addends:
     """The table of the candidates that were scored as the one at `rank` was."""
     query, options = request.query, request.options
@@ -188,7 +190,7 @@ def _table(
         return _by_signal(query, ranked, np.flatnonzero(ranked.encoded))
     reranked = ~np.isnan(ranked.features[:, 0])
     if reranked[rank]:
-        return _by_feature(query, ranked, np.flatnonzero(reranked), ranker.weights)
+        return _by_feature(query, ranked, np.flatnonzero(reranked), ranker)
     fused = _by_signal(query, ranked, np.flatnonzero(ranked.encoded & ~reranked))
     return _with_remainder(fused, ranked, "not_reranked")
 

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.options import SearchOptions
-from xlnet_retrieval.records import Hit
+from xlnet_retrieval.records import Hit, RankerWeights
 from xlnet_retrieval.search import cross_encoder
 from xlnet_retrieval.search.candidates import Candidates, by_vector, by_words, fuse
 from xlnet_retrieval.search.exact_matches import exact_first
 from xlnet_retrieval.search.hits import confident
 from xlnet_retrieval.search.passages.copies import Originals, naming_copies
 from xlnet_retrieval.search.query import Query, Request
-from xlnet_retrieval.search.rerank import Ranker, rerank
+from xlnet_retrieval.search.rerank import rerank
 from xlnet_retrieval.search.searcher import Searcher
 from xlnet_retrieval.search.several import Name
 from xlnet_retrieval.search.variety import parts_of, serving_each_part, varied
@@ -36,7 +36,7 @@ class Ranking(NamedTuple):
 
 
 def search(
-    searcher: Searcher, query: Query, options: SearchOptions, ranker: Ranker | None
+    searcher: Searcher, query: Query, options: SearchOptions, ranker: RankerWeights | None
 ) -> list[Hit]:
     """Answer one query: rank the documents, then choose their passages."""
     wider = _with_room_to_choose(options)
@@ -62,7 +62,7 @@ def _with_room_to_choose(options: SearchOptions) -> SearchOptions:
     return replace(options, passages=max(options.passages, _JUDGED_PASSAGES))
 
 
-def hits_of(searcher: Searcher, ranking: Ranking, ranker: Ranker | None) -> list[Hit]:
+def hits_of(searcher: Searcher, ranking: Ranking, ranker: RankerWeights | None) -> list[Hit]:
     """Choose the passages of the best candidates. Each part of a question gets its best one."""
     hits, query, options = (
         _chosen(searcher, ranking),
@@ -98,7 +98,7 @@ def _hits(
 
 
 def rank(
-    searcher: Searcher, query: Query, options: SearchOptions, ranker: Ranker | None
+    searcher: Searcher, query: Query, options: SearchOptions, ranker: RankerWeights | None
 ) -> Ranking:
     """Find candidates, fuse their signals, rerank the best and lift exact matches."""
     request = searcher.request(query, options)

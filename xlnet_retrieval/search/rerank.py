@@ -1,7 +1,6 @@
 """Rescoring the best candidates with the KNRM ranker. B candidates, F features."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,29 +10,21 @@ from xlnet_retrieval.search.candidates import Candidates
 from xlnet_retrieval.search.query import Request
 from xlnet_retrieval.search.searcher import Searcher
 
-if TYPE_CHECKING:
-    from xlnet_retrieval.encoder.engine import Engine
 
-
-class Ranker(NamedTuple):
-    """A ranker's weights, with the engine that encoded the query."""
-
-    weights: RankerWeights
-    engine: "Engine"
-
-
-def rerank(searcher: Searcher, request: Request, fused: Candidates, ranker: Ranker) -> Candidates:
+def rerank(
+    searcher: Searcher, request: Request, fused: Candidates, ranker: RankerWeights
+) -> Candidates:
     """Rescore the first `rerank_depth` fused candidates. The rest keep their order below them."""
     query, depth = request.query, request.options.rerank_depth
     if not len(rows := np.flatnonzero(fused.encoded[:depth])):
         return fused
-    if ranker.weights.is_plain:
-        table = _plain_features(searcher, request, fused[rows], ranker.engine)
+    if ranker.is_plain:
+        table = _plain_features(searcher, request, fused[rows])
     else:
         table = features(searcher, request, fused[rows])
     scored = np.full((len(fused), table.shape[1]), np.nan)
     scored[rows] = table
-    top = knrm.score(fusion.trusted(ranker.weights, query.trust), scored[:depth], query.length)
+    top = knrm.score(fusion.trusted(ranker, query.trust), scored[:depth], query.length)
     top = pending.with_estimates(fused.scores[:depth], top)
     rest = fused.scores[depth:] + (top.min() - fused.scores[len(top) - 1] - 1e-3)
     return replace(fused, scores=np.concatenate([top, rest]), features=scored).by_score()
@@ -48,11 +39,11 @@ def features(searcher: Searcher, request: Request, fused: Candidates) -> np.ndar
     return np.column_stack([fused.signals, evidence.passages, neighbours, evidence.matches])
 
 
-def _plain_features(
-    searcher: Searcher, request: Request, fused: Candidates, engine: "Engine"
-) -> np.ndarray:
+def _plain_features(searcher: Searcher, request: Request, fused: Candidates) -> np.ndarray:
     from xlnet_retrieval.search.plain_features import plain_features, query_vectors
 
+    engine = searcher.engine
+    assert engine
     vectors = [query_vectors(engine, request.query.text)]
     rows = zip(fused.shards, fused.entries, strict=True)
     documents = (searcher.shards[at].document(entry) for at, entry in rows)

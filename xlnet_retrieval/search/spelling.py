@@ -6,15 +6,11 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING
 
 from xlnet_retrieval.search.query import Query
 from xlnet_retrieval.search.searcher import Searcher
 from xlnet_retrieval.storage.lexical.analysis import stems
 from xlnet_retrieval.storage.lexical.languages import code_of
-
-if TYPE_CHECKING:
-    from xlnet_retrieval.encoder.engine import Engine
 
 _LONGEST_QUERY = 300  # characters. A longer one was pasted, not typed.
 _MOST_SLIPS, _MOST_TRIED = 4, 8  # of one query; corrections of one slip
@@ -37,11 +33,9 @@ _UNLISTED = 0.1  # a word that the dictionary lacks is meant so much less often
 _FIRST_LETTER = 0.1  # it is wrong so much less often than another
 
 
-def with_corrections(
-    searcher: Searcher, queries: Sequence[Query], engine: "Engine | None" = None
-) -> list[Query]:
-    """Return the queries with their slips corrected. `engine` is the one that encoded them."""
-    found = [_corrections(searcher, query, engine) for query in queries]
+def with_corrections(searcher: Searcher, queries: Sequence[Query]) -> list[Query]:
+    """Return the queries with their slips corrected, and encoded again if they were encoded."""
+    engine, found = searcher.engine, [_corrections(searcher, query) for query in queries]
     texts = {at: respelled(queries[at].text, each) for at, each in enumerate(found) if each}
     corrected = list(queries)
     encodings = iter(engine.encode_queries(list(texts.values())) if engine and texts else ())
@@ -58,14 +52,14 @@ def respelled(query: str, corrections: Mapping[str, str]) -> str:
     return _WORD.sub(lambda word: corrections.get(word[0], word[0]), query)
 
 
-def _corrections(searcher: Searcher, query: Query, engine: "Engine | None") -> dict[str, str]:
+def _corrections(searcher: Searcher, query: Query) -> dict[str, str]:
     """Map each slip to its correction.
 
     A word that the index lacks may be a right one, which the model finds by its meaning. A
     dictionary tells those apart. In a language that has none, only a query that no document has
     a word of is corrected.
     """
-    text, language = query.text, query.language
+    text, language, engine = query.text, query.language, searcher.engine
     if len(text) > _LONGEST_QUERY:
         return {}
     terms = {text[word.start : word.end]: word.term for word in query.words}

@@ -17,7 +17,6 @@ from xlnet_retrieval.options import SearchOptions
 from xlnet_retrieval.records import Document, Hit, Passage, is_blank
 from xlnet_retrieval.search.pipeline import search
 from xlnet_retrieval.search.query import UNREADABLE_NOTE, Query
-from xlnet_retrieval.search.rerank import Ranker
 from xlnet_retrieval.search.searcher import Searcher, ViewShard
 from xlnet_retrieval.search.selection import Selection
 from xlnet_retrieval.search.spelling import with_corrections
@@ -119,9 +118,9 @@ def _hits(
         encoded = Query.read_by(engine, query, language, engine.encode_query(query))
         if not encoded.trust:
             _warn_once(UNREADABLE_NOTE)
-        searcher = Searcher([(None, ViewShard(view, Selection.of(options)))])
-        (encoded,) = with_corrections(searcher, [encoded], engine)
-        return search(searcher, encoded, options, Ranker(weights, engine) if weights else None)
+        searcher = Searcher([(None, ViewShard(view, Selection.of(options)))], engine=engine)
+        (encoded,) = with_corrections(searcher, [encoded])
+        return search(searcher, encoded, options, weights)
 
 
 @cache
