@@ -106,7 +106,7 @@ def _bundle(folder: Path, name: str, weights: Weights, facts: ModelFacts) -> Bun
         tokenizer=facts.tokenizer,
         weights_digest=facts.weights_digest,
         head=_read_head(folder, weights.config.d_model) if (folder / PROFILE).exists() else None,
-        **vars(facts.profile) | {"ranker": ranker},
+        **vars(replace(facts.profile, ranker=ranker)),
     )
 
 
