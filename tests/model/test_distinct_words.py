@@ -14,7 +14,7 @@ ODD = [*"ab  ,.\n\t'", " the ", "ﬁ", "…", "\u0301", "🙂", "東", "\x00", "
 
 @pytest.fixture
 def wordpiece(tmp_path, monkeypatch):
-    monkeypatch.setattr(tokenizer_module, "_REPETITIVE_CHARACTERS", 0)
+    monkeypatch.setattr(tokenizer_module, "_LEAST_SPACES", 0)
     write_wordpiece(tmp_path)
     library = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
     library.no_truncation()

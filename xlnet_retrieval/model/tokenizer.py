@@ -27,7 +27,7 @@ _OUR_FILES = ("retrieval.json", "tokens.json")
 # The libraries spend hundreds of bytes a token, so a long text goes through them in parts.
 _PART_CHARACTERS = 50_000
 _LONGEST_PART = 250_000
-_REPETITIVE_CHARACTERS = 400  # a longer text gains by looking up the words that came before
+_LEAST_SPACES = 64  # in a text that gains by looking up the words that came before
 # Where a part may end, best first. No token crosses a space; few cross punctuation.
 _PART_ENDS = (re.compile(r"[ \n]"), re.compile(r"[\t\r!-/:-@\u3001\u3002\uff0c]"))
 # Python counts four control characters as white space that Unicode and transformers do not.
@@ -66,7 +66,7 @@ class Tokenizer(ABC):
     def encode(self, text: str) -> Tokens:
         ids, offsets = [np.empty(0, np.int64)], [np.empty((0, 2), np.int64)]
         for start, part in _parts(well_formed(text)):
-            if self.known_words and len(part) > _REPETITIVE_CHARACTERS:
+            if self.known_words and part.count(" ") >= _LEAST_SPACES:
                 part_ids, spans = self.known_words.encode(part, self._encode_part)
             else:
                 part_ids, spans = map(np.asarray, self._encode_part(part))
