@@ -363,6 +363,7 @@ def main(corpus: Path, queries: Path | None, parts: list[str], **settings: objec
     with tempfile.TemporaryDirectory() as scratch:
         trial = Trial(documents, asked, scratch=Path(scratch), **settings)
         for part in parts or [part for part in PARTS if settings["large"] or part != "growth"]:
+            click.echo(f"Timing {part}. A slow peer can take minutes.", err=True)
             for row in PARTS[part](trial):
                 print("| " + " | ".join(row) + " |", flush=True)
 
