@@ -142,6 +142,21 @@ def test_it_outlasts_a_root_that_is_made_anew_and_a_name_that_is_not_text(index,
             assert soon(lambda number=number: f"text {number}" in held(index).values())
 
 
+def test_it_outlasts_a_name_that_is_not_text_in_its_very_first_event(index, notes, monkeypatch):
+    errors, listen = [RuntimeError('Unable to decode path "caf\\xE9" to string')], watchfiles.watch
+
+    def failing_once(*paths, **options):
+        if errors:
+            raise errors.pop()
+        return listen(*paths, **options)
+
+    monkeypatch.setattr(watchfiles, "watch", failing_once)
+    with watching(index):
+        for text in ("osprey", "curlew"):  # the pass that follows the start may see the first
+            (notes / "a.txt").write_text(text)
+            assert soon(lambda text=text: held(index)["a.txt"] == text)
+
+
 def test_a_named_file_is_followed_when_an_editor_replaces_it(index, tmp_path):
     (path := tmp_path / "a.txt").write_text("first")
     index.add(read_corpus(path))

@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 _QUIET_MILLISECONDS, _MOST_MILLISECONDS = 100, 800  # for which events are gathered
 _POLL_MILLISECONDS = 1000  # where watchfiles has no events, as on WSL
+_NOT_TEXT = "Unable to decode path"  # watchfiles has no class for this error
 # Other systems watch a whole tree at once. Linux needs a watch for each folder, so it gets only the
 # folders that are read: .git would waste watches, and an unreadable one would stop the rest.
 _WATCHES_TREES = sys.platform != "linux"
@@ -108,8 +109,9 @@ class Events:
                         self._watched = None  # a new folder of its name may get the same inode
                     self.add([source])
         except (OSError, RuntimeError, UnicodeError) as error:
-            # A name that is not text ends the listening, and a folder may just have gone.
-            if ready.is_set() or isinstance(error, FileNotFoundError):
+            # Listen again if a folder has just gone, or an event named a file that is not text.
+            is_transient = isinstance(error, FileNotFoundError) or _NOT_TEXT in str(error)
+            if ready.is_set() or is_transient:
                 self._watched = None
                 self.add([])
             elif str(error) != self._last_error:  # as for too many folders
