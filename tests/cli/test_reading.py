@@ -163,3 +163,29 @@ def test_the_encoding_can_be_named_for_a_corpus_and_for_queries(command, tmp_pat
     assert hits(command, "café")[0]["passages"][0]["text"] == "café"
     assert (tmp_path / "run").read_text().startswith("1 Q0 a 1")
     assert "klingon" in command("index", "a.csv", "--encoding", "klingon", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "index a.csv --only given",
+        "run q.tsv --qrels qrels --rerank given --output out",
+        "train-ranker --queries q.tsv --qrels qrels --rerank given --folds 2",
+        "finetune a.csv --queries q.tsv --qrels qrels --output out --steps 1 --set batch_size=2",
+    ],
+)
+def test_a_named_encoding_reaches_judgments_and_runs(command, tmp_path, tiny_folder, arguments):
+    words = ["ferry", "pump", "tide", "lamp"]
+    files = {
+        "a.csv": ["id,text", *(f"é{word}," + f"A note on the {word}. " * 20 for word in words)],
+        "q.tsv": [f"é{word}\tthe {word}" for word in words],
+        "qrels": [f"é{word} 0 é{word} 1" for word in words],
+        "given": [f"é{word} Q0 é{id} {n} {-n} x" for word in words for n, id in enumerate(words)],
+    }
+    for name, lines in files.items():
+        (tmp_path / name).write_text("\n".join(lines), "mac-roman")
+    command("index", "a.csv", "--encoding", "mac-roman")
+    model = ["--model", str(tiny_folder)] if "finetune" in arguments else []
+
+    # Each command fails if the ids of its files do not match.
+    command(*arguments.split(), *model, "--encoding", "mac-roman")

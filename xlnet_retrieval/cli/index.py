@@ -159,7 +159,8 @@ def index(
         source = reading.corpus(
             corpus, reporter.skipped.append, outputs=[folder], missing_ok=exists
         )
-        source = _narrowed(source, only, only_depth) if only else source
+        if only:
+            source = _narrowed(source, only, only_depth, reading.keywords["encoding"])
         if not exists and not watch:
             source = _with_text(source, corpus, reporter.skipped, reading)
     with open_or_create(folder, model, ray=ray, **settings) as opened:
@@ -216,11 +217,11 @@ def _forget(folder: Path, paths: Iterable[Path]) -> None:
     warn_of([f"Forgot {path}. Its documents stay." for path in forgotten], note)
 
 
-def _narrowed(source: "Corpus", run: Path, depth: int | None) -> "Corpus":
+def _narrowed(source: "Corpus", run: Path, depth: int | None, encoding: str | None) -> "Corpus":
     from xlnet_retrieval.corpus.corpus import replanned
     from xlnet_retrieval.index.runs import only_in
 
-    return replanned(source, narrowing=partial(only_in, run, depth=depth))
+    return replanned(source, narrowing=partial(only_in, run, depth=depth, encoding=encoding))
 
 
 def _remembered(

@@ -75,7 +75,7 @@ def run(
     if options["budget"] is not None and not by_passage:
         raise click.UsageError("--budget needs --unit passage, since a TREC run has no passages")
     texts = read_queries(queries, field=query_field, encoding=encoding)
-    if qrels is not None and not (texts := judged_queries(texts, qrels)):
+    if qrels is not None and not (texts := judged_queries(texts, qrels, encoding=encoding)):
         raise InputError(f"{qrels} judges none of the queries in {queries}; their ids must match")
     for name, text in texts.items():  # now, not an hour into the run
         checked_text(f"query {name!r} in {queries}", text, options["max_query_length"])
@@ -104,7 +104,7 @@ def run(
 
     with open_indexes(folders, device=device, precision=precision) as index, ExitStack() as stack:
         if given is not None:
-            candidates = candidates_of(given, index, texts, options.pop("k"))
+            candidates = candidates_of(given, index, texts, options.pop("k"), encoding)
             texts = {name: texts[name] for name in candidates}
         mode, shards = options["mode"], index.shards
         rankers = shards.read(lambda s: (current_ranker(s), default_ranker(s)))

@@ -70,7 +70,9 @@ def load_qrels(qrels: TableSource, encoding: str | None = None) -> Qrels:
     return table
 
 
-def judged_queries(queries: Mapping[str, str], qrels: TableSource) -> dict[str, str]:
+def judged_queries(
+    queries: Mapping[str, str], qrels: TableSource, *, encoding: str | None = None
+) -> dict[str, str]:
     """Keep the queries that are judged under either spelling of their id, in their order.
 
     A warning names the judged queries that are missing.
@@ -78,7 +80,7 @@ def judged_queries(queries: Mapping[str, str], qrels: TableSource) -> dict[str, 
     >>> judged_queries({"1": "kite", "2": "tide"}, {"2": {"a": 1}})
     {'2': 'tide'}
     """
-    judged = load_qrels(qrels)
+    judged = load_qrels(qrels, encoding)
     own = with_query_ids({name: name for name in queries}, judged)
     if kept := {name: queries[name] for spelled, name in own.items() if spelled in judged}:
         warn_of_missing("the set of queries", own, judged)

@@ -22,10 +22,14 @@ def _place(run: TableSource) -> object:
 
 
 def candidates_of(
-    run: TableSource, index: Index, queries: Collection[str], depth: int
+    run: TableSource,
+    index: Index,
+    queries: Collection[str],
+    depth: int,
+    encoding: str | None = None,
 ) -> dict[str, list[str]]:
     """The run's best documents for each of `queries` that it has, under the index's ids."""
-    table = load_run(run)
+    table = load_run(run, encoding)
     respelled = match_ids(table, queries, encode_query_id)
     best = {respelled.get(query, query): ranking(row)[:depth] for query, row in table.items()}
     best = {query: best[query] for query in queries if query in best}
@@ -84,10 +88,13 @@ def rerank_candidates(
 
 
 def only_in(
-    run: TableSource, documents: Iterable[Document], depth: int | None = None
+    run: TableSource,
+    documents: Iterable[Document],
+    depth: int | None = None,
+    encoding: str | None = None,
 ) -> Iterator[Document]:
     """The documents that the run lists, within `depth` for some query."""
-    wanted = {name for row in load_run(run).values() for name in ranking(row)[:depth]}
+    wanted = {name for row in load_run(run, encoding).values() for name in ranking(row)[:depth]}
     if not wanted:
         raise InputError(f"{_place(run)} lists no documents")
     # A run that did not encode its ids has had a URL's own %20 decoded.

@@ -32,16 +32,23 @@ def examples_of(names: Collection[str]) -> str:
     return ", ".join(map(repr, sorted(names)[:_EXAMPLES]))
 
 
-def match_judgments(queries: QuerySource, qrels: TableSource, documents: Collection[str]) -> Judged:
+def match_judgments(
+    queries: QuerySource,
+    qrels: TableSource,
+    documents: Collection[str],
+    encoding: str | None = None,
+) -> Judged:
     """Keep the judged queries that can be trained on, and warn of ids that match nothing."""
     if not isinstance(queries, Mapping | str | os.PathLike):
         raise InputError(f"the queries are a {type(queries).__name__}; give a path or {{id: text}}")
-    texts = dict(queries) if isinstance(queries, Mapping) else read_queries(queries)
+    texts = (
+        dict(queries) if isinstance(queries, Mapping) else read_queries(queries, encoding=encoding)
+    )
     if wrong := [name for name, text in texts.items() if not isinstance(text, str)]:
         raise InputError(f"the query {wrong[0]!r} is not text; give {{id: text}}")
     # Composed, as the ids of judgments and the text of searches are.
     texts = {composed(str(name)): composed(text) for name, text in texts.items() if text.strip()}
-    judged = with_document_ids(with_query_ids(load_qrels(qrels), texts), documents)
+    judged = with_document_ids(with_query_ids(load_qrels(qrels, encoding), texts), documents)
     relevant = {
         query: {name for name, grade in row.items() if grade > 0} for query, row in judged.items()
     }

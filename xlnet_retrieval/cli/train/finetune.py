@@ -59,6 +59,7 @@ def finetune(
             reading.corpus(corpus, console.skip, outputs=[output]),
             output,
             queries=texts,
+            encoding=encoding,
             settings=asdict(chosen),
             progress=console.show,
             **options,

@@ -70,11 +70,12 @@ def train_ranker(
         raise click.UsageError("give --qrels, or --spans")
     if by_passage and output_run is not None:
         raise click.UsageError("--output-run does not apply to --spans")
+    options |= {"encoding": encoding, "store": not dry_run}
     texts, summary = read_queries(queries, field=query_field, encoding=encoding), {}
 
     def results() -> Iterator[tuple[str, "Ranked"]]:
         with Index.open(folder, device=device, precision=precision) as index, stages() as show:
-            report = train_ranker(index, texts, qrels, store=not dry_run, progress=show, **options)
+            report = train_ranker(index, texts, qrels, progress=show, **options)
         summary.update(asdict(report))
         yield from summary.pop("run").items()
 

@@ -52,6 +52,7 @@ def finetune(
     model: StrPath | None = None,
     queries: QuerySource | None = None,
     qrels: TableSource | None = None,
+    encoding: str | None = None,
     config: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     device: str = "auto",
@@ -65,6 +66,7 @@ def finetune(
     overrides that. The same call again resumes. `progress` gets each step's metrics, with the
     number of `steps`. The last step's are returned, with `ndcg_before`, `ndcg_after` and `ndcg_p`
     for `held_out_queries`, if any could be held out. A result that is no better gets a warning.
+    `encoding` names that of the queries' and judgments' files, if they are not Unicode.
 
     >>> from pathlib import Path
     >>> from xlnet_retrieval import finetune
@@ -83,7 +85,7 @@ def finetune(
     judged = None
     if queries is not None and qrels is not None:
         documents = _one_for_each_id(documents)
-        judged = match_judgments(queries, qrels, {document.id for document in documents})
+        judged = match_judgments(queries, qrels, {document.id for document in documents}, encoding)
     source = _source(model, begun, chosen)
     data = training_data(documents, judged, source, chosen)
     chosen = chosen.for_model(

@@ -68,6 +68,7 @@ def train_ranker(
     seed: int = 0,
     progress: Callable[[str, int, int], object] | None = None,
     spans: SpanSource | None = None,
+    encoding: str | None = None,
 ) -> RankerReport:
     """Train the index's ranker on judgments, and store it if it does better on held-out queries.
 
@@ -76,7 +77,8 @@ def train_ranker(
     is being counted, how many are done, and of how many.
 
     With `spans`, the parts of documents that answer each query, it trains the passage ranker
-    instead. `qrels` is then optional, and only says which queries to use.
+    instead. `qrels` is then optional, and only says which queries to use. `encoding` names that of
+    any of these files that is not Unicode.
 
     >>> from xlnet_retrieval import Document, Index, train_ranker
     >>> words = ["ferry", "pump", "tide", "lamp"]
@@ -101,15 +103,17 @@ def train_ranker(
         with own.head.locked():  # refuse a read-only or busy index now, not after the training
             pass
     if spans is not None:
-        gold = judged_spans(spans, qrels)
-        return _train_passages(index, queries, gold, folds, store, seed, progress)
+        gold = judged_spans(spans, qrels, encoding)
+        answering = {query: {s.document: 1 for s in found} for query, found in gold.items()}
+        texts = match_judgments(queries, answering, index.shards.ids(), encoding).queries
+        return _train_passages(index, texts, gold, folds, store, seed, progress)
     assert qrels is not None
     with own.head.store.snapshot() as snapshot:
         default = rankers.default_ranker(snapshot) or fusion.as_ranker()
         current, earlier = rankers.current_ranker(snapshot), rankers.Training.read(snapshot)
-    judged = match_judgments(queries, qrels, index.shards.ids())
+    judged = match_judgments(queries, qrels, index.shards.ids(), encoding)
     texts, current = judged.queries, current or default
-    given = None if rerank is None else candidates_of(rerank, index, texts, rerank_depth)
+    given = None if rerank is None else candidates_of(rerank, index, texts, rerank_depth, encoding)
     # By text, so that one query under two ids is never on both sides.
     keys = {name: rankers.query_key(text) for name, text in texts.items()}
     require_enough(given or texts, keys, folds, "judged queries can be used")
@@ -147,7 +151,7 @@ def train_ranker(
 
 def _train_passages(
     index: Index,
-    queries: QuerySource,
+    texts: Mapping[str, str],
     spans: Mapping[str, Sequence[Span]],
     folds: int,
     store: bool,
@@ -156,8 +160,6 @@ def _train_passages(
 ) -> RankerReport:
     own = index.shards.only()
     start = passages.model_weights(index.encoder.engine.bundle.passage_ranker)
-    answering = {query: {span.document: 1 for span in found} for query, found in spans.items()}
-    texts = match_judgments(queries, answering, index.shards.ids()).queries
     gold = {name: spans[name] for name in texts if name in spans}
     labelled = passage_examples(index, {name: texts[name] for name in gold}, gold, progress)
     labelled = {
