@@ -6,6 +6,7 @@ DATA_DIR is a BEIR collection or a folder of them. Indexes and the peers' vector
 rerun only repeats the searches.
 """
 
+import random
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from peers import Peers
 from xlnet_retrieval import Document, Index, evaluate, read_corpus, read_queries
 from xlnet_retrieval.cli.console import note
 from xlnet_retrieval.cli.errors import Reporting
-from xlnet_retrieval.evaluation import judged_queries
+from xlnet_retrieval.evaluation import judged_queries, read_qrels
 from xlnet_retrieval.index.index import open_or_create
 from xlnet_retrieval.model.builtin import DEFAULT_MODEL
 from xlnet_retrieval.options import MODES
@@ -51,10 +52,19 @@ def our_runs(index: Index, queries: dict[str, str], documents: list[Document]) -
 
 
 def measure(
-    collection: Path, split: str, work: Path, model: str, neural: bool, one_vector: bool
+    collection: Path,
+    split: str,
+    work: Path,
+    model: str,
+    neural: bool,
+    one_vector: bool,
+    most: int | None,
 ) -> dict[str, float]:
-    qrels = collection / "qrels" / f"{split}.tsv"
-    queries = judged_queries(read_queries(collection), qrels)
+    path = collection / "qrels" / f"{split}.tsv"
+    queries, qrels = judged_queries(read_queries(collection), path), read_qrels(path)
+    if most and most < len(queries):
+        queries = {name: queries[name] for name in random.Random(0).sample(list(queries), most)}
+        qrels = {name: qrels[name] for name in queries}
     documents = list(read_corpus(collection))
     note(f"{collection.name}: {len(queries):,} queries")
     peers = Peers(documents, list(queries.values()), work / "peers")
@@ -75,14 +85,21 @@ def measure(
 @click.option("--model", default=DEFAULT_MODEL, help="Give another a --work of its own.")
 @click.option("--neural-peers/--no-neural-peers", "neural", default=True)
 @click.option("--one-vector/--no-one-vector", default=True, help="That peer is slow on long texts.")
+@click.option("--queries", "most", type=int, help="A random sample of each collection's queries.")
 def main(
-    data_dir: Path, split: str, work: Path, model: str, neural: bool, one_vector: bool
+    data_dir: Path,
+    split: str,
+    work: Path,
+    model: str,
+    neural: bool,
+    one_vector: bool,
+    most: int | None,
 ) -> None:
     folders = [data_dir.resolve(), *sorted(data_dir.iterdir())]
     collections = [folder for folder in folders if (folder / "qrels" / f"{split}.tsv").is_file()]
     if not collections:
         raise click.ClickException(f"{data_dir} has no collection with qrels/{split}.tsv")
-    columns = [measure(each, split, work, model, neural, one_vector) for each in collections]
+    columns = [measure(each, split, work, model, neural, one_vector, most) for each in collections]
     print("| NDCG@20 | " + " | ".join(folder.name for folder in collections) + " |")
     print("|---|" + "--:|" * len(columns))
     for name in columns[0]:

@@ -152,6 +152,9 @@ def test_the_quality_table_has_our_modes_and_the_peers_and_repeats(script, colle
     assert len(scores) == 10
     assert min(scores) > 0.7
     assert script("benchmarks/quality.py", collection.parent) == table
+    sample = script("benchmarks/quality.py", collection.parent, "--queries", 3, "--no-neural-peers")
+    assert sample.splitlines()[2] != table.splitlines()[2]
+    assert float(sample.splitlines()[2].split("|")[2]) > 0.5  # the other queries do not count as 0
 
 
 def test_the_parts_benchmark_splits_an_index_and_hides_vectors(script, collection, tiny_encoder):
@@ -238,7 +241,8 @@ def test_the_later_recipes_give_models_with_pins_and_a_fixed_bias(
 @pytest.mark.parametrize(
     ("recipe", "start", "more"),
     [
-        ("taught", "xlnet-mini-v4", []),
+        ("taught", "xlnet-mini-v3", []),
+        ("taught", "xlnet-mini-v4", ["--recipe=more-questions"]),
         ("taught_nano", "xlnet-nano-v1", ["--teacher=xlnet-mini-v3"]),
     ],
 )

@@ -34,8 +34,7 @@ from xlnet_retrieval.search.selection import Selection
 
 # The most questions of each collection. Documentation is the most like what users search.
 QUESTIONS = {
-    "documentation-train": 450,
-    "documentation-more-train": 450,
+    "documentation-train": 900,
     "selqa": 200,
     "fairytaleqa": 150,
     "timeqa-train": 120,

@@ -2,7 +2,7 @@
 
     python training/documentation.py DATA_DIR
 
-It needs Debian 12's apt-get and dpkg-deb, downloads about 700 MB, and installs nothing. It writes
+It needs Debian 12's apt-get and dpkg-deb, downloads about 1.2 GB, and installs nothing. It writes
 DATA_DIR/documentation-train, -more-train, -dev and -test. The last two share no package with any
 other. Each has the BEIR layout with a spans.jsonl, but keeps its documents as files in files/.
 

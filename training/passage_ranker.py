@@ -41,7 +41,6 @@ DOCUMENTS = {
     "selqa": 200,
     "fairytaleqa": 200,
     "documentation-train": 200,
-    "documentation-more-train": 200,
 }
 NAMED_ALREADY = ("timeqa-train", "cuad-train")
 TUNING_PASSAGES = 192

@@ -1,7 +1,7 @@
-"""Teach a model with pins from labelled questions and a teacher.
+"""Teach a model with pins from labelled questions and a teacher. The defaults made xlnet-mini-v4.
 
     python training/documentation.py DATA_DIR
-    python training/taught_model.py DATA_DIR --output DIR [--recipe xlnet-mini-v4]
+    python training/taught_model.py DATA_DIR --output DIR [--recipe more-questions]
 
 Its output is that of pinned_model.py. The same command resumes.
 
@@ -94,7 +94,7 @@ LATER_MIX = {
 }
 RECIPES = {
     "xlnet-mini-v4": Recipe("xlnet-mini-v3", MIX, steps=2000, share=0.6),
-    "xlnet-mini-v5": Recipe("xlnet-mini-v4", LATER_MIX, steps=3600, share=0.6),
+    "more-questions": Recipe("xlnet-mini-v4", LATER_MIX, steps=2800, share=0.4),
 }
 RANK, FROZEN_LAYERS = 64, 1
 LEARNING_RATE, PROJECTION_RATE = 5e-4, 3e-4
@@ -310,7 +310,7 @@ def write_model(output: Path, source: Bundle, student: Student, share: float, **
 @click.command(cls=Reporting, help=__doc__)
 @click.argument("data_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--output", required=True, type=click.Path(path_type=Path))
-@click.option("--recipe", "name", type=click.Choice(list(RECIPES)), default=max(RECIPES))
+@click.option("--recipe", "name", type=click.Choice(list(RECIPES)), default="xlnet-mini-v4")
 @click.option("--steps", type=int, help="By default, the recipe's.")
 @click.option("--questions", "most", type=int, help="Keep so many of each set on documentation.")
 @click.option("--share", type=float, help="Of the change, to keep. By default, the recipe's.")
