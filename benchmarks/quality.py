@@ -9,6 +9,7 @@ rerun only repeats the searches.
 import random
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -86,20 +87,12 @@ def measure(
 @click.option("--neural-peers/--no-neural-peers", "neural", default=True)
 @click.option("--one-vector/--no-one-vector", default=True, help="That peer is slow on long texts.")
 @click.option("--queries", "most", type=int, help="A random sample of each collection's queries.")
-def main(
-    data_dir: Path,
-    split: str,
-    work: Path,
-    model: str,
-    neural: bool,
-    one_vector: bool,
-    most: int | None,
-) -> None:
+def main(data_dir: Path, split: str, **options: Any) -> None:
     folders = [data_dir.resolve(), *sorted(data_dir.iterdir())]
     collections = [folder for folder in folders if (folder / "qrels" / f"{split}.tsv").is_file()]
     if not collections:
         raise click.ClickException(f"{data_dir} has no collection with qrels/{split}.tsv")
-    columns = [measure(each, split, work, model, neural, one_vector, most) for each in collections]
+    columns = [measure(each, split, **options) for each in collections]
     print("| NDCG@20 | " + " | ".join(folder.name for folder in collections) + " |")
     print("|---|" + "--:|" * len(columns))
     for name in columns[0]:
