@@ -34,6 +34,7 @@ class WatchState:
     # Counts of the documents lately removed below each root. A mass delete arrives bit by bit.
     lost: Counter[str] = field(default_factory=Counter)
     is_refusing: bool = False  # whether the last pass kept documents, because over half would go
+    saving: dict[str, float] = field(default_factory=dict)  # since when each file has not rested
 
 
 class Scan:
@@ -166,7 +167,7 @@ class Scan:
                 continue
             elif file.modified is None:  # standard input, or a data set
                 due.append(file)
-            elif stored.get(file.resolved) == (stamp := stamps.of_file(file := _as_now(file))):
+            elif stored.get(file.resolved) == (stamp := stamps.of_file(file := as_now(file))):
                 self.unchanged[file.resolved] = self.held[file.resolved]
             elif self._is_untried(file.resolved, stamp) or file.resolved in touched:
                 due.append(file)
@@ -202,7 +203,7 @@ def _forget_files(transaction: Transaction, sources: Iterable[str]) -> None:
         transaction.forget_deleted(source)
 
 
-def _as_now(file: Source) -> Source:
+def as_now(file: Source) -> Source:
     """Refresh a file's size and time, since a program may keep a corpus long after listing it."""
     try:
         status = file.path.stat()

@@ -19,6 +19,7 @@ from xlnet_retrieval.index.folder import index_command
 from xlnet_retrieval.index.scan.changes import Scan
 from xlnet_retrieval.index.scan.intake import Intake
 from xlnet_retrieval.index.scan.names import whole_file_name
+from xlnet_retrieval.index.scan.saving import being_saved
 from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.index.shards import IndexShards
 from xlnet_retrieval.index.writer import Writer
@@ -71,6 +72,7 @@ def plan_removal(writer: Writer, scan: Scan, intake: Intake) -> Removal:
     unconfirmed = set[str]().union(*index.read(Snapshot.unconfirmed)) if absent else set()
     staying: dict[str, list[Entry]] = defaultdict(list)  # by the reason that the user is given
     going: list[Entry] = []
+    vanished: set[str] = set()  # the sources of those that go, where a save may be the reason
     for entry, cause in absent:
         outage = files.outage(entry.source) if cause in (Cause.GONE, Cause.UNREAD) else None
         if cause is Cause.SUPERSEDED:
@@ -90,6 +92,13 @@ def plan_removal(writer: Writer, scan: Scan, intake: Intake) -> Removal:
             staying[_BEFORE_UPGRADE].append(entry)
         else:
             going.append(entry)
+            if cause in (Cause.GONE, Cause.EMPTIED):
+                vanished.add(entry.source)
+    if not writer.is_watching:  # or a file that never rests would never lose a record
+        vanished -= intake.sources_with_text
+    vanished = {source for source in vanished if not files.is_another_file_now(source)}
+    saving = being_saved(scan, vanished, is_watching=writer.is_watching)
+    going = [entry for entry in going if entry.source not in saving]
     removal.warnings += [f"Kept {_counted(kept)}, since {why}" for why, kept in staying.items()]
     if lost := _remove_unless_too_many(writer, scan, intake, going, removal):
         # Erasing costs as much as the whole index, and files come and go every day. Leaving one
@@ -179,7 +188,7 @@ class _StoredFiles:
         if self.scan.changed and self.scan.roots.excludes(source):
             is_lost = is_missing(source) and not self.outage(source)
             return Cause.GONE if is_lost else Cause.EXCLUDED
-        if self.corpus.has_gone(source) or self._is_another_file_now(source):
+        if self.corpus.has_gone(source) or self.is_another_file_now(source):
             return Cause.GONE
         if source in self.scan.deleted_files:
             return Cause.EXCLUDED
@@ -195,7 +204,7 @@ class _StoredFiles:
                 return Cause.EXCLUDED if left_out.option == EXCLUDE else Cause.LEFT_OUT
         return None
 
-    def _is_another_file_now(self, source: str) -> bool:
+    def is_another_file_now(self, source: str) -> bool:
         """Whether a path now leads to a folder, or to a file that is listed under another name."""
         if source in self._listed:
             return False
