@@ -298,3 +298,61 @@ def test_text_off_the_page_is_hidden(read, caplog):
     assert read("a.pdf", content).only.text == "Shown"
     assert "hidden text was left out: 2 words" in caplog.text
     assert "cropped away" in read("a.pdf", content, hidden_text=True).only.text
+
+
+SENTENCE = at(72, 700, "The witness Jill Smith, who saw it, has left", font="code")
+NAME = "151.2 697 66 12"  # Courier's letters are 6.6 points wide
+WAYS_TO_HIDE = {
+    "a black box": (f"{SENTENCE} {NAME} re f", ()),
+    "a white box": (f"{SENTENCE} 1 g {NAME} re f", ()),
+    "a black highlight": (f"{NAME} re f {SENTENCE}", ()),
+    "a viewer's box": (SENTENCE, ["/Subtype /Square /Rect [151.2 697 217.2 709] /IC [0 0 0]"]),
+    "white letters": (
+        "BT /code 11 Tf 72 700 Td (The witness ) Tj 1 g (Jill Smith) Tj 0 g "
+        "(, who saw it, has left) Tj ET",
+        (),
+    ),
+    "tiny white letters": (
+        "BT /code 11 Tf 72 700 Td (The witness ) Tj 1 g /plain 1 Tf (Jill Smith ) Tj 0 g "
+        "/code 11 Tf ( , who saw it, has left) Tj ET",
+        (),
+    ),
+}
+
+
+@pytest.mark.parametrize("rotate", [0, 90])
+@pytest.mark.parametrize("way", WAYS_TO_HIDE)
+def test_white_or_covered_text_is_hidden(read, caplog, way, rotate):
+    page, annotations = WAYS_TO_HIDE[way]
+    content = typeset(page, annotations=annotations, rotate=rotate)
+    assert read("a.pdf", content).only.text.split() == [
+        *("The", "witness", ",", "who", "saw", "it,", "has", "left")
+    ]
+    assert "hidden text was left out: 2 words" in caplog.text
+    assert "Jill Smith" in read("a.pdf", content, hidden_text=True).only.text
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        f"0 0 612 792 re f 1 g {SENTENCE}",
+        f"1 1 0 rg {NAME} re f 0 g {SENTENCE}",
+        f"0 0.51 0 rg 0 0 612 792 re f 1 0 0 rg {SENTENCE}",
+        f"1 g 0 0 612 792 re f 0.92 g {SENTENCE}",
+        f"{SENTENCE} 0 0 612 792 re 36 36 540 720 re f*",
+        f"1 g 0 0 612 792 re f 0 g {SENTENCE} {picture_of(SENTENCE.replace('700', '690'))}",
+        f"q 612 0 0 792 0 0 cm BI /W 1 /H 1 /BPC 8 /CS /G /F /AHx ID 00> EI Q 1 g {SENTENCE}",
+    ],
+    ids=["on black", "marked", "red on green", "faint", "framed", "under its scan", "on a picture"],
+)
+def test_text_that_can_be_seen_is_not_hidden(read, caplog, page):
+    assert read("a.pdf", typeset(page)).only.text == "The witness Jill Smith, who saw it, has left"
+    assert "hidden" not in caplog.text
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_text_that_is_typed_over_covered_text_stays(read, seed):
+    rng = random.Random(seed)
+    typed = at(151 + 3 * rng.random(), 699 + 2 * rng.random(), "Ann O'Neill, Jr.", size=9)
+    content = typeset(f"{SENTENCE} 1 g {NAME} re f 0 g {typed}")
+    assert "Ann O'Neill, Jr." in read("a.pdf", content).only.text

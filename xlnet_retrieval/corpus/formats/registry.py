@@ -68,7 +68,7 @@ _TABLE = (
     Format("code", "", "text", "text.plain:read_code", 2),
     Format("epub", ".epub", "stream", "web.epub:read_epub", 2),
     Format("html", ".html .htm .xhtml", "bytes", "web.html:read_html", 3),
-    Format("pdf", ".pdf", "stream", "pdf:read_pdf", 3),
+    Format("pdf", ".pdf", "stream", "pdf:read_pdf", 4),
     Format("docx", ".docx .docm", "stream", "office.docx:read_docx", 3),
     Format("odt", ".odt", "stream", "office.odt:read_odt", 2),
     Format("pptx", ".pptx .pptm .ppsx", "stream", "office.pptx:read_pptx", 2),

@@ -6,8 +6,8 @@ from typing import Any
 
 import pypdfium2.raw as pdfium
 
-from xlnet_retrieval.corpus.formats.pdf.characters import Box, cleaned, rotated
-from xlnet_retrieval.corpus.formats.pdf.layout import Line, Page, TextSpan
+from xlnet_retrieval.corpus.formats.pdf.characters import cleaned, rotated
+from xlnet_retrieval.corpus.formats.pdf.layout import Box, Line, Page, TextSpan
 
 _UNSEEN = pdfium.FPDF_ANNOT_FLAG_HIDDEN | pdfium.FPDF_ANNOT_FLAG_NOVIEW
 _WITHOUT_OWN_TEXT = (pdfium.FPDF_ANNOT_LINK, pdfium.FPDF_ANNOT_POPUP)

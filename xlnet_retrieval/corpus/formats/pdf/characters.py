@@ -19,9 +19,8 @@ from typing import Any
 import pypdfium2.raw as pdfium
 
 from xlnet_retrieval.corpus.formats.hidden import HiddenText
-from xlnet_retrieval.corpus.formats.pdf.layout import Line, Page, TextSpan
-
-Box = tuple[float, float, float, float]  # left, bottom, right, top
+from xlnet_retrieval.corpus.formats.pdf.layout import Box, Line, Page, TextSpan
+from xlnet_retrieval.corpus.formats.pdf.visibility import unseen_characters
 
 # PDFium puts U+FFFE or U+0002 in place of a hyphen at a line's end, and of the break after it.
 _LINE = re.compile(r"[^\r\n\ufffe\x02]+[\ufffe\x02]?")
@@ -73,9 +72,11 @@ def rotated(box: Box, turns: int) -> Box:
     return left, bottom, right, top
 
 
-def read_text(textpage: Any, box: Box, spacing: Spacing, hidden: HiddenText) -> tuple[Page, int]:
+def read_text(drawn: Any, textpage: Any, spacing: Spacing, hidden: HiddenText) -> tuple[Page, int]:
     """Read a page's lines, and say by how many right angles most of them are turned."""
-    characters = _Characters(textpage)
+    characters, box = _Characters(textpage), drawn.get_bbox()
+    if not hidden.is_read:
+        hidden.leaves_out(characters.blank_out(unseen_characters(drawn, textpage)))
     characters.find_missed_spaces(spacing)
     characters.find_accents()
     characters.find_powers()
@@ -145,6 +146,17 @@ class _Characters:
         if len(self.text) != count:  # it leaves out some characters, and pairs up others
             codes = (pdfium.FPDFText_GetUnicode(self._handle, index) for index in range(count))
             self.text = "".join(chr(code if code <= 0x10FFFF else 0xFFFD) for code in codes)
+
+    def blank_out(self, offsets: list[int]) -> str:
+        """Put spaces in place of these characters, and return the words that they made."""
+        if not offsets:
+            return ""
+        kept, taken = list(self.text), [" "] * len(self.text)
+        for offset in offsets:
+            if not kept[offset].isspace():
+                kept[offset], taken[offset] = " ", kept[offset]
+        self.text = "".join(kept)
+        return "".join(taken)
 
     def find_missed_spaces(self, spacing: Spacing) -> None:
         """Probe the longest words for gaps, and all words if the document has many such."""

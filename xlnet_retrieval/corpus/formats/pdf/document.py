@@ -118,7 +118,7 @@ def _page(
     drawn: Any, form: Any, spacing: Spacing, hidden: HiddenText, place: Where, settings: Settings
 ) -> Page:
     with closing(drawn.get_textpage()) as textpage:
-        page, turns = read_text(textpage, drawn.get_bbox(), spacing, hidden)
+        page, turns = read_text(drawn, textpage, spacing, hidden)
     page.is_scan = scans.is_scan(page, drawn)
     add_annotations(page, drawn.raw, form, turns)
     if page.is_scan and settings.ocr_language:

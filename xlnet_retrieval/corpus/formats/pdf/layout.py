@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+Box = tuple[float, float, float, float]  # left, bottom, right, top
+
 _WORD = re.compile(r"[^\W\d_]+")
 
 
