@@ -1,14 +1,18 @@
 """A pass that catches a file in the middle of a save removes none of its documents."""
 
+import os
 import threading
 import time
 from types import SimpleNamespace
 
 import pytest
 
-from xlnet_retrieval import read_corpus
+from xlnet_retrieval import Document, read_corpus
+from xlnet_retrieval.corpus import discovery
 from xlnet_retrieval.index import ingest
-from xlnet_retrieval.index.scan import saving
+from xlnet_retrieval.index.scan import saving, stamps
+from xlnet_retrieval.index.watch import watch
+from xlnet_retrieval.index.writer import AddOptions
 
 HEADER, FIRST, SECOND = "id,text\n", "r1,kittiwake\n", "r2,little tern\n"
 # The file, how a save begins, and what the file holds when it ends.
@@ -39,10 +43,35 @@ def while_it_waits(monkeypatch, action):
     monkeypatch.setattr(saving, "time", clock)
 
 
-def first_pass_of_a_watcher(index):
+def after_the_listing(monkeypatch, action):
+    """Do `action` once, between a pass's listing and its reading."""
+    actions, scan = [action], ingest.Scan
+
+    def late(*arguments):
+        while actions:
+            actions.pop()()
+        return scan(*arguments)
+
+    monkeypatch.setattr(ingest, "Scan", late)
+
+
+def passes_until(index, is_last, **options):
     stop, passes = threading.Event(), []
-    index.watch(stop, on_change=lambda summary: (passes.append(summary), stop.set()))
-    return passes[0]
+    (limit := threading.Timer(30, stop.set)).start()
+    try:
+        watch(
+            index.shards.only,
+            stop,
+            lambda summary: (passes.append(summary), is_last(summary) and stop.set()),
+            options=AddOptions(prune=None, **options),
+        )
+    finally:
+        limit.cancel()
+    return passes
+
+
+def first_pass_of_a_watcher(index, **options):
+    return passes_until(index, lambda _: True, **options)[0]
 
 
 @pytest.mark.parametrize("save", SAVES)
@@ -79,12 +108,8 @@ def test_a_watched_file_that_never_rests_loses_its_old_records_at_last(index, no
     (notes / "birds.csv").write_text(HEADER + FIRST)
     while_it_waits(monkeypatch, append)
     monkeypatch.setattr(saving, "MOST_SECONDS", 0.3)
-    stop = threading.Event()
-    (limit := threading.Timer(30, stop.set)).start()
-    passes = []
 
-    index.watch(stop, on_change=lambda each: (passes.append(each), each.removed and stop.set()))
-    limit.cancel()
+    passes = passes_until(index, lambda summary: summary.removed)
 
     assert [summary.removed for summary in passes] == [[], ["r2"]]
 
@@ -106,3 +131,71 @@ def test_one_pass_keeps_a_file_that_gave_nothing_and_is_back(index, notes, monke
 
     index.sync()
     assert len(index) == 8
+
+
+@pytest.mark.parametrize("moment", ["while its folder is listed", "after the listing"])
+def test_a_watched_file_that_moves_during_a_pass_keeps_its_vectors(
+    index, notes, monkeypatch, encoded, moment
+):
+    enter = discovery._enter
+
+    def move():
+        if (notes / "b.txt").exists():
+            (notes / "b.txt").rename(notes / "moved.txt")
+
+    if moment == "after the listing":
+        after_the_listing(monkeypatch, move)
+    else:
+        monkeypatch.setattr(discovery, "_enter", lambda *arguments: (enter(*arguments), move()))
+    while_it_waits(monkeypatch, lambda: None)
+
+    passes = passes_until(index, lambda summary: summary.added)
+    index.sync()
+
+    assert [(each.added, each.removed) for each in passes] == [(0, []), (1, ["b.txt"])]
+    assert (encoded, index.info()["pending"]) == ([], 0)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="makes a link")
+def test_a_watched_link_that_leads_nowhere_loses_its_document(index, notes, monkeypatch):
+    (notes / "b.txt").unlink()
+    (notes / "b.txt").symlink_to(notes / "nowhere.txt")
+    while_it_waits(monkeypatch, lambda: None)
+
+    assert first_pass_of_a_watcher(index).removed == ["b.txt"]
+
+
+def test_a_root_that_goes_during_a_pass_keeps_its_documents(index, notes, monkeypatch, caplog):
+    (notes / "a.txt").write_text("osprey")
+    stamp = stamps.before_reading
+
+    def unmounting(files):
+        notes.rename(notes.with_name("away"))
+        return stamp(files)
+
+    monkeypatch.setattr(stamps, "before_reading", unmounting)
+
+    assert (index.sync().removed, len(index)) == ([], 8)
+    assert "notes is missing" in caplog.text
+
+
+def test_force_removes_the_old_records_of_a_watched_file_that_never_rests(
+    index, notes, monkeypatch
+):
+    """It holds for the first pass only, so that pass must not put them off."""
+    (notes / "birds.csv").write_text(HEADER + FIRST)
+    (notes / "f.txt").unlink()
+    while_it_waits(monkeypatch, lambda: (notes / "birds.csv").write_text(HEADER + FIRST + "\n"))
+
+    assert sorted(first_pass_of_a_watcher(index, force=True).removed) == ["f.txt", "r2"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="makes a link")
+def test_an_emptied_file_is_removed_though_format_2_stored_its_link_s_target(index, tmp_path):
+    (notes := tmp_path / "notes").mkdir()
+    (target := tmp_path / "target.txt").touch()
+    (notes / "a.txt").symlink_to(target)
+    (notes / "b.txt").write_text("note b")
+    index.add([Document("a.txt", "osprey", source=str(target.resolve()))])
+
+    assert index.add(read_corpus(notes, follow_links=True)).removed == ["a.txt"]

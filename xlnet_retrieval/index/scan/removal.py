@@ -12,7 +12,14 @@ from pathlib import Path, PurePath
 
 from xlnet_retrieval.corpus.corpus import Corpus
 from xlnet_retrieval.corpus.discovery import EXCLUDE, FOLLOW_LINKS
-from xlnet_retrieval.corpus.roots import Root, ancestors, is_missing, path_of, source_name
+from xlnet_retrieval.corpus.roots import (
+    Root,
+    ancestors,
+    is_missing,
+    path_of,
+    problem_of,
+    source_name,
+)
 from xlnet_retrieval.corpus.source import Source
 from xlnet_retrieval.errors import InputError
 from xlnet_retrieval.index.folder import index_command
@@ -92,9 +99,10 @@ def plan_removal(writer: Writer, scan: Scan, intake: Intake) -> Removal:
             staying[_BEFORE_UPGRADE].append(entry)
         else:
             going.append(entry)
-            if cause in (Cause.GONE, Cause.EMPTIED):
+            if cause is Cause.GONE or (cause is Cause.EMPTIED and entry.source in scan.due):
                 vanished.add(entry.source)
-    if not writer.is_watching:  # or a file that never rests would never lose a record
+    # With no later pass under these options, a file that never rests would never lose a record.
+    if not writer.is_watching or options.force or options.prune:
         vanished -= intake.sources_with_text
     vanished = {source for source in vanished if not files.is_another_file_now(source)}
     saving = being_saved(scan, vanished, is_watching=writer.is_watching)
@@ -124,9 +132,9 @@ class _StoredFiles:
         mounts = index.head.setting(Setting.MOUNTS) or ()
         self.lost_mounts = {m for m in mounts if corpus.covers(m) and self._is_unmounted(m)}
         self._bad_roots = {
-            root.resolved: _outage(root.path, root.problem, _force_advice(index, root))
+            root.resolved: _outage(root.path, problem, _force_advice(index, root))
             for root in corpus.roots
-            if root.problem
+            if (problem := root.problem or self._problem_since_listing(root))
         }
         self._bad_folders = {
             link: _outage(link, "a link to nothing", "remove the link")
@@ -219,6 +227,12 @@ class _StoredFiles:
     @cached_property
     def _by_folded_name(self) -> dict[str, str]:
         return {composed(source).casefold(): source for source in self._listed}
+
+    def _problem_since_listing(self, root: Root) -> str:
+        """Survey a folder again, since its drive may have gone during the pass."""
+        if root.resolved in self._listed or root.resolved in self.scan.held:  # it is a file
+            return ""
+        return "missing" if is_missing(root.path) else problem_of(root.path)
 
     def _is_unmounted(self, mount: str) -> bool:
         if os.path.ismount(path_of(mount)):
