@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 import numpy as np
-from peers import Peers
+from peers import Peers, sampled
 
 from xlnet_retrieval import Document, Index, evaluate, read_corpus, read_queries
 from xlnet_retrieval.cli.console import note
@@ -108,8 +108,8 @@ def main(
             documents = documents[-kept:]
             ids = {document.id for document in documents}
             queries = {n: text for n, text in queries.items() if spans[n][0].document in ids}
-        sample = random.Random(0).sample(list(queries), min(most or len(queries), len(queries)))
-        queries, gold = {n: queries[n] for n in sample}, {n: spans[n] for n in sample}
+        queries = sampled(queries, most or len(queries))
+        gold = {name: spans[name] for name in queries}
         note(f"{folder.name}: {len(queries):,} queries")
         compare(folder.name, documents, queries, gold, work, model, not no_neural_peers)
 

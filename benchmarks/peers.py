@@ -3,6 +3,7 @@
 Q queries, N documents or chunks.
 """
 
+import random
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
@@ -22,6 +23,12 @@ CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 CHUNK_CHARACTERS = 530  # about as long as the passages that our hits show
 FUSED, RERANKED = 100, 10
 _SAVED_AT_ONCE = 1024  # texts
+
+
+def sampled(queries: dict[str, str], most: int) -> dict[str, str]:
+    """A fixed random sample, for the collections on which the peers are slow."""
+    names = random.Random(0).sample(list(queries), min(most, len(queries)))
+    return {name: queries[name] for name in names}
 
 
 def chunks(document: Document, length: float = CHUNK_CHARACTERS) -> Iterator[Span]:

@@ -6,14 +6,13 @@ DATA_DIR is a BEIR collection or a folder of them. Indexes and the peers' vector
 rerun only repeats the searches.
 """
 
-import random
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
-from peers import Peers
+from peers import Peers, sampled
 
 from xlnet_retrieval import Document, Index, evaluate, read_corpus, read_queries
 from xlnet_retrieval.cli.console import note
@@ -61,10 +60,10 @@ def measure(
     one_vector: bool,
     most: int | None,
 ) -> dict[str, float]:
-    path = collection / "qrels" / f"{split}.tsv"
-    queries, qrels = judged_queries(read_queries(collection), path), read_qrels(path)
+    qrels = read_qrels(collection / "qrels" / f"{split}.tsv")
+    queries = judged_queries(read_queries(collection), qrels)
     if most and most < len(queries):
-        queries = {name: queries[name] for name in random.Random(0).sample(list(queries), most)}
+        queries = sampled(queries, most)
         qrels = {name: qrels[name] for name in queries}
     documents = list(read_corpus(collection))
     note(f"{collection.name}: {len(queries):,} queries")

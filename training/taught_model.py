@@ -311,7 +311,7 @@ def write_model(output: Path, source: Bundle, student: Student, share: float, **
 @click.argument("data_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--output", required=True, type=click.Path(path_type=Path))
 @click.option("--recipe", "name", type=click.Choice(list(RECIPES)), default="xlnet-mini-v4")
-@click.option("--steps", type=int, help="By default, the recipe's.")
+@click.option("--steps", type=click.IntRange(1), help="By default, the recipe's.")
 @click.option("--questions", "most", type=int, help="Keep so many of each set on documentation.")
 @click.option("--share", type=float, help="Of the change, to keep. By default, the recipe's.")
 def main(
@@ -328,7 +328,7 @@ def main(
     sources, data = read_sources(data_dir, source, recipe.mix, most)
     loss = TaughtLoss(source, sources, recipe.mix)
     fit(Mixture(loss, sources, 0), output, steps or recipe.steps, {"data": data})
-    write_model(output, source, loss, share or recipe.share)
+    write_model(output, source, loss, recipe.share if share is None else share)
 
 
 if __name__ == "__main__":

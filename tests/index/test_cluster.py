@@ -30,7 +30,7 @@ from xlnet_retrieval import (
 from xlnet_retrieval.cli import main
 from xlnet_retrieval.index.placement import FOLDER_VARIABLE
 from xlnet_retrieval.index.ray import encoding, reading
-from xlnet_retrieval.index.ray.cluster import Cluster, Task
+from xlnet_retrieval.index.ray.cluster import Cluster, RayTask
 from xlnet_retrieval.index.ray.connection import connected
 from xlnet_retrieval.index.ray.encoding import SharedModel
 from xlnet_retrieval.records import Section
@@ -189,7 +189,7 @@ def test_a_stopped_build_goes_on_and_each_fault_is_one_message(
         return index.add(documents, progress=progress, ray=head.address)
 
     def run(function, *arguments):
-        with ours.map(function, [Task(None, arguments, 0)]) as results:
+        with ours.map(function, [RayTask(None, arguments, 0)]) as results:
             return list(results)
 
     with connected(head.address) as ours:

@@ -10,7 +10,7 @@ from typing import Any, cast
 import click
 
 from xlnet_retrieval import corpus
-from xlnet_retrieval.cli.options import Command, checked_by, option, together
+from xlnet_retrieval.cli.options import Command, checked_by, flag, option, together
 from xlnet_retrieval.corpus.decoding import codec_name
 from xlnet_retrieval.corpus.formats.registry import READERS
 from xlnet_retrieval.corpus.limits import (
@@ -153,7 +153,7 @@ def reading_options(command: Command) -> Command:
         reading = ReadingOptions(chosen.pop("strict"), chosen.pop("exclude"), chosen)
         return command(reading=reading, **given)
 
-    flags = (option(f"--{name.replace('_', '-')}", **given) for name, given in _OPTIONS.items())
+    flags = (option(flag(name), **given) for name, given in _OPTIONS.items())
     return together(*flags)(cast(Command, gathered))
 
 

@@ -16,6 +16,7 @@ from xlnet_retrieval.cli.corpus_options import ReadingOptions, reading_options
 from xlnet_retrieval.cli.options import (
     PATH,
     checked_by,
+    flag,
     index_option,
     machine_options,
     walk_options,
@@ -181,9 +182,6 @@ def index(
 
 
 def _check_usage(given: dict[str, Any], exists: bool, has_shards: bool) -> None:
-    def flag(name: str) -> str:
-        return f"--{name.replace('_', '-')}"
-
     for one, *others in (
         ("only", "prune", "watch", "forget"),
         ("watch", "strict", "forget"),

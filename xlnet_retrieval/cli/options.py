@@ -139,13 +139,18 @@ def open_indexes(
     return Index.open(given, device=device, precision=precision, ray=ray)
 
 
+def flag(name: str) -> str:
+    """Spell a parameter's name as its option."""
+    return f"--{name.replace('_', '-')}"
+
+
 def search_option(name: str, *flags: str, **settings: Any) -> Callable[[Command], Command]:
     """The flag for a field of `SearchOptions`, with that field's default, range and help."""
     field = OPTIONS[name]
     settings = {"default": field.default, "help": field.metadata["help"], **settings}
     if (least := field.metadata["least"]) is not None:
         settings.setdefault("type", IntRange(least))
-    flags = flags or (f"--{name.replace('_', '-')}",)
+    flags = flags or (flag(name),)
     return click.option(*flags, show_default=bool(settings["default"]), **settings)
 
 

@@ -11,6 +11,7 @@ import xlnet_retrieval
 from xlnet_retrieval.cli.console import counted, note, print_json
 from xlnet_retrieval.cli.hits import print_hits
 from xlnet_retrieval.cli.options import (
+    flag,
     indexes_option,
     json_option,
     machine_options,
@@ -85,7 +86,7 @@ def search(
             raise click.UsageError("give a QUERY or --like, not both")
         for name in _FOR_A_QUERY.split():
             if was_given(name):
-                raise click.UsageError(f"--{name.replace('_', '-')} does not apply to --like")
+                raise click.UsageError(f"{flag(name)} does not apply to --like")
             del options[name]
     elif query is None and options["min_similarity"] is not None:
         raise click.UsageError("--min-similarity needs a QUERY or --like")

@@ -7,6 +7,7 @@ from click.core import ParameterSource
 
 from xlnet_retrieval import server
 from xlnet_retrieval.cli.options import (
+    flag,
     indexes_option,
     machine_options,
     open_indexes,
@@ -18,7 +19,7 @@ from xlnet_retrieval.server.settings import HOST, PORT, TOKEN_VARIABLE, ServerSe
 
 def _limit(name: str, help: str) -> Any:
     default = getattr(ServerSettings, name)
-    return option(f"--{name.replace('_', '-')}", type=click.IntRange(1), default=default, help=help)
+    return option(flag(name), type=click.IntRange(1), default=default, help=help)
 
 
 @click.command()

@@ -66,6 +66,10 @@ class Corpus:
     def read_bytes(self) -> int:
         return self.total_bytes - self.left.bytes
 
+    @property
+    def read_share(self) -> float:
+        return self.read_bytes / (self.total_bytes or 1)
+
     def __iter__(self) -> Iterator[Document]:
         return reporting_skips(self, documents_and_skips(self))
 

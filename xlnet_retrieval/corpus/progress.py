@@ -24,5 +24,5 @@ class ProgressCounter:
         self._tokens += tokens
         self._encoded += characters
         # Reading runs ahead of encoding, so the share that is read is scaled down.
-        read = self._corpus.read_bytes / (self._corpus.total_bytes or 1)
+        read = self._corpus.read_share
         self._report(read * min(self._encoded / (self._read or 1), 1), self._tokens)

@@ -86,12 +86,14 @@ class Walker:
     def walk(self, texts: Iterable[tuple[int, Text]]) -> Iterator[Chunk]:
         """Yield chunks in reading order, for numbered texts of token ids. An empty one has none."""
 
-        def start(runs: list[_Stretch], states: Any) -> Callable[[], list[Chunk]]:
+        def start(stretches: list[_Stretch], states: Any) -> Callable[[], list[Chunk]]:
             arrival = self.backend.fetch(states)
 
             def chunks() -> list[Chunk]:
-                each = np.split(arrival(), np.cumsum([run.stop - run.start for run in runs]))
-                return [Chunk(r.text, r.start, own) for r, own in zip(runs, each, strict=False)]
+                each = np.split(arrival(), np.cumsum([s.stop - s.start for s in stretches]))
+                return [
+                    Chunk(s.text, s.start, own) for s, own in zip(stretches, each, strict=False)
+                ]
 
             return chunks
 
@@ -102,9 +104,9 @@ class Walker:
     ) -> Iterator[PooledChunk]:
         """As `walk`, but pooled on the device. `bounds` gives a text's passages' first tokens."""
 
-        def start(runs: list[_Stretch], states: Any) -> Callable[[], list[PooledChunk]]:
+        def start(stretches: list[_Stretch], states: Any) -> Callable[[], list[PooledChunk]]:
             rows, places, passages, tokens = [np.empty(0, np.int64)], [], 0, 0
-            for text, first, stop in runs:
+            for text, first, stop in stretches:
                 own = bounds(text).searchsorted(np.arange(first, stop), "right") - 1
                 rows.append(own + (passages - own[0]))
                 sums = slice(passages, passages := int(rows[-1][-1]) + 1)
@@ -132,7 +134,7 @@ class Walker:
                 with exclusive(self.device):  # all use of the device is here, and spans no yield
                     if (block := next(blocks, None)) is None:
                         break
-                    started.append(start(_runs(block[0]), block[1]))
+                    started.append(start(_stretches(block[0]), block[1]))
                 if len(started) > self.backend.blocks_ahead:
                     yield from started.popleft()()
             while started:
@@ -143,6 +145,6 @@ class Walker:
                     started.popleft()()
 
 
-def _runs(segments: list[Segment]) -> list[_Stretch]:
+def _stretches(segments: list[Segment]) -> list[_Stretch]:
     texts = ((text, list(own)) for text, own in groupby(segments, attrgetter("text")))
     return [_Stretch(text, own[0].start, own[-1].start + len(own[-1].ids)) for text, own in texts]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from xlnet_retrieval.index.ray.cluster import Task
+from xlnet_retrieval.index.ray.cluster import RayTask
 from xlnet_retrieval.index.ray.encoding import JOB_TOKENS, SharedModel, bare, encode_documents
 from xlnet_retrieval.index.shard import Shard
 from xlnet_retrieval.index.shards import IndexShards
@@ -55,7 +55,7 @@ def encode_pending(writer: Writer, goes_on: Callable[[], bool] = lambda: True) -
         writer.options.encoding_bar() as bar,
         background_task(partial(writer.everywhere, Shard.save_vectors)) as start_saving,
     ):
-        counter = _ProgressCounter(writer.progress, bar)
+        counter = _JobProgress(writer.progress, bar)
         # Another round follows if a watcher has stored more text, or a duplicate was deleted.
         while goes_on() and (tokens := sum(index.read(Snapshot.pending_tokens))):
             counter.expect(tokens)
@@ -134,9 +134,9 @@ def _encode_on_cluster(writer: Writer, progress: Progress) -> Generator[Done, No
     logger.info("Encoding on the Ray cluster's %s: %d", kind, cluster.workers(device))
     model = (SharedModel.of(cluster, writer.encoder), device, encoders.precisions[device])
 
-    def task(job: Job) -> Task[Job]:
+    def task(job: Job) -> RayTask[Job]:
         earlier = [version and (bare(version[0]), version[1]) for version in job.earlier]
-        return Task(job, (*model, list(map(bare, job.new.values())), earlier), job.characters)
+        return RayTask(job, (*model, list(map(bare, job.new.values())), earlier), job.characters)
 
     tasks = map(task, _jobs(writer.index, lambda: JOB_TOKENS[device]))
     with cluster.map(encode_documents, tasks, device) as results:
@@ -203,7 +203,7 @@ def _store_vectors(transaction: Transaction, results: list[tuple[Entry, Encoded 
     return True
 
 
-class _ProgressCounter:
+class _JobProgress:
     """Reports tokens as they are encoded, and at a job's end the text that needed no encoding."""
 
     def __init__(self, progress: Progress, bar: Report) -> None:

@@ -109,7 +109,7 @@ def _reading_ahead(
 
     def read(source: Corpus) -> Iterator[tuple[Document | Skipped, float]]:
         for item in documents_and_skips(source):
-            yield item, source.read_bytes / (source.total_bytes or 1)
+            yield item, source.read_share
 
     def counted() -> Iterator[Document | Skipped]:
         for count, (item, share) in enumerate(items, 1):

@@ -20,7 +20,7 @@ _PATIENCE_SECONDS = 60
 _GO_ON = "What was committed is safe, and the same command goes on from there."
 
 
-class Task(NamedTuple, Generic[J]):
+class RayTask(NamedTuple, Generic[J]):
     job: J  # stays here, and comes back with the result
     arguments: tuple[Any, ...]
     size: int  # in bytes, roughly
@@ -47,7 +47,7 @@ class Cluster:
 
     @contextmanager
     def map(
-        self, function: Callable[..., Any], tasks: Iterable[Task[J]], device: str = "cpu"
+        self, function: Callable[..., Any], tasks: Iterable[RayTask[J]], device: str = "cpu"
     ) -> Iterator[Iterator[tuple[J, Any]]]:
         """Yield an iterator of each task's job and result, in order. The workers run ahead of it.
 
@@ -55,7 +55,7 @@ class Cluster:
         """
         # Without `max_calls`, Ray would end a GPU's worker after each task.
         options = {"max_retries": _MOST_ATTEMPTS - 1, "max_calls": 0, **_RESOURCES[device]}
-        remote, sent = self.ray.remote(**options)(function), deque[tuple[Task[J], Any]]()
+        remote, sent = self.ray.remote(**options)(function), deque[tuple[RayTask[J], Any]]()
 
         def oldest() -> tuple[J, Any]:
             task, answer = sent.popleft()

@@ -10,7 +10,7 @@ from xlnet_retrieval.corpus.formats.registry import READERS
 from xlnet_retrieval.corpus.source import Source, log
 from xlnet_retrieval.corpus.stdin import STDIN
 from xlnet_retrieval.errors import InputError
-from xlnet_retrieval.index.ray.cluster import Cluster, Task
+from xlnet_retrieval.index.ray.cluster import Cluster, RayTask
 from xlnet_retrieval.records import Document
 from xlnet_retrieval.subprocesses import Collector, Reply
 
@@ -48,15 +48,15 @@ def _is_sent(source: Source) -> bool:
     return source.resolved != STDIN and source.format in READERS and source.size <= LARGEST_FILE
 
 
-def _tasks(sources: Iterable[Source]) -> Iterator[Task[None]]:
+def _tasks(sources: Iterable[Source]) -> Iterator[RayTask[None]]:
     files, size, directory = [], 0, str(Path.cwd())
     for source in sources:
         files.append(source)
         if (size := size + source.size) >= JOB_BYTES or len(files) == JOB_FILES:
-            yield Task(None, (files, directory), size)
+            yield RayTask(None, (files, directory), size)
             files, size = [], 0
     if files:
-        yield Task(None, (files, directory), size)
+        yield RayTask(None, (files, directory), size)
 
 
 def read_files(sources: list[Source], directory: str) -> list[Reply | None]:

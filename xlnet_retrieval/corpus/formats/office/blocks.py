@@ -18,7 +18,7 @@ _CODE_STYLE = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
-class Block:
+class ContentBlock:
     """A piece of a document. A "page" begins a slide, and an "end" closes a table."""
 
     kind: Literal["paragraph", "title", "heading", "item", "code", "row", "end", "page"]
@@ -37,7 +37,7 @@ def is_code_style(name: str) -> bool:
     return bool(_CODE_STYLE.fullmatch(name))
 
 
-def cell_text(blocks: Iterable[Block]) -> str:
+def cell_text(blocks: Iterable[ContentBlock]) -> str:
     return " ".join(filter(None, (block.line for block in blocks))).strip()
 
 
@@ -46,7 +46,7 @@ def carried_down(text: str) -> str:
     return text if len(text) <= _LONGEST_LABEL else ""
 
 
-def table_blocks(rows: Iterable[Iterable[tuple[str, int]]]) -> Iterator[Block]:
+def table_blocks(rows: Iterable[Iterable[tuple[str, int]]]) -> Iterator[ContentBlock]:
     """Yield a table whose rows have a cell for each column: its text, and its span in rows."""
     merged: dict[int, tuple[str, int]] = {}  # by column: the text, and the row after its last
     for number, cells in enumerate(rows):
@@ -56,18 +56,18 @@ def table_blocks(rows: Iterable[Iterable[tuple[str, int]]]) -> Iterator[Block]:
             texts.append(text or (above if number < end else ""))
             if height > 1:
                 merged[column] = carried_down(text), number + height
-        yield Block("row", cells=tuple(texts))
-    yield Block("end")
+        yield ContentBlock("row", cells=tuple(texts))
+    yield ContentBlock("end")
 
 
-def is_frame(rows: list[list[list[Block]]]) -> bool:
+def is_frame(rows: list[list[list[ContentBlock]]]) -> bool:
     """Whether a table only lays out a page: it has one column, or one row that holds headings."""
     if all(len(cells) <= 1 for cells in rows):
         return True
     return len(rows) == 1 and any(block.kind == "heading" for cell in rows[0] for block in cell)
 
 
-def content_of(package: Package, blocks: Iterable[Block], stored_title: str) -> Content:
+def content_of(package: Package, blocks: Iterable[ContentBlock], stored_title: str) -> Content:
     """Write blocks as a document, within the limit on its size."""
     builder, size, title = TextBuilder(), 0, ""
     for block in _with_code_joined(blocks):
@@ -94,10 +94,10 @@ def content_of(package: Package, blocks: Iterable[Block], stored_title: str) -> 
     return builder.content(title or stored_title)
 
 
-def _with_code_joined(blocks: Iterable[Block]) -> Iterator[Block]:
+def _with_code_joined(blocks: Iterable[ContentBlock]) -> Iterator[ContentBlock]:
     """Join each run of code paragraphs, which are the lines of one listing."""
     for is_code, run in groupby(blocks, lambda block: block.kind == "code"):
         if is_code:
-            yield Block("code", "\n".join(block.text for block in run))
+            yield ContentBlock("code", "\n".join(block.text for block in run))
         else:
             yield from run

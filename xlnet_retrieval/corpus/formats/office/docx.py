@@ -12,7 +12,7 @@ from xml.etree.ElementTree import Element
 from xlnet_retrieval.corpus.formats.builder import Content
 from xlnet_retrieval.corpus.formats.inline import Effect, spelled_out
 from xlnet_retrieval.corpus.formats.office.blocks import (
-    Block,
+    ContentBlock,
     carried_down,
     cell_text,
     content_of,
@@ -67,7 +67,7 @@ class _Reader:
         }
         self._drawings = {link.id: link for link in self._links if link.kind in DRAWINGS}
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[ContentBlock]:
         elements = self._package.elements(self._main, within=("document", "body"))
         if next(elements).tag != "document":
             raise ValueError("a workbook or a presentation")
@@ -79,7 +79,7 @@ class _Reader:
         yield from self._margins()
         warn_of_embedded(self._source, self._links)
 
-    def _margins(self) -> Iterator[Block]:
+    def _margins(self) -> Iterator[ContentBlock]:
         """Yield each line of the headers and footers once, without bare page numbers."""
         seen = set()
         for kind in ("header", "footer"):
@@ -88,9 +88,9 @@ class _Reader:
                 for line in (block.line for block in self._blocks(root)):
                     if line not in seen and not (is_numbered and _PAGE_NUMBER.fullmatch(line)):
                         seen.add(line)
-                        yield Block("paragraph", line)
+                        yield ContentBlock("paragraph", line)
 
-    def _blocks(self, elements: Iterable[Element]) -> Iterator[Block]:
+    def _blocks(self, elements: Iterable[Element]) -> Iterator[ContentBlock]:
         for element in elements:
             if element.tag in ("p", "t"):
                 yield from self._paragraph(element)
@@ -99,9 +99,9 @@ class _Reader:
             else:
                 yield from self._blocks(_shown_children(element))
 
-    def _paragraph(self, element: Element) -> Iterator[Block]:
+    def _paragraph(self, element: Element) -> Iterator[ContentBlock]:
         parts: list[str] = []
-        asides: list[Iterator[Block]] = []  # boxes and notes follow their paragraph
+        asides: list[Iterator[ContentBlock]] = []  # boxes and notes follow their paragraph
         style = self._styles.of(element)
         self._collect(element, style, parts, asides)
         text = spelled_out("".join(parts))
@@ -114,17 +114,19 @@ class _Reader:
         if _CONTENTS_STYLE.fullmatch(style.name) and _points_to_heading(element):
             pass  # the heading itself is read
         elif style.name == "title":
-            yield Block("title", text)
+            yield ContentBlock("title", text)
         elif style.heading_level:
-            yield Block("heading", text, style.heading_level, "" if marker == "-" else marker)
+            yield ContentBlock(
+                "heading", text, style.heading_level, "" if marker == "-" else marker
+            )
         elif is_code_style(style.name):
-            yield Block("code", text.expandtabs(4))
+            yield ContentBlock("code", text.expandtabs(4))
         else:
-            yield Block("item" if marker else "paragraph", text, depth, marker)
+            yield ContentBlock("item" if marker else "paragraph", text, depth, marker)
         yield from chain.from_iterable(asides)
 
     def _collect(
-        self, element: Element, style: Style, parts: list[str], asides: list[Iterator[Block]]
+        self, element: Element, style: Style, parts: list[str], asides: list[Iterator[ContentBlock]]
     ) -> None:
         effect = _EQUATION.get(element.tag, Effect.PLAIN)
         if element.tag == "t":
@@ -135,7 +137,7 @@ class _Reader:
                 return
             effect = font.effect
         elif element.tag == "docPr" and (words := description(element.get("descr"))):
-            asides.append(iter([Block("paragraph", words)]))
+            asides.append(iter([ContentBlock("paragraph", words)]))
         elif _is_hidden_shape(element) and self._leaves_out(element):
             return
         parts.append(effect.start)
@@ -167,7 +169,7 @@ class _Reader:
                 self._drawings.pop(child.get("id") or child.get("dm", ""), None)
         return True
 
-    def _table(self, table: Element) -> Iterator[Block]:
+    def _table(self, table: Element) -> Iterator[ContentBlock]:
         rows = [row for row in _parts(table, "tr") if row.find("trPr/del") is None]
         rows = [row for row in rows if not (is_on(row, "trPr/hidden") and self._leaves_out(row))]
         cells = [list(_parts(row, "tc")) for row in rows]
@@ -184,8 +186,8 @@ class _Reader:
                     text = text or carried_down(above[len(texts)])
                 span = integer(value(cell, "tcPr", "gridSpan"), 1, _MOST_COLUMNS)
                 texts += [text, *[""] * (span - 1)]
-            yield Block("row", cells=tuple(above := texts))
-        yield Block("end")
+            yield ContentBlock("row", cells=tuple(above := texts))
+        yield ContentBlock("end")
 
 
 def _is_hidden_shape(drawing: Element) -> bool:

@@ -5,7 +5,7 @@ from posixpath import basename
 from xml.etree.ElementTree import Element
 
 from xlnet_retrieval.corpus.formats.inline import Effect, spelled_out
-from xlnet_retrieval.corpus.formats.office.blocks import Block
+from xlnet_retrieval.corpus.formats.office.blocks import ContentBlock
 from xlnet_retrieval.corpus.formats.office.package import Link, Package
 from xlnet_retrieval.corpus.formats.pictures import description
 from xlnet_retrieval.corpus.source import Source, log
@@ -14,14 +14,14 @@ DRAWINGS = ("diagramData", "chart", "chartEx", "drawing")
 _EMBEDDED = ("oleObject", "package", "aFChunk")
 
 
-def drawing_blocks(package: Package, link: Link) -> Iterator[Block]:
+def drawing_blocks(package: Package, link: Link) -> Iterator[ContentBlock]:
     """Yield a drawing's paragraphs, and a chart's titles and labels, each text once."""
     root = package.tree(link.part)
     texts = [run_text(paragraph) for paragraph in root.iter("p")]
     texts += (description(shape.get("descr")) for shape in root.iter("cNvPr"))
     for cache in (*root.iter("strCache"), *root.iter("multiLvlStrCache"), *root.iter("strDim")):
         texts.append(", ".join("".join(point.itertext()).strip() for point in cache.iter("pt")))
-    yield from (Block("paragraph", text) for text in dict.fromkeys(texts))
+    yield from (ContentBlock("paragraph", text) for text in dict.fromkeys(texts))
     if link.kind == "drawing":  # a sheet's canvas, on which its charts lie
         for inner in package.links(link.part):
             if inner.kind in DRAWINGS and inner.kind != "drawing":

@@ -13,7 +13,7 @@ from xlnet_retrieval.corpus.formats.builder import Content
 from xlnet_retrieval.corpus.formats.inline import Effect, spelled_out
 from xlnet_retrieval.corpus.formats.numerals import numeral
 from xlnet_retrieval.corpus.formats.office.blocks import (
-    Block,
+    ContentBlock,
     carried_down,
     cell_text,
     content_of,
@@ -89,7 +89,7 @@ class _Reader:
         self._lists: dict[tuple[str, str], _Counter] = {}  # by id, and the latest of each style
         self._objects: list[str] = []
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[ContentBlock]:
         styles = self._package.tree("styles.xml")
         self._learn(styles)
         is_text = False
@@ -102,7 +102,9 @@ class _Reader:
         if not is_text:
             raise ValueError("a spreadsheet or a presentation")
         margins = self._blocks(styles.iter("master-page"))
-        yield from (Block("paragraph", line) for line in dict.fromkeys(b.line for b in margins))
+        yield from (
+            ContentBlock("paragraph", line) for line in dict.fromkeys(b.line for b in margins)
+        )
         warn_of_objects(self._source, self._objects)
 
     def _learn(self, root: Element) -> None:
@@ -156,7 +158,7 @@ class _Reader:
             yield (child.tail or "").replace("\n", " ")
         yield effect.end
 
-    def _blocks(self, elements: Iterable[Element]) -> Iterator[Block]:
+    def _blocks(self, elements: Iterable[Element]) -> Iterator[ContentBlock]:
         for element in elements:
             if element.tag in ("p", "h"):
                 yield from self._paragraph(element)
@@ -167,13 +169,13 @@ class _Reader:
             elif element.tag in ("object", "object-ole"):
                 self._objects.append(element.get("href", "an object").removeprefix("./"))
             elif element.tag == "desc":
-                yield Block("paragraph", description(element.text))
+                yield ContentBlock("paragraph", description(element.text))
             elif element.tag not in _UNREAD and not self._leaves_out(element):
                 yield from self._blocks(element)
 
     def _paragraph(
         self, element: Element, marker: str | None = None, depth: int = 0
-    ) -> Iterator[Block]:
+    ) -> Iterator[ContentBlock]:
         """`marker` is None outside a list."""
         if self._leaves_out(element):
             return
@@ -184,21 +186,23 @@ class _Reader:
         if element.tag == "h":
             level = element.get("outline-level") or level or "1"
         if any(style.get("name") == "Title" for style in styles[:2]):
-            yield Block("title", text)
+            yield ContentBlock("title", text)
         elif number := integer(level, 0, _LEVELS):
             is_counted = element.tag == "h" and element.get("is-list-header") != "true"
             if marker is None and is_counted and _inherited(styles, "list-style-name") != "":
                 marker = self._outline.marker(number - 1, element.get("start-value"))
-            yield Block("heading", text, number, "" if marker in (None, "-") else str(marker))
+            yield ContentBlock(
+                "heading", text, number, "" if marker in (None, "-") else str(marker)
+            )
         elif any(is_code_style(style.get("name", "").replace("_20_", " ")) for style in styles):
-            yield Block("code", text.expandtabs(4))
+            yield ContentBlock("code", text.expandtabs(4))
         else:
-            yield Block("item" if marker else "paragraph", text, depth, marker or "")
+            yield ContentBlock("item" if marker else "paragraph", text, depth, marker or "")
         yield from self._blocks(asides)
 
     def _list(
         self, element: Element, counter: _Counter | None = None, depth: int = 0
-    ) -> Iterator[Block]:
+    ) -> Iterator[ContentBlock]:
         counter = counter or self._counter(element)
         for item in element:
             is_counted = item.tag == "list-item"
@@ -225,7 +229,7 @@ class _Reader:
         self._lists["id", element.get("id", "")] = self._lists["style", name] = counter
         return counter
 
-    def _table(self, table: Element) -> Iterator[Block]:
+    def _table(self, table: Element) -> Iterator[ContentBlock]:
         rows = list(_rows(table))
         contents = [[list(self._blocks(cell)) for cell in row] for row in rows]
         if is_frame(contents):
@@ -234,7 +238,7 @@ class _Reader:
             yield from table_blocks(map(_cells, rows, contents))
 
 
-def _cells(row: Element, contents: list[list[Block]]) -> Iterator[tuple[str, int]]:
+def _cells(row: Element, contents: list[list[ContentBlock]]) -> Iterator[tuple[str, int]]:
     for cell, text in zip(row, map(cell_text, contents), strict=True):
         yield text, integer(cell.get("number-rows-spanned"), 1)
         repeats = integer(cell.get("number-columns-repeated"), 1, _MOST_REPEATS) - 1

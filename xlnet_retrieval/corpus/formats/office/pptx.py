@@ -12,7 +12,7 @@ from pptx.shapes.group import GroupShape
 from xlnet_retrieval.corpus.formats.builder import Content
 from xlnet_retrieval.corpus.formats.hidden import HiddenText
 from xlnet_retrieval.corpus.formats.numerals import numeral
-from xlnet_retrieval.corpus.formats.office.blocks import Block, content_of, table_blocks
+from xlnet_retrieval.corpus.formats.office.blocks import ContentBlock, content_of, table_blocks
 from xlnet_retrieval.corpus.formats.office.drawings import (
     DRAWINGS,
     drawing_blocks,
@@ -54,11 +54,13 @@ def _inner(part: Any) -> list[Any]:
     return [link for link in part.rels.values() if not link.is_external]
 
 
-def _blocks(slides: list[tuple[Any, str]], package: Package, source: Source) -> Iterator[Block]:
+def _blocks(
+    slides: list[tuple[Any, str]], package: Package, source: Source
+) -> Iterator[ContentBlock]:
     margins: set[str] = set()  # a footer is read on the first slide that has it
     all_links: list[Link] = []
     for number, (slide, name) in enumerate(slides, 1):
-        yield Block("page")
+        yield ContentBlock("page")
         if _is_hidden(slide) and source.hidden.leaves_out(_all_text(slide.element)):
             continue
         links = package.links(name)
@@ -67,19 +69,19 @@ def _blocks(slides: list[tuple[Any, str]], package: Package, source: Source) -> 
         title, body = _title(slide), list(_shape_blocks(slide.shapes, margins))
         body += _unknown_shapes(slide)
         shapes = slide.element.iterfind(".//{*}cNvPr")
-        body += (Block("paragraph", description(shape.get("descr"))) for shape in shapes)
+        body += (ContentBlock("paragraph", description(shape.get("descr"))) for shape in shapes)
         for link in links:
             if link.kind in DRAWINGS:
                 body += drawing_blocks(package, link)
             elif link.kind == "comments":
                 root = package.tree(link.part)
-                body += (Block("paragraph", old.text or "") for old in root.iter("text"))
-                body += (Block("paragraph", run_text(new)) for new in root.iter("p"))
+                body += (ContentBlock("paragraph", old.text or "") for old in root.iter("text"))
+                body += (ContentBlock("paragraph", run_text(new)) for new in root.iter("p"))
         if slide.has_notes_slide and (notes := slide.notes_slide.notes_placeholder) is not None:
-            body += (Block("paragraph", run_text(p)) for p in _paragraphs_in(notes))
+            body += (ContentBlock("paragraph", run_text(p)) for p in _paragraphs_in(notes))
         if not title and number > 1 and any(block.line.strip() for block in body):
             title = f"Slide {number}"
-        yield Block("heading", title, 1)
+        yield ContentBlock("heading", title, 1)
         yield from body
     warn_of_embedded(source, all_links)
 
@@ -112,7 +114,7 @@ def _title(slide: Any) -> str:
     return " ".join(" ".join(titles).split())
 
 
-def _shape_blocks(shapes: Iterable[Any], margins: set[str]) -> Iterator[Block]:
+def _shape_blocks(shapes: Iterable[Any], margins: set[str]) -> Iterator[ContentBlock]:
     for shape in shapes:
         role = _role(shape)
         if isinstance(shape, GroupShape):
@@ -125,11 +127,11 @@ def _shape_blocks(shapes: Iterable[Any], margins: set[str]) -> Iterator[Block]:
             yield from _paragraphs(shape, role in _BULLETED)
         elif (text := _all_text(shape.element)) not in margins:
             margins.add(text)
-            yield Block("paragraph", text)
-        yield Block("end")
+            yield ContentBlock("paragraph", text)
+        yield ContentBlock("end")
 
 
-def _paragraphs(shape: Any, is_bulleted: bool) -> Iterator[Block]:
+def _paragraphs(shape: Any, is_bulleted: bool) -> Iterator[ContentBlock]:
     counts: dict[int, tuple[tuple[str, int], int]] = {}  # by depth: scheme and start, and number
     for element in _paragraphs_in(shape):
         if not (text := run_text(element)).strip():
@@ -148,10 +150,10 @@ def _paragraphs(shape: Any, is_bulleted: bool) -> Iterator[Block]:
             marker = ""
         else:
             marker = "-" if is_bulleted or element.find("{*}pPr/{*}buChar") is not None else ""
-        yield Block("item" if marker else "paragraph", text, depth, marker)
+        yield ContentBlock("item" if marker else "paragraph", text, depth, marker)
 
 
-def _table(shape: Any) -> Iterator[Block]:
+def _table(shape: Any) -> Iterator[ContentBlock]:
     cells = shape.table.iter_cells()  # `rows` takes the square of their number
     return table_blocks(
         [
@@ -162,8 +164,8 @@ def _table(shape: Any) -> Iterator[Block]:
     )
 
 
-def _unknown_shapes(slide: Any) -> Iterator[Block]:
+def _unknown_shapes(slide: Any) -> Iterator[ContentBlock]:
     """Yield the text of shapes that python-pptx passes over, such as those with an equation."""
     for choice in slide.element.iterfind(".//{*}AlternateContent/{*}Choice"):
         for paragraph in choice.iterfind(".//{*}p"):
-            yield Block("paragraph", run_text(paragraph))
+            yield ContentBlock("paragraph", run_text(paragraph))

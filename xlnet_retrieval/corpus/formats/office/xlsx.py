@@ -14,7 +14,7 @@ from openpyxl.utils.datetime import from_excel
 
 from xlnet_retrieval.corpus.formats.builder import Content
 from xlnet_retrieval.corpus.formats.inline import Effect, spelled_out
-from xlnet_retrieval.corpus.formats.office.blocks import Block, carried_down, content_of
+from xlnet_retrieval.corpus.formats.office.blocks import ContentBlock, carried_down, content_of
 from xlnet_retrieval.corpus.formats.office.cell_formats import displayed
 from xlnet_retrieval.corpus.formats.office.drawings import (
     DRAWINGS,
@@ -52,7 +52,7 @@ def read_xlsx(source: Source, stream: BinaryIO) -> Content:
             return content_of(package, _blocks(book, package, source), package.stored_title())
 
 
-def _blocks(book: Any, package: Package, source: Source) -> Iterator[Block]:
+def _blocks(book: Any, package: Package, source: Source) -> Iterator[ContentBlock]:
     main = package.main_part("xl/workbook.xml")
     parts = {link.id: link.part for link in package.links(main)}
     sheets = {sheet.title: sheet for sheet in book.worksheets}  # without the sheets of charts
@@ -70,12 +70,12 @@ def _blocks(book: Any, package: Package, source: Source) -> Iterator[Block]:
         for block in chain(body, _asides(package, links)):
             if not has_heading and block.line.strip():
                 has_heading = True
-                yield Block("heading", name, 1)
+                yield ContentBlock("heading", name, 1)
             yield block
     warn_of_embedded(source, all_links)
 
 
-def _table(sheet: Any, package: Package, part: str, source: Source) -> Iterator[Block]:
+def _table(sheet: Any, package: Package, part: str, source: Source) -> Iterator[ContentBlock]:
     """Yield a sheet's rows, without the columns that are empty throughout."""
     xml = package.read(part)
     _warn_of_uncomputed(xml, sheet.title, source)
@@ -91,7 +91,7 @@ def _table(sheet: Any, package: Package, part: str, source: Source) -> Iterator[
     above: dict[int, tuple[str, int]] = {}  # by column: a merged cell's text, and its last row
     for number, row in rows.items():
         if number - 1 not in rows and number - 1 not in hidden_rows:
-            yield Block("end")
+            yield ContentBlock("end")
         above = {column: cell for column, cell in above.items() if number <= cell[1]}
         for column, text in row.items():
             if (number, column) in merged:
@@ -101,7 +101,7 @@ def _table(sheet: Any, package: Package, part: str, source: Source) -> Iterator[
         while not cells[-1]:
             cells.pop()
         package.count(len(columns))
-        yield Block("row", cells=tuple(cells))
+        yield ContentBlock("row", cells=tuple(cells))
 
 
 def _warn_of_uncomputed(xml: bytes, name: str, source: Source) -> None:
@@ -170,7 +170,7 @@ def _run_text(run: Any) -> str:
     return (Effect.STRUCK if run.font.strike else effect).around(run.text)
 
 
-def _asides(package: Package, links: list[Link]) -> Iterator[Block]:
+def _asides(package: Package, links: list[Link]) -> Iterator[ContentBlock]:
     for link in links:
         if link.kind in DRAWINGS:
             yield from drawing_blocks(package, link)
@@ -181,6 +181,6 @@ def _asides(package: Package, links: list[Link]) -> Iterator[Block]:
             copies = {str(n) for n, author in authors if (author.text or "").startswith("tc={")}
             for comment in root.iter("comment"):
                 if comment.get("authorId") not in copies:
-                    yield Block("paragraph", run_text(comment))
+                    yield ContentBlock("paragraph", run_text(comment))
             for comment in root.iter("threadedComment"):
-                yield Block("paragraph", comment.findtext("text", ""))
+                yield ContentBlock("paragraph", comment.findtext("text", ""))

@@ -22,7 +22,7 @@ _LEADER = re.compile(r"(?:[._] ?){5,}")
 
 
 @dataclass
-class _Block:
+class _ContentBlock:
     kind: str  # heading, paragraph, item, table, code or note
     page: int
     lines: list[Line] = field(default_factory=list)
@@ -68,9 +68,9 @@ class _BlockFinder:
         usual = [step for step, _ in steps.most_common() if 0.9 <= step <= 2.5]
         self._widest_step = 1.17 * max(1.2, usual[0] if usual else 0)  # ems
 
-    def blocks(self) -> list[_Block]:
-        blocks: list[_Block] = []
-        asides: list[_Block] = []  # the last page's footnotes and comments
+    def blocks(self) -> list[_ContentBlock]:
+        blocks: list[_ContentBlock] = []
+        asides: list[_ContentBlock] = []  # the last page's footnotes and comments
         for number, page in enumerate(self._pages):
             lines = gathered_rows(page.lines)
             end = len(lines) if page.is_recognized else self._footnotes_start(lines)
@@ -85,7 +85,7 @@ class _BlockFinder:
                 last.lines += rest.lines
                 blocks.append(last)
                 asides = [replace(aside, page=number) for aside in asides]
-            notes = [_Block("note", number, note=note) for note in page.notes]
+            notes = [_ContentBlock("note", number, note=note) for note in page.notes]
             later = self._page_blocks(lines[end:], number) + notes
             if body or page.is_scan:
                 blocks += asides + body
@@ -101,17 +101,17 @@ class _BlockFinder:
         is_apart = 0 < start < len(lines) and lines[start - 1].y - lines[start].y > 1.4 * self._body
         return start if is_apart and len(lines[start].text) > 10 else len(lines)
 
-    def _page_blocks(self, lines: list[Line], page: int) -> list[_Block]:
-        blocks: list[_Block] = []
+    def _page_blocks(self, lines: list[Line], page: int) -> list[_ContentBlock]:
+        blocks: list[_ContentBlock] = []
         for line in lines:
             kind = _kind(line)
             if blocks and self._belongs(blocks[-1], line, kind):
                 blocks[-1].lines.append(line)
             else:
-                blocks.append(_Block(kind, page, [line]))
+                blocks.append(_ContentBlock(kind, page, [line]))
         return blocks
 
-    def _belongs(self, block: _Block, line: Line, kind: str) -> bool:
+    def _belongs(self, block: _ContentBlock, line: Line, kind: str) -> bool:
         last = block.lines[-1]
         step = (last.y - line.y) / max(line.size, last.size)
         if block.kind in ("heading", "table", "code") or kind in ("heading", "table"):
@@ -149,7 +149,7 @@ def _is_broken(last: Line, line: Line) -> bool:
     return last.text.endswith(HYPHENS) and last.text[-2:-1].isalpha() and line.text[0].islower()
 
 
-def _runs_on(block: _Block, line: Line, kind: str) -> bool:
+def _runs_on(block: _ContentBlock, line: Line, kind: str) -> bool:
     """Whether a sentence goes on in the first line of the next column or page."""
     if block.kind not in ("paragraph", "item") or kind != "paragraph":
         return False
@@ -160,7 +160,7 @@ def _runs_on(block: _Block, line: Line, kind: str) -> bool:
     return _is_broken(last, line) or is_full or (line.text[0].islower() and len(last.text) > 15)
 
 
-def _write(block: _Block, builder: TextBuilder, hyphens: Hyphens, depth: int) -> None:
+def _write(block: _ContentBlock, builder: TextBuilder, hyphens: Hyphens, depth: int) -> None:
     if block.kind == "heading":
         builder.heading(_plain(hyphens.joined(block.lines[0].text)), block.lines[0].level)
     elif block.kind == "note":
@@ -184,7 +184,7 @@ def _plain(text: str) -> str:
     return _LEADER.sub("… ", text.replace(SOFT_HYPHEN, ""))
 
 
-def _prose(block: _Block, hyphens: Hyphens) -> str:
+def _prose(block: _ContentBlock, hyphens: Hyphens) -> str:
     """Join a paragraph's lines, keeping the breaks that were made on purpose."""
     texts = [hyphens.joined(line.text) for line in block.lines]
     width = max(line.right - line.left for line in block.lines)
