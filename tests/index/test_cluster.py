@@ -203,7 +203,7 @@ def test_a_stopped_build_goes_on_and_each_fault_is_one_message(
 
         documents = read_corpus(corpus, on_skip=repr)
         documents.plan.files[0] = replace(documents.plan.files[0], size=1)  # as if elsewhere
-        monkeypatch.setattr("xlnet_retrieval.index.scan.changes._as_now", lambda file: file)
+        monkeypatch.setattr("xlnet_retrieval.index.scan.changes.as_now", lambda file: file)
         with caplog.at_level("INFO", "xlnet_retrieval"), pytest.raises(KeyboardInterrupt):
             add(documents, stopping)
         assert "files that workers lack, such as files/00.txt" in caplog.text
