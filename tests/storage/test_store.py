@@ -155,6 +155,21 @@ def test_a_reader_that_waits_for_the_lock_makes_no_folder_either(folder, tmp_pat
 
 
 @posix_only
+def test_a_folder_that_goes_just_as_the_lock_is_taken_stays_gone(folder, monkeypatch):
+    acquire = FileLock.acquire
+
+    def late(*arguments, **options):
+        shutil.rmtree(folder)
+        return acquire(*arguments, **options)
+
+    with Stored(folder) as reader:
+        monkeypatch.setattr(FileLock, "acquire", late)
+        with pytest.raises(StorageError, match="removed or replaced"):
+            reader.part_sizes()
+    assert not folder.exists()
+
+
+@posix_only
 @pytest.mark.parametrize("same_inode", [False, True])
 def test_an_index_built_in_the_same_folder_is_left_alone(folder, monkeypatch, same_inode):
     def listing():

@@ -118,13 +118,13 @@ class Store:
         index_id = snapshot.setting(Setting.INDEX_ID)
         if self.index_id not in (None, index_id):
             self._replaced = True
-            raise self._replaced_error()
+            raise self.replaced_error()
         self.index_id = index_id
 
     def require_current(self) -> None:
         """Refuse to go on if the file was removed or replaced."""
         if self.is_replaced():
-            raise self._replaced_error()
+            raise self.replaced_error()
 
     def is_in_use(self) -> bool:
         """Whether a writer has the store open, or was killed before it could close it."""
@@ -136,7 +136,8 @@ class Store:
             self._replaced = True
         return self._replaced
 
-    def _replaced_error(self) -> StorageError:
+    def replaced_error(self) -> StorageError:
+        """Make the error for a store that was removed or replaced."""
         folder = self._path.parent
         return ChangedError(
             f"{folder} was removed or replaced while it was open; open it again", path=folder
@@ -172,7 +173,7 @@ class Store:
                 if self._closed:
                     raise StorageError(f"{self._path.parent} is closed; open it again")
                 if self._has_moved():
-                    raise self._replaced_error()
+                    raise self.replaced_error()
                 connection = self._idle.pop() if self._idle else self._connect(writing)
                 self._borrowed += 1
                 self._keep_log |= writing

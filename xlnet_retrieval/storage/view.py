@@ -17,7 +17,7 @@ from xlnet_retrieval.storage.connections import ChangedError
 from xlnet_retrieval.storage.lexical import files
 from xlnet_retrieval.storage.lexical.bm25 import DamageError, InvertedIndex
 from xlnet_retrieval.storage.snapshot import Snapshot
-from xlnet_retrieval.storage.store import Store
+from xlnet_retrieval.storage.store import STORE_FILE, Store
 from xlnet_retrieval.storage.vectors.protocol import Vectors
 from xlnet_retrieval.storage.vectors.stores import VECTORS_FOLDER, VectorStores, cuda_number
 
@@ -156,6 +156,12 @@ class Views:
                 lock.acquire(timeout=0)
             except Timeout:
                 time.sleep(_LOCK_PAUSE_SECONDS)
+        if not (self._folder / STORE_FILE).exists():  # it went after that check
+            lock.release()
+            with suppress(OSError):
+                (self._folder / LEXICAL_LOCK).unlink(missing_ok=True)
+                self._folder.rmdir()
+            raise self._store.replaced_error()
         try:
             yield
         finally:
