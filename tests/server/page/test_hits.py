@@ -403,6 +403,22 @@ def test_the_token_can_be_given_late_and_forgotten_and_stays_out_of_the_address(
     assert page.evaluate("sessionStorage.length") == 0
 
 
+def test_a_late_refusal_does_not_ask_again_for_a_token_that_was_declined(visit, site, start, demo):
+    page, held, fields = visit(site), [], re.compile(r"/fields\?")
+    expect(page.locator("#fields details").first).to_be_visible()
+    page.route(fields, lambda route: held.append(route))
+    with page.expect_request(fields):
+        visit(start(demo, token="a-token-for-the-tests").url, q="ferry")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("main").get_by_role("button", name="Enter the token")).to_be_visible()
+
+    held[0].fallback()
+
+    expect(page.locator("#fields")).to_contain_text("needs its token")
+    expect(page.get_by_role("dialog")).to_be_hidden()
+
+
 def test_the_printed_address_opens_the_page_and_its_token_leaves_the_address(visit, start, demo):
     token = "a-token-for-the-tests"
     url = start(demo, token=token).url

@@ -1,5 +1,6 @@
 """The reader, in Chromium."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -95,6 +96,20 @@ def test_a_failed_request_leaves_the_text_and_the_place(visit, site):
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
+def test_a_section_that_is_chosen_before_the_first_text_comes_is_kept(visit, site):
+    page, held = visit(site), []
+    page.route(PARTS, lambda route: route.fallback() if held else held.append(route))
+    with page.expect_request(PARTS):
+        visit(site, doc="novel")
+
+    page.locator("#outline").get_by_role("button", name="Chapter 9").click()
+    expect(page.get_by_role("heading", name="Chapter 9")).to_be_attached()
+    held[0].fallback()
+
+    expect(page).to_have_url(re.compile(f"to={NOVEL.sections[8].start}$"))
+    expect(page.get_by_role("heading", name="Chapter 9")).to_be_in_viewport()
+
+
 def test_a_changed_or_deleted_document_gets_a_note_and_no_wrong_highlight(visit, start, empty):
     empty.add([Document("a", "The key lies under the sundial."), Document("b", "A key."), NOVEL])
     page = visit(start().url, q="key", mode="bm25")
@@ -128,6 +143,7 @@ def test_a_note_comes_unasked_and_stays(visit, start, empty):
     empty.add([Document("a", "One key. Another key.")])
     page, notice = (page := visit(start().url, doc="a", q="key")), page.locator("#notice")
     expect(page.locator("#tally")).to_have_text("2 matches")
+    expect(page.locator(".text mark")).to_have_count(2)  # the text may come after its matches
 
     empty.add([Document("a", "No key.")])
     expect(notice).to_contain_text("has changed since it was opened")

@@ -1,6 +1,6 @@
 // Calling the server. Paths are relative, so the page works below any prefix.
 
-import { askForToken, token } from "./token.js";
+import { askForToken, timesDeclined, token } from "./token.js";
 
 export class Refused extends Error {
   constructor(message, { status = 0, param = null, remedy = null } = {}) {
@@ -40,7 +40,7 @@ export const info = once(() => get("info"));
 
 async function call(url, request, kind = "text") {
   for (;;) {
-    const sent = token();
+    const [sent, declined] = [token(), timesDeclined()];
     const headers = { ...request.headers, ...(sent && { Authorization: `Bearer ${sent}` }) };
     const [{ ok, status }, body] = await fetch(url, { ...request, headers })
       .then(async (response) => [response, await response[response.ok ? kind : "text"]()])
@@ -49,7 +49,8 @@ async function call(url, request, kind = "text") {
       });
     if (body instanceof Blob) return body;
     if (status !== 401) return parsed(ok, status, body);
-    if (token() === sent && !(await askForToken())) {
+    const wasDeclined = !token() && timesDeclined() > declined; // while this was on its way
+    if (wasDeclined || (token() === sent && !(await askForToken()))) {
       throw new Refused("This server needs its token.", { status, remedy: "Enter the token" });
     }
   }

@@ -260,7 +260,7 @@ export class Reader {
     this.#attempt(async () => {
       const jump = {};
       this.#jump = jump;
-      await this.text.load(offset);
+      await Promise.all([this.text.load(offset), this.opened]); // since opening scrolls too
       if (this.#jump !== jump) return;
       if (passage) this.#choose(passage);
       if (closeContents()) this.text.focus();

@@ -8,8 +8,10 @@ const KEY = `xlnet-retrieval-token${location.pathname.replace(/\/$/, "")}`;
 
 let known = inStorage(() => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY));
 let asking = null;
+let declined = 0;
 
 export const token = () => known;
+export const timesDeclined = () => declined;
 
 // Whether the user gave one. Requests that fail together share one question.
 export function askForToken() {
@@ -28,6 +30,7 @@ function ask() {
   return new Promise((resolve) => {
     dialog.onclose = () => {
       keep(dialog.returnValue ? form.token.value.trim() : null, form.remember.checked);
+      if (!known) declined += 1;
       form.token.value = "";
       ($("back") ?? $("search").elements.q).focus();
       resolve(Boolean(known));
