@@ -124,6 +124,7 @@ def test_a_stalled_client_loses_its_place(start, monkeypatch):
         stalled.sendall(b"POST /search HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
 
         assert stalled.recv(12) == b"HTTP/1.1 408"
+    monkeypatch.undo()  # or the next request, too, would have only 50 ms to arrive
     assert client.get("/info").is_success
 
 

@@ -118,9 +118,10 @@ def test_a_lost_worker_fails_one_search_and_is_replaced(start, demo, monkeypatch
         expected = by_a_worker(query="ferry").text
         (worker,) = processes()
         worker.suspend()
-        threading.Timer(1, worker.kill).start()
-
-        lost = by_a_worker(query="ferry")
+        with monkeypatch.context() as patch:
+            send = workers.Subprocess.send
+            patch.setattr(workers.Subprocess, "send", lambda *job: (send(*job), worker.kill()))
+            lost = by_a_worker(query="ferry")
 
         assert lost.status_code == 503 and "ended (SIGKILL); try again" in lost.text
         assert by_a_worker(query="ferry").text == expected
