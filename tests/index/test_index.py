@@ -1,6 +1,7 @@
 """Keeping documents. A random model will do: the same text always gives the same vector."""
 
 import datetime
+import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -192,6 +193,28 @@ def test_a_read_only_index_can_be_searched(index, folder, monkeypatch):
         with pytest.raises(StorageError, match="read-only"):
             reopened.delete("a")
     assert {path: path.stat().st_mtime_ns for path in folder.rglob("*")} == before
+
+
+@pytest.mark.parametrize("is_writable", [True, False])
+def test_a_reader_outlasts_a_folder_that_a_writer_sweeps_away(
+    index, folder, monkeypatch, is_writable
+):
+    index.add([A, B])
+    (old := folder / "lexical" / "passages-0123abcd").mkdir()
+    scandir = os.scandir
+
+    def late(path):
+        if path and str(path).endswith(old.name) and old.exists():
+            old.rmdir()
+        return scandir(path)
+
+    monkeypatch.setattr("os.scandir", late)
+    monkeypatch.setattr("os.access", lambda *_, **__: is_writable)
+
+    with Index.open(folder) as reader:
+        assert found(reader, "ferry", mode="bm25") == ["b"]
+        assert reader.info()["bytes"] > 0
+    assert not old.exists()
 
 
 def test_a_second_writer_is_refused_while_readers_see_each_commit(index, folder, monkeypatch):

@@ -20,9 +20,9 @@ from xlnet_retrieval.index import watch
 
 def soon(condition):
     deadline = time.monotonic() + 30  # before the next rescan, so that only an event can meet it
-    while not condition() and time.monotonic() < deadline:
+    while not (is_met := condition()) and time.monotonic() < deadline:
         time.sleep(0.02)
-    return condition()
+    return is_met
 
 
 def held(index):

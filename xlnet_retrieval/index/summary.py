@@ -1,5 +1,6 @@
 """What `Index.info` says of one index, and of several together."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -121,7 +122,8 @@ def commonest_values(indexes: Sequence[IndexShards], field: str, k: int) -> list
 
 def _size_on_disk(folder: Path) -> int:
     size = 0
-    for path in folder.rglob("*"):
-        with suppress(FileNotFoundError):  # a writer may be merging files
-            size += path.stat().st_size if path.is_file() else 0
+    for parent, _, names in os.walk(folder):  # `rglob` raises if a writer removes a folder
+        for name in names:
+            with suppress(OSError):  # or merges files
+                size += Path(parent, name).stat().st_size
     return size

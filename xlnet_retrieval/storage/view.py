@@ -1,5 +1,6 @@
 """Views: one consistent state of the store and of the files derived from it."""
 
+import glob
 import logging
 import os
 import shutil
@@ -237,8 +238,9 @@ def _mirror(source: Path, copy: Path, *, link: bool) -> None:
     the copy never claims more than it holds, and whatever it lacks is rebuilt.
     """
     for pattern in (files.STATE_FILE, "*/meta.json", "*/*"):
-        for file in source.glob(pattern):
-            target = copy / file.relative_to(source)
+        # `Path.glob` raises if the writer removes a folder.
+        for name in glob.iglob(pattern, root_dir=source, include_hidden=True):  # noqa: PTH207
+            file, target = source / name, copy / name
             with suppress(OSError):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 if link and file.stat().st_size >= _LINKED_BYTES:
