@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from xlnet_retrieval import Document, read_corpus
-from xlnet_retrieval.corpus import discovery
+from xlnet_retrieval.corpus import discovery, gitignore
 from xlnet_retrieval.index import ingest
 from xlnet_retrieval.index.scan import saving, stamps
 from xlnet_retrieval.index.watch import watch
@@ -199,3 +199,15 @@ def test_an_emptied_file_is_removed_though_format_2_stored_its_link_s_target(ind
     index.add([Document("a.txt", "osprey", source=str(target.resolve()))])
 
     assert index.add(read_corpus(notes, follow_links=True)).removed == ["a.txt"]
+
+
+def test_ignored_files_stay_out_while_their_patterns_are_being_saved(index, notes, monkeypatch):
+    (notes / "secret.txt").write_text("the safe's number")
+    (patterns := notes / ".gitignore").write_text("")
+    clock = SimpleNamespace(
+        time=lambda: patterns.stat().st_mtime, sleep=lambda _: patterns.write_text("secret.txt")
+    )
+    monkeypatch.setattr(gitignore, "time", clock)
+
+    assert index.sync().added == 0
+    assert "secret.txt" not in index

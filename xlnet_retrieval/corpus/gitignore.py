@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from contextlib import suppress
 from functools import cache, partial
 from itertools import chain
@@ -19,6 +20,7 @@ _Levels = tuple[tuple[str, "GitIgnoreSpec"], ...]  # each folder's patterns, the
 # pathspec lets a pattern that matches a folder decide for all below it, which git does not: there
 # `!docs` brings back no ignored file in docs. So each pattern and path ends with this mark.
 _END = "\0"
+_SAVE_SECONDS = 1.0
 
 
 class GitIgnores:
@@ -68,7 +70,7 @@ def _own_level(folder: str) -> _Levels:
     for name in (".git/info/exclude", ".gitignore"):  # later lines overrule earlier ones
         with suppress(OSError):
             if (path := Path(folder, name)).is_file():
-                lines += path.read_text("utf-8-sig", "surrogateescape").splitlines()
+                lines += _saved_text(path).splitlines()
     if not lines:
         return ()
     from pathspec import GitIgnoreSpec
@@ -78,6 +80,16 @@ def _own_level(folder: str) -> _Levels:
         with suppress(ValueError, re.error):  # git passes over a malformed pattern too
             patterns += list(GitIgnoreSpec.from_lines([_marked(line)]).patterns)
     return ((folder, GitIgnoreSpec(patterns)),)
+
+
+def _saved_text(path: Path) -> str:
+    """Read a file of patterns. If it has just been emptied, a save is under way, so wait for it."""
+    read = partial(path.read_text, "utf-8-sig", "surrogateescape")
+    if text := read():
+        return text
+    if (age := abs(time.time() - path.stat().st_mtime)) < _SAVE_SECONDS:
+        time.sleep(_SAVE_SECONDS - age)
+    return read()
 
 
 def _marked(line: str) -> str:
