@@ -16,7 +16,7 @@ from xlnet_retrieval.storage.vectors.openmp import faiss, thread_guard
 _SAMPLE_A_LIST = 64
 _CODE_SAMPLE = 40 * 256  # FAISS wants at least 39 for each of a byte's 256 values
 _ITERATIONS = 8
-_ROWS_AT_ONCE = 8192
+_ROWS_AT_ONCE = 32768
 _PROBES = 3.5  # times the root of the number of lists: 20% of 100,000 rows, 11% of a million
 
 
