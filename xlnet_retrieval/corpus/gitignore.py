@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from xlnet_retrieval.corpus.roots import ancestors, is_within
+from xlnet_retrieval.corpus.roots import SAVE_SECONDS, ancestors, is_within
 from xlnet_retrieval.text import composed
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ _Levels = tuple[tuple[str, "GitIgnoreSpec"], ...]  # each folder's patterns, the
 # pathspec lets a pattern that matches a folder decide for all below it, which git does not: there
 # `!docs` brings back no ignored file in docs. So each pattern and path ends with this mark.
 _END = "\0"
-_SAVE_SECONDS = 1.0
 
 
 class GitIgnores:
@@ -87,8 +86,8 @@ def _saved_text(path: Path) -> str:
     read = partial(path.read_text, "utf-8-sig", "surrogateescape")
     if text := read():
         return text
-    if (age := abs(time.time() - path.stat().st_mtime)) < _SAVE_SECONDS:
-        time.sleep(_SAVE_SECONDS - age)
+    if (age := abs(time.time() - path.stat().st_mtime)) < SAVE_SECONDS:
+        time.sleep(SAVE_SECONDS - age)
     return read()
 
 

@@ -11,6 +11,8 @@ from xlnet_retrieval.corpus.irds import dataset_name
 from xlnet_retrieval.corpus.source import Settings
 from xlnet_retrieval.corpus.streams import StrPath, unreadable
 
+SAVE_SECONDS = 1.0  # the longest pause within the saving of a file that is waited out
+
 Problem = Literal["", "missing", "unreadable", "empty"]
 
 _HIDDEN_BY_WINDOWS = ("thumbs.db", "desktop.ini", "$recycle.bin", "system volume information")

@@ -7,10 +7,9 @@ import os
 import time
 from collections.abc import Collection
 
-from xlnet_retrieval.corpus.roots import is_missing, path_of
+from xlnet_retrieval.corpus.roots import SAVE_SECONDS, is_missing, path_of
 from xlnet_retrieval.index.scan.changes import Scan, as_now
 
-SAVE_SECONDS = 1.0  # the longest pause within a save that a watcher waits out
 MOST_SECONDS = 60.0  # after which a file that never rests, such as a log, loses its old records
 
 

@@ -1,7 +1,7 @@
 """A PDF page's annotations: form values and comments."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pypdfium2.raw as pdfium
@@ -19,20 +19,31 @@ _NOMINAL_SIZE = 10
 
 def add_annotations(page: Page, handle: Any, form: Any, turns: int) -> None:
     """Put values and typed-on text where they stand, and comments among the page's notes."""
+    for annotation in _annotations(handle):
+        kind = pdfium.FPDFAnnot_GetSubtype(annotation)
+        if kind in _WITHOUT_OWN_TEXT or pdfium.FPDFAnnot_GetFlags(annotation) & _UNSEEN:
+            continue
+        if kind == pdfium.FPDF_ANNOT_WIDGET:
+            text = _value(form, annotation)
+        else:
+            text = _string(pdfium.FPDFAnnot_GetStringValue, annotation, b"Contents")
+        if text and kind in (pdfium.FPDF_ANNOT_WIDGET, pdfium.FPDF_ANNOT_FREETEXT):
+            _place(page, text, rotated(_box(annotation), turns))
+        elif text:
+            page.notes.append(text)
+
+
+def has_box_annotations(handle: Any) -> bool:
+    """Whether someone has drawn a rectangle on the page, as PDF viewers let them."""
+    return pdfium.FPDF_ANNOT_SQUARE in set(map(pdfium.FPDFAnnot_GetSubtype, _annotations(handle)))
+
+
+def _annotations(handle: Any) -> Iterator[Any]:
+    """Yield a page's annotations. Each is closed when the next is asked for."""
     for index in range(pdfium.FPDFPage_GetAnnotCount(handle)):
         annotation = pdfium.FPDFPage_GetAnnot(handle, index)
         try:
-            kind = pdfium.FPDFAnnot_GetSubtype(annotation)
-            if kind in _WITHOUT_OWN_TEXT or pdfium.FPDFAnnot_GetFlags(annotation) & _UNSEEN:
-                continue
-            if kind == pdfium.FPDF_ANNOT_WIDGET:
-                text = _value(form, annotation)
-            else:
-                text = _string(pdfium.FPDFAnnot_GetStringValue, annotation, b"Contents")
-            if text and kind in (pdfium.FPDF_ANNOT_WIDGET, pdfium.FPDF_ANNOT_FREETEXT):
-                _place(page, text, rotated(_box(annotation), turns))
-            elif text:
-                page.notes.append(text)
+            yield annotation
         finally:
             pdfium.FPDFPage_CloseAnnot(annotation)
 

@@ -20,7 +20,6 @@ import pypdfium2.raw as pdfium
 
 from xlnet_retrieval.corpus.formats.hidden import HiddenText
 from xlnet_retrieval.corpus.formats.pdf.layout import Box, Line, Page, TextSpan
-from xlnet_retrieval.corpus.formats.pdf.visibility import unseen_characters
 
 # PDFium puts U+FFFE or U+0002 in place of a hyphen at a line's end, and of the break after it.
 _LINE = re.compile(r"[^\r\n\ufffe\x02]+[\ufffe\x02]?")
@@ -72,11 +71,12 @@ def rotated(box: Box, turns: int) -> Box:
     return left, bottom, right, top
 
 
-def read_text(drawn: Any, textpage: Any, spacing: Spacing, hidden: HiddenText) -> tuple[Page, int]:
+def read_text(
+    textpage: Any, box: Box, unseen: list[int], spacing: Spacing, hidden: HiddenText
+) -> tuple[Page, int]:
     """Read a page's lines, and say by how many right angles most of them are turned."""
-    characters, box = _Characters(textpage), drawn.get_bbox()
-    if not hidden.is_read:
-        hidden.leaves_out(characters.blank_out(unseen_characters(drawn, textpage)))
+    characters = _Characters(textpage)
+    hidden.leaves_out(characters.blank_out(unseen))
     characters.find_missed_spaces(spacing)
     characters.find_accents()
     characters.find_powers()

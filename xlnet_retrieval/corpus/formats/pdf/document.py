@@ -21,6 +21,7 @@ from xlnet_retrieval.corpus.formats.pdf.columns import in_reading_order
 from xlnet_retrieval.corpus.formats.pdf.headings import mark_headings
 from xlnet_retrieval.corpus.formats.pdf.layout import Bookmark, Page, words_of
 from xlnet_retrieval.corpus.formats.pdf.streams import check_streams
+from xlnet_retrieval.corpus.formats.pdf.visibility import unseen_characters
 from xlnet_retrieval.corpus.places import Where, input_error
 from xlnet_retrieval.corpus.source import Settings, log
 from xlnet_retrieval.corpus.workers.service import restart_clock
@@ -118,7 +119,8 @@ def _page(
     drawn: Any, form: Any, spacing: Spacing, hidden: HiddenText, place: Where, settings: Settings
 ) -> Page:
     with closing(drawn.get_textpage()) as textpage:
-        page, turns = read_text(drawn, textpage, spacing, hidden)
+        unseen = [] if hidden.is_read else unseen_characters(drawn, textpage)
+        page, turns = read_text(textpage, drawn.get_bbox(), unseen, spacing, hidden)
     page.is_scan = scans.is_scan(page, drawn)
     add_annotations(page, drawn.raw, form, turns)
     if page.is_scan and settings.ocr_language:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pypdfium2.raw as pdfium
 
+from xlnet_retrieval.corpus.formats.pdf.annotations import has_box_annotations
 from xlnet_retrieval.corpus.formats.pdf.layout import Box
 
 _SCALE, _MOST_PIXELS = 1.5, 8_000_000  # pixels a point, and a page
@@ -29,7 +30,7 @@ _DEEPEST_FORM = 15
 def unseen_characters(drawn: Any, textpage: Any) -> list[int]:
     """List the offsets of the unseen characters."""
     parts = list(drawn.get_objects(max_depth=_DEEPEST_FORM))
-    has_boxes = _has_box_annotations(drawn)
+    has_boxes = has_box_annotations(drawn.raw)
     if not (textpage.count_chars() and (has_boxes or any(map(_may_hide, parts)))):
         return []
     scale = min(_SCALE, math.sqrt(_MOST_PIXELS / math.prod(drawn.get_size())))
@@ -88,16 +89,6 @@ def _may_hide(part: Any) -> bool:
         return False
     left, bottom, right, top = _bounds(part)
     return min(right - left, top - bottom) >= _SMALLEST_COVER
-
-
-def _has_box_annotations(drawn: Any) -> bool:
-    """Whether someone has drawn a rectangle on the page, as PDF viewers let them."""
-    kinds = set()
-    for index in range(pdfium.FPDFPage_GetAnnotCount(drawn)):
-        annotation = pdfium.FPDFPage_GetAnnot(drawn, index)
-        kinds.add(pdfium.FPDFAnnot_GetSubtype(annotation))
-        pdfium.FPDFPage_CloseAnnot(annotation)
-    return pdfium.FPDF_ANNOT_SQUARE in kinds
 
 
 def _bounds(part: Any) -> Box:
